@@ -1,0 +1,1 @@
+"""Implicit neural representations from separable splines."""
