@@ -1,0 +1,1 @@
+"""Images, volumes and meshes, in and out."""
