@@ -1,0 +1,1 @@
+"""Evaluation of a level: a plain torch reference and its compiled twins."""

@@ -1,0 +1,1 @@
+"""Uniform B-splines in one dimension, and the lattices that they span."""

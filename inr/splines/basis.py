@@ -1,0 +1,65 @@
+"""Uniform B-splines in knot units: span i covers t in [i, i + 1] and uses coefficients i to i + degree."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+MAX_DEGREE = 5
+
+
+@functools.cache
+def span_polynomials(degree: int, order: int = 0) -> np.ndarray:
+    """P of shape (degree + 1, degree + 1), such that `sum_p P[p, j] f^p` is the `order`-th derivative of a span's j-th
+    B-spline at fraction f of the span."""
+    matrix = np.zeros((degree + 1, degree + 1))
+    for power in range(order, degree + 1):
+        for j in range(degree + 1):
+            # The truncated-power form: B(t) = sum_k (-1)^k C(degree + 1, k) max(t - k, 0)^degree / degree!
+            powers = sum(
+                (-1) ** k * math.comb(degree + 1, k) * (degree - j - k) ** (degree - power)
+                for k in range(degree - j + 1)
+            )
+            whole = powers * math.comb(degree, power) * math.perm(power, order)
+            matrix[power - order, j] = whole / math.factorial(degree)
+    matrix.flags.writeable = False
+    return matrix
+
+
+def span_weights(t: np.ndarray, spans: int, degree: int, order: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """For N positions in [0, spans]: the first coefficient that each uses, (N,), and their weights, (N, degree + 1)."""
+    first = np.clip(np.floor(t), 0, spans - 1)
+    weights = np.zeros((len(t), degree + 1))
+    for row in span_polynomials(degree, order)[::-1]:
+        weights = weights * (t - first)[:, None] + row
+    return first.astype(np.int64), weights
+
+
+def design_matrix(t: np.ndarray, spans: int, degree: int, order: int = 0) -> np.ndarray:
+    """All B-splines, or a derivative of them, at N positions: (N, spans + degree)."""
+    first, weights = span_weights(t, spans, degree, order)
+    matrix = np.zeros((len(t), spans + degree))
+    np.put_along_axis(matrix, first[:, None] + np.arange(degree + 1), weights, axis=1)
+    return matrix
+
+
+def refine(coefficients: np.ndarray, degree: int, factor: int) -> np.ndarray:
+    """The same splines with each span cut in `factor`: (spans + degree, ...) -> (spans * factor + degree, ...)."""
+    fine = np.repeat(coefficients, factor, axis=0)
+    for _ in range(degree):  # Lane and Riesenfeld's subdivision: repeat, then average once for each degree.
+        fine = np.lib.stride_tricks.sliding_window_view(fine, factor, axis=0).mean(axis=-1)
+    return fine
+
+
+@functools.cache
+def dct(size: int) -> np.ndarray:
+    """The orthonormal DCT-II with a frequency in each column.
+
+    The cosines are rounded to 2^-30 so that no math library's last bit reaches a decoded file.
+    """
+    cosines = np.cos(np.pi * np.outer(np.arange(size) + 0.5, np.arange(size)) / size)
+    matrix = np.round(cosines * 2.0**30) / 2.0**30 * np.sqrt(np.where(np.arange(size) > 0, 2.0, 1.0) / size)
+    matrix.flags.writeable = False
+    return matrix
