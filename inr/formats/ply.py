@@ -1,0 +1,120 @@
+"""The geometry in a PLY file.
+
+trimesh drops triangle strips, cannot read binary files that mix triangles with quads, and accepts truncated text.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+
+import numpy as np
+
+_TYPES = {
+    **dict(zip(("char", "uchar", "short", "ushort", "int", "uint", "float", "double"), "bBhHiIfd")),
+    **dict(zip(("int8", "uint8", "int16", "uint16", "int32", "uint32", "float32", "float64"), "bBhHiIfd")),
+    "int64": "q", "uint64": "Q",
+}
+
+Property = tuple[str, str, str | None]
+"""Name, type of the values and, for a list, type of its length. Types are `struct` codes with a byte order."""
+Columns = dict[str, tuple[np.ndarray, np.ndarray]]
+"""For each property, the values of all rows end to end, and how many each row has."""
+
+
+def read_ply(data: bytes) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+    """(V, 3) vertices, (F, 3) faces or None, (V, 3) normals or None. A damaged file raises `ValueError`."""
+    end = re.search(rb"end_header[ \t]*\r?\n", data)
+    if data[:3].lower() != b"ply" or end is None:
+        raise ValueError("it has no PLY header")
+    header = [line.split() for line in data[: end.start()].decode("latin-1").splitlines() if line.strip()]
+    encoding = next(words[1] for words in header if words[0] == "format")
+    body = data[end.end() :]
+    if encoding == "ascii":  # as doubles, text is just another binary file
+        body = np.fromstring(body, sep=" ").astype("<f8").tobytes()
+
+    def code(name: str) -> str:
+        return "<d" if encoding == "ascii" else (">" if "big" in encoding else "<") + _TYPES[name]
+
+    layout: list[tuple[str, int, list[Property]]] = []
+    for words in header:
+        if words[0] == "element":
+            layout.append((words[1], int(words[2]), []))
+        elif words[0] == "property":
+            layout[-1][2].append((words[-1], code(words[-2]), code(words[2]) if words[1] == "list" else None))
+    elements, offset = {}, 0
+    for name, rows, properties in layout:
+        if rows > len(body) - offset and properties:
+            raise ValueError("it has fewer rows than its header says")
+        if rows and properties:
+            read = _equal_rows(body, offset, rows, properties) or _unequal_rows(body, offset, rows, properties)
+            elements[name], offset = read
+    if "vertex" not in elements:
+        raise ValueError("it has no vertices")
+
+    def vectors(*keys: str) -> np.ndarray:
+        return np.column_stack([elements["vertex"][key][0] for key in keys]).astype(np.float64)
+
+    triangulators = {"face": _fans, "tristrips": _strips}
+    faces = [split(*_indices(elements[name])) for name, split in triangulators.items() if name in elements]
+    normals = vectors("nx", "ny", "nz") if "nx" in elements["vertex"] else None
+    return vectors("x", "y", "z"), np.concatenate(faces) if faces else None, normals
+
+
+def _equal_rows(body: bytes, offset: int, rows: int, properties: list[Property]) -> tuple[Columns, int] | None:
+    """Read an element in one go if every row's lists are as long as the first row's."""
+    first, end = _unequal_rows(body, offset, 1, properties)
+    if rows == 1:
+        return first, end
+    if rows * (end - offset) > len(body) - offset:
+        return None
+    fields: list[tuple] = []
+    for name, value, length in properties:
+        fields += [(f"{name} length", length)] if length else []
+        fields.append((name, value, (len(first[name][0]),)))
+    table = np.frombuffer(body, np.dtype(fields), rows, offset)
+    if any(length and (table[f"{name} length"] != len(first[name][0])).any() for name, _, length in properties):
+        return None
+    columns = {name: (table[name].ravel(), np.broadcast_to(counts, rows)) for name, (_, counts) in first.items()}
+    return columns, offset + table.nbytes
+
+
+def _unequal_rows(body: bytes, offset: int, rows: int, properties: list[Property]) -> tuple[Columns, int]:
+    chunks: dict[str, list[bytes]] = {name: [] for name, _, _ in properties}
+    for _ in range(rows):
+        for name, value, length in properties:
+            count = 1
+            if length:
+                count = int(struct.unpack_from(length, body, offset)[0]) if offset < len(body) else -1
+                offset += struct.calcsize(length)
+            start, offset = offset, offset + count * struct.calcsize(value)
+            if count < 0 or offset > len(body):
+                raise ValueError("it has fewer rows than its header says")
+            chunks[name].append(body[start:offset])
+    columns = {}
+    for name, value, _ in properties:
+        counts = np.array([len(chunk) for chunk in chunks[name]]) // struct.calcsize(value)
+        columns[name] = np.frombuffer(b"".join(chunks[name]), value), counts
+    return columns, offset
+
+
+def _indices(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
+    values, counts = columns.get("vertex_indices") or columns["vertex_index"]
+    return values.astype(np.int64), counts
+
+
+def _fans(corners: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Polygons as triangles about their first corners."""
+    first = np.repeat(np.cumsum(counts) - counts, counts)
+    last = np.flatnonzero(np.arange(len(corners)) - first >= 2)
+    return np.column_stack([corners[first[last]], corners[last - 1], corners[last]])
+
+
+def _strips(corners: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Strips as triangles. A strip ends with its row or at -1, and every second triangle in it is reversed."""
+    corners = np.insert(corners, np.cumsum(counts) - counts, -1)
+    position = np.arange(len(corners))
+    place = position - np.maximum.accumulate(np.where(corners < 0, position, 0))
+    last = np.flatnonzero(place >= 3)
+    even = 1 - place[last] % 2
+    return np.column_stack([corners[last - 2 + even], corners[last - 1 - even], corners[last]])
