@@ -13,7 +13,8 @@ import numpy as np
 _TYPES = {
     **dict(zip(("char", "uchar", "short", "ushort", "int", "uint", "float", "double"), "bBhHiIfd")),
     **dict(zip(("int8", "uint8", "int16", "uint16", "int32", "uint32", "float32", "float64"), "bBhHiIfd")),
-    "int64": "q", "uint64": "Q",
+    "int64": "q",
+    "uint64": "Q",
 }
 
 Property = tuple[str, str, str | None]
@@ -30,8 +31,7 @@ def read_ply(data: bytes) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | N
     header = [line.split() for line in data[: end.start()].decode("latin-1").splitlines() if line.strip()]
     encoding = next(words[1] for words in header if words[0] == "format")
     body = data[end.end() :]
-    if encoding == "ascii":  # as doubles, text is just another binary file
-        body = np.fromstring(body, sep=" ").astype("<f8").tobytes()
+    body, breaks = _text_as_doubles(body) if encoding == "ascii" else (body, None)
 
     def code(name: str) -> str:
         return "<d" if encoding == "ascii" else (">" if "big" in encoding else "<") + _TYPES[name]
@@ -47,8 +47,8 @@ def read_ply(data: bytes) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | N
         if rows > len(body) - offset and properties:
             raise ValueError("it has fewer rows than its header says")
         if rows and properties:
-            read = _equal_rows(body, offset, rows, properties) or _unequal_rows(body, offset, rows, properties)
-            elements[name], offset = read
+            place = body, breaks, offset, rows, properties
+            elements[name], offset = _equal_rows(*place) or _unequal_rows(*place)
     if "vertex" not in elements:
         raise ValueError("it has no vertices")
 
@@ -61,9 +61,19 @@ def read_ply(data: bytes) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | N
     return vectors("x", "y", "z"), np.concatenate(faces) if faces else None, normals
 
 
-def _equal_rows(body: bytes, offset: int, rows: int, properties: list[Property]) -> tuple[Columns, int] | None:
+def _text_as_doubles(text: bytes) -> tuple[bytes, np.ndarray]:
+    """The numbers as a binary body, and the offsets in it at which lines end."""
+    numbers = np.fromstring(text.rstrip(b"\0\x1a"), sep=" ").astype("<f8")
+    characters = np.frombuffer(b"\n" + text + b"\n", np.uint8)
+    starts = np.flatnonzero((characters[1:] > 32) & (characters[:-1] <= 32))
+    return numbers.tobytes(), 8 * np.unique(np.searchsorted(starts, np.flatnonzero(characters == 10)))
+
+
+def _equal_rows(
+    body: bytes, breaks: np.ndarray | None, offset: int, rows: int, properties: list[Property]
+) -> tuple[Columns, int] | None:
     """Read an element in one go if every row's lists are as long as the first row's."""
-    first, end = _unequal_rows(body, offset, 1, properties)
+    first, end = _unequal_rows(body, breaks, offset, 1, properties)
     if rows == 1:
         return first, end
     if rows * (end - offset) > len(body) - offset:
@@ -72,6 +82,8 @@ def _equal_rows(body: bytes, offset: int, rows: int, properties: list[Property])
     for name, value, length in properties:
         fields += [(f"{name} length", length)] if length else []
         fields.append((name, value, (len(first[name][0]),)))
+    if np.dtype(fields).itemsize != end - offset:
+        return None
     table = np.frombuffer(body, np.dtype(fields), rows, offset)
     if any(length and (table[f"{name} length"] != len(first[name][0])).any() for name, _, length in properties):
         return None
@@ -79,7 +91,9 @@ def _equal_rows(body: bytes, offset: int, rows: int, properties: list[Property])
     return columns, offset + table.nbytes
 
 
-def _unequal_rows(body: bytes, offset: int, rows: int, properties: list[Property]) -> tuple[Columns, int]:
+def _unequal_rows(
+    body: bytes, breaks: np.ndarray | None, offset: int, rows: int, properties: list[Property]
+) -> tuple[Columns, int]:
     chunks: dict[str, list[bytes]] = {name: [] for name, _, _ in properties}
     for _ in range(rows):
         for name, value, length in properties:
@@ -91,6 +105,8 @@ def _unequal_rows(body: bytes, offset: int, rows: int, properties: list[Property
             if count < 0 or offset > len(body):
                 raise ValueError("it has fewer rows than its header says")
             chunks[name].append(body[start:offset])
+        if breaks is not None:  # MeshLab has written rows with more numbers than the header declares
+            offset = int(breaks[np.searchsorted(breaks, offset)])
     columns = {}
     for name, value, _ in properties:
         counts = np.array([len(chunk) for chunk in chunks[name]]) // struct.calcsize(value)

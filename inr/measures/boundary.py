@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from inr.formats.shape import area_vectors
-from inr.measures.tree import TOUCHING, TriangleTree
+from inr.measures.tree import TriangleTree
+from inr.measures.triangles import TOUCHING
 
 Winding = Callable[[np.ndarray], np.ndarray]
 """(N, 3) points -> (N,) winding numbers. The solid is where they exceed a half."""

@@ -7,7 +7,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from inr.formats.shape import area_vectors, unit
-from inr.measures.tree import TOUCHING, TriangleTree
+from inr.measures.tree import TriangleTree
+from inr.measures.triangles import TOUCHING
 
 _WELD_BITS = 21  # three coordinates fill one 64-bit key
 _RAYS = 100_000
@@ -38,10 +39,13 @@ def label_vertices(faces: np.ndarray) -> np.ndarray:
 
 
 def rim(faces: np.ndarray) -> np.ndarray:
-    """(E, 2) the edges that faces do not run along equally often in both directions. A closed mesh has none."""
+    """(E, 2) the directed edges that are left when opposite ones cancel. A closed mesh has none."""
     order, starts, forward = _edges(faces)
-    unmatched = order[starts[np.add.reduceat(np.where(forward[order], 1, -1), starts) != 0]]
-    return np.column_stack([faces.ravel()[unmatched], faces[:, [1, 2, 0]].ravel()[unmatched]])
+    excess = np.add.reduceat(np.where(forward[order], 1, -1), starts)
+    left, excess = np.repeat(order[starts], np.abs(excess)), np.repeat(excess, np.abs(excess))
+    return _turn(
+        np.column_stack([faces.ravel()[left], faces[:, [1, 2, 0]].ravel()[left]]), forward[left] != (excess > 0)
+    )
 
 
 def random_points(triangles: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -8,7 +8,8 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.formats.shape import Shape, has_area
-from inr.measures.surfaces import CloudSurface, MeshSurface
+from inr.measures.cloud import CloudSurface
+from inr.measures.surfaces import MeshSurface
 
 _BATCH = 1 << 19
 
