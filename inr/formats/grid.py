@@ -47,7 +47,7 @@ class GridInfo:
     origin: tuple[float, ...] | None = None
     """The position of the first sample's centre along each coordinate axis; None for 0."""
     placement: tuple[float, ...] | None = None
-    """The rows of the 3 x 4 matrix from the indices (x, y, z, 1) to `space`. It replaces those axes' spacing and origin.
+    """The rows of the 3 x 4 matrix from the indices (x, y, z, 1) to `space`, in place of their spacing and origin.
     A single slice keeps all three columns, the third being its thickness."""
     space: str | None = None
     """Where the world axes of `placement` point: RAS, LAS or LPS. None if the file does not say."""
@@ -65,6 +65,10 @@ class GridInfo:
     """x and y of the white point, red, green and blue."""
     cicp: tuple[int, ...] | None = None
     """PNG's four code points for HDR and wide-gamut colour."""
+    premultiplied: bool = False
+    """Whether the colours are already multiplied by alpha."""
+    palette: tuple[int, ...] | None = None
+    """The entries that a paletted mask uses, each 0xIIRRGGBBAA, so that its labels II can be written back."""
     dpi: tuple[float, ...] | None = None
     """Print resolution along x and y."""
     durations: tuple[float, ...] | None = None
@@ -93,7 +97,7 @@ class GridInfo:
 
     @property
     def physical_dtype(self) -> np.dtype:
-        """The type that `physical` gives: the stored one if unscaled, else float32 where that is exact, else float64."""
+        """What `physical` gives: the stored type if unscaled, else float32 where that is exact, else float64."""
         if not self.is_scaled:
             return np.dtype(self.dtype)
         whole = float(self.slope).is_integer() and float(self.intercept).is_integer()

@@ -82,6 +82,10 @@ def invalid_field(info: GridInfo) -> str | None:
         "gamma": lambda v: v is None or (_real(v, 2e4) and v > 0),
         "chromaticity": lambda v: _several(v, 8, lambda xy: _real(xy, 2e4)),
         "cicp": lambda v: _several(v, 4, lambda code: _whole(code, 0, 255)),
+        "premultiplied": lambda v: v is False or (v is True and info.has_alpha),
+        "palette": lambda v: (
+            v is None or (isinstance(v, tuple) and v != () and all(_whole(n, 0, 2**40 - 1) for n in v))
+        ),
         "dpi": lambda v: _several(v, 2, lambda dots: _real(dots) and dots > 0),
         "durations": lambda v: _several(
             v, dict(zip(info.coordinates, info.shape)).get("t"), lambda ms: _real(ms, 2**31) and ms >= 0

@@ -1,0 +1,102 @@
+"""Folders: their files in natural order, whether they hold DICOM, and stacks of slices."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.formats.files import suffix
+from inr.formats.grid import Grid, GridInfo, check_size
+
+_SIDECARS = ("", ".txt", ".xml", ".json", ".csv", ".md", ".pdf", ".html", ".db", ".ini", ".inrz")
+_ENOUGH_TO_TELL = 100
+
+
+def natural_key(name: str) -> list[str | int]:
+    """Sorts slice2 before slice10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name.lower()))]
+
+
+def visible_files(folder: Path, deep: bool = True) -> Iterator[Path]:
+    """The files of a folder in natural order, and then (if `deep`) those of its folders. Hidden ones are skipped."""
+    for root, folders, files in os.walk(folder):
+        folders[:] = sorted((name for name in folders if deep and name[0] != "."), key=natural_key)
+        yield from (Path(root, name) for name in sorted(files, key=natural_key) if name[0] != ".")
+
+
+def is_dicom(path: Path) -> bool:
+    if not path.is_file() or not os.access(path, os.R_OK):
+        return False
+    if suffix(path) in (".dcm", ".dicom", ".ima"):
+        return True
+    with open(path, "rb") as file:
+        return file.read(132)[128:] == b"DICM"
+
+
+def is_dicom_folder(folder: Path) -> bool:
+    """Whether it is a DICOM disc, or most of its files (notes aside) are DICOM: its own, or else its folders'."""
+    if (folder / "DICOMDIR").is_file():
+        return True
+    for deep in (False, True):
+        files = islice(visible_files(folder, deep), _ENOUGH_TO_TELL)
+        votes = [dicom for file in files if (dicom := is_dicom(file)) or suffix(file) not in _SIDECARS]
+        if votes:
+            return 2 * sum(votes) > len(votes)
+    return False
+
+
+def stack(files: list[Path], read: Callable[[Path], Grid]) -> Grid:
+    """Images as the slices of a volume along a new first axis z, or volumes as a series along t."""
+    if not files:
+        raise InrError("it holds no images to stack")
+    _check_numbering(files)
+    first = read(files[0]).info
+    letter = next((letter for letter in "zt" if letter not in first.axes), None)
+    if letter is None or len(first.shape) > 3:
+        raise InrError(f"{files[0].name} already has the axes {first.axes}, so there is none left to stack along")
+    shape = (len(files), *first.shape)
+    check_size((*shape, first.channels), first.dtype)
+    samples = np.empty((*shape, first.channels), first.dtype)
+    for index, file in enumerate(files):
+        grid = read(file)
+        if _describe(grid.info) != _describe(first):
+            raise InrError(
+                f"{file.name} is {_describe(grid.info)} and {files[0].name} is {_describe(first)}: "
+                "the slices of a stack must be alike, so move the odd files away"
+            )
+        samples[index] = grid.samples
+    return Grid(
+        samples,
+        replace(
+            first,
+            shape=shape,
+            axes="ijkl" if "i" in first.axes else letter + first.axes,
+            colour=first.colour if first.channels > 1 else None,
+            spacing=first.spacing and (1.0, *first.spacing),
+            origin=first.origin and (0.0, *first.origin),
+        ),
+    )
+
+
+def _describe(info: GridInfo) -> str:
+    scaling = f" scaled by {info.slope!r} plus {info.intercept!r}" if info.is_scaled else ""
+    return f"{' x '.join(map(str, info.shape))} with {info.channels} channel(s) of {info.dtype}{scaling}"
+
+
+def _check_numbering(files: list[Path]) -> None:
+    """Refuse files of another series, such as a preview or a second channel, which would pass for slices."""
+    keys = [natural_key(file.name) for file in files]
+    numbered = [(file, key) for file, key in zip(files, keys) if len(key) > 1]
+    if 2 * len(numbered) <= len(files):
+        return
+    model = numbered[len(numbered) // 2]
+    for file, key in zip(files, keys):
+        if key[::2] != model[1][::2]:
+            raise InrError(f"{file.name} is not named like {model[0].name}: move it away, or number it with the rest")

@@ -1,0 +1,185 @@
+"""From a file, a folder or an array to a Grid. Each format's library is imported only when it is met."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.formats import arrays, folders, layout
+from inr.formats.files import PathLike, suffix
+from inr.formats.grid import COLOURS, Grid
+from inr.formats.options import ReadOptions
+from inr.formats.packing import invalid_field
+
+_SUFFIXES = {
+    "pictures.read_picture": ".png .apng .jpg .jpeg .jpe .jfif .webp .gif .bmp .pnm .pbm .pgm .ppm",
+    "tiff.read_tiff": ".tif .tiff .ome.tif .ome.tiff .btf .lsm",
+    "hdr.read_radiance": ".hdr",
+    "hdr.read_exr": ".exr",
+    "nifti.read_nifti": ".nii .nii.gz",
+    "nrrd.read_nrrd": ".nrrd .nhdr",
+    "mrc.read_mrc": ".mrc .mrcs .map .rec .ccp4 .mrc.gz .map.gz",
+    "dicom.read_dicom": ".dcm .dicom .ima",
+    "arrays.read_npy": ".npy",
+    "arrays.read_npz": ".npz",
+    "arrays.read_raw": ".raw",
+    "arrays.read_hdf5": ".h5 .hdf5",
+}
+_READERS = {ending: reader for reader, endings in _SUFFIXES.items() for ending in endings.split()}
+GRID_SUFFIXES = tuple(_READERS)
+_DEFAULTS = ReadOptions()
+
+
+def is_grid_path(path: PathLike) -> bool:
+    """Whether a file is an image or a volume: by its suffix, or as DICOM, which often has none."""
+    return suffix(path) in _READERS or folders.is_dicom(Path(path))
+
+
+def is_volume_folder(path: PathLike, options: ReadOptions = _DEFAULTS) -> bool:
+    """Whether `path` is a folder that holds one grid (DICOM, or slices to stack) and not separate inputs."""
+    return Path(path).is_dir() and (options.stack or folders.is_dicom_folder(Path(path)))
+
+
+def source_files(path: PathLike) -> list[Path]:
+    """Every file that reading `path` may touch, none of which an output may replace."""
+    path = Path(path)
+    if path.is_dir():
+        return [file for file in folders.visible_files(path) if is_grid_path(file)]
+    if suffix(path) == ".nhdr":
+        from inr.formats.nrrd import data_file
+
+        with _one_line_errors(path):
+            return [path, data_file(path)]
+    return [path]
+
+
+def read_grid(path: PathLike, options: ReadOptions = _DEFAULTS) -> Grid:
+    """Read an image, a volume or a folder of slices. The samples may be read-only and mapped from the file."""
+    path = Path(path)
+    with _one_line_errors(path):
+        return _finished(_read_folder(path, options) if path.is_dir() else _read_file(path, options), options)
+
+
+def grid_from_array(array: Any, axes: str | None = None, colour: bool | None = None) -> Grid:
+    """Wrap an array, a tensor or a Pillow image. The masked entries of a masked array become NaN."""
+    with _one_line_errors("the array"):
+        if arrays.is_pillow_image(array):
+            from inr.formats.pictures import from_pillow
+
+            return _finished(from_pillow(array), ReadOptions(axes, colour))
+        if hasattr(array, "detach"):
+            array = array.detach().cpu()
+        if hasattr(array, "filled") and np.ma.is_masked(array):
+            array = array.astype(np.result_type(array.dtype, np.float32)).filled(np.nan)
+        return _finished(arrays.from_array(np.asarray(array), axes), ReadOptions(axes, colour))
+
+
+def _read_file(path: Path, options: ReadOptions) -> Grid:
+    with open(path, "rb") as file:
+        magic = file.read(4)
+    if not magic:
+        raise InrError("it is empty")
+    reader = _READERS.get(suffix(path))
+    if reader in ("pictures.read_picture", "tiff.read_tiff") and magic[:2] in (b"II", b"MM"):
+        reader = "tiff.read_tiff"
+    elif reader == "tiff.read_tiff" and magic[:2] in (b"\x89P", b"\xff\xd8"):
+        reader = "pictures.read_picture"
+    elif reader == "hdr.read_radiance" and magic[:2] != b"#?" and path.with_suffix(".img").exists():
+        reader = "nifti.read_nifti"  # Analyze shares the suffix.
+    elif reader is None and folders.is_dicom(path):
+        reader = "dicom.read_dicom"
+    elif reader is None:
+        raise InrError(
+            f"{suffix(path) or 'a name with no suffix'} is not a known kind of image or volume: convert it to PNG, "
+            "TIFF, NIfTI or .npy, or name it .raw if it is bare samples"
+        )
+    module, function = reader.split(".")
+    return getattr(importlib.import_module(f"inr.formats.{module}"), function)(path, options)
+
+
+def _read_folder(path: Path, options: ReadOptions) -> Grid:
+    if folders.is_dicom_folder(path):
+        from inr.formats.dicom import read_dicom
+
+        return read_dicom(path, options)
+    if not options.stack:
+        raise InrError("it is a folder: to read its files as the slices of one volume, give --input.stack true")
+    files = [file for file in folders.visible_files(path, deep=False) if suffix(file) in _READERS]
+    return folders.stack(files, lambda file: read_grid(file, replace(options, axes=None, colour=None)))
+
+
+def _finished(grid: Grid, options: ReadOptions) -> Grid:
+    """Apply the options that every format takes, and make sure that what the file said can be stored."""
+    if options.axes and options.axes.lower() != grid.info.axes:
+        grid = _renamed(grid, options.axes)
+    info = grid.info
+    if options.colour and info.channels not in COLOURS:
+        raise InrError(f"its {info.channels} channels cannot be colours: leave out --input.colour")
+    if options.colour:
+        info = replace(info, colour=COLOURS[info.channels])
+    elif options.colour is not None:
+        info = replace(info, colour=None, premultiplied=False, palette=None)
+    if name := invalid_field(info):
+        raise InrError(f"its header is damaged: its {name} is {getattr(info, name)!r:.80}")
+    return Grid(grid.samples, info)
+
+
+def _renamed(grid: Grid, axes: str) -> Grid:
+    """The same array under other letters; each axis keeps its step and origin."""
+    old = grid.info
+    array = old.to_user(grid.samples)
+    axes = arrays.checked_axes(axes, array.shape)
+    if old.placement and any(was != now and {was, now} & set("xyz") for was, now in zip(old.axes, axes)):
+        raise InrError(f"its header places its axes {old.axes} in space, so --input.axes cannot move x, y or z")
+    renamed = Grid.of(array, axes)
+    steps, origins = (
+        {axes[old.axes.index(letter)]: value for letter, value in zip(old.coordinates, values or ())}
+        for values in (old.spacing, old.origin)
+    )
+    changes = layout.aligned_geometry(axes, steps, origins)
+    if old.axes.find("c") != axes.find("c"):
+        changes.update(colour=arrays.usual_colour(renamed.info), icc=None, channel_names=None, premultiplied=False)
+    if old.axes.find("t") != axes.find("t"):
+        changes.update(durations=None, time_unit=None)
+    return Grid(
+        renamed.samples, replace(old, shape=renamed.info.shape, channels=renamed.info.channels, axes=axes, **changes)
+    )
+
+
+@contextmanager
+def _one_line_errors(source: object) -> Iterator[None]:
+    """Turn whatever a library raises on a bad file into one line that names it, and keep its remarks quiet."""
+    chatty = [logging.getLogger(name) for name in ("tifffile", "imagecodecs", "nibabel.global", "pydicom")]
+    was_disabled = [logger.disabled for logger in chatty]
+    for logger in chatty:
+        logger.disabled = True
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except InrError as error:
+        if str(error).startswith("cannot read "):  # A slice of a folder, already named.
+            raise
+        raise InrError(f"cannot read {source}: {error}") from error
+    except MemoryError as error:
+        raise InrError(f"cannot read {source}: it does not fit in memory") from error
+    except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+        other = f" ({error.filename})" if error.filename and str(error.filename) != str(source) else ""
+        raise InrError(f"cannot read {source}: {error.strerror or error}{other}") from error
+    except Exception as error:  # Parsers raise every type there is, from IndexError to their own.
+        detail = " ".join(str(error).split())[:200] or type(error).__name__
+        cause = (
+            "it is damaged, cut short or not what its name says" if isinstance(source, Path) else "it is not regular"
+        )
+        raise InrError(f"cannot read {source}: {cause} ({detail})") from error
+    finally:
+        for logger, disabled in zip(chatty, was_disabled):
+            logger.disabled = disabled

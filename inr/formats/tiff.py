@@ -1,0 +1,180 @@
+"""Read TIFF: pictures, stacks, ImageJ hyperstacks and OME-TIFF."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from PIL import Image
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, RESUNIT
+
+from inr.errors import InrError
+from inr.formats import layout, pictures
+from inr.formats.arrays import PICTURE_DTYPES
+from inr.formats.choices import choose_series
+from inr.formats.grid import COLOURS, Grid, check_size
+from inr.formats.options import ReadOptions
+
+
+def read_tiff(path: Path, options: ReadOptions) -> Grid:
+    with tifffile.TiffFile(path) as file:
+        parts = _chosen_series(file, options.series)
+        series, page = parts[0], parts[0].keyframe
+        _check_complete(file, parts)
+        mapped = len(parts) == 1 and series.dataoffset is not None and page.is_memmappable
+        check_size((len(parts), *series.shape), series.dtype, loaded=not mapped)
+        if mapped:
+            array = np.memmap(path, file.byteorder + series.dtype.char, "r", series.dataoffset, series.shape)
+        else:
+            array = series.asarray() if len(parts) == 1 else np.stack([part.asarray() for part in parts])
+        array, names = _as_shown(file, page, array, "I" * (len(parts) > 1) + series.axes)
+        turn = page.tags.valueof("Orientation", 1)
+        if "YX" in names:
+            array = pictures.upright(array, turn, names.index("YX"))
+        colour = _colour(page, array, names)
+        array, axes = _lettered(array, names)
+        details = _calibration(file, series, axes, turn)
+        if colour:
+            icc = pictures.fitting_profile(page.iccprofile, array.shape[axes.index("c")] if "c" in axes else 1)
+            associated = "a" in colour[3:] and EXTRASAMPLE.ASSOCALPHA in page.extrasamples
+            details.update(colour=colour, icc=icc, premultiplied=associated)
+        return Grid.of(array, axes, **details)
+
+
+def _chosen_series(file: Any, choice: int | None) -> list[Any]:
+    """The series to read; several if the pages of one stack were saved one at a time."""
+    found = [series for series in file.series if not series.keyframe.is_reduced and not series.keyframe.is_mask]
+    found = found or file.series
+    if not found:
+        raise InrError("it holds no image: it is damaged or cut short")
+    alike = len({(series.shape, series.axes, series.dtype, series.keyframe.photometric) for series in found}) == 1
+    if choice is None and alike and not file.is_ome:
+        return found
+    return [found[choose_series([f"{series.shape} {series.dtype}" for series in found], choice)]]
+
+
+def _check_complete(file: Any, parts: list[Any]) -> None:
+    """tifffile reads what it can of a file that is cut short, and fills or drops the rest."""
+    handle = file.filehandle
+    handle.seek(file.pages.next_page_offset)
+    broken_chain = any(handle.read(file.tiff.offsetsize)) and not file.is_scanimage
+    promised = (file.imagej_metadata or {}).get("images", 0)
+    held = sum(math.prod(series.shape) // series.keyframe.size for series in file.series)
+    if broken_chain or held < promised:
+        raise InrError("it is cut short: some of its pages are missing")
+    if file.is_ome and any(page is None for series in parts for page in series.pages):
+        raise InrError(
+            "some of its planes are missing: it is cut short, or the other files of its set are not beside it"
+        )
+
+
+def _as_shown(file: Any, page: Any, array: np.ndarray, names: str) -> tuple[np.ndarray, str]:
+    """Turn palettes, inks and inverted greys into grey or RGB. `names` has tifffile's letter for each axis."""
+    kind, bits = page.photometric, page.bitspersample
+    # In a microscope's file a palette or an inversion is only the display's look-up table.
+    measured = file.is_imagej or file.is_ome or file.is_lsm
+    if kind == PHOTOMETRIC.PALETTE and not measured:
+        table = page.colormap.T
+        table = (table >> 8 if table.max() > 255 else table).astype(np.uint8)
+        return table[array.astype(np.uint16, copy=False)], names + "S"
+    if kind in (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK) and not measured and array.dtype.kind in "bu":
+        if kind == PHOTOMETRIC.MINISWHITE:
+            array = ~array if array.dtype == bool else 2**bits - 1 - array
+        return array * np.uint8(255 // (2**bits - 1)) if bits in (2, 4) else array, names
+    decoded_as_rgb = page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
+    modes = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.CIELAB: "LAB", PHOTOMETRIC.YCBCR: "YCbCr"}
+    if kind in modes and not (kind == PHOTOMETRIC.YCBCR and decoded_as_rgb):
+        array, mode = np.moveaxis(array, names.index("S"), -1), modes[kind]
+        if array.dtype != np.uint8 or array.shape[-1] != Image.getmodebands(mode):
+            raise InrError(f"its {mode} colours have {bits} bits or extra channels: save it as RGB")
+        image = Image.frombytes(mode, (array.shape[-2], math.prod(array.shape[:-2])), array.tobytes())
+        image.info["icc_profile"] = page.iccprofile
+        return pictures.plain_pixels(image).reshape(*array.shape[:-1], 3), names.replace("S", "") + "S"
+    return array, names
+
+
+def _colour(page: Any, array: np.ndarray, names: str) -> str | None:
+    if array.dtype.name not in PICTURE_DTYPES or "C" in names:
+        return None
+    if "S" not in names:
+        return "grey" if array.ndim == 2 else None
+    alpha = tuple(page.extrasamples) in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
+    grey = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+    count = array.shape[names.index("S")]
+    # A fourth sample of RGB that the file does not explain is alpha to every viewer.
+    unexplained = not grey and count == 4 and not page.extrasamples
+    return COLOURS[count] if count == (1 if grey else 3) + (alpha or unexplained) else None
+
+
+def _lettered(array: np.ndarray, names: str) -> tuple[np.ndarray, str]:
+    """Our letters for tifffile's. Axes that the file does not name are z, then t, then the channels."""
+    if "C" in names and "S" in names:
+        array = np.moveaxis(array, names.index("S"), names.index("C") + 1)
+        names = names.replace("S", "")
+        at = names.index("C")
+        array = array.reshape(*array.shape[:at], -1, *array.shape[at + 2 :])
+    known = {"X": "x", "Y": "y", "Z": "z", "T": "t", "C": "c", "S": "c"}
+    letters = [known.get(name, "?") for name in names]
+    if letters[-1] == "?" and "x" in letters and "c" not in letters:
+        letters[-1] = "c"
+    free = [letter for letter in "xyztc" if letter not in letters][: letters.count("?")]
+    if len(free) < letters.count("?"):
+        raise InrError(f"its axes {names} {array.shape} are more than three of space, time and channels")
+    fill = iter(sorted(free, key="tzcyx".index))
+    return array, "".join(next(fill) if letter == "?" else letter for letter in letters)
+
+
+def _calibration(file: Any, series: Any, axes: str, turn: int) -> dict[str, Any]:
+    """Spacing, origin and units from OME's XML, or from the resolution tags and ImageJ's keys."""
+    if series.kind == "ome":
+        return _ome_calibration(file, series, axes)
+    page = series.keyframe
+    notes = file.imagej_metadata or (file.shaped_metadata or [{}])[0]
+    ratios = [page.tags.valueof(name, (1, 1)) for name in ("XResolution", "YResolution")]
+    density = [top / bottom if top and bottom else 1.0 for top, bottom in ratios]
+    unit = layout.unit_name(notes.get("unit"))
+    if unit is None and page.resolutionunit == RESUNIT.INCH:
+        return {"dpi": pictures.print_resolution(density, turn)}
+    unit = unit or {RESUNIT.CENTIMETER: "cm", RESUNIT.MILLIMETER: "mm", RESUNIT.MICROMETER: "um"}.get(
+        page.resolutionunit
+    )
+
+    def number(key: str) -> float:
+        return float(notes[key]) if isinstance(notes.get(key), int | float) else 0.0
+
+    steps = {letter: 1 / dots for letter, dots in zip("yx" if turn in (5, 6, 7, 8) else "xy", density)}
+    steps.update(z=number("spacing") or 1.0, t=number("finterval"))
+    for letter in "yz":
+        steps[letter] *= layout.unit_ratio(layout.unit_name(notes.get(letter + "unit")), unit)
+    origins = {letter: -number(letter + "origin") * steps[letter] for letter in "xyz"}
+    time_unit = layout.unit_name(notes.get("tunit", "s")) if "t" in axes and steps["t"] else None
+    return {"unit": unit, "time_unit": time_unit, **layout.aligned_geometry(axes, steps, origins)}
+
+
+def _ome_calibration(file: Any, series: Any, axes: str) -> dict[str, Any]:
+    from xml.etree import ElementTree
+
+    pixels = ElementTree.fromstring(file.ome_metadata).findall("{*}Image/{*}Pixels")[file.series.index(series)]
+
+    def unit_of(key: str, element: Any = pixels, default: str = "um") -> str | None:
+        return layout.unit_name(element.get(key + "Unit", default)) if element.get(key) else None
+
+    def length(key: str, element: Any) -> float:
+        return float(element.get(key, 0)) * layout.unit_ratio(unit_of(key, element), unit)
+
+    unit = unit_of("PhysicalSizeX") or unit_of("PhysicalSizeZ")
+    steps = {letter: length(f"PhysicalSize{letter.upper()}", pixels) for letter in "xyz"}
+    steps["t"] = float(pixels.get("TimeIncrement", 0))
+    plane = pixels.find("{*}Plane")
+    origins = {} if plane is None else {letter: length(f"Position{letter.upper()}", plane) for letter in "xyz"}
+    names = tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel"))
+    named = "C" in series.axes and "S" not in series.axes and len(names) == series.shape[series.axes.index("C")]
+    return {
+        "unit": unit,
+        "time_unit": unit_of("TimeIncrement", default="s") if "t" in axes else None,
+        "channel_names": names if named and all(0 < len(name) < 256 and name.isprintable() for name in names) else None,
+        **layout.aligned_geometry(axes, steps, origins),
+    }

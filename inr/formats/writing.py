@@ -1,0 +1,128 @@
+"""From a Grid to a file whose suffix picks the format. A format that cannot hold the data is refused."""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.formats import layout
+from inr.formats.files import PathLike, atomic, import_extra, suffix
+from inr.formats.grid import DTYPES, MAX_SIDE, Grid, GridInfo
+
+
+@dataclass(frozen=True)
+class _Format:
+    """What a format can hold."""
+
+    name: str
+    suffixes: str
+    writer: str
+    dtypes: tuple[str, ...] = DTYPES
+    channels: tuple[int, ...] | None = None
+    """Numbers of channels that it takes besides colours with alpha; None for any."""
+    alpha: bool = True
+    frames: bool = True
+    volumes: bool = True
+    side: int = MAX_SIDE
+    extra: tuple[str, str] | None = None
+
+    def obstacle(self, info: GridInfo) -> str | None:
+        """What about the grid this format cannot hold."""
+        # Scaled integers are written as floats, for which 32 bits are plenty.
+        dtype = "float32" if info.is_scaled and np.dtype(info.dtype).itemsize <= 2 else info.physical_dtype.name
+        if not self.volumes and layout.picture_axes(info) is None:
+            return "a volume"
+        if not self.frames and layout.sizes(layout.lettered(info, "tzyx"), "t") != (1,):
+            return "several frames"
+        if dtype not in self.dtypes:
+            return "values with a slope and intercept" if info.is_scaled else f"{dtype} samples"
+        if info.has_alpha and not self.alpha:
+            return "alpha"
+        if not info.has_alpha and self.channels and info.channels not in self.channels:
+            return f"{info.channels} channel{'s' * (info.channels > 1)}"
+        if max(info.shape) > self.side:
+            return f"more than {self.side} pixels a side"
+        return None
+
+
+_BYTES = ("bool", "uint8")
+_FORMATS = (
+    _Format("PNG", ".png .apng", "pictures_out.write_png", (*_BYTES, "uint16"), (1, 3), volumes=False, side=10**6),
+    _Format("TIFF", ".tif .tiff", "tiff_out.write_tiff"),
+    _Format("NIfTI", ".nii.gz .nii", "nifti.write_nifti"),
+    _Format("NumPy", ".npy", "arrays.write_npy"),
+    _Format("JPEG", ".jpg .jpeg", "pictures_out.write_jpeg", _BYTES, (1, 3), False, False, False, 65500),
+    _Format("WebP", ".webp", "pictures_out.write_webp", _BYTES, (1, 3), volumes=False, side=16383),
+    _Format("Radiance HDR", ".hdr", "hdr.write_radiance", ("float16", "float32", "float64"), (3,), False, False, False),
+    _Format(
+        "EXR", ".exr", "hdr.write_exr", ("float16", "float32", "uint32"),
+        frames=False, volumes=False, extra=("OpenEXR", "exr"),
+    ),
+    _Format(
+        "OME-TIFF", ".ome.tif .ome.tiff", "tiff_out.write_ome_tiff",
+        tuple(name for name in DTYPES if name not in ("uint64", "int64")),
+    ),
+    _Format("NRRD", ".nrrd", "nrrd.write_nrrd"),
+    _Format("MRC", ".mrc .map", "mrc.write_mrc", (*_BYTES, "int8", "int16", "uint16", "float16", "float32"), (1,), False),
+    _Format("HDF5", ".h5 .hdf5", "arrays.write_hdf5", extra=("h5py", "hdf5")),
+    _Format("raw", ".raw", "arrays.write_raw"),
+)  # fmt: skip
+_BY_SUFFIX = {ending: entry for entry in _FORMATS for ending in entry.suffixes.split()}
+WRITABLE_SUFFIXES = tuple(_BY_SUFFIX)
+
+
+def suggested_suffixes(info: GridInfo) -> list[str]:
+    """Everyday formats that hold this grid without loss, the most natural first."""
+    order = (".nii.gz", ".nrrd", ".npy") if info.space else (".png", ".tif", ".npy")
+    return [ending for ending in order if _BY_SUFFIX[ending].obstacle(info) is None]
+
+
+def check_writable(info: GridInfo, path: PathLike) -> None:
+    """Refuse a suffix that is unknown, or whose format cannot hold this grid, naming some that can."""
+    entry = _BY_SUFFIX.get(suffix(path))
+    *most, last = suggested_suffixes(info)
+    way_out = f"use {', '.join(most)} or {last}"
+    if entry is None:
+        cause = f"images and volumes are not written as {suffix(path)}" if suffix(path) else "it has no suffix"
+        raise InrError(f"cannot write {path}: {cause}; {way_out}")
+    if obstacle := entry.obstacle(info):
+        raise InrError(f"cannot write {path}: {entry.name} cannot hold {obstacle}; {way_out}")
+    if entry.extra:
+        import_extra(*entry.extra)
+
+
+def write_grid(grid: Grid, path: PathLike) -> None:
+    """Write the grid atomically. NIfTI keeps a slope and intercept; other formats get the physical values."""
+    write_grid_slabs(grid.info, [grid.samples], path)
+
+
+def write_grid_slabs(info: GridInfo, slabs: layout.Slabs, path: PathLike) -> None:
+    """Write consecutive (n, *shape[1:], channels) slabs of stored samples.
+
+    .npy, .raw, TIFF and HDF5 hold one slab in memory at a time, if the first axis is also the file's slowest.
+    """
+    check_writable(info, path)
+    module, function = _BY_SUFFIX[suffix(path)].writer.split(".")
+    write = getattr(importlib.import_module(f"inr.formats.{module}"), function)
+    with atomic(path) as temporary, warnings.catch_warnings(action="ignore"):
+        try:
+            write(info, _checked(info, slabs), temporary)
+        except InrError as error:
+            raise InrError(f"cannot write {path}: {error}") from error
+
+
+def _checked(info: GridInfo, slabs: layout.Slabs) -> Iterator[np.ndarray]:
+    """A streamed file's header is written first, so slabs that disagree with it would make a corrupt file."""
+    rows, rest = 0, (*info.shape[1:], info.channels)
+    for slab in slabs:
+        rows += len(slab)
+        if slab.shape[1:] != rest or slab.dtype != info.dtype or rows > info.shape[0]:
+            raise ValueError(f"a slab {slab.shape} of {slab.dtype} does not fit {info.shape} of {info.dtype}")
+        yield slab
+    if rows != info.shape[0]:
+        raise ValueError(f"the slabs hold {rows} of {info.shape[0]} rows")
