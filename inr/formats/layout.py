@@ -17,12 +17,19 @@ Slabs = Iterable[np.ndarray]
 
 METRES = {"m": 1.0, "inch": 0.0254, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "nm": 1e-9, "angstrom": 1e-10, "pm": 1e-12}
 SECONDS = {"h": 3600.0, "min": 60.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
-_SPELLINGS = {
-    **dict.fromkeys(("µm", "μm", "\\u00b5m", "micron", "microns", "micrometer", "micrometre"), "um"),
-    **dict.fromkeys(("", "unknown", "pixel", "pixels", "???")),
-    **{"meter": "m", "millimeter": "mm", "in": "inch", "å": "angstrom", "\\u00c5": "angstrom"},
-    **{"sec": "s", "msec": "ms", "usec": "us", "µs": "us", "hr": "h"},
+_OTHER_SPELLINGS = {
+    None: ("", "unknown", "pixel", "pixels", "???"),
+    "m": ("meter",),
+    "mm": ("millimeter",),
+    "um": ("µm", "μm", "\\u00b5m", "micron", "microns", "micrometer", "micrometre"),
+    "angstrom": ("å", "\\u00c5"),
+    "inch": ("in",),
+    "h": ("hr",),
+    "s": ("sec",),
+    "ms": ("msec",),
+    "us": ("usec", "µs"),
 }
+_SPELLINGS = {word: unit for unit, words in _OTHER_SPELLINGS.items() for word in words}
 _BLOCK_BYTES = 1 << 25
 
 

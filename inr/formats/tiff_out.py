@@ -115,7 +115,7 @@ def _write(info: GridInfo, slabs: layout.Slabs, path: Path, axes: str, dtype: np
     elif all(2**-31 < dots < 2**31 for dots in density):
         settings.update(resolution=density, resolutionunit="centimeter" if info.unit == "cm" else "none")
     settings["bigtiff"] = math.prod(shape) * dtype.itemsize >= _CLASSIC_LIMIT
-    if dtype == bool:  # Bits are packed, so they cannot be streamed.
+    if dtype.kind == "b":  # Bits are packed, so they cannot be streamed.
         tifffile.imwrite(path, layout.arrange(info, layout.assemble(info, slabs), axes), **settings)
         return
     extent = tifffile.imwrite(path, shape=shape, dtype=dtype, returnoffset=True, **settings)

@@ -68,7 +68,10 @@ _FORMATS = (
         tuple(name for name in DTYPES if name not in ("uint64", "int64")),
     ),
     _Format("NRRD", ".nrrd", "nrrd.write_nrrd"),
-    _Format("MRC", ".mrc .map", "mrc.write_mrc", (*_BYTES, "int8", "int16", "uint16", "float16", "float32"), (1,), False),
+    _Format(
+        "MRC", ".mrc .map", "mrc.write_mrc", (*_BYTES, "int8", "int16", "uint16", "float16", "float32"), (1,),
+        alpha=False,
+    ),
     _Format("HDF5", ".h5 .hdf5", "arrays.write_hdf5", extra=("h5py", "hdf5")),
     _Format("raw", ".raw", "arrays.write_raw"),
 )  # fmt: skip
