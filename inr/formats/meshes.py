@@ -159,6 +159,15 @@ def _read_stl(data: bytes, kind: str, name: str) -> Shape:
     return _read_scene(data, kind, name)
 
 
+def _read_obj(data: bytes, kind: str, name: str) -> Shape:
+    if re.search(rb"^\s*f\s", data, re.MULTILINE) or not re.search(rb"^vn\s", data, re.MULTILINE):
+        return _read_scene(data, kind, name)
+    # trimesh drops the normals of a file without faces.
+    rows = (re.findall(rb"^%b\s(.*)" % key, data, re.MULTILINE) for key in (b"v", b"vn"))
+    points, normals = (np.loadtxt(lines, usecols=(0, 1, 2), ndmin=2) for lines in rows)
+    return _cloud(points, normals if len(normals) == len(points) else None, name)
+
+
 def _read_off(data: bytes, kind: str, name: str) -> Shape:
     rows = [
         row for row in re.sub(rb"#.*|\A[^#]*?OFF|^\w*OFF", b"", data, flags=re.MULTILINE).splitlines() if row.strip()
@@ -194,7 +203,14 @@ def _read_xyz(data: bytes, kind: str, name: str) -> Shape:
     return _cloud(table[:, :3], table[:, 3:] if unscaled else None, name)
 
 
-_READERS = {".glb": _read_glb, ".off": _read_off, ".ply": _read_ply, ".stl": _read_stl, ".xyz": _read_xyz}
+_READERS = {
+    ".glb": _read_glb,
+    ".obj": _read_obj,
+    ".off": _read_off,
+    ".ply": _read_ply,
+    ".stl": _read_stl,
+    ".xyz": _read_xyz,
+}
 
 
 def write_mesh(vertices: np.ndarray, faces: np.ndarray, path: str | Path) -> None:

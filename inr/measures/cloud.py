@@ -54,7 +54,7 @@ class CloudSurface:
 
     def _lids(self) -> tuple[np.ndarray, np.ndarray]:
         """Points and normals across the gaps in the scan, where the winding number is a half."""
-        extent = np.array([self._points.min(axis=0), self._points.max(axis=0)]) + [[-_LID_CELL], [_LID_CELL]]
+        extent = np.array([self._points.min(axis=0) - _LID_CELL, self._points.max(axis=0) + _LID_CELL])
         points, faces = extract_mesh(lambda at: _LID_CELL * (0.5 - self.winding(at)), extent, round(1 / _LID_CELL))
         normals = np.zeros_like(points)
         np.add.at(normals, faces, area_vectors(points[faces])[:, None])

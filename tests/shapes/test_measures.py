@@ -47,7 +47,7 @@ def test_a_lost_pin_shows_though_the_field_is_near_zero_on_it():
     solid = Solid(solids.shape(solids.joined(solids.sphere(), solids.box((0.04, 0.04, 2), (0, 0, 1)))))
     found = measure_shape(field, solids.gradient_of(field), solid)
     assert found["worst_to_fit"] == pytest.approx(1 / 3, abs=0.01)
-    assert found["worst_from_fit"] < 1e-3
+    assert found["worst_from_fit"] == pytest.approx(0.02 / 3, abs=1e-3)  # the sphere under the pin
 
 
 def test_a_field_with_no_surface_scores_nothing(sphere_test):
