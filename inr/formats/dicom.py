@@ -97,10 +97,11 @@ def _decoded(dataset: Any) -> Iterator[np.ndarray]:
 
     syntax, count = dataset.file_meta.TransferSyntaxUID, int(dataset.get("NumberOfFrames") or 1)
     # Archives mostly compress with these, which pydicom alone cannot decode.
-    jpeg = syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGExtended12Bit)
-    if dataset.SamplesPerPixel > 1 or not (jpeg or syntax in uid.JPEGLSTransferSyntaxes):
+    grey = dataset.SamplesPerPixel == 1
+    jpeg = syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1) or (grey and syntax == uid.JPEGExtended12Bit)
+    if not (grey or dataset.PhotometricInterpretation == "RGB") or not (jpeg or syntax in uid.JPEGLSTransferSyntaxes):
         array = pixels.pixel_array(dataset)
-        yield from array[:count] if array.ndim > 2 + (dataset.SamplesPerPixel > 1) else [array]
+        yield from array[:count] if array.ndim > (2 if grey else 3) else [array]
         return
     import imagecodecs
 
@@ -111,4 +112,6 @@ def _decoded(dataset: Any) -> Iterator[np.ndarray]:
         raise ValueError("frames are missing")
     for data in encoded:
         frame = imagecodecs.jpeg_decode(data) if jpeg else imagecodecs.jpegls_decode(data)
+        if not grey and frame.shape[-1] != 3:
+            frame = np.moveaxis(frame, 0, -1)
         yield frame.astype(dtype) << unused >> unused  # Spreads the sign bit.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -100,3 +101,8 @@ def _check_numbering(files: list[Path]) -> None:
     for file, key in zip(files, keys):
         if key[::2] != model[1][::2]:
             raise InrError(f"{file.name} is not named like {model[0].name}: move it away, or number it with the rest")
+    counts = [n for column in zip(*(key[1::2] for key in keys)) if (n := len(set(column))) > 1]
+    if len(counts) > 1 and math.prod(counts) == len(files) and "." not in model[1][::2]:
+        raise InrError(
+            f"names such as {model[0].name} count along {len(counts)} axes: give each channel or time a folder of its own"
+        )

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +51,22 @@ def write_radiance(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
     path.write_bytes(imagecodecs.rgbe_encode(np.ascontiguousarray(pixels.clip(min=0)), header=True, rle=True))
 
 
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """OpenEXR's C code reports a bad file on standard output and error, as well as failing."""
+    saved = {stream: os.dup(stream) for stream in (1, 2)}
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            for stream in saved:
+                os.dup2(nowhere.fileno(), stream)
+        yield
+    finally:
+        for stream, original in saved.items():
+            os.dup2(original, stream)
+            os.close(original)
+
+
+@_silenced()
 def read_exr(path: Path, options: ReadOptions) -> Grid:
     exr = import_extra("OpenEXR", "exr")
     shapes = {}
@@ -59,7 +78,10 @@ def read_exr(path: Path, options: ReadOptions) -> Grid:
         check_size(shape, "float32", copies=2)
         shapes[part.header.get("name") or str(index)] = shape
     index = list(shapes).index(choose_key(shapes, options.key, "part"))
-    part = exr.File(str(path), separate_channels=True).parts[index]
+    parts = exr.File(str(path), separate_channels=True).parts
+    if len(parts) < len(shapes):
+        raise InrError("its pixels are damaged or cut short")
+    part = parts[index]
     channels = part.channels
     if any(channel.xSampling != 1 or channel.ySampling != 1 for channel in channels.values()):
         raise InrError("its colours are subsampled: save it as RGB")

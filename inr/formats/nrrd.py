@@ -122,5 +122,10 @@ def write_nrrd(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
             ("axis mins", start - step / 2, np.nan),
         ):
             header[field] = [value if letter == "t" else other for letter in axes]
-    with open(path, "wb") as file:
+    with open(path, "w+b") as file:
         nrrd.write(file, array, header)
+        # Blank the comment that gives the time of day, so that equal data gives equal files.
+        file.seek(0)
+        if stamp := re.search(rb"\n#( on .*)", file.read(256)):
+            file.seek(stamp.start(1))
+            file.write(b" " * len(stamp[1]))

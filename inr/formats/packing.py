@@ -10,12 +10,15 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
+
 from inr.errors import InrError
 from inr.formats.grid import COLOURS, DTYPES, MAX_AXES, MAX_CHANNELS, MAX_SAMPLES, MAX_SIDE, GridInfo
 
 MAX_PACKED = 1 << 24
 """Bytes before deflating. The largest real profiles and the longest animations take a few megabytes."""
 
+_MAX_CURVES = 16
 _ALWAYS = ("shape", "channels", "dtype", "axes", "colour")
 # Part of the file format: files written against one dictionary cannot be read with another.
 _DICTIONARY = (
@@ -36,7 +39,10 @@ def pack(info: GridInfo) -> bytes:
     head = [getattr(info, name) for name in _ALWAYS]
     text = json.dumps([*head, details], separators=(",", ":"), default=lambda scalar: scalar.item()).encode()
     deflater = zlib.compressobj(9, wbits=-15, zdict=_DICTIONARY)
-    return deflater.compress(text + (b"\0" + info.icc if info.icc else b"")) + deflater.flush()
+    return (
+        deflater.compress(text + (b"\0" + _recode_curves(info.icc, forward=True) if info.icc else b""))
+        + deflater.flush()
+    )
 
 
 def unpack(data: bytes) -> GridInfo:
@@ -47,12 +53,28 @@ def unpack(data: bytes) -> GridInfo:
             raise ValueError("wrong length")
         shape, channels, dtype, axes, colour, details = json.loads(text.decode("ascii"))
         details = {name: tuple(value) if isinstance(value, list) else value for name, value in details.items()}
-        info = GridInfo(tuple(shape), channels, dtype, axes, colour, icc=icc or None, **details)
+        info = GridInfo(
+            tuple(shape), channels, dtype, axes, colour, icc=_recode_curves(icc, forward=False) or None, **details
+        )
     except (zlib.error, ValueError, TypeError, AttributeError, RecursionError) as error:
         raise InrError("the description of the grid is damaged") from error
     if name := invalid_field(info):
         raise InrError(f"the description of the grid is damaged: bad {name}")
     return info
+
+
+def _recode_curves(icc: bytes, forward: bool) -> bytes:
+    """Swap a profile's tone curves for their second differences, or back. They are most of it, and do not deflate."""
+    recoded, end = bytearray(icc), 0
+    for _ in range(_MAX_CURVES):
+        start = icc.find(b"curv\0\0\0\0", end) + 12
+        end = start + 2 * int.from_bytes(icc[start - 4 : start])
+        if start < 12 or end > len(icc):
+            break
+        curve = np.frombuffer(icc[start:end], ">u2").astype(np.int64)
+        curve = np.diff(curve, 2, prepend=[0, 0])[: len(curve)] if forward else (curve.cumsum() % 2**16).cumsum()
+        recoded[start:end] = curve.astype(">u2").tobytes()
+    return bytes(recoded)
 
 
 def invalid_field(info: GridInfo) -> str | None:

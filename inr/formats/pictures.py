@@ -41,6 +41,9 @@ def read_picture(path: Path, options: ReadOptions) -> Grid:
         except Image.UnidentifiedImageError as error:
             raise InrError("it is not a PNG, JPEG, WebP, GIF, BMP or PNM picture, or its header is damaged") from error
         with image:
+            # Pillow takes the end of the file for the end of an animation.
+            if image.format == "GIF" and "duration" in image.info and b"\0;" not in path.read_bytes()[-1024:]:
+                raise InrError("it is cut short: some of its frames may be missing")
             return from_pillow(image, path)
 
 

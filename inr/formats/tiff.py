@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ def read_tiff(path: Path, options: ReadOptions) -> Grid:
             array = np.memmap(path, file.byteorder + series.dtype.char, "r", series.dataoffset, series.shape)
         else:
             array = series.asarray() if len(parts) == 1 else np.stack([part.asarray() for part in parts])
-        array, names = _as_shown(file, page, array, "I" * (len(parts) > 1) + series.axes)
+        array, names = _as_shown(file, parts, array, "I" * (len(parts) > 1) + series.axes)
         turn = page.tags.valueof("Orientation", 1)
         if "YX" in names:
             array = pictures.upright(array, turn, names.index("YX"))
@@ -39,7 +40,7 @@ def read_tiff(path: Path, options: ReadOptions) -> Grid:
         details = _calibration(file, series, axes, turn)
         if colour:
             icc = pictures.fitting_profile(page.iccprofile, array.shape[axes.index("c")] if "c" in axes else 1)
-            associated = "a" in colour[3:] and EXTRASAMPLE.ASSOCALPHA in page.extrasamples
+            associated = colour in ("grey+alpha", "rgba") and EXTRASAMPLE.ASSOCALPHA in page.extrasamples
             details.update(colour=colour, icc=icc, premultiplied=associated)
         return Grid.of(array, axes, **details)
 
@@ -60,29 +61,44 @@ def _check_complete(file: Any, parts: list[Any]) -> None:
     """tifffile reads what it can of a file that is cut short, and fills or drops the rest."""
     handle = file.filehandle
     handle.seek(file.pages.next_page_offset)
-    broken_chain = any(handle.read(file.tiff.offsetsize)) and not file.is_scanimage
+    broken_chain = handle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize) and not file.is_scanimage
     promised = (file.imagej_metadata or {}).get("images", 0)
     held = sum(math.prod(series.shape) // series.keyframe.size for series in file.series)
     if broken_chain or held < promised:
         raise InrError("it is cut short: some of its pages are missing")
+    if _loses_description(file):
+        raise InrError("it is cut short: the description of its axes is missing")
     if file.is_ome and any(page is None for series in parts for page in series.pages):
         raise InrError(
             "some of its planes are missing: it is cut short, or the other files of its set are not beside it"
         )
 
 
-def _as_shown(file: Any, page: Any, array: np.ndarray, names: str) -> tuple[np.ndarray, str]:
+def _loses_description(file: Any) -> bool:
+    """Whether the first page's ImageDescription, which OME-TIFF stores last, runs past the end of the file."""
+    handle, form = file.filehandle, file.tiff
+    handle.seek(file.pages.first.offset)
+    (count,) = struct.unpack(form.tagnoformat, handle.read(form.tagnosize))
+    tags = struct.iter_unpack(f"{file.byteorder}HH{2 * form.offsetformat[1]}", handle.read(count * form.tagsize))
+    return any(code == 270 and size > form.offsetsize and start + size > handle.size for code, _, size, start in tags)
+
+
+def _as_shown(file: Any, parts: list[Any], array: np.ndarray, names: str) -> tuple[np.ndarray, str]:
     """Turn palettes, inks and inverted greys into grey or RGB. `names` has tifffile's letter for each axis."""
+    page = parts[0].keyframe
     kind, bits = page.photometric, page.bitspersample
     # In a microscope's file a palette or an inversion is only the display's look-up table.
     measured = file.is_imagej or file.is_ome or file.is_lsm
     if kind == PHOTOMETRIC.PALETTE and not measured:
-        table = page.colormap.T
-        table = (table >> 8 if table.max() > 255 else table).astype(np.uint8)
-        return table[array.astype(np.uint16, copy=False)], names + "S"
+        tables = np.stack([each.aspage().colormap.T for series in parts for each in series.pages])
+        tables = (tables >> 8 if tables.max() > 255 else tables).astype(np.uint8)
+        pages = array.reshape(len(tables), -1).astype(np.uint16, copy=False)
+        return np.stack([table[indices] for table, indices in zip(tables, pages)]).reshape(*array.shape, 3), names + "S"
     if kind in (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK) and not measured and array.dtype.kind in "bu":
         if kind == PHOTOMETRIC.MINISWHITE:
-            array = ~array if array.dtype == bool else 2**bits - 1 - array
+            array = array.copy()
+            grey = np.moveaxis(array, names.index("S"), 0)[0] if "S" in names else array
+            grey ^= array.dtype.type(2**bits - 1)
         return array * np.uint8(255 // (2**bits - 1)) if bits in (2, 4) else array, names
     decoded_as_rgb = page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
     modes = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.CIELAB: "LAB", PHOTOMETRIC.YCBCR: "YCbCr"}

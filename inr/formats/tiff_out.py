@@ -64,9 +64,7 @@ def write_ome_tiff(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
         time_unit = _OME_UNITS.get(info.time_unit, info.time_unit)
         metadata.update(TimeIncrement=layout.step_and_origin(info, "t")[0], TimeIncrementUnit=time_unit)
     if info.channel_names and "C" in names:
-        from xml.sax.saxutils import escape
-
-        metadata["Channel"] = {"Name": [escape(name, {'"': "&quot;"}) for name in info.channel_names]}
+        metadata["Channel"] = {"Name": list(info.channel_names)}
     _write(info, slabs, path, axes, dtype, ome=True, metadata=metadata)
 
 

@@ -1,0 +1,106 @@
+from dataclasses import fields, replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from samples import SRGB, TURNED
+
+from inr.errors import InrError
+from inr.formats.grid import GridInfo
+from inr.formats.packing import MAX_PACKED
+
+PHOTO = GridInfo((512, 768), 3, "uint8", "yxc", "rgb")
+ALIGNED = GridInfo((9, 10, 11), 2, "float32", "zcyx", spacing=(2.0, 0.5, 0.25), origin=(1.0, -2.0, 3.0), unit="um")
+PLACED = GridInfo(
+    (4, 9, 10, 11), 1, "int16", "tzyx", None, 2.0, -1024.0, (2.5, 1, 1, 1), None, (*TURNED[:3].flat,), "LPS"
+)
+SLICE = replace(PLACED, shape=(10, 11), axes="yx", spacing=None)
+ANIMATION = GridInfo((3, 8, 8), 4, "uint8", "tyxc", "rgba", durations=(10.0, 20.0, 60.0), icc=SRGB, dpi=(300.0, 300.0))
+INFOS = [PHOTO, ALIGNED, PLACED, SLICE, ANIMATION]
+seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
+
+
+def test_a_photo_packs_into_a_few_bytes_that_keep_their_meaning():
+    assert len(PHOTO.pack()) < 20
+    assert GridInfo.unpack(bytes.fromhex("8b8e363534d23137b3c0a30600")) == PHOTO
+
+
+@pytest.mark.parametrize("info", INFOS)
+def test_pack_is_exact(info):
+    assert GridInfo.unpack(info.pack()) == info
+
+
+@seeded
+@given(st.sampled_from(INFOS), st.data())
+def test_a_resampled_region_covers_the_same_part_of_the_world(info, data):
+    region = [sorted(data.draw(st.sets(st.integers(0, n), min_size=2, max_size=2))) for n in info.shape]
+    shape = [data.draw(st.integers(1, 20)) for _ in info.shape]
+    new = info.resampled(region, shape)
+    for corner in np.ndindex((2,) * len(shape)):
+        before = [bounds[side] - 0.5 for bounds, side in zip(region, corner)]
+        after = np.multiply(shape, corner) - 0.5
+        np.testing.assert_allclose(new.affine @ [*after, 1], info.affine @ [*before, 1], atol=1e-9)
+    assert GridInfo.unpack(new.pack()) == new
+
+
+@pytest.mark.parametrize("info", INFOS)
+def test_resampling_to_the_same_grid_keeps_the_affine(info):
+    np.testing.assert_array_equal(info.resampled([(0, n) for n in info.shape], info.shape).affine, info.affine)
+
+
+def test_resampling_keeps_running_time_and_print_size():
+    new = ANIMATION.resampled([(1, 3), (0, 8), (0, 8)], (4, 4, 16))
+    assert (new.durations, new.dpi) == ((10, 10, 30, 30), (600, 150))
+
+
+def test_physical_values_are_exact():
+    stored = np.int16([-32768, 0, 32767])
+    assert PHOTO.physical(stored) is stored
+    np.testing.assert_array_equal(PLACED.physical(stored), [-66560, -1024, 64510])
+    np.testing.assert_array_equal(replace(PLACED, slope=1e-3, intercept=1e9).physical(stored), stored * 1e-3 + 1e9)
+
+
+def assert_refused_or_usable(data):
+    try:
+        info = GridInfo.unpack(data)
+    except InrError:
+        return
+    assert np.isfinite(info.affine).all() and info.nbytes > 0
+    assert info.resampled([(0, 1)] * len(info.shape), (2,) * len(info.shape)).affine.shape == info.affine.shape
+    assert GridInfo.unpack(info.pack()) == info
+
+
+@seeded
+@given(st.sampled_from(INFOS), st.integers(0, 999), st.integers(0, 3), st.binary(max_size=3))
+def test_damaged_bytes_are_refused_or_usable(info, at, removed, added):
+    data = info.pack()
+    at %= len(data)
+    assert_refused_or_usable(data[:at] + added + data[at + removed :])
+
+
+def test_wrong_values_are_refused_or_usable():
+    scalars = [None, True, 0, -1, 3, 2**70, 10**400, 0.5, 1e308, np.nan, "", "yx", "\n", {}, {"a": 1}]
+    values = [*scalars, *([scalar] * n for scalar in scalars for n in (0, 2, 3, 4, 12))]
+    for info in (PLACED, replace(ANIMATION, icc=None)):
+        for name in (field.name for field in fields(info) if field.name != "icc"):
+            for value in values:
+                assert_refused_or_usable(replace(info, **{name: value}).pack())
+
+
+def test_a_profiles_tone_curve_packs_small():
+    curve = (np.linspace(0, 1, 1024) ** 2.2 * 65535).astype(">u2").tobytes()
+    info = replace(PHOTO, icc=b"header" + b"curv\0\0\0\0\0\0\4\0" + curve)
+    assert len(info.pack()) < 500 and GridInfo.unpack(info.pack()) == info
+
+
+@seeded
+@given(st.lists(st.sampled_from([b"curv\0\0\0\0", b"\0\0\0\0", b"\0\0\0\3", b"cu"]) | st.binary(max_size=7)))
+def test_any_profile_packs_exactly(pieces):
+    info = replace(PHOTO, icc=b"".join(pieces) or None)
+    assert GridInfo.unpack(info.pack()) == info
+
+
+def test_a_bomb_is_not_inflated():
+    with pytest.raises(InrError, match="damaged"):
+        GridInfo.unpack(replace(PHOTO, icc=bytes(MAX_PACKED)).pack())
