@@ -22,13 +22,14 @@ from inr.kernels.compiling import inline, jit
 from inr.kernels.lanes import _FLOATS, LANES, _call, _lanewise, fma, larger, largest, load, smaller, splat, total
 from inr.kernels.threads import in_parallel
 
-MAX_ANCHORS = 512
+MAX_ANCHORS = 1024
 
 _STEPS = 255  # across the box; a radius has as many across half of it
 _TRIALS = 4096 * LANES
+_TRIES = 4  # for one trial, which may need an anchor for x and another for p
 _FEW = 128  # anchors; not worth a second search
-# Boxes and cylinders do best with anchors only at the ends of their straight lines. Moving a point by the box's side
-# to each corner, or both ways along one axis, finds those.
+# Boxes and cylinders do best with anchors only at the ends of their straight lines. Moving a point to each corner
+# of the box, or to both its faces along one axis, finds those.
 _SHIFTS = [np.array(list(itertools.product((-1, 1), repeat=3))), *(np.array([axis, -axis]) for axis in np.eye(3))]
 _DEPTHS = np.array([0, *np.geomspace(0.008, 0.45, 15)])  # of the box's side
 _BULGE = 0.008  # by how much of the true distance a ball may be too near; no later ball can mend that
@@ -48,7 +49,11 @@ def choose_anchors(solid: _Solid, bounds: np.ndarray, limit: int = MAX_ANCHORS, 
     best = search.grow(limit, None)
     for shifts in _SHIFTS:
         if best[0] > tolerance or len(best[1]) > _FEW:
-            best = min(best, search.grow(limit, shifts), key=lambda result: (result[0], len(result[1])))
+            best = min(
+                best,
+                search.grow(limit if best[0] > tolerance else len(best[1]), shifts),
+                key=lambda result: (result[0], len(result[1])),
+            )
     return best[1]
 
 
@@ -65,40 +70,42 @@ class _Search:
     def grow(self, limit: int, shifts: np.ndarray | None) -> tuple[float, np.ndarray]:
         """The least error on the way, or the tolerance if that is met, and the anchors that give it."""
         trials = self._trials
-        chosen: list[np.ndarray] = []
         trials[:, 4] = 1e3
-        tried, error, worst, best = np.zeros(_TRIALS, bool), np.ones(_TRIALS), 0, (np.inf, 0)
-        while len(chosen) < limit and best[0] > self._tolerance and (shifts is None or len(chosen) < best[1] + 32):
+        chosen: dict[bytes, np.ndarray] = {}
+        tries, error, worst, best = np.zeros(_TRIALS, np.uint8), np.ones(_TRIALS), 0, (np.inf, 0)
+        for step in range(2 * limit):
             # Too far wants an anchor that is nearer to x; too near, one that is nearer to p.
-            anchor, ball = self._best_anchor(worst, int(error[worst] < 0), shifts, chosen)
-            chosen.append(anchor)
-            offsets = trials[:, :3] - ball[:3, None]
-            np.minimum(trials[:, 4], np.sqrt(np.einsum("ijk,ijk->ik", offsets, offsets)) - ball[3], out=trials[:, 4])
+            side = int(error[worst] < 0)
+            anchors = self._best_ball(worst, side) if shifts is None else self._ends(worst, side, shifts)
+            for anchor, ball in zip(anchors, _balls(anchors, self._bounds).astype(np.float32)):
+                if len(chosen) < limit:
+                    chosen[anchor.tobytes()] = anchor
+                    offsets = trials[:, :3] - ball[:3, None]
+                    gaps = np.sqrt(np.einsum("ijk,ijk->ik", offsets, offsets)) - ball[3]
+                    np.minimum(trials[:, 4], gaps, out=trials[:, 4])
             error = np.sqrt(np.abs(trials[1, 3] ** 2 + trials[0, 4] ** 2 - trials[1, 4] ** 2)) / trials[0, 3] - 1
             best = min(best, (max(float(np.abs(error).max()), self._tolerance), len(chosen)))
-            tried[worst] = True
-            worst = int(np.abs(error * ~tried).argmax())
-        return best[0], np.array(chosen[: best[1]])
+            tries[worst] += 1
+            worst = int(np.abs(error * (tries < _TRIES)).argmax())
+            hopeless = shifts is not None and step > best[1] + 32
+            if len(chosen) == limit or best[0] <= self._tolerance or hopeless:
+                break
+        return best[0], np.array(list(chosen.values())[: best[1]])
 
-    def _best_anchor(
-        self, trial: int, side: int, shifts: np.ndarray | None, chosen: list[np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The best for all trials, of the balls under the surface nearest to one, or the points nearest its shifts."""
-        pair, bounds = self._pairs[:, trial], self._bounds
-        if shifts is None:
-            candidates = _candidates(self._solid, bounds, pair[[side, 1 - side]], _DEPTHS)
-        else:
-            candidates = _candidates(self._solid, bounds, pair[side] + (bounds[1] - bounds[0]) * shifts, _DEPTHS[:1])
-        balls = _balls(candidates, bounds).astype(np.float32)
-        useful = ~np.isin(candidates.view(np.uint32)[:, 0], np.array(chosen, np.uint8).view(np.uint32))
-        if shifts is None:
-            *point, true, gap = self._trials[side, :, trial]
-            useful &= np.linalg.norm(balls[:, :3] - point, axis=1) - balls[:, 3] < (gap + true) / 2
-        useful[0] |= shifts is None or not useful.any()
-        candidates, balls = candidates[useful], balls[useful]
-        losses = np.empty(len(balls))
-        _losses(self._trials, balls, losses)
-        return candidates[losses.argmin()], balls[losses.argmin()]
+    def _ends(self, trial: int, side: int, shifts: np.ndarray) -> np.ndarray:
+        probes = np.where(shifts, np.where(shifts > 0, *self._bounds[::-1]), self._pairs[side, trial])
+        return _anchors_under(self._solid, self._bounds, probes, _DEPTHS[:1])
+
+    def _best_ball(self, trial: int, side: int) -> np.ndarray:
+        """(1, 4): of the balls that halve the error in a trial's distance, the best for all trials."""
+        anchors = _anchors_under(self._solid, self._bounds, self._pairs[[side, 1 - side], trial], _DEPTHS)
+        balls = _balls(anchors, self._bounds).astype(np.float32)
+        *point, true, gap = self._trials[side, :, trial]
+        useful = np.linalg.norm(balls[:, :3] - point, axis=1) - balls[:, 3] < (gap + true) / 2
+        useful[0] = True
+        losses = np.empty(useful.sum())
+        _losses(self._trials, balls[useful], losses)
+        return anchors[useful][[losses.argmin()]]
 
 
 def _balls(anchors: np.ndarray, bounds: np.ndarray) -> np.ndarray:
@@ -120,7 +127,7 @@ def _trial_points(solid: _Solid, bounds: np.ndarray) -> np.ndarray:
     return bounds.mean(axis=0) + directions[picks] * (sides / 2 + beyond[:, None])
 
 
-def _candidates(solid: _Solid, bounds: np.ndarray, probes: np.ndarray, depths: np.ndarray) -> np.ndarray:
+def _anchors_under(solid: _Solid, bounds: np.ndarray, probes: np.ndarray, depths: np.ndarray) -> np.ndarray:
     """Anchors at each depth under the surface nearest to each probe."""
     sides = bounds[1] - bounds[0]
     touching = np.repeat(solid.closest(probes)[0], len(depths), axis=0)

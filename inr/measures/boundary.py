@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from inr.formats.files import require_memory
 from inr.formats.shape import area_vectors
 from inr.measures.tree import TriangleTree
 from inr.measures.triangles import TOUCHING
@@ -17,9 +18,10 @@ Winding = Callable[[np.ndarray], np.ndarray]
 _SLIVER = 1e-7  # pieces narrower than this have no normal to speak of
 _FINEST = 1 / 128  # of the longest side: how closely lids, and the lines where they meet faces, are followed
 _LID_CELLS = 128
+_PIECE_BYTES = 500
 
 
-def cut_at_crossings(tree: TriangleTree) -> tuple[np.ndarray, np.ndarray]:
+def cut_at_crossings(tree: TriangleTree, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The tree's triangles in (N, 3, 3) pieces that no triangle passes through, with their (N, 3) normals."""
     pieces, normals, done = tree.triangles, tree.normals, []
     while len(pieces):
@@ -29,6 +31,8 @@ def cut_at_crossings(tree: TriangleTree) -> tuple[np.ndarray, np.ndarray]:
         sides = tree.cuts(pieces, normals)
         cut = sides.any(axis=1)
         done.append((pieces[~cut], normals[~cut]))
+        count = sum(len(piece) for piece, _ in done) + 3 * np.count_nonzero(cut)
+        require_memory(count * _PIECE_BYTES, f"cutting {name} where its faces cross")
         pieces, normals = _split(pieces[cut], sides[cut]), np.tile(normals[cut], (3, 1))
     return np.concatenate([piece for piece, _ in done]), np.concatenate([normal for _, normal in done])
 

@@ -128,4 +128,4 @@ class ShapeTest:
 def _iou(distance: Query, points: np.ndarray, inside: np.ndarray) -> float:
     fitted = distance(points) < 0
     union = np.count_nonzero(fitted | inside)
-    return np.count_nonzero(fitted & inside) / union if union else 1.0
+    return float(np.count_nonzero(fitted & inside) / union) if union else 1.0

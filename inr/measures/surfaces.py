@@ -27,20 +27,21 @@ class MeshSurface:
         faces, closed = orient(vertices, faces)
         whole = TriangleTree(vertices[faces])
         self.winding = _counted_winding(whole) if closed else _open_winding(vertices, faces, whole)
-        pieces, normals = cut_at_crossings(whole)
+        no_inside = InrError(
+            f"{name}: an open sheet or a soup of triangles has no inside, and so no signed distance; "
+            "close its holes or give it a thickness"
+        )
+        if not closed and _mostly_loose(whole, self.winding):
+            raise no_inside
+        pieces, normals = cut_at_crossings(whole, name)
         covers = np.empty((0, 3, 3))
         if not closed:
             pieces, normals = cut_at_lids(pieces, normals, self.winding)
             covers = lids(vertices[rim(faces)], np.array([vertices.min(axis=0), vertices.max(axis=0)]), self.winding)
         behind, in_front = solid_sides((pieces[:, 0] + pieces[:, 1] + pieces[:, 2]) / 3, normals, self.winding)
-        areas, visible = _areas(pieces), behind & ~in_front
-        # Overlapping faces of a concave polygon cancel and look loose, but only an open mesh has loose faces.
-        loose = 0 if closed else areas[~behind & ~in_front].sum()
-        if _areas(covers).sum() >= MOST_LID * areas[visible].sum() or loose > _MOST_LOOSE * areas[visible].sum():
-            raise InrError(
-                f"{name}: an open sheet or a soup of triangles has no inside, and so no signed distance; "
-                "close its holes or give it a thickness"
-            )
+        visible = behind & ~in_front
+        if _areas(covers).sum() >= MOST_LID * _areas(pieces)[visible].sum():
+            raise no_inside
         unchanged = len(pieces) == len(faces) and visible.all() and not len(covers)
         self._tree = whole if unchanged else TriangleTree(np.concatenate([pieces[visible], covers]))
         self._cumulative_area = np.cumsum(_areas(self._tree.triangles))
@@ -67,6 +68,14 @@ class MeshSurface:
         labels = label_vertices(faces)
         seams = np.unique(rim(faces))  # where parts were cut, or meet a lid
         return self._tree.join(vertices[seams], labels[seams], labels[faces[:, 0]], 10 * TOUCHING)
+
+
+def _mostly_loose(tree: TriangleTree, winding: Winding) -> bool:
+    """Whether much of the surface has solid on neither side. A sample tells, before a soup is cut into millions."""
+    rng = np.random.default_rng(0)
+    index = draw(np.cumsum(_areas(tree.triangles)), 2000, rng)
+    behind, in_front = solid_sides(random_points(tree.triangles[index], rng), tree.normals[index], winding)
+    return bool(np.sum(~behind & ~in_front) > _MOST_LOOSE * np.sum(behind & ~in_front))
 
 
 def _areas(triangles: np.ndarray) -> np.ndarray:
