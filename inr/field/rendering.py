@@ -60,7 +60,7 @@ def _view(up: int) -> np.ndarray:
 
 def _frame(distance: Query, gradient: Query, bounds: np.ndarray, view: np.ndarray) -> tuple[np.ndarray, float]:
     """The centre and width of a square that shows all of the surface, with a margin."""
-    points = np.stack(np.meshgrid(*np.linspace(*bounds, 48).T), axis=-1).reshape(-1, 3)
+    points = np.stack(np.meshgrid(*np.linspace(bounds[0], bounds[1], 48).T), axis=-1).reshape(-1, 3)
     cell = np.linalg.norm(bounds[1] - bounds[0]) / 47
     near = distance(points) < cell
     if near.any():

@@ -78,26 +78,24 @@ def shape_from_trimesh(geometry: Any, name: str = "the shape") -> Shape:
     if not clouds:
         raise InrError(f"{name}: holds no faces or points (it is empty, truncated or not a mesh); export it again")
     points = np.concatenate([_moved(cloud.vertices, transform) for cloud, transform in clouds])
-    normals = [(_stored_normals(cloud), transform) for cloud, transform in clouds]
-    if any(stored is None for stored, _ in normals):
-        return _cloud(points, None, name)
-    return _cloud(points, np.concatenate([n @ np.linalg.inv(transform[:3, :3]) for n, transform in normals]), name)
+    normals = [_stored_normals(cloud) @ np.linalg.inv(transform[:3, :3]) for cloud, transform in clouds]
+    return _cloud(points, np.concatenate(normals), name)
 
 
 def _moved(points: np.ndarray, transform: np.ndarray) -> np.ndarray:
     return np.asarray(points, np.float64) @ transform[:3, :3].T + transform[:3, 3]
 
 
-def _stored_normals(cloud: Any) -> np.ndarray | None:
+def _stored_normals(cloud: Any) -> np.ndarray:
     """trimesh's clouds have no place for normals: they stay among the raw PLY columns, or are set by the user."""
     for attribute in ("normals", "vertex_normals"):
-        if np.shape(getattr(cloud, attribute, None)) == np.shape(cloud.vertices):
+        if np.shape(getattr(cloud, attribute, ())) == np.shape(cloud.vertices):
             return np.asarray(getattr(cloud, attribute), np.float64)
     try:
         columns = cloud.metadata["_ply_raw"]["vertex"]["data"]
         return np.column_stack([columns[key] for key in ("nx", "ny", "nz")]).astype(np.float64)
     except (KeyError, ValueError):
-        return None
+        return np.zeros((len(cloud.vertices), 3))
 
 
 def _require_size(count: int, name: str) -> None:
@@ -153,8 +151,10 @@ def _read_glb(data: bytes, kind: str, name: str) -> Shape:
 
 
 def _read_stl(data: bytes, kind: str, name: str) -> Shape:
-    binary = len(data) == 84 + 50 * int.from_bytes(data[80:84], "little")
-    if not binary and data.lower().rfind(b"endsolid") <= data.lower().rfind(b"endfacet"):
+    size = 84 + 50 * int.from_bytes(data[80:84], "little")  # text in place of the count gives many gigabytes
+    if 84 < size <= len(data) < size + 50:  # some writers add a line end or padding
+        data = data[:size]
+    elif data.lower().rfind(b"endsolid") <= data.lower().rfind(b"endfacet"):
         raise ValueError("it ends before its last face")
     return _read_scene(data, kind, name)
 
@@ -235,7 +235,7 @@ def _fits_single_precision(vertices: np.ndarray) -> bool:
     """Whether rounding to float32 neither moves a vertex noticeably nor merges two."""
 
     def distinct(points: np.ndarray) -> int:
-        return np.count_nonzero(np.diff(points[np.lexsort(points.T)], axis=0).any(axis=1))
+        return int(np.diff(points[np.lexsort(points.T)], axis=0).any(axis=1).sum())
 
     rounded = vertices.astype(np.float32)
     if np.abs(rounded - vertices).max() > _SINGLE_PRECISION_ERROR * np.ptp(vertices, axis=0).max():

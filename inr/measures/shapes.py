@@ -59,7 +59,7 @@ class ShapeTest:
         points, normals = self._surface
         cosines = np.einsum("ij,ij->i", unit(np.asarray(gradient(points), np.float64)), normals)
         vertices, faces = extract_mesh(distance, self._box, _RESOLUTION)
-        to_fit = from_fit = np.linalg.norm(np.ptp(self._box, axis=0), keepdims=True)
+        to_fit = from_fit = np.linalg.norm(np.diff(self._box, axis=0), axis=1)
         if len(faces):
             moved, settled = self._settle(distance, gradient, vertices, steps=2)
             vertices[settled] = moved[settled]
@@ -107,17 +107,17 @@ class ShapeTest:
     def _near(self) -> tuple[np.ndarray, np.ndarray]:
         rng, count = self._rng(0), int(NEAR_SHARE * _NEAR_POINTS)
         near = self.solid.sample_surface(count, rng)[0] + rng.normal(0, NEAR_NOISE * self._side, (count, 3))
-        points = np.concatenate([near, rng.uniform(*self._box, (_NEAR_POINTS - count, 3))])
+        points = np.concatenate([near, rng.uniform(self._box[0], self._box[1], (_NEAR_POINTS - count, 3))])
         return points, self.solid.contains(points)
 
     @cached_property
     def _uniform(self) -> tuple[np.ndarray, np.ndarray]:
-        points = self._rng(1).uniform(*self._box, (_UNIFORM_POINTS, 3))
+        points = self._rng(1).uniform(self._box[0], self._box[1], (_UNIFORM_POINTS, 3))
         return points, self.solid.contains(points)
 
     @cached_property
     def _labelled(self) -> tuple[np.ndarray, np.ndarray]:
-        points = self._rng(2).uniform(*self._box, (_BOX_POINTS, 3))
+        points = self._rng(2).uniform(self._box[0], self._box[1], (_BOX_POINTS, 3))
         return points, self.solid.signed_distance(points)
 
     @cached_property
