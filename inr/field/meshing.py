@@ -107,7 +107,7 @@ def _follow_surface(lattice: _Lattice, corners: np.ndarray) -> dict[tuple[int, .
             for index in np.flatnonzero(_mixed(inside)):
                 samples[tuple(batch[index].tolist())] = values[index].copy()
             for axis, (layer, side) in itertools.product(range(3), ((0, -_BLOCK), (_BLOCK, _BLOCK))):
-                neighbours = batch[_mixed(inside.take(layer, axis + 1))]
+                neighbours = batch[_mixed(np.moveaxis(inside, axis + 1, 0)[layer])]
                 neighbours[:, axis] += side
                 reached.update(map(tuple, neighbours.tolist()))
         corners = np.array(sorted(reached - seen))
@@ -117,17 +117,16 @@ def _follow_surface(lattice: _Lattice, corners: np.ndarray) -> dict[tuple[int, .
 
 def _mixed(inside: np.ndarray) -> np.ndarray:
     inside = inside.reshape(len(inside), -1)
-    return inside.any(axis=1) & ~inside.all(axis=1)
+    return np.asarray(inside.any(axis=1) & ~inside.all(axis=1))
 
 
 def _share_faces(samples: dict[tuple[int, ...], np.ndarray]) -> None:
     """Give neighbours the same samples on their common face: a query's last bit may depend on its batch."""
     for axis in range(3):
-        before = (slice(None),) * axis
         for corner, values in samples.items():
             above = samples.get((*corner[:axis], corner[axis] + _BLOCK, *corner[axis + 1 :]))
             if above is not None:
-                values[(*before, _BLOCK)] = above[(*before, 0)]
+                values.swapaxes(0, axis)[_BLOCK] = above.swapaxes(0, axis)[0]
 
 
 def _march(samples: dict[tuple[int, ...], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

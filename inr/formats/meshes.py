@@ -23,6 +23,7 @@ MAX_FILE_BYTES = 4 << 30
 _BYTES_PER_ELEMENT = 700  # the peak while a face is welded, oriented and put in a tree
 _MEMORY_PER_FILE_BYTE = 12  # the peak while text is parsed
 _SINGLE_PRECISION_ERROR = 1e-5  # of the longest side: a tenth of the error of the best fits
+_GLB_FAN = 6  # a kind of primitive that trimesh skips without a word
 _COMPRESSED_GLB = {"KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression"}
 
 
@@ -147,20 +148,28 @@ def _read_glb(data: bytes, kind: str, name: str) -> Shape:
         raise InrError(f"{name}: its meshes are compressed with {min(compression)}; export it without compression")
     if any(not buffer.get("uri", "data:").startswith("data:") for buffer in header.get("buffers", ())):
         raise InrError(f"{name}: its geometry is in another file, which is not followed; export a self-contained GLB")
+    if any(part.get("mode") == _GLB_FAN for mesh in header.get("meshes", ()) for part in mesh["primitives"]):
+        raise InrError(f"{name}: it has triangle fans, which cannot be read; export it as plain triangles")
     return _read_scene(data, kind, name)
+
+
+def _plain(text: bytes) -> bytes:
+    """Without what trimesh misreads: tabs, indents, and a byte-order mark or names in some other encoding."""
+    return re.sub(rb"\n +", b"\n", text.translate(bytes.maketrans(b"\t", b" "), bytes(range(128, 256))).lstrip())
 
 
 def _read_stl(data: bytes, kind: str, name: str) -> Shape:
     size = 84 + 50 * int.from_bytes(data[80:84], "little")  # text in place of the count gives many gigabytes
     if 84 < size <= len(data) < size + 50:  # some writers add a line end or padding
-        data = data[:size]
-    elif data.lower().rfind(b"endsolid") <= data.lower().rfind(b"endfacet"):
+        return _read_scene(data[:size], kind, name)
+    if data.lower().rfind(b"endsolid") <= data.lower().rfind(b"endfacet"):
         raise ValueError("it ends before its last face")
-    return _read_scene(data, kind, name)
+    return _read_scene(_plain(data), kind, name)
 
 
 def _read_obj(data: bytes, kind: str, name: str) -> Shape:
-    if re.search(rb"^\s*f\s", data, re.MULTILINE) or not re.search(rb"^vn\s", data, re.MULTILINE):
+    data = _plain(data)
+    if re.search(rb"^f\s", data, re.MULTILINE) or not re.search(rb"^vn\s", data, re.MULTILINE):
         return _read_scene(data, kind, name)
     # trimesh drops the normals of a file without faces.
     rows = (re.findall(rb"^%b\s(.*)" % key, data, re.MULTILINE) for key in (b"v", b"vn"))
@@ -169,6 +178,7 @@ def _read_obj(data: bytes, kind: str, name: str) -> Shape:
 
 
 def _read_off(data: bytes, kind: str, name: str) -> Shape:
+    data = _plain(data)
     rows = [
         row for row in re.sub(rb"#.*|\A[^#]*?OFF|^\w*OFF", b"", data, flags=re.MULTILINE).splitlines() if row.strip()
     ]

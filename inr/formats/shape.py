@@ -54,7 +54,7 @@ def area_vectors(triangles: np.ndarray) -> np.ndarray:
 
 def has_area(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """(F,) whether each face is more than a line or a point."""
-    return area_vectors(vertices[faces]).any(axis=1)
+    return np.asarray(area_vectors(vertices[faces]).any(axis=1))
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ def cut_at_crossings(tree: TriangleTree, name: str) -> tuple[np.ndarray, np.ndar
         sides = tree.cuts(pieces, normals)
         cut = sides.any(axis=1)
         done.append((pieces[~cut], normals[~cut]))
-        count = sum(len(piece) for piece, _ in done) + 3 * np.count_nonzero(cut)
+        count = sum(len(piece) for piece, _ in done) + 3 * int(cut.sum())
         require_memory(count * _PIECE_BYTES, f"cutting {name} where its faces cross")
         pieces, normals = _split(pieces[cut], sides[cut]), np.tile(normals[cut], (3, 1))
     return np.concatenate([piece for piece, _ in done]), np.concatenate([normal for _, normal in done])

@@ -97,7 +97,7 @@ class TriangleTree:
 
 def _in_lanes(rows: np.ndarray, mode: Any, **options: float) -> np.ndarray:
     """(N, K) -> (ceil(N / 16), K, 16)."""
-    padded = np.pad(rows, ((0, -len(rows) % LANES), (0, 0)), mode, **options)  # type: ignore[call-overload]
+    padded = np.pad(rows, ((0, -len(rows) % LANES), (0, 0)), mode, **options)
     return np.ascontiguousarray(padded.reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1))
 
 

@@ -96,6 +96,8 @@ def test_ply_polygons_and_strips(encoding, tmp_path):
 def test_text_polygons_and_rows_with_extra_numbers(tmp_path):
     files = {
         "cube.obj": "mtllib gone.mtl\n" + text(CORNERS, "v ") + text([np.add(row, 1) for row in POLYGONS], "f "),
+        "odd.obj": "\ufeff" + text(CORNERS, "v\t") + text([np.add(row, 1) for row in POLYGONS], "  f "),
+        "padded.stl": solids.box((1, 1, 1)).export(file_type="stl") + b"\r\n",
         "cube.off": "# a cube\nOFF\n8 7 0\n" + text(CORNERS) + text([(len(row), *row) for row in POLYGONS]),
         "cube.ply": ply("ascii", "face", POLYGONS).replace(b"3 0 2 3\n", b"3 0 2 3 9 9\r\n"),
     }
@@ -129,6 +131,8 @@ def test_a_scene_has_every_instance_in_place(kind, tmp_path):
 def test_geometry_that_is_elsewhere_or_compressed_is_refused(tmp_path):
     with pytest.raises(InrError, match="another file"):
         read_shape(saved(tmp_path, "a.glb", edited_glb(lambda h: h["buffers"][0].update(uri="other.bin"))))
+    with pytest.raises(InrError, match="triangle fans"):
+        read_shape(saved(tmp_path, "a.glb", edited_glb(lambda h: h["meshes"][0]["primitives"][0].update(mode=6))))
     draco = edited_glb(lambda h: h.update(extensionsRequired=["KHR_draco_mesh_compression"]))
     with pytest.raises(InrError, match="draco"):
         read_shape(saved(tmp_path, "a.glb", draco))
