@@ -448,12 +448,12 @@ def nrrd_volume(name, vectors, folder):
     return Sample(folder / name, array, "c" * vectors + "xyz", affine=TURNED, info={"space": "LPS", "colour": None})
 
 
-@sample(mrc=("a.mrc", None), mrc_gzip=("a.map.gz", "gzip"))
-def mrc(name, compression, folder):
+@sample(mrc=("a.mrc", "<f4", None), mrc_big_endian=("a.mrc", ">f4", None), mrc_gzip=("a.map.gz", "<f4", "gzip"))
+def mrc(name, dtype, compression, folder):
     import mrcfile
 
     array = waves((9, 10, 11), "f4", -0.1, 0.3)
-    with mrcfile.new(folder / name, array, compression=compression) as file:
+    with mrcfile.new(folder / name, array.astype(dtype), compression=compression) as file:
         file.voxel_size, file.header.origin = (1.5, 2.0, 2.5), (10, 20, 30)
     affine = np.array([[2.5, 0, 0, 30], [0, 2, 0, 20], [0, 0, 1.5, 10], [0, 0, 0, 1]])
     return Sample(folder / name, array, "zyx", affine=affine, info={"unit": "angstrom"})

@@ -131,7 +131,7 @@ def arrange(frames: list[Frame]) -> tuple[list[Frame], tuple[int, ...], str, dic
     else:
         across, down = np.array(first.orientation[:3]), np.array(first.orientation[3:])
         table, step = _slices(frames, np.cross(across, down))
-        matrix = np.column_stack([across * dx, down * dy, step, table[0][0].position])
+        matrix = np.column_stack([across * dx, down * dy, step, np.array(table[0][0].position)])
         details.update(placement=layout.placement(matrix), space="LPS", unit="mm")
         steps = {}
     lengths = {letter: n for letter, n in (("t", len(table[0])), ("z", len(table))) if n > 1}

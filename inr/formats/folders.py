@@ -104,5 +104,5 @@ def _check_numbering(files: list[Path]) -> None:
     counts = [n for column in zip(*(key[1::2] for key in keys)) if (n := len(set(column))) > 1]
     if len(counts) > 1 and math.prod(counts) == len(files) and "." not in model[1][::2]:
         raise InrError(
-            f"names such as {model[0].name} count along {len(counts)} axes: give each channel or time a folder of its own"
+            f"names such as {model[0].name} count along {len(counts)} axes: give each channel or time its own folder"
         )

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +60,8 @@ def _silenced() -> Iterator[None]:
         with open(os.devnull, "wb") as nowhere:
             for stream in saved:
                 os.dup2(nowhere.fileno(), stream)
-        yield
+        with redirect_stdout(io.StringIO()):
+            yield
     finally:
         for stream, original in saved.items():
             os.dup2(original, stream)

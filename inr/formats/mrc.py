@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gzip
+import math
 from pathlib import Path
 from typing import Any
 
@@ -18,26 +20,35 @@ _IMOD_STAMP = 1146047817
 
 
 def read_mrc(path: Path, options: ReadOptions) -> Grid:
-    # Many microscopes omit the stamps that the strict mode demands.
-    with mrcfile.open(path, permissive=True, header_only=True) as file:
-        header = file.header
+    compressed = path.suffix.lower() == ".gz"
+    opener: Any = gzip.open if compressed else open
+    with opener(path, "rb") as file:
+        header = _header(file.read(_HEADER_BYTES))
     shape, dtype = mrcfile.utils.data_shape_from_header(header), mrcfile.utils.data_dtype_from_header(header)
     stamp, flags = np.frombuffer(header.tobytes(), header.mode.dtype, 2, 152)
     if header.mode == 0 and stamp == _IMOD_STAMP and not flags & 1:
         dtype = np.dtype("uint8")  # IMOD's bytes are unsigned unless it says otherwise.
-    compressed = path.suffix.lower() == ".gz"
     check_size(shape, dtype, loaded=compressed)
+    offset = _HEADER_BYTES + int(header.nsymbt)
     if compressed:
-        with mrcfile.open(path, permissive=True) as file:
-            if file.data is None:
-                raise InrError("it is cut short")
-            array = file.data.view(dtype)
+        with gzip.open(path) as file:
+            file.seek(offset)
+            array = np.frombuffer(file.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
     else:
-        array = np.memmap(path, dtype, "r", _HEADER_BYTES + int(header.nsymbt), shape)
+        array = np.memmap(path, dtype, "r", offset, shape)
     order = [int(header.maps), int(header.mapr), int(header.mapc)]
     letters = "".join("xyz"[n - 1] for n in order) if sorted(order) == [1, 2, 3] else "zyx"
     axes = ("t" + letters)[-array.ndim :]
     return Grid.of(array, axes, **_geometry(header, letters, axes))
+
+
+def _header(data: bytes) -> Any:
+    """The header in the byte order that makes sense of it: many microscopes omit the stamp that should tell."""
+    for order in "<>":
+        header = np.frombuffer(data, mrcfile.dtypes.HEADER_DTYPE.newbyteorder(order), 1).reshape(()).view(np.recarray)
+        if 0 <= header.mode < 256 and 0 <= header.mapc <= 3 and header.nsymbt >= 0:
+            return header
+    raise InrError("it is not an MRC file, or its header is damaged")
 
 
 def _geometry(header: Any, letters: str, axes: str) -> dict[str, Any]:

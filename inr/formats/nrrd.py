@@ -67,7 +67,7 @@ def _geometry(header: dict[str, Any], axes: str) -> dict[str, Any]:
         directions = {letter: np.array(row, float) for letter, row in zip(axes, header["space directions"])}
         matrix = np.zeros((4, 4))
         corner = np.nan_to_num(header.get("space origin", np.zeros(3)))
-        for column, vector in enumerate([*(directions.get(letter, []) for letter in "xyz"), corner]):
+        for column, vector in enumerate([*(directions.get(letter, np.empty(0)) for letter in "xyz"), corner]):
             matrix[: len(vector), column] = vector
         if np.size(directions.get("t", [])) == 4 and np.isfinite(directions["t"][3]):
             steps["t"], origins["t"] = directions["t"][3], matrix[3, 3]

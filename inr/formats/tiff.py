@@ -27,6 +27,7 @@ def read_tiff(path: Path, options: ReadOptions) -> Grid:
         _check_complete(file, parts)
         mapped = len(parts) == 1 and series.dataoffset is not None and page.is_memmappable
         check_size((len(parts), *series.shape), series.dtype, loaded=not mapped)
+        array: np.ndarray
         if mapped:
             array = np.memmap(path, file.byteorder + series.dtype.char, "r", series.dataoffset, series.shape)
         else:
