@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -185,8 +186,8 @@ class Exterior:
     def clamp(self, points: np.ndarray) -> np.ndarray:
         return np.clip(points, *self.bounds)
 
-    def extend(self, points: np.ndarray, *derivatives: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Given f, or f and its gradient, or those and its Hessian, return as many derivatives of d."""
+    def extend(self, points: np.ndarray, derivatives: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """Given [f], [f, gradient] or [f, gradient, Hessian], return as many derivatives of d."""
         points = np.ascontiguousarray(points, np.float64)
         count, dtype = len(points), derivatives[0].dtype
         results = [np.array(array, dtype, order="C") for array in derivatives]
