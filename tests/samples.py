@@ -419,6 +419,15 @@ def nifti_scaled(name, folder):
 
 
 @sample()
+def nifti_pair(folder):
+    import nibabel
+
+    array = waves((9, 10, 11), "i2")
+    nibabel.Nifti1Pair(array, TURNED).to_filename(folder / "a.img")
+    return Sample(folder / "a.hdr", array, "xyz", affine=TURNED)
+
+
+@sample()
 def nifti_mask(folder):
     return Sample(save_nifti(folder / "a.nii.gz", labels((20, 24, 28))), labels((20, 24, 28)), "xyz", affine=TURNED)
 

@@ -105,6 +105,7 @@ def _frames(image: Image.Image, count: int) -> tuple[np.ndarray, tuple[float, ..
         # A GIF's frames can change mode and gain transparency at any point.
         frames.append(np.asarray(image.convert("RGBA")) if image.format == "GIF" else plain_pixels(image))
         durations.append(float(image.info.get("duration", 0)))
+    image.seek(0)
     pixels = np.stack(frames)
     opaque = image.format in ("GIF", "WEBP") and pixels.shape[-1] == 4 and pixels[..., 3].min() == 255
     return pixels[..., :3] if opaque else pixels, tuple(durations)

@@ -59,7 +59,7 @@ def source_files(path: PathLike) -> list[Path]:
 
         with _one_line_errors(path):
             return [path, data_file(path)]
-    return [path]
+    return [path, path.with_suffix(".img")] if suffix(path) == ".hdr" else [path]
 
 
 def read_grid(path: PathLike, options: ReadOptions = _DEFAULTS) -> Grid:
@@ -93,8 +93,8 @@ def _read_file(path: Path, options: ReadOptions) -> Grid:
         reader = "tiff.read_tiff"
     elif reader == "tiff.read_tiff" and magic[:2] in (b"\x89P", b"\xff\xd8"):
         reader = "pictures.read_picture"
-    elif reader == "hdr.read_radiance" and magic[:2] != b"#?" and path.with_suffix(".img").exists():
-        reader = "nifti.read_nifti"  # Analyze shares the suffix.
+    elif reader == "hdr.read_radiance" and magic.strip(b"\0") in (b"\x5c\1", b"\1\x5c", b"\x1c\2", b"\2\x1c"):
+        reader = "nifti.read_nifti"  # Analyze shares the suffix, and starts with its header's length.
     elif reader is None and folders.is_dicom(path):
         reader = "dicom.read_dicom"
     elif reader is None:

@@ -106,6 +106,13 @@ def test_dicom_in_nested_folders_and_a_copied_slice(tmp_path):
     np.testing.assert_array_equal(values(read_grid(tmp_path)), sample.expected)
 
 
+@pytest.mark.parametrize(("mode", "compression"), [("LAB", None), ("YCbCr", None), ("YCbCr", "jpeg")])
+def test_tiff_in_other_colour_spaces_is_rgb(mode, compression, tmp_path):
+    pixels = waves((24, 32, 3), low=60, high=200)
+    Image.fromarray(pixels).convert(mode).save(tmp_path / "a.tif", compression=compression)
+    assert np.abs(read_grid(tmp_path / "a.tif").samples - pixels.astype(int)).mean() < 3
+
+
 def test_lossless_jpeg_dicom_keeps_negative_values(tmp_path):
     import imagecodecs
     import pydicom
@@ -119,8 +126,9 @@ def test_lossless_jpeg_dicom_keeps_negative_values(tmp_path):
     np.testing.assert_array_equal(values(read_grid(tmp_path / "a.dcm")), 2 * stored - 1024)
 
 
-def test_a_detached_header_names_its_data_as_a_source(tmp_path):
-    path = SAMPLES["nrrd_detached"](tmp_path).path
+@pytest.mark.parametrize("name", ["nrrd_detached", "nifti_pair"])
+def test_a_detached_header_names_its_data_as_a_source(name, tmp_path):
+    path = SAMPLES[name](tmp_path).path
     assert set(source_files(path)) == set(tmp_path.iterdir())
 
 
