@@ -1,0 +1,1 @@
+"""Fields as files: the .inrz container with its quantiser and entropy coder, and safetensors."""

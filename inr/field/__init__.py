@@ -1,0 +1,1 @@
+"""A fitted field as plain arrays: queries, resampling and meshing."""

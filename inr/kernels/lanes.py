@@ -13,12 +13,14 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from numba import extending
 from numba.core import cgutils, types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from inr.kernels.compiling import inline
 
 LANES = 16
+intrinsic: Any = extending.intrinsic  # Its own annotations know nothing of the dropped first argument.
 _INT = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(_INT, LANES)
@@ -189,6 +191,7 @@ splat = _lanewise(lambda builder, a: a)
 fma = _lanewise(lambda builder, a, b, c: _call(builder, "llvm.fma.v16f32", _FLOATS, a, b, c))
 """`a * b + c`, rounded once."""
 floor = _lanewise(lambda builder, a: _call(builder, "llvm.floor.v16f32", _FLOATS, a))
+sqrt = _lanewise(lambda builder, a: _call(builder, "llvm.sqrt.v16f32", _FLOATS, a))
 with_sign = _lanewise(lambda builder, a, b: _call(builder, "llvm.copysign.v16f32", _FLOATS, a, b))
 larger = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 smaller = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))

@@ -1,0 +1,1 @@
+"""Fitting a grid in closed form, by alternating least squares on patches."""

@@ -14,6 +14,9 @@ import numpy as np
 from inr.errors import InrError
 from inr.splines.basis import MAX_DEGREE, span_weights
 
+MAX_DIMS = 64
+"""Of a field in a file."""
+
 
 @dataclass(frozen=True)
 class Lattice:

@@ -1,0 +1,7 @@
+"""Lightning modules that fit a model to a datamodule, and callbacks for any Trainer."""
+
+from inr.training.callbacks import ClipFactors, ExportField, NormaliseFactors
+from inr.training.modules import FitModule
+from inr.training.sdf import SdfModule
+
+__all__ = ["ClipFactors", "ExportField", "FitModule", "NormaliseFactors", "SdfModule"]

@@ -1,0 +1,52 @@
+"""Random batches that depend only on the seed, the step and the process."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+
+from inr.field.frame import Frame
+from inr.field.model import Overlay
+from inr.training.modules import Batch
+
+
+class SignalDataModule(pl.LightningDataModule, abc.ABC):
+    """An epoch is `steps` batches. Pass the datamodule as `like` to `Field.from_torch` to give a model its frame."""
+
+    frame: Frame
+    overlays: Sequence[Overlay] = ()
+    anchors: np.ndarray | None = None
+
+    def __init__(self, batch_size: int, steps: int, seed: int) -> None:
+        super().__init__()
+        self.batch_size, self.steps, self.seed = batch_size, steps, seed
+
+    @abc.abstractmethod
+    def draw(self, generator: torch.Generator) -> Batch:
+        """One batch, on the generator's device."""
+
+    def train_dataloader(self) -> _Batches:
+        return _Batches(self)
+
+
+class _Batches:
+    """In place of a DataLoader, whose workers and collation would cost more than drawing the batch."""
+
+    def __init__(self, data: SignalDataModule) -> None:
+        self._data = data
+
+    def __len__(self) -> int:
+        return self._data.steps
+
+    def __iter__(self) -> Iterator[Batch]:
+        # Counting from the trainer's step makes a resumed fit draw what an unbroken one would.
+        trainer = self._data.trainer
+        first = trainer.global_step * trainer.accumulate_grad_batches if trainer else 0
+        generator = torch.Generator(trainer.strategy.root_device if trainer else "cpu")
+        for step in range(first, first + len(self)):
+            seeds = np.random.SeedSequence([self._data.seed, trainer.global_rank if trainer else 0, step])
+            yield self._data.draw(generator.manual_seed(int(seeds.generate_state(1)[0])))

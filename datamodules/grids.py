@@ -1,0 +1,115 @@
+"""Images and volumes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from inr.datamodules.base import SignalDataModule
+from inr.errors import InrError
+from inr.field.model import Overlay, whole_box
+from inr.formats.files import require_memory
+from inr.formats.grid import Grid
+from inr.formats.options import ReadOptions
+from inr.formats.signals import read_signal
+from inr.measures.survey import Survey
+from inr.solver.exact import ExactSamples
+from inr.training.modules import Batch
+
+_DEFAULTS = ReadOptions()
+
+
+class GridDataModule(SignalDataModule):
+    """`source` is a path or an array. `mask` is true where a sample is to be left out.
+
+    A batch is a random tensor grid of about `batch_size` samples, which a separable model evaluates far faster than
+    as many scattered ones: `axes` (D vectors in [0, 1]), `values` (n_1, ..., n_D, C) and, if some are missing, `weights`.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        batch_size: int = 1 << 14,
+        steps: int = 1000,
+        seed: int = 0,
+        mask: Any = None,
+        options: ReadOptions = _DEFAULTS,
+    ) -> None:
+        super().__init__(batch_size, steps, seed)
+        grid = read_signal(source, options)
+        if not isinstance(grid, Grid):
+            raise InrError("this datamodule is for images and volumes; use SdfDataModule for a shape")
+        if not isinstance(grid.samples, np.memmap):
+            grid = Grid(np.ascontiguousarray(grid.samples), grid.info)
+        self.survey = Survey(grid, None if mask is None else _left_out(mask, grid))
+        self.frame = self.survey.frame()
+        self.shape = grid.info.shape
+
+    @functools.cached_property
+    def exact(self) -> ExactSamples:
+        return ExactSamples(self.survey)
+
+    @functools.cached_property
+    def overlays(self) -> Sequence[Overlay]:  # type: ignore[override]
+        return self.exact.overlays()
+
+    @functools.cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        """`values` and perhaps `weights` for the whole grid."""
+        require_memory(12 * self.survey.grid.samples.size, "training on this grid")
+        values, missing = self.survey.normalised(self.frame, whole_box(self.shape))
+        arrays = {"values": values} | ({} if missing is None else {"weights": ~missing})
+        return {name: torch.from_numpy(array).movedim(0, -1).contiguous() for name, array in arrays.items()}
+
+    def draw(self, generator: torch.Generator) -> Batch:
+        device = generator.device
+        picks = [
+            torch.randperm(size, generator=generator, device=device)[:count].sort().values
+            for size, count in zip(self.shape, _batch_sides(self.shape, self.batch_size))
+        ]
+        flat = picks[0]
+        for size, pick in zip(self.shape[1:], picks[1:]):
+            flat = flat[..., None] * size + pick
+        batch: Batch = {"axes": [pick / max(size - 1, 1) for size, pick in zip(self.shape, picks)]}
+        for name, tensor in self.tensors.items():
+            self.tensors[name] = tensor = tensor.to(device)
+            batch[name] = tensor.flatten(0, -2).index_select(0, flat.ravel()).unflatten(0, flat.shape)
+        return batch
+
+
+class ImageDataModule(GridDataModule):
+    """`GridDataModule`, by the name of what it is given."""
+
+
+class VolumeDataModule(GridDataModule):
+    """`GridDataModule`, by the name of what it is given."""
+
+
+@functools.cache
+def _batch_sides(shape: tuple[int, ...], samples: int) -> list[int]:
+    """As equal as the shape allows."""
+    sides, left = list(shape), float(samples)
+    for done, axis in enumerate(np.argsort(shape)):
+        sides[axis] = max(1, min(shape[axis], round(left ** (1 / (len(shape) - done)))))
+        left /= sides[axis]
+    return sides
+
+
+def _left_out(mask: Any, grid: Grid) -> np.ndarray:
+    array, info = np.asarray(mask), grid.info
+    if array.dtype != bool:
+        raise InrError(f"the mask is of type {array.dtype}; give booleans that are true where a sample is left out")
+    if array.shape == info.shape:
+        array = array[..., None]
+    elif array.shape == info.to_user(grid.samples).shape:
+        array = np.moveaxis(array, info.axes.index("c"), -1)
+    else:
+        raise InrError(f"the mask has shape {array.shape}, but the grid has {info.shape}")
+    if array.all():
+        raise InrError("the mask leaves out every sample; it should be true only where a sample is left out")
+    return np.broadcast_to(array, grid.samples.shape)

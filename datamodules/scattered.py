@@ -1,0 +1,44 @@
+"""Values at arbitrary points."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from inr.datamodules.base import SignalDataModule
+from inr.field.frame import Frame
+from inr.formats.signals import Scattered
+from inr.training.modules import Batch
+
+
+class PointsDataModule(SignalDataModule):
+    """Draws rows of `tensors`, which stay on the training device."""
+
+    tensors: dict[str, torch.Tensor]
+
+    def hold(self, points: np.ndarray, values: np.ndarray) -> None:
+        """Keep (N, D) points and (N, C) values of the signal, normalised by `frame`."""
+        unit = (points - self.frame.bounds[0]) / self.frame.extent
+        normalised = (values - self.frame.offset) / self.frame.scale
+        self.tensors = {"points": torch.from_numpy(unit).float(), "values": torch.from_numpy(normalised).float()}
+
+    def draw(self, generator: torch.Generator) -> Batch:
+        self.tensors = {name: tensor.to(generator.device) for name, tensor in self.tensors.items()}
+        count = len(self.tensors["points"])
+        if count <= self.batch_size:
+            return dict(self.tensors)
+        rows = torch.randint(count, (self.batch_size,), generator=generator, device=generator.device)
+        return {name: tensor.index_select(0, rows) for name, tensor in self.tensors.items()}
+
+
+class ScatteredDataModule(PointsDataModule):
+    """(N, C) `values` at (N, D) `points`. A batch has `points` in the unit cube, which is their box, and `values`."""
+
+    def __init__(self, points: Any, values: Any, batch_size: int = 1 << 14, steps: int = 1000, seed: int = 0) -> None:
+        super().__init__(batch_size, steps, seed)
+        self.samples = samples = Scattered.of(points, values)
+        bounds, ranges = np.stack([samples.points.min(0), samples.points.max(0)]), np.ptp(samples.values, axis=0)
+        self.frame = Frame(bounds, samples.values.mean(axis=0), np.where(ranges > 0, ranges, 1.0))
+        self.hold(samples.points, samples.values)

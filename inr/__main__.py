@@ -1,0 +1,3 @@
+from inr.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,28 @@
+"""`inr info`"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from inr.cli.output import print_figures
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="a .inrz or .safetensors file")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from inr.export.files import load
+    from inr.export.sections import Tag
+
+    field = load(arguments.file)
+    facts: dict[str, Any] = {"kind": field.kind, "bytes": arguments.file.stat().st_size, "parameters": field.parameters}
+    facts |= {"dims": field.dims, "channels": field.channels, "bounds": field.bounds.tolist()}
+    if (grid := field.frame.grid) is not None:
+        facts |= {"shape": list(grid.shape), "axes": grid.axes, "dtype": grid.dtype, "affine": grid.affine.tolist()}
+        facts |= {name: getattr(grid, name) for name in ("colour", "unit", "space") if getattr(grid, name)}
+        facts["exact"] = [Tag(overlay.section[0]).name.lower() for overlay in field.overlays]
+    print_figures(facts | field.model.describe(), arguments.json)

@@ -1,0 +1,56 @@
+"""Figures for people and for scripts."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+_HEADLINES = {
+    "psnr": "{:.2f} dB",
+    "iou_near": "near-surface IoU {:.4f}",
+    "box_error": "box error {:.2g}",
+    "relative_error": "relative error {:.2g}",
+    "weak_residual": "weak residual {:.2g}",
+    "bytes": "{:,} bytes",
+    "ratio": "{:.1f}:1",
+    "parameters": "{:,} parameters",
+    "seconds": "{:.1f} s",
+}
+
+
+def printable(text: object) -> str:
+    """With control characters escaped, so that a file's name or contents cannot drive the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+
+
+def print_error(message: object) -> None:
+    print(f"inr: {printable(message)}", file=sys.stderr)
+
+
+def summary(name: object, report: Mapping[str, Any]) -> str:
+    return f"{printable(name)}: " + ", ".join(
+        form.format(report[key]) for key, form in _HEADLINES.items() if key in report
+    )
+
+
+def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(to_json(figures))
+        return
+    width = max(map(len, figures))
+    for key, value in figures.items():
+        print(f"{key:{width}}  {printable(f'{value:.6g}' if isinstance(value, float) else value)}")
+
+
+def to_json(value: Any) -> str:
+    """Strict JSON. The PSNR of an exact file is 1e999, which parsers read as infinity; NaN is null."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{json.dumps(key)}: {to_json(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(to_json, value)) + "]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return "null" if math.isnan(value) else "1e999" if value > 0 else "-1e999"
+    return json.dumps(value)

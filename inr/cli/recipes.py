@@ -1,0 +1,22 @@
+"""`inr recipes`"""
+
+from __future__ import annotations
+
+import argparse
+
+from inr.cli.output import print_figures
+from inr.errors import InrError
+from inr.recipes.library import built_in, resolve
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", metavar="NAME", help="the recipe to print")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.name is None:
+        print_figures({name: resolve(name, {}).description for name in built_in()}, as_json=False)
+    elif arguments.name in built_in():
+        print(built_in()[arguments.name].read_text(encoding="utf-8"), end="")
+    else:
+        raise InrError(f"there is no recipe {arguments.name}; the names are {', '.join(built_in())}")

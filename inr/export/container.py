@@ -1,0 +1,134 @@
+"""The .inrz container: a magic number, a version, tagged sections and a checksum. See docs/format.md."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.export.binary import DamagedFile, Reader, blobs, little_endian, varints
+from inr.export.sections import Tag, decode_model, decode_overlay
+from inr.export.trained import Quantiser
+from inr.field.exterior import MAX_ANCHORS
+from inr.field.field import Field
+from inr.field.frame import Frame, type_limits
+from inr.field.model import Model
+from inr.formats.grid import MAX_CHANNELS, GridInfo
+from inr.splines.lattice import MAX_DIMS
+
+MAGIC = b"INRZ"
+VERSION = 1
+DEFAULT_ERROR = 1e-5
+"""Of a trained model that is saved with no data to measure against, relative to the spread of its values."""
+
+_FRAMES = (Tag.GRID, Tag.BOX, Tag.SHAPE)
+_OVERLAYS = (Tag.CORRECTIONS, Tag.MARKS, Tag.VERBATIM)
+
+
+def encode(field: Field, with_model: bool = True) -> bytes:
+    sections = [_frame_section(field.frame)]
+    if with_model:
+        sections.append(field.model.section or _quantised(field.model))
+    if field.anchors is not None:
+        sections.append((Tag.ANCHORS, field.anchors.tobytes()))
+    return assemble([*sections, *(overlay.section for overlay in field.overlays)])
+
+
+def assemble(sections: Iterable[tuple[int, bytes]]) -> bytes:
+    body = MAGIC + varints(VERSION) + b"".join(varints(tag) + blobs([payload]) for tag, payload in sections)
+    return body + zlib.crc32(body).to_bytes(4, "little")
+
+
+def decode(data: bytes, model: Model | None = None) -> Field:
+    """`model` stands in for the model's section if the container has none."""
+    sections = split(data)
+    if not sections or sections[0][0] not in _FRAMES:
+        raise DamagedFile("it does not start with a frame")
+    frame = _read_frame(*sections.pop(0))
+    if model is None:
+        if not sections:
+            raise DamagedFile("it holds no model")
+        model = decode_model(*sections.pop(0), frame)
+    field = Field(model, frame)
+    if len({tag for tag, _ in sections}) < len(sections):
+        raise DamagedFile("a section is repeated")
+    for tag, payload in sections:
+        if tag == Tag.ANCHORS and frame.is_shape and len(payload) in range(4, 4 * MAX_ANCHORS + 1, 4):
+            field.anchors = np.frombuffer(payload, np.uint8).reshape(-1, 4)
+        elif tag in _OVERLAYS and frame.grid is not None:
+            field.overlays.append(decode_overlay(tag, payload, frame.grid))
+        else:
+            raise DamagedFile(f"section {tag} does not belong in it")
+    return field
+
+
+def split(data: bytes) -> list[tuple[int, bytes]]:
+    if not data.startswith(MAGIC):
+        raise InrError("it is empty" if not data else "it is not a .inrz file")
+    if len(data) > len(MAGIC) and data[len(MAGIC)] > VERSION:
+        raise InrError(f"it has format version {data[len(MAGIC)]}, and this release reads up to {VERSION}; upgrade inr")
+    if zlib.crc32(memoryview(data)[:-4]) != int.from_bytes(data[-4:], "little"):
+        raise DamagedFile("its checksum is wrong, so it was cut short or changed")
+    reader, sections = Reader(data[len(MAGIC) : -4]), []
+    reader.number("its version", 1, VERSION)
+    while reader.remaining:
+        sections.append((reader.number("a section's tag"), reader.blob()))
+    return sections
+
+
+def _quantised(model: Model) -> tuple[int, bytes]:
+    quantiser = Quantiser(model.as_spline())
+    return Tag.SPLINE, quantiser.encode(quantiser.step_for(DEFAULT_ERROR * quantiser.spread))
+
+
+def _frame_section(frame: Frame) -> tuple[int, bytes]:
+    if frame.grid is None:
+        numbers = little_endian([*frame.bounds.ravel(), *frame.offset, *frame.scale], "f8")
+        return Tag.SHAPE if frame.is_shape else Tag.BOX, varints(frame.dims, frame.channels) + numbers
+    assert frame.limits is not None
+    out = blobs([frame.grid.pack()]) + varints(frame.mixing is not None)
+    out += b"".join(map(_narrowed, (frame.limits, frame.offset, frame.scale)))
+    return Tag.GRID, out if frame.mixing is None else out + _narrowed(frame.mixing)
+
+
+_NUMBER_TYPES = ("u1", "f2", "u2", "f4", "f8")
+
+
+def _narrowed(values: np.ndarray) -> bytes:
+    """In the first type that holds them exactly, and once if all are equal: a constant picture is mostly header."""
+    same = bool(np.all(values == values.flat[0]))
+    with np.errstate(all="ignore"):
+        kind = next(n for n, dtype in enumerate(_NUMBER_TYPES) if np.array_equal(values.astype(dtype), values))
+    return varints(2 * kind + same) + little_endian(values.flat[0] if same else values, _NUMBER_TYPES[kind])
+
+
+def _read_narrowed(reader: Reader, *shape: int) -> np.ndarray:
+    kind, same = divmod(reader.number("a number's type", 0, 2 * len(_NUMBER_TYPES) - 1), 2)
+    return np.full(shape, reader.reals("the frame", _NUMBER_TYPES[kind], *(() if same else shape)), np.float64)
+
+
+def _read_frame(tag: int, payload: bytes) -> Frame:
+    reader = Reader(payload)
+    if tag == Tag.GRID:
+        info = GridInfo.unpack(reader.blob())
+        channels = info.channels
+        mixed = reader.number("the mixing flag", 0, channels <= 4)
+        limits, offset, scale = (_read_narrowed(reader, *shape) for shape in ((2, channels), (channels,), (channels,)))
+        frame = Frame.of_grid(
+            info, limits, offset, scale, _read_narrowed(reader, channels, channels) if mixed else None
+        )
+        lowest, highest = type_limits(info.dtype)
+        valid = np.all((lowest <= limits[0]) & (limits[0] <= limits[1]) & (limits[1] <= highest))
+    else:
+        dims, channels = reader.number("the axis count", 1, MAX_DIMS), reader.number("the channels", 1, MAX_CHANNELS)
+        bounds = reader.reals("the box", "f8", 2, dims, low=-1e150, high=1e150)
+        offset, scale = reader.reals("the frame", "f8", 2, channels)
+        frame = Frame(bounds, offset, scale, is_shape=tag == Tag.SHAPE)
+        valid = np.all(bounds[0] <= bounds[1])
+        valid &= not frame.is_shape or ((dims, channels) == (3, 1) and np.all(bounds[0] < bounds[1]))
+    reader.finish()
+    if not valid:
+        raise DamagedFile("its frame is out of range")
+    return frame

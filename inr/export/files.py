@@ -1,0 +1,49 @@
+"""Saving and loading a field. The suffix picks the format."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from inr.errors import InrError
+from inr.export import container
+from inr.field.field import Field
+from inr.formats.files import PathLike, atomic, suffix
+
+SUFFIXES = (".inrz", ".safetensors")
+
+
+def check_suffix(path: PathLike) -> None:
+    if suffix(path) not in SUFFIXES:
+        raise InrError(f"cannot write {path}: a field's file must end in {' or '.join(SUFFIXES)}")
+
+
+def encode(field: Field, path: PathLike) -> bytes:
+    """The bytes that `save` writes to `path`."""
+    check_suffix(path)
+    if suffix(path) == ".inrz":
+        return container.encode(field)
+    from inr.export import tensors
+
+    return tensors.encode(field)
+
+
+def save(field: Field, path: PathLike) -> None:
+    data = encode(field, path)
+    with atomic(path) as temporary:
+        temporary.write_bytes(data)
+
+
+def load(path: PathLike) -> Field:
+    """Read a .inrz or .safetensors file. A large grid's chunks are decoded when they are first needed."""
+    try:
+        if suffix(path) == ".safetensors":
+            from inr.export import tensors
+
+            return tensors.read(Path(path))
+        with open(path, "rb") as file:
+            start = file.read(len(container.MAGIC))
+            return container.decode(start + file.read() if start == container.MAGIC else start)
+    except OSError as error:
+        raise InrError(f"cannot read {path}: {error.strerror or error}") from error
+    except InrError as error:
+        raise InrError(f"cannot read {path}: {error}") from error

@@ -1,0 +1,248 @@
+"""The object that users hold: a fitted signal that can be queried, decoded and saved."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.field import resampling
+from inr.field.frame import Frame
+from inr.field.model import Box, Model, Overlay
+from inr.field.resampling import Region, Scale
+from inr.formats.files import PathLike, require_memory
+from inr.formats.grid import MAX_AXES, GridInfo
+from inr.formats.signals import grid_kind
+from inr.kernels.orders import hessian_positions
+
+if TYPE_CHECKING:
+    import torch
+    import trimesh
+
+    from inr.field.exterior import Exterior
+
+DEFAULT_RESOLUTION = 256
+
+
+class Field:
+    """A function from D coordinates to C values, with exact derivatives.
+
+    A grid's coordinates are its array indices and its values are physical ones. A shape's coordinates and distances are
+    in the mesh's own units, negative inside. Queries take arrays or tensors and give back the same kind.
+    """
+
+    def __init__(self, model: Model, frame: Frame) -> None:
+        self.model, self.frame = model, frame
+        self.overlays: list[Overlay] = []
+        self.anchors: np.ndarray | None = None
+        """Balls inside a shape, which carry its distances beyond its box."""
+        self.report: dict[str, Any] = {}
+        """What `inr.fit` measured on the written file. Empty for a loaded field."""
+
+    @property
+    def dims(self) -> int:
+        return self.frame.dims
+
+    @property
+    def channels(self) -> int:
+        return self.frame.channels
+
+    @property
+    def kind(self) -> str:
+        """image, volume, shape, or field for anything else."""
+        if (info := self.frame.grid) is not None:
+            return grid_kind(info)
+        return "shape" if self.frame.is_shape else "field"
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """(2, D): the lowest and highest coordinates. Beyond them points are clamped, except for a shape."""
+        return self.frame.bounds.copy()
+
+    @property
+    def affine(self) -> np.ndarray:
+        """The homogeneous matrix from the field's coordinates to the world."""
+        return np.eye(self.dims + 1) if self.frame.grid is None else self.frame.grid.affine
+
+    @property
+    def parameters(self) -> int:
+        return self.model.parameters
+
+    def __call__(self, points: Any) -> Any:
+        """(..., D) -> (..., C)"""
+        return self._query(points, 0)
+
+    def gradient(self, points: Any) -> Any:
+        """(..., D) -> (..., C, D)"""
+        return self._query(points, 1)
+
+    def hessian(self, points: Any) -> Any:
+        """(..., D) -> (..., C, D, D)"""
+        return self._query(points, 2)
+
+    def value_and_gradient(self, points: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Both arrays in one pass."""
+        value, gradient = self.derivatives(points, 1)
+        return value, gradient
+
+    def derivatives(self, points: Any, highest: int) -> list[np.ndarray]:
+        """The value, then the gradient and the Hessian as far as `highest` is 1 or 2, as float64 arrays."""
+        array = self._checked(points)
+        flat = array.reshape(-1, self.dims)
+        raw = self.model.derivatives(self.frame, flat, highest)
+        if self.frame.mixing is not None:
+            raw = (raw.reshape(-1, self.channels) @ self.frame.mixing.T.astype(np.float32)).reshape(raw.shape)
+        offset, scale = self.frame.physical_map()
+        results = [raw[:, 0] * scale]
+        results[0] += offset
+        if highest >= 1:
+            results.append(np.multiply(raw[:, 1 : 1 + self.dims].mT, scale[:, None], order="C"))
+        if highest >= 2:
+            results.append(raw.mT[..., hessian_positions(self.dims)] * scale[:, None, None])
+        if self._exterior is not None:
+            results = [result[:, None] for result in self._exterior.extend(flat, [result[:, 0] for result in results])]
+        if np.isnan(flat.max(initial=0)):
+            for result in results:
+                result[np.isnan(flat).any(axis=1)] = np.nan
+        return [result.reshape(*array.shape[:-1], *result.shape[1:]) for result in results]
+
+    def to_array(self, region: Region | None = None, scale: Scale = 1, resolution: int | None = None) -> np.ndarray:
+        """The samples, with the input's axes and type. `region` is half-open, in input indices; `scale` keeps the extent.
+
+        A field that is not of a grid is sampled on one with `resolution` cells along the longest side of its box.
+        """
+        info, slabs = self.to_slabs(region, scale, resolution)
+        require_memory(math.prod(info.shape) * info.channels * info.physical_dtype.itemsize, "decoding the array")
+        first = info.physical(next(slabs))
+        if len(first) == info.shape[0]:
+            return info.to_user(first)
+        out, filled = np.empty((*info.shape, info.channels), first.dtype), len(first)
+        out[:filled] = first
+        for slab in slabs:
+            out[filled : filled + len(slab)] = info.physical(slab)
+            filled += len(slab)
+        return info.to_user(out)
+
+    def to_slabs(
+        self, region: Region | None = None, scale: Scale = 1, resolution: int | None = None
+    ) -> tuple[GridInfo, Iterator[np.ndarray]]:
+        """`to_array` a part at a time: the result's description, and its stored samples, (..., C), cut along axis 0."""
+        frame = self.frame
+        if frame.grid is not None and resolution is not None:
+            raise InrError("a resolution is for shapes; give a grid a scale")
+        info = frame.grid or self._covering_grid(DEFAULT_RESOLUTION if resolution is None else resolution)
+        box = resampling.region_box(region, info.shape)
+        shape = resampling.scaled_shape(box, scale)
+        result = info.resampled([(run.start, run.stop) for run in box], shape)
+        require_memory(16 * math.prod(shape[1:]) * info.channels + 256 * sum(shape), "decoding a slice")
+        if frame.grid is None:
+            return result, resampling.covering_slabs(self.model, frame, result)
+        return result, resampling.slabs(self.model, frame, box, shape, self.read)
+
+    def read(self, box: Box) -> np.ndarray:
+        """A grid's stored samples in `box`, (..., C)."""
+        samples = self.model.read(self.frame, box)
+        for overlay in self.overlays:
+            overlay.apply(box, samples)
+        return samples
+
+    def to_mesh(self, resolution: int | None = None) -> trimesh.Trimesh:
+        """A shape's surface: watertight, facing outward, with `resolution` cells along the longest side of the box."""
+        import trimesh
+
+        from inr.field.meshing import extract_mesh
+
+        distance, _ = self.distance_queries()
+        mesh = extract_mesh(distance, self.bounds, DEFAULT_RESOLUTION if resolution is None else resolution)
+        if not len(mesh[1]):
+            raise InrError("the field has no surface at this resolution; try a higher one")
+        return trimesh.Trimesh(*mesh, process=False)
+
+    def render(self, size: int = 768) -> np.ndarray:
+        """A shaded picture of a shape: (size, size, 3) uint8."""
+        from inr.field.rendering import render
+
+        return render(*self.distance_queries(), self.bounds, size)
+
+    def distance_queries(self) -> tuple[Any, Any]:
+        """A shape's (N, 3) -> (N,) distance and (N, 3) -> (N, 3) gradient."""
+        if self.frame.grid is not None or (self.dims, self.channels) != (3, 1):
+            raise InrError(f"only a shape has a surface, and this is a fitted {self.kind}; decode it to an array")
+        return (lambda points: self(points)[:, 0]), (lambda points: self.gradient(points)[:, 0])
+
+    def save(self, path: PathLike) -> None:
+        """Write a .inrz or a .safetensors file, atomically."""
+        from inr.export.files import save
+
+        save(self, path)
+
+    def to_torch(self) -> torch.nn.Module:
+        """A trainable copy of the smooth field inside its bounds, with the same coordinates and values."""
+        from inr.nn.framed import to_module
+
+        return to_module(self)
+
+    @staticmethod
+    def from_torch(module: torch.nn.Module, like: Any = None) -> Field:
+        """A field from `to_torch`'s module, or from a layer or network of `inr.nn`.
+
+        `like` is a field or a datamodule of the signal. The unit cube then stands for its box, and the network's outputs
+        for its normalised values; its missing samples and its distances beyond the box carry over.
+        """
+        from inr.nn.framed import to_field
+
+        field = to_field(module, None if like is None else like.frame)
+        field.anchors = getattr(like, "anchors", None)
+        field.overlays = [overlay for overlay in getattr(like, "overlays", ()) if not overlay.rests_on_model]
+        return field
+
+    def __repr__(self) -> str:
+        info = self.frame.grid
+        size = f"{' x '.join(map(str, info.shape))} {info.dtype}" if info else f"{self.dims}-D"
+        return f"<inr.Field: {self.kind}, {size}, {self.channels} channel{'s' * (self.channels > 1)}>"
+
+    def _repr_html_(self) -> str:
+        from inr.field.preview import to_html
+
+        return to_html(self)
+
+    @functools.cached_property
+    def _exterior(self) -> Exterior | None:
+        if self.anchors is None:
+            return None
+        from inr.field.exterior import Exterior
+
+        return Exterior(self.anchors, self.frame.bounds)
+
+    def _covering_grid(self, resolution: int) -> GridInfo:
+        if resolution < 1 or self.dims > MAX_AXES:
+            raise InrError(f"cannot sample {self.dims} axes at resolution {resolution}; query the field at points")
+        extent = self.frame.extent
+        shape = np.maximum(1, np.rint(extent / extent.max() * resolution))
+        spacing, axes = extent / shape, "xyzt"[: self.dims] + "c" * (self.channels > 1)
+        origin = tuple((self.frame.bounds[0] + spacing / 2).tolist())
+        sizes = tuple(int(n) for n in shape)
+        return GridInfo(sizes, self.channels, "float32", axes, spacing=tuple(spacing.tolist()), origin=origin)
+
+    def _checked(self, points: Any) -> np.ndarray:
+        try:
+            array = np.asarray(points)
+        except ValueError as error:
+            raise InrError(f"points must be an array of shape (N, {self.dims})") from error
+        if array.dtype.kind not in "fiu" or array.ndim == 0 or array.shape[-1] != self.dims:
+            raise InrError(
+                f"points are {array.dtype} of shape {array.shape}; give real numbers of shape (N, {self.dims})"
+            )
+        return np.require(array, np.float32 if array.dtype == np.float32 else np.float64, "CAW")
+
+    def _query(self, points: Any, order: int) -> Any:
+        if "torch" in sys.modules and isinstance(points, sys.modules["torch"].Tensor):
+            from inr.nn.framed import query_tensor
+
+            return query_tensor(self, points, order)
+        return self.derivatives(points, order)[order]

@@ -1,0 +1,30 @@
+"""Smooth stand-ins for missing samples, so that a hole does not disturb the fit around it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+_SMOOTHINGS = 4
+
+
+def fill_missing(values: np.ndarray, missing: np.ndarray) -> None:
+    """Replace `values` where `missing`, in place, by a multigrid approximation of the harmonic interpolant."""
+    values[missing] = 0
+    if not missing.any() or missing.all():
+        return
+    sums, counts = values, (~missing).astype(np.float32)
+    for axis, size in enumerate(values.shape):
+        sums, counts = (np.add.reduceat(array, np.arange(0, size, 2), axis) for array in (sums, counts))
+    coarse = sums / np.maximum(counts, 1)
+    fill_missing(coarse, counts == 0)
+    for axis, size in enumerate(values.shape):
+        coarse = coarse.take(np.arange(size) // 2, axis)
+    np.copyto(values, coarse, where=missing)
+    for _ in range(_SMOOTHINGS):
+        for axis in (axis for axis, size in enumerate(values.shape) if size > 1):
+            line, smooth = np.moveaxis(values, axis, 0), np.moveaxis(coarse, axis, 0)
+            np.add(line[:-1], line[1:], out=smooth[:-1])
+            smooth[-1] = 2 * line[-1]
+            smooth[1:] += line[:-1]
+            smooth[0] += line[0]
+            np.multiply(coarse, 1 / 3, out=values, where=missing)

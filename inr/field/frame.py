@@ -1,0 +1,114 @@
+"""How a model on the unit cube, with values near one, relates to the signal that it stands for."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from inr.formats.grid import GridInfo
+from inr.kernels.compiling import jit
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The signal at `low + u * (high - low)` is `offset + scale * (mixing @ model(u))`.
+
+    For a grid that is the stored value, before any slope and intercept. All arrays are float64.
+    """
+
+    bounds: np.ndarray
+    """(2, D): low and high. A grid's are its first and last indices."""
+    offset: np.ndarray
+    """(C,)"""
+    scale: np.ndarray
+    """(C,)"""
+    mixing: np.ndarray | None = None
+    """(C, C), for up to four channels; None for the identity."""
+    grid: GridInfo | None = None
+    limits: np.ndarray | None = None
+    """(2, C): a grid's decoded samples are clipped to these."""
+    is_shape: bool = False
+    """Whether the signal is a signed distance."""
+
+    @staticmethod
+    def unit(dims: int, channels: int) -> Frame:
+        return Frame(np.array([[0.0] * dims, [1.0] * dims]), np.zeros(channels), np.ones(channels))
+
+    @staticmethod
+    def of_grid(
+        info: GridInfo, limits: np.ndarray, offset: np.ndarray, scale: np.ndarray, mixing: np.ndarray | None = None
+    ) -> Frame:
+        bounds = np.array([[0.0] * len(info.shape), [n - 1.0 for n in info.shape]])
+        return Frame(bounds, offset, scale, mixing, info, limits)
+
+    @property
+    def dims(self) -> int:
+        return self.bounds.shape[1]
+
+    @property
+    def channels(self) -> int:
+        return len(self.offset)
+
+    @property
+    def extent(self) -> np.ndarray:
+        """high - low, or one where they are equal."""
+        return np.where(self.bounds[1] > self.bounds[0], self.bounds[1] - self.bounds[0], 1.0)
+
+    def physical_map(self) -> tuple[np.ndarray, np.ndarray]:
+        """The offset and the scale that lead to physical values."""
+        slope, intercept = (self.grid.slope, self.grid.intercept) if self.grid else (1.0, 0.0)
+        return slope * self.offset + intercept, slope * self.scale
+
+    def normalise(self, samples: np.ndarray) -> np.ndarray:
+        """What the model should give for (..., C) values of the signal: float32 of the same shape."""
+        values = ((samples - self.offset) / self.scale).astype(np.float32)
+        return values if self.mixing is None else values @ np.linalg.inv(self.mixing).T.astype(np.float32)
+
+    def to_samples(self, values: np.ndarray) -> np.ndarray:
+        """A grid's samples, (..., C), rounded and clipped, from the model's float32 values, (C, ...).
+
+        Corrections rest on this, so it gives the same bits on every machine.
+        """
+        assert self.grid is not None and self.limits is not None
+        dtype = np.dtype(self.grid.dtype)
+        out = np.empty((values[0].size, self.channels), {"bool": "uint8", "float16": "float32"}.get(dtype.name, dtype))
+        gains = self.scale[:, None] * (1.0 if self.mixing is None else self.mixing)
+        kernel = _sample_kernel(0 if self.mixing is None else self.channels, dtype.kind != "f")
+        kernel(np.ascontiguousarray(values).reshape(self.channels, -1), gains, self.offset, self.limits, out)
+        return out.reshape(*values.shape[1:], self.channels).astype(dtype, copy=False)
+
+
+@functools.cache
+def _sample_kernel(mixed: int, whole: bool) -> Any:
+    """With the number of mixed channels a constant, the loop over samples vectorises."""
+
+    def to_samples(values: np.ndarray, gains: np.ndarray, offset: np.ndarray, limits: np.ndarray, out: Any) -> None:
+        for c in range(len(values)):
+            low, high, base, column = limits[0, c], limits[1, c], offset[c], out[:, c]
+            g0 = gains[c, 0]
+            g1, g2, g3 = gains[c, 1 % (mixed or 1)], gains[c, 2 % (mixed or 1)], gains[c, 3 % (mixed or 1)]
+            for n in range(values.shape[1]):
+                value = base + g0 * values[0 if mixed else c, n]
+                if mixed > 1:
+                    value += g1 * values[1, n]
+                if mixed > 2:
+                    value += g2 * values[2, n]
+                if mixed > 3:
+                    value += g3 * values[3, n]
+                value = np.floor(value + 0.5) if whole else value
+                value = value if value > low else low
+                column[n] = value if value < high else high
+
+    return jit(to_samples, f"_{mixed}_{whole}")
+
+
+def type_limits(name: str) -> tuple[float, float]:
+    """The lowest and highest float64 numbers that the type holds."""
+    dtype = np.dtype(name)
+    if dtype.kind == "f":
+        return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return float(low), float(high) if float(high) == high else float(np.nextafter(float(high), 0))

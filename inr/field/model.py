@@ -1,0 +1,83 @@
+"""What a `Field` asks of the thing that it wraps."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from inr.field.frame import Frame
+
+if TYPE_CHECKING:
+    from inr.field.spline import Spline
+
+Box = tuple[slice, ...]
+"""A half-open run of indices along each axis, with every start and stop given."""
+Sink = Callable[[Box, np.ndarray], None]
+"""Receives a part of a tensor grid: where it lies, and its float32 values, (C, ...). Any thread may call it."""
+
+
+def box_shape(box: Box) -> tuple[int, ...]:
+    return tuple(run.stop - run.start for run in box)
+
+
+def whole_box(shape: Sequence[int]) -> Box:
+    return tuple(slice(0, n) for n in shape)
+
+
+class Overlay(Protocol):
+    """What makes some of a grid's decoded samples exact."""
+
+    section: tuple[int, bytes]
+    rests_on_model: bool
+    """Whether it is right only for the model that it was made with."""
+
+    def apply(self, box: Box, samples: np.ndarray) -> None:
+        """Change `samples`, (..., C), the decoded contents of `box`, in place."""
+
+
+class Model(abc.ABC):
+    """A function from a frame's box to its normalised values."""
+
+    section: tuple[int, bytes] | None = None
+    """The part of a .inrz file that this model was read from, so that saving it again changes nothing."""
+
+    @property
+    @abc.abstractmethod
+    def parameters(self) -> int:
+        """The stored numbers that were fitted."""
+
+    @abc.abstractmethod
+    def as_spline(self) -> Spline:
+        """The same function in the evaluation layout."""
+
+    @abc.abstractmethod
+    def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
+        """Pass the values on the tensor grid of `positions`, rising along each axis and inside the box, to `sink`."""
+
+    def derivatives(self, frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
+        """The derivatives `orders.up_to(D, highest)` at (N, D) points, clamped to the box: float32 (N, K, C)."""
+        return self.as_spline().derivatives(frame, points, highest)
+
+    def read(self, frame: Frame, box: Box) -> np.ndarray:
+        """A grid's samples in `box`, at its own scale and in its stored type: (..., C)."""
+        return self.read_at(frame, [np.arange(run.start, run.stop, dtype=np.float64) for run in box])
+
+    def read_at(self, frame: Frame, positions: Sequence[np.ndarray]) -> np.ndarray:
+        """`sample`, rounded and clipped to a grid's stored type: (..., C)."""
+        assert frame.grid is not None
+        out = np.empty((*map(len, positions), frame.channels), frame.grid.dtype)
+        self.sample(frame, positions, lambda where, values: np.copyto(out[where], frame.to_samples(values)))
+        return out
+
+    def values_at(self, frame: Frame, positions: Sequence[np.ndarray]) -> np.ndarray:
+        """`sample` as one array: (C, ...)."""
+        out = np.empty((frame.channels, *map(len, positions)), np.float32)
+        self.sample(frame, positions, lambda where, values: np.copyto(out[:, *where], values))
+        return out
+
+    def describe(self) -> dict[str, object]:
+        """What `inr info` tells of the model."""
+        return self.as_spline().describe()

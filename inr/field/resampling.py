@@ -1,0 +1,104 @@
+"""A region of a grid at any scale, in slabs."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.field.frame import Frame
+from inr.field.model import Box, Model, box_shape
+from inr.formats.grid import MAX_SAMPLES, GridInfo
+
+Region = Sequence[Any]
+"""For each axis a `slice`, a (start, stop) pair or None. A missing start or stop is that end of the axis."""
+Scale = float | Sequence[float]
+
+SLAB_SAMPLES = 1 << 26
+
+
+def region_box(region: Region | None, shape: Sequence[int]) -> Box:
+    region = [None] * len(shape) if region is None else region
+    if isinstance(region, slice | numbers.Number) or len(region) != len(shape):
+        raise InrError(f"the region needs one start and stop for each of the {len(shape)} axes")
+    box = []
+    for axis, (run, size) in enumerate(zip(region, shape)):
+        ends = (None, None) if run is None else (run.start, run.stop) if isinstance(run, slice) else run
+        if np.shape(ends) != (2,) or (isinstance(run, slice) and run.step not in (None, 1)):
+            raise InrError(f"the region along axis {axis} is {run!r}: give a start and a stop")
+        start, stop = (0 if ends[0] is None else ends[0]), (size if ends[1] is None else ends[1])
+        if not (isinstance(start, numbers.Integral) and isinstance(stop, numbers.Integral)):
+            raise InrError(f"the region {start}:{stop} along axis {axis} must be in whole indices")
+        if not 0 <= int(start) < int(stop) <= size:
+            raise InrError(f"the region {start}:{stop} along axis {axis} is empty or outside 0:{size}")
+        box.append(slice(int(start), int(stop)))
+    return tuple(box)
+
+
+def scaled_shape(box: Box, scale: Scale) -> tuple[int, ...]:
+    factors = np.atleast_1d(np.asarray(scale, dtype=float))
+    if factors.shape not in ((1,), (len(box),)) or not np.all((factors > 0) & np.isfinite(factors)):
+        raise InrError(f"the scale is {scale}: give one positive number, or one for each of the {len(box)} axes")
+    sizes = np.maximum(1, np.floor(factors * box_shape(box) + 0.5))
+    if np.log2(sizes).sum() > math.log2(MAX_SAMPLES):
+        raise InrError(f"the scale {scale} gives over 2^36 samples: lower it, or give a region")
+    return tuple(int(n) for n in sizes)
+
+
+def slabs(
+    model: Model, frame: Frame, box: Box, shape: Sequence[int], read: Callable[[Box], np.ndarray]
+) -> Iterator[np.ndarray]:
+    """`box` cut into `shape` cells, as consecutive slabs along the first axis. `read` gives the grid's own samples."""
+    assert frame.grid is not None
+    own = box_shape(box)
+    finest = [max(sizes) for sizes in zip(own, shape)]
+    step = max(1, SLAB_SAMPLES * shape[0] // (math.prod(finest) * frame.channels))
+    for start in range(0, shape[0], step):
+        stop = min(start + step, shape[0])
+        if tuple(shape) == own:
+            yield read((slice(box[0].start + start, box[0].start + stop), *box[1:]))
+            continue
+        cells = [np.arange(start, stop), *map(np.arange, shape[1:])]
+        widths = np.divide(own, shape)
+        centres = [run.start + (n + 0.5) * width - 0.5 for run, n, width in zip(box, cells, widths)]
+        yield _resample(model, frame, centres, widths, frame.grid.shape)
+
+
+def covering_slabs(model: Model, frame: Frame, info: GridInfo) -> Iterator[np.ndarray]:
+    """The float32 values of a field with no grid of its own at the samples of `info`, in slabs along the first axis."""
+    affine = info.affine
+    first, *rest = (affine[d, -1] + affine[d, d] * np.arange(n) for d, n in enumerate(info.shape))
+    step = max(1, SLAB_SAMPLES // 4 // (math.prod(info.shape[1:]) * info.channels))
+    for start in range(0, len(first), step):
+        values = np.moveaxis(model.values_at(frame, [first[start : start + step], *rest]), 0, -1)
+        yield (frame.offset + frame.scale * values).astype(np.float32)
+
+
+def _resample(
+    model: Model, frame: Frame, centres: list[np.ndarray], widths: np.ndarray, sizes: Sequence[int]
+) -> np.ndarray:
+    positions = [np.clip(x, 0, size - 1) for x, size in zip(centres, sizes)]
+    filters = {axis: _low_pass(centres[axis], width, sizes[axis]) for axis, width in enumerate(widths) if width > 1}
+    if not filters:
+        return model.read_at(frame, positions)
+    for axis, (taps, _) in filters.items():
+        positions[axis] = np.arange(taps.min(), taps.max() + 1.0)
+    values = model.values_at(frame, positions)
+    for axis, (taps, weights) in filters.items():
+        spread = (-1, *[1] * (frame.dims - axis - 1))
+        parts = (values.take(at, axis + 1) * weight.reshape(spread) for at, weight in zip(taps - taps.min(), weights))
+        values = sum(parts, start=next(parts))
+    return frame.to_samples(values)
+
+
+def _low_pass(centres: np.ndarray, width: float, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The indices and weights, both (taps, cells), of Keys' cubic filter stretched over cells `width` samples wide."""
+    taps = np.ceil(centres - 2 * width).astype(np.int64) + np.arange(math.ceil(4 * width))[:, None]
+    t = np.abs(taps - centres) / width
+    weights = np.where(t < 1, (1.5 * t - 2.5) * t**2 + 1, np.where(t < 2, ((2.5 - 0.5 * t) * t - 4) * t + 2, 0))
+    weights *= (taps >= 0) & (taps < size)
+    return np.clip(taps, 0, size - 1), (weights / weights.sum(0)).astype(np.float32)

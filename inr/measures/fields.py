@@ -1,0 +1,61 @@
+"""A field against the signal that it was fitted to."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.field.field import Field
+from inr.formats.grid import Grid
+from inr.formats.options import ReadOptions
+from inr.formats.signals import Scattered, read_signal, signal_kind
+from inr.measures.grids import GridTest, decibels
+
+_DEFAULTS = ReadOptions()
+
+
+def evaluate(field: Field, source: Any, options: ReadOptions = _DEFAULTS) -> dict[str, float]:
+    """Every measure of `field` against `source`, which is anything that `inr.fit` takes."""
+    signal = read_signal(source, options)
+    if isinstance(signal, Scattered):
+        return measure_scattered(field, signal)
+    if isinstance(signal, Grid) != (field.frame.grid is not None):
+        raise InrError(
+            f"the file holds a fitted {field.kind}, which cannot be measured against this {signal_kind(signal)}"
+        )
+    if isinstance(signal, Grid):
+        return _evaluate_grid(field, signal)
+    from inr.measures.shapes import measure_shape
+    from inr.measures.solid import Solid
+
+    return measure_shape(*field.distance_queries(), Solid(signal))
+
+
+def measure_grid(field: Field, test: GridTest) -> dict[str, float]:
+    errors = test.errors(field.to_slabs()[1])
+    return {"psnr": errors.psnr, "max_error": float(errors.largest.max())}
+
+
+def measure_scattered(field: Field, samples: Scattered) -> dict[str, float]:
+    if samples.values.shape[1] != field.channels:
+        raise InrError(f"the field has {field.channels} channels, but the values have {samples.values.shape[1]}")
+    errors, ranges = field(samples.points) - samples.values, np.ptp(samples.values, axis=0)
+    squared = np.square(errors / np.where(ranges > 0, ranges, 1)).mean(axis=0)
+    return {"psnr": decibels(float(squared.max())), "max_error": float(np.abs(errors).max())}
+
+
+def _evaluate_grid(field: Field, grid: Grid) -> dict[str, float]:
+    own, info = field.frame.grid, grid.info
+    assert own is not None
+    if (own.shape, own.channels) != (info.shape, info.channels):
+        raise InrError(
+            f"the file holds {own.shape} samples of {own.channels} channels, but the input {info.shape} of {info.channels}"
+        )
+    decoded = np.concatenate(list(field.to_slabs()[1]))
+    if (own.slope, own.intercept) != (info.slope, info.intercept):
+        decoded = (own.physical(decoded) - info.intercept) / info.slope
+    test = GridTest(grid)
+    errors = test.errors([decoded])
+    return {"psnr": errors.psnr, "ssim": test.ssim(decoded), "max_error": float(errors.largest.max())}

@@ -1,0 +1,166 @@
+"""How far decoded samples are from a grid's own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from inr.formats.grid import Grid, GridInfo
+from inr.kernels.compiling import jit
+from inr.kernels.threads import in_parallel
+
+_AT_ONCE = 1 << 22
+_GRAIN = 1 << 17
+_NOTHING_LEFT_OUT = np.zeros((0, 0), np.bool_)
+_SSIM_WINDOW = 7
+
+
+def row_runs(shape: tuple[int, ...], samples: int = _AT_ONCE) -> Iterator[slice]:
+    """The first axis in runs of about `samples` samples, so that a mapped file is never loaded whole."""
+    step = max(1, samples // math.prod(shape[1:]))
+    return (slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step))
+
+
+def value_limits(grid: Grid, left_out: np.ndarray | None = None, within: np.ndarray | None = None) -> np.ndarray:
+    """(2, C): each channel's lowest and highest finite sample, of those `within` (2, C) if given; zeros if it has none."""
+    bounds = np.tile([[-np.inf], [np.inf]], grid.info.channels) if within is None else within
+    limits = np.tile([[np.inf], [-np.inf]], grid.info.channels)
+    for rows in row_runs(grid.samples.shape):
+        _widen(_flat(grid.samples[rows]), _mask(left_out, rows), bounds, limits)
+    return np.where(limits[0] <= limits[1], limits, 0.0)
+
+
+def peaks(info: GridInfo, limits: np.ndarray) -> np.ndarray:
+    """(C,): 255 for an 8-bit picture, else the range: of all the colours together, or of each measurement alone."""
+    if not info.is_picture:
+        return limits[1] - limits[0]
+    return np.full(info.channels, 255.0 if info.dtype == "uint8" else limits[1].max() - limits[0].min())
+
+
+@dataclass(frozen=True)
+class Errors:
+    """For each channel, (C,)."""
+
+    squared: np.ndarray
+    """The mean squared error, over the square of the peak. A picture's colours all have their common one."""
+    largest: np.ndarray
+    """The largest error, in physical units."""
+
+    @property
+    def psnr(self) -> float:
+        return decibels(float(self.squared.max()))
+
+
+def decibels(relative_squared_error: float) -> float:
+    return math.inf if relative_squared_error == 0 else -10 * math.log10(relative_squared_error)
+
+
+class GridTest:
+    """Compares decoded samples with `grid`. Samples that are not finite, or are `left_out`, do not count."""
+
+    def __init__(self, grid: Grid, left_out: np.ndarray | None = None) -> None:
+        self.grid, self.left_out = grid, left_out
+        self.limits = value_limits(grid, left_out)
+        self.peaks = peaks(grid.info, self.limits)
+
+    def errors(self, slabs: Iterable[np.ndarray], peak: np.ndarray | None = None) -> Errors:
+        """`slabs` are consecutive runs of decoded samples, (..., C), along the first axis."""
+        peak = self.peaks if peak is None else peak
+        # A constant signal has no range, and any error in it is out of all proportion.
+        gains, sums, start = 1 / np.where(peak > 0, peak, 1e-100), [], 0
+        for slab in slabs:
+            for part in row_runs(slab.shape):
+                rows = slice(start + part.start, start + part.stop)
+                sums.append(_sums(self.grid.samples[rows], slab[part], _mask(self.left_out, rows), gains))
+            start += len(slab)
+        squared, count, largest = np.moveaxis(np.concatenate(sums), 1, 0)
+        squared, count = squared.sum(axis=0), count.sum(axis=0)
+        if self.grid.info.is_picture:
+            squared, count = np.full_like(squared, squared.sum()), count.sum()
+        return Errors(squared / np.maximum(count, 1), largest.max(axis=0) * abs(self.grid.info.slope))
+
+    def ssim(self, decoded: np.ndarray) -> float:
+        """scikit-image's, in windows of 7: the mean over a picture's colours, or the worst of other channels."""
+        from skimage.metrics import structural_similarity
+
+        info = self.grid.info
+        # Along an axis shorter than the window, each slice is measured alone.
+        short = [axis for axis, n in enumerate(info.shape) if n < _SSIM_WINDOW]
+        if len(short) == len(info.shape):
+            return math.nan
+        halo, scores = _SSIM_WINDOW - 1, np.zeros(info.channels)
+        for c in range(info.channels):
+            arrays = [self.grid.samples, decoded] + ([] if self.left_out is None else [self.left_out])
+            planes = [np.moveaxis(array[..., c], short, range(len(short))) for array in arrays]
+            parts = []
+            for index in np.ndindex(planes[0].shape[: len(short)]):
+                length, *rest = planes[0][index].shape
+                for rows in row_runs((length - halo, *rest)):
+                    true, fitted, *mask = (plane[index][rows.start : rows.stop + halo] for plane in planes)
+                    counts = np.isfinite(true) & ~mask[0] if mask else np.isfinite(true)
+                    base = (
+                        self.limits[0, c]
+                        if not info.is_picture
+                        else 0.0
+                        if info.dtype == "uint8"
+                        else self.limits[0].min()
+                    )
+                    pair = (
+                        np.where(counts, (x.astype(np.float64) - base) / (self.peaks[c] or 1), 0)
+                        for x in (true, fitted)
+                    )
+                    parts.append((structural_similarity(*pair, data_range=1), rows.stop - rows.start))
+            scores[c] = np.average([score for score, _ in parts], weights=[weight for _, weight in parts])
+        return float(scores.mean() if info.is_picture else scores.min())
+
+
+def _flat(samples: np.ndarray) -> np.ndarray:
+    """(N, C), read-only and of a type that numba takes, so that each type needs one compilation."""
+    flat = np.ascontiguousarray(samples, {"bool": "uint8", "float16": "float32"}.get(samples.dtype.name))
+    flat = flat.reshape(-1, samples.shape[-1]).view()
+    flat.flags.writeable = False
+    return flat
+
+
+def _mask(left_out: np.ndarray | None, rows: slice) -> np.ndarray:
+    return (
+        _NOTHING_LEFT_OUT if left_out is None else np.array(left_out[rows], order="C").reshape(-1, left_out.shape[-1])
+    )
+
+
+def _sums(true: np.ndarray, decoded: np.ndarray, left_out: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    true, decoded = _flat(true), _flat(decoded)
+    sums = np.zeros((-(-len(true) // _GRAIN), 3, len(gains)))
+    in_parallel(
+        lambda a, b: _compare(true[a:b], decoded[a:b], left_out[a:b], gains, sums[a // _GRAIN]), len(true), _GRAIN
+    )
+    return sums
+
+
+@jit
+def _widen(samples: np.ndarray, left_out: np.ndarray, within: np.ndarray, limits: np.ndarray) -> None:
+    for c in range(samples.shape[1]):
+        low, high = limits[0, c], limits[1, c]
+        for n in range(len(samples)):
+            value = np.float64(samples[n, c])
+            if (value < low or value > high) and value - value == 0 and within[0, c] <= value <= within[1, c]:  # noqa: SIM102
+                if not (len(left_out) and left_out[n, c]):
+                    low, high = min(low, value), max(high, value)
+        limits[0, c], limits[1, c] = low, high
+
+
+@jit
+def _compare(true: np.ndarray, decoded: np.ndarray, left_out: np.ndarray, gains: np.ndarray, sums: np.ndarray) -> None:
+    for c in range(len(gains)):
+        squared, count, largest, gain = 0.0, 0, 0.0, gains[c]
+        for n in range(len(true)):
+            value = np.float64(true[n, c])
+            if value - value == 0 and not (len(left_out) and left_out[n, c]):
+                error = abs(value - np.float64(decoded[n, c]))
+                squared += (error * gain) * (error * gain)
+                count += 1
+                largest = error if error > largest else largest
+        sums[0, c], sums[1, c], sums[2, c] = squared, count, largest if squared == squared else np.nan

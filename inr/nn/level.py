@@ -1,0 +1,164 @@
+"""A level as a torch module: the base of the global layer and of patch levels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from inr.errors import InrError
+from inr.field.spline import Level
+from inr.kernels import autograd, reference
+from inr.kernels.orders import Orders, hessian_positions, up_to
+from inr.splines.lattice import Lattice
+from inr.splines.quadrature import span_gram
+
+# Past this many outputs, a matrix product with the rank products beats the kernel's own sums.
+_FUSED_OUTPUTS = 4
+
+
+class SplineLevel(nn.Module):
+    """u_c(x) = sum over terms k of `weights[c, k]` * prod over axes d of s[k, d](x_d), on [0, 1]^D.
+
+    `coefficients` is (rows, terms), with axis d in the rows `lattice.rows(d)`. Points outside the cube are clamped.
+    """
+
+    starts: Tensor
+
+    def __init__(self, lattice: Lattice, ranks: Sequence[int] | np.ndarray, out_features: int = 1) -> None:
+        """`ranks` has the number of terms of each patch."""
+        super().__init__()
+        counts = np.asarray(ranks, dtype=np.int64).ravel()
+        if len(counts) != np.prod(lattice.patches) or counts.min() < 0:
+            raise InrError(f"give a rank of zero or more for each of the {lattice.patches} patches")
+        if out_features < 1:
+            raise InrError(f"out_features is {out_features}; it must be at least 1")
+        self.lattice = lattice
+        self.register_buffer("starts", torch.from_numpy(np.concatenate([[0], counts.cumsum()])))
+        # A sum of R products of D such factors has a variance near one, whatever R is.
+        spread = torch.from_numpy(np.repeat(counts, counts) ** (-0.5 / lattice.dims)).to(torch.get_default_dtype())
+        self.coefficients = nn.Parameter(torch.randn(sum(lattice.sides), len(spread)) * spread * self.used_rows())
+        weights = torch.randn(out_features, len(spread)) if out_features > 1 else torch.ones(1, len(spread))
+        self.weights = nn.Parameter(weights)
+
+    @property
+    def lattice(self) -> Lattice:
+        return self._lattice
+
+    @lattice.setter
+    def lattice(self, lattice: Lattice) -> None:
+        self._lattice = lattice
+        self._orders = [up_to(lattice.dims, highest) for highest in range(3)]
+        _ = lattice.text, lattice.sides  # Filled now, as torch.compile cannot trace the filling of a cache.
+
+    @property
+    def dims(self) -> int:
+        return self.lattice.dims
+
+    @property
+    def out_features(self) -> int:
+        return self.weights.shape[0]
+
+    def forward(self, points: Tensor) -> Tensor:
+        """(..., D) -> (..., C)"""
+        return self.derivatives(points, self._orders[0]).squeeze(-2)
+
+    def value_and_gradient(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """(..., C) and (..., C, D), in one pass."""
+        both = self.derivatives(points, self._orders[1])
+        return both[..., 0, :], both[..., 1:, :].mT
+
+    def gradient(self, points: Tensor) -> Tensor:
+        """(..., D) -> (..., C, D)"""
+        return self.value_and_gradient(points)[1]
+
+    def hessian(self, points: Tensor) -> Tensor:
+        """(..., D) -> (..., C, D, D)"""
+        return self.derivatives(points, self._orders[2]).mT[..., torch.tensor(hessian_positions(self.dims))]
+
+    def products(self, points: Tensor) -> Tensor:
+        """The terms before their weights: (..., D) -> (..., terms)"""
+        return self._evaluate(points, None, self._orders[0]).squeeze(-2)
+
+    def derivatives(self, points: Tensor, orders: Orders) -> Tensor:
+        """Any K analytic derivatives: (..., D) -> (..., K, C). The order (0, 2) is d²/dy²."""
+        if self.lattice.is_global and self.out_features > _FUSED_OUTPUTS:
+            return self._evaluate(points, None, orders) @ self.weights.T
+        return self._evaluate(points, self.weights, orders)
+
+    def on_grid(self, axes: Sequence[Tensor], order: Sequence[int] | None = None) -> Tensor:
+        """The level, or one derivative of it, on the tensor grid of D vectors of coordinates: (n_1, ..., n_D, C)."""
+        order = tuple(order or [0] * self.dims)
+        if len(axes) != self.dims or len(order) != self.dims:
+            raise InrError(f"give coordinates, and an order if any, for each of the {self.dims} axes")
+        if not self.lattice.is_global:
+            return self.derivatives(tensor_grid(axes), (order,)).squeeze(-2)
+        *leading, last = (
+            reference.factor(self.lattice, self.coefficients, d, x.to(self.coefficients.dtype), order[d])
+            for d, x in enumerate(axes)
+        )
+        # The weights join the last factor, so that no (n_1, ..., n_D, terms) array is ever formed.
+        result = last.new_ones(last.shape[1])
+        for factor in leading:
+            result = result[..., None, :] * factor
+        return (result @ (last[:, None] * self.weights).flatten(0, 1).T).unflatten(-1, (len(last), -1))
+
+    def factor(self, axis: int) -> Tensor:
+        """A view of the coefficients of every term's factor along one axis: (side, terms)."""
+        return self.coefficients[self.lattice.rows(axis)]
+
+    def used_rows(self) -> Tensor:
+        """(rows, terms), false where a patch at the end of an axis is narrower than its rows."""
+        widths = self.lattice.term_widths(self.starts.cpu().numpy())
+        used = [np.arange(side)[:, None] < width for side, width in zip(self.lattice.sides, widths)]
+        return torch.from_numpy(np.concatenate(used)).to(self.starts.device)
+
+    def factor_rms(self) -> Tensor:
+        """(D, terms): the root mean square of each factor over [0, 1], or over its patch's share of that."""
+        degree, squares = self.lattice.degree, []
+        gram = self.coefficients.new_tensor(span_gram(degree))
+        for axis in range(self.dims):
+            c = self.factor(axis)
+            # The B-splines at the ends of a patch are whole; those at the ends of the cube are cut off by it.
+            padded = c if self.lattice.patches[axis] == 1 else nn.functional.pad(c, (0, 0, degree, degree))
+            spans = len(padded) - degree
+            taps = torch.stack([padded[j : j + spans] for j in range(degree + 1)])
+            squares.append(((gram @ taps.flatten(1)).view_as(taps) * taps).sum(0).sum(0) / min(spans, len(c)))
+        return torch.stack(squares).clamp_min(0).sqrt()
+
+    def to_arrays(self) -> Level:
+        coefficients = as_array(self.coefficients * self.used_rows())
+        return Level(self.lattice, self.starts.cpu().numpy().copy(), coefficients, as_array(self.weights))
+
+    @staticmethod
+    def from_arrays(level: Level) -> SplineLevel:
+        with torch.random.fork_rng(devices=[]):
+            module = SplineLevel(level.lattice, np.diff(level.starts), len(level.weights))
+        module.coefficients.data, module.weights.data = torch.tensor(level.coefficients), torch.tensor(level.weights)
+        return module
+
+    def extra_repr(self) -> str:
+        patches = "" if self.lattice.is_global else f", patches={self.lattice.patches}"
+        shape = f"grid={self.lattice.spans}, degree={self.lattice.degree}{patches}"
+        return f"{shape}, terms={self.weights.shape[1]}, out_features={self.out_features}"
+
+    def _evaluate(self, points: Tensor, weights: Tensor | None, orders: Orders) -> Tensor:
+        if points.ndim == 0 or points.shape[-1] != self.dims:
+            raise InrError(
+                f"points have shape {tuple(points.shape)}; the last axis must be their {self.dims} coordinates"
+            )
+        flat = points.reshape(-1, self.dims).to(self.coefficients.dtype)
+        result = autograd.evaluate(self.lattice, self.starts, self.coefficients, weights, flat, orders)
+        return result.reshape(*points.shape[:-1], *result.shape[1:])
+
+
+def tensor_grid(axes: Sequence[Tensor]) -> Tensor:
+    """Every combination of D vectors of coordinates: (n_1, ..., n_D, D)."""
+    return torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    """A C-contiguous float32 copy."""
+    return np.array(tensor.detach().to("cpu", torch.float32).numpy(), order="C")

@@ -1,0 +1,99 @@
+"""A whole model: a sum of levels, with a residual MLP if wanted."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from inr.errors import InrError
+from inr.field.spline import Spline
+from inr.nn.level import SplineLevel, as_array
+from inr.nn.separable import SeparableSpline
+
+
+class ResidualMLP(nn.Sequential):
+    """The layers of an MLP after its first: each is a SiLU, which is smooth, and a linear map. It starts at zero."""
+
+    def __init__(self, widths: Sequence[int], out_features: int) -> None:
+        linears = [nn.Linear(*sizes) for sizes in itertools.pairwise([*widths, out_features])]
+        nn.init.zeros_(linears[-1].weight)
+        nn.init.zeros_(linears[-1].bias)
+        super().__init__(*(module for linear in linears for module in (nn.SiLU(), linear)))
+        self.in_features = widths[0]
+
+    @property
+    def linears(self) -> list[nn.Linear]:
+        return [module for module in self if isinstance(module, nn.Linear)]
+
+
+class SplineNetwork(nn.Module):
+    """With z = bias + the sum of the levels, the result is `z[:C] + residual(z[C:])`.
+
+    The residual path is fed by the rank products: its first linear layer is the terms' weights beyond the first C, so
+    it works for local terms too. Each level has `C + residual.in_features` outputs.
+    """
+
+    def __init__(self, levels: Sequence[SplineLevel], residual: nn.Module | None = None) -> None:
+        super().__init__()
+        if len({(level.dims, level.out_features) for level in levels}) != 1:
+            raise InrError("a network needs at least one level, and all with the same dims and out_features")
+        self.levels = nn.ModuleList(levels)
+        self.residual = residual
+        self.bias = nn.Parameter(torch.zeros(levels[0].out_features))
+        self.dims = levels[0].dims
+        self.out_features = len(self.bias) - (0 if residual is None else cast(int, residual.in_features))
+
+    @staticmethod
+    def separable(
+        dims: int,
+        rank: int,
+        grid: int | Sequence[int],
+        degree: int = 3,
+        out_features: int = 1,
+        hidden: Sequence[int] = (),
+    ) -> SplineNetwork:
+        """One global layer, with a residual MLP of the `hidden` widths if there are any."""
+        layer = SeparableSpline(dims, rank, grid, degree, out_features + sum(hidden[:1]))
+        return SplineNetwork([layer], ResidualMLP(hidden, out_features) if hidden else None)
+
+    @property
+    def splines(self) -> list[SplineLevel]:
+        return cast(list[SplineLevel], list(self.levels))
+
+    def forward(self, points: Tensor) -> Tensor:
+        """(..., D) -> (..., C)"""
+        return self._finish([level(points) for level in self.splines])
+
+    def on_grid(self, axes: Sequence[Tensor]) -> Tensor:
+        """The network on a tensor grid: (n_1, ..., n_D, C)."""
+        return self._finish([level.on_grid(axes) for level in self.splines])
+
+    def _finish(self, parts: list[Tensor]) -> Tensor:
+        z = sum(parts, start=self.bias)
+        if self.residual is None:
+            return z
+        direct, hidden = z.split([self.out_features, len(self.bias) - self.out_features], dim=-1)
+        return direct + self.residual(hidden)
+
+    def to_arrays(self) -> Spline:
+        if not isinstance(self.residual, ResidualMLP | None):
+            raise InrError(f"a residual path of type {type(self.residual).__name__} cannot be stored; use ResidualMLP")
+        linears = [] if self.residual is None else self.residual.linears
+        layers = [(as_array(linear.weight), as_array(linear.bias)) for linear in linears]
+        return Spline([level.to_arrays() for level in self.splines], as_array(self.bias), layers)
+
+    @staticmethod
+    def from_arrays(spline: Spline) -> SplineNetwork:
+        residual = None
+        if spline.layers:
+            with torch.random.fork_rng(devices=[]):
+                residual = ResidualMLP([matrix.shape[1] for matrix, _ in spline.layers], spline.channels)
+            for linear, (matrix, bias) in zip(residual.linears, spline.layers):
+                linear.weight.data, linear.bias.data = torch.tensor(matrix), torch.tensor(bias)
+        network = SplineNetwork([SplineLevel.from_arrays(level) for level in spline.levels], residual)
+        network.bias.data = torch.tensor(spline.bias)
+        return network

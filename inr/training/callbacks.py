@@ -1,0 +1,132 @@
+"""Callbacks for any LightningModule that holds spline layers. They find the layers themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from torch import Tensor, nn
+
+from inr.errors import InrError
+from inr.export.files import check_suffix
+from inr.field.field import Field
+from inr.formats.files import PathLike, check_output
+from inr.nn.level import SplineLevel
+from inr.training.modules import is_logging_step
+
+_STATE_POWERS = {"exp_avg": 1, "momentum_buffer": 1, "exp_inf": 1, "grad_avg": 1} | dict.fromkeys(
+    ("exp_avg_sq", "max_exp_avg_sq", "square_avg", "sum"), 2
+)
+"""The power of the gradient in each entry of the state of torch's optimisers."""
+
+
+def trainable_levels(module: nn.Module) -> list[SplineLevel]:
+    levels = (level for level in module.modules() if isinstance(level, SplineLevel))
+    return [level for level in levels if level.coefficients.requires_grad and level.weights.shape[1]]
+
+
+@torch.no_grad()
+def normalise_factors(level: SplineLevel, optimisers: Iterable[torch.optim.Optimizer] = ()) -> Tensor:
+    """Give each factor unit RMS and move its scale into its term's weights. Returns the RMS that they had, (D, terms)."""
+    rms = level.factor_rms()
+    scales = torch.where((rms > 0) & rms.isfinite(), rms, 1)
+    for parameter, gain in ((level.coefficients, _per_row(level, 1 / scales)), (level.weights, scales.prod(0))):
+        parameter *= gain
+        # The gradient scales against its parameter, and so must what an optimiser remembers of it.
+        for optimiser in optimisers:
+            for name, value in optimiser.state.get(parameter, {}).items():
+                if name in _STATE_POWERS and value is not None:
+                    value /= gain ** _STATE_POWERS[name]
+    return rms
+
+
+@torch.no_grad()
+def clip_factors(level: SplineLevel, max_norm: float) -> Tensor:
+    """Shorten each factor's gradient to at most `max_norm`. Returns where that was needed, (D, terms)."""
+    assert level.coefficients.grad is not None
+    gradients = level.coefficients.grad.split(level.lattice.sides)
+    norms = torch.stack([gradient.square().sum(0) for gradient in gradients]).sqrt()
+    for gradient, gain in zip(gradients, (max_norm / norms).clamp(max=1)):
+        gradient *= gain
+    return norms > max_norm
+
+
+def _per_row(level: SplineLevel, values: Tensor) -> Tensor:
+    return torch.cat([row.expand(side, -1) for row, side in zip(values, level.lattice.sides)])
+
+
+class NormaliseFactors(pl.Callback):
+    """Keeps every factor at unit RMS, before training and `every` few steps, without changing the function.
+
+    A product is blind to how its scale is shared among its factors, but an optimiser is not.
+    """
+
+    def __init__(self, every: int = 10) -> None:
+        self.every = every
+
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        self._step = trainer.global_step
+        self._levels = [level for level in trainable_levels(module) if level.weights.requires_grad]
+        if trainer.global_step == 0:
+            for level in self._levels:
+                normalise_factors(level, trainer.optimizers)
+
+    def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
+        # While gradients accumulate the step stands still, and they must stay valid.
+        moved, self._step = trainer.global_step != self._step, trainer.global_step
+        if moved and self._step % self.every == 0:
+            norms = [normalise_factors(level, trainer.optimizers) for level in self._levels]
+            if trainer.loggers and trainer.log_every_n_steps and self._step % trainer.log_every_n_steps == 0:
+                module.log_dict(_by_axis("factor_rms", norms))
+
+
+class ClipFactors(pl.Callback):
+    """Limits the norm of each factor's gradient, so that one runaway factor does not slow the others as a global clip would."""
+
+    def __init__(self, max_norm: float = 1.0) -> None:
+        self.max_norm = max_norm
+
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        self._levels = trainable_levels(module)
+
+    def on_before_optimizer_step(self, trainer: pl.Trainer, module: pl.LightningModule, optimiser: Any) -> None:
+        clipped = [clip_factors(level, self.max_norm) for level in self._levels if level.coefficients.grad is not None]
+        if trainer.loggers and is_logging_step(trainer):
+            module.log_dict(_by_axis("clipping_rate", clipped))
+
+
+def _by_axis(name: str, levels: Sequence[Tensor]) -> dict[str, Tensor]:
+    return {
+        f"{name}/level{n}_axis{axis}": mean
+        for n, values in enumerate(levels)
+        for axis, mean in enumerate(values.float().mean(1))
+    }
+
+
+class ExportField(pl.Callback):
+    """Saves the LightningModule's attribute `model` to a .inrz or .safetensors file when training ends.
+
+    The frame comes from `like`, or else from the Trainer's datamodule if that is one of `inr.datamodules`.
+    """
+
+    def __init__(self, path: PathLike, model: str = "model", like: Any = None) -> None:
+        self.path, self.model, self.like = path, model, like
+
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        check_suffix(self.path)
+        check_output(self.path)
+        self._field(trainer, module)  # A model that cannot be exported should fail now, and not after its fit.
+
+    def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        if trainer.is_global_zero:
+            self._field(trainer, module).save(self.path)
+
+    def _field(self, trainer: pl.Trainer, module: pl.LightningModule) -> Field:
+        try:
+            model = module.get_submodule(self.model)
+        except AttributeError as error:
+            raise InrError(f"the LightningModule has no {self.model!r}; tell ExportField its name by model=") from error
+        data = getattr(trainer, "datamodule", None)
+        return Field.from_torch(model, self.like or (data if hasattr(data, "frame") else None))

@@ -1,0 +1,93 @@
+"""`inr.fit`. Everything that can be refused is checked here, before torch is even imported."""
+
+from __future__ import annotations
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from inr.errors import InrError
+from inr.export.files import check_suffix
+from inr.field.field import Field
+from inr.formats.files import PathLike, check_output, suffix
+from inr.formats.grid import Grid
+from inr.formats.reading import source_files
+from inr.formats.shape import Shape
+from inr.formats.signals import Scattered, Signal, read_signal, signal_kind
+from inr.recipes.library import DEFAULTS, RecipeSource, resolve
+from inr.recipes.schema import Recipe
+
+
+def fit(
+    source: Any = None,
+    recipe: RecipeSource | None = None,
+    *,
+    psnr: float | None = None,
+    max_error: float | None = None,
+    bytes: int | None = None,
+    params: int | None = None,
+    points: Any = None,
+    values: Any = None,
+    mask: Any = None,
+    axes: str | None = None,
+    output: PathLike | None = None,
+    resume: bool = False,
+    progress: bool = True,
+    **keys: Any,
+) -> Field:
+    """Fit an image, a volume or a shape (a path, an array or a trimesh object), or `values` at scattered `points`.
+
+    `psnr`, `max_error`, `bytes` and `params` are promises about the file that the field saves to; give at most one.
+    `mask` is true where a grid's sample is to be left out, and `axes` names an array's axes, as in "zyx" or "yxc".
+    Any other keyword overrides the recipe: `seed=1`, `train={"steps": 500}`.
+
+    With `output` the file is written too, and an interrupted fit leaves a checkpoint beside it for `resume`.
+    `field.report` has the figures measured on the file's bytes.
+    """
+    started = time.perf_counter()
+    named = {"psnr": psnr, "max_error": max_error, "bytes": bytes, "params": params, "input.axes": axes}
+    overrides = keys | {key: value for key, value in named.items() if value is not None}
+    options = resolve(recipe, overrides)
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    if output is not None:
+        check_suffix(output)
+        check_output(output, source_files(path) if path else ())
+    elif resume:
+        raise InrError("resume needs the output of the interrupted fit, beside which its checkpoint lies")
+
+    if points is None and values is None:
+        if source is None:
+            raise InrError("give something to fit: a path, an array, a mesh, or points= and values=")
+        signal = read_signal(source, options.input)
+    elif source is None:
+        signal = Scattered.of(points, values)
+    else:
+        raise InrError("give either a source or points= and values=, not both")
+    if recipe is None:
+        options = resolve(DEFAULTS[signal_kind(signal)], overrides)
+    full_precision = output is not None and suffix(output) == ".safetensors"
+    _check_suited(signal, options, mask, full_precision)
+
+    from inr.recipes.plan import Job
+    from inr.recipes.runner import run
+
+    title = (path.name if path else signal_kind(signal)) if progress else None
+    return run(
+        Job(signal, options, mask, full_precision), None if output is None else Path(output), title, resume, started
+    )
+
+
+def _check_suited(signal: Signal, recipe: Recipe, mask: Any, full_precision: bool) -> None:
+    kind = signal_kind(signal)
+    if not isinstance(signal, Grid):
+        if recipe.method == "solver":
+            raise InrError(f"the solver fits images and volumes; use the recipe {DEFAULTS[kind]}")
+        if recipe.max_error is not None or mask is not None:
+            raise InrError(f"{'max_error' if mask is None else 'mask'} is for images and volumes")
+    if isinstance(signal, Shape) and recipe.psnr is not None:
+        raise InrError("psnr is for images and volumes; give a shape bytes or params")
+    if recipe.max_error is not None and recipe.method != "solver":
+        raise InrError(f"max_error needs a model that decodes to the same bits everywhere; use the recipe {kind}")
+    if recipe.bytes is not None and full_precision:
+        raise InrError("safetensors are not compressed, so bytes needs a .inrz output")

@@ -1,0 +1,12 @@
+description: One global layer on values at arbitrary points, by gradient descent
+method: gradient
+model:
+  budget: 100000
+  residual: false
+  hidden: [64, 64]
+train:
+  steps: 2000
+  batch: 16384
+  lr: 0.03
+  normalise: true
+  clip: 1.0

@@ -1,0 +1,12 @@
+description: A shape's signed distances, as accurate as a budget of parameters allows
+method: gradient
+model:
+  budget: 100000
+  residual: false
+  hidden: [64, 64]
+train:
+  steps: 4000
+  batch: 16384
+  lr: 0.01
+  normalise: true
+  clip: 1.0

@@ -1,0 +1,12 @@
+description: One global layer on a volume, by gradient descent
+method: gradient
+model:
+  budget: 100000
+  residual: false
+  hidden: [64, 64]
+train:
+  steps: 3000
+  batch: 110592
+  lr: 0.01
+  normalise: true
+  clip: 1.0
