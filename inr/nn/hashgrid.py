@@ -1,0 +1,81 @@
+"""Instant-NGP's multiresolution hash grid (Müller et al., 2022) in PyTorch, a peer of the spline layers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from inr.errors import InrError
+from inr.nn.sizing import largest_within
+
+_PRIMES = (1, 2654435761, 805459861, 3674653429, 2097192037, 1434869437, 2165219737)
+_LEVELS, _FEATURES, _COARSEST, _WIDTH = 16, 2, 16, 64
+MAX_HASH_DIMS = len(_PRIMES)
+
+
+class HashGrid(nn.Module):
+    """16 levels of 2 features, from 16 cells a side to `finest`, interpolated linearly and fed to a 2 x 64 ReLU MLP.
+
+    A level has at most `table` entries: one for each vertex if they suffice, and otherwise its vertices are hashed.
+    (..., dims) in [0, 1] -> (..., out_features)
+    """
+
+    lr = 1e-2
+
+    def __init__(self, dims: int, out_features: int = 1, table: int = 1 << 14, finest: int = 512) -> None:
+        super().__init__()
+        if not 1 <= dims <= MAX_HASH_DIMS:
+            raise InrError(f"a hash grid takes 1 to {MAX_HASH_DIMS} dimensions, not {dims}; use the separable layer")
+        self.dims, self.out_features, self.table, self.finest = dims, out_features, table, finest
+        self.cells = _cells(finest)
+        self.features = nn.ParameterList(
+            torch.empty(_FEATURES, min(table, (n + 1) ** dims)).uniform_(-1e-4, 1e-4) for n in self.cells
+        )
+        first, second = nn.Linear(_LEVELS * _FEATURES, _WIDTH), nn.Linear(_WIDTH, _WIDTH)
+        self.mlp = nn.Sequential(first, nn.ReLU(True), second, nn.ReLU(True), nn.Linear(_WIDTH, out_features))
+        for linear in (first, second):
+            nn.init.xavier_uniform_(linear.weight)
+            nn.init.zeros_(linear.bias)
+
+    @staticmethod
+    def count(dims: int, out_features: int, table: int, finest: int = 512) -> int:
+        """The parameters of a grid of these sizes."""
+        mlp = (_LEVELS * _FEATURES + 1) * _WIDTH + (_WIDTH + 1) * (_WIDTH + out_features)
+        return _FEATURES * sum(min(table, (n + 1) ** dims) for n in _cells(finest)) + mlp
+
+    @staticmethod
+    def sized(dims: int, out_features: int, params: int, finest: int = 512) -> HashGrid:
+        """With the largest table that leaves it at most `params` parameters."""
+        table = largest_within(lambda n: HashGrid.count(dims, out_features, n, finest), params, "a hash grid")
+        return HashGrid(dims, out_features, table, finest)
+
+    def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        return [{"params": list(self.parameters()), "lr": lr, "betas": (0.9, 0.99), "eps": 1e-15}]
+
+    def forward(self, points: Tensor) -> Tensor:
+        # With the points along the last axis of every array, each operation runs over long contiguous rows.
+        x = points.reshape(-1, self.dims).T.contiguous().to(self.features[0].dtype).clamp(0, 1)
+        encoded = torch.cat([self._level(x, cells, features) for cells, features in zip(self.cells, self.features)])
+        return self.mlp(encoded.T).reshape(*points.shape[:-1], self.out_features)
+
+    def _level(self, x: Tensor, cells: int, features: Tensor) -> Tensor:
+        """(D, N) -> (features, N)"""
+        scaled, hashed = x * cells, (cells + 1) ** self.dims > self.table
+        low = scaled.detach().nan_to_num().floor().clamp(max=cells - 1)
+        fraction, vertex = scaled - low, low.long()
+        shares, ends = torch.stack([1 - fraction, fraction], 1), torch.stack([vertex, vertex + 1], 1)
+        weights, entries = shares[0], ends[0]
+        for axis in range(1, self.dims):
+            weights = (weights[:, None] * shares[axis]).flatten(0, 1)
+            along = ends[axis] * (_PRIMES[axis] if hashed else (cells + 1) ** axis)
+            entries = (entries[:, None] ^ (along & 0xFFFFFFFF) if hashed else entries[:, None] + along).flatten(0, 1)
+        entries = entries % self.table if hashed else entries
+        corners = features.gather(1, entries.reshape(1, -1).expand(_FEATURES, -1))
+        return (corners.view(_FEATURES, *weights.shape) * weights).sum(1)
+
+
+def _cells(finest: int) -> list[int]:
+    coarsest = min(_COARSEST, finest)
+    return [int(coarsest * (finest / coarsest) ** (level / (_LEVELS - 1)) + 1e-6) for level in range(_LEVELS)]
