@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
+import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -19,18 +20,33 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wra
 
 
 @functools.cache
-def _sources_stamp() -> int:
-    sources = Path(__file__).parents[1].glob("*/*.py")
-    return max(
-        (path.stat().st_mtime_ns for path in sources if b"inr.kernels.compiling" in path.read_bytes()), default=0
-    )
+def _last_edit(module: str) -> float:
+    """Of a module of this package, or of any that it takes a function or a class from."""
+    names = vars(sys.modules[module])
+    homes = {getattr(value, "__module__", None) for value in list(names.values()) if callable(value)} - {module}
+    used = (_last_edit(home) for home in homes if isinstance(home, str) and home.startswith("inr."))
+    return max([os.stat(names["__file__"]).st_mtime, *used])
+
+
+@functools.cache
+def _announce() -> None:
+    print("inr: compiling for this machine; this takes some seconds, and only the first time", file=sys.stderr)
 
 
 class _Cache(FunctionCache):
-    """numba's own cache notices edits to a function's file, but not to the files of the functions that it inlines."""
+    """numba's own cache misses edits to inlined functions, and never matches a closure over other compiled ones."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file._source_stamp = _last_edit(function.__module__)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return super()._index_key(signature, codegen), _sources_stamp()
+        return signature, codegen.magic_tuple()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if (compiled := super().load_overload(signature, context)) is None:
+            _announce()
+        return compiled
 
 
 def jit(function: Callable[..., Any], variant: str = "") -> Any:
