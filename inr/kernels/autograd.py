@@ -6,16 +6,28 @@ losses run on compiled code throughout.
 
 from __future__ import annotations
 
+import functools
+import importlib.util
+import itertools
+import sys
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from inr.kernels import cpu, reference
+from inr.kernels import cpu, reference, threads
 from inr.kernels.orders import Orders, differentiated
 from inr.splines.lattice import Lattice
 
 _MAX_COMPILED_DIMS = 16
+_HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+# Defined through `Library`, as `torch.library.custom_op` would import the compiler at the first call.
+_LIBRARY = torch.library.Library("inr", "DEF")
+_ARGUMENTS = "str lattice, Tensor starts, Tensor coefficients, Tensor? weights, Tensor points, int[] orders"
+_LIBRARY.define(f"evaluate({_ARGUMENTS}) -> Tensor", tags=[torch.Tag.pt2_compliant_tag])
+_LIBRARY.define(f"adjoint({_ARGUMENTS}, Tensor cotangent) -> (Tensor, Tensor)", tags=[torch.Tag.pt2_compliant_tag])
+_evaluate, _adjoint = torch.ops.inr.evaluate.default, torch.ops.inr.adjoint.default
 
 
 def evaluate(
@@ -23,7 +35,8 @@ def evaluate(
 ) -> Tensor:
     """`reference.evaluate`, by a compiled kernel where there is one for the device and dtype."""
     compiled = (
-        points.device.type == coefficients.device.type == "cpu"
+        points.device == coefficients.device
+        and (points.is_cpu or _suits_triton(coefficients))
         and points.dtype == coefficients.dtype == torch.float32
         and (weights is None or weights.dtype == torch.float32)
         and lattice.dims <= _MAX_COMPILED_DIMS
@@ -33,53 +46,64 @@ def evaluate(
     )
     if not compiled:
         return reference.evaluate(lattice, starts, coefficients, weights, points, orders)
-    return _evaluate(lattice.text, starts, coefficients, weights, points, [n for order in orders for n in order])
+    return _evaluate(lattice.text, starts, coefficients, weights, points, _flat(orders))
+
+
+def _suits_triton(coefficients: Tensor) -> bool:
+    """Its kernels index the coefficients in 32 bits, and add gradients up in no fixed order."""
+    usable = _HAS_TRITON and coefficients.is_cuda and coefficients.numel() < 2**31
+    return usable and not torch.are_deterministic_algorithms_enabled()
+
+
+def _flat(orders: Orders) -> list[int]:
+    return [n for order in orders for n in order]
 
 
 def _nested(orders: list[int], dims: int) -> Orders:
     return tuple(tuple(orders[at : at + dims]) for at in range(0, len(orders), dims))
 
 
-def _arrays(*tensors: Tensor | None) -> list[Any]:
-    return [None if tensor is None else tensor.detach().contiguous().numpy() for tensor in tensors]
+def _on_cpu(name: str, lattice: Lattice, *arguments: Any) -> Any:
+    arrays = [each.detach().numpy() if isinstance(each, Tensor) else each for each in arguments]
+    with threads.borrowing(torch._C.__file__, torch.get_num_threads()):
+        result = getattr(cpu, name)(lattice, *arrays)
+    return tuple(map(torch.from_numpy, result)) if isinstance(result, tuple) else torch.from_numpy(result)
 
 
-@torch.library.custom_op("inr::evaluate", mutates_args=(), device_types="cpu")
-def _evaluate(
+def _on_cuda(name: str, lattice: Lattice, *arguments: Any) -> Any:
+    from inr.kernels import gpu
+
+    return getattr(gpu, name)(lattice, *arguments)
+
+
+def _run(name: str, text: str, *arguments: Any) -> Any:
+    lattice = Lattice.parse(text)
+    dense = (each.contiguous() if isinstance(each, Tensor) else each for each in arguments)
+    starts, coefficients, weights, points, orders, *cotangent = dense
+    backend = _on_cuda if points.is_cuda else _on_cpu
+    return backend(name, lattice, starts, coefficients, weights, points, _nested(orders, lattice.dims), *cotangent)
+
+
+_run_hidden = torch._disable_dynamo(_run)
+
+
+def _run_untraced(*arguments: Any) -> Any:
+    """torch.compile follows a function's calls even where it gives up on the function, and would reach numba."""
+    return (_run_hidden if "torch._dynamo" in sys.modules else _run)(*arguments)
+
+
+def _evaluate_fake(
     lattice: str, starts: Tensor, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: list[int]
-) -> Tensor:
-    a, b, c, d = _arrays(starts, coefficients, weights, points)
-    return torch.from_numpy(cpu.evaluate(Lattice.parse(lattice), a, b, c, d, _nested(orders, points.shape[1])))
-
-
-@torch.library.custom_op("inr::adjoint", mutates_args=(), device_types="cpu")
-def _adjoint(
-    lattice: str,
-    starts: Tensor,
-    coefficients: Tensor,
-    weights: Tensor | None,
-    points: Tensor,
-    orders: list[int],
-    cotangent: Tensor,
-) -> tuple[Tensor, Tensor]:
-    a, b, c, d, e = _arrays(starts, coefficients, weights, points, cotangent)
-    to_coefficients, to_weights = cpu.adjoint(Lattice.parse(lattice), a, b, c, d, _nested(orders, points.shape[1]), e)
-    return torch.from_numpy(to_coefficients), torch.from_numpy(to_weights)
-
-
-@_evaluate.register_fake
-def _(
-    lattice: str, starts: Tensor, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: Any
 ) -> Tensor:
     width = coefficients.shape[1] if weights is None else weights.shape[0]
     return points.new_empty(points.shape[0], len(orders) // points.shape[1], width)
 
 
-@_adjoint.register_fake
-def _(lattice: str, starts: Tensor, coefficients: Tensor, weights: Tensor | None, *_: Any) -> tuple[Tensor, Tensor]:
-    return coefficients.new_empty(coefficients.shape), coefficients.new_empty(
-        (0, 0) if weights is None else weights.shape
-    )
+def _adjoint_fake(
+    lattice: str, starts: Tensor, coefficients: Tensor, weights: Tensor | None, *_: Any
+) -> tuple[Tensor, Tensor]:
+    shape = (0, 0) if weights is None else weights.shape
+    return coefficients.new_empty(coefficients.shape), coefficients.new_empty(shape)
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -96,7 +120,7 @@ def _evaluate_backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]
         )
     if ctx.needs_input_grad[4]:
         dims = points.shape[1]
-        higher = [n for order in differentiated(_nested(ctx.orders, dims)) for n in order]
+        higher = _flat(differentiated(_nested(ctx.orders, dims)))
         slopes = _evaluate(ctx.lattice, starts, coefficients, weights, points, higher).unflatten(1, (-1, dims))
         to_points = (slopes * cotangent[:, :, None]).sum((1, 3))
     return None, None, to_coefficients, None if weights is None else to_weights, to_points, None
@@ -118,5 +142,9 @@ def _adjoint_backward(ctx: Any, *pulls: Tensor) -> tuple[Tensor | None, ...]:
     return None, None, *(*to_learned, None)[:2], to_points, None, to_cotangent
 
 
-_evaluate.register_autograd(_evaluate_backward, setup_context=_remember)
-_adjoint.register_autograd(_adjoint_backward, setup_context=_remember)
+for _name, _device in itertools.product(("evaluate", "adjoint"), ("CPU", "CUDA")):
+    _LIBRARY.impl(_name, functools.partial(_run_untraced, _name), _device)
+torch.library.register_fake(_evaluate, _evaluate_fake, lib=_LIBRARY)
+torch.library.register_fake(_adjoint, _adjoint_fake, lib=_LIBRARY)
+torch.library.register_autograd(_evaluate, _evaluate_backward, setup_context=_remember, lib=_LIBRARY)
+torch.library.register_autograd(_adjoint, _adjoint_backward, setup_context=_remember, lib=_LIBRARY)

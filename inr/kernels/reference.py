@@ -13,17 +13,17 @@ import torch
 from torch import Tensor
 
 from inr.kernels.orders import Orders
-from inr.splines.basis import span_polynomials
+from inr.kernels.tables import table
 from inr.splines.lattice import Lattice
 
 
 def basis(lattice: Lattice, axis: int, x: Tensor, order: int = 0) -> tuple[Tensor, Tensor]:
-    """The B-splines that are not zero at `x`, (N,): their numbers m, and B_m or its derivative. Both (N, degree + 1)."""
+    """The B-splines that are not zero at `x`, (N,): their numbers m, and B_m or a derivative: (N, degree + 1)."""
     outside = (x < 0) | (x > 1)
     t = torch.where(outside, x.detach().clamp(0, 1), x) * lattice.scale[axis] + lattice.shift[axis]
     span = t.detach().nan_to_num().floor().clamp(0, lattice.spans[axis] - 1)
     values = x.new_zeros(())
-    for row in reversed(x.new_tensor(span_polynomials(lattice.degree, order).tolist()).unbind()):
+    for row in reversed(table("polynomials", x.device, x.dtype, lattice.degree, order).unbind()):
         values = values * (t - span)[:, None] + row
     if order:
         values = values * ~outside[:, None] * lattice.scale[axis] ** order
@@ -33,7 +33,8 @@ def basis(lattice: Lattice, axis: int, x: Tensor, order: int = 0) -> tuple[Tenso
 def factor(lattice: Lattice, coefficients: Tensor, axis: int, x: Tensor, order: int = 0) -> Tensor:
     """s[k, axis](x) for every term of a global level: (N, terms)."""
     m, splines = basis(lattice, axis, x, order)
-    return (splines[:, :, None] * coefficients[lattice.rows(axis)][m]).sum(1)
+    rows = coefficients[lattice.rows(axis)].index_select(0, m.flatten()).unflatten(0, m.shape)
+    return (splines[:, :, None].to(rows.dtype) * rows).sum(1)
 
 
 def evaluate(
@@ -65,15 +66,16 @@ def _local(
     order: tuple[int, ...],
 ) -> Tensor:
     """The same sum over the terms of only those patches that a point touches: at most two along each axis."""
-    places = torch.as_tensor(lattice.places, device=points.device)
+    places = table("places", points.device, torch.int64, lattice.text)
     choices = []
     for d, n in enumerate(order):
         m, splines = basis(lattice, d, points[:, d], n)
         patch, row = places[d][m].unbind(-1)
-        in_first = patch == patch[:, :1]
-        choices.append([(patch[:, 0], row, splines * in_first), (patch[:, -1], row, splines * ~in_first)])
+        in_first, splines = patch == patch[:, :1], splines.to(coefficients.dtype)
+        both = [(patch[:, 0], row, splines * in_first), (patch[:, -1], row, splines * ~in_first)]
+        choices.append(both[: lattice.patches[d]])
     slots = torch.arange(int(starts.diff().max()), device=points.device)
-    result = points.new_zeros(len(points), coefficients.shape[1] if weights is None else len(weights))
+    result = coefficients.new_zeros(len(points), coefficients.shape[1] if weights is None else len(weights))
     for corner in itertools.product(*choices):
         patch = torch.stack([offset for offset, _, _ in corner]).sum(0)
         term = starts[patch][:, None] + slots

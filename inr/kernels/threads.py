@@ -6,22 +6,30 @@ Plain threads around functions that release the GIL have none of those faults.
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+from inr.errors import InrError
+
+_TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_FIRST_PROCESS = os.getpid()
+_borrowed = threading.local()
 
 
 def thread_count() -> int:
-    """The cores that this process may use, or `INR_THREADS` if that is set."""
+    """The cores that this process may use, or `INR_THREADS` if that is set. Inside `borrowing`, at most its team."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, int(os.environ.get("INR_THREADS") or cores or 1))
-
-
-@functools.cache
-def _pool(process: int, workers: int) -> ThreadPoolExecutor:
-    """Keyed by process, because a forked child inherits the pool without its threads."""
-    return ThreadPoolExecutor(workers, thread_name_prefix="inr")
+    setting = os.environ.get("INR_THREADS", "").strip()
+    if setting and not setting.isdecimal():
+        raise InrError(f"INR_THREADS is {setting!r}; set it to a whole number, or unset it")
+    count = max(1, int(setting or cores or 1))
+    return min(count, getattr(_borrowed, "size", None) or count)
 
 
 def in_parallel(work: Callable[[int, int], object], count: int, grain: int = 1) -> None:
@@ -30,20 +38,65 @@ def in_parallel(work: Callable[[int, int], object], count: int, grain: int = 1) 
     The pieces do not depend on the number of threads. `work` must not call `in_parallel` itself.
     """
     starts = range(0, count, grain)
-    pending = iter(starts)
+    pending, errors = iter(starts), []
 
     def drain() -> None:
-        for start in pending:
-            work(start, min(start + grain, count))
+        try:
+            for start in pending:
+                work(start, min(start + grain, count))
+        except BaseException as error:
+            errors.append(error)
+            for _ in pending:  # After an error or Ctrl-C, leave the others nothing more to start.
+                pass
 
-    threads = thread_count()
-    helpers = [_pool(os.getpid(), threads - 1).submit(drain) for _ in range(min(threads, len(starts)) - 1)]
+    if len(starts) < 2 or (threads := min(thread_count(), len(starts))) == 1:
+        drain()
+    elif getattr(_borrowed, "start", None):
+        _on_team(drain, threads)
+    else:
+        _on_pool(drain, threads)
+    if errors:
+        raise errors[0]
+
+
+@contextlib.contextmanager
+def borrowing(library: str, size: int) -> Iterator[None]:
+    """Run `in_parallel` on the OpenMP team of `size` threads that the shared `library` uses, if it has one.
+
+    Between torch's operations its threads spin, so threads of our own would have to fight them for the cores.
+    """
+    # A forked child inherits the team without its threads, and would wait for them for ever.
+    _borrowed.start, _borrowed.size = _team_starter(library) if os.getpid() == _FIRST_PROCESS else None, size
+    try:
+        yield
+    finally:
+        _borrowed.start = _borrowed.size = None
+
+
+@functools.cache
+def _team_starter(library: str) -> Any:
+    with contextlib.suppress(OSError, AttributeError):
+        prototype = ctypes.CFUNCTYPE(None, _TASK, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
+        return prototype(("GOMP_parallel", ctypes.CDLL(library)))
+    return None
+
+
+def _on_team(drain: Callable[[], None], threads: int) -> None:
+    # The whole team is started, since OpenMP ends the threads that a smaller one leaves out.
+    tickets = iter(range(threads))
+    _borrowed.start(_TASK(lambda _: next(tickets, None) is None or drain()), None, _borrowed.size, 0)
+
+
+def _on_pool(drain: Callable[[], None], threads: int) -> None:
+    pool = _pool(os.getpid(), max(threads, os.cpu_count() or 1))
+    helpers = [pool.submit(drain) for _ in range(threads - 1)]
     try:
         drain()
     finally:
-        for _ in pending:  # After an error or Ctrl-C, leave the helpers nothing more to start.
-            pass
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
+        wait([helper for helper in helpers if not helper.cancel()])
+
+
+@functools.cache
+def _pool(process: int, workers: int) -> ThreadPoolExecutor:
+    """Keyed by process, because a forked child inherits the pool without its threads."""
+    return ThreadPoolExecutor(workers, thread_name_prefix="inr")

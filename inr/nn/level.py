@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from inr.errors import InrError
 from inr.field.spline import Level
 from inr.kernels import autograd, reference
-from inr.kernels.orders import Orders, hessian_positions, up_to
+from inr.kernels.orders import Orders, up_to
+from inr.kernels.tables import table
 from inr.splines.lattice import Lattice
-from inr.splines.quadrature import span_gram
 
 # Past this many outputs, a matrix product with the rank products beats the kernel's own sums.
 _FUSED_OUTPUTS = 4
@@ -35,7 +35,7 @@ class SplineLevel(nn.Module):
             raise InrError(f"give a rank of zero or more for each of the {lattice.patches} patches")
         if out_features < 1:
             raise InrError(f"out_features is {out_features}; it must be at least 1")
-        self.lattice = lattice
+        self.lattice, self._terms = lattice, int(counts.sum())
         self.register_buffer("starts", torch.from_numpy(np.concatenate([[0], counts.cumsum()])))
         # A sum of R products of D such factors has a variance near one, whatever R is.
         spread = torch.from_numpy(np.repeat(counts, counts) ** (-0.5 / lattice.dims)).to(torch.get_default_dtype())
@@ -76,7 +76,8 @@ class SplineLevel(nn.Module):
 
     def hessian(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., C, D, D)"""
-        return self.derivatives(points, self._orders[2]).mT[..., torch.tensor(hessian_positions(self.dims))]
+        positions = table("hessian_positions", points.device, torch.int64, self.dims)
+        return self.derivatives(points, self._orders[2]).mT[..., positions]
 
     def products(self, points: Tensor) -> Tensor:
         """The terms before their weights: (..., D) -> (..., terms)"""
@@ -96,7 +97,7 @@ class SplineLevel(nn.Module):
         if not self.lattice.is_global:
             return self.derivatives(tensor_grid(axes), (order,)).squeeze(-2)
         *leading, last = (
-            reference.factor(self.lattice, self.coefficients, d, x.to(self.coefficients.dtype), order[d])
+            reference.factor(self.lattice, self.coefficients, d, x.to(self._point_dtype), order[d])
             for d, x in enumerate(axes)
         )
         # The weights join the last factor, so that no (n_1, ..., n_D, terms) array is ever formed.
@@ -117,16 +118,12 @@ class SplineLevel(nn.Module):
 
     def factor_rms(self) -> Tensor:
         """(D, terms): the root mean square of each factor over [0, 1], or over its patch's share of that."""
-        degree, squares = self.lattice.degree, []
-        gram = self.coefficients.new_tensor(span_gram(degree))
-        for axis in range(self.dims):
-            c = self.factor(axis)
-            # The B-splines at the ends of a patch are whole; those at the ends of the cube are cut off by it.
-            padded = c if self.lattice.patches[axis] == 1 else nn.functional.pad(c, (0, 0, degree, degree))
-            spans = len(padded) - degree
-            taps = torch.stack([padded[j : j + spans] for j in range(degree + 1)])
-            squares.append(((gram @ taps.flatten(1)).view_as(taps) * taps).sum(0).sum(0) / min(spans, len(c)))
-        return torch.stack(squares).clamp_min(0).sqrt()
+        c = self.coefficients.to(self._point_dtype)
+        bands = table("mean_squares", c.device, c.dtype, self.lattice.text)
+        squares = bands[0] @ c.square()
+        for lag in range(1, len(bands)):
+            squares = torch.addmm(squares, bands[lag, :, :-lag], c[:-lag] * c[lag:])
+        return squares.clamp_min(0).sqrt()
 
     def to_arrays(self) -> Level:
         coefficients = as_array(self.coefficients * self.used_rows())
@@ -144,13 +141,26 @@ class SplineLevel(nn.Module):
         shape = f"grid={self.lattice.spans}, degree={self.lattice.degree}{patches}"
         return f"{shape}, terms={self.weights.shape[1]}, out_features={self.out_features}"
 
+    @property
+    def _point_dtype(self) -> torch.dtype:
+        """Half precision could not even number the spans of a fine grid."""
+        return torch.float64 if self.weights.dtype == torch.float64 else torch.float32
+
     def _evaluate(self, points: Tensor, weights: Tensor | None, orders: Orders) -> Tensor:
         if points.ndim == 0 or points.shape[-1] != self.dims:
             raise InrError(
                 f"points have shape {tuple(points.shape)}; the last axis must be their {self.dims} coordinates"
             )
-        flat = points.reshape(-1, self.dims).to(self.coefficients.dtype)
-        result = autograd.evaluate(self.lattice, self.starts, self.coefficients, weights, flat, orders)
+        coefficients, shape = self.coefficients, (sum(self.lattice.sides), self._terms)
+        if coefficients.shape != shape or (
+            weights is not None and weights.shape[1:] != shape[1:]
+        ):  # The kernels check no bounds.
+            raise InrError(
+                f"coefficients and weights have shapes {tuple(coefficients.shape)} and {tuple(self.weights.shape)}; "
+                f"this layer has {shape[0]} rows and {shape[1]} terms, so make a new one for other sizes"
+            )
+        flat = points.reshape(-1, self.dims).to(self._point_dtype)
+        result = autograd.evaluate(self.lattice, self.starts, coefficients, weights, flat, orders)
         return result.reshape(*points.shape[:-1], *result.shape[1:])
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pytorch_lightning as pl
@@ -28,18 +28,29 @@ def trainable_levels(module: nn.Module) -> list[SplineLevel]:
 
 
 @torch.no_grad()
-def normalise_factors(level: SplineLevel, optimisers: Iterable[torch.optim.Optimizer] = ()) -> Tensor:
-    """Give each factor unit RMS and move its scale into its term's weights. Returns the RMS that they had, (D, terms)."""
+def normalise_factors(level: SplineLevel, optimisers: Sequence[torch.optim.Optimizer] = ()) -> Tensor:
+    """Give each factor unit RMS and move its scale into its term's weights. Returns their former RMS, (D, terms)."""
     rms = level.factor_rms()
     scales = torch.where((rms > 0) & rms.isfinite(), rms, 1)
-    for parameter, gain in ((level.coefficients, _per_row(level, 1 / scales)), (level.weights, scales.prod(0))):
-        parameter *= gain
-        # The gradient scales against its parameter, and so must what an optimiser remembers of it.
-        for optimiser in optimisers:
-            for name, value in optimiser.state.get(parameter, {}).items():
-                if name in _STATE_POWERS and value is not None:
-                    value /= gain ** _STATE_POWERS[name]
+    _rescale(level.coefficients, level.lattice.sides, 1 / scales, optimisers)
+    _rescale(level.weights, [level.out_features], scales.prod(0, keepdim=True), optimisers)
     return rms
+
+
+def _rescale(
+    parameter: Tensor, sides: Sequence[int], gains: Tensor, optimisers: Sequence[torch.optim.Optimizer]
+) -> None:
+    """Multiply each run of rows by its row of `gains`. The gradient scales against its parameter, and so must what an
+    optimiser remembers of it."""
+    tensors = [(parameter, -1), (parameter.grad, 1)]
+    for optimiser in optimisers:
+        # RMSprop's momentum is of steps that it has already made free of scale.
+        powers = _STATE_POWERS | ({"momentum_buffer": 0} if isinstance(optimiser, torch.optim.RMSprop) else {})
+        tensors += [(value, powers.get(name, 0)) for name, value in optimiser.state.get(parameter, {}).items()]
+    for tensor, power in tensors:
+        if power and tensor is not None:
+            for rows, gain in zip(tensor.split(list(sides)), gains**-power):
+                rows *= gain
 
 
 @torch.no_grad()
@@ -53,10 +64,6 @@ def clip_factors(level: SplineLevel, max_norm: float) -> Tensor:
     return norms > max_norm
 
 
-def _per_row(level: SplineLevel, values: Tensor) -> Tensor:
-    return torch.cat([row.expand(side, -1) for row, side in zip(values, level.lattice.sides)])
-
-
 class NormaliseFactors(pl.Callback):
     """Keeps every factor at unit RMS, before training and `every` few steps, without changing the function.
 
@@ -64,6 +71,8 @@ class NormaliseFactors(pl.Callback):
     """
 
     def __init__(self, every: int = 10) -> None:
+        if every < 1:
+            raise InrError(f"every is {every}; it must be at least 1 step")
         self.every = every
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
@@ -74,18 +83,22 @@ class NormaliseFactors(pl.Callback):
                 normalise_factors(level, trainer.optimizers)
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
-        # While gradients accumulate the step stands still, and they must stay valid.
-        moved, self._step = trainer.global_step != self._step, trainer.global_step
-        if moved and self._step % self.every == 0:
+        # The step stands still while gradients accumulate, and leaps with several optimisers.
+        before, self._step = self._step, trainer.global_step
+        # L-BFGS keeps a history of steps that no rescaling can keep valid, and needs none.
+        has_history = any(isinstance(optimiser, torch.optim.LBFGS) for optimiser in trainer.optimizers)
+        if self._step // self.every > before // self.every and not has_history:
             norms = [normalise_factors(level, trainer.optimizers) for level in self._levels]
             if trainer.loggers and trainer.log_every_n_steps and self._step % trainer.log_every_n_steps == 0:
                 module.log_dict(_by_axis("factor_rms", norms))
 
 
 class ClipFactors(pl.Callback):
-    """Limits the norm of each factor's gradient, so that one runaway factor does not slow the others as a global clip would."""
+    """Limits the norm of each factor's gradient, so that a runaway one does not slow the others."""
 
     def __init__(self, max_norm: float = 1.0) -> None:
+        if not max_norm > 0:
+            raise InrError(f"max_norm is {max_norm}; it must be above zero")
         self.max_norm = max_norm
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:

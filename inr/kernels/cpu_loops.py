@@ -1,0 +1,251 @@
+"""The compiled loops behind `cpu.evaluate` and `cpu.adjoint`.
+
+Points are taken a block at a time. First, with a point in each lane, come their B-splines and a list of visits: one for
+each patch with terms that a point touches. Then each visit runs with a term in each lane. Making the list takes no
+branch that depends on a point, so the processor overlaps the cache misses of successive visits.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from inr.kernels.compiling import inline, jit
+from inr.kernels.lanes import (
+    LANES,
+    at,
+    fma,
+    load,
+    load_some,
+    splat,
+    stack_floats,
+    stack_ints,
+    store,
+    store_some,
+    total,
+)
+from inr.kernels.orders import Orders
+from inr.splines.basis import span_polynomials
+
+Array = np.ndarray
+BLOCK = 2 * LANES
+# A visit is one integer: the point's place in its block, a bit for each axis along which it is to the second of two
+# patches, and the patch.
+_POINT, _SECOND, _PATCH = 255, 8, 32
+
+
+@inline
+def _add_to(array: Array, index: int, value: Any, count: int) -> None:
+    store_some(array, index, load_some(array, index, count) + value, count)
+
+
+@functools.cache
+def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, Any]:
+    """The forward and the backward loop. With these arguments fixed, short loops unroll and factors stay in registers.
+
+    `local` is whether there are several patches. `mixed` is the rows of weights: 0, 1, or 2 for any greater number.
+    """
+    table = np.minimum(orders, degree + 1)
+    outputs, dims = table.shape
+    depth, taps = int(table.max()) + 1, degree + 1
+    polynomials = np.array([span_polynomials(degree, order) for order in range(depth)], np.float32)
+    per_axis, all_taps, per_visit = dims * BLOCK, dims * taps, dims * depth * taps
+    per_patch, per_factor, per_output = per_visit * BLOCK, dims * depth * LANES, outputs * LANES
+    per_block = per_patch * (1 + local)
+
+    @inline
+    def locate(points: Any, count: int, geometry: Array, spans: Any, fractions: Any, slopes: Any) -> None:
+        """Along each axis: a point's span, its fraction of that, and knots per unit, or zero where it is clamped."""
+        for d in range(dims):
+            low, high, scale, shift, last = (
+                geometry[d, 0],
+                geometry[d, 1],
+                geometry[d, 2],
+                geometry[d, 3],
+                geometry[d, 4],
+            )
+            for i in range(count):
+                x = np.float64(points[i * dims + d])
+                clamped = high if x > high else x
+                clamped = low if x < low else clamped
+                t = (clamped - low) * scale + shift
+                span = t if t > 0 else 0.0  # NaN takes span 0 and spreads through the B-splines.
+                span = np.floor(span if span < last else last)
+                spans[d * BLOCK + i], fractions[d * BLOCK + i] = np.int32(span), t - span
+                if depth > 1:
+                    slopes[d * BLOCK + i] = scale if clamped == x else 0.0
+
+    @inline
+    def list_visits(count: int, spans: Any, places: Array, starts: Any, splits: Any, visits: Any) -> int:
+        """Returns their number. `splits` gets how many of a point's taps along an axis lie in its first patch."""
+        steps = stack_ints(per_axis)
+        for i in range(count):
+            patch = 0
+            for d in range(dims):
+                place = at(places, 2 * (d * places.shape[1] + spans[d * BLOCK + i]))
+                patch += place[0]
+                steps[d * BLOCK + i] = step = place[2 * degree] - place[0]
+                splits[d * BLOCK + i] = degree - place[2 * degree + 1] + places[d, 0, 1] if step else taps
+            visits[i] = patch << _PATCH | i
+        for d in range(dims):
+            for v in range(count):
+                step = steps[d * BLOCK + (visits[v] & _POINT)]
+                visits[count] = visits[v] + (step << _PATCH) + (1 << _SECOND + d)
+                count += step != 0
+        kept = 0
+        for v in range(count):
+            visits[kept] = visit = visits[v]
+            kept += starts[visit >> _PATCH] < starts[(visit >> _PATCH) + 1]
+        return kept
+
+    @inline
+    def fill_basis(fractions: Any, slopes: Any, splits: Any, basis: Any) -> None:
+        """The B-splines of the first patch and then of the second. The other patch's taps weigh zero."""
+        for lane in range(0, per_axis, LANES):
+            gain = splat(1.0)
+            for order in range(depth):
+                for j in range(taps):
+                    value = splat(polynomials[order, degree, j])
+                    for power in range(degree):
+                        value = fma(value, load(fractions, lane), polynomials[order, degree - 1 - power, j])
+                    value *= gain
+                    slot = ((lane // BLOCK * depth + order) * taps + j) * BLOCK + lane % BLOCK
+                    store(basis, slot, value * (load(splits, lane) > j) if local else value)
+                    if local:
+                        store(basis, per_patch + slot, value - load(basis, slot))
+                gain *= load(slopes, lane)
+
+    @inline
+    def prepare(points: Any, count: int, level: Any, spans: Any, basis: Any, visits: Array) -> int:
+        geometry, places, starts = level
+        fractions, slopes, splits = stack_floats(per_axis), stack_floats(per_axis), stack_floats(per_axis)
+        locate(points, count, geometry, spans, fractions, slopes)
+        if local:
+            count = list_visits(count, spans, places, at(starts, 0), splits, at(visits, 0))
+        fill_basis(fractions, slopes, splits, basis)
+        return count
+
+    @inline
+    def enter(visit: int, level: Any, terms: int, spans: Any, basis: Any, own: Any, rows: Any) -> tuple[int, int]:
+        """Fill in a visit's B-splines and where their rows start. Returns its run of terms."""
+        _, places, starts = level
+        i = visit & _POINT
+        for d in range(dims):
+            span, second = spans[d * BLOCK + i], visit >> _SECOND + d & 1 if local else 0
+            for slot in range(depth * taps):
+                own[d * depth * taps + slot] = basis[second * per_patch + (d * depth * taps + slot) * BLOCK + i]
+            place = at(places, 2 * d * places.shape[1] + 1)
+            for j in range(taps):
+                rows[d * taps + j] = (place[2 * (span + j)] if local else place[0] + span + j) * terms
+        run = at(starts, visit >> _PATCH if local else 0)
+        return run[0], run[1]
+
+    @inline
+    def fill_factors(coefficients: Array, term: int, count: int, own: Any, rows: Any, factors: Any) -> None:
+        for d in range(dims):
+            for order in range(depth):
+                factor = splat(0.0)
+                for j in range(taps):
+                    row = load_some(coefficients, rows[d * taps + j] + term, count)
+                    factor = fma(row, own[(d * depth + order) * taps + j], factor)
+                store(factors, (d * depth + order) * LANES, factor)
+
+    @inline
+    def product(factors: Any, k: int, without: int) -> Any:
+        result = splat(1.0)
+        for d in range(dims):
+            if d != without:
+                result *= load(factors, (d * depth + table[k, d]) * LANES)
+        return result
+
+    @inline
+    def pass_on_nan(points: Array, out: Array) -> None:
+        """A point that visits nothing would lose its NaN."""
+        for index in range(points.size):
+            if np.isnan(at(points, 0)[index]):
+                for slot in range(outputs * out.shape[2]):
+                    at(out, index // dims * outputs * out.shape[2])[slot] = np.nan
+
+    def forward(
+        points: Array, level: Any, coefficients: Array, weights: Array, visits: Array, scratch: Array, out: Array
+    ) -> None:
+        spans, basis, factors = stack_ints(per_axis), stack_floats(per_block), stack_floats(per_factor)
+        own, rows = stack_floats(per_visit), stack_ints(all_taps)
+        sums = at(scratch, 0) if mixed > 1 else stack_floats(per_output)
+        channels, terms, width = len(weights) if mixed > 1 else mixed, coefficients.shape[1], out.shape[2]
+        for first in range(0, len(points), BLOCK):
+            for v in range(
+                prepare(at(points, first * dims), min(BLOCK, len(points) - first), level, spans, basis, visits)
+            ):
+                visit = at(visits, 0)[v] if local else v
+                term, stop = enter(visit, level, terms, spans, basis, own, rows)
+                result = at(out, (first + (visit & _POINT)) * outputs * width)
+                for slot in range(channels * outputs):
+                    store(sums, slot * LANES, splat(0.0))
+                while term < stop:
+                    fill_factors(coefficients, term, stop - term, own, rows, factors)
+                    for k in range(outputs):
+                        value = product(factors, k, -1)
+                        if not mixed:
+                            store_some(result, k * width + term, value, stop - term)
+                        for c in range(channels):
+                            weight, slot = load_some(weights, c * terms + term, stop - term), (k * channels + c) * LANES
+                            store(sums, slot, fma(value, weight, load(sums, slot)))
+                    term += LANES
+                for slot in range(channels * outputs):
+                    result[slot] += total(load(sums, slot * LANES))
+        if local:
+            pass_on_nan(points, out)
+
+    @inline
+    def scatter(to_factors: Any, own: Any, rows: Any, term: int, count: int, to_coefficients: Array) -> None:
+        """The adjoint of `fill_factors`."""
+        for d in range(dims):
+            for j in range(taps):
+                change = splat(0.0)
+                for order in range(depth):
+                    slot = d * depth + order
+                    change = fma(load(to_factors, slot * LANES), own[slot * taps + j], change)
+                _add_to(to_coefficients, rows[d * taps + j] + term, change, count)
+
+    def backward(
+        points: Array,
+        level: Any,
+        coefficients: Array,
+        weights: Array,
+        visits: Array,
+        cotangent: Array,
+        to_coefficients: Array,
+        to_weights: Array,
+    ) -> None:
+        spans, basis, factors = stack_ints(per_axis), stack_floats(per_block), stack_floats(per_factor)
+        own, rows, to_factors = stack_floats(per_visit), stack_ints(all_taps), stack_floats(per_factor)
+        channels, terms, width = len(weights) if mixed > 1 else mixed, coefficients.shape[1], cotangent.shape[2]
+        for first in range(0, len(points), BLOCK):
+            for v in range(
+                prepare(at(points, first * dims), min(BLOCK, len(points) - first), level, spans, basis, visits)
+            ):
+                visit = at(visits, 0)[v] if local else v
+                term, stop = enter(visit, level, terms, spans, basis, own, rows)
+                pulls = at(cotangent, (first + (visit & _POINT)) * outputs * width)
+                while term < stop:
+                    count = stop - term
+                    fill_factors(coefficients, term, count, own, rows, factors)
+                    for slot in range(dims * depth):
+                        store(to_factors, slot * LANES, splat(0.0))
+                    for k in range(outputs):
+                        pull = splat(0.0) if mixed else load_some(pulls, k * width + term, count)
+                        value = product(factors, k, -1)
+                        for c in range(channels):
+                            pull = fma(load_some(weights, c * terms + term, count), pulls[k * channels + c], pull)
+                            _add_to(to_weights, c * terms + term, value * pulls[k * channels + c], count)
+                        for d in range(dims):
+                            slot = (d * depth + table[k, d]) * LANES
+                            store(to_factors, slot, fma(pull, product(factors, k, d), load(to_factors, slot)))
+                    scatter(to_factors, own, rows, term, count, to_coefficients)
+                    term += LANES
+
+    variant = f"_{degree}_{dims}_{local:d}{mixed}_{hash(orders) % 2**64:x}"
+    return jit(forward, variant), jit(backward, variant)

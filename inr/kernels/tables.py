@@ -1,0 +1,66 @@
+"""Small constant tensors, copied to a device once, so that a training step never waits for the host."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from inr.kernels.orders import hessian_positions
+from inr.splines.basis import span_polynomials
+from inr.splines.lattice import Lattice
+from inr.splines.quadrature import span_gram
+
+
+def _places(text: str) -> np.ndarray:
+    return Lattice.parse(text).places
+
+
+def _knots(text: str) -> np.ndarray:
+    """(D, 3): each axis's scale, shift and last span."""
+    lattice = Lattice.parse(text)
+    return np.stack([lattice.scale, lattice.shift, np.array(lattice.spans) - 1], axis=1)
+
+
+def _mean_squares(text: str) -> np.ndarray:
+    """M, (degree + 1, D, rows): a factor along axis d has the mean square `sum M[lag, d, m] c[m] c[m + lag]`."""
+    lattice = Lattice.parse(text)
+    degree, gram = lattice.degree, span_gram(lattice.degree)
+    bands = np.zeros((degree + 1, lattice.dims, sum(lattice.sides)))
+    for axis, side in enumerate(lattice.sides):
+        for lag in range(min(degree + 1, side)):
+            band = bands[lag, axis, lattice.rows(axis)][: side - lag]
+            if lattice.patches[axis] == 1:  # The B-splines at the ends of the cube are cut off by it.
+                band[:] = np.convolve(np.full(side - degree, 1 / (side - degree)), np.diagonal(gram, lag))
+            else:
+                band[:] = np.trace(gram, lag) / side
+    bands[1:] *= 2
+    return bands
+
+
+_BUILDERS: dict[str, Any] = {
+    "polynomials": span_polynomials,
+    "hessian_positions": hessian_positions,
+    "places": _places,
+    "knots": _knots,
+    "mean_squares": _mean_squares,
+}
+
+
+def table(name: str, device: torch.device, dtype: torch.dtype, *arguments: int | str) -> Tensor:
+    """What the builder of that name gives for `arguments`, with a lattice given as its text. Never change it."""
+    return _table(name, device, dtype, *arguments)
+
+
+# What `torch.compiler.assume_constant_result` does, without the second that it spends importing the compiler.
+table._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+@functools.lru_cache(maxsize=256)
+def _table(name: str, device: torch.device, dtype: torch.dtype, *arguments: int | str) -> Tensor:
+    # It outlives whatever mode or transform first asks for it, so it must be an ordinary tensor.
+    with torch.inference_mode(False), torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch():
+        return torch.tensor(_BUILDERS[name](*arguments), dtype=dtype, device=device)
