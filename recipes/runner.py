@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
-import logging
+import threading
 import time
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.loggers import Logger
 
 from inr.errors import InrError
 from inr.export import container, files
@@ -25,38 +25,88 @@ from inr.formats.grid import Grid
 from inr.formats.shape import Shape
 from inr.formats.signals import raw_bytes
 from inr.measures.grids import row_runs
+from inr.recipes.devices import Cluster, Place, Team, first_place, process_group
 from inr.recipes.plan import Job, Plan
 from inr.recipes.schema import Recipe
+from inr.recipes.surroundings import quiet_lightning
+from inr.recipes.tracking import tracked
 from inr.training.checkpoints import AtomicCheckpointIO, Checkpoints
+from inr.training.divergence import Divergence
 from inr.training.progress import ProgressDisplay
+
+_ONE_AT_A_TIME = threading.RLock()
+"""A fit borrows torch's generator and the warning filters, which all threads share. It uses every core anyway."""
+_NOT_OF_THE_RESULT = {"description", "wandb", "tracking"}
 
 
 def run(job: Job, output: Path | None, title: str | None, resume: bool, started: float) -> Field:
     """`title` labels the progress bar, if there is to be one. The report's time counts from `started`."""
-    checkpoint = None if output is None else output.with_name(f"{output.name}.ckpt")
-    checkpoints = Checkpoints(checkpoint, functools.cache(lambda: _fingerprint(job)))
-    resumed = checkpoints.resumable() if resume else None
-    device = _device(job.recipe)
-    with _quiet_lightning(), torch.random.fork_rng(devices=[]), torch.enable_grad():
-        torch.default_generator.manual_seed(job.recipe.seed)
-        plan = _plan(job)
-        trainer = pl.Trainer(
-            accelerator=device.type,
-            devices=1 if device.index is None else [device.index],
-            max_epochs=1,
-            callbacks=[*plan.callbacks, *([ProgressDisplay(title)] if title else []), checkpoints],
-            plugins=[AtomicCheckpointIO(), LightningEnvironment()],
-            log_every_n_steps=plan.log_every,
-            logger=False,
-            enable_checkpointing=False,
-            enable_model_summary=False,
-            enable_progress_bar=False,
-        )
-        with checkpoints.guard(trainer):
-            trainer.fit(plan.module, datamodule=plan.data, ckpt_path=resumed, weights_only=True)
-            field = _deliver(job, plan, output)
-    field.report["seconds"] = time.perf_counter() - started
+    team = Team(first_place(job.recipe))
+    checkpoints = _checkpoints(job, None if output is None else output.with_name(f"{output.name}.ckpt"))
+    saved = checkpoints.saved() if resume else {}
+    resumed = bool(saved)
+    if team.place.rank:  # The first machine writes, tracks and shows.
+        job = dataclasses.replace(job, recipe=job.recipe.model_copy(update=_untracked()))
+        output = title = None
+    with _ONE_AT_A_TIME, tracked(job, output, saved) as tracking, _seeded(job), contextlib.ExitStack() as interruptible:
+        del saved
+        with team.started(job, checkpoints.path, resumed):
+            plan, divergence = _plan(job), Divergence()
+            callbacks = [divergence, *tracking.callbacks(plan), *([ProgressDisplay(title)] if title else [])]
+            trainer = _trainer(plan, team.place, [*callbacks, checkpoints], tracking.loggers)
+            team.wait_until_ready()
+            with process_group(team.place):
+                interruptible.enter_context(checkpoints.guard(trainer))
+                _train(trainer, plan, checkpoints.path if resumed else None)
+        checkpoints.end_training()
+        divergence.check(plan.module)
+        field, data = _deliver(job, plan, output)
+        interruptible.close()
+        if output is not None:
+            checkpoints.remove()
+        field.report["seconds"] = time.perf_counter() - started
+        tracking.finish(plan, field, data, trainer.global_step)
     return field
+
+
+def assist(job: Job, place: Place, checkpoint: Path | None, resume: bool, ready: Callable[[], object]) -> None:
+    """A further process's share of `run`. It calls `ready` before it waits for the others."""
+    with _seeded(job):
+        plan, checkpoints = _plan(job), _checkpoints(job, checkpoint)
+        trainer = _trainer(plan, place, [checkpoints], [])
+        ready()
+        with process_group(place), checkpoints.guard(trainer):
+            _train(trainer, plan, checkpoint if resume else None)
+
+
+def _untracked() -> dict[str, Any]:
+    return {name: Recipe.model_fields[name].default for name in _NOT_OF_THE_RESULT}
+
+
+@contextlib.contextmanager
+def _seeded(job: Job) -> Iterator[None]:
+    with quiet_lightning(), torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
+        torch.default_generator.manual_seed(job.recipe.seed)
+        yield
+
+
+def _trainer(plan: Plan, place: Place, callbacks: Sequence[pl.Callback], loggers: list[Logger]) -> pl.Trainer:
+    return pl.Trainer(
+        **place.trainer_arguments(),
+        max_epochs=1,
+        callbacks=[*plan.callbacks, *callbacks],
+        plugins=[AtomicCheckpointIO(), Cluster(place)],
+        log_every_n_steps=min(plan.log_every, max(1, plan.data.steps // 10)),
+        logger=loggers or False,
+        enable_autolog_hparams=False,
+        enable_checkpointing=False,
+        enable_model_summary=False,
+        enable_progress_bar=False,
+    )
+
+
+def _train(trainer: pl.Trainer, plan: Plan, checkpoint: Path | None) -> None:
+    trainer.fit(plan.module, datamodule=plan.data, ckpt_path=checkpoint, weights_only=True)
 
 
 def _plan(job: Job) -> Plan:
@@ -78,8 +128,8 @@ def _plan(job: Job) -> Plan:
     return plan_grid(job) if isinstance(job.signal, Grid) else plan_scattered(job)
 
 
-def _deliver(job: Job, plan: Plan, output: Path | None) -> Field:
-    """The field as read back from its bytes. The output appears only if those keep the promise."""
+def _deliver(job: Job, plan: Plan, output: Path | None) -> tuple[Field, bytes]:
+    """The file's bytes, and the field as read back from them. The output appears only if they keep the promise."""
     data = files.encode(plan.export(), output or "field.inrz")
     with contextlib.nullcontext() if output is None else atomic(output) as temporary:
         if temporary is not None:
@@ -89,7 +139,7 @@ def _deliver(job: Job, plan: Plan, output: Path | None) -> Field:
         if job.recipe.method != "pde":
             field.report["ratio"] = raw_bytes(job.signal) / len(data)
         _check_promise(job.recipe, field.report)
-    return field
+    return field, data
 
 
 def _check_promise(recipe: Recipe, report: dict[str, Any]) -> None:
@@ -102,38 +152,18 @@ def _check_promise(recipe: Recipe, report: dict[str, Any]) -> None:
             raise InrError(f"{target} is {most:g}, but the least that the fit reached is {report[figure]:g}; raise it")
 
 
-def _device(recipe: Recipe) -> torch.device:
-    if recipe.device == "auto":
-        return torch.device("cuda" if recipe.method != "solver" and torch.cuda.is_available() else "cpu")
-    try:
-        device = torch.device(recipe.device)
-        torch.zeros(1, device=device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InrError(f"the device {recipe.device} is not available here; use auto or cpu") from error
-    return torch.device("cpu") if device.type == "cpu" else device
+def _checkpoints(job: Job, path: Path | None) -> Checkpoints:
+    @functools.cache
+    def fingerprint() -> str:
+        digest = hashlib.sha256(job.recipe.model_dump_json(exclude=_NOT_OF_THE_RESULT).encode())
+        fields = dataclasses.fields(job.signal) if dataclasses.is_dataclass(job.signal) else ()
+        parts = [getattr(job.signal, field.name) for field in fields]
+        for part in (*parts, None if job.mask is None else np.asarray(job.mask)):
+            if isinstance(part, np.ndarray):
+                for rows in row_runs(part.shape):
+                    digest.update(np.ascontiguousarray(part[rows]).data)
+            elif not isinstance(part, str):  # A shape's name is how its path was spelt.
+                digest.update(repr(part).encode())
+        return digest.hexdigest()
 
-
-def _fingerprint(job: Job) -> str:
-    digest = hashlib.sha256(job.recipe.model_dump_json().encode())
-    for part in (*vars(job.signal).values(), None if job.mask is None else np.asarray(job.mask)):
-        if isinstance(part, np.ndarray):
-            for rows in row_runs(part.shape):
-                digest.update(np.ascontiguousarray(part[rows]).data)
-        elif not isinstance(part, str):  # A shape's name is how its path was spelt.
-            digest.update(repr(part).encode())
-    return digest.hexdigest()
-
-
-@contextlib.contextmanager
-def _quiet_lightning() -> Iterator[None]:
-    """Its notes and tips are about a Trainer that the user did not make."""
-    loggers = {logger: logger.level for logger in map(logging.getLogger, ("pytorch_lightning", "lightning_fabric"))}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-        try:
-            for logger in loggers:
-                logger.setLevel(logging.ERROR)
-            yield
-        finally:
-            for logger, level in loggers.items():
-                logger.setLevel(level)
+    return Checkpoints(path, fingerprint)

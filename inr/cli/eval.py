@@ -14,13 +14,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="a .inrz or .safetensors file")
     parser.add_argument("input", type=Path, metavar="INPUT", help="what it was fitted to")
     parser.add_argument("--json", action="store_true", help="print the figures as one JSON object")
+    parser.add_argument(
+        "--report",
+        type=Path,
+        metavar="OUT.png",
+        help="draw the original, the reconstruction, the error and the figures",
+    )
     add_keys(parser, "how to read the input", "input.")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from inr.export.files import load
+    from inr.formats.files import check_output
+    from inr.formats.reading import source_files
+    from inr.formats.signals import Scattered, read_signal
     from inr.measures.fields import evaluate
+    from inr.measures.report import check_report_suffix, write_report
 
+    options = resolve(None, given_keys(arguments)).input
+    if arguments.report is not None:
+        check_report_suffix(arguments.report)
+        check_output(arguments.report, [arguments.file, *source_files(arguments.input)])
     field = load(arguments.file)
-    measures = evaluate(field, arguments.input, resolve(None, given_keys(arguments)).input)
-    print_figures({"bytes": arguments.file.stat().st_size, "parameters": field.parameters, **measures}, arguments.json)
+    signal = read_signal(arguments.input, options)
+    figures = {"bytes": arguments.file.stat().st_size, "parameters": field.parameters, **evaluate(field, signal)}
+    if arguments.report is not None:
+        assert not isinstance(signal, Scattered)
+        write_report(field, signal, figures, arguments.report)
+    print_figures(figures, arguments.json)

@@ -8,15 +8,25 @@ from typing import Any
 from inr.recipes.library import recipe_keys
 
 _PREFIX = "key:"
+_TRUTHS = {"true", "false", "yes", "no", "on", "off", "1", "0"}
+
+
+class _Switch(argparse.Action):
+    """True if it has no value. In `--wandb photo.png` the second word is an input."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        if value.lower() not in _TRUTHS and hasattr(namespace, "inputs"):
+            namespace.inputs, value = [*(namespace.inputs or ()), value], "true"
+        setattr(namespace, self.dest, value)
 
 
 def add_keys(parser: argparse.ArgumentParser, title: str, section: str = "") -> None:
-    """An option for each key that starts with `section`. A switch with no value means true."""
+    """An option for each key that starts with `section`."""
     group = parser.add_argument_group(title)
     for key, (text, is_switch) in recipe_keys().items():
         if key.startswith(section) and key != "description":
             names = dict.fromkeys([f"--{key.replace('_', '-')}", f"--{key}"])
-            switch: dict[str, Any] = {"nargs": "?", "const": "true"} if is_switch else {}
+            switch: dict[str, Any] = {"nargs": "?", "const": "true", "action": _Switch} if is_switch else {}
             help_ = text.replace("%", "%%")
             group.add_argument(*names, dest=_PREFIX + key, metavar="X", default=argparse.SUPPRESS, help=help_, **switch)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 _HEADLINES = {
@@ -34,6 +34,16 @@ def summary(name: object, report: Mapping[str, Any]) -> str:
     return f"{printable(name)}: " + ", ".join(
         form.format(report[key]) for key, form in _HEADLINES.items() if key in report
     )
+
+
+def print_table(results: Sequence[Mapping[str, Any]]) -> None:
+    """A line for each fit: its input, its status and its headline figures."""
+    forms = {key: form for key, form in _HEADLINES.items() if any(key in result for result in results)}
+    names = [[printable(result["input"]), result["status"]] for result in results]
+    figures = [[form.format(result[key]) if key in result else "" for key, form in forms.items()] for result in results]
+    widths = [max(map(len, column)) for column in (*zip(*names), *zip(*figures))]
+    for left, right in zip(names, figures):
+        print("  ".join([*map(str.ljust, left, widths), *map(str.rjust, right, widths[2:])]).rstrip())
 
 
 def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import pickle
+import os
 import signal
 import threading
 import time
@@ -17,9 +17,12 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from inr.errors import InrError, Interrupted
 from inr.formats.files import atomic
+from inr.training.loggers import Fuse
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PERIOD = 120.0
+_ECHO = 1.0
+"""Seconds within which a second signal is the first one again: `timeout` and `uv run` deliver each twice."""
 
 
 class _Stop(BaseException):
@@ -28,7 +31,7 @@ class _Stop(BaseException):
 
 class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with atomic(path) as temporary:
+        with Fuse("saving a checkpoint")(), atomic(path) as temporary:
             torch.save(checkpoint, temporary)
 
 
@@ -40,63 +43,91 @@ class Checkpoints(pl.Callback):
 
     def __init__(self, path: Path | None, fingerprint: Callable[[], str]) -> None:
         self.path, self._fingerprint = path, fingerprint
-        self._signal, self._saved_at = 0, time.monotonic()
+        self._signal, self._signalled_at, self._saved_at = 0, 0.0, time.monotonic()
+        self._trained = self._current = False
 
-    def resumable(self) -> Path | None:
-        """The checkpoint, if there is one. It is an error if that is of another fit."""
-        if self.path is None or not self.path.exists():
-            return None
+    def saved(self) -> dict[str, Any]:
+        """The checkpoint to resume from; empty if there is none. It is an error if that is of another fit."""
+        if self.path is None or not os.path.exists(self.path):
+            return {}
         try:
-            fingerprint = torch.load(self.path, map_location="cpu", weights_only=True)["fingerprint"]
-        except (OSError, RuntimeError, EOFError, LookupError, TypeError, pickle.UnpicklingError) as error:
+            checkpoint = torch.load(self.path, map_location="cpu", weights_only=True)
+            fingerprint = checkpoint["fingerprint"]
+        except Exception as error:  # An unpickler raises every type there is.
             raise InrError(f"cannot resume from {self.path}: it is damaged; fit again without --resume") from error
         if fingerprint != self._fingerprint():
             raise InrError(f"{self.path} is of another input or other options; give the same ones, or drop --resume")
-        return self.path
+        self._current = True
+        return checkpoint
 
     @contextlib.contextmanager
     def guard(self, trainer: pl.Trainer) -> Iterator[None]:
         """Around the training and the export: the first signal waits for the step to end, and a second does not."""
 
         def note(number: int, _: Any) -> None:
-            again, self._signal = self._signal, number
-            if again or trainer.state.finished:
+            first, self._signal = not self._signal, number
+            if first:
+                self._signalled_at = time.monotonic()
+            if self._trained if first else time.monotonic() - self._signalled_at > _ECHO:
                 raise _Stop
 
+        # Lightning's own handlers exit with status 0, and it ends by resetting those of all other signals.
+        trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
         main = threading.current_thread() is threading.main_thread()
-        handlers = {number: signal.signal(number, note) for number in _SIGNALS if main}
+        taken = [number for number in _SIGNALS if main and signal.getsignal(number) not in (signal.SIG_IGN, None)]
+        handlers = {number: signal.signal(number, note) for number in taken}
         try:
             yield
-        except (_Stop, SystemExit):  # Lightning answers SIGTERM by exiting, with status 0.
-            if not self._signal:
-                raise
-            if trainer.state.finished and trainer.world_size == 1:
+        except _Stop:
+            if self._trained:
                 self._save(trainer)
-            raise Interrupted(self._signal, self.path if self.path and self.path.exists() else None) from None
+            raise Interrupted(self._signal, self.path if self._current else None) from None
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
-        if self.path is not None and trainer.is_global_zero:
-            self.path.unlink(missing_ok=True)
+
+    def end_training(self) -> None:
+        """From now on a signal need not wait. One that came in the last step takes effect."""
+        self._trained = True
+        if self._signal:
+            raise _Stop
+
+    def remove(self) -> None:
+        if self.path is not None:
+            with contextlib.suppress(OSError):
+                self.path.unlink()
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
+        # A checkpoint does not say that the module asked to stop, so a last step is left to `end_training`.
+        if trainer.should_stop or trainer.is_last_batch:
+            return
         stop, due = self._signal, time.monotonic() - self._saved_at > _PERIOD
         if trainer.world_size > 1:  # All processes must save together, and agreeing on it takes time.
             if trainer.global_step % trainer.log_every_n_steps:
                 return
             stop, due = (max(each) for each in zip(*_gather((stop, due), trainer.world_size)))
         if stop or due:
+            # Lightning logs a step after its callbacks, which would leave this one out of the saved curves.
+            trainer._logger_connector.update_train_step_metrics()
             self._save(trainer)
         if stop:
             self._signal = stop
             raise _Stop
 
+    def on_exception(self, trainer: pl.Trainer, module: pl.LightningModule, exception: BaseException) -> None:
+        if isinstance(exception, KeyboardInterrupt):  # Raised by other code than ours. Lightning would exit.
+            raise exception
+
     def on_save_checkpoint(self, trainer: pl.Trainer, module: pl.LightningModule, checkpoint: dict[str, Any]) -> None:
-        checkpoint["fingerprint"] = self._fingerprint()
+        checkpoint |= {"fingerprint": self._fingerprint(), "generator": torch.get_rng_state()}
+
+    def on_load_checkpoint(self, trainer: pl.Trainer, module: pl.LightningModule, checkpoint: dict[str, Any]) -> None:
+        torch.set_rng_state(checkpoint["generator"])
 
     def _save(self, trainer: pl.Trainer) -> None:
         if self.path is not None:
             trainer.save_checkpoint(self.path, weights_only=False)
+            self._current = os.path.exists(self.path)
         self._saved_at = time.monotonic()
 
 

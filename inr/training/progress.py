@@ -22,7 +22,8 @@ class ProgressDisplay(pl.Callback):
         console = Console(stderr=True)
         silent = not (console.is_terminal or console.is_jupyter)
         self._bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=silent)
-        self._task = self._bar.add_task(title, figures="")
+        # A file's name must not drive the terminal.
+        self._task = self._bar.add_task("".join(c if c.isprintable() else "?" for c in title), figures="")
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         if trainer.is_global_zero and not self._bar.disable:

@@ -1,0 +1,40 @@
+"""Telling a fit that went wrong from one that is merely poor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pytorch_lightning as pl
+from torch import Tensor
+
+from inr.errors import InrError
+
+_GROWTH = 10
+_USELESS = 0.25
+"""A constant has no larger mean squared error than this on values whose range is one."""
+_LARGEST = 1e15
+
+
+class Divergence(pl.Callback):
+    """Refuses a model that ends with unusable numbers, or with a loss far above the one it began with."""
+
+    def __init__(self) -> None:
+        self._first: Tensor | None = None
+        self._last: Tensor | None = None
+
+    def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, outputs: Any, *_: Any) -> None:
+        if outputs and (loss := outputs.get("loss")) is not None:
+            self._first, self._last = loss if self._first is None else self._first, loss
+
+    def check(self, module: pl.LightningModule) -> None:
+        usable = all(bool((parameter.abs() < _LARGEST).all()) for parameter in module.parameters())
+        if self._first is not None and self._last is not None:
+            usable &= float(self._last) <= max(_GROWTH * abs(float(self._first)), _USELESS)
+        if not usable:
+            raise InrError("the fit diverged; lower the learning rate, train.lr")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"first": self._first, "last": self._last}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._first, self._last = state["first"], state["last"]

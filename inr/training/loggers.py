@@ -1,0 +1,108 @@
+"""Loggers whose failure never costs a fit, and the callback that gives a gradient fit its curve of size."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+from pytorch_lightning.loggers import Logger, WandbLogger
+
+from inr.formats.files import atomic
+
+_WRITE_EVERY = 5.0
+_SIZE_SHARE = 0.01
+"""Of a fit's time, the most that goes on measuring its size, beyond the first time."""
+_SIZE_POINTS = 10
+
+
+class Fuse:
+    """`with fuse():` turns the first failure into a line on standard error. After it, `blown` is true."""
+
+    def __init__(self, what: str) -> None:
+        self.what, self.blown = what, False
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self.blown:
+                print(f"inr: {self.what} failed, which does not affect the fit: {error!r:.300}", file=sys.stderr)
+            self.blown = True
+
+
+class FusedWandbLogger(WandbLogger):
+    """Logs to `run`, until that fails."""
+
+    def __init__(self, run: Any) -> None:
+        super().__init__(experiment=run)
+        self.fuse = Fuse("tracking with W&B")
+        with self.fuse():
+            run.define_metric("*", step_metric="trainer/global_step")
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        if not self.fuse.blown:
+            with self.fuse():
+                super().log_metrics(_without_epoch(metrics), None if step is None else step + 1)
+
+
+class CurvesLogger(Logger):
+    """One CSV file with a row for each logged step. It is replaced whole, every few seconds and by `write`."""
+
+    name, version = "curves", 0
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path, self.rows = path, dict[int, dict[str, float]]()
+        self._fuse, self._written_at = Fuse("writing the curves"), time.monotonic()
+
+    def log_hyperparams(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self.rows.setdefault((step or 0) + 1, {}).update(_without_epoch(metrics))
+        if time.monotonic() - self._written_at > _WRITE_EVERY:
+            self.write()
+
+    def write(self) -> None:
+        columns = dict.fromkeys(name for row in self.rows.values() for name in row)
+        with self._fuse(), atomic(self.path) as temporary, open(temporary, "w", newline="", encoding="utf-8") as file:
+            table = csv.DictWriter(file, ["step", *columns])
+            table.writeheader()
+            table.writerows({"step": step, **row} for step, row in sorted(self.rows.items()))
+        self._written_at = time.monotonic()
+
+
+def _without_epoch(metrics: Mapping[str, float]) -> dict[str, float]:
+    """A fit has one epoch."""
+    return {name: value for name, value in metrics.items() if name != "epoch"}
+
+
+class SizeCurve(pl.Callback):
+    """Logs `size()` as bytes at each tenth of the fit, as far as time allows, unless the module logs its own."""
+
+    def __init__(self, size: Callable[[], int], steps: int) -> None:
+        self._size, self._apart = size, max(1, steps // _SIZE_POINTS)
+        self._fuse, self._spent, self._cost, self._last = Fuse("measuring the size in mid-fit"), 0.0, 0.0, 0
+
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        self._started, self._last = time.monotonic(), trainer.global_step
+
+    def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
+        step, now = trainer.global_step, time.monotonic()
+        if step % trainer.log_every_n_steps or step - self._last < self._apart or trainer.is_last_batch:
+            return
+        affordable = self._spent + self._cost <= _SIZE_SHARE * (now - self._started)
+        if affordable and not self._fuse.blown and "bytes" not in trainer.callback_metrics:
+            with self._fuse():
+                size = self._size()
+                for logger in trainer.loggers:
+                    logger.log_metrics({"bytes": size}, step - 1)
+            self._cost, self._last = time.monotonic() - now, step
+            self._spent += self._cost

@@ -1,0 +1,135 @@
+"""What a fit tells W&B and a CSV file."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+from pytorch_lightning.loggers import Logger
+
+from inr.errors import InrError
+from inr.export import files
+from inr.export.sections import Tag
+from inr.field.field import Field
+from inr.formats.files import check_output, suffix
+from inr.formats.grid import Grid
+from inr.formats.signals import signal_kind
+from inr.recipes.plan import Job, Plan
+from inr.recipes.schema import Recipe
+from inr.recipes.wandb_runs import log_figures, wandb_run
+from inr.training.loggers import CurvesLogger, FusedWandbLogger, SizeCurve
+
+__all__ = ["Tracking", "log_figures", "tracked"]
+
+_SIZES = {"image": 768, "shape": 256}
+_USUAL_SIZE = 384
+_MESH_RESOLUTION = 128
+
+
+@contextlib.contextmanager
+def tracked(job: Job, output: Path | None, saved: dict[str, Any]) -> Iterator[Tracking]:
+    """`saved` is the checkpoint that the fit resumes from, or empty. What cannot be tracked is refused at once."""
+    options, state = job.recipe.tracking, saved.get("callbacks", {}).get(Tracking.__qualname__, {})
+    name = "field.inrz" if output is None else output.name
+    with contextlib.ExitStack() as stack:
+        curves = board = None
+        if options.csv is not None:
+            curves = CurvesLogger(_curves_path(options.csv, name))
+            curves.rows = state.get("rows", {})
+            stack.callback(lambda: curves.rows and curves.write())
+        if job.recipe.wandb:
+            named = options.model_copy(update={"name": options.name and options.name.replace("{output}", name)})
+            board = FusedWandbLogger(stack.enter_context(wandb_run(named, _config(job), state.get("run"))))
+        yield Tracking(job, curves, board, suffix(name))
+
+
+class Tracking(pl.Callback):
+    """Holds a fit's loggers, and keeps their place in its checkpoints."""
+
+    def __init__(self, job: Job, curves: CurvesLogger | None, board: FusedWandbLogger | None, ending: str) -> None:
+        self._job, self._curves, self._board, self._name = job, curves, board, f"field{ending}"
+        self.loggers: list[Logger] = [logger for logger in (curves, board) if logger is not None]
+
+    def callbacks(self, plan: Plan) -> list[pl.Callback]:
+        if not self.loggers:
+            return []
+        return [self, SizeCurve(lambda: len(files.encode(plan.export(), self._name)), plan.data.steps)]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self._curves.rows if self._curves else {}, "run": self._board and self._board.version}
+
+    def finish(self, plan: Plan, field: Field, data: bytes, step: int) -> None:
+        """Log the figures of the written file, whose bytes are `data`, and to W&B also pictures and the file."""
+        figures = {f"file/{name}": value for name, value in field.report.items()} | {"bytes": len(data)}
+        for logger in self.loggers:
+            logger.log_metrics(figures, step - 1)
+        if self._board is None or self._board.fuse.blown or not self._job.recipe.tracking.media:
+            return
+        import wandb
+
+        run = self._board.experiment
+        with self._board.fuse():
+            artifact = wandb.Artifact(f"field-{run.id}", "model", metadata=field.report)
+            with artifact.new_file(self._name, "wb") as file:
+                file.write(data)
+            run.log_artifact(artifact)
+        with self._board.fuse(), tempfile.TemporaryDirectory() as folder:
+            run.log({**dict(_media(self._job, plan, field, Path(folder))), "trainer/global_step": step})
+
+
+def _media(job: Job, plan: Plan, field: Field, folder: Path) -> Iterator[tuple[str, Any]]:
+    import wandb
+    from PIL import Image
+
+    from inr.field import pictures
+    from inr.measures.report import surface_error_panel
+
+    size = _SIZES.get(field.kind, _USUAL_SIZE)
+    if isinstance(job.signal, Grid):
+        panels = [panel for row in pictures.grid_panels(field, size, job.signal) for panel in row[1:]]
+    else:
+        panels = pictures.field_panels(field, size)
+    if (solid := getattr(plan.data, "solid", None)) is not None:
+        panels.append(surface_error_panel(field, solid, size))
+    if not (field.model.section and field.model.section[0] == Tag.SAMPLES):
+        panels += pictures.rank_panels(field, _USUAL_SIZE)
+    for n, panel in enumerate(panels):
+        Image.fromarray(panel.pixels).save(folder / f"{n}.png", compress_level=1)
+        yield panel.name, wandb.Image(folder / f"{n}.png", caption=panel.caption)
+    if field.frame.is_shape:
+        with contextlib.suppress(InrError):  # It has no surface.
+            mesh = field.to_mesh(_MESH_RESOLUTION)
+            # The viewer's float32 camera wants a shape of about unit size at the origin.
+            mesh.vertices = (mesh.vertices - field.bounds.mean(axis=0)) / field.frame.extent.max()
+            mesh.export(folder / "shape.glb")
+            yield "shape", wandb.Object3D(folder / "shape.glb")
+
+
+def _config(job: Job) -> dict[str, Any]:
+    """The recipe under the dotted keys that a sweep sets, without this machine's paths; and the signal's size."""
+    config = _dotted(job.recipe)
+    config["signal.kind"] = "pde" if job.recipe.method == "pde" else signal_kind(job.signal)
+    if isinstance(job.signal, Grid):
+        info = job.signal.info
+        config |= {"signal.shape": list(info.shape), "signal.channels": info.channels, "signal.dtype": info.dtype}
+    return config
+
+
+def _dotted(recipe: Recipe) -> dict[str, Any]:
+    keys = {}
+    for name, value in recipe.model_dump(mode="json", exclude={"tracking": {"csv", "dir"}}).items():
+        keys |= {f"{name}.{key}": each for key, each in value.items()} if isinstance(value, dict) else {name: value}
+    return keys
+
+
+def _curves_path(given: str, output_name: str) -> Path:
+    path = Path(given, f"{output_name}.csv") if os.path.isdir(given) else Path(given)
+    if suffix(path) != ".csv":
+        raise InrError(f"tracking.csv is {given}: give a name that ends in .csv, or a folder that exists")
+    check_output(path)
+    return path

@@ -1,0 +1,107 @@
+"""Starting and ending a Weights & Biases run that is told nothing of the machine. Imports no Lightning."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from inr.errors import InrError
+from inr.recipes.schema.tracking import TrackingOptions
+from inr.recipes.surroundings import environment
+
+_OR_OFFLINE = "or add --tracking.offline to keep the run on this machine"
+_SETTINGS: dict[str, Any] = {
+    # By default a run has the host's name, the command line with its paths, the terminal's output, the git remote and
+    # commit, the installed packages and the hardware.
+    "host": "",
+    "docker": "",
+    "console": "off",
+    "disable_git": True,
+    "disable_code": True,
+    "save_code": False,
+    "disable_job_creation": True,
+    "label_disable": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+    "quiet": True,
+    "init_timeout": 30,
+    "finish_timeout": 300,  # What is not sent by then stays for `wandb sync`.
+}
+
+
+@contextlib.contextmanager
+def client(options: TrackingOptions) -> Iterator[Any]:
+    """The wandb module, with a login if it needs one. Its helper process lasts as long as the outermost block."""
+    ours = "WANDB_SERVICE" not in os.environ
+    # Error reports hold tracebacks, and so paths.
+    with environment(WANDB_ERROR_REPORTING=os.environ.get("WANDB_ERROR_REPORTING", "false")):
+        import wandb
+
+        try:
+            with _refusals():
+                mode = wandb.setup(wandb.Settings(mode="offline") if options.offline and ours else None).settings.mode
+                online = not options.offline and mode in ("online", "run", "shared") and wandb.run is None
+                if online and not wandb.login(prompt=False, verify=False):
+                    raise InrError(f"W&B needs a login: run `wandb login` or set WANDB_API_KEY, {_OR_OFFLINE}")
+            yield wandb
+        finally:
+            if ours:
+                with contextlib.suppress(Exception, SystemExit):  # It exits if its process has died.
+                    wandb.teardown()
+
+
+@contextlib.contextmanager
+def wandb_run(options: TrackingOptions, config: Mapping[str, Any], resumed: str | None = None) -> Iterator[Any]:
+    """A new run, the one whose id is `resumed`, or the caller's own if one is open; that one is left open."""
+    with client(options) as wandb:
+        if wandb.run is not None:
+            wandb.run.config.setdefaults(dict(config))
+            yield wandb.run
+            return
+        settings = wandb.setup().settings
+        offline = options.offline or settings.mode in ("offline", "dryrun")
+        with _refusals():
+            run = wandb.init(
+                project=options.project or settings.project or "inr",
+                entity=options.entity,
+                group=options.group,
+                name=options.name,
+                dir=options.dir,
+                id=resumed,
+                resume="allow" if resumed and not offline else None,
+                mode="offline" if options.offline else None,
+                config=dict(config),
+                reinit="create_new",
+                settings=wandb.Settings(**_SETTINGS),
+            )
+        status = 1
+        try:
+            yield run
+            status = 0
+        finally:
+            try:
+                run.finish(status)
+            except Exception as error:
+                print(f"inr: the W&B run was not finished; try `wandb sync`: {error!r:.300}", file=sys.stderr)
+
+
+def log_figures(figures: Mapping[str, Any], config: Mapping[str, Any] | None = None, **tracking: Any) -> None:
+    """Make one run of a script's own `figures`. The keywords are a recipe's `tracking` keys, such as `group`."""
+    with wandb_run(TrackingOptions(**tracking), config or {}) as run:
+        run.log(dict(figures))
+
+
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except InrError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300].rstrip(".")
+        raise InrError(f"cannot start a W&B run: {cause}; put that right, {_OR_OFFLINE}") from error
