@@ -65,8 +65,17 @@ def fit(
     else:
         raise InrError("give either a source or points= and values=, not both")
     if recipe is None:
-        options = resolve(DEFAULTS[signal_kind(signal)], overrides)
+        kind = signal_kind(signal)
+        trained = isinstance(signal, Grid) and options.model.model_fields_set  # The solver has no model to choose.
+        options = resolve(f"{kind}-global" if trained else DEFAULTS[kind], overrides)
     full_precision = output is not None and suffix(output) == ".safetensors"
+    if options.model.is_imported and options.method != "solver":
+        if (output is not None and not full_precision) or options.bytes is not None:
+            raise InrError(
+                f"a .inrz never names code to import, so it cannot hold {options.model.kind}; "
+                "write its weights to a .safetensors output, and give no bytes"
+            )
+        full_precision = True
     _check_suited(signal, options, mask, full_precision)
 
     from inr.recipes.plan import Job
@@ -80,6 +89,8 @@ def fit(
 
 def _check_suited(signal: Signal, recipe: Recipe, mask: Any, full_precision: bool) -> None:
     kind = signal_kind(signal)
+    if recipe.method == "solver" and recipe.model.kind != "separable":
+        raise InrError(f"the solver fits no {recipe.model.kind} model; use the recipe {kind}-global")
     if not isinstance(signal, Grid):
         if recipe.method == "solver":
             raise InrError(f"the solver fits images and volumes; use the recipe {DEFAULTS[kind]}")

@@ -7,6 +7,5 @@ model:
 train:
   steps: 8000
   batch: 9216
-  lr: 0.01
   normalise: true
   clip: 1.0

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
 
 from inr.datamodules.base import SignalDataModule
+from inr.export import container, files
+from inr.export.networks import ModuleModel
 from inr.field.field import Field
 from inr.formats.signals import Signal
+from inr.nn.framed import own_field
 from inr.recipes.schema import Recipe
 
 
@@ -34,3 +38,15 @@ class Plan:
     """Called on the field as it is read back from the written bytes."""
     callbacks: list[pl.Callback] = dataclasses.field(default_factory=list)
     log_every: int = 50
+
+
+def encode_fit(field: Field, output: Path | None) -> bytes:
+    """The bytes of a fit's file. With no output that is a .inrz, if one can hold the model."""
+    return files.encode(field, output or ("field.safetensors" if type(field.model) is ModuleModel else "field.inrz"))
+
+
+def read_back(field: Field, data: bytes, written: Path | None) -> Field:
+    """`field` as it is read from its bytes, `data`, or from the file that they were `written` to."""
+    if type(field.model) is ModuleModel:
+        return own_field(data, field.model.module)
+    return container.decode(data) if written is None else files.load(written)

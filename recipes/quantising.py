@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 
 from inr.export import container
+from inr.export.networks import ModuleModel, Network, NetworkQuantiser
 from inr.export.sections import Tag, decode_model
 from inr.export.trained import Quantiser
 from inr.field.field import Field
@@ -24,13 +25,17 @@ def quantised(field: Field, job: Job, error: Callable[[Field], float]) -> Field:
     If no step meets the job's target this gives the nearest, and the runner reports what that reaches.
     """
     recipe = job.recipe
-    if job.full_precision:
+    if job.full_precision or type(field.model) is ModuleModel:
         return field
-    quantiser = Quantiser(field.model.as_spline())
+    tag, quantiser = (
+        (Tag.NETWORK, NetworkQuantiser(field.model))
+        if isinstance(field.model, Network)
+        else (Tag.SPLINE, Quantiser(field.model.as_spline()))
+    )
 
     def stored(rounding: float) -> Field:
         result = copy.copy(field)
-        result.model = decode_model(Tag.SPLINE, quantiser.encode(quantiser.step_for(rounding)), field.frame)
+        result.model = decode_model(tag, quantiser.encode(quantiser.step_for(rounding)), field.frame)
         return result
 
     if (most := recipe.bytes) is not None:

@@ -7,6 +7,5 @@ model:
 train:
   steps: 3000
   batch: 110592
-  lr: 0.01
   normalise: true
   clip: 1.0

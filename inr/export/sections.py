@@ -17,6 +17,7 @@ class Tag(enum.IntEnum):
     SPLINE = 8
     PATCHES = 9
     SAMPLES = 10
+    NETWORK = 11
     ANCHORS = 16
     CORRECTIONS = 17
     MARKS = 18
@@ -41,6 +42,10 @@ def decode_model(tag: int, payload: bytes, frame: Frame) -> Model:
         from inr.export.lossless import StoredSamples
 
         model = StoredSamples(payload, frame)
+    elif tag == Tag.NETWORK:
+        from inr.export.networks import decode_network
+
+        model = decode_network(payload, frame)
     else:
         raise DamagedFile(f"section {tag} stands where its model should")
     model.section = tag, payload

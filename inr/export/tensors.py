@@ -11,7 +11,9 @@ from safetensors.numpy import save
 
 from inr.errors import InrError
 from inr.export import container
+from inr.export.architectures import Architecture
 from inr.export.binary import DamagedFile
+from inr.export.networks import ModuleModel, Network
 from inr.export.sections import Tag
 from inr.export.trained import check_spline, read_lattice
 from inr.field.field import Field
@@ -21,41 +23,64 @@ _LEVEL = ("starts", "coefficients", "weights")
 
 
 def encode(field: Field) -> bytes:
-    """The tensor `inrz` is a container with all but the spline, and with any model that is more than its spline."""
-    spline, frame = field.model.as_spline(), field.frame
+    """The tensor `inrz` is a container with all that the other tensors do not hold."""
+    model, frame = field.model, field.frame
+    whole = not isinstance(model, Spline | ModuleModel)  # Such a model is more than its spline.
+    tensors = {"inrz": np.frombuffer(container.encode(field, with_model=whole), np.uint8)}
+    # The metadata has one entry, because the order of several would vary from run to run.
+    if isinstance(model, Network):
+        tensors |= {f"network.{n}": array for n, array in enumerate(model.arrays)}
+        metadata = {"network": model.architecture.pack().hex()}
+    elif isinstance(model, ModuleModel):
+        import safetensors.torch
+        import torch
+
+        state = {name: tensor.clone().contiguous() for name, tensor in model.module.state_dict().items()}
+        return safetensors.torch.save(state | {"inrz": torch.tensor(tensors["inrz"])}, {"module": "own"})
+    else:
+        spline = model.as_spline()
+        tensors["bias"] = spline.bias
+        for n, level in enumerate(spline.levels):
+            tensors |= {f"levels.{n}.{name}": getattr(level, name) for name in _LEVEL}
+        for n, (matrix, bias) in enumerate(spline.layers):
+            tensors |= {f"mlp.{n}.weight": matrix, f"mlp.{n}.bias": bias}
+        metadata = {"lattices": "\n".join(level.lattice.text for level in spline.levels)}
     offset, scale = frame.physical_map()
     mixing = np.eye(frame.channels) if frame.mixing is None else frame.mixing
-    rest = container.encode(field, with_model=not isinstance(field.model, Spline))
-    tensors = {"bias": spline.bias, "bounds": frame.bounds, "offset": offset, "mixing": scale[:, None] * mixing}
-    tensors["inrz"] = np.frombuffer(rest, np.uint8)
-    for n, level in enumerate(spline.levels):
-        tensors |= {f"levels.{n}.{name}": getattr(level, name) for name in _LEVEL}
-    for n, (matrix, bias) in enumerate(spline.layers):
-        tensors |= {f"mlp.{n}.weight": matrix, f"mlp.{n}.bias": bias}
-    # One entry, because the order of several would vary from run to run.
-    lattices = {"lattices": "\n".join(level.lattice.text for level in spline.levels)}
-    return save({name: np.ascontiguousarray(array) for name, array in tensors.items()}, lattices)
+    tensors |= {"bounds": frame.bounds, "offset": offset, "mixing": scale[:, None] * mixing}
+    return save({name: np.ascontiguousarray(array) for name, array in tensors.items()}, metadata)
 
 
 def read(path: Path) -> Field:
     try:
         with safe_open(path, "numpy") as file:
-            names, tensor = set(file.keys()), file.get_tensor
+            names, tensor, metadata = set(file.keys()), file.get_tensor, file.metadata() or {}
             if "inrz" not in names:
                 raise InrError("it holds no field: only safetensors that inr wrote can be loaded")
+            if "module" in metadata:
+                raise InrError(
+                    "it holds the weights of your own model; build one, and call inr.nn.load_weights on both"
+                )
             rest = tensor("inrz").tobytes()
             if any(tag in Tag.models() for tag, _ in container.split(rest)):
                 return container.decode(rest)
-            lattices = map(read_lattice, (file.metadata() or {}).get("lattices", "").splitlines())
+            field = container.decode(rest, Spline([], np.zeros(0), []))  # A model can be checked only in its frame.
+            frame = field.frame
+            if "network" in metadata:
+                architecture = Architecture.unpack(bytes.fromhex(metadata["network"]), frame.dims, frame.channels)
+                field.model = Network(architecture, [tensor(f"network.{n}") for n in range(len(architecture.shapes()))])
+                return field
+            lattices = map(read_lattice, metadata.get("lattices", "").splitlines())
             levels = [
                 Level(each, *(tensor(f"levels.{n}.{name}") for name in _LEVEL)) for n, each in enumerate(lattices)
             ]
             depth = itertools.takewhile(lambda n: f"mlp.{n}.weight" in names, itertools.count())
-            spline = Spline(
+            field.model = spline = Spline(
                 levels, tensor("bias"), [(tensor(f"mlp.{n}.weight"), tensor(f"mlp.{n}.bias")) for n in depth]
             )
-        field = container.decode(rest, spline)
-        check_spline(spline, field.frame)
-    except (SafetensorError, TypeError) as error:
+        check_spline(spline, frame)
+    except InrError:
+        raise
+    except (SafetensorError, TypeError, ValueError) as error:
         raise DamagedFile(str(error)) from error
     return field

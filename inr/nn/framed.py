@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import copy
+from pathlib import Path
+
 import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
+from inr.export import container
+from inr.export.networks import ModuleModel
 from inr.field.field import Field
 from inr.field.frame import Frame
+from inr.field.model import Model
 from inr.field.spline import Spline
+from inr.formats.files import PathLike
 from inr.nn.level import SplineLevel
-from inr.nn.network import SplineNetwork
+from inr.nn.network import ResidualMLP, SplineNetwork
+from inr.nn.queries import outputs_of
+from inr.nn.stored import to_network
 
 
 class Framed(nn.Module):
@@ -50,7 +60,11 @@ def query_tensor(field: Field, points: Tensor, order: int) -> Tensor:
 
 
 def to_module(field: Field) -> Framed:
-    return Framed(SplineNetwork.from_arrays(field.model.as_spline()), field.frame)
+    model = field.model
+    own = (
+        copy.deepcopy(model.module) if isinstance(model, ModuleModel) else SplineNetwork.from_arrays(model.as_spline())
+    )
+    return Framed(own, field.frame)
 
 
 def to_field(module: nn.Module, frame: Frame | None = None) -> Field:
@@ -58,18 +72,43 @@ def to_field(module: nn.Module, frame: Frame | None = None) -> Field:
     module = getattr(module, "_orig_mod", module)  # Looks through torch.compile.
     if isinstance(module, Framed):
         return to_field(module.network, module.frame)
-    if isinstance(module, SplineLevel):
-        spline = Spline([module.to_arrays()], np.zeros(module.out_features, np.float32), [])
-    elif isinstance(module, SplineNetwork):
-        spline = module.to_arrays()
-    else:
-        raise InrError(f"a {type(module).__name__} cannot become a field; give a SeparableSpline or a SplineNetwork")
     if not all(parameter.isfinite().all() for parameter in module.parameters()):
         raise InrError("the model holds NaN or infinity, so its fit diverged; lower the learning rate")
-    frame = frame or Frame.unit(module.dims, spline.channels)
-    if (frame.dims, frame.channels) != (module.dims, spline.channels):
+    model: Model
+    if isinstance(module, SplineLevel):
+        sizes = module.dims, module.out_features
+        model = Spline([module.to_arrays()], np.zeros(module.out_features, np.float32), [])
+    elif isinstance(module, SplineNetwork) and isinstance(module.residual, ResidualMLP | None):
+        model, sizes = module.to_arrays(), (module.dims, module.out_features)
+    elif (network := to_network(module)) is not None:
+        model, sizes = network, (network.architecture.dims, network.architecture.channels)
+    elif frame is not None:
+        model = ModuleModel(copy.deepcopy(module).cpu().eval())
+        sizes = frame.dims, outputs_of(model.module, frame.dims)
+    else:
+        raise InrError(f"the coordinates of a {type(module).__name__} are not known; give its signal as like=")
+    frame = frame or Frame.unit(*sizes)
+    if (frame.dims, frame.channels) != sizes:
         raise InrError(
-            f"the module maps {module.dims} coordinates to {spline.channels} values, "
+            f"the module maps {sizes[0]} coordinates to {sizes[1]} values, "
             f"but the signal has {frame.dims} and {frame.channels}"
         )
-    return Field(spline, frame)
+    return Field(model, frame)
+
+
+def load_weights(path: PathLike, module: nn.Module) -> Field:
+    """The field in the .safetensors file of a fit of your own model. `module` is a new one, built in the same way."""
+    return own_field(Path(path).read_bytes(), module)
+
+
+def own_field(data: bytes, module: nn.Module) -> Field:
+    """`load_weights`, from the file's bytes."""
+    module = copy.deepcopy(module).cpu().eval()
+    try:
+        state = safetensors.torch.load(data)
+        rest = state.pop("inrz").numpy().tobytes()
+        module.load_state_dict(state)
+    except (safetensors.SafetensorError, KeyError, RuntimeError) as error:
+        cause = " ".join(str(error).split())
+        raise InrError(f"the file does not hold a fit of this {type(module).__name__}: {cause}") from error
+    return container.decode(rest, ModuleModel(module))

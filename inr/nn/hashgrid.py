@@ -8,11 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
+from inr.export.architectures import HASH_FEATURES, HASH_LEVELS, HASH_WIDTH, MAX_HASH_DIMS, Architecture, hash_cells
 from inr.nn.sizing import largest_within
 
 _PRIMES = (1, 2654435761, 805459861, 3674653429, 2097192037, 1434869437, 2165219737)
-_LEVELS, _FEATURES, _COARSEST, _WIDTH = 16, 2, 16, 64
-MAX_HASH_DIMS = len(_PRIMES)
 
 
 class HashGrid(nn.Module):
@@ -26,30 +25,24 @@ class HashGrid(nn.Module):
 
     def __init__(self, dims: int, out_features: int = 1, table: int = 1 << 14, finest: int = 512) -> None:
         super().__init__()
-        if not 1 <= dims <= MAX_HASH_DIMS:
-            raise InrError(f"a hash grid takes 1 to {MAX_HASH_DIMS} dimensions, not {dims}; use the separable layer")
+        check_hash_dims(dims)
         self.dims, self.out_features, self.table, self.finest = dims, out_features, table, finest
-        self.cells = _cells(finest)
+        self.cells = hash_cells(finest)
         self.features = nn.ParameterList(
-            torch.empty(_FEATURES, min(table, (n + 1) ** dims)).uniform_(-1e-4, 1e-4) for n in self.cells
+            torch.empty(HASH_FEATURES, min(table, (n + 1) ** dims)).uniform_(-1e-4, 1e-4) for n in self.cells
         )
-        first, second = nn.Linear(_LEVELS * _FEATURES, _WIDTH), nn.Linear(_WIDTH, _WIDTH)
-        self.mlp = nn.Sequential(first, nn.ReLU(True), second, nn.ReLU(True), nn.Linear(_WIDTH, out_features))
+        first, second = nn.Linear(HASH_LEVELS * HASH_FEATURES, HASH_WIDTH), nn.Linear(HASH_WIDTH, HASH_WIDTH)
+        self.mlp = nn.Sequential(first, nn.ReLU(True), second, nn.ReLU(True), nn.Linear(HASH_WIDTH, out_features))
         for linear in (first, second):
             nn.init.xavier_uniform_(linear.weight)
             nn.init.zeros_(linear.bias)
 
     @staticmethod
-    def count(dims: int, out_features: int, table: int, finest: int = 512) -> int:
-        """The parameters of a grid of these sizes."""
-        mlp = (_LEVELS * _FEATURES + 1) * _WIDTH + (_WIDTH + 1) * (_WIDTH + out_features)
-        return _FEATURES * sum(min(table, (n + 1) ** dims) for n in _cells(finest)) + mlp
-
-    @staticmethod
     def sized(dims: int, out_features: int, params: int, finest: int = 512) -> HashGrid:
         """With the largest table that leaves it at most `params` parameters."""
-        table = largest_within(lambda n: HashGrid.count(dims, out_features, n, finest), params, "a hash grid")
-        return HashGrid(dims, out_features, table, finest)
+        check_hash_dims(dims)
+        sizes = largest_within(lambda n: Architecture("hashgrid", dims, out_features, (n, finest)), params).sizes
+        return HashGrid(dims, out_features, *sizes)
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         return [{"params": list(self.parameters()), "lr": lr, "betas": (0.9, 0.99), "eps": 1e-15}]
@@ -72,10 +65,10 @@ class HashGrid(nn.Module):
             along = ends[axis] * (_PRIMES[axis] if hashed else (cells + 1) ** axis)
             entries = (entries[:, None] ^ (along & 0xFFFFFFFF) if hashed else entries[:, None] + along).flatten(0, 1)
         entries = entries % self.table if hashed else entries
-        corners = features.gather(1, entries.reshape(1, -1).expand(_FEATURES, -1))
-        return (corners.view(_FEATURES, *weights.shape) * weights).sum(1)
+        corners = features.gather(1, entries.reshape(1, -1).expand(HASH_FEATURES, -1))
+        return (corners.view(HASH_FEATURES, *weights.shape) * weights).sum(1)
 
 
-def _cells(finest: int) -> list[int]:
-    coarsest = min(_COARSEST, finest)
-    return [int(coarsest * (finest / coarsest) ** (level / (_LEVELS - 1)) + 1e-6) for level in range(_LEVELS)]
+def check_hash_dims(dims: int) -> None:
+    if not 1 <= dims <= MAX_HASH_DIMS:
+        raise InrError(f"a hash grid takes 1 to {MAX_HASH_DIMS} dimensions, not {dims}; use the separable layer")

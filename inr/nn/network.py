@@ -1,4 +1,4 @@
-"""A whole model: a sum of levels, with a residual MLP if wanted."""
+"""A whole model: a sum of levels, with a residual path if wanted."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from inr.errors import InrError
 from inr.field.spline import Spline
+from inr.nn.kan import ResidualKAN
 from inr.nn.level import SplineLevel, as_array
 from inr.nn.separable import SeparableSpline
 
@@ -55,10 +56,14 @@ class SplineNetwork(nn.Module):
         degree: int = 3,
         out_features: int = 1,
         hidden: Sequence[int] = (),
+        path: str = "mlp",
     ) -> SplineNetwork:
-        """One global layer, with a residual MLP of the `hidden` widths if there are any."""
+        """One global layer, with a residual `path`, mlp or kan, of the `hidden` widths if there are any."""
         layer = SeparableSpline(dims, rank, grid, degree, out_features + sum(hidden[:1]))
-        return SplineNetwork([layer], ResidualMLP(hidden, out_features) if hidden else None)
+        if not hidden:
+            return SplineNetwork([layer])
+        residual = ResidualKAN(hidden, out_features, degree) if path == "kan" else ResidualMLP(hidden, out_features)
+        return SplineNetwork([layer], residual)
 
     @property
     def splines(self) -> list[SplineLevel]:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from inr.export.architectures import Architecture
 from inr.nn.sizing import largest_within
 
 _OMEGA = 30.0
@@ -30,15 +31,10 @@ class Siren(nn.Module):
         self.linears = nn.ModuleList(linears)
 
     @staticmethod
-    def count(dims: int, out_features: int, width: int, depth: int = 4) -> int:
-        """The parameters of a network of these sizes."""
-        return (dims + 1) * width + (depth - 1) * (width + 1) * width + (width + 1) * out_features
-
-    @staticmethod
     def sized(dims: int, out_features: int, params: int, depth: int = 4) -> Siren:
         """The widest with at most `params` parameters."""
-        width = largest_within(lambda n: Siren.count(dims, out_features, n, depth), params, "a SIREN")
-        return Siren(dims, out_features, width, depth)
+        sizes = largest_within(lambda n: Architecture("siren", dims, out_features, (n, depth)), params).sizes
+        return Siren(dims, out_features, *sizes)
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         return [{"params": list(self.parameters()), "lr": lr, "betas": (0.9, 0.999), "eps": 1e-8}]

@@ -6,11 +6,16 @@ import bisect
 from collections.abc import Callable
 
 from inr.errors import InrError
+from inr.export.architectures import Architecture
 
 
-def largest_within(count: Callable[[int], int], params: int, name: str, most: int = 1 << 30) -> int:
-    """The largest size from 1 to `most` whose `count` of parameters, which never falls, is at most `params`."""
-    size = bisect.bisect_right(range(1, most + 1), params, key=count)
+def largest_within(family: Callable[[int], Architecture], params: int, most: int = 1 << 30) -> Architecture:
+    """The largest of `family(1)` to `family(most)`, which never shrink, with at most `params` parameters."""
+    size = bisect.bisect_right(range(1, most + 1), params, key=lambda n: family(n).parameters)
     if not size:
-        raise InrError(f"params is {params}, but {name} needs at least {count(1)}; raise it, or make the model smaller")
-    return size
+        least = family(1)
+        raise InrError(
+            f"this {least.kind} model needs {least.parameters:,} parameters, not {params:,}; "
+            "raise params, or make the model smaller"
+        )
+    return family(size)

@@ -42,6 +42,14 @@ def start_from_grid(network: SplineNetwork, values: Tensor) -> None:
     )
 
 
+@torch.no_grad()
+def start_near_constant(network: SplineNetwork) -> None:
+    """Small terms of nearly flat factors, which leave no noise between sparse samples."""
+    layer = network.splines[0]
+    layer.coefficients.normal_(1, 0.1)
+    layer.weights.normal_(std=0.1 / math.sqrt(layer.weights.shape[1]))
+
+
 def _alternate(values: Tensor, rank: int) -> list[Tensor]:
     """A CP decomposition by alternating least squares: one (n, rank) matrix for each axis of `values`."""
     factors = [torch.nn.functional.normalize(torch.randn(n, rank), dim=0) for n in values.shape]

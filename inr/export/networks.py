@@ -1,0 +1,198 @@
+"""Built-in networks other than levels with an MLP, in a field and in a file. A file never names code to import.
+
+A dense grid, a one-layer KAN and a bare global layer are evaluated with NumPy. The rest load torch when first queried.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.export.architectures import Architecture
+from inr.export.binary import DamagedFile, Reader, blobs, little_endian
+from inr.export.integers import decode_integers, encode_integers
+from inr.export.sections import Tag
+from inr.export.trained import MAX_NUMBERS
+from inr.field.dense import Dense
+from inr.field.frame import Frame
+from inr.field.model import Model, Sink, whole_box
+from inr.field.spline import Level, Spline
+from inr.formats.files import require_memory
+from inr.kernels.orders import up_to
+from inr.splines.lattice import Lattice
+
+if TYPE_CHECKING:
+    from torch import nn
+
+_PRECISION = 2.0**-23
+_PROBES = 4096
+_SAMPLES_AT_ONCE = 1 << 18
+
+
+class ModuleModel(Model):
+    """Any torch module on the unit cube. Its derivatives come from autograd."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+
+    @property
+    def parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.module.parameters())
+
+    def as_spline(self) -> Spline:
+        raise InrError(
+            f"a model of kind {self.describe()['model']} is not made of spline levels; "
+            "a module of your own can be saved only as .safetensors, since a .inrz never names code to import"
+        )
+
+    def describe(self) -> dict[str, object]:
+        return {"model": type(self.module).__name__}
+
+    def derivatives(self, frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
+        per_unit = (frame.extent ** -np.array(up_to(frame.dims, highest))).prod(axis=1).astype(np.float32)
+        return self._derivatives((points - frame.bounds[0]) / frame.extent, highest) * per_unit[:, None]
+
+    def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
+        first, *rest = ((x - low) / extent for x, low, extent in zip(positions, frame.bounds[0], frame.extent))
+        shape = [len(u) for u in rest]
+        step = max(1, _SAMPLES_AT_ONCE // math.prod(shape))
+        for start in range(0, len(first), step):
+            rows = slice(start, min(start + step, len(first)))
+            sink((rows, *whole_box(shape)), np.moveaxis(self._on_grid([first[rows], *rest]), -1, 0))
+
+    def _derivatives(self, units: np.ndarray, highest: int) -> np.ndarray:
+        from inr.nn.queries import derivatives
+
+        return derivatives(self.module, units, highest)
+
+    def _on_grid(self, units: Sequence[np.ndarray]) -> np.ndarray:
+        points = np.stack(np.meshgrid(*units, indexing="ij"), axis=-1)
+        return self._derivatives(points.reshape(-1, len(units)), 0).reshape(*points.shape[:-1], -1)
+
+
+class Network(ModuleModel):
+    """A built-in network: its architecture, and float32 arrays of the shapes that follow from that."""
+
+    def __init__(self, architecture: Architecture, arrays: Sequence[np.ndarray]) -> None:
+        self.architecture, self.arrays = architecture, list(arrays)
+        if [array.shape for array in arrays] != architecture.shapes() or not all(
+            array.dtype == np.float32 and np.isfinite(array).all() for array in arrays
+        ):
+            raise DamagedFile("its network's arrays do not fit together")
+        is_dense = architecture.kind == "dense" and architecture.mask is None
+        self._dense = Dense(arrays[0], architecture.sizes[0]) if is_dense else None
+
+    @functools.cached_property
+    def module(self) -> nn.Module:  # type: ignore[override]
+        from inr.nn.stored import from_network
+
+        return from_network(self)
+
+    @functools.cached_property
+    def section(self) -> tuple[int, bytes]:  # type: ignore[override]
+        """With no data to measure against, nothing is rounded."""
+        return Tag.NETWORK, encode_network(self, [0.0] * len(self.arrays))
+
+    @property
+    def parameters(self) -> int:
+        return self.architecture.parameters
+
+    def describe(self) -> dict[str, object]:
+        masked = {} if self.architecture.mask is None else {"boundary_mask": True}
+        return {"model": self.architecture.kind, "arrays": [list(array.shape) for array in self.arrays], **masked}
+
+    def as_spline(self) -> Spline:
+        if self._spline is None:
+            raise InrError(f"this {self.architecture.kind} network is not made of spline levels")
+        return self._spline
+
+    def derivatives(self, frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
+        return (self._spline or super()).derivatives(frame, points, highest)
+
+    def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
+        (self._spline or super()).sample(frame, positions, sink)
+
+    def _derivatives(self, units: np.ndarray, highest: int) -> np.ndarray:
+        return self._dense.derivatives(units, highest) if self._dense else super()._derivatives(units, highest)
+
+    def _on_grid(self, units: Sequence[np.ndarray]) -> np.ndarray:
+        return self._dense.on_grid(units) if self._dense else super()._on_grid(units)
+
+    @functools.cached_property
+    def _spline(self) -> Spline | None:
+        dims, channels = self.architecture.dims, self.architecture.channels
+        match self.architecture:
+            case Architecture("separable", sizes=(degree, _, 0, *grid), mask=None):
+                bias, coefficients, weights = self.arrays
+            case Architecture("kan", sizes=(degree, spans), mask=None):
+                # A function of one coordinate is a term whose other factors are one.
+                require_memory(4 * dims * channels * (dims * (spans + degree) + channels), "loading the model")
+                factors = np.ones((dims, spans + degree, dims, channels), np.float32)
+                factors[range(dims), :, range(dims)] = self.arrays[0]
+                grid, coefficients = [spans] * dims, factors.reshape(-1, dims * channels)
+                bias, weights = np.zeros(channels, np.float32), np.tile(np.eye(channels, dtype=np.float32), dims)
+            case _:
+                return None
+        starts = np.array([0, weights.shape[1]], np.int64)
+        return Spline([Level(Lattice.uniform(grid, degree), starts, coefficients, weights)], bias, [])
+
+
+class NetworkQuantiser:
+    """Gives each array the step at which one of its numbers moves the output as much as any other array's does."""
+
+    def __init__(self, network: Network) -> None:
+        self.network, architecture, rng = network, network.architecture, np.random.default_rng(0)
+        frame, probes = Frame.unit(architecture.dims, architecture.channels), rng.random((_PROBES, architecture.dims))
+        values = network.derivatives(frame, probes, 0)
+        self._gains = []
+        for index, array in enumerate(network.arrays):
+            arrays, nudge = list(network.arrays), 1e-3 * float(np.abs(array).mean()) + 1e-7
+            arrays[index] = array + nudge * rng.standard_normal(array.shape, np.float32)
+            change = Network(architecture, arrays).derivatives(frame, probes, 0) - values
+            self._gains.append(math.sqrt(np.square(change).sum() / (_PROBES * array.size)) / nudge + 1e-9)
+
+    def step_for(self, error: float) -> float:
+        """The step at which the root mean square error of an output is about `error`."""
+        return error * math.sqrt(12 / self.network.parameters)
+
+    def encode(self, step: float) -> bytes:
+        return encode_network(self.network, [step / gain for gain in self._gains])
+
+
+def encode_network(network: Network, steps: Sequence[float]) -> bytes:
+    """Each array as whole multiples of its step or, where that is zero, as it is."""
+    if network.parameters > MAX_NUMBERS:
+        raise InrError(f"a .inrz holds a network of up to {MAX_NUMBERS:,} parameters; make the model smaller")
+    parts = [blobs([network.architecture.pack()])]
+    for array, step in zip(network.arrays, steps):
+        unit = np.float32(step and max(step, _PRECISION * float(np.abs(array).max()), 1e-30))
+        parts.append(little_endian(unit, "f4"))
+        parts.append(blobs([encode_integers(np.rint(_planes(array) / unit))]) if unit else little_endian(array, "f4"))
+    return b"".join(parts)
+
+
+def decode_network(payload: bytes, frame: Frame) -> Network:
+    reader = Reader(payload)
+    architecture = Architecture.unpack(reader.blob(), frame.dims, frame.channels)
+    if architecture.parameters > MAX_NUMBERS:
+        raise DamagedFile("its network is too large")
+    require_memory(24 * architecture.parameters, "loading the network")
+    arrays = []
+    for shape in architecture.shapes():
+        if unit := reader.reals("a step", "f4", low=0, high=1e28):
+            arrays.append(array := np.empty(shape, np.float32))
+            _planes(array)[:] = decode_integers(reader.blob(), _planes(array).shape).astype(np.float32) * unit
+        else:
+            arrays.append(reader.array("f4", *shape))
+    reader.finish()
+    return Network(architecture, arrays)
+
+
+def _planes(array: np.ndarray) -> np.ndarray:
+    """A view in which neighbours along a spline's axes are neighbours for the coder."""
+    return np.moveaxis(array, -1, 0) if array.ndim > 2 else array[None]

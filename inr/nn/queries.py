@@ -1,0 +1,53 @@
+"""Values and derivatives of any module on the unit cube, by autograd."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from inr.errors import InrError
+
+_POINTS_AT_ONCE = 1 << 13
+
+
+def outputs_of(module: nn.Module, dims: int) -> int:
+    """The C of a user's module, which must map (N, dims) to (N, C)."""
+    name, count, parameter = type(module).__name__, 2 * dims + 3, next(module.parameters(), None)
+    if parameter is None:
+        raise InrError(f"the {name} has no parameters to fit")
+    try:
+        with torch.no_grad():
+            shape = tuple(module(torch.full((count, dims), 0.5).to(parameter)).shape)
+    except Exception as error:
+        cause = " ".join(str(error).split())
+        raise InrError(f"the {name} must take points of shape (N, {dims}), but it raised: {cause}") from error
+    if shape[:-1] != (count,):
+        raise InrError(f"the {name} maps points of shape {(count, dims)} to {shape}; it must give (N, channels)")
+    return shape[1]
+
+
+def derivatives(module: nn.Module, units: np.ndarray, highest: int) -> np.ndarray:
+    """The derivatives `orders.up_to(D, highest)` at (N, D) points, clamped to the cube: float32 (N, K, C)."""
+    parts = []
+    with torch.inference_mode(False), torch.set_grad_enabled(highest > 0):
+        for x in torch.tensor(np.nan_to_num(units)).to(next(module.parameters())).split(_POINTS_AT_ONCE):
+            values = module(x.requires_grad_(highest > 0).clamp(0, 1))
+            parts.append(torch.stack([_channel(value, x, highest) for value in values.unbind(-1)], -1).detach())
+    return torch.cat(parts).to("cpu", torch.float32).numpy()
+
+
+def _channel(value: Tensor, x: Tensor, highest: int) -> Tensor:
+    """(N,) -> (N, K)"""
+    columns = [value[:, None]]
+    if highest >= 1:
+        columns.append(_slopes(value, x, highest > 1))
+    if highest >= 2:
+        columns += [_slopes(slope, x, False)[:, axis:] for axis, slope in enumerate(columns[1].unbind(1))]
+    return torch.cat(columns, 1)
+
+
+def _slopes(value: Tensor, x: Tensor, again: bool) -> Tensor:
+    if not value.requires_grad:
+        return torch.zeros_like(x)
+    return torch.autograd.grad(value.sum(), x, retain_graph=True, create_graph=again, materialize_grads=True)[0]

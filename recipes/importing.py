@@ -1,0 +1,47 @@
+"""A user's own module, named in a recipe by its import path."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import pkgutil
+import runpy
+import sys
+from typing import Any
+
+from torch import nn
+
+from inr.errors import InrError
+from inr.nn.queries import outputs_of
+from inr.recipes.schema import Recipe
+
+
+def import_model(recipe: Recipe, dims: int, channels: int) -> nn.Module:
+    """Calls the class or function with `model.args`, and with whichever of the signal's sizes it has a name for."""
+    name, budget = recipe.model.kind, recipe.params or recipe.model.budget
+    sizes = {"dims": dims, "in_features": dims, "out_features": channels, "channels": channels, "params": budget}
+    try:
+        maker = _resolve(name)
+        wanted = inspect.signature(maker).parameters
+        model = maker(**{key: size for key, size in sizes.items() if key in wanted} | recipe.model.args)
+    except Exception as error:
+        raise InrError(
+            f"cannot build the model {name}: {type(error).__name__}: {' '.join(str(error).split())}"
+        ) from error
+    if not isinstance(model, nn.Module):
+        raise InrError(f"{name} gives a {type(model).__name__}; it must give a torch.nn.Module")
+    if (outputs := outputs_of(model, dims)) != channels:
+        raise InrError(f"{name} has {outputs} outputs, but the signal has {channels}; let it take out_features")
+    count = sum(parameter.numel() for parameter in model.parameters())
+    if recipe.params is not None and count > recipe.params:
+        raise InrError(f"params is {recipe.params}, but {name} has {count}; raise it, or make the model smaller")
+    return model
+
+
+def _resolve(name: str) -> Any:
+    home, _, attribute = name.rpartition(":")
+    sys.path.append(os.getcwd())  # A console script, unlike `python -m`, does not look in the working folder.
+    try:
+        return runpy.run_path(home)[attribute] if home.endswith(".py") else pkgutil.resolve_name(name)
+    finally:
+        sys.path.remove(os.getcwd())

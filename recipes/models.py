@@ -1,0 +1,89 @@
+"""The model that a recipe asks for, sized for a signal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from torch import nn
+
+from inr.errors import InrError
+from inr.export.architectures import MAX_DENSE_DIMS, PATHS, Architecture
+from inr.formats.files import require_memory
+from inr.nn.hashgrid import check_hash_dims
+from inr.nn.separable import per_axis
+from inr.nn.sizing import largest_within
+from inr.nn.stored import build
+from inr.recipes.importing import import_model
+from inr.recipes.schema import Recipe
+
+LEAST_BUDGET = 8000
+_SPANS_PER_TERM = 10
+"""A budget goes furthest when the spans of all axes together are about this many times the rank."""
+
+
+def build_model(
+    recipe: Recipe, finest: Sequence[int], channels: int, useful: int | None = None, least: int = LEAST_BUDGET
+) -> nn.Module:
+    """The recipe's model on [0, 1]^D, at its random start. The separable kind is a `SplineNetwork`.
+
+    `finest` is the signal's resolution along each axis. Unless the recipe gives `params`, the budget is lowered to the
+    `useful` number of parameters, but not below `least`.
+    """
+    if recipe.model.is_imported:
+        return import_model(recipe, len(finest), channels)
+    return build(choose_architecture(recipe, finest, channels, useful, least))
+
+
+def learning_rate(recipe: Recipe, model: nn.Module, usual: float = 1e-2) -> float:
+    """The recipe's, or else the model's own. `usual` is for the separable layer."""
+    return recipe.train.lr or getattr(model, "lr", 1e-3 if recipe.model.is_imported else usual)
+
+
+def choose_architecture(
+    recipe: Recipe, finest: Sequence[int], channels: int, useful: int | None = None, least: int = LEAST_BUDGET
+) -> Architecture:
+    options, dims = recipe.model, len(finest)
+    kind, degree, given = options.kind, options.degree, options.grid
+    grid = None if given is None else per_axis(given[0] if len(given) == 1 else given, dims, "model.grid")
+    hidden = options.hidden[: (options.layers or 1) if options.path == "kan" else None] if options.residual else ()
+    path = PATHS.index(options.path) if hidden else 0
+
+    def scaled(share: float) -> list[int]:
+        return grid or np.maximum(1, np.rint(np.array(finest) * min(1.0, share))).astype(int).tolist()
+
+    def family(n: int) -> Architecture:
+        """Each kind has one size that takes up the budget."""
+        if kind == "separable":
+            sizes = degree, options.rank or n, path, *spans, *hidden
+        elif kind == "dense":
+            sizes = degree, *scaled(n / max(finest))
+        elif kind == "kan" and options.layers == 1:
+            sizes = degree, max(scaled(n / max(finest)))
+        elif kind == "kan":
+            sizes = degree, max(spans), *[options.rank or n] * ((options.layers or 2) - 1)
+        elif kind == "siren":
+            sizes = options.rank or n, options.layers or 4
+        else:
+            sizes = n, max(scaled(1))
+        return Architecture(kind, dims, channels, sizes)
+
+    if kind == "hashgrid":
+        check_hash_dims(dims)
+    if kind == "dense" and dims > MAX_DENSE_DIMS:
+        raise InrError(f"a dense grid takes up to {MAX_DENSE_DIMS} dimensions, not {dims}; use the separable layer")
+    spans = scaled(0)
+    fixed = family(1).parameters
+    budget = recipe.params or max(fixed, min(options.budget, max(useful or options.budget, least) + fixed))
+    spans = scaled(
+        1 if options.rank and not recipe.params else math.sqrt(_SPANS_PER_TERM * max(budget - fixed, 0)) / sum(finest)
+    )
+    if not recipe.params:  # Sizes that the recipe spells out are not held to the default budget.
+        budget = max(budget, family(1).parameters)
+    while family(1).parameters > budget and spans != scaled(0):
+        spans = [max(1, n * 9 // 10) for n in spans]
+    architecture = largest_within(family, budget)
+    widest = max(shape[-1] for shape in architecture.shapes()) if kind in ("separable", "kan", "siren") else 64
+    require_memory(48 * architecture.parameters + 32 * recipe.train.batch * widest, "training this model")
+    return architecture
