@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
+import torch
 
 from inr.datamodules.scattered import PointsDataModule
 from inr.errors import InrError
 from inr.field.exterior import choose_anchors
 from inr.field.frame import Frame
+from inr.formats.files import require_memory
 from inr.formats.shape import Shape
 from inr.formats.signals import read_signal
+from inr.training.modules import Batch
 
-_NOISES = {0.001: 0.3, 0.005: 0.45, 0.03: 0.1}
-"""Shares of the labels that lie on the surface plus noise of so many box sides. The rest are uniform in the box."""
+_NEAR = {0.0005: 0.68, 0.002: 0.16, 0.008: 0.06, 0.03: 0.03}
+"""Shares of the labels that lie on the surface plus noise of so many box sides."""
+_UNIFORM, _ON_FACES = 0.04, 0.03
+_ORIENTED = 1 / 8
+"""The points of a cloud in a batch, for each label."""
+_AT_ONCE = 1 << 20
 
 
 class SdfDataModule(PointsDataModule):
-    """`source` is a path or a trimesh object. A batch has `points` in the unit cube, and their distances as `values`."""
+    """`source` is a path or a trimesh object. The unit cube stands for the shape's box, and a distance of one for its side.
+
+    A batch has `points` and their distances as `values`, drawn from so many `labels`: most lie near the surface, and the
+    rest fill the box and its faces. For a cloud it also has some of the cloud's points, `surface`, and their `normals`.
+    """
 
     def __init__(
         self, source: Any, batch_size: int = 1 << 14, steps: int = 1000, seed: int = 0, labels: int = 2_000_000
@@ -29,13 +41,48 @@ class SdfDataModule(PointsDataModule):
         shape = read_signal(source)
         if not isinstance(shape, Shape):
             raise InrError("this datamodule is for shapes; use ImageDataModule or VolumeDataModule for a grid")
-        self.solid, box, rng = Solid(shape), shape.box, np.random.default_rng(seed)
-        side = box[1, :1] - box[0, :1]
-        self.frame = Frame(box, np.zeros(1), side, is_shape=True)
+        require_memory(40 * labels, f"holding {labels} labels")
+        self.solid, self.labels, box = Solid(shape), labels, shape.box
+        self.frame = Frame(box, np.zeros(1), box[1, :1] - box[0, :1], is_shape=True)
         self.anchors = choose_anchors(self.solid, box)
-        parts = [rng.uniform(*box, (round(labels * (1 - sum(_NOISES.values()))), 3))]
-        for noise, share in _NOISES.items():
-            surface = self.solid.sample_surface(round(labels * share), rng)[0]
-            parts.append(surface + rng.normal(0, noise * side, surface.shape))
-        points = np.clip(np.concatenate(parts), *box)
-        self.hold(points, self.solid.signed_distance(points)[:, None])
+
+    def distances(self, points: np.ndarray) -> np.ndarray:
+        """True distances in box sides at (N, 3) points of the unit cube: (N,)."""
+        return self.solid.signed_distance(self.frame.bounds[0] + points * self.frame.extent) / self.frame.scale
+
+    def surface(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Random points of the surface in the unit cube, and their outward normals."""
+        points, normals = self.solid.sample_surface(count, rng)
+        return (points - self.frame.bounds[0]) / self.frame.extent, normals
+
+    @functools.cached_property
+    def tensors(self) -> dict[str, torch.Tensor]:  # type: ignore[override]
+        """The labels, which are computed on first use."""
+        rng = np.random.default_rng(self.seed)
+        parts = [self._labelled(min(_AT_ONCE, self.labels - at), rng) for at in range(0, self.labels, _AT_ONCE)]
+        return {name: torch.cat(each) for name, each in zip(("points", "values"), zip(*parts))}
+
+    def draw(self, generator: torch.Generator) -> Batch:
+        batch = super().draw(generator)
+        if self.solid.shape.faces is None:
+            self._oriented = oriented = self._oriented.to(generator.device)
+            count = max(1, round(_ORIENTED * self.batch_size))
+            rows = torch.randint(len(oriented), (count,), generator=generator, device=generator.device)
+            batch["surface"], batch["normals"] = oriented[rows].split(3, dim=1)
+        return batch
+
+    @functools.cached_property
+    def _oriented(self) -> torch.Tensor:
+        count = max(1, round(_ORIENTED * self.labels))
+        return torch.from_numpy(np.hstack(self.surface(count, np.random.default_rng([self.seed, 1])))).float()
+
+    def _labelled(self, count: int, rng: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor]:
+        *near, uniform, on_faces = rng.multinomial(count, [*_NEAR.values(), _UNIFORM, _ON_FACES])
+        noise = np.repeat(list(_NEAR), near)[:, None]
+        surface = self.surface(len(noise), rng)[0]
+        # The field on the faces is carried to all the space beyond them.
+        faces = rng.random((on_faces, 3))
+        faces[np.arange(on_faces), rng.integers(3, size=on_faces)] = rng.integers(2, size=on_faces)
+        moved = np.clip(surface + noise * rng.standard_normal(surface.shape), 0, 1)
+        points = np.concatenate([moved, rng.random((uniform, 3)), faces]).astype(np.float32)
+        return torch.from_numpy(points), torch.from_numpy(self.distances(points)[:, None]).float()

@@ -5,8 +5,8 @@ model:
   residual: false
   hidden: [64, 64]
 train:
-  steps: 4000
+  steps: 2000
   batch: 16384
-  lr: 0.01
+  lr: 0.1
   normalise: true
   clip: 1.0

@@ -2,19 +2,81 @@
 
 from __future__ import annotations
 
-from torch import Tensor
+from collections.abc import Callable
+from typing import Any
 
+import torch
+from torch import Tensor, nn
+
+from inr.training.callbacks import trainable_levels
+from inr.training.frequency import FrequencyAdam, level_groups
 from inr.training.modules import Batch, FitModule
+
+SPLINE_LR = 0.1
+_DENSE_SHARE = 0.01
+"""The rate of an MLP or a bias beside spline levels, over that of the factors."""
+_WARM_UP = 0.02
+_FIRST_REACH, _REACH = 0.03, 0.002
+_FLOOR, _FACE_TOLERANCE = 0.05, 0.03
+_NORMAL_LENGTH = 3e-4
+"""A normal that is off by a radian costs as much as a distance that is off by this many box sides."""
 
 
 class SdfModule(FitModule):
-    """Least squares on signed distances, with the weight moving toward the surface over the first tenth of the fit."""
+    """Fits any `model` from [0, 1]^3 to one value to the batches of an `SdfDataModule`.
+
+    An error e at distance d counts as q = e * (1 / (1 + |d| / reach) + floor), where the reach shrinks early in the fit.
+    The loss is the mean of sqrt(q² + mean(|q|)²), which follows the mean distance between the surfaces. A cloud adds its
+    points' values, the gradient's error there, and the eikonal error |grad| - 1 about them.
+
+    `lr` is by default the model's own `lr`, or what suits spline levels.
+    """
+
+    def __init__(self, model: nn.Module, lr: float | None = None) -> None:
+        super().__init__(model, lr or getattr(model, "lr", SPLINE_LR if trainable_levels(model) else 1e-3))
+        self.probe: Callable[[], dict[str, float]] = dict
+        """Gives more figures to log, if there is a logger."""
 
     def loss(self, batch: Batch) -> Tensor:
-        reach = 0.09 * (0.003 / 0.09) ** min(10 * self.progress, 1)
+        values, points = batch["values"], batch["points"]
+        reach = _FIRST_REACH * (_REACH / _FIRST_REACH) ** min(6 * self.progress, 1)
         # Without the floor, the field decays far from the surface and grows floaters.
-        weights = (1 + batch["values"].abs() / reach) ** -2 + 0.03
-        return ((self.predict(batch) - batch["values"]).square() * weights).mean()
+        weights = 1 / (1 + values.abs() / reach) + _FLOOR
+        on_faces = (points * (1 - points)).amin(1, keepdim=True) == 0
+        weights = torch.where(on_faces, weights + _FACE_TOLERANCE / (values.abs() + 0.01), weights)
+        errors = (self.predict(batch) - values) * weights
+        if "normals" in batch:
+            errors = torch.cat([errors, self._cloud_errors(batch["surface"], batch["normals"])])
+        return (errors.square() + errors.detach().abs().mean().square() + 1e-20).sqrt().mean()
+
+    def _cloud_errors(self, surface: Tensor, normals: Tensor) -> Tensor:
+        count = len(surface)
+        about = surface + 2 * _REACH * normals.roll(1, 0)
+        points = torch.cat([surface, about]).requires_grad_()
+        values = self.model(points)
+        (gradients,) = torch.autograd.grad(values.sum(), points, create_graph=True)
+        turned = (gradients[:count] - normals).norm(dim=1, keepdim=True)
+        stretched = gradients[count:].norm(dim=1, keepdim=True) - 1
+        return torch.cat([values[:count], _NORMAL_LENGTH * turned, _NORMAL_LENGTH * stretched])
 
     def figures(self, loss: float) -> dict[str, float]:
-        return {"loss": loss}
+        return {"loss": loss, **(self.probe() if self.trainer.loggers else {})}
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        groups = [group for level in trainable_levels(self.model) for group in level_groups(level, self.lr)]
+        if not groups:
+            own = getattr(self.model, "parameter_groups", None)
+            return own(self.lr) if own else super().parameter_groups()
+        taken = {id(parameter) for group in groups for parameter in group["params"]}
+        rest = [parameter for parameter in self.parameters() if parameter.requires_grad and id(parameter) not in taken]
+        return [*groups, {"params": rest, "lr": _DENSE_SHARE * self.lr}] if rest else groups
+
+    def rate(self, progress: float) -> float:
+        """The share of the highest learning rate."""
+        return min(progress / _WARM_UP + 0.02, 1) * max(1 - progress, 0)
+
+    def configure_optimizers(self) -> Any:
+        self._steps = steps = max(1, self.trainer.estimated_stepping_batches)
+        optimiser = FrequencyAdam(self.parameter_groups(), self.lr, betas=(0.9, 0.99), eps=1e-15, fused=True)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: self.rate(step / steps))
+        return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

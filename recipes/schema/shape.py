@@ -10,4 +10,4 @@ from inr.recipes.schema.base import Count, Section
 class ShapeOptions(Section):
     """Signed distances."""
 
-    labels: Count = Field(2_000_000, description="Points whose distance is computed for training.")
+    labels: Count | None = Field(None, description="Points whose distance is computed; by default 25 a parameter.")
