@@ -10,6 +10,7 @@ import functools
 import importlib.util
 import itertools
 import sys
+import warnings
 from typing import Any
 
 import torch
@@ -17,10 +18,10 @@ from torch import Tensor
 
 from inr.kernels import cpu, reference, threads
 from inr.kernels.orders import Orders, differentiated
+from inr.kernels.tables import once
 from inr.splines.lattice import Lattice
 
 _MAX_COMPILED_DIMS = 16
-_HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 # Defined through `Library`, as `torch.library.custom_op` would import the compiler at the first call.
 _LIBRARY = torch.library.Library("inr", "DEF")
@@ -51,8 +52,21 @@ def evaluate(
 
 def _suits_triton(coefficients: Tensor) -> bool:
     """Its kernels index the coefficients in 32 bits, and add gradients up in no fixed order."""
-    usable = _HAS_TRITON and coefficients.is_cuda and coefficients.numel() < 2**31
-    return usable and not torch.are_deterministic_algorithms_enabled()
+    usable = coefficients.is_cuda and coefficients.numel() < 2**31 and not torch.are_deterministic_algorithms_enabled()
+    return usable and _has_triton(coefficients.device)
+
+
+@once
+def _has_triton(device: torch.device) -> bool:
+    """Triton wants compute capability 8, and a C compiler to build its launchers."""
+    if importlib.util.find_spec("triton") is None or torch.cuda.get_device_capability(device) < (8, 0):
+        return False
+    try:
+        importlib.import_module("triton").runtime.driver.active.get_current_target()
+    except Exception as error:
+        warnings.warn(f"Triton does not start, so splines take the slower plain torch path: {error}", stacklevel=2)
+        return False
+    return True
 
 
 def _flat(orders: Orders) -> list[int]:

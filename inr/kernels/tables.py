@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +14,8 @@ from inr.kernels.orders import hessian_positions
 from inr.splines.basis import span_polynomials
 from inr.splines.lattice import Lattice
 from inr.splines.quadrature import span_gram
+
+_Result = TypeVar("_Result")
 
 
 def _places(text: str) -> np.ndarray:
@@ -50,17 +53,21 @@ _BUILDERS: dict[str, Any] = {
 }
 
 
+def once(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Remember a function's results, and have torch.compile call it and take them as constants."""
+    cached = functools.lru_cache(maxsize=256)(function)
+
+    def constant(*arguments: Any) -> _Result:
+        return cached(*arguments)
+
+    # What `torch.compiler.assume_constant_result` does, without the second that it spends importing the compiler.
+    constant._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return constant
+
+
+@once
 def table(name: str, device: torch.device, dtype: torch.dtype, *arguments: int | str) -> Tensor:
     """What the builder of that name gives for `arguments`, with a lattice given as its text. Never change it."""
-    return _table(name, device, dtype, *arguments)
-
-
-# What `torch.compiler.assume_constant_result` does, without the second that it spends importing the compiler.
-table._dynamo_marked_constant = True  # type: ignore[attr-defined]
-
-
-@functools.lru_cache(maxsize=256)
-def _table(name: str, device: torch.device, dtype: torch.dtype, *arguments: int | str) -> Tensor:
     # It outlives whatever mode or transform first asks for it, so it must be an ordinary tensor.
     with torch.inference_mode(False), torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch():
         return torch.tensor(_BUILDERS[name](*arguments), dtype=dtype, device=device)

@@ -1,0 +1,206 @@
+"""The Triton kernels behind `gpu.evaluate` and `gpu.adjoint`.
+
+A program takes POINTS points. For each corner of the patches that they touch, it runs through their terms, TERMS at a
+time, as a (POINTS, TERMS) tile. The global layer has one corner, and all its points have the same terms.
+
+Names in capitals are fixed at compilation, and the loops over them unroll:
+    DIMS, OUTPUTS   the numbers of axes and of derivatives
+    DEPTH, TAPS     the highest order along an axis, plus one; the degree, plus one
+    ORDERS          the derivatives' orders, flat: OUTPUTS * DIMS of them
+    POLYNOMIALS     `span_polynomials` for each order, flat: DEPTH * TAPS * TAPS of them
+    CUT             a bit for each axis that is cut into several patches
+"""
+
+# ruff: noqa: ANN001, ANN202, ANN201, RUF005
+# mypy: disable-error-code="no-untyped-def, assignment, misc, var-annotated"
+# Triton reads annotations as types of its own, and builds tuples by adding them.
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _basis(fraction, slope, POLYNOMIALS: tl.constexpr, DEPTH: tl.constexpr, TAPS: tl.constexpr):
+    """DEPTH * TAPS B-splines and derivatives along one axis."""
+    splines = ()
+    gain = tl.full(fraction.shape, 1, tl.float32)
+    for order in tl.static_range(DEPTH):
+        for j in tl.static_range(TAPS):
+            value = tl.full(fraction.shape, POLYNOMIALS[(order * TAPS + TAPS - 1) * TAPS + j], tl.float32)
+            for power in tl.static_range(2, TAPS + 1):
+                value = value * fraction + POLYNOMIALS[(order * TAPS + TAPS - power) * TAPS + j]
+            splines = splines + (value * gain,)
+        gain *= slope
+    return splines
+
+
+@triton.jit
+def _visit(
+    points, n, live, corner, knots, places, most, starts, terms,
+    POLYNOMIALS: tl.constexpr, DIMS: tl.constexpr, DEPTH: tl.constexpr, TAPS: tl.constexpr, CUT: tl.constexpr,
+):  # fmt: skip
+    """For the patch at one corner: the points' B-splines, where their rows start, their first term and their rank.
+
+    `corner` has a bit for each cut axis, set for the second patch along it. Taps in the other patch weigh zero.
+    """
+    splines, rows = (), ()
+    patch = tl.zeros(n.shape, tl.int32)
+    touches = live
+    for d in tl.static_range(DIMS):
+        x = tl.load(points + n * DIMS + d, live, 0.0)
+        scale, shift, last = tl.load(knots + 3 * d), tl.load(knots + 3 * d + 1), tl.load(knots + 3 * d + 2)
+        clamped = tl.where(x > 1, 1.0, tl.where(x < 0, 0.0, x))
+        t = clamped * scale + shift
+        span = tl.where(t > 0, tl.minimum(tl.floor(t), last), 0.0)  # NaN takes span 0 and spreads from there.
+        along = _basis(t - span, tl.where(clamped == x, scale, 0.0), POLYNOMIALS, DEPTH, TAPS)
+        place = places + 2 * (d * most + span.to(tl.int32))
+        if (CUT >> d) & 1:
+            first, second = tl.load(place), tl.load(place + 2 * (TAPS - 1))
+            own = first + (second - first) * (corner % 2)
+            touches = touches & (second - first >= corner % 2)
+            patch, corner = patch + own, corner // 2
+            for j in tl.static_range(TAPS):
+                rows = rows + (tl.load(place + 2 * j + 1) * terms,)
+            for slot in tl.static_range(DEPTH * TAPS):
+                splines = splines + (along[slot] * (tl.load(place + 2 * (slot % TAPS)) == own).to(tl.float32),)
+        else:
+            row = tl.load(places + 2 * d * most + 1) + span.to(tl.int32)
+            for j in tl.static_range(TAPS):
+                rows = rows + ((row + j) * terms,)
+            splines = splines + along
+    start = tl.load(starts + patch).to(tl.int32)
+    return splines, rows, start, tl.where(touches, tl.load(starts + patch + 1).to(tl.int32) - start, 0)
+
+
+@triton.jit
+def _tile(done, start, rank, live, terms, CUT: tl.constexpr, TERMS: tl.constexpr):
+    """A tile's terms and which of them exist. Without patches they visibly lie side by side, so loads are vectors."""
+    lane = (done + tl.arange(0, TERMS))[None, :]
+    if CUT:
+        term, exists = start + lane, lane < rank
+    else:
+        term, exists = lane + tl.zeros(live.shape, tl.int32), (lane < terms) & live
+    return term, exists
+
+
+@triton.jit
+def _factors(coefficients, splines, rows, term, exists, DIMS: tl.constexpr, DEPTH: tl.constexpr, TAPS: tl.constexpr):
+    """DIMS * DEPTH tiles."""
+    factors = ()
+    for d in tl.static_range(DIMS):
+        taps = ()
+        for j in tl.static_range(TAPS):
+            taps = taps + (tl.load(coefficients + rows[d * TAPS + j] + term, exists, 0.0),)
+        for order in tl.static_range(DEPTH):
+            factor = taps[0] * splines[(d * DEPTH + order) * TAPS]
+            for j in tl.static_range(1, TAPS):
+                factor += taps[j] * splines[(d * DEPTH + order) * TAPS + j]
+            factors = factors + (factor,)
+    return factors
+
+
+@triton.jit
+def _product(
+    factors, K: tl.constexpr, WITHOUT: tl.constexpr, ORDERS: tl.constexpr, DIMS: tl.constexpr, DEPTH: tl.constexpr
+):
+    """The K-th derivative of each term, leaving out the factor along axis WITHOUT."""
+    result = tl.full(factors[0].shape, 1, tl.float32)
+    for d in tl.static_range(DIMS):
+        if d != WITHOUT:
+            result *= factors[d * DEPTH + ORDERS[K * DIMS + d]]
+    return result
+
+
+@triton.jit(do_not_specialize=["count", "most"])
+def forward(
+    points, knots, places, starts, coefficients, weights, out, count, most, terms, width,
+    POLYNOMIALS: tl.constexpr, ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
+    TAPS: tl.constexpr, CUT: tl.constexpr, CORNERS: tl.constexpr, CHANNELS: tl.constexpr,
+    POINTS: tl.constexpr, TERMS: tl.constexpr,
+):  # fmt: skip
+    """Fills `out`, (count, OUTPUTS, width). A program sums CHANNELS channels, or with none stores the products."""
+    n = (tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS))[:, None]
+    live, channel = n < count, tl.program_id(1) * CHANNELS
+    sums = ()
+    for _ in tl.static_range(OUTPUTS * CHANNELS):
+        sums = sums + (tl.zeros((POINTS, TERMS), tl.float32),)
+    for corner in range(CORNERS):
+        splines, rows, start, rank = _visit(
+            points, n, live, corner, knots, places, most, starts, terms, POLYNOMIALS, DIMS, DEPTH, TAPS, CUT
+        )
+        # At least one tile, so that a NaN reaches the sums of a point that has no terms.
+        for done in range(0, tl.maximum(tl.max(rank), 1 - corner) if CUT else terms, TERMS):
+            term, exists = _tile(done, start, rank, live, terms, CUT, TERMS)
+            factors = _factors(coefficients, splines, rows, term, exists, DIMS, DEPTH, TAPS)
+            added = ()
+            for k in tl.static_range(OUTPUTS):
+                value = _product(factors, k, -1, ORDERS, DIMS, DEPTH)
+                if CHANNELS == 0:
+                    tl.store(out + (n * OUTPUTS + k) * terms + term, value, exists)
+                for c in tl.static_range(CHANNELS):
+                    weight = tl.load(weights + tl.minimum(channel + c, width - 1) * terms + term, exists, 0.0)
+                    added = added + (sums[k * CHANNELS + c] + value * weight,)
+            sums = added
+    for k in tl.static_range(OUTPUTS):
+        for c in tl.static_range(CHANNELS):
+            total = tl.sum(sums[k * CHANNELS + c], 1, keep_dims=True)
+            # A last group that is short repeats its last channel.
+            tl.store(out + (n * OUTPUTS + k) * width + tl.minimum(channel + c, width - 1), total, live)
+
+
+@triton.jit
+def _scatter(
+    to_coefficients, factors, pulls, splines, rows, term, exists,
+    ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr, TAPS: tl.constexpr,
+):  # fmt: skip
+    """Adds what the cotangents of the terms' derivatives, `pulls`, mean for the coefficients."""
+    for d in tl.static_range(DIMS):
+        to_factor = ()
+        for k in tl.static_range(OUTPUTS):
+            to_factor = to_factor + (pulls[k] * _product(factors, k, d, ORDERS, DIMS, DEPTH),)
+        for j in tl.static_range(TAPS):
+            change = tl.zeros(term.shape, tl.float32)
+            for k in tl.static_range(OUTPUTS):
+                change += to_factor[k] * splines[(d * DEPTH + ORDERS[k * DIMS + d]) * TAPS + j]
+            tl.atomic_add(to_coefficients + rows[d * TAPS + j] + term, change, exists, sem="relaxed")
+
+
+@triton.jit(do_not_specialize=["count", "most"])
+def backward(
+    points, knots, places, starts, coefficients, weights, cotangent, to_coefficients, to_weights,
+    count, most, terms, width,
+    POLYNOMIALS: tl.constexpr, ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
+    TAPS: tl.constexpr, CUT: tl.constexpr, CORNERS: tl.constexpr, CHANNELS: tl.constexpr,
+    POINTS: tl.constexpr, TERMS: tl.constexpr,
+):  # fmt: skip
+    """Adds to `to_coefficients` and `to_weights`. CHANNELS is zero if there are no weights."""
+    n = (tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS))[:, None]
+    live = n < count
+    for corner in range(CORNERS):
+        splines, rows, start, rank = _visit(
+            points, n, live, corner, knots, places, most, starts, terms, POLYNOMIALS, DIMS, DEPTH, TAPS, CUT
+        )
+        for done in range(0, tl.max(rank) if CUT else terms, TERMS):
+            term, exists = _tile(done, start, rank, live, terms, CUT, TERMS)
+            factors = _factors(coefficients, splines, rows, term, exists, DIMS, DEPTH, TAPS)
+            pulls = ()
+            for k in tl.static_range(OUTPUTS):
+                if CHANNELS == 0:
+                    pulls = pulls + (tl.load(cotangent + (n * OUTPUTS + k) * terms + term, exists, 0.0),)
+                else:
+                    pulls = pulls + (tl.zeros((POINTS, TERMS), tl.float32),)
+            if CHANNELS != 0:
+                for c in range(width):
+                    weight = tl.load(weights + c * terms + term, exists, 0.0)
+                    to_weight, added = tl.zeros((POINTS, TERMS), tl.float32), ()
+                    for k in tl.static_range(OUTPUTS):
+                        pull = tl.load(cotangent + (n * OUTPUTS + k) * width + c, live, 0.0)
+                        to_weight += pull * _product(factors, k, -1, ORDERS, DIMS, DEPTH)
+                        added = added + (pulls[k] + pull * weight,)
+                    pulls = added
+                    if CUT:
+                        tl.atomic_add(to_weights + c * terms + term, to_weight, exists, sem="relaxed")
+                    else:
+                        lane = done + tl.arange(0, TERMS)
+                        tl.atomic_add(to_weights + c * terms + lane, tl.sum(to_weight, 0), lane < terms, sem="relaxed")
+            _scatter(to_coefficients, factors, pulls, splines, rows, term, exists, ORDERS, DIMS, OUTPUTS, DEPTH, TAPS)
