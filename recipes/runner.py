@@ -6,19 +6,21 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.loggers import Logger
+from pytorch_lightning.trainer.connectors import callback_connector
 
 from inr.errors import InrError
-from inr.export import container, files
 from inr.field.field import Field
 from inr.formats.files import atomic
 from inr.formats.grid import Grid
@@ -26,12 +28,13 @@ from inr.formats.shape import Shape
 from inr.formats.signals import raw_bytes
 from inr.measures.grids import row_runs
 from inr.recipes.devices import Cluster, Place, Team, first_place, process_group
-from inr.recipes.plan import Job, Plan
+from inr.recipes.plan import Job, Plan, encode_fit, read_back
 from inr.recipes.schema import Recipe
 from inr.recipes.surroundings import quiet_lightning
 from inr.recipes.tracking import tracked
 from inr.training.checkpoints import AtomicCheckpointIO, Checkpoints
-from inr.training.divergence import Divergence
+from inr.training.divergence import DIVERGED, Divergence
+from inr.training.figures import Figures, steps_done
 from inr.training.progress import ProgressDisplay
 
 _ONE_AT_A_TIME = threading.RLock()
@@ -52,7 +55,9 @@ def run(job: Job, output: Path | None, title: str | None, resume: bool, started:
         del saved
         with team.started(job, checkpoints.path, resumed):
             plan, divergence = _plan(job), Divergence()
-            callbacks = [divergence, *tracking.callbacks(plan), *([ProgressDisplay(title)] if title else [])]
+            figures = Figures(plan.module)
+            callbacks = [figures, divergence, *tracking.callbacks(plan, figures)]
+            callbacks += [ProgressDisplay(title, figures)] if title else []
             trainer = _trainer(plan, team.place, [*callbacks, checkpoints], tracking.loggers)
             team.wait_until_ready()
             with process_group(team.place):
@@ -65,7 +70,7 @@ def run(job: Job, output: Path | None, title: str | None, resume: bool, started:
         if output is not None:
             checkpoints.remove()
         field.report["seconds"] = time.perf_counter() - started
-        tracking.finish(plan, field, data, trainer.global_step)
+        tracking.finish(plan, field, data, steps_done(trainer))
     return field
 
 
@@ -73,7 +78,7 @@ def assist(job: Job, place: Place, checkpoint: Path | None, resume: bool, ready:
     """A further process's share of `run`. It calls `ready` before it waits for the others."""
     with _seeded(job):
         plan, checkpoints = _plan(job), _checkpoints(job, checkpoint)
-        trainer = _trainer(plan, place, [checkpoints], [])
+        trainer = _trainer(plan, place, [Figures(plan.module), checkpoints], [])
         ready()
         with process_group(place), checkpoints.guard(trainer):
             _train(trainer, plan, checkpoint if resume else None)
@@ -90,6 +95,8 @@ def _seeded(job: Job) -> Iterator[None]:
         yield
 
 
+# Looking through every installed package for callbacks takes time, and any that were found could change the result.
+@mock.patch.object(callback_connector, "_load_external_callbacks", lambda _: [], create=True)
 def _trainer(plan: Plan, place: Place, callbacks: Sequence[pl.Callback], loggers: list[Logger]) -> pl.Trainer:
     return pl.Trainer(
         **place.trainer_arguments(),
@@ -130,11 +137,12 @@ def _plan(job: Job) -> Plan:
 
 def _deliver(job: Job, plan: Plan, output: Path | None) -> tuple[Field, bytes]:
     """The file's bytes, and the field as read back from them. The output appears only if they keep the promise."""
-    data = files.encode(plan.export(), output or "field.inrz")
+    exported = plan.export()
+    data = encode_fit(exported, output)
     with contextlib.nullcontext() if output is None else atomic(output) as temporary:
         if temporary is not None:
             temporary.write_bytes(data)
-        field = container.decode(data) if temporary is None else files.load(temporary)
+        field = read_back(exported, data, temporary)
         field.report = {**plan.measure(field), "bytes": len(data), "parameters": field.parameters}
         if job.recipe.method != "pde":
             field.report["ratio"] = raw_bytes(job.signal) / len(data)
@@ -143,6 +151,8 @@ def _deliver(job: Job, plan: Plan, output: Path | None) -> tuple[Field, bytes]:
 
 
 def _check_promise(recipe: Recipe, report: dict[str, Any]) -> None:
+    if any(math.isnan(report.get(figure, 0)) for figure in ("psnr", "box_error", "weak_residual")):
+        raise InrError(DIVERGED)
     if recipe.psnr is not None and not report["psnr"] >= recipe.psnr:
         raise InrError(
             f"the fit reached {report['psnr']:.2f} dB, not {recipe.psnr:g}; lower psnr, or use a larger model"
@@ -158,6 +168,8 @@ def _checkpoints(job: Job, path: Path | None) -> Checkpoints:
         digest = hashlib.sha256(job.recipe.model_dump_json(exclude=_NOT_OF_THE_RESULT).encode())
         fields = dataclasses.fields(job.signal) if dataclasses.is_dataclass(job.signal) else ()
         parts = [getattr(job.signal, field.name) for field in fields]
+        if hasattr(job.signal, "fingerprint"):
+            parts = [job.signal.fingerprint()]
         for part in (*parts, None if job.mask is None else np.asarray(job.mask)):
             if isinstance(part, np.ndarray):
                 for rows in row_runs(part.shape):

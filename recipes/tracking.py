@@ -13,15 +13,16 @@ import pytorch_lightning as pl
 from pytorch_lightning.loggers import Logger
 
 from inr.errors import InrError
-from inr.export import files
+from inr.export.container import MAGIC
 from inr.export.sections import Tag
 from inr.field.field import Field
 from inr.formats.files import check_output, suffix
 from inr.formats.grid import Grid
 from inr.formats.signals import signal_kind
-from inr.recipes.plan import Job, Plan
+from inr.recipes.plan import Job, Plan, encode_fit
 from inr.recipes.schema import Recipe
 from inr.recipes.wandb_runs import log_figures, wandb_run
+from inr.training.figures import Figures
 from inr.training.loggers import CurvesLogger, FusedWandbLogger, SizeCurve
 
 __all__ = ["Tracking", "log_figures", "tracked"]
@@ -45,37 +46,39 @@ def tracked(job: Job, output: Path | None, saved: dict[str, Any]) -> Iterator[Tr
         if job.recipe.wandb:
             named = options.model_copy(update={"name": options.name and options.name.replace("{output}", name)})
             board = FusedWandbLogger(stack.enter_context(wandb_run(named, _config(job), state.get("run"))))
-        yield Tracking(job, curves, board, suffix(name))
+        yield Tracking(job, curves, board, output)
 
 
 class Tracking(pl.Callback):
     """Holds a fit's loggers, and keeps their place in its checkpoints."""
 
-    def __init__(self, job: Job, curves: CurvesLogger | None, board: FusedWandbLogger | None, ending: str) -> None:
-        self._job, self._curves, self._board, self._name = job, curves, board, f"field{ending}"
+    def __init__(
+        self, job: Job, curves: CurvesLogger | None, board: FusedWandbLogger | None, output: Path | None
+    ) -> None:
+        self._job, self._curves, self._board, self._output = job, curves, board, output
         self.loggers: list[Logger] = [logger for logger in (curves, board) if logger is not None]
 
-    def callbacks(self, plan: Plan) -> list[pl.Callback]:
+    def callbacks(self, plan: Plan, figures: Figures) -> list[pl.Callback]:
         if not self.loggers:
             return []
-        return [self, SizeCurve(lambda: len(files.encode(plan.export(), self._name)), plan.data.steps)]
+        return [self, SizeCurve(lambda: len(encode_fit(plan.export(), self._output)), plan.data.steps, figures)]
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rows": self._curves.rows if self._curves else {}, "run": self._board and self._board.version}
+        return {"rows": self._curves.rows if self._curves else {}, "run": self._board and self._board.run.id}
 
     def finish(self, plan: Plan, field: Field, data: bytes, step: int) -> None:
         """Log the figures of the written file, whose bytes are `data`, and to W&B also pictures and the file."""
         figures = {f"file/{name}": value for name, value in field.report.items()} | {"bytes": len(data)}
         for logger in self.loggers:
-            logger.log_metrics(figures, step - 1)
+            logger.log_metrics(figures, step)
         if self._board is None or self._board.fuse.blown or not self._job.recipe.tracking.media:
             return
         import wandb
 
-        run = self._board.experiment
+        run = self._board.run
         with self._board.fuse():
             artifact = wandb.Artifact(f"field-{run.id}", "model", metadata=field.report)
-            with artifact.new_file(self._name, "wb") as file:
+            with artifact.new_file("field.inrz" if data.startswith(MAGIC) else "field.safetensors", "wb") as file:
                 file.write(data)
             run.log_artifact(artifact)
         with self._board.fuse(), tempfile.TemporaryDirectory() as folder:
@@ -97,7 +100,8 @@ def _media(job: Job, plan: Plan, field: Field, folder: Path) -> Iterator[tuple[s
     if (solid := getattr(plan.data, "solid", None)) is not None:
         panels.append(surface_error_panel(field, solid, size))
     if not (field.model.section and field.model.section[0] == Tag.SAMPLES):
-        panels += pictures.rank_panels(field, _USUAL_SIZE)
+        with contextlib.suppress(InrError):  # It has no splines.
+            panels += pictures.rank_panels(field, _USUAL_SIZE)
     for n, panel in enumerate(panels):
         Image.fromarray(panel.pixels).save(folder / f"{n}.png", compress_level=1)
         yield panel.name, wandb.Image(folder / f"{n}.png", caption=panel.caption)

@@ -107,8 +107,6 @@ class Checkpoints(pl.Callback):
                 return
             stop, due = (max(each) for each in zip(*_gather((stop, due), trainer.world_size)))
         if stop or due:
-            # Lightning logs a step after its callbacks, which would leave this one out of the saved curves.
-            trainer._logger_connector.update_train_step_metrics()
             self._save(trainer)
         if stop:
             self._signal = stop

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from inr.errors import InrError
 
+DIVERGED = "the fit diverged; lower the learning rate, train.lr"
+
 _GROWTH = 10
 _USELESS = 0.25
 """A constant has no larger mean squared error than this on values whose range is one."""
@@ -31,7 +33,7 @@ class Divergence(pl.Callback):
         if self._first is not None and self._last is not None:
             usable &= float(self._last) <= max(_GROWTH * abs(float(self._first)), _USELESS)
         if not usable:
-            raise InrError("the fit diverged; lower the learning rate, train.lr")
+            raise InrError(DIVERGED)
 
     def state_dict(self) -> dict[str, Any]:
         return {"first": self._first, "last": self._last}

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
+import torch
 from pytorch_lightning.loggers import Logger, WandbLogger
 
 from inr.formats.files import atomic
+from inr.training.figures import Figures, steps_done
 
 _WRITE_EVERY = 5.0
 _SIZE_SHARE = 0.01
@@ -42,14 +44,15 @@ class FusedWandbLogger(WandbLogger):
 
     def __init__(self, run: Any) -> None:
         super().__init__(experiment=run)
-        self.fuse = Fuse("tracking with W&B")
+        self.run, self.fuse = run, Fuse("tracking with W&B")
         with self.fuse():
             run.define_metric("*", step_metric="trainer/global_step")
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         if not self.fuse.blown:
             with self.fuse():
-                super().log_metrics(_without_epoch(metrics), None if step is None else step + 1)
+                # WandbLogger's own method is silent in all but the first of a SLURM job's tasks, which each have a fit.
+                self.run.log({**metrics, "trainer/global_step": step})
 
 
 class CurvesLogger(Logger):
@@ -66,7 +69,7 @@ class CurvesLogger(Logger):
         pass
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        self.rows.setdefault((step or 0) + 1, {}).update(_without_epoch(metrics))
+        self.rows.setdefault(step or 0, {}).update(metrics)
         if time.monotonic() - self._written_at > _WRITE_EVERY:
             self.write()
 
@@ -79,30 +82,25 @@ class CurvesLogger(Logger):
         self._written_at = time.monotonic()
 
 
-def _without_epoch(metrics: Mapping[str, float]) -> dict[str, float]:
-    """A fit has one epoch."""
-    return {name: value for name, value in metrics.items() if name != "epoch"}
-
-
 class SizeCurve(pl.Callback):
     """Logs `size()` as bytes at each tenth of the fit, as far as time allows, unless the module logs its own."""
 
-    def __init__(self, size: Callable[[], int], steps: int) -> None:
-        self._size, self._apart = size, max(1, steps // _SIZE_POINTS)
+    def __init__(self, size: Callable[[], int], steps: int, figures: Figures) -> None:
+        self._size, self._figures, self._apart = size, figures, max(1, steps // _SIZE_POINTS)
         self._fuse, self._spent, self._cost, self._last = Fuse("measuring the size in mid-fit"), 0.0, 0.0, 0
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        self._started, self._last = time.monotonic(), trainer.global_step
+        self._started, self._last = time.monotonic(), steps_done(trainer)
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
-        step, now = trainer.global_step, time.monotonic()
+        step, now = steps_done(trainer), time.monotonic()
         if step % trainer.log_every_n_steps or step - self._last < self._apart or trainer.is_last_batch:
             return
         affordable = self._spent + self._cost <= _SIZE_SHARE * (now - self._started)
-        if affordable and not self._fuse.blown and "bytes" not in trainer.callback_metrics:
-            with self._fuse():
+        if affordable and not self._fuse.blown and "bytes" not in self._figures.names:
+            with self._fuse(), torch.random.fork_rng(devices=[]):
                 size = self._size()
                 for logger in trainer.loggers:
-                    logger.log_metrics({"bytes": size}, step - 1)
+                    logger.log_metrics({"bytes": size}, step)
             self._cost, self._last = time.monotonic() - now, step
             self._spent += self._cost

@@ -8,17 +8,20 @@ import pytorch_lightning as pl
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from inr.training.figures import Figures, steps_done
+
 
 class ProgressDisplay(pl.Callback):
     """Shows the steps and the latest figures, and clears itself at the end. It is silent unless on a terminal."""
 
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, figures: Figures) -> None:
         columns = (
             TextColumn("{task.description}", markup=False),
             BarColumn(),
             TimeElapsedColumn(),
             TextColumn("{task.fields[figures]}", markup=False),
         )
+        self._figures = figures
         console = Console(stderr=True)
         silent = not (console.is_terminal or console.is_jupyter)
         self._bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=silent)
@@ -30,8 +33,8 @@ class ProgressDisplay(pl.Callback):
             self._bar.start()
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
-        if self._bar.live.is_started and trainer.global_step % trainer.log_every_n_steps == 0:
-            figures = "  ".join(f"{name} {value:.4g}" for name, value in trainer.progress_bar_metrics.items())
+        if self._bar.live.is_started and steps_done(trainer) % trainer.log_every_n_steps == 0:
+            figures = "  ".join(f"{name} {float(value):.6g}" for name, value in self._figures.shown.items())
             self._bar.update(self._task, completed=100 * getattr(module, "progress", 0), figures=figures)
 
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
