@@ -41,12 +41,16 @@ def learning_rate(recipe: Recipe, model: nn.Module, usual: float = 1e-2) -> floa
     return recipe.train.lr or getattr(model, "lr", 1e-3 if recipe.model.is_imported else usual)
 
 
+def given_grid(recipe: Recipe, dims: int) -> list[int] | None:
+    given = recipe.model.grid
+    return None if given is None else per_axis(given[0] if len(given) == 1 else given, dims, "model.grid")
+
+
 def choose_architecture(
     recipe: Recipe, finest: Sequence[int], channels: int, useful: int | None = None, least: int = LEAST_BUDGET
 ) -> Architecture:
     options, dims = recipe.model, len(finest)
-    kind, degree, given = options.kind, options.degree, options.grid
-    grid = None if given is None else per_axis(given[0] if len(given) == 1 else given, dims, "model.grid")
+    kind, degree, grid = options.kind, options.degree, given_grid(recipe, dims)
     hidden = options.hidden[: (options.layers or 1) if options.path == "kan" else None] if options.residual else ()
     path = PATHS.index(options.path) if hidden else 0
 

@@ -13,14 +13,14 @@ from inr.datamodules.base import SignalDataModule
 from inr.export import container, files
 from inr.export.networks import ModuleModel
 from inr.field.field import Field
-from inr.formats.signals import Signal
 from inr.nn.framed import own_field
 from inr.recipes.schema import Recipe
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    signal: Signal
+    signal: Any
+    """A `Signal`, or a `Poisson` problem."""
     recipe: Recipe
     mask: Any = None
     full_precision: bool = False

@@ -107,15 +107,15 @@ class Network(ModuleModel):
         return {"model": self.architecture.kind, "arrays": [list(array.shape) for array in self.arrays], **masked}
 
     def as_spline(self) -> Spline:
-        if self._spline is None:
+        if self.spline is None:
             raise InrError(f"this {self.architecture.kind} network is not made of spline levels")
-        return self._spline
+        return self.spline
 
     def derivatives(self, frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
-        return (self._spline or super()).derivatives(frame, points, highest)
+        return (self.spline or super()).derivatives(frame, points, highest)
 
     def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
-        (self._spline or super()).sample(frame, positions, sink)
+        (self.spline or super()).sample(frame, positions, sink)
 
     def _derivatives(self, units: np.ndarray, highest: int) -> np.ndarray:
         return self._dense.derivatives(units, highest) if self._dense else super()._derivatives(units, highest)
@@ -124,7 +124,8 @@ class Network(ModuleModel):
         return self._dense.on_grid(units) if self._dense else super()._on_grid(units)
 
     @functools.cached_property
-    def _spline(self) -> Spline | None:
+    def spline(self) -> Spline | None:
+        """The same function as a level, if it is one."""
         dims, channels = self.architecture.dims, self.architecture.channels
         match self.architecture:
             case Architecture("separable", sizes=(degree, _, 0, *grid), mask=None):

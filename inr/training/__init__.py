@@ -2,6 +2,16 @@
 
 from inr.training.callbacks import ClipFactors, ExportField, NormaliseFactors
 from inr.training.modules import FitModule
+from inr.training.poisson import DenseGalerkin, PoissonModule, SeparableGalerkin
 from inr.training.sdf import SdfModule
 
-__all__ = ["ClipFactors", "ExportField", "FitModule", "NormaliseFactors", "SdfModule"]
+__all__ = [
+    "ClipFactors",
+    "DenseGalerkin",
+    "ExportField",
+    "FitModule",
+    "NormaliseFactors",
+    "PoissonModule",
+    "SdfModule",
+    "SeparableGalerkin",
+]

@@ -1,0 +1,49 @@
+"""A boundary-value problem."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from inr.datamodules.base import SignalDataModule
+from inr.errors import InrError
+from inr.field.frame import Frame
+from inr.formats.equations import Poisson
+from inr.measures.weak import WeakForm, count_nodes
+from inr.nn.separable import per_axis
+from inr.training.modules import Batch
+
+MAX_SPANS = 1024
+MAX_NODES = 1 << 26
+
+
+class PoissonDataModule(SignalDataModule):
+    """The weak `form` of `problem` on `grid` spans. The boundary values hold exactly unless there is a `penalty`.
+
+    Every batch is the whole quadrature: the `axes` of its tensor grid, in the unit cube.
+    """
+
+    def __init__(
+        self,
+        problem: Poisson,
+        grid: int | Sequence[int] = 32,
+        degree: int = 3,
+        penalty: float | None = None,
+        steps: int = 100,
+    ) -> None:
+        spans = per_axis(grid, problem.dims, "grid")
+        if max(spans) > MAX_SPANS:
+            raise InrError(f"a grid of {max(spans)} spans is past the limit of {MAX_SPANS}; raise the degree instead")
+        super().__init__(count_nodes(spans, degree), steps, 0)
+        if not problem.is_separable and self.batch_size > MAX_NODES:
+            raise InrError(
+                f"a callable would have to be evaluated at {self.batch_size:.3g} Gauss nodes, and the limit is "
+                f"{MAX_NODES:.3g}; lower the grid, or give f and boundary as a SumOfProducts"
+            )
+        self.form = WeakForm(problem, spans, degree, penalty)
+        self.frame = Frame(problem.bounds, np.array([problem.offset]), np.array([self.form.scale]))
+
+    def draw(self, generator: torch.Generator) -> Batch:
+        return {"axes": [torch.from_numpy(nodes) for nodes in self.form.nodes]}

@@ -1,0 +1,122 @@
+"""A boundary-value problem, as a user states it."""
+
+from __future__ import annotations
+
+import hashlib
+import numbers
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.splines.lattice import MAX_DIMS
+
+_PROBES = 256
+
+
+class SumOfProducts:
+    """The sum over terms k of the product over axes d of `terms[k][d](x_d)`.
+
+    Each factor is a number, or a function from an array of coordinates to as many values.
+    """
+
+    def __init__(self, terms: Iterable[Sequence[float | Callable[[np.ndarray], Any]]]) -> None:
+        self.terms = [list(term) if isinstance(term, Iterable) else [] for term in terms]
+        lengths = {len(term) for term in self.terms}
+        if len(lengths) != 1 or 0 in lengths:
+            raise InrError("a SumOfProducts needs a list of terms, each a list with one factor for every axis")
+        self.dims = lengths.pop()
+
+    def factors(self, axis: int, x: np.ndarray) -> np.ndarray:
+        """(n,) -> (n, terms)"""
+        return np.stack([values_of(term[axis], x, "a factor") for term in self.terms], axis=1)
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        """(N, D) -> (N,)"""
+        products = np.ones((len(points), len(self.terms)))
+        for axis, x in enumerate(np.transpose(points)):
+            products *= self.factors(axis, x)
+        return products.sum(axis=1)
+
+
+Function = float | SumOfProducts | Callable[[np.ndarray], Any]
+
+
+class Poisson:
+    """-Δu = `f` in a box, with u = `boundary` on its faces. Give it to `inr.fit`.
+
+    Each function is a number, a `SumOfProducts`, or a callable from (N, D) NumPy points to N values. `bounds` is
+    (2, D), the lowest corner and the highest; by default it is the unit cube of `dims` dimensions, or the unit square.
+    `exact`, if the solution is known, is used only to report the error.
+    """
+
+    def __init__(
+        self,
+        f: Function,
+        boundary: Function = 0.0,
+        bounds: Any = None,
+        dims: int | None = None,
+        exact: Function | None = None,
+    ) -> None:
+        stated = [each.dims for each in (f, boundary, exact) if isinstance(each, SumOfProducts)]
+        stated += [] if dims is None else [dims]
+        self.bounds = _box(bounds, stated[0] if stated else 2)
+        self.dims, self.extent = self.bounds.shape[1], self.bounds[1] - self.bounds[0]
+        if any(count != self.dims for count in stated):
+            raise InrError(
+                f"the box has {self.dims} axes, but dims or a SumOfProducts has {max(set(stated) - {self.dims})}"
+            )
+        self.f, self.boundary, self.exact = f, boundary, exact
+        inside = np.random.default_rng(0).random((_PROBES, self.dims))
+        faces, each = inside.copy(), np.arange(_PROBES)
+        faces[each, each // 2 % self.dims] = each % 2
+        self._probes = values_of(f, self.place(inside), "f"), values_of(boundary, self.place(faces), "boundary")
+        self.offset = 0.0 if isinstance(boundary, SumOfProducts) else float(np.median(self._probes[1]))
+        """A typical boundary value. The solution is stored about it, so that a large one costs no precision."""
+        if exact is not None:
+            values_of(exact, self.place(inside), "exact")
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether every integral of the data splits into 1-D ones."""
+        return all(isinstance(each, SumOfProducts | numbers.Real) for each in (self.f, self.boundary))
+
+    def place(self, units: np.ndarray, axis: int | slice = slice(None)) -> np.ndarray:
+        """From the unit cube to the box, with its faces met exactly."""
+        return self.bounds[0, axis] * (1 - units) + self.bounds[1, axis] * units
+
+    def fingerprint(self) -> bytes:
+        """Tells one problem from another, in any process."""
+        return b"".join(array.tobytes() for array in (self.bounds, *self._probes))
+
+    def __repr__(self) -> str:
+        return f"<Poisson on {self.bounds.tolist()}, {hashlib.sha256(self.fingerprint()).hexdigest()[:12]}>"
+
+
+def values_of(function: Function, x: np.ndarray, name: str) -> np.ndarray:
+    """A user's function at N points or coordinates: float64 (N,)."""
+    values = np.asarray(function(x.copy()) if callable(function) else function)
+    if values.dtype.kind not in "fiub" or values.shape not in ((), (len(x),), (len(x), 1)):
+        raise InrError(
+            f"{name} gives {values.dtype} of shape {values.shape} for an array of shape {x.shape}; "
+            "it must give one real number for each row"
+        )
+    values = np.broadcast_to(values.ravel().astype(np.float64), len(x))
+    if not np.isfinite(values).all():
+        raise InrError(f"{name} is NaN or infinite at {x[np.isfinite(values).argmin()].tolist()}; it must be finite")
+    return values
+
+
+def _box(bounds: Any, dims: int) -> np.ndarray:
+    try:
+        box = np.array(
+            [[0] * min(dims, MAX_DIMS + 1), [1] * min(dims, MAX_DIMS + 1)] if bounds is None else bounds, np.float64
+        )
+    except (TypeError, ValueError) as error:
+        raise InrError("bounds must be numbers of shape (2, D), and dims a whole number") from error
+    if box.ndim != 2 or len(box) != 2 or not (np.isfinite(box).all() and np.all(box[0] < box[1])):
+        raise InrError(f"bounds is {box.tolist()}; give the box's lowest corner and then its highest, of shape (2, D)")
+    if not 1 <= box.shape[1] <= MAX_DIMS:
+        raise InrError(f"a problem may have 1 to {MAX_DIMS} dimensions")
+    return box

@@ -1,0 +1,77 @@
+"""The splines along one side of a box as finite elements, in the basis that makes -d²/dx² diagonal."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from inr.splines.basis import design_matrix
+from inr.splines.quadrature import gauss_rule
+
+
+class Elements:
+    """`spans` B-splines' spans on [0, 1], which stands for a side of the given `length`.
+
+    With no `penalty` the space is the splines that vanish at both ends: the boundary mask, folded into the basis. With
+    one it is all the splines, and the energy gains `penalty` times their squares at the ends. The space's modes are
+    orthonormal, and -d²/dx² multiplies each by its rate.
+    """
+
+    def __init__(self, spans: int, degree: int, length: float, penalty: float | None) -> None:
+        from scipy.linalg import eigh, null_space
+
+        self.spans, self.degree, self._length, self._penalty = spans, degree, length, penalty or 0.0
+        nodes, weights = gauss_rule(spans, max(degree, 3) + 1)
+        self.nodes, self.weights = np.r_[0, nodes, 1], np.r_[0, weights, 0]
+        """(Q,): the Gauss nodes, between the two ends."""
+        values, slopes = self.splines(0), self.splines(1)
+        self.gram = values.T @ (self.weights[:, None] * values)
+        self.stiffness = slopes.T @ (self.weights[:, None] * slopes) / length**2
+        """Of the B-splines, like `gram`, and without the penalty."""
+        ends = values[[0, -1]]
+        space = null_space(ends) if penalty is None else np.eye(spans + degree)
+        energy = self.stiffness + self._penalty / length**2 * ends.T @ ends
+        self.rates, modes = eigh(space.T @ energy @ space, space.T @ self.gram @ space)
+        self.modes = space @ modes
+        """(spans + degree, modes): the B-spline coefficients of each."""
+        self.mass_rows = (values @ self.modes).T * self.weights
+        """(modes, Q): from a function's values at the nodes to its integrals against the modes."""
+
+    def splines(self, order: int) -> np.ndarray:
+        """(Q, spans + degree): the B-splines, or a derivative of them, at the nodes."""
+        return design_matrix(self.nodes * self.spans, self.spans, self.degree, order) * self.spans**order
+
+    @functools.cached_property
+    def energy_rows(self) -> np.ndarray:
+        """(modes, Q): from the values of u to the integrals of u' v', with the penalty, for each mode v.
+
+        By parts that is [u v'] - the integral of u v'', which needs no derivative of u, and a degree of two or more.
+        """
+        rows, ends = -self.splines(2) * self.weights[:, None], [0, -1]
+        rows[ends] = self.splines(1)[ends] * [[-1], [1]] + self._penalty * self.splines(0)[ends]
+        return (rows @ self.modes).T / self._length**2
+
+    @functools.cached_property
+    def line_rows(self) -> np.ndarray:
+        """(spans + degree, 2): from values at the ends to the coefficients of the straight line between them."""
+        along = (np.arange(self.spans + self.degree) - (self.degree - 1) / 2) / self.spans
+        return np.stack([1 - along, along], axis=1)
+
+    @functools.cached_property
+    def bubble_rows(self) -> np.ndarray:
+        """(spans + degree, Q): from values at the nodes to the spline nearest to what is left after that line."""
+        masked = elements(self.spans, self.degree, self._length, None)
+        rows = masked.modes @ masked.mass_rows
+        rows[:, [0, -1]] -= rows @ np.stack([1 - self.nodes, self.nodes], axis=1)
+        return rows
+
+    @functools.cached_property
+    def fit_rows(self) -> np.ndarray:
+        """(spans + degree, Q): from values at the nodes to the nearest spline with the same values at the ends."""
+        rows = self.bubble_rows.copy()
+        rows[:, [0, -1]] += self.line_rows
+        return rows
+
+
+elements = functools.lru_cache(maxsize=8)(Elements)

@@ -1,0 +1,155 @@
+"""Lightning modules that solve a `WeakForm`. Each has `solution()`: a module on the unit cube, in the form's scale."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from torch import Tensor, nn
+
+from inr.errors import InrError
+from inr.measures.weak import WeakForm
+from inr.nn import BoundaryMask, DenseSpline, SeparableSpline, SplineNetwork
+from inr.solver.galerkin import energy_of, sweep, with_new_term
+from inr.splines.products import Terms, expand, joined, replaced_in_turn, scaled, split, transformed
+from inr.training.modules import Batch, FitModule
+
+_SWEEPS = 20
+_ITERATIONS = 20
+
+
+class SeparableGalerkin(pl.LightningModule):
+    """The separable layer as the trial space. A step adds a term, up to `rank`, and solves for every axis a few times.
+
+    It stops when a step changes the solution by less than `tolerance`, relative and in the energy norm.
+    """
+
+    def __init__(self, form: WeakForm, rank: int, tolerance: float = 1e-7, seed: int = 0) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.form, self.tolerance, self.seed = form, tolerance, seed
+        # No tensor needs more terms than it has fibres along its longest axis.
+        self.rank = min(rank, math.prod(sorted(map(len, form.rates))[:-1]))
+        self.terms: Terms = [np.zeros((len(rates), 0)) for rates in form.rates]
+        self.is_done = False
+
+    def training_step(self, batch: Batch, batch_index: int) -> None:
+        if not self.is_done:
+            self._improve()
+        self.trainer.should_stop = self.is_done
+
+    def _improve(self) -> None:
+        rates, load, terms = self.form.rates, scaled(self.form.load, 1 / self.form.scale), self.terms
+        if (rank := terms[0].shape[1]) < self.rank:
+            terms = with_new_term(terms, rates, np.random.default_rng([self.seed, rank]))
+        total = 0.0
+        for _ in range(_SWEEPS):
+            terms, gain = sweep(terms, rates, load)
+            total += gain
+            if gain <= 1e-3 * total:
+                break
+        change = math.sqrt(max(total, 0) / (energy_of(terms, rates) or 1))
+        self.is_done = change < self.tolerance
+        if not (self.is_done and rank):
+            self.terms = terms
+        self.log_dict({"change": change, "rank": float(self.terms[0].shape[1])}, prog_bar=True)
+
+    def solution(self) -> SplineNetwork:
+        own = [axis.modes @ factor for axis, factor in zip(self.form.axes, self.terms)]
+        if len(own) == 2:  # Orthogonal terms cannot cancel, so they lose the least to float32.
+            own = split(expand(own), 1e-10)
+        return SplineNetwork([_layer(self.form, joined(own, scaled(self.form.lift, 1 / self.form.scale)))])
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"terms": [torch.tensor(factor) for factor in self.terms], "is_done": self.is_done}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.terms, self.is_done = [factor.cpu().numpy() for factor in state["terms"]], state["is_done"]
+
+
+class DenseGalerkin(pl.LightningModule):
+    """The full tensor-product space. In the form's modes its system is diagonal, so one step solves it."""
+
+    def __init__(self, form: WeakForm) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.form, self.model = form, DenseSpline(len(form.grid), form.grid, form.degree)
+
+    def training_step(self, batch: Batch, batch_index: int) -> None:
+        form = self.form
+        own = transformed(expand(form.load) / form.diagonal, [axis.modes for axis in form.axes])
+        self.model.coefficients.data.copy_(torch.from_numpy((own + expand(form.lift))[..., None] / form.scale))
+        self.trainer.should_stop = True
+
+    def solution(self) -> DenseSpline:
+        return self.model
+
+    def configure_optimizers(self) -> None:
+        return None
+
+
+class PoissonModule(FitModule):
+    """Any `model` on the unit cube as the trial function. L-BFGS minimises the dual norm of its weak residual, which,
+    unlike the energy, is bounded below whatever the model does between the nodes. The form's degree must exceed one.
+
+    Unless the form has a penalty, the model is inside a `BoundaryMask`.
+    """
+
+    def __init__(self, model: nn.Module, form: WeakForm) -> None:
+        super().__init__(model)
+        if form.degree < 2:
+            raise InrError("test functions of degree 1 cannot be integrated by parts; give the form a higher degree")
+        self.form, load = form, form.load
+        masses, energies = [axis.mass_rows for axis in form.axes], [axis.energy_rows for axis in form.axes]
+        if form.penalty is None:
+            masks = [4 * nodes * (1 - nodes) for nodes in form.nodes]
+            masses, energies = ([a * b for a, b in zip(rows, masks)] for rows in (masses, energies))
+        else:  # The model must learn the boundary values itself.
+            lift = [axis.splines(0) @ factor for axis, factor in zip(form.axes, form.lift)]
+            load = joined(load, replaced_in_turn(*([a @ b for a, b in zip(rows, lift)] for rows in (masses, energies))))
+        target = expand(load) / form.scale
+        self._rows = [(torch.from_numpy(a), torch.from_numpy(b)) for a, b in zip(masses, energies)]
+        self._target = torch.from_numpy(target)
+        self._weights = torch.from_numpy(1 / form.diagonal / ((target**2 / form.diagonal).sum() or 1))
+
+    def loss(self, batch: Batch) -> Tensor:
+        dtype = next(self.model.parameters()).dtype
+        values = self.predict({"axes": [nodes.to(dtype) for nodes in batch["axes"]]})[..., 0].double()
+        left = torch.zeros_like(values)
+        for mass, energy in ((a.to(self.device).T, b.to(self.device).T) for a, b in self._rows):
+            values, left = values.movedim(0, -1), left.movedim(0, -1)
+            values, left = values @ mass, left @ mass + values @ energy
+        return ((self._target.to(left) - left).square() * self._weights.to(left)).sum()
+
+    def figures(self, loss: float) -> dict[str, float]:
+        return {"loss": loss}
+
+    def solution(self) -> nn.Module:
+        if self.form.penalty is not None:
+            return self.model
+        lift = scaled(self.form.lift, 1 / self.form.scale)
+        return BoundaryMask(self.model, _layer(self.form, lift) if lift[0].size else None)
+
+    def configure_optimizers(self) -> Any:
+        self._steps = max(1, self.trainer.estimated_stepping_batches)
+        limits = {"tolerance_grad": 1e-12, "tolerance_change": 1e-15, "history_size": 50}
+        return torch.optim.LBFGS(self.parameters(), max_iter=_ITERATIONS, line_search_fn="strong_wolfe", **limits)
+
+
+def _layer(form: WeakForm, terms: Terms) -> SeparableSpline:
+    """The layer with these B-spline coefficients."""
+    terms = terms if terms[0].size else [np.zeros((len(factor), 1)) for factor in terms]
+    sizes = [np.sqrt(np.square(factor).mean(axis=0)) for factor in terms]
+    with torch.random.fork_rng(devices=[]):
+        layer = SeparableSpline(len(terms), terms[0].shape[1], form.grid, form.degree)
+    layer.coefficients.data.copy_(
+        torch.from_numpy(np.vstack([a / np.where(b > 0, b, 1) for a, b in zip(terms, sizes)]))
+    )
+    layer.weights.data.copy_(torch.from_numpy(np.prod(sizes, axis=0)))
+    return layer
