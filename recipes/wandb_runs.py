@@ -67,7 +67,7 @@ def wandb_run(options: TrackingOptions, config: Mapping[str, Any], resumed: str 
         offline = options.offline or settings.mode in ("offline", "dryrun")
         with _refusals():
             run = wandb.init(
-                project=options.project or settings.project or "inr",
+                project=options.project or (None if settings.project or settings.sweep_id else "inr"),
                 entity=options.entity,
                 group=options.group,
                 name=options.name,
