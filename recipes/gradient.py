@@ -1,4 +1,4 @@
-"""Plans for the global layer on grids and scattered samples."""
+"""The plan for gradient descent on grids, and what other least-squares plans share with it."""
 
 from __future__ import annotations
 
@@ -8,16 +8,15 @@ from collections.abc import Callable
 import pytorch_lightning as pl
 from torch import nn
 
-from inr.datamodules import GridDataModule, ScatteredDataModule, SignalDataModule
+from inr.datamodules import GridDataModule, SignalDataModule
 from inr.field.field import Field
-from inr.formats.signals import Scattered
-from inr.measures.fields import measure_grid, measure_scattered
+from inr.measures.fields import measure_grid
 from inr.recipes.models import build_model, learning_rate
 from inr.recipes.plan import Job, Plan
 from inr.recipes.quantising import quantised
 from inr.recipes.schema import Recipe
 from inr.training import ClipFactors, FitModule, NormaliseFactors
-from inr.training.start import start_from_grid, start_near_constant
+from inr.training.start import start_from_grid
 
 
 def plan_grid(job: Job) -> Plan:
@@ -27,22 +26,7 @@ def plan_grid(job: Job) -> Plan:
     model = build_model(recipe, data.shape, channels, math.prod(data.shape) * channels // 4)
     if recipe.model.kind == "separable":
         start_from_grid(model, data.tensors["values"])
-    return _regression(job, model, data, lambda field: measure_grid(field, data.survey.test))
-
-
-def plan_scattered(job: Job) -> Plan:
-    recipe, samples = job.recipe, job.signal
-    assert isinstance(samples, Scattered)
-    data = ScatteredDataModule(samples.points, samples.values, recipe.train.batch, recipe.train.steps, recipe.seed)
-    (count, dims), channels = samples.points.shape, samples.values.shape[1]
-    # Far fewer unknowns than samples, or the field would be right only at them.
-    model = build_model(recipe, [max(2, round(count ** (1 / dims) / 2))] * dims, channels, count * channels // 4, 0)
-    if recipe.model.kind == "separable":
-        start_near_constant(model)
-    return _regression(job, model, data, lambda field: measure_scattered(field, samples))
-
-
-global_network = build_model
+    return regression(job, model, data, lambda field: measure_grid(field, data.survey.test))
 
 
 def factor_callbacks(recipe: Recipe) -> list[pl.Callback]:
@@ -50,10 +34,16 @@ def factor_callbacks(recipe: Recipe) -> list[pl.Callback]:
     return callbacks if recipe.train.clip is None else [*callbacks, ClipFactors(recipe.train.clip)]
 
 
-def _regression(
+def regression(
     job: Job, model: nn.Module, data: SignalDataModule, measure: Callable[[Field], dict[str, float]]
 ) -> Plan:
     def export() -> Field:
         return quantised(Field.from_torch(model, data), job, lambda field: 10 ** (-measure(field)["psnr"] / 20))
 
     return Plan(FitModule(model, learning_rate(job.recipe, model)), data, export, measure, factor_callbacks(job.recipe))
+
+
+def plan_scattered(job: Job) -> Plan:
+    from inr.recipes import scattered
+
+    return scattered.plan_scattered(job)

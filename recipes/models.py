@@ -47,8 +47,14 @@ def given_grid(recipe: Recipe, dims: int) -> list[int] | None:
 
 
 def choose_architecture(
-    recipe: Recipe, finest: Sequence[int], channels: int, useful: int | None = None, least: int = LEAST_BUDGET
+    recipe: Recipe,
+    finest: Sequence[int],
+    channels: int,
+    useful: int | None = None,
+    least: int = LEAST_BUDGET,
+    most_terms: int = 1 << 30,
 ) -> Architecture:
+    """The sizes of a built-in model. What `most_terms` leaves of the budget goes to a finer grid."""
     options, dims = recipe.model, len(finest)
     kind, degree, grid = options.kind, options.degree, given_grid(recipe, dims)
     hidden = options.hidden[: (options.layers or 1) if options.path == "kan" else None] if options.residual else ()
@@ -60,7 +66,7 @@ def choose_architecture(
     def family(n: int) -> Architecture:
         """Each kind has one size that takes up the budget."""
         if kind == "separable":
-            sizes = degree, options.rank or n, path, *spans, *hidden
+            sizes = degree, options.rank or min(n, most_terms), path, *spans, *hidden
         elif kind == "dense":
             sizes = degree, *scaled(n / max(finest))
         elif kind == "kan" and options.layers == 1:
@@ -80,13 +86,13 @@ def choose_architecture(
     spans = scaled(0)
     fixed = family(1).parameters
     budget = recipe.params or max(fixed, min(options.budget, max(useful or options.budget, least) + fixed))
-    spans = scaled(
-        1 if options.rank and not recipe.params else math.sqrt(_SPANS_PER_TERM * max(budget - fixed, 0)) / sum(finest)
-    )
-    if not recipe.params:  # Sizes that the recipe spells out are not held to the default budget.
+    free = max(budget - fixed, 0)
+    terms = options.rank or min(most_terms, math.sqrt(free / _SPANS_PER_TERM) + 1)
+    spans = scaled(free / terms / sum(finest))
+    if not recipe.params and (grid or options.rank):  # Sizes that are spelt out are not held to the default budget.
         budget = max(budget, family(1).parameters)
-    while family(1).parameters > budget and spans != scaled(0):
-        spans = [max(1, n * 9 // 10) for n in spans]
+    while family(most_terms if terms == most_terms else 1).parameters > budget and spans != scaled(0):
+        spans = [max(1, n * 49 // 50) for n in spans]
     architecture = largest_within(family, budget)
     widest = max(shape[-1] for shape in architecture.shapes()) if kind in ("separable", "kan", "siren") else 64
     require_memory(48 * architecture.parameters + 32 * recipe.train.batch * widest, "training this model")

@@ -53,5 +53,6 @@ class TrainOptions(Section):
     steps: Count = Field(2000, description="Steps of the optimiser.")
     batch: Count = Field(16384, description="Samples in a step.")
     lr: Positive | None = Field(None, description="The highest learning rate; by default the one that suits the model.")
+    optimiser: Literal["auto", "adam"] = Field("auto", description="auto for what suits the model and signal, or adam.")
     normalise: bool = Field(True, description="Keep each factor at unit RMS.")
     clip: Positive | None = Field(1.0, description="The largest norm of a factor's gradient; null for no clipping.")

@@ -1,0 +1,88 @@
+"""SOAP (Vyas et al., 2024): Adam in the eigenbasis of each matrix's gradient covariances.
+
+Terms of a layer are far from orthogonal, so their gradients are strongly correlated, which Adam alone cannot undo.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_WIDEST = 320
+"""A longer side of a matrix is left as it is: turning it would cost more than the step."""
+_REFRESH = 20
+
+
+class Soap(torch.optim.Optimizer):
+    """A group's `rows` cuts each of its matrices into blocks of so many rows, of which only the columns are turned."""
+
+    def __init__(self, params: Iterable[Any], lr: float, betas: tuple[float, float] = (0.9, 0.99)) -> None:
+        super().__init__(params, {"lr": lr, "betas": betas, "rows": None})
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        for group in self.param_groups:
+            for parameter in (each for each in group["params"] if each.grad is not None):
+                matrix, gradient = (each.view(len(each), -1) for each in (parameter, parameter.grad))
+                rows, state = group["rows"] or [len(matrix)], self.state[parameter]
+                if not state:
+                    state.update(step=0, blocks=[_new_block(each, not group["rows"]) for each in matrix.split(rows)])
+                state["step"] += 1
+                for block, values, slope in zip(state["blocks"], matrix.split(rows), gradient.split(rows)):
+                    _update(block, values, slope, state["step"], group["lr"], *group["betas"])
+        return loss
+
+
+def _new_block(matrix: Tensor, both_sides: bool) -> dict[str, Any]:
+    turned = [both_sides and 1 < len(matrix) <= _WIDEST, 1 < matrix.shape[1] <= _WIDEST]
+    return {
+        "mean": torch.zeros_like(matrix),
+        "square": torch.zeros_like(matrix),
+        "covariances": [matrix.new_zeros(n, n) if turn else None for n, turn in zip(matrix.shape, turned)],
+        "bases": [None, None],
+    }
+
+
+def _update(block: dict[str, Any], values: Tensor, slope: Tensor, step: int, lr: float, b1: float, b2: float) -> None:
+    if step % 4 == 1 or step < _REFRESH:
+        for covariance, side in zip(block["covariances"], (slope, slope.T)):
+            if covariance is not None:
+                covariance.addmm_(side, side.T, beta=b2**4)
+    if step % _REFRESH == 0 or step in (1, 2, 4, 8):
+        _refresh(block)
+    turned = _turn(slope, *block["bases"])
+    block["mean"].lerp_(turned, 1 - b1)
+    block["square"].lerp_(turned.square(), 1 - b2)
+    change = block["mean"] / block["square"].sqrt().add_(1e-15)
+    values.sub_(_turn(change, *_inverses(block["bases"])), alpha=lr * (1 - b2**step) ** 0.5 / (1 - b1**step))
+
+
+def _refresh(block: dict[str, Any]) -> None:
+    """One round of subspace iteration, with Adam's moments carried into the new basis."""
+    for axis, (covariance, old) in enumerate(zip(block["covariances"], block["bases"])):
+        if covariance is None:
+            continue
+        eye = torch.eye(len(covariance)).to(covariance)
+        scaled = (covariance / covariance.trace().clamp_min(1e-30)).nan_to_num() + 1e-7 * eye
+        if old is None:
+            old, new = eye, torch.linalg.eigh(scaled.double())[1].flip(1).to(eye)
+        else:
+            images = scaled @ old
+            new = torch.linalg.qr(images[:, (images * old).sum(0).argsort(descending=True)])[0]
+        change, block["bases"][axis] = old.T @ new, new
+        for name, matrix in (("mean", change), ("square", change.square())):
+            block[name] = block[name] @ matrix if axis else matrix.T @ block[name]
+
+
+def _turn(matrix: Tensor, left: Tensor | None, right: Tensor | None) -> Tensor:
+    matrix = matrix if left is None else left.T @ matrix
+    return matrix if right is None else matrix @ right
+
+
+def _inverses(bases: list[Tensor | None]) -> list[Tensor | None]:
+    return [None if basis is None else basis.T for basis in bases]
