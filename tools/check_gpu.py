@@ -31,8 +31,10 @@ import torch
 from torch import Tensor
 
 from inr.kernels import autograd, reference
+from inr.kernels.crowding import sharing_cores
 from inr.kernels.orders import Orders, up_to
 from inr.nn import PatchSpline, SeparableSpline, SplineLevel
+from inr.recipes.surroundings import quiet_lightning
 from inr.splines.lattice import Lattice
 
 TOLERANCE = 1e-4
@@ -191,6 +193,7 @@ def shape_fits(path: Path, device: str, ladder: tuple[int, ...]) -> Iterator[tup
         trainer = pl.Trainer(
             accelerator=device, devices=1, max_epochs=1, callbacks=plan.callbacks, enable_progress_bar=False, **quiet
         )
+        _ = plan.data.tensors  # The labels are made when they are first asked for.
         ready = time.perf_counter()
         trainer.fit(plan.module, datamodule=plan.data)
         trained, field = time.perf_counter(), plan.export()
@@ -199,6 +202,7 @@ def shape_fits(path: Path, device: str, ladder: tuple[int, ...]) -> Iterator[tup
         yield line, iou, field.to_torch().network.to(device)
 
 
+@quiet_lightning()
 def time_shape(path: Path, device: str, count: int, ladder: tuple[int, ...]) -> None:
     next(shape_fits(path, device, (20,)))  # Compiles the kernels.
     print("\n| steps | labels and start, s | training, s | near-surface IoU |\n|---|---|---|---|")
@@ -238,4 +242,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with sharing_cores():
+        main()

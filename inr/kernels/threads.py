@@ -51,8 +51,10 @@ def in_parallel(work: Callable[[int, int], object], count: int, grain: int = 1) 
 
     if len(starts) < 2 or (threads := min(thread_count(), len(starts))) == 1:
         drain()
-    elif getattr(_borrowed, "start", None):
-        _on_team(drain, threads)
+    elif getattr(_borrowed, "library", None):
+        # The whole team is started, since OpenMP ends the threads that a smaller one leaves out.
+        tickets = iter(range(threads))
+        on_team(_borrowed.library, _borrowed.size, lambda: next(tickets, None) is None or drain())
     else:
         _on_pool(drain, threads)
     if errors:
@@ -65,26 +67,26 @@ def borrowing(library: str, size: int) -> Iterator[None]:
 
     Between torch's operations its threads spin, so threads of our own would have to fight them for the cores.
     """
-    # A forked child inherits the team without its threads, and would wait for them for ever.
-    _borrowed.start, _borrowed.size = _team_starter(library) if os.getpid() == _FIRST_PROCESS else None, size
+    _borrowed.library, _borrowed.size = library if _team_starter(library, os.getpid()) else None, size
     try:
         yield
     finally:
-        _borrowed.start = _borrowed.size = None
+        _borrowed.library = _borrowed.size = None
+
+
+def on_team(library: str, size: int, task: Callable[[], object]) -> None:
+    """Have each of `size` threads of the OpenMP that `library` uses call `task`. Without one, nothing happens."""
+    if start := _team_starter(library, os.getpid()):
+        start(_TASK(lambda _: task()), None, size, 0)
 
 
 @functools.cache
-def _team_starter(library: str) -> Any:
-    with contextlib.suppress(OSError, AttributeError):
-        prototype = ctypes.CFUNCTYPE(None, _TASK, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
-        return prototype(("GOMP_parallel", ctypes.CDLL(library)))
+def _team_starter(library: str, process: int) -> Any:
+    if process == _FIRST_PROCESS:  # A forked child inherits the team without its threads, and would wait for ever.
+        with contextlib.suppress(OSError, AttributeError):
+            prototype = ctypes.CFUNCTYPE(None, _TASK, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
+            return prototype(("GOMP_parallel", ctypes.CDLL(library)))
     return None
-
-
-def _on_team(drain: Callable[[], None], threads: int) -> None:
-    # The whole team is started, since OpenMP ends the threads that a smaller one leaves out.
-    tickets = iter(range(threads))
-    _borrowed.start(_TASK(lambda _: next(tickets, None) is None or drain()), None, _borrowed.size, 0)
 
 
 def _on_pool(drain: Callable[[], None], threads: int) -> None:

@@ -1,11 +1,13 @@
 import contextlib
 import threading
+from pathlib import Path
 
 import pytest
 import torch
 
 from inr.errors import InrError
-from inr.kernels.threads import borrowing, in_parallel, thread_count
+from inr.kernels import crowding
+from inr.kernels.threads import borrowing, in_parallel, on_team, thread_count
 
 
 @pytest.fixture(params=["pool", "team", "no team"])
@@ -50,3 +52,14 @@ def test_the_count_is_the_least_of_the_setting_and_the_team(monkeypatch):
     monkeypatch.setenv("INR_THREADS", "many")
     with pytest.raises(InrError, match="INR_THREADS is 'many'"):
         thread_count()
+
+
+@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="needs Linux's scheduler statistics")
+def test_sharing_cores_parks_threads_when_crowded_and_leaves_none(monkeypatch):
+    parked = threading.Event()
+    monkeypatch.setattr(crowding, "_CROWDED", -1)
+    monkeypatch.setattr(crowding, "on_team", lambda *arguments: (on_team(*arguments), parked.set()))
+    with crowding.sharing_cores():
+        assert parked.wait(20)
+        assert torch.ones(1 << 20).sum() == 1 << 20
+    assert not [thread for thread in threading.enumerate() if thread.name in ("inr-watch", "inr-idle")]
