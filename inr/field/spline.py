@@ -12,10 +12,17 @@ import numpy as np
 from inr.field.frame import Frame
 from inr.field.model import Model, Sink, whole_box
 from inr.kernels import cpu
-from inr.kernels.orders import hessian_positions, up_to
+from inr.kernels.orders import Orders, hessian_positions, up_to
+from inr.kernels.threads import in_parallel
 from inr.splines.lattice import Lattice
 
-_HIDDEN_AT_ONCE = 1 << 21
+FUSED_OUTPUTS = 4
+"""Past this many outputs, a matrix product with a global level's rank products beats the kernel's own sums."""
+_HIDDEN_AT_ONCE = 1 << 18
+"""Few enough numbers that the MLP's temporaries stay in the cache."""
+_SAMPLES_AT_ONCE = 1 << 23
+_SERIAL_PRODUCT = 1 << 18
+"""In multiplications."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +40,19 @@ class Level:
     @property
     def parameters(self) -> int:
         return int(self.lattice.term_widths(self.starts).sum()) + self.weights.size
+
+    def add_at(self, points: np.ndarray, orders: Orders, bounds: np.ndarray, out: np.ndarray) -> None:
+        """Add K derivatives at N points of the box `bounds` to `out`, (N, K, width)."""
+        factors = self.lattice, self.starts, self.coefficients
+        if not self.lattice.is_global or len(self.weights) <= FUSED_OUTPUTS:
+            cpu.evaluate(*factors, self.weights, points, orders, bounds, out)
+            return
+
+        def add(start: int, stop: int) -> None:
+            products = cpu.evaluate(*factors, None, points[start:stop], orders, bounds)
+            out[start:stop] += _times(products, self.weights)
+
+        in_parallel(add, len(points), _run(len(orders) * self.weights.shape[1]))
 
     def add_on_grid(self, units: Sequence[np.ndarray], out: np.ndarray) -> None:
         """Add the level on a tensor grid of rising points of [0, 1] to `out`, (width, ...). Each factor is evaluated
@@ -94,26 +114,29 @@ class Spline(Model):
     def derivatives(self, frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
         if not self.layers:
             return self.level_sum(frame, points, highest)
-        step = max(1, _HIDDEN_AT_ONCE // (len(self.bias) * len(up_to(frame.dims, highest))))
-        sums = (self.level_sum(frame, points[at : at + step], highest) for at in range(0, len(points) or 1, step))
-        return np.concatenate([self.through_mlp(z, frame.dims) for z in sums])
+        out = np.empty((len(points), len(up_to(frame.dims, highest)), self.channels), np.float32)
+
+        def work(start: int, stop: int) -> None:
+            out[start:stop] = self.through_mlp(self.level_sum(frame, points[start:stop], highest), frame.dims)
+
+        in_parallel(work, len(points), _run(len(self.bias) * out.shape[1]))
+        return out
 
     def level_sum(self, frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
         """z and its derivatives: (N, K, width)."""
         orders = up_to(frame.dims, highest)
         z = np.zeros((len(points), len(orders), len(self.bias)), np.float32)
         for level in self.levels:
-            cpu.evaluate(
-                level.lattice, level.starts, level.coefficients, level.weights, points, orders, frame.bounds, z
-            )
-        z[:, 0] += self.bias
+            level.add_at(points, orders, frame.bounds, z)
+        if self.bias.any():
+            z[:, 0] += self.bias
         return z
 
     def through_mlp(self, z: np.ndarray, dims: int) -> np.ndarray:
         """The model's derivatives from those of z: (N, K, width) -> (N, K, C)."""
         hidden = z[..., self.channels :]
         for matrix, bias in self.layers:
-            hidden = (_silu(hidden, dims).reshape(-1, matrix.shape[1]) @ matrix.T).reshape(*z.shape[:2], len(bias))
+            hidden = _times(_silu(hidden, dims), matrix)
             hidden[:, 0] += bias
         return z[..., : self.channels] + hidden
 
@@ -122,7 +145,7 @@ class Spline(Model):
         shape = [len(u) for u in units]
         deepest = max((int(np.diff(level.starts).max()) for level in self.levels), default=0)
         per_row = len(self.bias) * math.prod(shape[1:-1]) * max(shape[-1], deepest)
-        step = max(1, (_HIDDEN_AT_ONCE if self.layers else 4 * _HIDDEN_AT_ONCE) // per_row)
+        step = max(1, _SAMPLES_AT_ONCE // (1 + 3 * bool(self.layers)) // per_row)
         for start in range(0, shape[0], step):
             rows = slice(start, min(start + step, shape[0]))
             z = np.zeros((len(self.bias), rows.stop - start, *shape[1:]), np.float32)
@@ -131,15 +154,45 @@ class Spline(Model):
             flat = z.reshape(len(z), -1)
             flat += self.bias[:, None]
             if self.layers:
-                z = self.through_mlp(flat.T[:, None], frame.dims)[:, 0].T.reshape(-1, *z.shape[1:])
+                z = self._columns_through_mlp(flat).reshape(-1, *z.shape[1:])
             sink((rows, *whole_box(shape[1:])), z)
+
+    def _columns_through_mlp(self, z: np.ndarray) -> np.ndarray:
+        """(width, N) -> (C, N)"""
+        out = np.empty((self.channels, z.shape[1]), np.float32)
+
+        def work(start: int, stop: int) -> None:
+            out[:, start:stop] = self.through_mlp(z.T[start:stop, None], 0)[:, 0].T
+
+        in_parallel(work, z.shape[1], _run(len(z)))
+        return out
+
+
+def _run(numbers_each: int) -> int:
+    return max(1, _HIDDEN_AT_ONCE // max(1, numbers_each))
+
+
+def _times(x: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """`x @ matrix.T` as a stack of products too small for BLAS to thread: its threads stall on a busy machine."""
+    count, columns = math.prod(x.shape[:-1]), np.ascontiguousarray(matrix.T)
+    rows = max(4, _SERIAL_PRODUCT // max(1, matrix.size))
+    flat, out = x.reshape(count, x.shape[-1]), np.empty((count, len(matrix)), np.result_type(x, matrix))
+    stacks, whole = count // rows, count - count % rows
+    np.matmul(flat[:whole].reshape(stacks, rows, len(columns)), columns, out[:whole].reshape(stacks, rows, len(matrix)))
+    np.matmul(flat[whole:], columns, out[whole:])
+    return out.reshape(*x.shape[:-1], len(matrix))
 
 
 def _silu(x: np.ndarray, dims: int) -> np.ndarray:
     """x * sigmoid(x) and, by the chain rule, its derivatives, for x of shape (N, K, width)."""
-    value, sigmoid = x[:, :1], 0.5 + 0.5 * np.tanh(0.5 * x[:, :1])
     if x.shape[1] == 1:
-        return value * sigmoid
+        half = 0.5 * x
+        out = np.tanh(half)
+        out *= half
+        out += half
+        return out
+    value = np.ascontiguousarray(x[:, :1])
+    sigmoid = 0.5 + 0.5 * np.tanh(0.5 * value)
     out = x * (sigmoid * (1 + value * (1 - sigmoid)))
     out[:, :1] = value * sigmoid
     if x.shape[1] > 1 + dims:

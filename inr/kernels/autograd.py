@@ -134,9 +134,13 @@ def _evaluate_backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]
         )
     if ctx.needs_input_grad[4]:
         dims = points.shape[1]
-        higher = _flat(differentiated(_nested(ctx.orders, dims)))
-        slopes = _evaluate(ctx.lattice, starts, coefficients, weights, points, higher).unflatten(1, (-1, dims))
-        to_points = (slopes * cotangent[:, :, None]).sum((1, 3))
+        higher = differentiated(_nested(ctx.orders, dims))
+        distinct = tuple(dict.fromkeys(higher))
+        slopes = _evaluate(ctx.lattice, starts, coefficients, weights, points, _flat(distinct))
+        if distinct != higher:
+            each = slopes.unbind(1)
+            slopes = torch.stack([each[distinct.index(order)] for order in higher], 1)
+        to_points = (slopes.unflatten(1, (-1, dims)) * cotangent[:, :, None]).sum((1, 3))
     return None, None, to_coefficients, None if weights is None else to_weights, to_points, None
 
 

@@ -65,9 +65,22 @@ def once(function: Callable[..., _Result]) -> Callable[..., _Result]:
     return constant
 
 
-@once
 def table(name: str, device: torch.device, dtype: torch.dtype, *arguments: int | str) -> Tensor:
     """What the builder of that name gives for `arguments`, with a lattice given as its text. Never change it."""
+    if torch.compiler.is_compiling():  # The compiler keeps its own copy, and confuses constant tensors of one origin.
+        shape, numbers = _numbers(name, *arguments)
+        return torch.tensor(numbers, dtype=dtype, device=device).view(shape)
+    return _tensor(name, device, dtype, *arguments)
+
+
+@once
+def _numbers(name: str, *arguments: int | str) -> tuple[tuple[int, ...], tuple[float, ...]]:
+    array = np.asarray(_BUILDERS[name](*arguments))
+    return array.shape, tuple(array.ravel().tolist())
+
+
+@functools.lru_cache(maxsize=256)
+def _tensor(name: str, device: torch.device, dtype: torch.dtype, *arguments: int | str) -> Tensor:
     # It outlives whatever mode or transform first asks for it, so it must be an ordinary tensor.
     with torch.inference_mode(False), torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch():
         return torch.tensor(_BUILDERS[name](*arguments), dtype=dtype, device=device)

@@ -19,7 +19,7 @@ from inr.errors import InrError
 
 _TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _FIRST_PROCESS = os.getpid()
-_borrowed = threading.local()
+_this_thread = threading.local()
 
 
 def thread_count() -> int:
@@ -29,13 +29,13 @@ def thread_count() -> int:
     if setting and not setting.isdecimal():
         raise InrError(f"INR_THREADS is {setting!r}; set it to a whole number, or unset it")
     count = max(1, int(setting or cores or 1))
-    return min(count, getattr(_borrowed, "size", None) or count)
+    return min(count, getattr(_this_thread, "size", None) or count)
 
 
 def in_parallel(work: Callable[[int, int], object], count: int, grain: int = 1) -> None:
     """Call `work(start, stop)` on consecutive pieces of `range(count)`, `grain` long, as threads become free.
 
-    The pieces do not depend on the number of threads. `work` must not call `in_parallel` itself.
+    The pieces do not depend on the number of threads. If `work` calls `in_parallel` too, that keeps to its thread.
     """
     starts = range(0, count, grain)
     pending, errors = iter(starts), []
@@ -49,14 +49,21 @@ def in_parallel(work: Callable[[int, int], object], count: int, grain: int = 1) 
             for _ in pending:  # After an error or Ctrl-C, leave the others nothing more to start.
                 pass
 
-    if len(starts) < 2 or (threads := min(thread_count(), len(starts))) == 1:
+    def drain_as_one_of_many() -> None:
+        try:
+            _this_thread.busy = True
+            drain()
+        finally:
+            _this_thread.busy = False
+
+    if len(starts) < 2 or getattr(_this_thread, "busy", False) or (threads := min(thread_count(), len(starts))) == 1:
         drain()
-    elif getattr(_borrowed, "library", None):
+    elif getattr(_this_thread, "library", None):
         # The whole team is started, since OpenMP ends the threads that a smaller one leaves out.
         tickets = iter(range(threads))
-        on_team(_borrowed.library, _borrowed.size, lambda: next(tickets, None) is None or drain())
+        on_team(_this_thread.library, _this_thread.size, lambda: next(tickets, None) is None or drain_as_one_of_many())
     else:
-        _on_pool(drain, threads)
+        _on_pool(drain_as_one_of_many, threads)
     if errors:
         raise errors[0]
 
@@ -67,11 +74,11 @@ def borrowing(library: str, size: int) -> Iterator[None]:
 
     Between torch's operations its threads spin, so threads of our own would have to fight them for the cores.
     """
-    _borrowed.library, _borrowed.size = library if _team_starter(library, os.getpid()) else None, size
+    _this_thread.library, _this_thread.size = library if _team_starter(library, os.getpid()) else None, size
     try:
         yield
     finally:
-        _borrowed.library = _borrowed.size = None
+        _this_thread.library = _this_thread.size = None
 
 
 def on_team(library: str, size: int, task: Callable[[], object]) -> None:

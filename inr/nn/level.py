@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
-from inr.field.spline import Level
+from inr.field.spline import FUSED_OUTPUTS, Level
 from inr.kernels import autograd, reference
 from inr.kernels.orders import Orders, up_to
 from inr.kernels.tables import table
 from inr.splines.lattice import Lattice
-
-# Past this many outputs, a matrix product with the rank products beats the kernel's own sums.
-_FUSED_OUTPUTS = 4
 
 
 class SplineLevel(nn.Module):
@@ -30,9 +30,11 @@ class SplineLevel(nn.Module):
     def __init__(self, lattice: Lattice, ranks: Sequence[int] | np.ndarray, out_features: int = 1) -> None:
         """`ranks` has the number of terms of each patch."""
         super().__init__()
-        counts = np.asarray(ranks, dtype=np.int64).ravel()
-        if len(counts) != np.prod(lattice.patches) or counts.min() < 0:
-            raise InrError(f"give a rank of zero or more for each of the {lattice.patches} patches")
+        given = np.asarray(ranks)
+        fits = given.shape in (lattice.patches, (np.prod(lattice.patches),))
+        if not fits or given.min() < 0 or (given != np.floor(given)).any():
+            raise InrError(f"give a whole rank of zero or more for each of the {lattice.patches} patches")
+        counts = given.astype(np.int64).ravel()
         if out_features < 1:
             raise InrError(f"out_features is {out_features}; it must be at least 1")
         self.lattice, self._terms = lattice, int(counts.sum())
@@ -63,11 +65,11 @@ class SplineLevel(nn.Module):
 
     def forward(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., C)"""
-        return self.derivatives(points, self._orders[0]).squeeze(-2)
+        return self._mixed(points, self._orders[0]).squeeze(-2)
 
     def value_and_gradient(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """(..., C) and (..., C, D), in one pass."""
-        both = self.derivatives(points, self._orders[1])
+        both = self._mixed(points, self._orders[1])
         return both[..., 0, :], both[..., 1:, :].mT
 
     def gradient(self, points: Tensor) -> Tensor:
@@ -76,35 +78,35 @@ class SplineLevel(nn.Module):
 
     def hessian(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., C, D, D)"""
-        positions = table("hessian_positions", points.device, torch.int64, self.dims)
-        return self.derivatives(points, self._orders[2]).mT[..., positions]
+        positions = table("hessian_positions", self.starts.device, torch.int64, self.dims)
+        return self._mixed(points, self._orders[2]).mT[..., positions]
 
     def products(self, points: Tensor) -> Tensor:
         """The terms before their weights: (..., D) -> (..., terms)"""
         return self._evaluate(points, None, self._orders[0]).squeeze(-2)
 
-    def derivatives(self, points: Tensor, orders: Orders) -> Tensor:
+    def derivatives(self, points: Tensor, orders: Sequence[Sequence[int]]) -> Tensor:
         """Any K analytic derivatives: (..., D) -> (..., K, C). The order (0, 2) is d²/dy²."""
-        if self.lattice.is_global and self.out_features > _FUSED_OUTPUTS:
-            return self._evaluate(points, None, orders) @ self.weights.T
-        return self._evaluate(points, self.weights, orders)
+        return self._mixed(points, self._checked(orders))
 
     def on_grid(self, axes: Sequence[Tensor], order: Sequence[int] | None = None) -> Tensor:
         """The level, or one derivative of it, on the tensor grid of D vectors of coordinates: (n_1, ..., n_D, C)."""
-        order = tuple(order or [0] * self.dims)
-        if len(axes) != self.dims or len(order) != self.dims:
-            raise InrError(f"give coordinates, and an order if any, for each of the {self.dims} axes")
+        if len(axes) != self.dims or not all(isinstance(x, Tensor) and x.ndim == 1 for x in axes):
+            raise InrError(f"give a tensor with a vector of coordinates for each of the {self.dims} axes")
+        orders = self._orders[0] if order is None else self._checked([order])
+        axes = [x.to(self._point_dtype) for x in axes]
         if not self.lattice.is_global:
-            return self.derivatives(tensor_grid(axes), (order,)).squeeze(-2)
-        *leading, last = (
-            reference.factor(self.lattice, self.coefficients, d, x.to(self._point_dtype), order[d])
-            for d, x in enumerate(axes)
-        )
-        # The weights join the last factor, so that no (n_1, ..., n_D, terms) array is ever formed.
-        result = last.new_ones(last.shape[1])
-        for factor in leading:
-            result = result[..., None, :] * factor
-        return (result @ (last[:, None] * self.weights).flatten(0, 1).T).unflatten(-1, (len(last), -1))
+            return self._mixed(tensor_grid(axes), orders).squeeze(-2)
+        with _without_autocast(self.starts):
+            *leading, last = (
+                reference.factor(self.lattice, self.coefficients, d, x, orders[0][d]) for d, x in enumerate(axes)
+            )
+            # The weights join the last factor, so that no (n_1, ..., n_D, terms) array is ever formed.
+            result = last.new_ones(last.shape[1])
+            for factor in leading:
+                result = result[..., None, :] * factor
+            result = result @ (last[:, None] * self.weights).flatten(0, 1).T
+        return result.unflatten(-1, (len(last), self.out_features))
 
     def factor(self, axis: int) -> Tensor:
         """A view of the coefficients of every term's factor along one axis: (side, terms)."""
@@ -120,9 +122,10 @@ class SplineLevel(nn.Module):
         """(D, terms): the root mean square of each factor over [0, 1], or over its patch's share of that."""
         c = self.coefficients.to(self._point_dtype)
         bands = table("mean_squares", c.device, c.dtype, self.lattice.text)
-        squares = bands[0] @ c.square()
-        for lag in range(1, len(bands)):
-            squares = torch.addmm(squares, bands[lag, :, :-lag], c[:-lag] * c[lag:])
+        with _without_autocast(c):
+            squares = bands[0] @ c.square()
+            for lag in range(1, len(bands)):
+                squares = torch.addmm(squares, bands[lag, :, :-lag], c[:-lag] * c[lag:])
         return squares.clamp_min(0).sqrt()
 
     def to_arrays(self) -> Level:
@@ -146,7 +149,24 @@ class SplineLevel(nn.Module):
         """Half precision could not even number the spans of a fine grid."""
         return torch.float64 if self.weights.dtype == torch.float64 else torch.float32
 
+    def _checked(self, orders: Sequence[Sequence[int]]) -> Orders:
+        try:
+            whole = tuple(tuple(operator.index(n) for n in order) for order in orders)
+        except TypeError:
+            whole = ()
+        if not whole or any(len(order) != self.dims or min(order) < 0 for order in whole):
+            raise InrError(f"orders are {orders}; each must be {self.dims} whole numbers of zero or more")
+        return whole
+
+    def _mixed(self, points: Tensor, orders: Orders) -> Tensor:
+        if not self.lattice.is_global or self.out_features <= FUSED_OUTPUTS:
+            return self._evaluate(points, self.weights, orders)
+        with _without_autocast(self.starts):
+            return self._evaluate(points, None, orders) @ self.weights.T
+
     def _evaluate(self, points: Tensor, weights: Tensor | None, orders: Orders) -> Tensor:
+        if not isinstance(points, Tensor):
+            raise InrError(f"points are a {type(points).__name__}; give a layer a tensor, or make it an inr.Field")
         if points.ndim == 0 or points.shape[-1] != self.dims:
             raise InrError(
                 f"points have shape {tuple(points.shape)}; the last axis must be their {self.dims} coordinates"
@@ -160,8 +180,16 @@ class SplineLevel(nn.Module):
                 f"this layer has {shape[0]} rows and {shape[1]} terms, so make a new one for other sizes"
             )
         flat = points.reshape(-1, self.dims).to(self._point_dtype)
-        result = autograd.evaluate(self.lattice, self.starts, coefficients, weights, flat, orders)
+        with _without_autocast(flat):
+            result = autograd.evaluate(self.lattice, self.starts, coefficients, weights, flat, orders)
         return result.reshape(*points.shape[:-1], *result.shape[1:])
+
+
+def _without_autocast(like: Tensor) -> Any:
+    """A layer's terms largely cancel, so their sum needs all the precision of its parameters."""
+    kind = like.device.type
+    casting = kind != "meta" and torch.is_autocast_enabled(kind)
+    return torch.autocast(kind, enabled=False) if casting else contextlib.nullcontext()
 
 
 def tensor_grid(axes: Sequence[Tensor]) -> Tensor:

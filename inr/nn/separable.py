@@ -74,8 +74,8 @@ class PatchSpline(SplineLevel):
 
 def per_axis(sizes: int | Sequence[int], dims: int, name: str) -> list[int]:
     """One positive whole number for each axis, from one for all or one for each."""
-    if dims < 1:
-        raise InrError(f"dims is {dims}; it must be at least 1")
+    if not isinstance(dims, numbers.Integral) or dims < 1:
+        raise InrError(f"dims is {dims}; it must be a whole number of at least 1")
     array = np.asarray(sizes)
     if array.shape not in ((), (dims,)) or array.dtype.kind not in "iu" or array.min() < 1:
         raise InrError(f"{name} is {sizes}; give a whole number of at least 1, or one for each of the {dims} axes")

@@ -33,8 +33,7 @@ class Lattice:
     shift: tuple[float, ...]
 
     def __post_init__(self) -> None:
-        if not 1 <= self.degree <= MAX_DEGREE:
-            raise InrError(f"degree is {self.degree}; it must be from 1 to {MAX_DEGREE}")
+        _checked_degree(self.degree)
         if not 1 <= self.dims == len(self.scale) == len(self.shift):
             raise InrError("a lattice needs edges, a scale and a shift for each of at least one axis")
         if not all(math.isfinite(number) for number in self.scale + self.shift):
@@ -51,6 +50,7 @@ class Lattice:
         """`grid[d]` equal spans over each axis, in patches of `patch` coefficients a side or in a single one."""
         if patch is not None and patch < 1:
             raise InrError(f"patch is {patch}; it must be at least the degree, {degree}")
+        degree, patch = _checked_degree(degree), patch and int(patch)
         sizes = [int(spans) + degree for spans in grid]
         edges = tuple((*range(0, size, patch or max(size, 1)), size) for size in sizes)
         return Lattice(degree, edges, tuple(float(spans) for spans in grid), (0.0,) * len(sizes))
@@ -112,3 +112,9 @@ class Lattice:
         """(D, terms): how many of its rows each factor uses, where patch p owns terms `starts[p]:starts[p + 1]`."""
         owners = np.unravel_index(np.repeat(np.arange(len(starts) - 1), np.diff(starts)), self.patches)
         return np.stack([np.diff(edges)[owner] for edges, owner in zip(self.edges, owners)])
+
+
+def _checked_degree(degree: int) -> int:
+    if degree not in range(1, MAX_DEGREE + 1):
+        raise InrError(f"degree is {degree}; it must be a whole number from 1 to {MAX_DEGREE}")
+    return int(degree)

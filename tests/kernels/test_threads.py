@@ -31,6 +31,17 @@ def test_pieces_run_at_the_same_time(three_threads):
     assert len(threads) == 3
 
 
+def test_a_nested_call_keeps_to_its_thread(three_threads):
+    pairs = []
+
+    def outer(*_):
+        own = threading.get_ident()
+        in_parallel(lambda *_: pairs.append(own == threading.get_ident()), 4)
+
+    in_parallel(outer, 5)
+    assert pairs == [True] * 20
+
+
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
 def test_an_error_reaches_the_caller_and_stops_the_rest(three_threads, error):
     started = []
