@@ -24,6 +24,7 @@ from pytorch_lightning.strategies import DDPStrategy
 
 from inr.errors import InrError
 from inr.kernels.threads import thread_count
+from inr.messages import one_line
 from inr.recipes.plan import Job
 from inr.recipes.schema import Recipe
 from inr.recipes.surroundings import environment
@@ -152,7 +153,7 @@ class Team:
                     worker.stdin.flush()
                 yield
             except (RuntimeError, BrokenPipeError) as error:
-                raise InrError(f"a process of the fit failed: {self._complaint() or error!s:.300}") from error
+                raise InrError(f"a process of the fit failed: {self._complaint() or one_line(error)}") from error
 
     def wait_until_ready(self) -> None:
         """Otherwise a worker that failed to start would be waited for until torch's time ran out."""

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from inr.errors import InrError
+from inr.messages import one_line
 from inr.recipes.schema.tracking import TrackingOptions
 from inr.recipes.surroundings import environment
 
@@ -18,6 +19,9 @@ _SETTINGS: dict[str, Any] = {
     # commit, the installed packages and the hardware.
     "host": "",
     "docker": "",
+    "program": "inr",
+    "program_abspath": "inr",
+    "program_relpath": "inr",
     "console": "off",
     "disable_git": True,
     "disable_code": True,
@@ -87,7 +91,7 @@ def wandb_run(options: TrackingOptions, config: Mapping[str, Any], resumed: str 
             try:
                 run.finish(status)
             except Exception as error:
-                print(f"inr: the W&B run was not finished; try `wandb sync`: {error!r:.300}", file=sys.stderr)
+                print(f"inr: the W&B run was not finished; try `wandb sync`: {one_line(error)}", file=sys.stderr)
 
 
 def log_figures(figures: Mapping[str, Any], config: Mapping[str, Any] | None = None, **tracking: Any) -> None:
@@ -103,5 +107,4 @@ def _refusals() -> Iterator[None]:
     except InrError:
         raise
     except Exception as error:
-        cause = " ".join(str(error).split())[:300].rstrip(".")
-        raise InrError(f"cannot start a W&B run: {cause}; put that right, {_OR_OFFLINE}") from error
+        raise InrError(f"cannot start a W&B run: {one_line(error)}; put that right, {_OR_OFFLINE}") from error

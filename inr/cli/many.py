@@ -12,9 +12,10 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
-from inr.cli.output import print_error, print_table, printable, to_json
+from inr.cli.output import print_error, print_table, to_json
 from inr.errors import InrError
 from inr.formats.files import suffix
+from inr.messages import printable
 from inr.recipes.api import fit
 from inr.recipes.batch import make_folder, pair_outputs
 from inr.recipes.receipts import Receipt, settings_of

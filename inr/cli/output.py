@@ -8,6 +8,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from inr.messages import printable
+
 _HEADLINES = {
     "psnr": "{:.2f} dB",
     "iou_near": "near-surface IoU {:.4f}",
@@ -19,11 +21,6 @@ _HEADLINES = {
     "parameters": "{:,} parameters",
     "seconds": "{:.1f} s",
 }
-
-
-def printable(text: object) -> str:
-    """With control characters escaped, so that a file's name or contents cannot drive the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
 
 
 def print_error(message: object) -> None:

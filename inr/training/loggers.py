@@ -15,6 +15,7 @@ import torch
 from pytorch_lightning.loggers import Logger, WandbLogger
 
 from inr.formats.files import atomic
+from inr.messages import one_line
 from inr.training.figures import Figures, steps_done
 
 _WRITE_EVERY = 5.0
@@ -35,7 +36,7 @@ class Fuse:
             yield
         except Exception as error:
             if not self.blown:
-                print(f"inr: {self.what} failed, which does not affect the fit: {error!r:.300}", file=sys.stderr)
+                print(f"inr: {self.what} failed, which does not affect the fit: {one_line(error)}", file=sys.stderr)
             self.blown = True
 
 

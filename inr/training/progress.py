@@ -8,6 +8,7 @@ import pytorch_lightning as pl
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from inr.messages import printable
 from inr.training.figures import Figures, steps_done
 
 
@@ -25,8 +26,7 @@ class ProgressDisplay(pl.Callback):
         console = Console(stderr=True)
         silent = not (console.is_terminal or console.is_jupyter)
         self._bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=silent)
-        # A file's name must not drive the terminal.
-        self._task = self._bar.add_task("".join(c if c.isprintable() else "?" for c in title), figures="")
+        self._task = self._bar.add_task(printable(title), figures="")
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         if trainer.is_global_zero and not self._bar.disable:

@@ -30,7 +30,16 @@ OFFLINE = "--wandb --tracking.offline"
 class Run:
     def __init__(self, folder):
         (log,) = folder.glob("*.wandb")
-        core = [wandb.util.get_core_path(), "leet", "inspect", "--no-observability", "--json", "--run-file", log, "wandb"]
+        core = [
+            wandb.util.get_core_path(),
+            "leet",
+            "inspect",
+            "--no-observability",
+            "--json",
+            "--run-file",
+            log,
+            "wandb",
+        ]
         self.folder, self.text = folder, subprocess.run(core, capture_output=True, text=True, check=True).stdout
         self.records = [json.loads(line) for line in self.text.splitlines()]
         self.history = [record["item"] for record in self.each("history")]
