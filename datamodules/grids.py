@@ -12,7 +12,7 @@ from torch import Tensor
 
 from inr.datamodules.base import SignalDataModule
 from inr.errors import InrError
-from inr.field.model import Overlay, whole_box
+from inr.field.model import Overlay, even_sides, whole_box
 from inr.formats.files import require_memory
 from inr.formats.grid import Grid
 from inr.formats.options import ReadOptions
@@ -70,7 +70,7 @@ class GridDataModule(SignalDataModule):
         device = generator.device
         picks = [
             torch.randperm(size, generator=generator, device=device)[:count].sort().values
-            for size, count in zip(self.shape, _batch_sides(self.shape, self.batch_size))
+            for size, count in zip(self.shape, even_sides(self.shape, self.batch_size))
         ]
         flat = picks[0]
         for size, pick in zip(self.shape[1:], picks[1:]):
@@ -88,16 +88,6 @@ class ImageDataModule(GridDataModule):
 
 class VolumeDataModule(GridDataModule):
     """`GridDataModule`, by the name of what it is given."""
-
-
-@functools.cache
-def _batch_sides(shape: tuple[int, ...], samples: int) -> list[int]:
-    """As equal as the shape allows."""
-    sides, left = list(shape), float(samples)
-    for done, axis in enumerate(np.argsort(shape)):
-        sides[axis] = max(1, min(shape[axis], round(left ** (1 / (len(shape) - done)))))
-        left /= sides[axis]
-    return sides
 
 
 def _left_out(mask: Any, grid: Grid) -> np.ndarray:

@@ -14,11 +14,34 @@ if TYPE_CHECKING:
     from inr import datamodules, nn, training
     from inr.export.files import load
     from inr.field.field import Field
-    from inr.recipes.api import evaluate, fit
+    from inr.formats.equations import Poisson, SumOfProducts
+    from inr.measures.fields import evaluate
+    from inr.recipes.api import fit
+    from inr.recipes.comparing import compare
 
-__all__ = ["Field", "InrError", "datamodules", "evaluate", "fit", "load", "nn", "training"]
+__all__ = [
+    "Field",
+    "InrError",
+    "Poisson",
+    "SumOfProducts",
+    "compare",
+    "datamodules",
+    "evaluate",
+    "fit",
+    "load",
+    "nn",
+    "training",
+]
 
-_HOMES = {"Field": "field.field", "load": "export.files", "fit": "recipes.api", "evaluate": "measures.fields"}
+_HOMES = {
+    "Field": "field.field",
+    "Poisson": "formats.equations",
+    "SumOfProducts": "formats.equations",
+    "compare": "recipes.comparing",
+    "evaluate": "measures.fields",
+    "fit": "recipes.api",
+    "load": "export.files",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from inr.errors import InrError
 from inr.recipes.schema import TARGETS, Recipe
 
-DEFAULTS = {"image": "image-global", "volume": "volume-global", "shape": "sdf", "scattered": "scattered"}
+DEFAULTS = {"image": "image", "volume": "volume", "shape": "sdf", "scattered": "scattered"}
 RecipeSource = str | os.PathLike[str] | Mapping[str, Any]
 
 

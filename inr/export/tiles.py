@@ -11,13 +11,14 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from inr.export.binary import DamagedFile, Reader, blobs, varints
-from inr.field.model import Box, box_shape
+from inr.field.model import Box
 from inr.kernels.threads import in_parallel
 
 MAX_TILE = 1 << 26
 """Numbers in one chunk."""
 
 Content = TypeVar("Content")
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,10 @@ class Tiling:
     counts: tuple[int, ...]
 
     @staticmethod
-    def of(shape: Sequence[int], most: float) -> Tiling:
-        """Tiles that are nearly cubes, of about `most` cells or fewer."""
+    def of(shape: Sequence[int], most: float, thickest: int | None = None) -> Tiling:
+        """Tiles that are nearly cubes, of `most` cells or fewer, and no more than `thickest` along the first axis."""
         counts = np.ones(len(shape), np.int64)
+        counts[0] = -(-shape[0] // max(1, shape[0] if thickest is None else thickest))
         while (sides := -(-np.array(shape) // counts)).prod(dtype=float) > max(most, 1):
             axis = sides.argmax()
             counts[axis] = min(shape[axis], counts[axis] + 1 + counts[axis] // 8)
@@ -51,51 +53,54 @@ class Tiling:
         return [int(np.ravel_multi_index(place, self.counts)) for place in itertools.product(*runs)]
 
 
-def encode_tiles(tiling: Tiling, encode: Callable[[int], bytes]) -> bytes:
-    chunks = [b""] * len(tiling)
-    in_parallel(lambda tile, _: chunks.__setitem__(tile, encode(tile)), len(tiling))
-    return pack_tiles(tiling, chunks)
-
-
 def pack_tiles(tiling: Tiling, chunks: Sequence[bytes]) -> bytes:
     return varints(*tiling.counts) + blobs(chunks)
 
 
-class CodedTiles(Generic[Content]):
-    """Chunks that are decoded on demand. Those of the last request are kept, as the next is often beside it."""
+class LazyTiles(Generic[Content]):
+    """Tiles that are loaded on demand. Those of the last request are kept, as the next is often beside it."""
 
-    def __init__(self, reader: Reader, shape: Sequence[int], numbers: int, decode: Callable[[bytes, Box], Content]):
-        """Each cell of `shape` stands for so many `numbers`."""
-        self.tiling = Tiling(tuple(shape), tuple(reader.number("a tile count", 1, n) for n in shape))
-        largest = math.prod(-(-n // k) for n, k in zip(shape, self.tiling.counts))
-        if len(self.tiling) > reader.remaining or largest * numbers > MAX_TILE:
-            raise DamagedFile("its chunks are too many or too large")
-        self.chunks = [reader.blob() for _ in range(len(self.tiling))]
-        self._decode = decode
+    def __init__(self, tiling: Tiling, load: Callable[[int], Content]) -> None:
+        self.tiling, self._load = tiling, load
         self._kept: dict[int, Content] = {}
 
-    def within(self, box: Box) -> list[tuple[Box, Content]]:
-        """Each tile that `box` touches: where it lies, and what it holds."""
+    def contents(self, box: Box) -> list[Content]:
+        """Of the tiles that `box` touches."""
         tiles, before = self.tiling.touching(box), self._kept
         self._kept = kept = {tile: before[tile] for tile in tiles if tile in before}
         del before
-        # The longest first, so that the threads finish together.
-        new = sorted((tile for tile in tiles if tile not in kept), key=lambda tile: -len(self.chunks[tile]))
-        in_parallel(lambda n, _: kept.__setitem__(new[n], self.decode(new[n])), len(new))
-        return [(self.tiling.box(tile), kept[tile]) for tile in tiles]
+        new = [tile for tile in tiles if tile not in kept]
+        kept.update(zip(new, map_in_parallel(self._load, new)))
+        return [kept[tile] for tile in tiles]
 
-    def decode(self, tile: int) -> Content:
-        return self._decode(self.chunks[tile], self.tiling.box(tile))
+    def within(self, box: Box) -> list[tuple[Box, Box, Content]]:
+        """For each tile that `box` touches: what they share, counted from the box and from the tile, and its content."""
+        parts = zip(self.tiling.touching(box), self.contents(box))
+        return [(*_overlap(box, self.tiling.box(tile)), content) for tile, content in parts]
 
 
-def overlap(a: Box, b: Box) -> tuple[Box, Box]:
+def read_tiles(
+    reader: Reader, shape: Sequence[int], numbers: int, decode: Callable[[bytes, Box], Content]
+) -> LazyTiles[Content]:
+    """What `pack_tiles` wrote. Each cell of `shape` stands for so many `numbers`."""
+    tiling = Tiling(tuple(shape), tuple(reader.number("a tile count", 1, n) for n in shape))
+    largest = math.prod(-(-n // k) for n, k in zip(shape, tiling.counts))
+    if len(tiling) > reader.remaining or largest * numbers > MAX_TILE:
+        raise DamagedFile("its chunks are too many or too large")
+    chunks = [reader.blob() for _ in range(len(tiling))]
+    return LazyTiles(tiling, lambda tile: decode(chunks[tile], tiling.box(tile)))
+
+
+def map_in_parallel(function: Callable[[Item], Content], items: Sequence[Item]) -> list[Content]:
+    results: dict[int, Content] = {}
+    in_parallel(lambda n, _: results.__setitem__(n, function(items[n])), len(items))
+    return [results[n] for n in range(len(items))]
+
+
+def _overlap(a: Box, b: Box) -> tuple[Box, Box]:
     """What two boxes share, counted from the start of each."""
     shared = [slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in zip(a, b)]
     first, second = (
         tuple(slice(s.start - own.start, s.stop - own.start) for s, own in zip(shared, box)) for box in (a, b)
     )
     return first, second
-
-
-def cells(box: Box) -> int:
-    return math.prod(box_shape(box))

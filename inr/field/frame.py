@@ -62,11 +62,6 @@ class Frame:
         slope, intercept = (self.grid.slope, self.grid.intercept) if self.grid else (1.0, 0.0)
         return slope * self.offset + intercept, slope * self.scale
 
-    def normalise(self, samples: np.ndarray) -> np.ndarray:
-        """What the model should give for (..., C) values of the signal: float32 of the same shape."""
-        values = ((samples - self.offset) / self.scale).astype(np.float32)
-        return values if self.mixing is None else values @ np.linalg.inv(self.mixing).T.astype(np.float32)
-
     def to_samples(self, values: np.ndarray) -> np.ndarray:
         """A grid's samples, (..., C), rounded and clipped, from the model's float32 values, (C, ...).
 

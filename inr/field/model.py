@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
@@ -25,6 +26,16 @@ def box_shape(box: Box) -> tuple[int, ...]:
 
 def whole_box(shape: Sequence[int]) -> Box:
     return tuple(slice(0, n) for n in shape)
+
+
+@functools.cache
+def even_sides(shape: tuple[int, ...], samples: int) -> list[int]:
+    """The sides of a box of about so many samples, as near a cube as `shape` allows."""
+    sides, left = list(shape), float(samples)
+    for done, axis in enumerate(np.argsort(shape)):
+        sides[axis] = max(1, min(shape[axis], round(left ** (1 / (len(shape) - done)))))
+        left /= sides[axis]
+    return sides
 
 
 class Overlay(Protocol):

@@ -42,6 +42,7 @@ class Survey:
             raise InrError(f"values beyond {_WIDEST:g} cannot be fitted; scale them down")
         self.peaks = peaks(info, self.limits)
         """(C,): PSNR's peaks without the samples that are not fitted."""
+        self.frame_scale = np.where(self.peaks > 0, self.peaks, 1.0)
         usual = np.array([_usual_range(*pair) for pair in zip(channels, self.limits.T)])
         self.usual_peaks = np.minimum(self.peaks, usual.max() if info.is_picture else usual)
         """(C,): no larger than twice the range of most samples, so that a few bright ones do not blur the rest."""
@@ -98,7 +99,7 @@ class Survey:
         info, ordinary = self.grid.info, self._ordinary
         # The median is the background of a mostly empty grid, which then costs nothing.
         offset = np.quantile(ordinary, 0.5, axis=0, method="lower") if len(ordinary) else self.limits[0]
-        scale, mixing = np.where(self.peaks > 0, self.peaks, 1.0), None
+        scale, mixing = self.frame_scale, None
         if decorrelate and info.is_picture and info.channels > 1:
             mixing, colours = np.eye(info.channels), info.channels - info.has_alpha
             changes = np.diff(ordinary[:, :colours] / scale[:colours], axis=0)

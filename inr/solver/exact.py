@@ -62,7 +62,8 @@ class ExactSamples:
                 wrong &= self._mark(box) == 0
             places, result = np.nonzero(wrong), np.zeros(true.shape, np.int32)
             wanted, have = true[places].astype(np.float64), decoded[places]
-            result[places] = np.clip(np.rint((wanted - have) / quantum), -LARGEST, LARGEST)
+            with np.errstate(over="ignore"):
+                result[places] = np.clip(np.rint((wanted - have) / (quantum or np.inf)), -LARGEST, LARGEST)
             # Rounding to the samples' type can still leave one outside.
             failed = ~(np.abs(corrected(have, result[places], quantum) - wanted) <= error)
             starts = [*(run.start for run in box), 0]

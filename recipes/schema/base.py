@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 
-def _split(value: Any) -> Any:
+def split_list(value: Any) -> Any:
     """Lets the command line say 64,64 or [64, 64], and anyone say 64 for a list of one."""
     if isinstance(value, str):
         return [part for part in value.strip("[]()").split(",") if part.strip()]
@@ -15,7 +15,7 @@ def _split(value: Any) -> Any:
 
 
 Count = Annotated[int, Field(ge=1, le=2**40)]
-Counts = Annotated[tuple[Annotated[int, Field(ge=1, le=2**20)], ...], BeforeValidator(_split), Field(min_length=1)]
+Counts = Annotated[tuple[Annotated[int, Field(ge=1, le=2**20)], ...], BeforeValidator(split_list), Field(min_length=1)]
 Positive = Annotated[float, Field(gt=0)]
 
 

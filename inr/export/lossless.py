@@ -1,0 +1,185 @@
+"""A grid's samples as they are, for pictures of text, label masks and whatever else a spline would only enlarge.
+
+Those repeat themselves, so each chunk is LZMA after whichever of a palette and differences suits it.
+"""
+
+from __future__ import annotations
+
+import functools
+import lzma
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from inr.export.binary import DamagedFile, Reader, little_endian, varints
+from inr.export.tiles import Tiling, map_in_parallel, pack_tiles, read_tiles
+from inr.field.frame import Frame
+from inr.field.interpolation import interpolate
+from inr.field.model import Box, Model, Sink, box_shape, whole_box
+from inr.field.patch_model import PatchModel
+from inr.field.spline import Spline
+from inr.formats.grid import Grid
+from inr.kernels.threads import thread_count
+
+_TILE_BYTES = 1 << 23
+_PALETTE = 256
+_STRIPS, _STRIP_BYTES = 12, 1 << 13
+_PIECE = 1 << 17
+
+
+class StoredSamples(Model):
+    """Between its samples it is the natural cubic spline through them."""
+
+    def __init__(self, payload: bytes, frame: Frame) -> None:
+        assert frame.grid is not None
+        self._frame, self._info, reader = frame, frame.grid, Reader(payload)
+        self._tiles = read_tiles(reader, self._info.shape, self._info.channels, self._decode)
+        reader.finish()
+
+    @property
+    def parameters(self) -> int:
+        return math.prod(self._info.shape) * self._info.channels
+
+    def describe(self) -> dict[str, object]:
+        return {"lossless": True}
+
+    def read(self, frame: Frame, box: Box) -> np.ndarray:
+        out = np.empty((*box_shape(box), self._info.channels), self._info.dtype)
+        for in_box, in_tile, samples in self._tiles.within(box):
+            out[in_box] = samples[in_tile]
+        return out
+
+    def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
+        self._interpolant.sample(frame, positions, sink)
+
+    def as_spline(self) -> Spline:
+        return self._interpolant.as_spline()
+
+    @functools.cached_property
+    def _interpolant(self) -> PatchModel:
+        return interpolate(self._frame, lambda: self.read(self._frame, whole_box(self._info.shape)))
+
+    def _decode(self, chunk: bytes, box: Box) -> np.ndarray:
+        reader, shape, channels = Reader(chunk), box_shape(box), self._info.channels
+        colours, differences = reader.number("a palette's size", 0, _PALETTE), reader.number("the differences", 0, 2)
+        palette = reader.array(self._info.dtype, colours, channels)
+        if colours == 1:
+            return np.broadcast_to(palette[0], (*shape, channels))
+        count, width = (math.prod(shape), 1) if colours else (math.prod(shape) * channels, palette.itemsize)
+        size = -(-count // 8) if colours == 2 else count * width
+        try:
+            data = lzma.LZMADecompressor(lzma.FORMAT_RAW, filters=_filters(size)).decompress(
+                reader.take(reader.remaining), size
+            )
+        except lzma.LZMAError as error:
+            raise DamagedFile("its samples do not decode") from error
+        planes = Reader(data).array("u1", size)
+        planes = np.unpackbits(planes, count=count) if colours == 2 else planes
+        words = np.ascontiguousarray(planes.reshape(width, count).T).view(f"<u{width}").reshape(*shape, -1)
+        for axis in _differenced_axes(len(shape), differences):
+            words = words.cumsum(axis, dtype=words.dtype)
+        if not colours:
+            return Reader(little_endian(words, words.dtype)).array(self._info.dtype, *shape, channels)
+        if words.max() >= colours:
+            raise DamagedFile("a sample is not in its palette")
+        return palette[words[..., 0]]
+
+
+def encode_samples(grid: Grid, most: float) -> bytes | None:
+    """The section's payload, or None as soon as it is seen to need more than `most` bytes."""
+    samples = grid.samples
+    if _surely_larger(samples, most):
+        return None
+    tiling, chunks, batch = (
+        Tiling.of(grid.info.shape, _TILE_BYTES / samples[(0,) * (samples.ndim - 1)].nbytes),
+        [],
+        thread_count(),
+    )
+    for start in range(0, len(tiling), batch):
+        parts = [samples[tiling.box(tile)] for tile in range(len(tiling))[start : start + batch]]
+        for chunk in map_in_parallel(functools.partial(_encode_chunk, most=most), parts):
+            if chunk is None or (most := most - len(chunk)) < 0:
+                return None
+            chunks.append(chunk)
+    return pack_tiles(tiling, chunks)
+
+
+def _surely_larger(samples: np.ndarray, most: float) -> bool:
+    """From a few strips and quick deflate, which LZMA beats by little on photographs but by far on flat pictures."""
+    line = samples.shape[-2]
+    lines = samples.size // (line * samples.shape[-1])
+    if samples.nbytes <= 4 * _STRIPS * _STRIP_BYTES or lines < _STRIPS:
+        return False
+    length = min(line, max(1, _STRIP_BYTES // 4 // samples[(0,) * (samples.ndim - 1)].nbytes))
+    rng = np.random.default_rng(0)
+    rows = (np.arange(_STRIPS) + rng.random(_STRIPS)) * lines // _STRIPS
+    rows = np.minimum(
+        rows[:, None] + np.arange(max(1, _STRIP_BYTES * lines * line // (samples.nbytes * length))), lines - 1
+    )
+    columns = rng.integers(line - length + 1, size=(_STRIPS, 1, 1)) + np.arange(length)
+    strips = samples[*np.unravel_index(rows.astype(np.int64)[..., None], samples.shape[:-2]), columns]
+    share = min(len(zlib.compress(data, 1)) for _, data in _variants(strips)) / strips.nbytes
+    return share * samples.nbytes / (2 if share > 0.2 else 20) > most
+
+
+def _encode_chunk(samples: np.ndarray, most: float) -> bytes | None:
+    variants = list(_variants(samples))
+    if len(variants[0][1]) > _PIECE:
+        variants = [min(variants, key=lambda variant: len(zlib.compress(variant[1], 1)))]
+    chunks = (head + body for head, data in variants if (body := _compress(data, most)) is not None)
+    return min(chunks, key=len, default=None)
+
+
+def _compress(data: bytes, most: float) -> bytes | None:
+    compressor, out = lzma.LZMACompressor(lzma.FORMAT_RAW, filters=_filters(len(data))), bytearray()
+    for at in range(0, len(data), _PIECE):
+        out += compressor.compress(data[at : at + _PIECE])
+        if len(out) > most:
+            return None
+    return bytes(out + compressor.flush()) if data else b""
+
+
+def _filters(size: int) -> list[dict[str, int]]:
+    return [{"id": lzma.FILTER_LZMA2, "preset": 5, "pb": 0, "dict_size": max(4096, min(size, 1 << 20))}]
+
+
+def _differenced_axes(dims: int, differences: int) -> range:
+    return range(dims - 1, max(dims - 1 - differences, -1), -1)
+
+
+def _variants(samples: np.ndarray) -> Iterator[tuple[bytes, bytes]]:
+    """Each way to lay out (..., C) samples: a chunk's head, and the bytes to compress."""
+    words = np.frombuffer(little_endian(samples, samples.dtype), f"<u{samples.itemsize}").reshape(samples.shape)
+    palette, indices = _palette(words)
+    if 1 <= len(palette) <= 2:
+        yield varints(len(palette), 0) + palette.tobytes(), np.packbits(indices).tobytes() if len(palette) == 2 else b""
+        return
+    if len(palette):
+        yield varints(len(palette), 0) + palette.tobytes(), indices.tobytes()
+    for differences in range(min(3, samples.ndim)):
+        if differences:
+            words = np.diff(words, axis=samples.ndim - 1 - differences, prepend=words.dtype.type(0))
+        yield (
+            varints(0, differences),
+            words.astype(f"<u{words.itemsize}", order="C").view("u1").reshape(-1, words.itemsize).T.tobytes(),
+        )
+
+
+def _palette(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows of channels and each sample's index among them, or two empty arrays if there are too many."""
+    rows = words.reshape(-1, words.shape[-1]).view("u1")
+    if rows.shape[1] <= 8:
+        keys = np.zeros((len(rows), 1 << (rows.shape[1] - 1).bit_length()), np.uint8)
+        keys[:, : rows.shape[1]] = rows
+        keys = keys.view(f"<u{keys.shape[1]}")[:, 0]
+        # Only where a run starts can a new value appear, and a glance at some of those rules out most pictures.
+        firsts = keys[np.append(True, keys[1:] != keys[:-1])]
+        if (
+            len(np.unique(firsts[:: 1 + len(firsts) // 4096])) <= _PALETTE
+            and len(distinct := np.unique(firsts)) <= _PALETTE
+        ):
+            palette = distinct.view("u1").reshape(len(distinct), -1)[:, : rows.shape[1]]
+            return palette, np.searchsorted(distinct, keys).astype(np.uint8)
+    return np.zeros(0, np.uint8), np.zeros(0, np.uint8)

@@ -1,0 +1,184 @@
+"""Stores patch levels. Each tile is a chunk that starts from the same trained model and decodes without the others."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from inr.export.binary import Reader, little_endian, varints
+from inr.export.blocks import BLOCK_CONTEXTS, code_block, code_extents
+from inr.export.coder import (
+    ContextLayout,
+    code_bit,
+    code_header,
+    grade,
+    has_overrun,
+    open_coder,
+    read_stream,
+    write_stream,
+)
+from inr.export.terms import code_factor, code_scale
+from inr.export.tiles import Tiling, pack_tiles, read_tiles
+from inr.field.model import Box
+from inr.field.patch_model import PatchModel
+from inr.field.patches import Layout, PatchLevel, Tile, lane_order
+from inr.formats.grid import GridInfo
+from inr.kernels.blocks import DIAGONALS, RANK, Array, block_at, term_at
+from inr.kernels.compiling import inline, jit
+from inr.kernels.lanes import LANES, at
+from inr.splines.patch_axis import MAX_SAMPLES_PER_KNOT, MAX_SIDE, MIN_SIDE
+
+PATCH_CONTEXTS = ContextLayout(BLOCK_CONTEXTS)
+_FORM = PATCH_CONTEXTS.family(5 * 5)
+_FORM_CHANNEL = PATCH_CONTEXTS.family(1 + 4 * 8)
+_FORM_BUSY = PATCH_CONTEXTS.family(16)
+_RANK = PATCH_CONTEXTS.family(16)
+_RANK_CHANNEL = PATCH_CONTEXTS.family(9)
+_REACH = PATCH_CONTEXTS.family(33)
+_REACH_CHANNEL = PATCH_CONTEXTS.family(2 + 32)
+
+MAX_LEVELS = 4
+PRIORS = Path(__file__).with_name("priors.npz")
+
+
+def prior_name(layout: Layout) -> str:
+    return ("volume" if len(layout.axes) > 2 else "image") + ("_coarse" if layout.axes[0].per_knot > 1 else "_fine")
+
+
+@functools.cache
+def _prior(name: str) -> np.ndarray:
+    with np.load(PRIORS) as priors:
+        return np.stack(
+            [priors[f"{name}_weights"].astype(np.int32) << 10, 1 << priors[f"{name}_information"].astype(np.int32)], -1
+        )
+
+
+def coder_arguments(layout: Layout, tile: Tile) -> tuple[np.ndarray, ...]:
+    counts = tile.places[-1] - tile.places[0] + 1
+    return *tile[:3], counts, layout.sides, layout.widths(tile.places), np.zeros(layout.block_size, np.float32)
+
+
+def encode_tile(layout: Layout, tile: Tile) -> bytes:
+    if not tile.heads[..., [RANK, DIAGONALS]].any():
+        return b""
+    guess = tile.blocks.size + 256
+    return write_stream(code_tile, _prior(prior_name(layout)).copy, guess, *coder_arguments(layout, tile)) or b"\0"
+
+
+def decode_tile(layout: Layout, steps: np.ndarray, chunk: bytes, box: Box) -> Tile:
+    tile = layout.empty_tile(box, steps)
+    if chunk:
+        read_stream(code_tile, _prior(prior_name(layout)).copy(), chunk, *coder_arguments(layout, tile))
+    return tile
+
+
+def encode_level(layout: Layout, steps: np.ndarray, tiling: Tiling, chunks: Sequence[bytes]) -> bytes:
+    same = bool(np.all(steps == steps[0]))
+    head = varints(layout.axes[0].per_knot, *(axis.side for axis in layout.axes), same)
+    return head + little_endian(steps[0] if same else steps, "f4") + pack_tiles(tiling, chunks)
+
+
+def join_levels(levels: Sequence[bytes]) -> bytes:
+    return varints(len(levels)) + b"".join(levels)
+
+
+def decode_patches(payload: bytes, info: GridInfo) -> PatchModel:
+    reader, shape = Reader(payload), [info.shape[d] for d in lane_order(info.shape)]
+    levels = [
+        _decode_level(reader, shape, info.channels) for _ in range(reader.number("the level count", 1, MAX_LEVELS))
+    ]
+    if not reader.remaining:
+        return PatchModel(levels, info.shape, info.channels)
+    from inr.export.filter import decode_filter
+    from inr.field.filtering import FilteredModel
+
+    return FilteredModel(levels, info.shape, decode_filter(reader, len(shape), info.channels))
+
+
+def _decode_level(reader: Reader, shape: list[int], channels: int) -> PatchLevel:
+    per_knot = reader.number("the samples to a knot", 1, MAX_SAMPLES_PER_KNOT)
+    layout = Layout.of(shape, per_knot, [reader.number("a patch's side", MIN_SIDE, MAX_SIDE) for _ in shape])
+    steps = reader.reals("a step", "f4", 1 if reader.number("a flag", 0, 1) else channels, low=0, high=1e6)
+    decode = functools.partial(decode_tile, layout, np.resize(steps, channels))
+    coded = read_tiles(reader, layout.patches, layout.numbers * channels, decode)
+    return PatchLevel(layout, coded.contents)
+
+
+@inline
+def _form(head: Array) -> int:
+    return (head[RANK] > 0) + 2 * (head[DIAGONALS] > 0)
+
+
+@inline
+def _reach(head: Array) -> int:
+    """A guess at the diagonals that a patch would have if it were dense."""
+    return max(head[DIAGONALS], 6 + 2 * grade(head[RANK], 10) if head[RANK] else 0)
+
+
+@jit
+def code_tile(
+    state: Array,
+    data: Array,
+    model: Array,
+    heads: Array,
+    terms: Array,
+    blocks: Array,
+    counts: Array,
+    sides: Array,
+    widths: Array,
+    zeros: Array,
+) -> bool:
+    coder, dims, blank, likely = open_coder(state, data, model), len(sides), at(zeros, 0), 8
+    for slot in range(len(heads)):
+        # The patches before this one along the last three axes, or -1.
+        row = counts[dims - 1]
+        sheet = row * counts[dims - 2] if dims > 1 else row
+        left = slot - 1 if slot % row else -1
+        up = slot - row if slot % sheet >= row else -1
+        back = slot - sheet if dims > 2 and slot // sheet % counts[dims - 3] else -1
+        for c in range(heads.shape[1]):
+            head, earlier = heads[slot, c], heads[slot, max(c - 1, 0)]
+            known = reaches = ranks = 0
+            for other in (left, up, back):
+                if other >= 0:
+                    known, reaches, ranks = known + 1, reaches + _reach(heads[other, c]), ranks + heads[other, c, RANK]
+            reach, rank = 2 * reaches // max(known, 1), 4 * ranks // max(known, 1)
+            contexts = (
+                _FORM + 5 * (_form(heads[left, c]) if left >= 0 else 4) + (_form(heads[up, c]) if up >= 0 else 4),
+                _FORM_CHANNEL + (1 + 8 * _form(earlier) + min(_reach(earlier) // 3, 7) if c else 0),
+                _FORM_BUSY + grade(reach, 15),
+            )
+            dense = code_bit(coder, head[DIAGONALS] > 0, contexts, 0)
+            if not dense and code_bit(coder, head[RANK] > 0, contexts, 1):
+                near = _RANK_CHANNEL + (1 + grade(earlier[RANK], 7) if c else 0)
+                head[RANK] = 1 + code_header(coder, head[RANK] - 1, 3 * rank, _RANK + grade(rank, 15), near)
+                if head[RANK] > terms.shape[2]:
+                    return False
+            for n in range(head[RANK]):
+                term, before = term_at(terms, slot, c, n), term_at(terms, slot, c, max(n - 1, 0))
+                scale = code_scale(coder, np.int64(term[dims * LANES]), np.int64(before[dims * LANES]), n, likely)
+                term[dims * LANES], likely = scale, likely if n else (likely + scale) >> 1
+                for d in range(dims):
+                    if not code_factor(
+                        coder, at(term, d * LANES), at(before, d * LANES), n, widths[slot, d], scale, d == 0
+                    ):
+                        return False
+            if dense:
+                near = _REACH_CHANNEL + (2 + min(_reach(earlier), 31) if c else 0)
+                # Expecting 4 codes it in fours, so that the adaptive bins span most of its range.
+                head[DIAGONALS] = 1 + code_header(coder, head[DIAGONALS] - 1, 64, _REACH + min(reach >> 1, 32), near)
+                if head[DIAGONALS] > dims * LANES or not code_extents(coder, head, widths[slot]):
+                    return False
+                others = (
+                    block_at(blocks, slot, c - 1) if c and earlier[DIAGONALS] else blank,
+                    block_at(blocks, left, c) if left >= 0 and heads[left, c, DIAGONALS] else blank,
+                    block_at(blocks, up, c) if up >= 0 and heads[up, c, DIAGONALS] else blank,
+                    blank,
+                )
+                code_block(coder, block_at(blocks, slot, c), head, sides, others, c > 0)
+        if has_overrun(coder):
+            return False
+    return True

@@ -1,0 +1,142 @@
+"""A small MLP that mends a fitted grid's samples from the field's value and its differences at each.
+
+It is not smooth, so it applies only to samples decoded at the grid's own scale.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from inr.field.frame import Frame
+from inr.field.model import Box, box_shape
+from inr.field.patch_model import PatchModel
+from inr.field.patches import PatchLevel
+from inr.kernels.compiling import inline, jit
+from inr.kernels.lanes import LANES, fma, larger, load, load_some, smaller, splat, stack_floats, store, store_some
+from inr.kernels.threads import in_parallel
+
+MAX_CHANNELS = 4
+MAX_HIDDEN = 32
+HALO = 2
+LIMIT = 2.0
+"""Differences are cut to so many steps."""
+_MOST_INPUTS = 96
+_INPUTS, _HIDDEN = _MOST_INPUTS * LANES, MAX_HIDDEN * LANES
+
+
+@functools.cache
+def stencil(dims: int, channels: int) -> np.ndarray:
+    """(differences, 1 + D): a channel and an offset. The first channel has the offsets of its first and second
+    derivatives, mixed ones too, at one and two samples; the others have only the nearest."""
+    offsets = [offset for offset in itertools.product(range(-HALO, HALO + 1), repeat=dims) if any(offset)]
+    reach = np.abs(offsets).sum(axis=1)
+    return np.array([(c, *o) for c in range(channels) for o, r in zip(offsets, reach) if r <= (1 if c else HALO)])
+
+
+def count_inputs(dims: int, channels: int) -> int:
+    return len(stencil(dims, channels)) + channels + dims
+
+
+@dataclass(frozen=True, eq=False)
+class Filter:
+    """Its inputs are the `stencil`'s differences in `units`, the values, and for each axis whether the sample is the
+    first (-1) or the last (1) of a fine patch. Two ReLU layers follow, and then the change, in `units`."""
+
+    units: np.ndarray
+    """float32 (C,)"""
+    layers: list[np.ndarray]
+    """Three float32 matrices, (outputs, inputs + 1), with the bias last."""
+
+
+class FilteredModel(PatchModel):
+    def __init__(self, levels: list[PatchLevel], shape: Sequence[int], filter: Filter) -> None:
+        super().__init__(levels, shape, len(filter.units))
+        self.filter = filter
+
+    @property
+    def parameters(self) -> int:
+        return super().parameters + sum(layer.size for layer in self.filter.layers)
+
+    def describe(self) -> dict[str, object]:
+        return super().describe() | {"filter": [len(layer) for layer in self.filter.layers]}
+
+    def read(self, frame: Frame, box: Box) -> np.ndarray:
+        assert frame.grid is not None
+        (padded, borders), shape = surroundings(self, frame, box), box_shape(box)
+        strides, taps = np.array(padded.strides) // padded.itemsize, stencil(len(shape), self.channels)
+        lines = np.ascontiguousarray(np.indices(shape[:-1]).reshape(len(shape) - 1, int(np.prod(shape[:-1]))).T)
+        starts = (lines + HALO) @ strides[1:-1] + HALO
+        out = np.empty((len(lines), shape[-1], self.channels), frame.grid.dtype)
+        arguments = padded.reshape(self.channels, -1), taps[:, 0].copy(), taps[:, 1:] @ strides[1:], borders
+
+        def work(start: int, stop: int) -> None:
+            values = np.empty((self.channels, stop - start, shape[-1]), np.float32)
+            _mend(*arguments, lines[start:stop], starts[start:stop], self.filter.units, *self.filter.layers, values)
+            out[start:stop] = frame.to_samples(values)
+
+        in_parallel(work, len(lines), max(1, (1 << 15) // shape[-1]))
+        return out.reshape(*shape, self.channels)
+
+
+def surroundings(model: PatchModel, frame: Frame, box: Box) -> tuple[np.ndarray, np.ndarray]:
+    """The values in `box` and `HALO` round it, with the grid's edges repeated; and its border flags, (D, longest side)."""
+    positions = [
+        np.clip(np.arange(run.start - HALO, run.stop + HALO), 0, last) for run, last in zip(box, frame.bounds[1])
+    ]
+    borders = np.zeros((len(box), max(box_shape(box))), np.float32)
+    for axis, d in zip(model.levels[-1].layout.axes, model.order):
+        x, cuts = np.arange(box[d].start, box[d].stop), axis.cuts[1:-1] * axis.per_knot
+        borders[d, : len(x)] = np.isin(x + 1, cuts).astype(np.float32) - np.isin(x, cuts)
+    return model.values_at(frame, positions), borders
+
+
+@inline
+def _neuron(layer: np.ndarray, row: int, inputs: object) -> object:
+    count = layer.shape[1] - 1
+    even, odd = splat(layer[row, count]), splat(0.0)
+    for n in range(0, count - 1, 2):
+        even = fma(load(inputs, n * LANES), layer[row, n], even)
+        odd = fma(load(inputs, (n + 1) * LANES), layer[row, n + 1], odd)
+    return (fma(load(inputs, (count - 1) * LANES), layer[row, count - 1], even) if count & 1 else even) + odd
+
+
+@jit
+def _mend(
+    padded: np.ndarray,
+    channels: np.ndarray,
+    offsets: np.ndarray,
+    borders: np.ndarray,
+    lines: np.ndarray,
+    starts: np.ndarray,
+    units: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    third: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    inputs, hidden, deeper = stack_floats(_INPUTS), stack_floats(_HIDDEN), stack_floats(_HIDDEN)
+    plane, length, last, taps = padded.shape[1], out.shape[2], len(borders) - 1, len(offsets)
+    for line in range(len(starts)):
+        for d in range(last):
+            store(inputs, (taps + len(units) + d) * LANES, splat(borders[d, lines[line, d]]))
+        for x in range(0, length, LANES):
+            here, count = starts[line] + x, length - x
+            for c in range(len(units)):
+                store(inputs, (taps + c) * LANES, load_some(padded, c * plane + here, count))
+            for n in range(taps):
+                c = channels[n]
+                change = load_some(padded, c * plane + here + offsets[n], count) - load(inputs, (taps + c) * LANES)
+                store(inputs, n * LANES, smaller(larger(change / units[c], -LIMIT), LIMIT))
+            store(inputs, (taps + len(units) + last) * LANES, load_some(borders, last * borders.shape[1] + x, count))
+            for row in range(len(first)):
+                store(hidden, row * LANES, larger(_neuron(first, row, inputs), 0))
+            for row in range(len(second)):
+                store(deeper, row * LANES, larger(_neuron(second, row, hidden), 0))
+            for c in range(len(units)):
+                mended = fma(_neuron(third, c, deeper), units[c], load(inputs, (taps + c) * LANES))
+                store_some(out, (c * len(starts) + line) * length + x, mended, count)

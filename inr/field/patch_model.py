@@ -1,0 +1,124 @@
+"""A grid's model as the solver leaves it: a sum of patch levels in the stored layout."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from inr.field.frame import Frame
+from inr.field.model import Model, Sink, whole_box
+from inr.field.patches import Layout, PatchLevel, Tile, lane_order, slab_rows
+from inr.field.spline import Level, Spline
+from inr.formats.files import require_memory
+from inr.kernels.blocks import DIAGONALS, EXTENTS, RANK
+from inr.kernels.lanes import LANES
+from inr.kernels.threads import in_parallel
+from inr.splines.lattice import Lattice
+from inr.splines.patch_axis import DEGREE
+
+
+class PatchModel(Model):
+    """`levels` take the axes of the grid's `shape` in its `lane_order`."""
+
+    def __init__(self, levels: list[PatchLevel], shape: Sequence[int], channels: int) -> None:
+        self.levels, self.order, self.channels = levels, lane_order(shape), channels
+        self._spline: Spline | None = None
+
+    @property
+    def parameters(self) -> int:
+        return sum(count_parameters(level.layout, tile) for level in self.levels for tile in level.each_tile())
+
+    def describe(self) -> dict[str, object]:
+        levels = []
+        for level in self.levels:
+            heads = np.concatenate([tile.heads for tile in level.each_tile()])
+            levels.append(
+                {
+                    "samples_per_knot": level.layout.axes[0].per_knot,
+                    "patches": [level.layout.patches[d] for d in np.argsort(self.order)],
+                    "terms": int(heads[..., RANK].sum()),
+                    "dense_blocks": int(np.count_nonzero(heads[..., DIAGONALS])),
+                }
+            )
+        return {"levels": levels}
+
+    def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
+        ordered, back = [positions[d] for d in self.order], np.argsort(self.order)
+        shape, adders = [len(x) for x in ordered], [level.adder(ordered) for level in self.levels]
+
+        def work(start: int, stop: int) -> None:
+            slab = np.zeros((frame.channels, stop - start, *shape[1:]), np.float32)
+            for add in adders:
+                add(slab, start)
+            where = (slice(start, stop), *whole_box(shape[1:]))
+            sink(tuple(where[d] for d in back), slab.transpose(0, *(back + 1)))
+
+        in_parallel(work, shape[0], slab_rows(shape))
+
+    def as_spline(self) -> Spline:
+        if self._spline is None:
+            levels = [_evaluation_layout(level, np.argsort(self.order), self.channels) for level in self.levels]
+            self._spline = Spline(levels, np.zeros(self.channels, np.float32), [])
+        return self._spline
+
+
+def count_parameters(layout: Layout, tile: Tile) -> int:
+    """A term has its factors and a scale. A dense block has the box of frequencies that holds all but its zeros."""
+    in_terms = tile.heads[..., RANK].sum(axis=1) @ (layout.widths(tile.places).sum(axis=1) + 1)
+    extents = tile.heads[..., EXTENTS : EXTENTS + len(layout.axes)][tile.heads[..., DIAGONALS] > 0]
+    return int(in_terms + extents.prod(axis=1).sum())
+
+
+def _as_terms(layout: Layout, tile: Tile) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each term's place, channel, size and unit factors, (terms, D, 16). A dense block is a term for each of
+    its rows that is not zero."""
+    slot, channel, term = np.nonzero(np.arange(layout.most_terms) < tile.heads[..., RANK, None])
+    factors, sizes = tile.terms[slot, channel, term, :-1], tile.terms[slot, channel, term, -1, 0] / 2
+
+    dense = np.nonzero(tile.heads[..., DIAGONALS])
+    rows = tile.blocks[dense].reshape(-1, layout.block_size // LANES, LANES)
+    block, row = np.nonzero(rows.any(axis=-1))
+    frequencies = np.unravel_index(row, layout.sides[:-1]) if len(layout.axes) > 1 else ()
+    fibres = np.stack([*(np.eye(LANES, dtype=np.float32)[k] for k in frequencies), rows[block, row]], axis=1)
+
+    factors = np.concatenate([factors, fibres])
+    lengths = np.sqrt(np.einsum("kdi,kdi->kd", factors, factors))
+    sizes = np.concatenate([sizes, lengths[len(sizes) :, -1]])
+    slot, channel = np.concatenate([slot, dense[0][block]]), np.concatenate([channel, dense[1][block]])
+    return tile.places[slot], channel, sizes * tile.steps[channel], factors / lengths[..., None]
+
+
+def _evaluation_layout(level: PatchLevel, back: np.ndarray, channels: int) -> Level:
+    """`back` lists the level's axes in the grid's order."""
+    axes = [level.layout.axes[d] for d in back]
+    edges = tuple(tuple(axis.edges.tolist()) for axis in axes)
+    scale = tuple((axis.samples - 1) / axis.per_knot for axis in axes)
+    lattice = Lattice(DEGREE, edges, scale, tuple(0.5 / axis.per_knot + 0.5 for axis in axes))
+
+    parts, count = [], 0
+    for tile in level.each_tile():
+        parts.append(_as_terms(level.layout, tile))
+        count += len(parts[-1][0])
+        require_memory(4 * count * (2 * sum(lattice.sides) + channels), "preparing point queries")
+    places, channel, sizes, factors = (np.concatenate(arrays) for arrays in zip(*parts))
+    del parts
+    patch = np.ravel_multi_index(places.T[back], lattice.patches)
+    order = np.argsort(patch, kind="stable")
+    starts = np.concatenate([[0], np.bincount(patch, minlength=math.prod(lattice.patches)).cumsum()])
+
+    coefficients = np.zeros((sum(lattice.sides), count), np.float32)
+    for d, (axis, own) in enumerate(zip(axes, back)):
+        along, frequencies = places[order, own], factors[order, own]
+        # All patches are alike but the first and the last two, so the common kind goes first and those over it.
+        for n, kind in enumerate(
+            dict.fromkeys(np.clip([1, 0, axis.patches - 2, axis.patches - 1], 0, axis.patches - 1))
+        ):
+            matrix, synthesis = np.zeros((lattice.sides[d], LANES), np.float32), axis.synthesis(kind)
+            matrix[: len(synthesis)] = synthesis
+            which = along == kind if n else slice(None)
+            coefficients[lattice.rows(d), which] = matrix @ frequencies[which].T
+    weights = np.zeros((channels, count), np.float32)
+    weights[channel[order], np.arange(count)] = sizes[order]
+    return Level(lattice, starts, coefficients, weights)

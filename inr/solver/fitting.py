@@ -1,0 +1,116 @@
+"""One fit of a grid from first sweep to finished field, as a sequence of steps that can be saved between."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from inr.export import container
+from inr.export.sections import Tag, decode_model
+from inr.field.field import Field
+from inr.field.frame import Frame
+from inr.field.model import Box, Overlay, even_sides
+from inr.solver.goals import Goal
+from inr.solver.grid import GridSolver
+from inr.solver.prices import BIT_PRICE
+
+_TRIAL_AFTER = 2
+"""Sweeps, by which the step is roughly known."""
+_TRIAL_SAMPLES = {1: 1 << 16, 2: 1 << 17, 3: 1 << 20, 4: 1 << 21}
+_TRIAL_MARGIN = 0.9
+
+
+class GridFit:
+    """`coarse` lists the coarse levels to consider, as samples to a knot or 0 for none, the likeliest first.
+
+    A coarse level is redundant with the fine one. That wastes a third of the bytes of a scan with hard edges, and saves
+    nine tenths on a smooth field, so each is tried on the middle of the grid.
+    """
+
+    def __init__(
+        self, goal: Goal, frame: Frame, overlays: Sequence[Overlay], coarse: Sequence[int], side: int, sweeps: int
+    ) -> None:
+        self.goal, self.frame, self.overlays, self._coarse, self._side = goal, frame, list(overlays), coarse, side
+        self.solver, self.steering = self._solver(coarse[0]), goal.steering(sweeps)
+        self.filter = b""
+        """The coded filter, if there is one."""
+        self._has_tried = len(coarse) == 1
+
+    def step(self) -> dict[str, float]:
+        """One sweep. Returns figures to log."""
+        steps = np.resize(self.steering.steps, self.frame.channels)
+        if not self._has_tried and self.steering.sweep >= min(_TRIAL_AFTER, self.steering.schedule - 1):
+            self._has_tried = True
+            self._try_levels(np.resize(np.exp2(self.steering.octaves), self.frame.channels))
+        self.solver.sweep(steps, np.exp2(self.steering.markups), self.goal.by_parameter)
+        excess, figures = self.goal.judge(self.live_field(), self.size)
+        self.steering.observe(excess)
+        return figures | {"step": float(steps.max())}
+
+    def live_field(self) -> Field:
+        """A view of the present state, which decodes as `field` does but has not been coded."""
+        model = self.solver.model()
+        if self.filter:
+            from inr.export.filter import with_filter
+
+            model = with_filter(model, self.filter)
+        return self._with_overlays(Field(model, self.frame))
+
+    def field(self) -> Field:
+        return self._with_overlays(
+            Field(decode_model(Tag.PATCHES, self.solver.encode() + self.filter, self.frame), self.frame)
+        )
+
+    def size(self) -> int:
+        return len(container.encode(self.field()))
+
+    def psnr(self) -> float:
+        return self.goal.survey.test.errors(self.live_field().to_slabs()[1]).psnr
+
+    def state(self) -> dict[str, Any]:
+        own = {"coarse": self.solver.coarse, "has_tried": self._has_tried, "filter": self.filter}
+        return own | {"solver": self.solver.state(), "steering": copy.deepcopy(vars(self.steering))}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._switch(state["coarse"])
+        self._has_tried, self.filter = state["has_tried"], state["filter"]
+        self.solver.restore(state["solver"])
+        vars(self.steering).update(state["steering"])
+
+    def _with_overlays(self, field: Field) -> Field:
+        field.overlays = list(self.overlays)
+        return field
+
+    def _solver(self, coarse: int, box: Box | None = None) -> GridSolver:
+        return GridSolver(self.goal.survey, self.frame, coarse, self._side, box)
+
+    def _switch(self, coarse: int) -> None:
+        if coarse != self.solver.coarse:
+            del self.solver  # First, so that two are never in memory.
+            self.solver = self._solver(coarse)
+
+    def _try_levels(self, steps: np.ndarray) -> None:
+        box = middle(self.solver.shape, _TRIAL_SAMPLES[self.frame.dims] / math.sqrt(self.frame.channels))
+        costs, step = [], float(np.exp(np.log(steps).mean()))
+        for coarse in self._coarse:
+            trial = self._solver(coarse, box)
+            for markup in (1.7, 1):
+                trial.sweep(markup * steps)
+            # In bits, with the error counted at what a bit buys.
+            costs.append((8 * len(trial.encode()), trial.squared_error() / (BIT_PRICE * step**2)))
+        bits, errors = np.transpose(costs)
+        totals = bits + errors - errors[0]
+        totals[0] *= _TRIAL_MARGIN
+        if (best := self._coarse[int(totals.argmin())]) != self.solver.coarse:
+            self._switch(best)
+            self.steering.reopen(self.steering.schedule)
+
+
+def middle(shape: Sequence[int], samples: float) -> Box:
+    return tuple(
+        slice((n - side) // 4, (n - side) // 4 + side) for n, side in zip(shape, even_sides(tuple(shape), int(samples)))
+    )

@@ -1,0 +1,138 @@
+"""One axis of a patch level on a grid, and the orthonormal, frequency-ordered coordinates of its patches.
+
+Decoded samples rest on these numbers, so they are computed in a fixed order and with no BLAS or LAPACK.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from inr.splines.basis import dct, design_matrix, span_weights
+
+DEGREE = 3
+MAX_SIDE = 16
+MIN_SIDE = 8
+MAX_SAMPLES_PER_KNOT = 16
+_GHOSTS = 2
+"""Coefficients beyond each end, which are extrapolated linearly from the free ones."""
+_NARROWEST = 4
+"""Patches with one between them must not overlap."""
+
+
+@dataclass(frozen=True)
+class PatchAxis:
+    """`samples` samples have `ceil(samples / per_knot)` free, cell-centred coefficients, in patches of `side`."""
+
+    samples: int
+    per_knot: int
+    side: int
+
+    @property
+    def free(self) -> int:
+        return -(-self.samples // self.per_knot)
+
+    @property
+    def patches(self) -> int:
+        return -(-self.free // self.side)
+
+    @property
+    def widest(self) -> int:
+        return min(self.side, self.free)
+
+    @functools.cached_property
+    def cuts(self) -> np.ndarray:
+        """(patches + 1,): where each patch's free coefficients start. The last borrows from the one before if narrow."""
+        cuts = np.append(np.arange(0, self.free, self.side), self.free)
+        if self.patches > 1:
+            cuts[-2] = min(cuts[-2], self.free - _NARROWEST)
+        return cuts
+
+    @property
+    def edges(self) -> np.ndarray:
+        """`cuts` in the whole lattice, where the patches at the ends also own the extrapolated coefficients."""
+        return np.concatenate([[0], self.cuts[1:-1] + _GHOSTS, [self.free + 2 * _GHOSTS]])
+
+    def knots(self, x: np.ndarray) -> np.ndarray:
+        """Indices in knot units."""
+        return (x + 0.5) / self.per_knot + 0.5
+
+    def synthesis(self, patch: int) -> np.ndarray:
+        """(coefficients that the patch owns, MAX_SIDE): its B-spline coefficients for each frequency."""
+        return _synthesis(*self._kind(patch))
+
+    def interpolating(self, margin: int) -> tuple[np.ndarray, np.ndarray]:
+        """With a knot to each sample, tables like those of `windows` that take samples to the frequencies of the spline
+        through them. A patch looks `margin` samples past its ends, and each one more cuts its error 3.7 times."""
+        starts, stops = np.maximum(self.cuts[:-1] - margin, 0), np.minimum(self.cuts[1:] + margin, self.samples)
+        parts = zip(range(self.patches), (self.cuts[:-1] - starts).tolist(), (stops - starts).tolist())
+        values = np.concatenate([_interpolating(self._kind(patch), *window) for patch, *window in parts])
+        return np.stack([starts, stops - starts], axis=1), values
+
+    def _kind(self, patch: int) -> tuple[int, int, bool, int | None]:
+        start, stop = map(int, self.cuts[patch : patch + 2])
+        return (
+            self.per_knot,
+            stop - start,
+            start == 0,
+            self.samples - start * self.per_knot if stop == self.free else None,
+        )
+
+    def reaching(self, x: np.ndarray) -> slice:
+        """The patches that touch the rising indices `x`."""
+        first = np.floor(self.knots(x[[0, -1]])) + [0, DEGREE]
+        low, high = np.searchsorted(self.edges, first, "right") - 1
+        return slice(int(low), int(high) + 1)
+
+    def windows(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How the patches reach the rising indices `x`: for each, the first of them and their number, (patches, 2);
+        and for one such window after another, the value of each frequency at each, (total, MAX_SIDE)."""
+        near, edges = self.reaching(x), self.edges
+        first, weights = span_weights(self.knots(x), self.free + 1, DEGREE)
+        last = first + DEGREE - (weights[:, -1] == 0)
+        starts, stops = np.searchsorted(last, edges[:-1]), np.searchsorted(first, edges[1:])
+        counts = np.maximum(stops - starts, 0)
+        patch = np.repeat(np.arange(self.patches), counts)
+        sample = np.arange(counts.sum()) + np.repeat(starts - (counts.cumsum() - counts), counts)
+        rows = np.concatenate([self.synthesis(p) for p in range(near.start, near.stop)])
+        values = np.zeros((len(sample), MAX_SIDE))
+        for tap in range(DEGREE + 1):
+            m = first[sample] + tap
+            owned = (edges[patch] <= m) & (m < edges[patch + 1])
+            values += (weights[sample, tap] * owned)[:, None] * rows[m - edges[near.start]]
+        return np.stack([starts, counts], axis=1), values.astype(np.float32)
+
+
+@functools.cache
+def _synthesis(per_knot: int, width: int, is_first: bool, tail: int | None) -> np.ndarray:
+    """`tail` is the number of samples from the patch's start to the axis's end, if it is the last."""
+    rows = list(dct(width))
+    for _ in range(_GHOSTS if is_first else 0):
+        rows.insert(0, 2 * rows[0] - rows[min(1, len(rows) - 1)])
+    for _ in range(0 if tail is None else _GHOSTS):
+        rows.append(2 * rows[-1] - rows[max(-2, -len(rows))])
+    coefficients = np.array(rows)
+
+    # On a lattice that starts two spans before the patch, at the real samples that its B-splines reach.
+    samples = np.arange(0 if is_first else -2 * per_knot, (width + 2) * per_knot if tail is None else tail)
+    splines = design_matrix((samples + 0.5) / per_knot + 2.5, width + 5, DEGREE)[:, 2 if is_first else 4 :]
+    values = np.cumsum(splines.T[: len(rows), :, None] * coefficients[:, None], axis=0)[-1]
+
+    # Modified Gram-Schmidt on the values, with the coefficients taking the same steps. cumsum fixes the sums' order.
+    both, count = np.concatenate([values, coefficients]), len(values)
+    for k in range(width):
+        both[:, k] /= np.sqrt(np.cumsum(both[:count, k] * both[:count, k])[-1])
+        both[:, k + 1 :] -= both[:, k, None] * np.cumsum(both[:count, k, None] * both[:count, k + 1 :], axis=0)[-1]
+    return np.pad(both[count:], ((0, 0), (0, MAX_SIDE - width)))
+
+
+@functools.cache
+def _interpolating(kind: tuple[int, int, bool, int | None], before: int, count: int) -> np.ndarray:
+    # A sample is (1, 4, 1) / 6 of three coefficients. With linear extrapolation, the end ones equal their samples.
+    collocation = (4 * np.eye(count) + np.eye(count, k=1) + np.eye(count, k=-1)) / 6
+    collocation[[0, -1]] = np.eye(count)[[0, -1]]
+    _, width, is_first, _ = kind
+    to_frequencies = np.linalg.pinv(_synthesis(*kind)[_GHOSTS * is_first :][:width])
+    return (to_frequencies @ np.linalg.inv(collocation)[before : before + width]).T.astype(np.float32)

@@ -1,0 +1,8 @@
+description: The fewest bytes for a picture, with more sweeps and a learned filter
+method: solver
+solver:
+  sweeps: 30
+  patch: 16
+  coarse: [16, 8, 0]
+  filter_steps: 6000
+  lossless: true

@@ -1,0 +1,8 @@
+description: Patch levels on a picture, in closed form (the default)
+method: solver
+solver:
+  sweeps: 7
+  patch: 16
+  coarse: [16, 8]
+  filter_steps: 0
+  lossless: true

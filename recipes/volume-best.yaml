@@ -1,0 +1,8 @@
+description: The fewest bytes for a volume, with more sweeps and a learned filter
+method: solver
+solver:
+  sweeps: 30
+  patch: 16
+  coarse: [0, 8, 16]
+  filter_steps: 6000
+  lossless: true

@@ -1,0 +1,8 @@
+description: Patch levels on a volume, in closed form (the default)
+method: solver
+solver:
+  sweeps: 7
+  patch: 16
+  coarse: [0, 8]
+  filter_steps: 0
+  lossless: true
