@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import pytorch_lightning as pl
 from torch import nn
@@ -11,22 +12,38 @@ from torch import nn
 from inr.datamodules import GridDataModule, SignalDataModule
 from inr.field.field import Field
 from inr.measures.fields import measure_grid
+from inr.nn import SplineNetwork
 from inr.recipes.models import build_model, learning_rate
 from inr.recipes.plan import Job, Plan
 from inr.recipes.quantising import quantised
 from inr.recipes.schema import Recipe
 from inr.training import ClipFactors, FitModule, NormaliseFactors
+from inr.training.refining import FACTOR_LR, RefineModule
 from inr.training.start import start_from_grid
+
+_SPANS_PER_TERM = 7.0, 1.8
+"""For images, and for volumes."""
+
+
+class _OwnAdam(FitModule):
+    """With the settings that the model asks for, if it has any."""
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        own = getattr(self.model, "parameter_groups", None)
+        return own(self.lr) if callable(own) else super().parameter_groups()
 
 
 def plan_grid(job: Job) -> Plan:
     recipe = job.recipe
     data = GridDataModule(job.signal, recipe.train.batch, recipe.train.steps, recipe.seed, job.mask)
     channels = data.frame.channels
-    model = build_model(recipe, data.shape, channels, math.prod(data.shape) * channels // 4)
-    if recipe.model.kind == "separable":
-        start_from_grid(model, data.tensors["values"])
-    return regression(job, model, data, lambda field: measure_grid(field, data.survey.test))
+    useful, spans_per_term = math.prod(data.shape) * channels // 4, _SPANS_PER_TERM[len(data.shape) > 2]
+    model, module = build_model(recipe, data.shape, channels, useful, spans_per_term=spans_per_term), None
+    if isinstance(model, SplineNetwork) and recipe.model.kind == "separable":
+        error = start_from_grid(model, data.tensors["values"])
+        if recipe.train.optimiser == "auto":
+            module = RefineModule(model, error, learning_rate(recipe, model, FACTOR_LR))
+    return regression(job, model, data, lambda field: measure_grid(field, data.survey.test), module)
 
 
 def factor_callbacks(recipe: Recipe) -> list[pl.Callback]:
@@ -35,12 +52,17 @@ def factor_callbacks(recipe: Recipe) -> list[pl.Callback]:
 
 
 def regression(
-    job: Job, model: nn.Module, data: SignalDataModule, measure: Callable[[Field], dict[str, float]]
+    job: Job,
+    model: nn.Module,
+    data: SignalDataModule,
+    measure: Callable[[Field], dict[str, float]],
+    module: FitModule | None = None,
 ) -> Plan:
     def export() -> Field:
         return quantised(Field.from_torch(model, data), job, lambda field: 10 ** (-measure(field)["psnr"] / 20))
 
-    return Plan(FitModule(model, learning_rate(job.recipe, model)), data, export, measure, factor_callbacks(job.recipe))
+    module = module or _OwnAdam(model, learning_rate(job.recipe, model))
+    return Plan(module, data, export, measure, factor_callbacks(job.recipe))
 
 
 def plan_scattered(job: Job) -> Plan:

@@ -3,9 +3,9 @@ method: gradient
 model:
   budget: 128000
   residual: true
-  hidden: [64, 64]
+  hidden: [32, 32]
 train:
-  steps: 8000
-  batch: 9216
+  steps: 2000
+  batch: 16384
   normalise: true
   clip: 1.0

@@ -19,21 +19,25 @@ from inr.recipes.importing import import_model
 from inr.recipes.schema import Recipe
 
 LEAST_BUDGET = 8000
-_SPANS_PER_TERM = 10
-"""A budget goes furthest when the spans of all axes together are about this many times the rank."""
 
 
 def build_model(
-    recipe: Recipe, finest: Sequence[int], channels: int, useful: int | None = None, least: int = LEAST_BUDGET
+    recipe: Recipe,
+    finest: Sequence[int],
+    channels: int,
+    useful: int | None = None,
+    least: int = LEAST_BUDGET,
+    spans_per_term: float = 10,
 ) -> nn.Module:
     """The recipe's model on [0, 1]^D, at its random start. The separable kind is a `SplineNetwork`.
 
     `finest` is the signal's resolution along each axis. Unless the recipe gives `params`, the budget is lowered to the
-    `useful` number of parameters, but not below `least`.
+    `useful` number of parameters, but not below `least`. A budget goes furthest when the spans of all axes together
+    are about `spans_per_term` times the rank.
     """
     if recipe.model.is_imported:
         return import_model(recipe, len(finest), channels)
-    return build(choose_architecture(recipe, finest, channels, useful, least))
+    return build(choose_architecture(recipe, finest, channels, useful, least, spans_per_term))
 
 
 def learning_rate(recipe: Recipe, model: nn.Module, usual: float = 1e-2) -> float:
@@ -52,6 +56,7 @@ def choose_architecture(
     channels: int,
     useful: int | None = None,
     least: int = LEAST_BUDGET,
+    spans_per_term: float = 10,
     most_terms: int = 1 << 30,
 ) -> Architecture:
     """The sizes of a built-in model. What `most_terms` leaves of the budget goes to a finer grid."""
@@ -87,7 +92,7 @@ def choose_architecture(
     fixed = family(1).parameters
     budget = recipe.params or max(fixed, min(options.budget, max(useful or options.budget, least) + fixed))
     free = max(budget - fixed, 0)
-    terms = options.rank or min(most_terms, math.sqrt(free / _SPANS_PER_TERM) + 1)
+    terms = options.rank or min(most_terms, math.sqrt(free / spans_per_term) + 1)
     spans = scaled(free / terms / sum(finest))
     if not recipe.params and (grid or options.rank):  # Sizes that are spelt out are not held to the default budget.
         budget = max(budget, family(1).parameters)

@@ -1,4 +1,4 @@
-description: One global layer on values at arbitrary points, by gradient descent
+description: One global layer on values at arbitrary points, as smooth as they call for
 method: gradient
 model:
   budget: 100000

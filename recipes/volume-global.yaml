@@ -1,11 +1,11 @@
-description: One global layer on a volume, by gradient descent
+description: One global layer and a residual MLP on a volume, by gradient descent
 method: gradient
 model:
   budget: 100000
-  residual: false
-  hidden: [64, 64]
+  residual: true
+  hidden: [16, 16]
 train:
-  steps: 3000
-  batch: 110592
+  steps: 2000
+  batch: 32768
   normalise: true
   clip: 1.0

@@ -17,6 +17,7 @@ _COMMANDS = {
     "decode": "write a fitted file as a picture, a volume or a mesh",
     "eval": "measure a fitted file against its input",
     "info": "describe a fitted file",
+    "compare": "fit our layers, SIREN and a hash grid to one input, at one budget",
     "recipes": "list the recipes, or print one to edit",
 }
 

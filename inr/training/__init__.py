@@ -3,6 +3,7 @@
 from inr.training.callbacks import ClipFactors, ExportField, NormaliseFactors
 from inr.training.modules import FitModule
 from inr.training.poisson import DenseGalerkin, PoissonModule, SeparableGalerkin
+from inr.training.refining import RefineModule
 from inr.training.sdf import SdfModule
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "FitModule",
     "NormaliseFactors",
     "PoissonModule",
+    "RefineModule",
     "SdfModule",
     "SeparableGalerkin",
 ]

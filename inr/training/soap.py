@@ -11,16 +11,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_WIDEST = 320
-"""A longer side of a matrix is left as it is: turning it would cost more than the step."""
+_MOST_TURNED = 128, 512
+"""More rows or columns than these are left as they are: turning them would cost more than it saves."""
 _REFRESH = 20
 
 
 class Soap(torch.optim.Optimizer):
-    """A group's `rows` cuts each of its matrices into blocks of so many rows, of which only the columns are turned."""
+    """A group's `blocks` cuts each of its matrices into runs of rows: (how many, their share of the rate)."""
 
     def __init__(self, params: Iterable[Any], lr: float, betas: tuple[float, float] = (0.9, 0.99)) -> None:
-        super().__init__(params, {"lr": lr, "betas": betas, "rows": None})
+        super().__init__(params, {"lr": lr, "betas": betas, "blocks": None})
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -29,21 +29,25 @@ class Soap(torch.optim.Optimizer):
         for group in self.param_groups:
             for parameter in (each for each in group["params"] if each.grad is not None):
                 matrix, gradient = (each.view(len(each), -1) for each in (parameter, parameter.grad))
-                rows, state = group["rows"] or [len(matrix)], self.state[parameter]
+                rows, shares = zip(*group["blocks"] or [(len(matrix), 1.0)])
+                state = self.state[parameter]
                 if not state:
-                    state.update(step=0, blocks=[_new_block(each, not group["rows"]) for each in matrix.split(rows)])
+                    state.update(step=0, blocks=[_new_block(each) for each in matrix.split(rows)])
                 state["step"] += 1
-                for block, values, slope in zip(state["blocks"], matrix.split(rows), gradient.split(rows)):
-                    _update(block, values, slope, state["step"], group["lr"], *group["betas"])
+                for block, values, slope, share in zip(
+                    state["blocks"], matrix.split(rows), gradient.split(rows), shares
+                ):
+                    _update(block, values, slope, state["step"], share * group["lr"], *group["betas"])
         return loss
 
 
-def _new_block(matrix: Tensor, both_sides: bool) -> dict[str, Any]:
-    turned = [both_sides and 1 < len(matrix) <= _WIDEST, 1 < matrix.shape[1] <= _WIDEST]
+def _new_block(matrix: Tensor) -> dict[str, Any]:
     return {
         "mean": torch.zeros_like(matrix),
         "square": torch.zeros_like(matrix),
-        "covariances": [matrix.new_zeros(n, n) if turn else None for n, turn in zip(matrix.shape, turned)],
+        "covariances": [
+            matrix.new_zeros(n, n) if 1 < n <= most else None for n, most in zip(matrix.shape, _MOST_TURNED)
+        ],
         "bases": [None, None],
     }
 

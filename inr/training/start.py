@@ -15,14 +15,15 @@ from inr.training.callbacks import normalise_factors
 _MOST_SAMPLES = 1 << 22
 _MOST_SIDE = 4096
 _PASSES = 12
+_PROBES = 1 << 14
 _RIDGE = 1e-3
-_HIDDEN_SPREAD = 0.5
+_HIDDEN_SPREAD = 1.0
 
 
 @torch.no_grad()
-def start_from_grid(network: SplineNetwork, values: Tensor) -> None:
+def start_from_grid(network: SplineNetwork, values: Tensor) -> float:
     """Set a network of one global layer to a least-squares fit of `values`, (n_1, ..., n_D, C). In 2-D with one
-    channel that tends to the truncated SVD."""
+    channel that tends to the truncated SVD. Returns the root mean square error."""
     layer, channels = network.splines[0], network.out_features
     thinning = max(1.0, (values.numel() / _MOST_SAMPLES) ** (1 / layer.dims))
     picks = [np.linspace(0, n - 1, min(_MOST_SIDE, math.ceil(n / thinning))).round() for n in values.shape[:-1]]
@@ -32,7 +33,7 @@ def start_from_grid(network: SplineNetwork, values: Tensor) -> None:
     *factors, weights = _alternate(values, layer.weights.shape[1])
     for axis, (u, spans, factor) in enumerate(zip(units, layer.lattice.spans, factors)):
         layer.factor(axis).copy_(_spline_through(u, spans, layer.lattice.degree, factor))
-    layer.coefficients += 1e-3 * layer.coefficients.std() * torch.randn_like(layer.coefficients)  # Revives empty terms.
+    layer.coefficients += 1e-4 * layer.coefficients.std() * torch.randn_like(layer.coefficients)  # Revives empty terms.
     layer.weights[:channels] = weights
     normalise_factors(layer)
     # Each hidden unit starts as a random mixture of the terms, with the strong ones counting for more.
@@ -40,6 +41,9 @@ def start_from_grid(network: SplineNetwork, values: Tensor) -> None:
     layer.weights[channels:] = torch.randn_like(layer.weights[channels:]) * (
         _HIDDEN_SPREAD * strength / strength.norm()
     )
+    probes = [torch.randint(len(u), (_PROBES,)) for u in units]
+    points = torch.stack([torch.from_numpy(u).float()[rows] for u, rows in zip(units, probes)], dim=1)
+    return float((layer(points)[:, :channels] - values[tuple(probes)]).square().mean().sqrt())
 
 
 @torch.no_grad()

@@ -1,0 +1,114 @@
+"""`inr compare`"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from inr.cli.keys import add_keys, given_keys
+from inr.cli.output import printable, summary, to_json
+from inr.errors import InrError
+from inr.recipes.library import resolve
+from inr.recipes.wandb_runs import client
+
+if TYPE_CHECKING:
+    from inr.formats.signals import Signal
+    from inr.recipes.comparing import Entry
+
+_COLUMNS = {
+    "psnr": ("PSNR", "{:.2f} dB"),
+    "iou_near": ("near IoU", "{:.4f}"),
+    "box_error": ("box error", "{:.2g}"),
+    "parameters": ("parameters", "{:,}"),
+    "bytes": ("bytes", "{:,}"),
+    "seconds": ("fit", "{:.1f} s"),
+    "queries_per_second": ("queries/s", "{:,.0f}"),
+}
+_SIZE, _ABREAST = 480, 4
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "inr compare INPUT --params N [--models A,B] [-o PICTURE] [options]"
+    parser.add_argument("input", type=Path, metavar="INPUT", help="a picture, a volume or a shape")
+    parser.add_argument(
+        "--models",
+        metavar="A,B",
+        help="some of patches, separable, separable+mlp, separable+kan, dense, kan, siren and hashgrid, "
+        "or your own as package.module:Class",
+    )
+    parser.add_argument("-o", "--output", type=Path, metavar="PICTURE", help="by default INPUT.compare.png")
+    parser.add_argument("--json", action="store_true", help="print the figures as one JSON object")
+    add_keys(parser, "recipe keys, which apply to every model; train.steps is 1000 and train.batch 8192")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from inr.formats.files import check_output
+    from inr.formats.reading import source_files
+    from inr.formats.signals import read_signal
+    from inr.measures.report import check_report_suffix
+    from inr.recipes.comparing import compare
+
+    keys, source = given_keys(arguments), arguments.input
+    recipe = resolve(None, keys)
+    if recipe.params is None:
+        raise InrError("give the budget that every model gets, as in --params 100000")
+    picture = arguments.output or Path(f"{source.resolve() if source.name in ('', '..') else source}.compare.png")
+    check_report_suffix(picture)
+    check_output(picture, source_files(source))
+    signal = read_signal(source, recipe.input)
+    models = arguments.models and [name.strip() for name in arguments.models.split(",")]
+    with client(recipe.tracking) if recipe.wandb else contextlib.nullcontext():
+        entries = compare(signal, models=models, on_entry=_announce, **keys)
+    _draw(signal, entries, picture)
+    rows = [entry.figures for entry in entries]
+    print(
+        to_json({"models": rows, "picture": str(picture)})
+        if arguments.json
+        else f"{_table(rows)}\n{printable(picture)}"
+    )
+
+
+def _announce(entry: Entry) -> None:
+    if entry.field and sys.stderr.isatty():
+        print(summary(entry.model, entry.field.report), file=sys.stderr)
+
+
+def _table(rows: Sequence[Mapping[str, Any]]) -> str:
+    fitted = [row for row in rows if "refused" not in row]
+    columns = {key: column for key, column in _COLUMNS.items() if key in fitted[0]}
+    cells = [[title for title, _ in columns.values()]]
+    cells += [[form.format(row[key]) for key, (_, form) in columns.items()] for row in fitted]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    lines = [
+        (name, "  ".join(map(str.rjust, line, widths)))
+        for name, line in zip(["model", *(row["model"] for row in fitted)], cells)
+    ]
+    lines += [(row["model"], f"not fitted: {row['refused']}") for row in rows if "refused" in row]
+    width = max(len(name) for name, _ in lines)
+    return "\n".join(printable(f"{name:{width}}  {line}") for name, line in lines)
+
+
+def _draw(signal: Signal, entries: Sequence[Entry], path: Path) -> None:
+    """Each model's reconstruction and, for a grid, its error beneath it."""
+    from inr.field.drawing import Panel, sheet
+    from inr.field.pictures import grid_panels
+    from inr.formats.files import atomic
+    from inr.formats.grid import Grid
+
+    columns: list[list[Panel]] = []
+    for name, field in ((entry.model, entry.field) for entry in entries if entry.field):
+        key = next(key for key in _COLUMNS if key in field.report)
+        quality = " ".join(_COLUMNS[key]).format(field.report[key])
+        if isinstance(signal, Grid):
+            original, fitted, error = grid_panels(field, _SIZE, signal)[0]
+            columns = columns or [[original, Panel("", "", 0 * original.pixels + 255)]]
+            columns.append([Panel(name, quality, fitted.pixels), error])
+        else:
+            columns.append([Panel(name, quality, field.render(_SIZE))])
+    rows = [row for start in range(0, len(columns), _ABREAST) for row in zip(*columns[start : start + _ABREAST])]
+    with atomic(path) as temporary:
+        sheet(rows, []).save(temporary, quality=95)

@@ -1,0 +1,120 @@
+"""`inr.compare`: several models on one signal, with the same samples, budget and measures."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.field.field import Field
+from inr.formats.grid import Grid
+from inr.formats.signals import Scattered, Signal, read_signal, signal_kind
+from inr.measures.fields import measure_scattered
+from inr.recipes.api import fit
+from inr.recipes.library import DEFAULTS, resolve
+
+MODELS: dict[str, dict[str, Any]] = {
+    "patches": {},
+    "separable": {"model.residual": False},
+    "separable+mlp": {"model.residual": True, "model.path": "mlp"},
+    "separable+kan": {"model.residual": True, "model.path": "kan"},
+    "dense": {"model.kind": "dense"},
+    "kan": {"model.kind": "kan"},
+    "siren": {"model.kind": "siren"},
+    "hashgrid": {"model.kind": "hashgrid"},
+}
+_TRAINING = {"steps": 1000, "batch": 8192}
+_QUERIES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Entry:
+    model: str
+    field: Field | None
+    """Its `report` has the figures, measured on its file's bytes."""
+    refusal: str = ""
+    """Why there is no field."""
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        return {"model": self.model, **(self.field.report if self.field else {"refused": self.refusal})}
+
+
+def compare(
+    source: Any = None,
+    *,
+    params: int,
+    models: Sequence[str] | None = None,
+    points: Any = None,
+    values: Any = None,
+    progress: bool = True,
+    on_entry: Callable[[Entry], object] | None = None,
+    **keys: Any,
+) -> list[Entry]:
+    """Fit each of `models`, names from `MODELS` or import paths, with at most `params` parameters.
+
+    Trained models get the same batches for the same number of steps, each with its own optimiser. Other keywords
+    override every recipe, as in `inr.fit`. Scattered samples are measured on a tenth of them that no model sees.
+    """
+    given = resolve(None, {**keys, "params": params})
+    if (source is None) == (points is None and values is None):
+        raise InrError("give either a source or points= and values= to compare the models on")
+    signal = Scattered.of(points, values) if source is None else read_signal(source, given.input)
+    kind, is_grid = signal_kind(signal), isinstance(signal, Grid)
+    usual = [name for name in MODELS if name != "separable+kan" and (is_grid or name != "patches")]
+    chosen = {name: _keys_of(name, is_grid) for name in ([models] if isinstance(models, str) else models or usual)}
+    training = {f"train.{key}": n for key, n in _TRAINING.items() if key not in given.train.model_fields_set}
+    signal, held = _split(signal, given.seed)
+
+    import inr.recipes.runner  # noqa: F401  (Or the first model's time would include torch's import.)
+
+    entries = []
+    for name, own in chosen.items():
+        recipe = kind if name == "patches" else f"{kind}-global" if is_grid else DEFAULTS[kind]
+        try:
+            field = fit(
+                signal, recipe, params=params, progress=progress, **keys | training | own | {"tracking.name": name}
+            )
+        except InrError as error:
+            entries.append(Entry(name, None, str(error)))
+        else:
+            field.report |= (measure_scattered(field, held) if held else {}) | {
+                "queries_per_second": _query_rate(field)
+            }
+            entries.append(Entry(name, field))
+        if on_entry:
+            on_entry(entries[-1])
+    if not any(entry.field for entry in entries):
+        raise InrError(f"no model could be fitted; for {entries[0].model}, {entries[0].refusal}")
+    return entries
+
+
+def _keys_of(name: str, is_grid: bool) -> dict[str, Any]:
+    if name == "patches" and not is_grid:
+        raise InrError("the model patches is for images and volumes; leave it out")
+    if name not in MODELS and "." not in name and ":" not in name:
+        raise InrError(f"there is no model {name!r}: give {', '.join(MODELS)}, or a path such as package.module:Class")
+    return MODELS.get(name, {"model.kind": name})
+
+
+def _split(signal: Signal, seed: int) -> tuple[Signal, Scattered | None]:
+    if not isinstance(signal, Scattered):
+        return signal, None
+    if len(signal.points) < 20:
+        raise InrError(f"{len(signal.points)} samples are too few to hold some out; give at least 20")
+    held = np.random.default_rng(seed).permutation(len(signal.points)) % 10 == 0
+    return Scattered(signal.points[~held], signal.values[~held]), Scattered(signal.points[held], signal.values[held])
+
+
+def _query_rate(field: Field) -> float:
+    """Of values at random points, at the best of three tries."""
+    points, times = np.random.default_rng(0).uniform(*field.bounds, (_QUERIES, field.dims)), []
+    for _ in range(3):
+        start = time.perf_counter()
+        field(points)
+        times.append(time.perf_counter() - start)
+    return _QUERIES / min(times)
