@@ -130,7 +130,7 @@ class Team:
             return
         with contextlib.ExitStack() as stack:
             threads = str(max(1, thread_count() // self.place.devices))
-            settings = {"INR_THREADS": threads, "OMP_NUM_THREADS": threads}
+            settings = {"INR_THREADS": threads, "OMP_NUM_THREADS": threads, "PYTHONPATH": os.pathsep.join(sys.path)}
             if self.place.nodes == 1:  # Nothing need listen on the network.
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
                 self.place = replace(self.place, meeting=(folder / "meeting").as_uri())

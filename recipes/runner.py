@@ -26,6 +26,7 @@ from inr.formats.files import atomic
 from inr.formats.grid import Grid
 from inr.formats.shape import Shape
 from inr.formats.signals import raw_bytes
+from inr.kernels.crowding import sharing_cores
 from inr.measures.grids import row_runs
 from inr.recipes.devices import Cluster, Place, Team, first_place, process_group
 from inr.recipes.plan import Job, Plan, encode_fit, read_back
@@ -63,12 +64,13 @@ def run(job: Job, output: Path | None, title: str | None, resume: bool, started:
             with process_group(team.place):
                 interruptible.enter_context(checkpoints.guard(trainer))
                 _train(trainer, plan, checkpoints.path if resumed else None)
-        checkpoints.end_training()
-        divergence.check(plan.module)
-        field, data = _deliver(job, plan, output)
+        if output is None:
+            checkpoints.path = None
+        # The solver's export frees its state, to make room.
+        with checkpoints.exporting(keeps_state=job.recipe.method != "solver"):
+            divergence.check(plan.module)
+            field, data = _deliver(job, plan, output)
         interruptible.close()
-        if output is not None:
-            checkpoints.remove()
         field.report["seconds"] = time.perf_counter() - started
         tracking.finish(plan, field, data, steps_done(trainer))
     return field
@@ -92,7 +94,8 @@ def _untracked() -> dict[str, Any]:
 def _seeded(job: Job) -> Iterator[None]:
     with quiet_lightning(), torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
         torch.default_generator.manual_seed(job.recipe.seed)
-        yield
+        with sharing_cores():
+            yield
 
 
 # Looking through every installed package for callbacks takes time, and any that were found could change the result.

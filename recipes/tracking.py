@@ -61,6 +61,8 @@ class Tracking(pl.Callback):
     def callbacks(self, plan: Plan, figures: Figures) -> list[pl.Callback]:
         if not self.loggers:
             return []
+        if self._job.recipe.method == "solver":  # It logs its own size.
+            return [self]
         return [self, SizeCurve(lambda: len(encode_fit(plan.export(), self._output)), plan.data.steps, figures)]
 
     def state_dict(self) -> dict[str, Any]:
@@ -117,6 +119,7 @@ def _media(job: Job, plan: Plan, field: Field, folder: Path) -> Iterator[tuple[s
 def _config(job: Job) -> dict[str, Any]:
     """The recipe under the dotted keys that a sweep sets, without this machine's paths; and the signal's size."""
     config = _dotted(job.recipe)
+    config["model.kind"] = Path(job.recipe.model.kind).name
     config["signal.kind"] = "pde" if job.recipe.method == "pde" else signal_kind(job.signal)
     if isinstance(job.signal, Grid):
         info = job.signal.info

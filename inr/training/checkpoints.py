@@ -86,19 +86,24 @@ class Checkpoints(pl.Callback):
             for number, handler in handlers.items():
                 signal.signal(number, handler)
 
-    def end_training(self) -> None:
-        """From now on a signal need not wait. One that came in the last step takes effect."""
+    @contextlib.contextmanager
+    def exporting(self, keeps_state: bool) -> Iterator[None]:
+        """A signal that came in the last step takes effect first. If the export `keeps_state` from which to resume, a
+        later one does so at once; otherwise it waits for the file. After that there is no need of a checkpoint."""
         self._trained = True
         if self._signal:
             raise _Stop
-
-    def remove(self) -> None:
+        self._trained = keeps_state
+        yield
+        self._trained = self._current = False
         if self.path is not None:
             with contextlib.suppress(OSError):
                 self.path.unlink()
+        if self._signal:
+            raise _Stop
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
-        # A checkpoint does not say that the module asked to stop, so a last step is left to `end_training`.
+        # A checkpoint does not say that the module asked to stop, so a last step is left to `exporting`.
         if trainer.should_stop or trainer.is_last_batch:
             return
         stop, due = self._signal, time.monotonic() - self._saved_at > _PERIOD

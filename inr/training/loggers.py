@@ -95,7 +95,12 @@ class SizeCurve(pl.Callback):
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
         step, now = steps_done(trainer), time.monotonic()
-        if step % trainer.log_every_n_steps or step - self._last < self._apart or trainer.is_last_batch:
+        if (
+            step % trainer.log_every_n_steps
+            or step - self._last < self._apart
+            or trainer.is_last_batch
+            or trainer.should_stop
+        ):
             return
         affordable = self._spent + self._cost <= _SIZE_SHARE * (now - self._started)
         if affordable and not self._fuse.blown and "bytes" not in self._figures.names:

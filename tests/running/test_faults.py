@@ -32,7 +32,6 @@ def send(number):
         (GRADIENT, 1, signal.SIGINT),
         (GRADIENT, 20, signal.SIGTERM),
         (GRADIENT, 30, signal.SIGINT),
-        (SOLVER, 1, signal.SIGTERM),
         (SOLVER, 3, signal.SIGINT),
     ],
 )
@@ -50,6 +49,17 @@ def test_a_resumed_fit_gives_the_bytes_of_an_unbroken_one(picture, command, at_s
     assert sorted(os.listdir()) == ["a.png", "out.inrz", "whole.inrz"]
 
 
+@pytest.mark.parametrize("options", [SOLVER, "--bytes 900 --tracking.csv a.csv", "--max-error 4 --solver.lossless no"])
+def test_the_solver_can_be_interrupted_at_every_sweep(picture, command, at_step, options):
+    command(f"fit {picture()} -o whole.inrz {options}")
+    for step in range(1, 200):
+        at_step(step, send(signal.SIGINT))
+        if command(f"fit a.png --resume {options}")[0] != 130:
+            break
+    assert step > 3
+    assert Path("a.png.inrz").read_bytes() == Path("whole.inrz").read_bytes()
+
+
 def test_a_shape_resumes_to_the_same_bytes(command, at_step):
     trimesh.creation.torus(1, 0.4).export("ring.ply")
     options = "--train.steps 40 --train.batch 2048 --params 3000 --shape.labels 20000"
@@ -60,15 +70,16 @@ def test_a_shape_resumes_to_the_same_bytes(command, at_step):
     assert Path("ring.ply.inrz").read_bytes() == Path("whole.inrz").read_bytes()
 
 
-@pytest.mark.parametrize("options", [GRADIENT, SOLVER])
-def test_a_signal_after_the_training_keeps_it(picture, command, at_step, monkeypatch, options):
+@pytest.mark.parametrize(("options", "kept"), [(GRADIENT, "a.png.inrz.ckpt"), (SOLVER, "a.png.inrz")])
+def test_a_signal_after_the_training_keeps_it(picture, command, at_step, monkeypatch, options, kept):
     command(f"fit {picture()} -o whole.inrz {options}")
     with monkeypatch.context() as patch:
         patch.setattr(runner, "_check_promise", lambda *_: signal.raise_signal(signal.SIGTERM))
         assert command(f"fit a.png {options}")[0] == 143
-    assert sorted(os.listdir()) == ["a.png", "a.png.inrz.ckpt", "whole.inrz"]
-    at_step(1, lambda: pytest.fail("it began again"))
-    command(f"fit a.png --resume {options}")
+    assert sorted(os.listdir()) == ["a.png", kept, "whole.inrz"]
+    if kept.endswith(".ckpt"):
+        at_step(1, lambda: pytest.fail("it began again"))
+        command(f"fit a.png --resume {options}")
     assert Path("a.png.inrz").read_bytes() == Path("whole.inrz").read_bytes()
 
 

@@ -70,9 +70,9 @@ def runs():
 
 def test_a_photograph(picture, command):
     name, before = picture("Jane-Doe.png", size=(512, 768)), dict(os.environ)
-    status, report, _ = command(f"fit {OFFLINE} {name} --psnr 33 --tracking.group trial --json")
+    status, report, errors = command(f"fit {OFFLINE} {name} --psnr 33 --tracking.group trial --json")
     (run,) = runs()
-    assert (status, run.header["run_group"], run.header["project"]) == (0, "trial", "inr")
+    assert (status, run.header["run_group"], run.header["project"]) == (0, "trial", "inr"), errors
     assert set(run.config) >= set(recipe_keys()) - {"tracking.csv", "tracking.dir"}
     assert (run.config["psnr"], run.config["method"], run.config["signal.shape"]) == (33, "solver", [512, 768])
     assert min(len(run.curve("psnr")), len(run.curve("bytes"))) > 2
