@@ -17,9 +17,11 @@ from inr.formats.shape import Shape
 from inr.formats.signals import read_signal
 from inr.training.modules import Batch
 
-_NEAR = {0.0005: 0.68, 0.002: 0.16, 0.008: 0.06, 0.03: 0.03}
-"""Shares of the labels that lie on the surface plus noise of so many box sides."""
-_UNIFORM, _ON_FACES = 0.04, 0.03
+_NOISES = (0.0005, 0.002, 0.008, 0.03)
+_SHARES = (0.67, 0.14, 0.05, 0.03, 0.03, 0.02, 0.04, 0.02)
+"""Of the labels: on the surface plus each noise, in box sides; in the box; on its faces; by the surface's features; and
+on the faces where the surface comes near."""
+_FEATURE = 0.006
 _ORIENTED = 1 / 8
 """The points of a cloud in a batch, for each label."""
 _AT_ONCE = 1 << 20
@@ -77,12 +79,39 @@ class SdfDataModule(PointsDataModule):
         return torch.from_numpy(np.hstack(self.surface(count, np.random.default_rng([self.seed, 1])))).float()
 
     def _labelled(self, count: int, rng: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor]:
-        *near, uniform, on_faces = rng.multinomial(count, [*_NEAR.values(), _UNIFORM, _ON_FACES])
-        noise = np.repeat(list(_NEAR), near)[:, None]
-        surface = self.surface(len(noise), rng)[0]
-        # The field on the faces is carried to all the space beyond them.
-        faces = rng.random((on_faces, 3))
-        faces[np.arange(on_faces), rng.integers(3, size=on_faces)] = rng.integers(2, size=on_faces)
-        moved = np.clip(surface + noise * rng.standard_normal(surface.shape), 0, 1)
-        points = np.concatenate([moved, rng.random((uniform, 3)), faces]).astype(np.float32)
-        return torch.from_numpy(points), torch.from_numpy(self.distances(points)[:, None]).float()
+        """A first draw is blind. The second crowds round those of its points that show where a fit is hard."""
+        *near, uniform, faces, at_features, at_gaps = (max(1, round(count * share)) for share in _SHARES)
+        noise = np.repeat(_NOISES, near)[:, None]
+        surface, normals = self.surface(len(noise), rng)
+        offsets = noise * rng.standard_normal(surface.shape)
+        first = _in_cube(surface + offsets, rng.random((uniform, 3)), on_faces(faces, rng))
+        distances = self.distances(first)
+
+        # By an edge, a hole or a gap, the distance is not the height over the tangent plane.
+        heights, true = np.einsum("ij,ij->i", offsets, normals), distances[: len(noise)]
+        surprise = (
+            np.square((true - heights) / (np.abs(true) + _FEATURE)) * (heights > 0) * (noise[:, 0] > _FEATURE / 2)
+        )
+        features = _crowd(first[: len(noise)], np.minimum(surprise, 1), at_features, _FEATURE, rng)
+        gaps = _crowd(first[-faces:], np.maximum(distances[-faces:], 0.01) ** -4, at_gaps, 2 * _FEATURE, rng)
+        second = _in_cube(features, gaps)
+        points, values = np.concatenate([first, second]), np.concatenate([distances, self.distances(second)])
+        return torch.from_numpy(points), torch.from_numpy(values[:, None]).float()
+
+
+def _in_cube(*parts: np.ndarray) -> np.ndarray:
+    return np.clip(np.concatenate(parts), 0, 1).astype(np.float32)
+
+
+def _crowd(points: np.ndarray, weights: np.ndarray, count: int, spread: float, rng: np.random.Generator) -> np.ndarray:
+    """New points about those that weigh most. One on a face of the cube stays on it."""
+    running = np.cumsum(weights + 1e-9)
+    seeds = points[np.searchsorted(running, running[-1] * rng.random(count))]
+    return seeds + rng.normal(0, spread, seeds.shape) * (seeds % 1 != 0)
+
+
+def on_faces(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Random points on the faces of the unit cube. The field there is carried to all the space beyond them."""
+    points = rng.random((count, 3))
+    points[np.arange(count), rng.integers(3, size=count)] = rng.integers(2, size=count)
+    return points

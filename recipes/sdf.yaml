@@ -7,6 +7,5 @@ model:
 train:
   steps: 2000
   batch: 16384
-  lr: 0.1
   normalise: true
   clip: 1.0

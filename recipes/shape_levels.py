@@ -1,124 +1,163 @@
-"""Spends a budget of parameters on a shape: a coarse global layer for the whole box, and patches where the surface is."""
+"""Spends a budget of parameters on a shape: a coarse global layer for the whole box, and patches at the surface."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 from inr.datamodules import SdfDataModule
+from inr.datamodules.shapes import on_faces
 from inr.errors import InrError
+from inr.field.frame import Frame
+from inr.field.spline import Level, Spline
 from inr.formats.files import require_memory
 from inr.nn import ResidualMLP, SeparableSpline, SplineLevel, SplineNetwork
-from inr.nn.separable import per_axis
+from inr.recipes.models import given_grid
 from inr.recipes.schema import Recipe
 from inr.solver.coarse import fit_coarse
-from inr.splines.basis import dct
 from inr.splines.lattice import Lattice
+from inr.training.frequency import MOST_SIDE, smooth_basis
 
-_COARSE_SAMPLES = 48
+_COARSE_SAMPLES, _COARSE_SIZES, _COARSE_BUDGET = 48, 40, 2800
 _PROBES = 60_000
-_FINEST = 1024
+_FINEST, _MOST_PATCHES = 1024, 48
 _CELLS = 0.7
-"""The knot cells that the surface's area would fill on the finest level, for each parameter."""
-_MID, _MIDG, _MIDN, _N, _AP, _RP, _CB = 0.0, 64, 16, 32, 0.7, 0.0, 12
+"""The knot cells that the surface crosses on the finest level, for each parameter."""
+_LEAP = 14
+"""The most by which a level's knots are finer than those of the one before."""
+_PATCH = 32
+_COMPACT_LEVELS = ((0.33, 8, 0.3), (1.0, 8, 0.7))
+"""For each: its knots over those of the finest, the side of its patches, and its share of the budget."""
+_AREA_POWER, _ROUGHNESS_POWER = 0.3, 0.4
+_FACE_ERROR, _NEAR_ERROR, _MENDING = 0.025, 0.5, 0.15
+"""Relative errors of the coarse layer that call for a patch, and the most of the terms that go to such patches."""
 
 
-def shape_network(recipe: Recipe, data: SdfDataModule, budget: int) -> SplineNetwork:
-    """The coarse layer is fitted here and frozen, so that no training near the surface can spoil the far field."""
-    options = recipe.model
+class Survey:
+    """What tells where a shape needs terms. Lengths are in sides of its box."""
+
+    def __init__(self, data: SdfDataModule) -> None:
+        self.data, self._rng = data, np.random.default_rng(0)
+        self.points, self._normals = data.surface(_PROBES, self._rng)
+        cells = np.unique((self.points * 64).astype(int) @ [64 * 64, 64, 1])
+        self.area = len(cells) / 64**2 / 1.4  # A surface of random slope crosses about 1.4 cells for each of its area.
+
+    def need(self, lattice: Lattice) -> np.ndarray:
+        """For each patch: more for more surface, and more where that leaves its tangent plane within a few knots."""
+        across = np.cross(self._normals, self._rng.normal(0, 1.5 / lattice.spans[0], self.points.shape))
+        bend = np.abs(self.data.distances(self.points + across) + self.data.distances(self.points - across))
+        owners, count = _owners(lattice, self.points), math.prod(lattice.patches)
+        roughness = np.bincount(owners, bend + 0.1 * bend.mean() + 1e-12, count)
+        return np.bincount(owners, minlength=count) ** _AREA_POWER * roughness**_ROUGHNESS_POWER
+
+    def faults(self, lattice: Lattice, coarse: Level) -> np.ndarray:
+        """For each patch, the coarse layer's worst error over what is tolerable: beside the surface, where it could
+        make a floater, and on the faces of the box."""
+        beside = np.clip(self.points + self._rng.normal(0, 0.015, self.points.shape), 0, 1)
+        points = np.concatenate([beside, on_faces(_PROBES // 2, self._rng)])
+        spline = Spline([coarse], np.zeros(len(coarse.weights), np.float32), [])
+        fitted, true = spline.level_sum(Frame.unit(3, 1), points, 0)[:, 0, 0], self.data.distances(points)
+        excess = np.abs(fitted - true) / (np.abs(true) + 1e-9)
+        excess[:_PROBES] = np.minimum(excess[:_PROBES] / _NEAR_ERROR, 1)
+        excess[_PROBES:] /= _FACE_ERROR
+        worst = np.zeros(math.prod(lattice.patches))
+        np.maximum.at(worst, _owners(lattice, points), excess)
+        return worst
+
+
+def shape_network(recipe: Recipe, survey: Survey, budget: int, compact: bool) -> SplineNetwork:
+    """At most `budget` parameters, unless the recipe spells out a larger layer.
+
+    The coarse layer is fitted here and frozen, so that no training near the surface can spoil the far field.
+    """
+    options, degree = recipe.model, recipe.model.degree
     hidden = options.hidden if options.residual else ()
     width = 1 + sum(hidden[:1])
     left = budget - width - sum((a + 1) * b for a, b in itertools.pairwise([*hidden, 1]))
-    levels = [_coarse_level(data, min(_CB * math.sqrt(max(left, 0)), left / 2), options.degree, width)]
-    left -= _parameters(levels[0])
-    surface = Surface(data)
-    size = min(math.sqrt(_CELLS * max(left, 1) / surface.area), _FINEST)
+    if left < (least := 8 * (3 * degree + 3 + width)):
+        raise InrError(f"{budget} parameters are too few for a shape; allow at least {budget - left + least}")
+    require_memory(96 * budget, "training this model")
+    coarse = _coarse_level(survey.data, min(max(12 * math.sqrt(left), _COARSE_BUDGET), left / 2), degree, width)
+    levels = [SplineLevel.from_arrays(coarse).requires_grad_(False)]
+    left -= coarse.parameters
+    size = min(math.sqrt(_CELLS * left / survey.area), _FINEST)
     if options.rank or options.grid:
-        grid = per_axis(np.squeeze(options.grid or max(1, round(size))).tolist(), 3, "model.grid")
-        per_term = sum(grid) + 3 * options.degree + width
-        rank = options.rank or max(1, left // per_term)
-        require_memory(64 * rank * per_term, "training this model")
-        levels.append(_started(SeparableSpline(3, rank, grid, options.degree, width)))
+        levels.append(_global_level(recipe, size, left, width))
     else:
-        if _MID:
-            levels.append(_patch_level(surface, _MIDG, _MIDN, int(_MID * left), options.degree, width, True))
-            left -= _parameters(levels[-1])
-        levels.append(_patch_level(surface, size, _N, left, options.degree, width))
+        layout = _COMPACT_LEVELS if compact else ((1.0, _PATCH, 1.0),)
+        if (leap := size * layout[0][0] / coarse.lattice.sides[0]) > _LEAP:
+            layout = ((layout[0][0] / math.sqrt(leap), 12, 0.1), *((a, b, 0.9 * share) for a, b, share in layout))
+        for fineness, patch, share in layout:
+            lattice = _lattice(fineness * size, patch, degree)
+            terms = int(share * left) // (sum(lattice.sides) + width)
+            faults = survey.faults(lattice, coarse) if len(levels) == 1 else np.zeros(math.prod(lattice.patches))
+            if terms:
+                levels.append(SplineLevel(lattice, _ranks(terms, survey.need(lattice), faults), width))
+    for level in levels[1:]:
+        _start(level)
     network = SplineNetwork(levels, ResidualMLP(hidden, 1) if hidden else None)
     network.bias.requires_grad_(bool(hidden))
     return network
 
 
-class Surface:
-    def __init__(self, data: SdfDataModule) -> None:
-        rng = np.random.default_rng(0)
-        self.points, self.normals = data.surface(_PROBES, rng)
-        self.data = data
-        cells = np.unique((self.points * 64).astype(int) @ [64 * 64, 64, 1])
-        self.area = len(cells) / 64**2 / 1.4
-
-    def roughness(self, reach: float) -> np.ndarray:
-        across = np.cross(self.normals, np.random.default_rng(1).normal(0, reach, self.points.shape))
-        return np.abs(self.data.distances(self.points + across) + self.data.distances(self.points - across))
-
-
-def _parameters(level: SplineLevel) -> int:
-    return level.to_arrays().parameters
-
-
-def _coarse_level(data: SdfDataModule, budget: float, degree: int, width: int) -> SplineLevel:
-    size = int(np.clip(round(math.sqrt(max(budget, 0) / 7)), degree + 1, _COARSE_SAMPLES - 8))
+def _coarse_level(data: SdfDataModule, budget: float, degree: int, width: int) -> Level:
+    size = int(np.clip(round(math.sqrt(budget / 7)), degree + 1, _COARSE_SIZES))
     axis = np.linspace(0, 1, _COARSE_SAMPLES)
     points = np.stack(np.meshgrid(axis, axis, axis, indexing="ij"), axis=-1)
     values = data.distances(points.reshape(-1, 3)).reshape(points.shape[:-1])
-    level = fit_coarse(values, max(1, int(budget // (3 * size + width))), size - degree, degree)
-    level = dataclasses.replace(level, weights=np.pad(level.weights, ((0, width - 1), (0, 0))))
-    return SplineLevel.from_arrays(level).requires_grad_(False)
+    level = fit_coarse(values, int(budget // (3 * size + width)), size - degree, degree)
+    return dataclasses.replace(level, weights=np.pad(level.weights, ((0, width - 1), (0, 0))))
 
 
-def _patch_level(
-    surface: Surface, size: float, patch: int, budget: int, degree: int, width: int, every=False
-) -> SplineLevel:
-    patches = max(1, round(size / patch))
+def _global_level(recipe: Recipe, size: float, budget: int, width: int) -> SplineLevel:
+    rank, degree = recipe.model.rank, recipe.model.degree
+    if rank and recipe.params:
+        size = min(size, (budget // rank - width) // 3 - degree)
+    grid = given_grid(recipe, 3) or [max(1, int(size))] * 3
+    if max(grid) + degree > MOST_SIDE:
+        raise InrError(f"model.grid is {max(grid)}; a shape takes at most {MOST_SIDE - degree} spans")
+    per_term = sum(grid) + 3 * degree + width
+    rank = rank or max(1, budget // per_term)
+    if recipe.params and rank * per_term > budget:
+        raise InrError(f"params is {recipe.params}, too few for rank {rank} on this grid; raise it, or lower those")
+    require_memory(96 * rank * per_term, "training this model")
+    return SeparableSpline(3, rank, grid, degree, width)
+
+
+def _lattice(size: float, patch: int, degree: int) -> Lattice:
+    """About `size` coefficients a side, in equal patches of about `patch`."""
+    patches = int(np.clip(round(size / patch), 1, _MOST_PATCHES))
     patch = max(degree + 1, round(size / patches))
-    lattice = Lattice.uniform([patches * patch - degree] * 3, degree, patch)
-    owners = _owners(lattice, surface.points)
-    area = np.bincount(owners, minlength=patches**3)
-    rough = np.bincount(owners, surface.roughness(1.5 / size), minlength=patches**3)
-    need = area ** (_AP - _RP) * (rough + 0.1 * area * rough.sum() / area.sum() + 1e-12 * area) ** _RP
-    if every:
-        need = need + need.mean()
-    ranks = _apportion(max(1, budget // (3 * patch + width)), need)
-    return _started(SplineLevel(lattice, ranks, width))
+    return Lattice.uniform([patches * patch - degree] * 3, degree, patch)
 
 
 def _owners(lattice: Lattice, points: np.ndarray) -> np.ndarray:
     """The patch of the coefficient that is nearest to each point."""
     nearest = (np.clip(points, 0, 1) * lattice.scale + lattice.degree / 2).astype(int)
-    return sum(lattice.places[axis, nearest[:, axis], 0] for axis in range(3))
+    return np.sum([lattice.places[axis, nearest[:, axis], 0] for axis in range(3)], axis=0)
 
 
-def _apportion(terms: int, need: np.ndarray) -> np.ndarray:
-    """One term for each patch with any need, the neediest first, and the rest in proportion."""
+def _ranks(terms: int, need: np.ndarray, faults: np.ndarray) -> np.ndarray:
+    """A term for each patch with surface, then some for the faults, then the rest in proportion to `need`."""
     ranks = np.zeros(len(need), np.int64)
     ranks[np.argsort(-need, kind="stable")[: min(terms, np.count_nonzero(need))]] = 1
-    return ranks + np.diff(np.rint(np.cumsum(need) / need.sum() * (terms - ranks.sum())), prepend=0).astype(np.int64)
+    wanted = np.maximum(np.floor(np.minimum(faults, 3)) - ranks, 0)
+    ranks += _apportion(int(min(wanted.sum(), _MENDING * terms, terms - ranks.sum())), wanted)
+    return ranks + _apportion(terms - ranks.sum(), need)
+
+
+def _apportion(total: int, shares: np.ndarray) -> np.ndarray:
+    running = np.cumsum(shares)
+    return np.diff(np.rint(running * (total / (running[-1] or 1))), prepend=0).astype(np.int64)
 
 
 @torch.no_grad()
-def _started(level: SplineLevel) -> SplineLevel:
-    """Smooth random factors, and no effect on the distance yet."""
-    for axis, side in enumerate(level.lattice.sides):
-        gains = (1 + np.arange(side) / 4) ** -0.7
-        level.factor(axis).copy_(
-            torch.tensor(dct(side) * gains).float()
-            @ torch.randn_like(level.factor(axis))
-            / float(np.sqrt(np.mean(gains**2)))
-        )
+def _start(level: SplineLevel) -> None:
+    """Smooth random factors, with no effect on the distance yet."""
+    for factor in map(level.factor, range(3)):
+        factor.copy_(smooth_basis(len(factor), factor.device, factor.dtype) @ torch.randn_like(factor))
     level.weights.normal_(std=0.1)[0] = 0
-    return level

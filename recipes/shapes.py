@@ -2,34 +2,109 @@
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Callable
+
 import numpy as np
+import torch
+from torch import nn
 
 from inr.datamodules import SdfDataModule
+from inr.errors import InrError
+from inr.export import container
+from inr.export.sections import Tag, decode_model
+from inr.field.exterior import choose_anchors
 from inr.field.field import Field
 from inr.measures.shapes import ShapeTest
+from inr.nn import SplineNetwork
 from inr.recipes.gradient import factor_callbacks
+from inr.recipes.models import build_model
 from inr.recipes.plan import Job, Plan
 from inr.recipes.quantising import quantised
-from inr.recipes.shape_levels import shape_network
-from inr.training import SdfModule
+from inr.recipes.schema import Recipe
+from inr.recipes.shape_levels import Survey, shape_network
+from inr.training import NormaliseFactors, SdfModule
+from inr.training.rate import RateControl
+
+_LABELS, _CLOUD_LABELS, _LEAST_LABELS = 25, 5, 200_000
+"""For each parameter. Those of a cloud take longer, and its normals do part of their work."""
+_OFFERED, _KEPT = 4.0, 1.2
+"""Parameters for each byte: of a fit that counts bits and drops those that do not pay, and of one that does not."""
+_MOST_BYTES = 500_000
+"""More than this buy a finer step, and no more parameters."""
+_PRICE, _PRICED_BYTES = 2e-9, 20_000
+"""What a bit is worth in loss, which is about the mean distance in box sides, and the size that a scan then takes."""
+_ANCHOR_SHARE = 0.1
+_PEER_SPANS = 512
 
 
 def plan_shape(job: Job) -> Plan:
-    recipe = job.recipe
-    budget = recipe.params or recipe.model.budget
-    labels = recipe.shape.labels or min(25 * budget, recipe.train.batch * recipe.train.steps)
-    data = SdfDataModule(job.signal, recipe.train.batch, recipe.train.steps, recipe.seed, labels)
-    network = shape_network(recipe, data, budget)
-    test = ShapeTest(data.solid)
+    recipe, options = job.recipe, job.recipe.model
+    is_spline = options.kind == "separable" and not (options.residual and options.path != "mlp")
+    can_count = is_spline and not options.residual
+    if recipe.shape.compact and not can_count:
+        raise InrError("shape.compact counts the bits of spline levels alone; use the recipe sdf for this model")
+    counts_bits = can_count and (recipe.shape.compact or recipe.bytes is not None)
+    budget = recipe.params or options.budget
+    if recipe.bytes is not None:
+        budget = max(1000, int((_OFFERED if counts_bits else _KEPT) * min(recipe.bytes, _MOST_BYTES)))
+    data = _data(job, budget)
+    test, callbacks = ShapeTest(data.solid), factor_callbacks(recipe)
+    model: nn.Module
+    if is_spline:
+        survey = Survey(data)
+        model = shape_network(recipe, survey, budget, counts_bits)
+    else:
+        sized = recipe.model_copy(update={"model": options.model_copy(update={"budget": budget})})
+        model = build_model(sized, [_PEER_SPANS] * 3, 1)
+    export: Callable[[], Field] = functools.partial(_rounded, job, model, data)
+    if counts_bits:
+        assert isinstance(model, SplineNetwork)
+        rate = _rate_control(recipe, model, survey)
+        callbacks = [rate, *(callback for callback in callbacks if not isinstance(callback, NormaliseFactors))]
+        export = functools.partial(_counted, model, data, rate)
+    module = SdfModule(model, recipe.train.lr)
+    module.probe = lambda: {"iou_near": test.rough_iou_near(functools.partial(_distance, model, data))}
+    return Plan(module, data, export, lambda field: test.measure(*field.distance_queries()), callbacks)
 
+
+def _data(job: Job, budget: int) -> SdfDataModule:
+    recipe, train = job.recipe, job.recipe.train
+    useful = max(_LEAST_LABELS, budget * (_CLOUD_LABELS if job.signal.faces is None else _LABELS))
+    labels = recipe.shape.labels or min(useful, max(train.batch * train.steps // 4, train.batch))
+    data = SdfDataModule(job.signal, train.batch, train.steps, recipe.seed, labels)
+    assert data.anchors is not None
+    if recipe.bytes is not None and data.anchors.nbytes > _ANCHOR_SHARE * recipe.bytes:
+        data.anchors = choose_anchors(data.solid, data.frame.bounds, max(8, int(_ANCHOR_SHARE * recipe.bytes / 4)))
+    return data
+
+
+def _rate_control(recipe: Recipe, network: SplineNetwork, survey: Survey) -> RateControl:
+    if recipe.bytes is None:
+        return RateControl(network, survey.area, _PRICE)
+    # The section's tag and length take at most five bytes.
+    rest = len(container.encode(Field.from_torch(network, survey.data), with_model=False)) + 5
+    return RateControl(network, survey.area, _PRICE * (_PRICED_BYTES / recipe.bytes) ** 1.8, recipe.bytes - rest)
+
+
+def _counted(network: SplineNetwork, data: SdfDataModule, rate: RateControl) -> Field:
+    field = Field.from_torch(network, data)
+    field.model = decode_model(Tag.SPLINE, rate.encode(), field.frame)
+    return field
+
+
+def _rounded(job: Job, model: nn.Module, data: SdfDataModule) -> Field:
     def error(field: Field) -> float:
-        surface = data.solid.sample_surface(50_000, np.random.default_rng(recipe.seed))[0]
-        return 0.4 * float(np.sqrt(np.square(field(surface)).mean()) / field.frame.scale[0])
+        """Rounding errors are counted over the cube, but those of patches fall in the part of it near the surface."""
+        surface = data.solid.sample_surface(50_000, np.random.default_rng(job.recipe.seed))[0]
+        occupied = len(np.unique(((surface - field.bounds[0]) / field.frame.extent * 10).astype(int), axis=0)) / 10**3
+        return math.sqrt(occupied * np.square(field(surface)).mean()) / field.frame.scale[0]
 
-    return Plan(
-        SdfModule(network, recipe.train.lr),
-        data,
-        lambda: quantised(Field.from_torch(network, data), job, error),
-        lambda field: test.measure(*field.distance_queries()),
-        factor_callbacks(recipe),
-    )
+    return quantised(Field.from_torch(model, data), job, error)
+
+
+@torch.no_grad()
+def _distance(model: nn.Module, data: SdfDataModule, points: np.ndarray) -> np.ndarray:
+    unit = torch.from_numpy((points - data.frame.bounds[0]) / data.frame.extent)
+    return model(unit.to(next(model.parameters())))[:, 0].cpu().numpy() * data.frame.scale

@@ -20,7 +20,7 @@ import numpy as np
 
 from inr.formats.shape import unit
 from inr.kernels.compiling import inline, jit
-from inr.kernels.lanes import _FLOATS, LANES, _call, _lanewise, fma, larger, largest, load, smaller, splat, total
+from inr.kernels.lanes import LANES, fma, larger, largest, load, smaller, splat, sqrt, total
 from inr.kernels.threads import in_parallel
 
 MAX_ANCHORS = 1024
@@ -35,8 +35,6 @@ _SHIFTS = [np.array(list(itertools.product((-1, 1), repeat=3))), *(np.array([axi
 _DEPTHS = np.array([0, *np.geomspace(0.008, 0.45, 15)])  # of the box's side
 _BULGE = 0.008  # by how much of the true distance a ball may be too near; no later ball can mend that
 _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
-
-sqrt = _lanewise(lambda builder, a: _call(builder, "llvm.sqrt.v16f32", _FLOATS, a))
 
 
 class _Solid(Protocol):

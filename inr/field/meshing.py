@@ -17,6 +17,7 @@ MAX_RESOLUTION = 8192
 
 _BLOCK = 16  # cells along a block's side
 _PROBE = 4  # cells between the samples that look for the surface in a block
+_SLIDES = 3
 _THINNEST = 32  # cells across the shortest side of flat bounds
 _BATCH = 1 << 19  # points in one query
 _BLOCK_BYTES = 80_000  # the peak for a block's samples, vertices and faces
@@ -39,6 +40,8 @@ def extract_mesh(distance: Query, bounds: np.ndarray, resolution: int) -> tuple[
         return np.empty((0, 3)), np.empty((0, 3), np.int32)
     _share_faces(samples)
     vertices, faces = _march(samples)
+    for start in range(0, len(vertices), _BATCH):
+        _slide(lattice, vertices[start : start + _BATCH])
     vertices *= lattice.spacing
     vertices += lattice.origin
     return vertices, faces
@@ -161,6 +164,31 @@ def _join_blocks(vertices: np.ndarray, on_face: np.ndarray, faces: np.ndarray) -
     index = np.cumsum(kept, dtype=np.int32) - 1
     index[shared] = index[shared[first]][group]
     return vertices[kept], index[faces]
+
+
+def _slide(lattice: _Lattice, vertices: np.ndarray) -> None:
+    """Move vertices, in cells, along their edges to the zero set, in place, by false position.
+
+    Marching cubes takes the distance for linear along an edge. Inside a wall of a cell or two it is far from that.
+    """
+    corners = np.floor(vertices)
+    index = np.flatnonzero((vertices != corners).sum(axis=1) == 1)
+    corners, along = corners[index], vertices[index] != corners[index]
+
+    def value(share: np.ndarray) -> np.ndarray:
+        return lattice.distance(lattice.origin + lattice.spacing * (corners + along * share[:, None]))
+
+    ends = np.repeat([[0.0], [1.0]], len(index), axis=1)
+    values, share = np.array([value(end) for end in ends]), (vertices[index] - corners)[along]
+    crosses = values[0] * values[1] < 0  # Not so where the bounds close the solid.
+    for _ in range(_SLIDES):
+        middle = value(share)
+        replaced = ((middle < 0) != (values[0] < 0)).astype(int), np.arange(len(index))
+        ends[replaced], values[replaced] = share, middle
+        with np.errstate(all="ignore"):
+            root = (ends[0] * values[1] - ends[1] * values[0]) / (values[1] - values[0])
+        share = np.where(crosses & np.isfinite(root), np.clip(root, _NEAREST, 1 - _NEAREST), share)
+    vertices[index] = corners + along * share[:, None]
 
 
 def project(distance: Query, gradient: Query, points: np.ndarray, reach: float, steps: int = 4) -> np.ndarray:

@@ -37,6 +37,11 @@ class ShapeTest:
         """Intersection over union on points of which 80% are on the surface plus noise of 0.0055 L, 20% in the box."""
         return _iou(distance, *self._near)
 
+    def rough_iou_near(self, distance: Query) -> float:
+        """`iou_near` on a twentieth of its points, which is quick enough to follow a fit."""
+        points, inside = self._near
+        return _iou(distance, points[::20], inside[::20])
+
     def iou(self, distance: Query) -> float:
         """Intersection over union on points uniform in the box."""
         return _iou(distance, *self._uniform)

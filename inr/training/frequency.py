@@ -13,45 +13,61 @@ from torch import Tensor
 from inr.nn.level import SplineLevel
 from inr.splines.basis import dct
 
-_KNEE, _FALL = 4, 0.7
-_WIDEST = 2048
+MOST_SIDE = 2048
 """Past this many coefficients, a factor's dense transform would cost more than it saves."""
+_KNEE, _FALL = 4, 0.7
+_HIDDEN_GAIN = 100.0
+"""How much faster than a distance the inputs of a residual path move, as they are that much larger."""
 
 
 def level_groups(level: SplineLevel, lr: float) -> list[dict[str, Any]]:
-    """Parameter groups for `FrequencyAdam`. `lr` is for factors of unit RMS, and the weights' rate follows from it.
+    """Parameter groups for `FrequencyAdam`, for a level whose first output is a distance.
 
-    A level's terms need be no larger than its knot spacing, as coarser levels hold the rest of a distance.
+    `lr` is for factors of unit RMS. Terms are about as large as their knot spacing, or as they start if that is more.
     """
-    sides = list(level.lattice.sides) if max(level.lattice.sides) <= _WIDEST else None
-    size = max(0.1 / float(np.mean(level.lattice.scale)), 0.1 * level.weights.detach().square().mean().sqrt().item())
-    return [{"params": [level.coefficients], "lr": lr, "sides": sides}, {"params": [level.weights], "lr": lr * size}]
+    sides = list(level.lattice.sides) if max(level.lattice.sides) <= MOST_SIDE else None
+    size = max(1 / float(np.mean(level.lattice.scale)), level.weights.detach()[0].square().mean().sqrt().item())
+    gains = [1.0] + [_HIDDEN_GAIN] * (level.out_features - 1) if level.out_features > 1 else None
+    return [
+        {"params": [level.coefficients], "lr": lr, "sides": sides},
+        {"params": [level.weights], "lr": 0.1 * lr * size, "gains": gains},
+    ]
 
 
 class FrequencyAdam(torch.optim.Adam):
-    """In a group with `sides`, the rows of the parameter are factors of those lengths, and Adam moves their DCT.
+    """In a group with `sides`, the rows of a parameter are factors of those lengths, and Adam moves their coordinates
+    in `smooth_basis`. A step is then smooth across knots, and leaves no ripples between the samples.
 
-    Frequency k moves by (1 + k / 4)^-0.7. A step is then smooth across knots, and leaves no ripples between the samples.
+    In a group with `gains`, each row moves that many times faster.
     """
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        groups = [group for group in self.param_groups if group.get("sides")]
-        factors = [(p, group["sides"]) for group in groups for p in group["params"] if p.grad is not None]
-        held = [(p.data, p.grad) for p, _ in factors]
-        for p, sides in factors:
-            p.grad = torch.cat([_basis(len(rows), p.device, p.dtype).T @ rows for rows in p.grad.split(sides)])
-            p.data = torch.zeros_like(p)  # Adam leaves its change here.
+        held = []
+        for group in self.param_groups:
+            for p in group["params"]:
+                if p.grad is not None and (bases := _bases(group, p)):
+                    sides = [len(basis) for basis in bases]
+                    held.append((p, p.data, p.grad, bases, sides))
+                    p.grad = torch.cat([basis.T @ rows for basis, rows in zip(bases, p.grad.split(sides))])
+                    p.data = torch.zeros_like(p)  # Adam leaves its change here.
         super().step()
-        for (p, sides), (values, gradient) in zip(factors, held):
-            for rows, change in zip(values.split(sides), p.data.split(sides)):
-                rows.addmm_(_basis(len(rows), p.device, p.dtype), change)
+        for p, values, gradient, bases, sides in held:
+            for basis, rows, change in zip(bases, values.split(sides), p.data.split(sides)):
+                rows.addmm_(basis, change)
             p.data, p.grad = values, gradient
         return loss
 
 
+def _bases(group: dict[str, Any], like: Tensor) -> list[Tensor]:
+    if group.get("gains"):
+        return [like.new_tensor(group["gains"]).diag()]
+    return [smooth_basis(side, like.device, like.dtype) for side in group.get("sides") or ()]
+
+
 @functools.cache
-def _basis(size: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+def smooth_basis(size: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """The DCT with frequency k, a column, scaled by (1 + k / 4)^-0.7. It keeps the RMS of white noise."""
     gains = (1 + np.arange(size) / _KNEE) ** -_FALL
     return torch.tensor(dct(size) * gains / np.sqrt(np.square(gains).mean()), device=device, dtype=dtype)

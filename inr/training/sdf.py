@@ -13,11 +13,14 @@ from inr.training.frequency import FrequencyAdam, level_groups
 from inr.training.modules import Batch, FitModule
 
 SPLINE_LR = 0.1
-_DENSE_SHARE = 0.01
+_DENSE_SHARE = 5e-4
 """The rate of an MLP or a bias beside spline levels, over that of the factors."""
 _WARM_UP = 0.02
 _FIRST_REACH, _REACH = 0.03, 0.002
-_FLOOR, _FACE_TOLERANCE = 0.05, 0.03
+_FLOOR = 0.05
+_TOLERANCE, _FACE_TOLERANCE = 0.25, 0.018
+"""Errors beyond these shares of the distance count in full: in the box, and on its faces."""
+_OUTLIER = 30
 _NORMAL_LENGTH = 3e-4
 """A normal that is off by a radian costs as much as a distance that is off by this many box sides."""
 
@@ -25,9 +28,10 @@ _NORMAL_LENGTH = 3e-4
 class SdfModule(FitModule):
     """Fits any `model` from [0, 1]^3 to one value to the batches of an `SdfDataModule`.
 
-    An error e at distance d counts as q = e * (1 / (1 + |d| / reach) + floor), where the reach shrinks early in the fit.
-    The loss is the mean of sqrt(q² + mean(|q|)²), which follows the mean distance between the surfaces. A cloud adds its
-    points' values, the gradient's error there, and the eikonal error |grad| - 1 about them.
+    An error e at distance d counts as q = |e| (1 / (1 + |d| / reach) + floor), where the reach shrinks early in the
+    fit, but the part of it that is a large share of d counts in full. With m the mean of q, the loss is the mean of
+    sqrt(q² + m²) + q² / (30 m): it follows the mean distance between the surfaces, yet cannot give up a pin or a hole.
+    A cloud adds its points' values, the gradient's error there, and the eikonal error |grad| - 1 about them.
 
     `lr` is by default the model's own `lr`, or what suits spline levels.
     """
@@ -43,11 +47,13 @@ class SdfModule(FitModule):
         # Without the floor, the field decays far from the surface and grows floaters.
         weights = 1 / (1 + values.abs() / reach) + _FLOOR
         on_faces = (points * (1 - points)).amin(1, keepdim=True) == 0
-        weights = torch.where(on_faces, weights + _FACE_TOLERANCE / (values.abs() + 0.01), weights)
-        errors = (self.predict(batch) - values) * weights
+        allowed = values.abs() * torch.where(on_faces, _FACE_TOLERANCE, _TOLERANCE)
+        errors = (self.predict(batch) - values).abs()
+        errors = errors * weights + (errors - allowed).relu() * (1 + _FLOOR - weights)
         if "normals" in batch:
             errors = torch.cat([errors, self._cloud_errors(batch["surface"], batch["normals"])])
-        return (errors.square() + errors.detach().abs().mean().square() + 1e-20).sqrt().mean()
+        squares, typical = errors.square(), errors.detach().abs().mean() + 1e-10
+        return ((squares + typical.square()).sqrt() + squares / (_OUTLIER * typical)).mean()
 
     def _cloud_errors(self, surface: Tensor, normals: Tensor) -> Tensor:
         count = len(surface)

@@ -11,3 +11,4 @@ class ShapeOptions(Section):
     """Signed distances."""
 
     labels: Count | None = Field(None, description="Points whose distance is computed; by default 25 a parameter.")
+    compact: bool = Field(False, description="Count bits during training, for the fewest bytes.")

@@ -1,0 +1,117 @@
+"""The networks that the shape benchmark compares with, trained on the product's own samples and loss."""
+
+from __future__ import annotations
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from torch import Tensor, nn
+
+from inr.datamodules import SdfDataModule
+from inr.measures.shapes import ShapeTest
+from inr.nn import HashGrid, Siren
+from inr.training import SdfModule
+
+TABLES = {"hash-137k": 1 << 12, "hash-933k": 1 << 15}
+LABELS = {"hash-137k": 4_000_000, "hash-933k": 12_000_000, "siren": 4_000_000}
+"""At least as many as the spline that each is compared with gets."""
+
+
+@numba.njit(fastmath=True, cache=True)
+def _interpolate(x: Any, cells: int, hashed: bool, table: Any, encoded: Any, backward: bool) -> None:
+    """One level: fill `encoded`, (2, N), from `table`, (2, entries), or add its cotangent to the table."""
+    p, q = (2654435761, 805459861) if hashed else (cells + 1, (cells + 1) ** 2)
+    mask = table.shape[1] - 1
+    for n in range(x.shape[1]):
+        u, v, w = x[0, n] * np.float32(cells), x[1, n] * np.float32(cells), x[2, n] * np.float32(cells)
+        i, j, k = min(int(u), cells - 1), min(int(v), cells - 1), min(int(w), cells - 1)
+        u, v, w, one = u - np.float32(i), v - np.float32(j), w - np.float32(k), np.float32(1)
+        first, second = (encoded[0, n], encoded[1, n]) if backward else (np.float32(0), np.float32(0))
+        for corner in range(8):
+            a, b, c = corner & 1, corner >> 1 & 1, corner >> 2
+            share = (u if a else one - u) * (v if b else one - v) * (w if c else one - w)
+            entry = np.uint64(
+                ((i + a) ^ (j + b) * p ^ (k + c) * q) & mask if hashed else i + a + (j + b) * p + (k + c) * q
+            )
+            if backward:
+                table[0, entry] += share * first
+                table[1, entry] += share * second
+            else:
+                first += share * table[0, entry]
+                second += share * table[1, entry]
+        if not backward:
+            encoded[0, n], encoded[1, n] = first, second
+
+
+class _Encode(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, grid: HashGrid, x: Tensor, *tables: Tensor) -> Tensor:
+        ctx.grid, ctx.x = grid, x.numpy()
+        encoded = torch.empty(2 * len(tables), x.shape[1])
+        _each_level(ctx, [table.detach() for table in tables], encoded, False)
+        return encoded
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
+        tables = [torch.zeros_like(table) for table in ctx.grid.features]
+        _each_level(ctx, tables, cotangents[0].contiguous(), True)
+        return None, None, *tables
+
+
+def _each_level(ctx: Any, tables: list[Tensor], encoded: Tensor, backward: bool) -> None:
+    for cells, table, rows in zip(ctx.grid.cells, tables, encoded.split(2)):
+        _interpolate(ctx.x, cells, (cells + 1) ** 3 > ctx.grid.table, table.numpy(), rows.numpy(), backward)
+
+
+class CompiledHashGrid(HashGrid):
+    """The same function as a 3-D `HashGrid` whose table is a power of two, several times faster on a CPU."""
+
+    def forward(self, points: Tensor) -> Tensor:
+        hidden = _Encode.apply(self, points.T.contiguous().clamp(0, 1), *self.features)
+        for layer in self.mlp:  # With the points along the last axis, nothing is transposed.
+            hidden = layer.bias[:, None].addmm(layer.weight, hidden) if isinstance(layer, nn.Linear) else layer(hidden)
+        return hidden.T
+
+
+def peer(name: str) -> nn.Module:
+    if name == "siren":
+        return Siren(3)
+    grid, points = CompiledHashGrid(3, 1, TABLES[name]), torch.rand(100, 3)
+    torch.testing.assert_close(grid(points), HashGrid.forward(grid, points), atol=1e-7, rtol=1e-5)
+    return grid
+
+
+def trained_peer(name: str, mesh: Path, steps: int, batch: int, cache: Path) -> dict[str, float]:
+    """Its measures, and the processor seconds of its training. They are kept in `cache`, as they take long to get."""
+    record = cache / f"{name}-{mesh.stem}-{steps}x{batch}.json"
+    if not record.exists():
+        torch.manual_seed(0)
+        data, model = SdfDataModule(mesh, batch, steps, labels=min(LABELS[name], steps * batch)), peer(name)
+        trainer = pl.Trainer(
+            accelerator="auto" if name == "siren" else "cpu",
+            devices=1,
+            max_epochs=1,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        started = time.process_time()
+        trainer.fit(SdfModule(model), datamodule=data)
+        seconds, test = time.process_time() - started, ShapeTest(data.solid)
+
+        @torch.no_grad()
+        def distance(points: np.ndarray) -> np.ndarray:
+            unit = torch.from_numpy((points - data.frame.bounds[0]) / data.frame.extent).float()
+            return torch.cat([model(part) for part in unit.split(1 << 14)])[:, 0].numpy() * data.frame.scale
+
+        figures = {"iou_near": test.iou_near(distance), "box_error": test.box_error(distance), "seconds": seconds}
+        cache.mkdir(parents=True, exist_ok=True)
+        record.write_text(json.dumps(figures | {"parameters": sum(p.numel() for p in model.parameters())}))
+    return dict(json.loads(record.read_text()))
