@@ -60,8 +60,8 @@ def in_parallel(work: Callable[[int, int], object], count: int, grain: int = 1) 
         drain()
     elif getattr(_this_thread, "library", None):
         # The whole team is started, since OpenMP ends the threads that a smaller one leaves out.
-        tickets = iter(range(threads))
-        on_team(_this_thread.library, _this_thread.size, lambda: next(tickets, None) is None or drain_as_one_of_many())
+        tickets = iter(range(1, threads + 1))
+        on_team(_this_thread.library, _this_thread.size, lambda: drain_as_one_of_many() if next(tickets, 0) else None)
     else:
         _on_pool(drain_as_one_of_many, threads)
     if errors:

@@ -79,7 +79,9 @@ class SplineLevel(nn.Module):
     def hessian(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., C, D, D)"""
         positions = table("hessian_positions", self.starts.device, torch.int64, self.dims)
-        return self._mixed(points, self._orders[2]).mT[..., positions]
+        return (
+            self._mixed(points, self._orders[2]).mT.index_select(-1, positions.flatten()).unflatten(-1, positions.shape)
+        )
 
     def products(self, points: Tensor) -> Tensor:
         """The terms before their weights: (..., D) -> (..., terms)"""

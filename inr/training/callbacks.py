@@ -76,7 +76,7 @@ class NormaliseFactors(pl.Callback):
         self.every = every
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        self._step = trainer.global_step
+        self._step = self._logged = trainer.global_step
         self._levels = [level for level in trainable_levels(module) if level.weights.requires_grad]
         if trainer.global_step == 0:
             for level in self._levels:
@@ -89,7 +89,9 @@ class NormaliseFactors(pl.Callback):
         has_history = any(isinstance(optimiser, torch.optim.LBFGS) for optimiser in trainer.optimizers)
         if self._step // self.every > before // self.every and not has_history:
             norms = [normalise_factors(level, trainer.optimizers) for level in self._levels]
-            if trainer.loggers and trainer.log_every_n_steps and self._step % trainer.log_every_n_steps == 0:
+            log_every = getattr(trainer, "log_every_n_steps", 0)
+            if trainer.loggers and log_every and self._step // log_every > self._logged // log_every:
+                self._logged = self._step
                 module.log_dict(_by_axis("factor_rms", norms))
 
 
