@@ -27,7 +27,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "siren": {"model.kind": "siren"},
     "hashgrid": {"model.kind": "hashgrid"},
 }
-_TRAINING = {"steps": 1000, "batch": 8192}
+_TRAINING = {"steps": 1000, "batch": 8192, "lr": None}
 _QUERIES = 1 << 16
 
 

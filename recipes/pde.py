@@ -81,4 +81,4 @@ def _trained(recipe: Recipe, data: PoissonDataModule) -> PoissonModule:
     model = build_model(recipe, [spans // 2 for spans in form.grid], 1, form.diagonal.size // 2, 0)
     if isinstance(model, SplineNetwork):
         start_near_constant(model)
-    return PoissonModule(model if recipe.model.is_imported else model.double(), form)
+    return PoissonModule(model, form)

@@ -51,7 +51,8 @@ class SeparableGalerkin(pl.LightningModule):
             total += gain
             if gain <= 1e-3 * total:
                 break
-        change = math.sqrt(max(total, 0) / (energy_of(terms, rates) or 1))
+        # If the lift is nearly the solution, the terms are nothing to measure by; a field of unit size has this energy.
+        change = math.sqrt(max(total, 0) / max(energy_of(terms, rates), sum(map(min, rates))))
         self.is_done = change < self.tolerance
         if not (self.is_done and rank):
             self.terms = terms

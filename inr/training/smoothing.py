@@ -43,7 +43,8 @@ class SmoothingModule(pl.LightningModule):
         self._prior, self._psnr = likeliest_prior(points[:_MOST_SEARCHED], values[:_MOST_SEARCHED]), psnr
         self._fit = PenalisedFit(lattice, self._prior, points, values)
         self.terms = self.best_terms = self._fit.start(rank, rng)
-        self.weight = self.best_weight = max(self._prior.noise, min(1.0, 1e4 * self._prior.noise, 1e-3 * count)) * _FALL
+        # What a light penalty leaves between the samples is slow to go, so even exact ones start under a heavy one.
+        self.weight = self.best_weight = max(self._prior.noise, min(1e-4 * count, 1.0)) * _FALL
         self.best, self.misses, self.last_steps, self.is_done = math.inf, 0, 0, False
 
     def training_step(self, batch: Batch, batch_index: int) -> None:
