@@ -34,7 +34,6 @@ from inr.kernels import autograd, reference
 from inr.kernels.crowding import sharing_cores
 from inr.kernels.orders import Orders, up_to
 from inr.nn import PatchSpline, SeparableSpline, SplineLevel
-from inr.recipes.surroundings import quiet_lightning
 from inr.splines.lattice import Lattice
 
 TOLERANCE = 1e-4
@@ -184,25 +183,31 @@ def shape_fits(path: Path, device: str, ladder: tuple[int, ...]) -> Iterator[tup
     from inr.recipes.library import resolve
     from inr.recipes.plan import Job
     from inr.recipes.shapes import plan_shape
+    from inr.recipes.surroundings import quiet_lightning
 
     for steps in ladder:
         recipe = resolve("sdf", {"train.steps": steps})
         signal, start = read_signal(path, recipe.input), time.perf_counter()
         plan = plan_shape(Job(signal, recipe))
         quiet: dict[str, Any] = dict.fromkeys(("logger", "enable_checkpointing", "enable_model_summary"), False)
-        trainer = pl.Trainer(
-            accelerator=device, devices=1, max_epochs=1, callbacks=plan.callbacks, enable_progress_bar=False, **quiet
-        )
         _ = plan.data.tensors  # The labels are made when they are first asked for.
         ready = time.perf_counter()
-        trainer.fit(plan.module, datamodule=plan.data)
+        with quiet_lightning():
+            trainer = pl.Trainer(
+                accelerator=device,
+                devices=1,
+                max_epochs=1,
+                callbacks=plan.callbacks,
+                enable_progress_bar=False,
+                **quiet,
+            )
+            trainer.fit(plan.module, datamodule=plan.data)
         trained, field = time.perf_counter(), plan.export()
         iou = plan.measure(field)["iou_near"]
         line = f"| {steps} | {ready - start:.2f} | {trained - ready:.2f} | {iou:.4f} |"
         yield line, iou, field.to_torch().network.to(device)
 
 
-@quiet_lightning()
 def time_shape(path: Path, device: str, count: int, ladder: tuple[int, ...]) -> None:
     next(shape_fits(path, device, (20,)))  # Compiles the kernels.
     print("\n| steps | labels and start, s | training, s | near-surface IoU |\n|---|---|---|---|")

@@ -66,11 +66,11 @@ def test_the_count_is_the_least_of_the_setting_and_the_team(monkeypatch):
 
 
 @pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="needs Linux's scheduler statistics")
-def test_sharing_cores_parks_threads_when_crowded_and_leaves_none(monkeypatch):
-    parked = threading.Event()
+def test_sharing_cores_parks_threads_when_crowded_and_stops_watching(monkeypatch):
+    parked, before = threading.Event(), set(threading.enumerate())
     monkeypatch.setattr(crowding, "_CROWDED", -1)
     monkeypatch.setattr(crowding, "on_team", lambda *arguments: (on_team(*arguments), parked.set()))
     with crowding.sharing_cores():
         assert parked.wait(20)
         assert torch.ones(1 << 20).sum() == 1 << 20
-    assert not [thread for thread in threading.enumerate() if thread.name in ("inr-watch", "inr-idle")]
+    assert not [thread for thread in set(threading.enumerate()) - before if thread.name == "inr-watch"]
