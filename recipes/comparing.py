@@ -67,7 +67,9 @@ def compare(
     kind, is_grid = signal_kind(signal), isinstance(signal, Grid)
     usual = [name for name in MODELS if name != "separable+kan" and (is_grid or name != "patches")]
     chosen = {name: _keys_of(name, is_grid) for name in ([models] if isinstance(models, str) else models or usual)}
-    training = {f"train.{key}": n for key, n in _TRAINING.items() if key not in given.train.model_fields_set}
+    training: dict[str, Any] = {
+        f"train.{key}": n for key, n in _TRAINING.items() if key not in given.train.model_fields_set
+    }
     signal, held = _split(signal, given.seed)
 
     import inr.recipes.runner  # noqa: F401  (Or the first model's time would include torch's import.)
@@ -112,7 +114,7 @@ def _split(signal: Signal, seed: int) -> tuple[Signal, Scattered | None]:
 
 def _query_rate(field: Field) -> float:
     """Of values at random points, at the best of three tries."""
-    points, times = np.random.default_rng(0).uniform(*field.bounds, (_QUERIES, field.dims)), []
+    points, times = np.random.default_rng(0).uniform(field.bounds[0], field.bounds[1], (_QUERIES, field.dims)), []
     for _ in range(3):
         start = time.perf_counter()
         field(points)

@@ -63,9 +63,3 @@ def regression(
 
     module = module or _OwnAdam(model, learning_rate(job.recipe, model))
     return Plan(module, data, export, measure, factor_callbacks(job.recipe))
-
-
-def plan_scattered(job: Job) -> Plan:
-    from inr.recipes import scattered
-
-    return scattered.plan_scattered(job)

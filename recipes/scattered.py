@@ -42,8 +42,8 @@ def plan_scattered(job: Job) -> Plan:
     most = channels if dims == 1 else min(_MOST_TERMS, 16 * math.ceil((count * channels) ** (1 / 3) / 6))
     finest = [max(_LEAST_SPANS, side)] * dims
     degree, rank, _, *grid = choose_architecture(recipe, finest, channels, most_terms=most).sizes
-    arrays = (data.tensors[name].numpy() for name in ("points", "values"))
-    module = SmoothingModule(*arrays, Lattice.uniform(grid, degree), rank, recipe.seed, recipe.psnr)
+    points, values = (data.tensors[name].numpy() for name in ("points", "values"))
+    module = SmoothingModule(points, values, Lattice.uniform(grid, degree), rank, recipe.seed, recipe.psnr)
     data.steps = min(data.steps, MOST_STEPS)
 
     def error(field: Field) -> float:

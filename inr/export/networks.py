@@ -112,10 +112,10 @@ class Network(ModuleModel):
         return self.spline
 
     def derivatives(self, frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
-        return (self.spline or super()).derivatives(frame, points, highest)
+        return (self.spline.derivatives if self.spline else super().derivatives)(frame, points, highest)
 
     def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
-        (self.spline or super()).sample(frame, positions, sink)
+        (self.spline.sample if self.spline else super().sample)(frame, positions, sink)
 
     def _derivatives(self, units: np.ndarray, highest: int) -> np.ndarray:
         return self._dense.derivatives(units, highest) if self._dense else super()._derivatives(units, highest)

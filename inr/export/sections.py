@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 
 from inr.export.binary import DamagedFile
 from inr.field.frame import Frame
@@ -55,6 +56,6 @@ def decode_model(tag: int, payload: bytes, frame: Frame) -> Model:
 def decode_overlay(tag: int, payload: bytes, info: GridInfo) -> Overlay:
     from inr.export import exact
 
-    return {Tag.CORRECTIONS: exact.Corrections, Tag.MARKS: exact.Marks, Tag.VERBATIM: exact.Verbatim}[Tag(tag)](
-        payload, info
-    )
+    readers: dict[int, Callable[[bytes, GridInfo], Overlay]]
+    readers = {Tag.CORRECTIONS: exact.Corrections, Tag.MARKS: exact.Marks, Tag.VERBATIM: exact.Verbatim}
+    return readers[tag](payload, info)

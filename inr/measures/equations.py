@@ -60,7 +60,8 @@ class PoissonTest:
         else:
             places = [self.problem.place(nodes, axis) for axis, nodes in enumerate(form.nodes)]
             values = field.model.values_at(field.frame, places)[0] * field.frame.scale[0]
-            left = sum(transformed(values, [*masses[:d], rows, *masses[d + 1 :]]) for d, rows in enumerate(energies))
+            parts = (transformed(values, [*masses[:d], rows, *masses[d + 1 :]]) for d, rows in enumerate(energies))
+            left = sum(parts, start=next(parts))
         return math.sqrt((np.square(expand(form.source) - left) / form.diagonal).sum() / self._data)
 
     @functools.cached_property

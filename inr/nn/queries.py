@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
 
-_POINTS_AT_ONCE = 1 << 13
+_POINTS_AT_ONCE, _NUMBERS_AT_ONCE = 1 << 13, 1 << 24
 
 
 def outputs_of(module: nn.Module, dims: int) -> int:
@@ -29,9 +31,11 @@ def outputs_of(module: nn.Module, dims: int) -> int:
 
 def derivatives(module: nn.Module, units: np.ndarray, highest: int) -> np.ndarray:
     """The derivatives `orders.up_to(D, highest)` at (N, D) points, clamped to the cube: float32 (N, K, C)."""
-    parts = []
+    # A KAN layer, (inputs, coefficients, outputs), holds a value for each of its splines at each point.
+    widest = max(math.prod(each.shape[:3:2]) for each in module.parameters())
+    parts, count = [], int(np.clip(_NUMBERS_AT_ONCE // widest, 1, _POINTS_AT_ONCE))
     with torch.inference_mode(False), torch.set_grad_enabled(highest > 0):
-        for x in torch.tensor(np.nan_to_num(units)).to(next(module.parameters())).split(_POINTS_AT_ONCE):
+        for x in torch.tensor(np.nan_to_num(units)).to(next(module.parameters())).split(count):
             values = module(x.requires_grad_(highest > 0).clamp(0, 1))
             parts.append(torch.stack([_channel(value, x, highest) for value in values.unbind(-1)], -1).detach())
     return torch.cat(parts).to("cpu", torch.float32).numpy()

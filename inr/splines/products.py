@@ -45,7 +45,8 @@ def expand(terms: Terms) -> np.ndarray:
 
 def split(tensor: np.ndarray, tolerance: float) -> Terms:
     """The inverse of `expand` by nested SVDs, without the terms that are smaller than `tolerance` times the whole."""
-    least, factors, rest = tolerance * np.linalg.norm(tensor), [], tensor[None]
+    least, rest = tolerance * np.linalg.norm(tensor), tensor[None]
+    factors: Terms = []
     for size in tensor.shape[:-1]:
         left, values, right = np.linalg.svd(rest.reshape(len(rest), size, math.prod(rest.shape[2:])), False)
         parent, child = np.nonzero(values > least)

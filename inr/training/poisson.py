@@ -139,7 +139,7 @@ class PoissonModule(FitModule):
 
     def configure_optimizers(self) -> Any:
         self._steps = max(1, self.trainer.estimated_stepping_batches)
-        limits = {"tolerance_grad": 1e-12, "tolerance_change": 1e-15, "history_size": 50}
+        limits: dict[str, Any] = {"tolerance_grad": 1e-12, "tolerance_change": 1e-15, "history_size": 50}
         return torch.optim.LBFGS(self.parameters(), max_iter=_ITERATIONS, line_search_fn="strong_wolfe", **limits)
 
 

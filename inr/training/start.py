@@ -33,7 +33,8 @@ def start_from_grid(network: SplineNetwork, values: Tensor) -> float:
     *factors, weights = _alternate(values, layer.weights.shape[1])
     for axis, (u, spans, factor) in enumerate(zip(units, layer.lattice.spans, factors)):
         layer.factor(axis).copy_(_spline_through(u, spans, layer.lattice.degree, factor))
-    layer.coefficients += 1e-4 * layer.coefficients.std() * torch.randn_like(layer.coefficients)  # Revives empty terms.
+    # A little noise revives empty terms.
+    layer.coefficients.add_(1e-4 * layer.coefficients.std() * torch.randn_like(layer.coefficients))
     layer.weights[:channels] = weights
     normalise_factors(layer)
     # Each hidden unit starts as a random mixture of the terms, with the strong ones counting for more.
