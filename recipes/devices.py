@@ -56,7 +56,7 @@ class Place:
     def trainer_arguments(self) -> dict[str, Any]:
         indices = self.devices if self.device.index is None else [self.device.index + n for n in range(self.devices)]
         arguments = {"accelerator": self.device.type, "devices": indices, "num_nodes": self.nodes}
-        return arguments if self.world == 1 else arguments | {"strategy": DDPStrategy(find_unused_parameters=True)}
+        return arguments if self.world == 1 else arguments | {"strategy": DDPStrategy()}
 
 
 class Cluster(LightningEnvironment):

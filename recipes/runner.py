@@ -133,9 +133,13 @@ def _plan(job: Job) -> Plan:
         from inr.recipes.solving import plan_solver
 
         return plan_solver(job)
-    from inr.recipes.gradient import plan_grid, plan_scattered
+    if isinstance(job.signal, Grid):
+        from inr.recipes.gradient import plan_grid
 
-    return plan_grid(job) if isinstance(job.signal, Grid) else plan_scattered(job)
+        return plan_grid(job)
+    from inr.recipes.scattered import plan_scattered
+
+    return plan_scattered(job)
 
 
 def _deliver(job: Job, plan: Plan, output: Path | None) -> tuple[Field, bytes]:

@@ -29,6 +29,7 @@ def quiet_lightning() -> Iterator[None]:
     loggers = {logger: logger.level for logger in map(logging.getLogger, ("pytorch_lightning", "lightning_fabric"))}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+        warnings.filterwarnings("ignore", "Grad strides do not match")  # DDP copies the padded gradients of a level.
         try:
             for logger in loggers:
                 logger.setLevel(logging.ERROR)

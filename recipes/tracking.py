@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import tempfile
 from collections.abc import Iterator
@@ -42,7 +43,7 @@ def tracked(job: Job, output: Path | None, saved: dict[str, Any]) -> Iterator[Tr
         if options.csv is not None:
             curves = CurvesLogger(_curves_path(options.csv, name))
             curves.rows = state.get("rows", {})
-            stack.callback(lambda: curves.rows and curves.write())
+            stack.callback(curves.write)
         if job.recipe.wandb:
             named = options.model_copy(update={"name": options.name and options.name.replace("{output}", name)})
             board = FusedWandbLogger(stack.enter_context(wandb_run(named, _config(job), state.get("run"))))
@@ -79,7 +80,8 @@ class Tracking(pl.Callback):
 
         run = self._board.run
         with self._board.fuse():
-            artifact = wandb.Artifact(f"field-{run.id}", "model", metadata=field.report)
+            finite = {name: value for name, value in field.report.items() if math.isfinite(value)}
+            artifact = wandb.Artifact(f"field-{run.id}", "model", metadata=finite)
             with artifact.new_file("field.inrz" if data.startswith(MAGIC) else "field.safetensors", "wb") as file:
                 file.write(data)
             run.log_artifact(artifact)
@@ -128,7 +130,7 @@ def _config(job: Job) -> dict[str, Any]:
 
 
 def _dotted(recipe: Recipe) -> dict[str, Any]:
-    keys = {}
+    keys: dict[str, Any] = {}
     for name, value in recipe.model_dump(mode="json", exclude={"tracking": {"csv", "dir"}}).items():
         keys |= {f"{name}.{key}": each for key, each in value.items()} if isinstance(value, dict) else {name: value}
     return keys

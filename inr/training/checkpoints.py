@@ -17,6 +17,7 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from inr.errors import InrError, Interrupted
 from inr.formats.files import atomic
+from inr.training.figures import is_log_point
 from inr.training.loggers import Fuse
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -108,7 +109,7 @@ class Checkpoints(pl.Callback):
             return
         stop, due = self._signal, time.monotonic() - self._saved_at > _PERIOD
         if trainer.world_size > 1:  # All processes must save together, and agreeing on it takes time.
-            if trainer.global_step % trainer.log_every_n_steps:
+            if not is_log_point(trainer):
                 return
             stop, due = (max(each) for each in zip(*_gather((stop, due), trainer.world_size)))
         if stop or due:

@@ -27,7 +27,7 @@ class Figures(pl.Callback):
             self.shown[name] = value
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
-        if trainer.loggers and self._pending and steps_done(trainer) % trainer.log_every_n_steps == 0:
+        if trainer.loggers and self._pending and is_log_point(trainer):
             figures, self._pending = {name: float(value) for name, value in self._pending.items()}, {}
             for logger in trainer.loggers:
                 logger.log_metrics(figures, steps_done(trainer))
@@ -35,4 +35,9 @@ class Figures(pl.Callback):
 
 def steps_done(trainer: pl.Trainer) -> int:
     """Unlike `global_step`, this also counts the steps of a module that has no optimiser."""
-    return trainer.fit_loop.epoch_loop.batch_progress.total.processed
+    return trainer.fit_loop.epoch_loop.batch_progress.total.ready
+
+
+def is_log_point(trainer: pl.Trainer) -> bool:
+    """Whether the step that has just ended is one to log."""
+    return steps_done(trainer) % trainer.log_every_n_steps == 0  # type: ignore[attr-defined]

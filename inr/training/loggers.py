@@ -16,7 +16,7 @@ from pytorch_lightning.loggers import Logger, WandbLogger
 
 from inr.formats.files import atomic
 from inr.messages import one_line
-from inr.training.figures import Figures, steps_done
+from inr.training.figures import Figures, is_log_point, steps_done
 
 _WRITE_EVERY = 5.0
 _SIZE_SHARE = 0.01
@@ -75,11 +75,13 @@ class CurvesLogger(Logger):
             self.write()
 
     def write(self) -> None:
-        columns = dict.fromkeys(name for row in self.rows.values() for name in row)
+        if not self.rows:
+            return
+        columns = dict.fromkeys(["step", *(name for row in self.rows.values() for name in row)])
         with self._fuse(), atomic(self.path) as temporary, open(temporary, "w", newline="", encoding="utf-8") as file:
-            table = csv.DictWriter(file, ["step", *columns])
+            table = csv.DictWriter(file, columns)
             table.writeheader()
-            table.writerows({"step": step, **row} for step, row in sorted(self.rows.items()))
+            table.writerows(row | {"step": step} for step, row in sorted(self.rows.items()))
         self._written_at = time.monotonic()
 
 
@@ -95,12 +97,7 @@ class SizeCurve(pl.Callback):
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
         step, now = steps_done(trainer), time.monotonic()
-        if (
-            step % trainer.log_every_n_steps
-            or step - self._last < self._apart
-            or trainer.is_last_batch
-            or trainer.should_stop
-        ):
+        if not is_log_point(trainer) or step - self._last < self._apart or trainer.is_last_batch or trainer.should_stop:
             return
         affordable = self._spent + self._cost <= _SIZE_SHARE * (now - self._started)
         if affordable and not self._fuse.blown and "bytes" not in self._figures.names:

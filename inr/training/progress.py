@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from inr.messages import printable
-from inr.training.figures import Figures, steps_done
+from inr.training.figures import Figures, is_log_point
 
 
 class ProgressDisplay(pl.Callback):
@@ -33,7 +33,7 @@ class ProgressDisplay(pl.Callback):
             self._bar.start()
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
-        if self._bar.live.is_started and steps_done(trainer) % trainer.log_every_n_steps == 0:
+        if self._bar.live.is_started and is_log_point(trainer):
             figures = "  ".join(f"{name} {float(value):.6g}" for name, value in self._figures.shown.items())
             self._bar.update(self._task, completed=100 * getattr(module, "progress", 0), figures=figures)
 

@@ -110,7 +110,12 @@ def test_texts_from_a_file_stay_text():
 @pytest.mark.parametrize("dims", [1, 2, 5])
 def test_a_field_shows_itself_and_takes_tensors(dims):
     points = NOISE.random((300, dims))
-    field = inr.fit(points=points, values=np.sin(3 * points).prod(axis=1), train={"steps": 20})
+    field = inr.fit(
+        points=points,
+        values=np.sin(3 * points).prod(axis=1),
+        model={"rank": 2, "grid": 4},
+        train={"steps": 20, "optimiser": "adam"},
+    )
     assert Page(field).pictures[0].std() > 5
     tensor = torch.tensor(0.1 + 0.8 * points[:12].reshape(3, 4, dims), requires_grad=True)
     array = tensor.detach().numpy()

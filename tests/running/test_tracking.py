@@ -107,6 +107,21 @@ def test_a_volume():
         assert run.picture(f"error/{name}").std() > 0
 
 
+def test_a_lossless_file_in_the_callers_own_run(monkeypatch):
+    labels = np.random.default_rng(0).integers(0, 3, (8, 8), np.uint8).repeat(8, 0).repeat(8, 1)
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    try:
+        with wandb.init(mode="offline") as own:
+            inr.fit(labels, max_error=0, output="l.inrz", wandb=True, tracking={"csv": "l.csv"})
+            own.log({"mine": 1})
+    finally:
+        wandb.teardown()
+    (run,) = runs()
+    assert (run.last["file/max_error"], run.last["mine"], run.artifact()) == (0, 1, Path("l.inrz").read_bytes())
+    steps = [int(row["step"]) for row in csv.DictReader(Path("l.csv").read_text().splitlines())]
+    assert steps == list(range(1, len(steps) + 1))
+
+
 def test_a_shape():
     keys = {"params": 3000, "train": {"steps": 150, "batch": 2048}, "shape": {"labels": 30_000}}
     field = inr.fit(trimesh.creation.icosphere(3, 5), output="s.inrz", wandb=True, tracking={"offline": True}, **keys)
