@@ -143,4 +143,5 @@ def _usual_range(ordered: np.ndarray, limits: np.ndarray) -> float:
     if len(varied) < 2:
         return np.inf
     most = np.ptp([*np.quantile(varied, [_FEW / 2, 1 - _FEW / 2]), near[len(near) // 2]])
-    return max(2 * most, _LEAST_SHARE * (np.ptp(near) if np.isfinite([low, high]).any() else whole))
+    whole = np.ptp(near) if np.isfinite([low, high]).any() else whole
+    return float(np.clip(2 * most, _LEAST_SHARE * whole, whole))

@@ -17,6 +17,8 @@ _FINEST, _COARSEST = -22.0, 10.0
 """Octaves of the peak. Finer integers would not be exact in float32."""
 _USUAL_STEP = 4.5
 """Over the root mean square error, on data that has detail everywhere."""
+_BOUND_STEP, _LOSSLESS_STEP = 2.8, 5.0
+"""Over the bound, and in whole numbers: where the fit and its corrections together are smallest."""
 
 
 class Goal(abc.ABC):
@@ -87,12 +89,9 @@ class BoundGoal(Goal):
 
     def steering(self, schedule: int) -> Steering:
         whole = np.dtype(self.survey.grid.info.dtype).kind != "f"
-        reach = math.floor(self.error) + 0.5 if whole else self.error
-        octaves = np.clip(np.log2(np.maximum(KK[0] * reach / self.scale, 2.0**_FINEST)), *self.bounds)
+        step = max(_BOUND_STEP * (math.floor(self.error) + 0.5), _LOSSLESS_STEP) if whole else _BOUND_STEP * self.error
+        octaves = np.clip(np.log2(np.maximum(step / self.scale, 2.0**_FINEST)), *self.bounds)
         return Steering(octaves, np.stack([octaves, octaves]), schedule, (-1, 1), is_floor=True)
 
     def judge(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
         return np.zeros(len(self.scale)), {}
-
-
-KK = [2.5]

@@ -150,7 +150,7 @@ class GridSolver:
                 # A band forgets the terms that it was trying, so it gets a second visit to grow them again.
                 for _ in range(1 + self.banded):
                     level.visit(tiles, residual, rows.start, steps, costs)
-                    if missing is not None:  # A missing sample takes whatever value the field has there.
+                    if missing is not None and level is self.levels[-1]:  # There the field is free to go where it likes.
                         np.copyto(residual, 0, where=missing)
                 level.note_changed(band, tiles)
                 del residual, tiles

@@ -17,7 +17,7 @@ from inr.solver.prices import BIT_PRICE
 _SEEN = 1 << 24
 _EXAMPLES = 1 << 19
 _BATCH = 4096
-_RATE = 0.02
+_RATE = 0.012
 _ROUNDED_FROM = 0.7
 """The share of the steps after which the weights are used as they will be stored."""
 
@@ -29,8 +29,8 @@ def learn_filter(fit: GridFit, steps: int, seed: int) -> bytes:
     units, size, generator = fit.solver.steps, fit.size(), torch.Generator().manual_seed(seed)
     inputs, wanted, free, share = _examples(fit, units, generator)
     # A small file can afford only a small filter, coarsely stored.
-    width = int(np.clip(4 * round(math.sqrt(size) / KK[0]), 4, 32))
-    quantum = float(np.clip(KK[1] / math.sqrt(size), 0.004, 0.05))
+    width = int(np.clip(4 * round(math.sqrt(size) / 36), 4, 32))
+    quantum = float(np.clip(2.5 / math.sqrt(size), 0.004, 0.02))
     widths, quanta = [inputs.shape[1], width, width, len(units)], [2 * quantum, 2 * quantum, quantum / 2]
     layers = [torch.randn(m, n + 1, generator=generator) / math.sqrt(n) for n, m in itertools.pairwise(widths)]
     layers[-1].zero_()
@@ -87,6 +87,3 @@ def _examples(fit: GridFit, units: np.ndarray, generator: torch.Generator) -> tu
         free += (samples >= survey.limits[1]).astype(np.float32) - (samples <= survey.limits[0])
     wanted = np.ascontiguousarray(errors[:, *index].T / units)
     return torch.from_numpy(inputs), torch.from_numpy(wanted), torch.from_numpy(free), len(candidates) / true[0].size
-
-
-KK = [40, 3]
