@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,7 @@ from inr.datamodules import GridDataModule, SignalDataModule
 from inr.field.field import Field
 from inr.measures.fields import measure_grid
 from inr.nn import SplineNetwork
-from inr.recipes.models import build_model, learning_rate
+from inr.recipes.models import LEAST_BUDGET, build_model, learning_rate
 from inr.recipes.plan import Job, Plan
 from inr.recipes.quantising import quantised
 from inr.recipes.schema import Recipe
@@ -37,8 +36,14 @@ def plan_grid(job: Job) -> Plan:
     recipe = job.recipe
     data = GridDataModule(job.signal, recipe.train.batch, recipe.train.steps, recipe.seed, job.mask)
     channels = data.frame.channels
-    useful, spans_per_term = math.prod(data.shape) * channels // 4, _SPANS_PER_TERM[len(data.shape) > 2]
-    model, module = build_model(recipe, data.shape, channels, useful, spans_per_term=spans_per_term), None
+    known = int(data.tensors["weights"].sum()) if "weights" in data.tensors else data.tensors["values"].numel()
+    # A stored parameter takes about a byte, and a smaller model does better than a coarsely rounded large one.
+    useful = min(known // 4, recipe.bytes or recipe.model.budget)
+    least, spans_per_term = (
+        0 if recipe.bytes or job.mask is not None else LEAST_BUDGET,
+        _SPANS_PER_TERM[len(data.shape) > 2],
+    )
+    model, module = build_model(recipe, data.shape, channels, useful, least, spans_per_term), None
     if isinstance(model, SplineNetwork) and recipe.model.kind == "separable":
         error = start_from_grid(model, data.tensors["values"])
         if recipe.train.optimiser == "auto":
