@@ -28,10 +28,11 @@ _AT_ONCE = 1 << 20
 
 
 class SdfDataModule(PointsDataModule):
-    """`source` is a path or a trimesh object. The unit cube stands for the shape's box, and a distance of one for its side.
+    """`source` is a path or a trimesh object. The unit cube stands for the shape's box.
 
-    A batch has `points` and their distances as `values`, drawn from so many `labels`: most lie near the surface, and the
-    rest fill the box and its faces. For a cloud it also has some of the cloud's points, `surface`, and their `normals`.
+    A batch has `points` and their distances, in sides of the box, as `values`. It is drawn from so many `labels`: most
+    lie near the surface, and the rest fill the box and its faces. For a cloud it also has points of the `surface` and
+    their `normals`.
     """
 
     def __init__(

@@ -5,7 +5,7 @@ model:
   residual: false
   hidden: [64, 64]
 train:
-  steps: 2000
+  steps: 4000
   batch: 16384
   normalise: true
   clip: 1.0

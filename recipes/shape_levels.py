@@ -27,8 +27,8 @@ _PROBES = 60_000
 _FINEST, _MOST_PATCHES = 1024, 48
 _CELLS = 0.7
 """The knot cells that the surface crosses on the finest level, for each parameter."""
-_LEAP = 14
-"""The most by which a level's knots are finer than those of the one before."""
+_LEAP = 6
+"""Patches whose knots are this much finer than the coarse layer's get a level between the two."""
 _PATCH = 32
 _COMPACT_LEVELS = ((0.33, 8, 0.3), (1.0, 8, 0.7))
 """For each: its knots over those of the finest, the side of its patches, and its share of the budget."""
@@ -42,15 +42,15 @@ class Survey:
 
     def __init__(self, data: SdfDataModule) -> None:
         self.data, self._rng = data, np.random.default_rng(0)
-        self.points, self._normals = data.surface(_PROBES, self._rng)
+        self.points = data.surface(_PROBES, self._rng)[0]
         cells = np.unique((self.points * 64).astype(int) @ [64 * 64, 64, 1])
         self.area = len(cells) / 64**2 / 1.4  # A surface of random slope crosses about 1.4 cells for each of its area.
 
     def need(self, lattice: Lattice) -> np.ndarray:
-        """For each patch: more for more surface, and more where that leaves its tangent plane within a few knots."""
-        across = np.cross(self._normals, self._rng.normal(0, 1.5 / lattice.spans[0], self.points.shape))
+        """For each patch: more for more surface, and more where the distance bends within a few knots of it."""
+        across = self._rng.normal(0, 1.5 / lattice.spans[0], self.points.shape)
         bend = np.abs(self.data.distances(self.points + across) + self.data.distances(self.points - across))
-        owners, count = _owners(lattice, self.points), math.prod(lattice.patches)
+        owners, count = _owners(lattice, self.points + across), math.prod(lattice.patches)
         roughness = np.bincount(owners, bend + 0.1 * bend.mean() + 1e-12, count)
         return np.bincount(owners, minlength=count) ** _AREA_POWER * roughness**_ROUGHNESS_POWER
 

@@ -1,9 +1,12 @@
-"""The networks that the shape benchmark compares with, trained on the product's own samples and loss."""
+"""The peers of the shape benchmark: networks, trained on the product's own samples and loss, and Draco."""
 
 from __future__ import annotations
 
+import itertools
 import json
+import logging
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +17,14 @@ import torch
 from torch import Tensor, nn
 
 from inr.datamodules import SdfDataModule
+from inr.formats.meshes import read_shape
 from inr.measures.shapes import ShapeTest
+from inr.measures.solid import Solid
 from inr.nn import HashGrid, Siren
 from inr.training import SdfModule
 
-TABLES = {"hash-137k": 1 << 12, "hash-933k": 1 << 15}
+TABLES = {"hash-137k": (1 << 12, 512), "hash-933k": (1 << 15, 1024)}
+"""The entries of a level, and the cells of the finest."""
 LABELS = {"hash-137k": 4_000_000, "hash-933k": 12_000_000, "siren": 4_000_000}
 """At least as many as the spline that each is compared with gets."""
 
@@ -82,9 +88,22 @@ class CompiledHashGrid(HashGrid):
 def peer(name: str) -> nn.Module:
     if name == "siren":
         return Siren(3)
-    grid, points = CompiledHashGrid(3, 1, TABLES[name]), torch.rand(100, 3)
+    grid, points = CompiledHashGrid(3, 1, *TABLES[name]), torch.rand(100, 3)
     torch.testing.assert_close(grid(points), HashGrid.forward(grid, points), atol=1e-7, rtol=1e-5)
     return grid
+
+
+def train(module: pl.LightningModule, data: pl.LightningDataModule, callbacks: Sequence[pl.Callback] = ()) -> float:
+    """Returns the processor seconds that it took."""
+    logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
+    torch.set_flush_denormal(True)  # Adam's state for unused entries of a table would slow every step.
+    quiet: Any = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
+    trainer, started = (
+        pl.Trainer(accelerator="cpu", max_epochs=1, callbacks=list(callbacks), **quiet),
+        time.process_time(),
+    )
+    trainer.fit(module, datamodule=data)
+    return time.process_time() - started
 
 
 def trained_peer(name: str, mesh: Path, steps: int, batch: int, cache: Path) -> dict[str, float]:
@@ -93,18 +112,9 @@ def trained_peer(name: str, mesh: Path, steps: int, batch: int, cache: Path) -> 
     if not record.exists():
         torch.manual_seed(0)
         data, model = SdfDataModule(mesh, batch, steps, labels=min(LABELS[name], steps * batch)), peer(name)
-        trainer = pl.Trainer(
-            accelerator="auto" if name == "siren" else "cpu",
-            devices=1,
-            max_epochs=1,
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-        )
-        started = time.process_time()
-        trainer.fit(SdfModule(model), datamodule=data)
-        seconds, test = time.process_time() - started, ShapeTest(data.solid)
+        _ = data.tensors
+        # A peer is not asked for distances beyond the box, so it need not pay for its faces.
+        seconds, test = train(SdfModule(model, face_tolerance=1), data), ShapeTest(data.solid)
 
         @torch.no_grad()
         def distance(points: np.ndarray) -> np.ndarray:
@@ -115,3 +125,30 @@ def trained_peer(name: str, mesh: Path, steps: int, batch: int, cache: Path) -> 
         cache.mkdir(parents=True, exist_ok=True)
         record.write_text(json.dumps(figures | {"parameters": sum(p.numel() for p in model.parameters())}))
     return dict(json.loads(record.read_text()))
+
+
+def draco_curve(mesh: Path, cache: Path) -> np.ndarray:
+    """(settings, 2): mean surface distance over L, and bytes, for many face counts, decimators and quantisations."""
+    import DracoPy
+    import igl
+    from fast_simplification import simplify
+
+    record = cache / f"draco-{mesh.stem}.npy"
+    if not record.exists():
+        shape, curve = read_shape(mesh), []
+        points = Solid(shape).sample_surface(10_000, np.random.default_rng(0))[0]
+        for count, aggression in itertools.product(np.geomspace(8000, 48_000, 8).astype(int), (3, 5, 7)):
+            vertices, faces = shape.vertices, np.asarray(shape.faces)
+            for _ in range(3):  # One pass can stop short of the count.
+                if len(faces) > 1.01 * count:
+                    vertices, faces = simplify(vertices, faces, target_count=count, agg=aggression)
+            for bits in (10, 11, 12):
+                stream = DracoPy.encode(vertices, faces, quantization_bits=bits, compression_level=10)
+                back = DracoPy.decode(stream)
+                squares = igl.point_mesh_squared_distance(
+                    points, np.array(back.points, float), np.array(back.faces, np.int64)
+                )[0]
+                curve.append((np.sqrt(squares).mean() / shape.longest_side, len(stream)))
+        cache.mkdir(parents=True, exist_ok=True)
+        np.save(record, curve)
+    return np.asarray(np.load(record))

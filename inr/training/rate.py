@@ -1,4 +1,4 @@
-"""Training that counts bits: a penalty on the integers that a file will hold, which are rounded while others still move."""
+"""Training that counts bits: a penalty on the integers of the file, each rounded while others still move."""
 
 from __future__ import annotations
 
@@ -133,7 +133,7 @@ class RateControl(pl.Callback):
     @torch.no_grad()
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, outputs: Any, *_: Any) -> None:
         step, progress = trainer.global_step, cast(FitModule, module).progress
-        if step % max(1, round(step / progress / _STEERINGS)) == 0:
+        if step % max(_EVERY // 2, round(step / progress / _STEERINGS)) == 0:
             if self._most is not None and progress > 2 * _PENALTY_FROM:
                 excess = len(self._encode()) / (_AIM * max(self._most, 1))
                 self._price *= min(max(excess ** (_GAIN * (4 if progress > _ROUND_FROM else 1)), 0.85), 1.2)

@@ -16,11 +16,11 @@ SPLINE_LR = 0.1
 _DENSE_SHARE = 5e-4
 """The rate of an MLP or a bias beside spline levels, over that of the factors."""
 _WARM_UP = 0.02
-_FIRST_REACH, _REACH = 0.03, 0.002
-_FLOOR = 0.05
-_TOLERANCE, _FACE_TOLERANCE = 0.25, 0.018
-"""Errors beyond these shares of the distance count in full: in the box, and on its faces."""
-_OUTLIER = 30
+_REACH, _FLOOR, _OUTLIER = 0.002, 0.05, 30
+_TOLERANCE = 0.25
+"""An error beyond this share of the distance counts in full."""
+_SETTLED, _FIRST_REACH, _FIRST_BLUR, _BLUR = 0.15, 0.03, 0.06, 2e-4
+"""Until this share of the fit, the reach is longer and points within the blur of the surface count for less."""
 _NORMAL_LENGTH = 3e-4
 """A normal that is off by a radian costs as much as a distance that is off by this many box sides."""
 
@@ -33,23 +33,27 @@ class SdfModule(FitModule):
     sqrt(q² + m²) + q² / (30 m): it follows the mean distance between the surfaces, yet cannot give up a pin or a hole.
     A cloud adds its points' values, the gradient's error there, and the eikonal error |grad| - 1 about them.
 
-    `lr` is by default the model's own `lr`, or what suits spline levels.
+    `lr` is by default the model's own `lr`, or what suits spline levels. On the faces of the box, from which distances
+    are carried beyond it, errors past `face_tolerance` of the distance count in full.
     """
 
-    def __init__(self, model: nn.Module, lr: float | None = None) -> None:
+    def __init__(self, model: nn.Module, lr: float | None = None, face_tolerance: float = 0.018) -> None:
         super().__init__(model, lr or getattr(model, "lr", SPLINE_LR if trainable_levels(model) else 1e-3))
+        self.face_tolerance = face_tolerance
         self.probe: Callable[[], dict[str, float]] = dict
         """Gives more figures to log, if there is a logger."""
 
     def loss(self, batch: Batch) -> Tensor:
         values, points = batch["values"], batch["points"]
-        reach = _FIRST_REACH * (_REACH / _FIRST_REACH) ** min(6 * self.progress, 1)
+        early, depths = max(1 - self.progress / _SETTLED, 0), values.abs()
         # Without the floor, the field decays far from the surface and grows floaters.
-        weights = 1 / (1 + values.abs() / reach) + _FLOOR
+        weights = 1 / (1 + depths / (_REACH * (_FIRST_REACH / _REACH) ** early)) + _FLOOR
         on_faces = (points * (1 - points)).amin(1, keepdim=True) == 0
-        allowed = values.abs() * torch.where(on_faces, _FACE_TOLERANCE, _TOLERANCE)
+        allowed = depths * torch.where(on_faces, self.face_tolerance, _TOLERANCE)
         errors = (self.predict(batch) - values).abs()
         errors = errors * weights + (errors - allowed).relu() * (1 + _FLOOR - weights)
+        if early:  # Most labels are nearly zero, and would pull a model that knows nothing yet to zero everywhere.
+            errors = errors * (depths + _BLUR) / (depths + _BLUR * (_FIRST_BLUR / _BLUR) ** early)
         if "normals" in batch:
             errors = torch.cat([errors, self._cloud_errors(batch["surface"], batch["normals"])])
         squares, typical = errors.square(), errors.detach().abs().mean() + 1e-10
