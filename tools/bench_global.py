@@ -1,4 +1,4 @@
-"""The gradient recipes on photos, a volume and scattered samples, and the default recipe's race with two networks."""
+"""The global layer on photos, a volume, scattered samples and PDEs, and the default recipe against two networks."""
 
 from __future__ import annotations
 
@@ -77,19 +77,31 @@ def scattered(_: argparse.Namespace) -> None:
         )
 
 
+def poisson(_: argparse.Namespace) -> None:
+    inr.fit(inr.Poisson(1.0))
+    for problem, dims in (("smooth", 2), ("front", 2), ("smooth", 3), ("products", 10), ("products", 20)):
+        report = inr.fit(None, "poisson", pde={"problem": problem, "dims": dims}).report
+        print(f"{problem}, {dims}-D:", ", ".join(f"{name} {value:.5g}" for name, value in report.items()))
+    for degree in range(1, 5):
+        keys = [{"model": {"grid": n, "degree": degree}, "pde": {"problem": "rank-one"}} for n in (8, 16)]
+        coarse, fine = (inr.fit(None, "poisson", **each).report["relative_error"] for each in keys)
+        print(f"rank-one, degree {degree}: order {math.log2(coarse / fine):.2f} from 8 spans to 16")
+
+
 def race(arguments: argparse.Namespace, network: Siren | HashGrid, batch: int) -> None:
     """The network's rate decays over the time that it is given, and nothing but its steps is timed."""
     path = arguments.data / "kodak" / "kodim19.png"
     pixels = torch.tensor(read_signal(path).samples).flatten(0, 1)
     points = tensor_grid([torch.linspace(0, 1, n) for n in read_signal(path).info.shape]).flatten(0, 1)
     values, optimiser = pixels / 127.5 - 1, torch.optim.Adam(network.parameter_groups(network.lr), fused=True)
-    start, steps = time.perf_counter(), 0
+    start, used, steps = time.perf_counter(), time.process_time(), 0
     while (done := (time.perf_counter() - start) / arguments.seconds) < 1:
         optimiser.param_groups[0]["lr"] = network.lr * (1 + math.cos(math.pi * done)) / 2
         rows, steps = torch.randint(len(points), (batch,)), steps + 1
         optimiser.zero_grad()
         torch.nn.functional.mse_loss(network(points[rows]), values[rows]).backward()
         optimiser.step()
+    print(f"cores kept busy: {(time.process_time() - used) / arguments.seconds:.2f} of {torch.get_num_threads()}")
     with torch.no_grad():
         decoded = torch.cat([(network(part) + 1) * 127.5 for part in points.split(batch)]).round().clamp(0, 255)
     psnr = decibels(float(((decoded - pixels) / 255).square().mean()))
@@ -104,6 +116,7 @@ PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
     "photos": photos,
     "volume": volume,
     "scattered": scattered,
+    "poisson": poisson,
     "siren": lambda arguments: race(arguments, Siren.sized(2, 3, PARAMS), 4096),
     "hashgrid": lambda arguments: race(arguments, HashGrid.sized(2, 3, PARAMS, finest=768), 16384),
 }
