@@ -18,11 +18,11 @@ from inr.formats.signals import read_signal
 from inr.training.modules import Batch
 
 _NOISES = (0.0005, 0.002, 0.008, 0.03)
-_SHARES = (0.67, 0.14, 0.05, 0.03, 0.03, 0.02, 0.04, 0.02)
+_SHARES = (0.60, 0.13, 0.05, 0.03, 0.11, 0.02, 0.04, 0.02)
 """Of the labels: on the surface plus each noise, in box sides; in the box; on its faces; by the surface's features; and
 on the faces where the surface comes near."""
 _FEATURE = 0.006
-_ORIENTED = 1 / 8
+_ORIENTED = 1 / 16
 """The points of a cloud in a batch, for each label."""
 _AT_ONCE = 1 << 20
 

@@ -12,9 +12,12 @@ from inr.field.meshing import extract_mesh
 from inr.formats.shape import area_vectors, unit
 from inr.measures.orienting import label_components
 from inr.measures.surfaces import MOST_LID, draw, fractional_winding
+from inr.measures.tree import TriangleTree
 
 _NEIGHBOURS = 8
 _LID_CELL = 1 / 64
+_SPECK = 1e-6
+"""The side of the triangle that stands for a point in a tree."""
 
 
 class CloudSurface:
@@ -44,13 +47,19 @@ class CloudSurface:
 
     def _index(self, points: np.ndarray) -> np.ndarray:
         """Find the points' neighbours, and return the area that each point stands for."""
-        self._points, self._tree = points, KDTree(points, balanced_tree=False)
-        gaps, self._neighbours = self._tree.query(points, _NEIGHBOURS + 1, workers=-1)
+        # A k-d tree is slow far from its points, and most of the box is.
+        self._points, self._tree = points, TriangleTree(points[:, None] + _SPECK * np.eye(3))
+        gaps, self._neighbours = KDTree(points, balanced_tree=False).query(points, _NEIGHBOURS + 1, workers=-1)
         # A stray point would otherwise stand for all the empty space round it.
         self._radii = np.minimum(gaps[:, -1], 2 * np.median(gaps[self._neighbours, -1], axis=1))
         areas = np.pi * self._radii**2 / _NEIGHBOURS
         self._cumulative_area = np.cumsum(areas)
         return areas
+
+    def _nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The distance to the nearest point of the cloud, and its index."""
+        nearest = self._tree.order[self._tree.nearest(np.ascontiguousarray(points))[1]]
+        return np.linalg.norm(points - self._points[nearest], axis=1), nearest
 
     def _lids(self) -> tuple[np.ndarray, np.ndarray]:
         """Points and normals across the gaps in the scan, where the winding number is a half."""
@@ -58,13 +67,13 @@ class CloudSurface:
         points, faces = extract_mesh(lambda at: _LID_CELL * (0.5 - self.winding(at)), extent, round(1 / _LID_CELL))
         normals = np.zeros_like(points)
         np.add.at(normals, faces, area_vectors(points[faces])[:, None])
-        gaps, nearest = self._tree.query(points, workers=-1)
+        gaps, nearest = self._nearest(points)
         bare = gaps > np.maximum(self._radii[nearest], _LID_CELL)
         return points[bare], unit(normals[bare])
 
     def _blend(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The closest points, normals, heights over the blended plane, and whether they are near enough to trust."""
-        gaps, nearest = self._tree.query(points, workers=-1, eps=0.01)
+        gaps, nearest = self._nearest(points)
         centres, normals, radii = self._points[nearest], self._normals[nearest], self._radii[nearest]
         heights, near = np.einsum("ij,ij->i", points - centres, normals), gaps < radii
         group = self._neighbours[nearest[near]]
@@ -89,10 +98,8 @@ class CloudSurface:
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         inside = self.winding(points) > 0.5
-        close = np.flatnonzero(np.isfinite(self._tree.query(points, distance_upper_bound=self._radii.max())[0]))
-        _, _, heights, trusted = self._blend(points[close])
-        inside[close[trusted]] = heights[trusted] < 0
-        return inside
+        _, _, heights, trusted = self._blend(points)
+        return np.where(trusted, heights < 0, inside)
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         index = draw(self._cumulative_area, count, rng)

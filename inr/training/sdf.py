@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from inr.nn import SplineNetwork
 from inr.training.callbacks import trainable_levels
 from inr.training.frequency import FrequencyAdam, level_groups
 from inr.training.modules import Batch, FitModule
@@ -62,9 +63,7 @@ class SdfModule(FitModule):
     def _cloud_errors(self, surface: Tensor, normals: Tensor) -> Tensor:
         count = len(surface)
         about = surface + 2 * _REACH * normals.roll(1, 0)
-        points = torch.cat([surface, about]).requires_grad_()
-        values = self.model(points)
-        (gradients,) = torch.autograd.grad(values.sum(), points, create_graph=True)
+        values, gradients = _with_gradient(self.model, torch.cat([surface, about]))
         turned = (gradients[:count] - normals).norm(dim=1, keepdim=True)
         stretched = gradients[count:].norm(dim=1, keepdim=True) - 1
         return torch.cat([values[:count], _NORMAL_LENGTH * turned, _NORMAL_LENGTH * stretched])
@@ -90,3 +89,12 @@ class SdfModule(FitModule):
         optimiser = FrequencyAdam(self.parameter_groups(), self.lr, betas=(0.9, 0.99), eps=1e-15, fused=True)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: self.rate(step / steps))
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
+def _with_gradient(model: nn.Module, points: Tensor) -> tuple[Tensor, Tensor]:
+    """(N, 1) values and (N, 3) gradients. Spline levels give both in one pass."""
+    if isinstance(model, SplineNetwork) and model.residual is None:
+        values, gradients = zip(*(level.value_and_gradient(points) for level in model.splines))
+        return model.bias + torch.stack(values).sum(0), torch.stack(gradients).sum(0)[:, 0]
+    value = model(points.requires_grad_())
+    return value, torch.autograd.grad(value.sum(), points, create_graph=True)[0]

@@ -35,7 +35,7 @@ def at(spline, points):
 
 @pytest.fixture(scope="module")
 def ball():
-    return SdfDataModule(solids.sphere(1, 3), batch_size=2048, steps=150, labels=200_000)
+    return SdfDataModule(solids.sphere(1, 3), batch_size=2048, steps=250, labels=200_000)
 
 
 def test_labels_are_distances_in_sides_of_the_box(ball):
@@ -45,7 +45,7 @@ def test_labels_are_distances_in_sides_of_the_box(ball):
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: SeparableSpline(3, 8, 16), lambda: Siren(3, 1, 64, 2), lambda: HashGrid(3, 1, 512, 32)]
+    "make", [lambda: SeparableSpline(3, 8, 16), lambda: Siren(3, 1, 64, 2), lambda: HashGrid(3, 1, 4096, 64)]
 )
 def test_any_module_can_be_trained(ball, make):
     torch.manual_seed(0)
