@@ -41,10 +41,10 @@ _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 
 
 class TriangleTree:
-    """Queries on (F, 3, 3) float64 triangles, which it keeps in its own order in `triangles`."""
+    """Queries on (F, 3, 3) float64 triangles, which it keeps in its own `order` in `triangles`."""
 
     def __init__(self, triangles: np.ndarray) -> None:
-        order = np.arange(len(triangles))
+        self.order = order = np.arange(len(triangles))
         _order_by_halving((triangles[:, 0] + triangles[:, 1] + triangles[:, 2]).astype(np.float32), order)
         self.triangles = triangles = np.ascontiguousarray(triangles[order])
         a, b, c = triangles.transpose(1, 0, 2)
