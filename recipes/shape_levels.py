@@ -23,6 +23,7 @@ from inr.splines.lattice import Lattice
 from inr.training.frequency import MOST_SIDE, smooth_basis
 
 _COARSE_SAMPLES, _COARSE_SIZES, _COARSE_BUDGET = 48, 40, 2800
+_COARSE_PER_BYTE = 0.4
 _PROBES = 60_000
 _FINEST, _MOST_PATCHES = 1024, 48
 _CELLS = 0.7
@@ -30,7 +31,7 @@ _CELLS = 0.7
 _LEAP = 6
 """Patches whose knots are this much finer than the coarse layer's get a level between the two."""
 _PATCH = 32
-_COMPACT_LEVELS = ((0.33, 8, 0.3), (1.0, 8, 0.7))
+_COMPACT_LEVELS = [(0.33, 8, 0.3), (1.0, 8, 0.7)]
 """For each: its knots over those of the finest, the side of its patches, and its share of the budget."""
 _AREA_POWER, _ROUGHNESS_POWER = 0.3, 0.4
 _FACE_ERROR, _NEAR_ERROR, _MENDING = 0.025, 0.5, 0.15
@@ -81,16 +82,17 @@ def shape_network(recipe: Recipe, survey: Survey, budget: int, compact: bool) ->
     if left < (least := 8 * (3 * degree + 3 + width)):
         raise InrError(f"{budget} parameters are too few for a shape; allow at least {budget - left + least}")
     require_memory(96 * budget, "training this model")
-    coarse = _coarse_level(survey.data, min(max(12 * math.sqrt(left), _COARSE_BUDGET), left / 2), degree, width)
+    most = min(left / 2, max(_COARSE_PER_BYTE * recipe.bytes, least / 2) if recipe.bytes else math.inf)
+    coarse = _coarse_level(survey.data, min(max(12 * math.sqrt(left), _COARSE_BUDGET), most), degree, width)
     levels = [SplineLevel.from_arrays(coarse).requires_grad_(False)]
     left -= coarse.parameters
     size = min(math.sqrt(_CELLS * left / survey.area), _FINEST)
     if options.rank or options.grid:
         levels.append(_global_level(recipe, size, left, width))
     else:
-        layout = _COMPACT_LEVELS if compact else ((1.0, _PATCH, 1.0),)
+        layout = _COMPACT_LEVELS if compact else [(1.0, _PATCH, 1.0)]
         if (leap := size * layout[0][0] / coarse.lattice.sides[0]) > _LEAP:
-            layout = ((layout[0][0] / math.sqrt(leap), 12, 0.1), *((a, b, 0.9 * share) for a, b, share in layout))
+            layout = [(layout[0][0] / math.sqrt(leap), 12, 0.1), *((a, b, 0.9 * share) for a, b, share in layout)]
         for fineness, patch, share in layout:
             lattice = _lattice(fineness * size, patch, degree)
             terms = int(share * left) // (sum(lattice.sides) + width)

@@ -13,7 +13,10 @@ from inr.errors import InrError
 _SAMPLES: dict[str, tuple[list[str], dict[str, Any]]] = {
     "astronaut.png": (["astronaut.decoded.png"], {"psnr": 34}),
     "shells.nii.gz": (["shells.decoded.nii.gz"], {"psnr": 45}),
-    "knot.ply": (["knot.decoded.ply", "knot.rendered.png"], {"params": 30_000, "train.steps": 1000}),
+    "knot.ply": (
+        ["knot.decoded.ply", "knot.rendered.png"],
+        {"params": 30_000, "train.steps": 600, "train.batch": 8192},
+    ),
 }
 """For each input: what it is decoded to, and how it is fitted."""
 

@@ -64,13 +64,13 @@ class Quantiser:
         """`step` is one for all levels, or one for each. The MLP takes the first.
 
         A factor is rounded at the length of its term, in steps. A level whose factors were trained to be whole at other
-        lengths gives those, (terms, D), in `lengths`. Terms of less than `least` steps are left out.
+        lengths gives those, (terms, D), in `lengths`. Beyond the first level, terms of less than `least` steps go.
         """
         spline, steps = self.spline, np.broadcast_to(step, len(self.spline.levels))
         out = varints(len(spline.levels), len(spline.bias), len(spline.layers)) + little_endian(spline.bias, "f4")
         out += little_endian(self._gains, "f4") if spline.layers else b""
         for level, terms, own, whole in zip(spline.levels, self._terms, steps, lengths or itertools.repeat(None)):
-            out += _encode_level(level, *terms, own, whole, least)
+            out += _encode_level(level, *terms, own, whole, least if level is not spline.levels[0] else 0.0)
         for (matrix, bias), gain in zip(spline.layers, self._layer_gains):
             unit = np.float32(max(steps[0] / gain, _PRECISION * np.abs(matrix).max(), 1e-30))
             out += varints(len(bias)) + little_endian([unit, *bias], "f4")

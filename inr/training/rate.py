@@ -23,9 +23,11 @@ _PENALTY_FROM, _ROUND_FROM, _ROUND_UNTIL = 0.1, 0.65, 0.97
 """Shares of the fit."""
 _LAG = 0.4
 """The share of the rounding by which the finest level trails the coarsest, so that it can mend that one's errors."""
-_SOFT, _BITS = 1.0, 1.5
+_BITS = 1.5
+"""An entry q is taken to cost this many times ln(1 + |q|)."""
 _STEP = 5.0
-_COARSE_STEP = 2e-5
+_COARSE_STEP, _COARSE_SIZE = 4e-5, 2800
+"""The step of a coarse layer of so many parameters. A smaller one is less exact, and takes a larger step."""
 
 
 class _Integers:
@@ -44,7 +46,7 @@ class _Integers:
 
     def bits(self) -> Tensor:
         """A smooth stand-in for the coded size. Being concave, it empties entries and whole terms."""
-        return _BITS * (self.values().abs() / _SOFT).log1p().sum()
+        return _BITS * self.values().abs().log1p().sum()
 
     def round(self, share: float) -> None:
         """Fix the entries that have come near a whole number. As `share` rises to one, all are near enough."""
@@ -95,7 +97,8 @@ class RateControl(pl.Callback):
 
     def __init__(self, network: SplineNetwork, area: float, price: float, most: int | None = None) -> None:
         self._network, self._area, self._price, self._most = network, area, price, most
-        self._all = [_Integers(level, _COARSE_STEP) for level in network.splines]
+        step = _COARSE_STEP * max(1, _COARSE_SIZE / network.splines[0].coefficients.numel())
+        self._all = [_Integers(level, step) for level in network.splines]
         self._trained = self._all[1:]
         self._set_steps(1e-3)
         with torch.no_grad():
