@@ -14,6 +14,7 @@ from inr.recipes.models import build_model, choose_architecture, given_grid
 from inr.recipes.plan import Job, Plan
 from inr.recipes.quantising import quantised
 from inr.recipes.schema import Recipe
+from inr.splines.blas import one_blas_thread
 from inr.training.poisson import DenseGalerkin, PoissonModule, SeparableGalerkin
 from inr.training.start import start_near_constant
 
@@ -23,6 +24,7 @@ _ASSEMBLED_NODES, _TRAINED_NODES = 1 << 21, 1 << 12
 _MOST_TESTED_NODES = 1 << 27
 
 
+@one_blas_thread()
 def plan_pde(job: Job) -> Plan:
     recipe, problem, options = job.recipe, job.signal, job.recipe.model
     assert isinstance(problem, Poisson)

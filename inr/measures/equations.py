@@ -13,6 +13,7 @@ from inr.field.field import Field
 from inr.field.spline import Spline
 from inr.formats.equations import Poisson, SumOfProducts, values_of
 from inr.measures.weak import WeakForm
+from inr.splines.blas import one_blas_thread
 from inr.splines.products import Terms, expand, inner, joined, replaced_in_turn, scaled, transformed
 
 _TEST_POINTS = 1 << 17
@@ -24,6 +25,7 @@ class PoissonTest:
     def __init__(self, problem: Poisson, grid: Sequence[int], degree: int = 3) -> None:
         self.problem, self.form = problem, WeakForm(problem, [2 * spans for spans in grid], max(degree, 3))
 
+    @one_blas_thread()
     def measure(self, field: Field) -> dict[str, float]:
         known = {} if self.problem.exact is None else {"relative_error": self.relative_error(field)}
         return known | {"weak_residual": self.weak_residual(field)}

@@ -14,6 +14,7 @@ from inr.errors import InrError
 from inr.measures.weak import WeakForm
 from inr.nn import BoundaryMask, DenseSpline, SeparableSpline, SplineNetwork
 from inr.solver.galerkin import energy_of, sweep, with_new_term
+from inr.splines.blas import one_blas_thread
 from inr.splines.products import Terms, expand, joined, replaced_in_turn, scaled, split, transformed
 from inr.training.modules import Batch, FitModule
 
@@ -41,6 +42,7 @@ class SeparableGalerkin(pl.LightningModule):
             self._improve()
         self.trainer.should_stop = self.is_done
 
+    @one_blas_thread()
     def _improve(self) -> None:
         rates, load, terms = self.form.rates, scaled(self.form.load, 1 / self.form.scale), self.terms
         if (rank := terms[0].shape[1]) < self.rank:
@@ -58,6 +60,7 @@ class SeparableGalerkin(pl.LightningModule):
             self.terms = terms
         self.log_dict({"change": change, "rank": float(self.terms[0].shape[1])}, prog_bar=True)
 
+    @one_blas_thread()
     def solution(self) -> SplineNetwork:
         own = [axis.modes @ factor for axis, factor in zip(self.form.axes, self.terms)]
         if len(own) == 2:  # Orthogonal terms cannot cancel, so they lose the least to float32.

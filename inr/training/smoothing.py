@@ -13,6 +13,7 @@ from inr.field.spline import Level, Spline
 from inr.measures.grids import decibels
 from inr.solver.prior import LOOKED_AT, likeliest_prior
 from inr.solver.scattered import PenalisedFit
+from inr.splines.blas import one_blas_thread
 from inr.splines.lattice import Lattice
 from inr.training.modules import Batch
 
@@ -30,6 +31,7 @@ class SmoothingModule(pl.LightningModule):
     With `psnr`, the penalty then goes on falling until the samples themselves are met that well.
     """
 
+    @one_blas_thread()
     def __init__(
         self, points: np.ndarray, values: np.ndarray, lattice: Lattice, rank: int, seed: int, psnr: float | None = None
     ) -> None:
@@ -47,6 +49,7 @@ class SmoothingModule(pl.LightningModule):
         self.weight = self.best_weight = max(self._prior.noise, min(1e-4 * count, 1.0)) * _FALL
         self.best, self.misses, self.last_steps, self.is_done = math.inf, 0, 0, False
 
+    @one_blas_thread()
     def training_step(self, batch: Batch, batch_index: int) -> None:
         if not self.is_done:
             self._finish() if self.last_steps else self._search()
