@@ -29,8 +29,8 @@ _WORD = 0xFFFFFFFF
 BINS = 8
 """A context has this many pairs of (weight, information) for small numbers, and as many for shifted ones."""
 LEAST_INFORMATION = 1 << 15
-_MOST_INFORMATION = 1 << 23
-_RATE = 14000
+_MOST_INFORMATION = 1 << 22
+_RATE = 20000
 _UNARY = 14
 _MOST_BITS = 30
 _REACH = 1408
@@ -106,14 +106,14 @@ def has_overrun(coder: Coder) -> bool:
 @inline
 def log2(x: int) -> int:
     """Rounded down, for x > 0."""
-    return 63 - leading_zeros(np.int64(x))
+    return 63 ^ leading_zeros(np.int64(x))
 
 
 @inline
 def grade(x: int, top: int) -> int:
     """0, 1, 2, 3, then two grades to each doubling, up to `top`."""
     power = log2(x | 2)
-    return min(top, x if x < 4 else 2 * power + (x >> power - 1 & 1))
+    return min(top, 2 * power - 2 + (x >> power - 1))
 
 
 @inline
@@ -123,7 +123,9 @@ def _code_with(coder: Coder, bit: bool, chance: int) -> bool:
     low, high = state[_LOW], state[_HIGH]
     middle = low + ((high - low) * chance >> 16)
     bit = state[_CODE] <= middle if is_reading(coder) else bit
-    low, high = (low, middle) if bit else (middle + 1, high)
+    # Masks in place of a branch, which would be mispredicted as often as the bit is a surprise.
+    mask = -np.int64(bit)
+    low, high = low + (middle + 1 - low & ~mask), high + (middle - high & mask)
     while (low ^ high) >> 24 == 0:
         position = state[_POSITION]
         if is_reading(coder):
@@ -136,7 +138,7 @@ def _code_with(coder: Coder, bit: bool, chance: int) -> bool:
     return bit
 
 
-@routine
+@inline
 def code_raw(coder: Coder, value: int, bits: int) -> int:
     result = 0
     for place in range(bits - 1, -1, -1):
@@ -151,11 +153,11 @@ def code_bit(coder: Coder, bit: bool, contexts: Contexts, slot: int) -> bool:
         odds += model[(context * 2 * BINS + slot) * 2]
     chance = np.int64(_LOGISTIC[np.uint64(min(max(odds >> 9, -_REACH), _REACH) + _REACH)])
     bit = _code_with(coder, bit, chance)
-    push, certainty = ((65536 if bit else 0) - chance) * _RATE, (chance * (65536 - chance) >> 16) + 1
+    push, certainty = ((np.int64(bit) << 16) - chance) * _RATE, (chance * (65536 - chance) >> 16) + 1
     for context in contexts:
         place = (context * 2 * BINS + slot) * 2
         information = min(model[place + 1] + certainty, _MOST_INFORMATION)
-        model[place] += (push >> log2(information) - 1) + 1 >> 1
+        model[place] += push >> log2(information)
         model[place + 1] = information
     return bit
 
@@ -166,7 +168,7 @@ def code_count(coder: Coder, value: int, expected: int, contexts: Contexts) -> i
 
     Its low bits are raw if it is expected to be large; the rest is unary, with an Elias gamma escape.
     """
-    shift = min(log2(expected) - 4, _MOST_BITS) if expected >= 48 else 0
+    shift = min(log2(expected) - 4, _MOST_BITS) if expected >= 32 else 0
     first, whole, count = BINS if shift else 0, value >> shift, 0
     while count < _UNARY and code_bit(coder, whole > count, contexts, first + min(count, BINS - 1)):
         count += 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -32,7 +33,7 @@ def decode_filter(reader: Reader, dims: int, channels: int) -> Filter:
         reader.reals("a filter's unit", "f4", channels, low=1e-20),
         reader.reals("a filter's quantum", "f2", 3),
     )
-    shapes = [(outputs, inputs + 1) for inputs, outputs in zip(widths, widths[1:])]
+    shapes = [(outputs, inputs + 1) for inputs, outputs in itertools.pairwise(widths)]
     ends = np.cumsum([rows * columns for rows, columns in shapes])
     parts = np.split(decode_integers(reader.blob(), (1, ends[-1]))[0].astype(np.float32), ends[:-1])
     reader.finish()

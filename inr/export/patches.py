@@ -25,6 +25,7 @@ from inr.export.tiles import Tiling, pack_tiles, read_tiles
 from inr.field.model import Box
 from inr.field.patch_model import PatchModel
 from inr.field.patches import Layout, PatchLevel, Tile, lane_order
+from inr.formats.files import require_memory
 from inr.formats.grid import GridInfo
 from inr.kernels.blocks import DIAGONALS, RANK, Array, block_at, term_at
 from inr.kernels.compiling import inline, jit
@@ -104,6 +105,7 @@ def _decode_level(reader: Reader, shape: list[int], channels: int) -> PatchLevel
     steps = reader.reals("a step", "f4", 1 if reader.number("a flag", 0, 1) else channels, low=0, high=1e6)
     decode = functools.partial(decode_tile, layout, np.resize(steps, channels))
     coded = read_tiles(reader, layout.patches, layout.numbers * channels, decode)
+    require_memory(256 * sum(layout.patches), "decoding this grid")
     return PatchLevel(layout, coded.contents)
 
 
@@ -176,7 +178,6 @@ def code_tile(
                     block_at(blocks, slot, c - 1) if c and earlier[DIAGONALS] else blank,
                     block_at(blocks, left, c) if left >= 0 and heads[left, c, DIAGONALS] else blank,
                     block_at(blocks, up, c) if up >= 0 and heads[up, c, DIAGONALS] else blank,
-                    blank,
                 )
                 code_block(coder, block_at(blocks, slot, c), head, sides, others, c > 0)
         if has_overrun(coder):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -42,7 +41,7 @@ class Tiling:
         return math.prod(self.counts)
 
     def box(self, tile: int) -> Box:
-        places = map(int, np.unravel_index(tile, self.counts))
+        places = (tile // math.prod(self.counts[d + 1 :]) % count for d, count in enumerate(self.counts))
         return tuple(slice(n * i // k, n * (i + 1) // k) for n, k, i in zip(self.shape, self.counts, places))
 
     def touching(self, box: Box) -> list[int]:
@@ -50,7 +49,10 @@ class Tiling:
             range(((run.start + 1) * k - 1) // n, (run.stop * k - 1) // n + 1)
             for run, n, k in zip(box, self.shape, self.counts)
         )
-        return [int(np.ravel_multi_index(place, self.counts)) for place in itertools.product(*runs)]
+        tiles = [0]
+        for run, count in zip(runs, self.counts):
+            tiles = [tile * count + place for tile in tiles for place in run]
+        return tiles
 
 
 def pack_tiles(tiling: Tiling, chunks: Sequence[bytes]) -> bytes:

@@ -11,6 +11,8 @@ import numpy as np
 from inr.formats.grid import GridInfo
 from inr.kernels.compiling import jit
 
+Floats = tuple[float, ...]
+
 
 @dataclass(frozen=True, eq=False)
 class Frame:
@@ -70,34 +72,32 @@ class Frame:
         assert self.grid is not None and self.limits is not None
         dtype = np.dtype(self.grid.dtype)
         out = np.empty((values[0].size, self.channels), {"bool": "uint8", "float16": "float32"}.get(dtype.name, dtype))
-        gains = self.scale[:, None] * (1.0 if self.mixing is None else self.mixing)
-        kernel = _sample_kernel(0 if self.mixing is None else self.channels, dtype.kind != "f")
-        kernel(np.ascontiguousarray(values).reshape(self.channels, -1), gains, self.offset, self.limits, out)
+        planes = np.ascontiguousarray(values).reshape(self.channels, -1)
+        if self.mixing is None:
+            for c, numbers in enumerate(zip(self.scale, self.offset, *self.limits)):
+                gain, *rest = ((number,) for number in numbers)
+                _sample_kernel(dtype.kind != "f")(planes[c : c + 1], gain, *rest, out.reshape(-1)[c :: self.channels])
+        else:
+            numbers = (self.scale[:, None] * self.mixing).ravel(), self.offset, *self.limits
+            _sample_kernel(dtype.kind != "f")(planes, *map(tuple, numbers), out.reshape(-1))
         return out.reshape(*values.shape[1:], self.channels).astype(dtype, copy=False)
 
 
 @functools.cache
-def _sample_kernel(mixed: int, whole: bool) -> Any:
-    """With the number of mixed channels a constant, the loop over samples vectorises."""
+def _sample_kernel(whole: bool) -> Any:
+    """The numbers come in tuples, whose length is part of their type, so that the loop over samples vectorises."""
 
-    def to_samples(values: np.ndarray, gains: np.ndarray, offset: np.ndarray, limits: np.ndarray, out: Any) -> None:
-        for c in range(len(values)):
-            low, high, base, column = limits[0, c], limits[1, c], offset[c], out[:, c]
-            g0 = gains[c, 0]
-            g1, g2, g3 = gains[c, 1 % (mixed or 1)], gains[c, 2 % (mixed or 1)], gains[c, 3 % (mixed or 1)]
-            for n in range(values.shape[1]):
-                value = base + g0 * values[0 if mixed else c, n]
-                if mixed > 1:
-                    value += g1 * values[1, n]
-                if mixed > 2:
-                    value += g2 * values[2, n]
-                if mixed > 3:
-                    value += g3 * values[3, n]
+    def to_samples(values: np.ndarray, gains: Floats, offset: Floats, low: Floats, high: Floats, out: Any) -> None:
+        for n in range(values.shape[1]):
+            for c in range(len(offset)):
+                value = offset[c]
+                for k in range(len(offset)):
+                    value += gains[c * len(offset) + k] * values[k, n]
                 value = np.floor(value + 0.5) if whole else value
-                value = value if value > low else low
-                column[n] = value if value < high else high
+                value = value if value > low[c] else low[c]
+                out[n * len(offset) + c] = value if value < high[c] else high[c]
 
-    return jit(to_samples, f"_{mixed}_{whole}")
+    return jit(to_samples, f"_{whole}")
 
 
 def type_limits(name: str) -> tuple[float, float]:

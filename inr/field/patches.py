@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -47,9 +48,9 @@ class Layout:
 
     @staticmethod
     def of(shape: Sequence[int], per_knot: int, sides: Sequence[int]) -> Layout:
-        return Layout(tuple(PatchAxis(n, per_knot, side) for n, side in zip(shape, sides)))
+        return _layout(tuple(shape), per_knot, tuple(sides))
 
-    @property
+    @functools.cached_property
     def patches(self) -> tuple[int, ...]:
         return tuple(axis.patches for axis in self.axes)
 
@@ -57,11 +58,11 @@ class Layout:
     def sides(self) -> np.ndarray:
         return np.array([axis.widest for axis in self.axes])
 
-    @property
+    @functools.cached_property
     def block_size(self) -> int:
         return int(self.sides[:-1].prod()) * LANES
 
-    @property
+    @functools.cached_property
     def most_terms(self) -> int:
         return min(_MOST_TERMS[len(self.axes)], max(1, int(self.sides.prod() // self.sides.sum())))
 
@@ -89,7 +90,7 @@ class Layout:
         return tuple(axis.reaching(x) for axis, x in zip(self.axes, positions))
 
     def tables(self, positions: Sequence[np.ndarray]) -> Tables:
-        return self._joined([_windows(axis, x.astype(np.float64).tobytes()) for axis, x in zip(self.axes, positions)])
+        return _tables(self, tuple(x.astype(np.float64).tobytes() for x in positions))
 
     def interpolate(self, tiles: list[Tile], values: np.ndarray, skipped: int, margin: int, least: float = 0) -> None:
         """Set the patches of a fine level to the spline through `values`, (C, ...), in dense blocks of real numbers.
@@ -97,12 +98,12 @@ class Layout:
         `values` starts `skipped` samples along the first axis. A block with less energy than `least` squared steps is
         left empty, and `margin` is that of `PatchAxis.interpolating`.
         """
-        tables = self._joined([axis.interpolating(margin) for axis in self.axes])
+        tables = self.joined([axis.interpolating(margin) for axis in self.axes])
         source = tables.windows, tables.analysis, values.reshape(len(values), -1), np.array(values.shape[1:]), skipped
         scratch = functools.partial(self.scratch, tables, values.shape[1])
         in_parallel(lambda n, _: analyse(*tiles[n], self.sides, float(least), *source, *scratch()), len(tiles))
 
-    def _joined(self, by_axis: list[tuple[np.ndarray, np.ndarray]]) -> Tables:
+    def joined(self, by_axis: list[tuple[np.ndarray, np.ndarray]]) -> Tables:
         windows, parts = np.zeros((len(self.axes), max(self.patches), 3), np.int64), []
         for d, (spans, values) in enumerate(by_axis):
             windows[d, : len(spans), :2] = spans
@@ -124,8 +125,13 @@ class Layout:
 
 
 @functools.lru_cache(maxsize=16)
-def _windows(axis: PatchAxis, x: bytes) -> tuple[np.ndarray, np.ndarray]:
-    return axis.windows(np.frombuffer(x))
+def _layout(shape: tuple[int, ...], per_knot: int, sides: tuple[int, ...]) -> Layout:
+    return Layout(tuple(PatchAxis(n, per_knot, side) for n, side in zip(shape, sides)))
+
+
+@functools.lru_cache(maxsize=8)
+def _tables(layout: Layout, positions: tuple[bytes, ...]) -> Tables:
+    return layout.joined([axis.windows(np.frombuffer(x)) for axis, x in zip(layout.axes, positions)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,15 +157,17 @@ class PatchLevel:
         """A function that adds the level, on the tensor grid of `positions`, to a C-contiguous slab, (C, ...), which
         starts so many rows into that grid. A sample's bits do not depend on the slab or the grid."""
         layout = self.layout
+        local = threading.local()
         tables, tiles = layout.tables(positions), self.tiles(layout.reaching(positions))
 
         def add(slab: np.ndarray, skipped: int) -> None:
             rows = layout.axes[0].reaching(positions[0][skipped : skipped + slab.shape[1]])
             target = slab.reshape(len(slab), -1), np.array(slab.shape[1:]), skipped
-            scratch = layout.scratch(tables, slab.shape[1])
+            if getattr(local, "rows", 0) < slab.shape[1]:
+                local.rows, local.scratch = slab.shape[1], layout.scratch(tables, slab.shape[1])
             for tile in tiles:
                 if tile.places[0, 0] < rows.stop and tile.places[-1, 0] >= rows.start:
-                    synthesise(*tile, layout.sides, tables.windows, tables.synthesis, *target, *scratch)
+                    synthesise(*tile, layout.sides, tables.windows, tables.synthesis, *target, *local.scratch)
 
         return add
 
@@ -173,4 +181,4 @@ def lane_order(shape: Sequence[int]) -> tuple[int, ...]:
 def slab_rows(shape: Sequence[int]) -> int:
     """Enough that few patches are expanded twice, and few enough to stay in the cache and to share among threads."""
     row = math.prod(shape[1:])
-    return max(8 if row > 1 << 18 else 32, (1 << 16) // row)
+    return max(8 if row > 1 << 18 else 32, (3 << 15) // row)

@@ -108,6 +108,7 @@ def _stack(element: Any) -> Any:
 stack_floats = _stack(types.float32)
 """`stack_floats(SIZE)`: uninitialised scratch that lasts until the caller returns. SIZE is a compile-time constant."""
 stack_ints = _stack(types.int64)
+stack_words = _stack(types.int32)
 
 
 @intrinsic
@@ -124,6 +125,29 @@ def store(_: Any, buffer: Any, index: Any, value: Any) -> Any:
         builder.store(arguments[2], _vector_address(context, builder, signature, arguments), align=4)
 
     return types.none(buffer, index, _lanes), generate
+
+
+@intrinsic
+def store_words(_: Any, buffer: Any, index: Any, value: Any) -> Any:
+    """Whole numbers, to a buffer of int32."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, arguments), _INTS.as_pointer())
+        builder.store(builder.fptosi(arguments[2], _INTS), address, align=4)
+
+    return (types.none(buffer, index, _lanes), generate) if buffer.dtype == types.int32 else None
+
+
+@intrinsic(prefer_literal=True)
+def shifted(_: Any, value: Any, places: Any) -> Any:
+    """Lane i takes lane i + `places`, a constant, or zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sources = [i + places.literal_value for i in range(LANES)]
+        mask = ir.Constant(_INTS, [i if 0 <= i < LANES else LANES for i in sources])
+        return builder.shuffle_vector(arguments[0], _constant(_FLOATS, 0.0), mask)
+
+    return (_lanes(_lanes, places), generate) if isinstance(places, types.IntegerLiteral) else None
 
 
 @intrinsic
@@ -187,6 +211,13 @@ def _rough_log2(builder: Any, value: Any) -> Any:
     return builder.fsub(builder.fmul(bits, _constant(_FLOATS, 2.0**-23)), _constant(_FLOATS, 127.0))
 
 
+def _exponent_bits(builder: Any, value: Any) -> Any:
+    top = builder.lshr(builder.bitcast(value, _INTS), _constant(_INTS, 22))
+    return builder.sitofp(builder.sub(top, _constant(_INTS, 254)), _FLOATS)
+
+
+half_octaves = _lanewise(_exponent_bits)
+"""For lanes of 1 or more: twice the place of the highest bit, plus the bit after it."""
 splat = _lanewise(lambda builder, a: a)
 fma = _lanewise(lambda builder, a, b, c: _call(builder, "llvm.fma.v16f32", _FLOATS, a, b, c))
 """`a * b + c`, rounded once."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from inr.kernels.blocks import DIAGONALS, EXTENTS, Array, Pointer, count_rows
-from inr.kernels.compiling import inline, routine
+from inr.kernels.compiling import routine
 from inr.kernels.lanes import (
     LANES,
     floor,

@@ -49,7 +49,7 @@ class GridFit:
         self.solver.sweep(steps, np.exp2(self.steering.markups), self.goal.by_parameter)
         excess, figures = self.goal.judge(self.live_field(), self.size)
         self.steering.observe(excess)
-        return figures | {"step": float(steps.max())}
+        return figures | {"quantiser_step": float(steps.max())}
 
     def live_field(self) -> Field:
         """A view of the present state, which decodes as `field` does but has not been coded."""

@@ -9,13 +9,13 @@ from __future__ import annotations
 import functools
 import math
 import threading
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from inr.errors import InrError
 from inr.export.patches import decode_tile, encode_level, encode_tile, join_levels
-from inr.export.tiles import LazyTiles, Tiling, map_in_parallel
+from inr.export.tiles import MAX_TILE, LazyTiles, Tiling, map_in_parallel
 from inr.field.frame import Frame
 from inr.field.model import Box, box_shape, whole_box
 from inr.field.patch_model import PatchModel
@@ -29,7 +29,7 @@ from inr.solver.sweep import BUFFERS, visit
 RESIDENT_SAMPLES = 1 << 27
 """Larger grids are swept in bands."""
 BAND_SAMPLES = 1 << 25
-_TILE_PATCHES = 800
+_TILE_PATCHES = 520
 _TILE_NUMBERS = 1 << 23
 _PIECE_SAMPLES = 1 << 19
 _SEED_MARGIN = 3
@@ -44,6 +44,10 @@ class LevelState:
         row = first.per_knot * first.side * math.prod(axis.samples for axis in rest) * channels
         most = min(_TILE_PATCHES, _TILE_NUMBERS / (layout.numbers * channels))
         self.tiling = Tiling.of(layout.patches, most, BAND_SAMPLES // row if banded else None)
+        if layout.numbers * channels > MAX_TILE:
+            raise InrError(
+                f"{channels} channels are too many for a grid of {len(layout.axes)} axes; fit them in groups"
+            )
         self.tables = layout.tables([np.arange(axis.samples) for axis in layout.axes])
         self.steps = np.ones((len(self.tiling), channels), np.float32)
         self.chunks: list[bytes | None] = [b""] * len(self.tiling)
@@ -150,7 +154,9 @@ class GridSolver:
                 # A band forgets the terms that it was trying, so it gets a second visit to grow them again.
                 for _ in range(1 + self.banded):
                     level.visit(tiles, residual, rows.start, steps, costs)
-                    if missing is not None and level is self.levels[-1]:  # There the field is free to go where it likes.
+                    if (
+                        missing is not None and level is self.levels[-1]
+                    ):  # There the field is free to go where it likes.
                         np.copyto(residual, 0, where=missing)
                 level.note_changed(band, tiles)
                 del residual, tiles

@@ -80,7 +80,11 @@ class Steering:
             cornered = ((tried <= self.bounds[0]) & (excess < low)) | ((tried >= self.bounds[1]) & (excess > high))
             self.landed |= cornered | (kept if overtime else (low <= excess) & (excess <= high))
         # The sweeps' own progress moves the excess to the safe side, so the aim is near the other end of the window.
-        safety = (high - low) * min(0.25 + 0.1 * max(0, self.sweep - self.schedule), 0.6) + 0.02 * overtime**2 - _PROGRESS * (self.sweep < self.schedule - 1)
+        safety = (
+            (high - low) * min(0.25 + 0.1 * max(0, self.sweep - self.schedule), 0.6)
+            + 0.02 * overtime**2
+            - _PROGRESS * (self.sweep < self.schedule - 1)
+        )
         miss = np.clip(excess - (low + safety if self.is_floor else high - safety), -60, 60)
         settled = self.sweep > self.schedule - _SETTLING
         self._learn_slopes(tried, miss, settled)

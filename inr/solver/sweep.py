@@ -21,7 +21,7 @@ from inr.kernels.blocks import (
     window_energy,
 )
 from inr.kernels.compiling import inline, jit, routine
-from inr.kernels.lanes import LANES, at, fma, load, load_some, splat, stack_ints, store, total
+from inr.kernels.lanes import LANES, at, fma, load, stack_ints, store
 from inr.solver.dense import describe_dense, fit_dense
 from inr.solver.prices import PER_BIT, PER_PARAMETER
 from inr.solver.terms import energy, fit_terms

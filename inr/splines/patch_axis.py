@@ -5,8 +5,11 @@ Decoded samples rest on these numbers, so they are computed in a fixed order and
 
 from __future__ import annotations
 
+import bisect
 import functools
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -50,12 +53,12 @@ class PatchAxis:
             cuts[-2] = min(cuts[-2], self.free - _NARROWEST)
         return cuts
 
-    @property
+    @functools.cached_property
     def edges(self) -> np.ndarray:
         """`cuts` in the whole lattice, where the patches at the ends also own the extrapolated coefficients."""
         return np.concatenate([[0], self.cuts[1:-1] + _GHOSTS, [self.free + 2 * _GHOSTS]])
 
-    def knots(self, x: np.ndarray) -> np.ndarray:
+    def knots(self, x: Any) -> Any:
         """Indices in knot units."""
         return (x + 0.5) / self.per_knot + 0.5
 
@@ -82,9 +85,8 @@ class PatchAxis:
 
     def reaching(self, x: np.ndarray) -> slice:
         """The patches that touch the rising indices `x`."""
-        first = np.floor(self.knots(x[[0, -1]])) + [0, DEGREE]
-        low, high = np.searchsorted(self.edges, first, "right") - 1
-        return slice(int(low), int(high) + 1)
+        first, last = (math.floor(self.knots(float(end))) for end in (x[0], x[-1]))
+        return slice(bisect.bisect(self.edges, first) - 1, bisect.bisect(self.edges, last + DEGREE))
 
     def windows(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How the patches reach the rising indices `x`: for each, the first of them and their number, (patches, 2);
