@@ -92,7 +92,7 @@ def shape_network(recipe: Recipe, survey: Survey, budget: int, compact: bool) ->
     else:
         layout = _COMPACT_LEVELS if compact else [(1.0, _PATCH, 1.0)]
         if (leap := size * layout[0][0] / coarse.lattice.sides[0]) > _LEAP:
-            layout = [(layout[0][0] / math.sqrt(leap), 12, 0.1), *((a, b, 0.9 * share) for a, b, share in layout)]
+            layout = [(layout[0][0] / math.sqrt(leap), 16, 0.1), *((a, b, 0.9 * share) for a, b, share in layout)]
         for fineness, patch, share in layout:
             lattice = _lattice(fineness * size, patch, degree)
             terms = int(share * left) // (sum(lattice.sides) + width)
