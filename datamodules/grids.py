@@ -28,7 +28,7 @@ class GridDataModule(SignalDataModule):
     """`source` is a path or an array. `mask` is true where a sample is to be left out.
 
     A batch is a random tensor grid of about `batch_size` samples, which a separable model evaluates far faster than
-    as many scattered ones: `axes` (D vectors in [0, 1]), `values` (n_1, ..., n_D, C) and, if some are missing, `weights`.
+    scattered ones: `axes` (D vectors in [0, 1]), `values` (n_1, ..., n_D, C) and, if some are missing, `weights`.
     """
 
     def __init__(

@@ -175,7 +175,7 @@ def code_block(
     for d in range(MAX_DIMS):
         index[d] = 0
     for row in range(count_rows(sides)):
-        start, length = 0, np.int64(head[EXTENTS + last])
+        start, length = 0, int(head[EXTENTS + last])
         for d in range(last):
             start, length = start + index[d], length if index[d] < head[EXTENTS + d] else 0
         length = min(length, diagonals - start)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros
+from numba.cpython.unsafe import numbers
 
 from inr.export.binary import DamagedFile
 from inr.kernels.compiling import inline, routine
@@ -25,6 +25,7 @@ Contexts = tuple[int, ...]
 
 _LOW, _HIGH, _CODE, _POSITION, _SIZE, _READING = range(6)
 _WORD = 0xFFFFFFFF
+_leading_zeros: Any = numbers.leading_zeros
 
 BINS = 8
 """A context has this many pairs of (weight, information) for small numbers, and as many for shifted ones."""
@@ -106,7 +107,7 @@ def has_overrun(coder: Coder) -> bool:
 @inline
 def log2(x: int) -> int:
     """Rounded down, for x > 0."""
-    return 63 ^ leading_zeros(np.int64(x))
+    return 63 ^ _leading_zeros(np.int64(x))
 
 
 @inline

@@ -1,4 +1,4 @@
-"""What makes a grid's decoded samples exact at its own scale: corrections, marks and verbatim samples, in that order."""
+"""What makes a grid's decoded samples exact at its own scale: corrections, then marks, then verbatim samples."""
 
 from __future__ import annotations
 

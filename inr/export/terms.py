@@ -55,7 +55,7 @@ def code_factor(coder: Coder, factor: Any, earlier: Any, place: int, width: int,
 
     Unless it is `signed`, its first entry that is not zero is positive. Returns whether it has such an entry.
     """
-    energy = np.int64(scale) * scale >> 2
+    energy = scale * scale >> 2
     average, last, second, seen = 16 * _root(energy // min(width, 16)), 0, 0, False
     for i in range(width):
         room = max(energy, 0)

@@ -76,7 +76,7 @@ class LazyTiles(Generic[Content]):
         return [kept[tile] for tile in tiles]
 
     def within(self, box: Box) -> list[tuple[Box, Box, Content]]:
-        """For each tile that `box` touches: what they share, counted from the box and from the tile, and its content."""
+        """For each tile that `box` touches: their overlap, counted from the box and from the tile, and its content."""
         parts = zip(self.tiling.touching(box), self.contents(box))
         return [(*_overlap(box, self.tiling.box(tile)), content) for tile, content in parts]
 

@@ -112,8 +112,9 @@ class Field:
         return [result.reshape(*array.shape[:-1], *result.shape[1:]) for result in results]
 
     def to_array(self, region: Region | None = None, scale: Scale = 1, resolution: int | None = None) -> np.ndarray:
-        """The samples, with the input's axes and type. `region` is half-open, in input indices; `scale` keeps the extent.
+        """The samples, with the input's axes and type.
 
+        `region` is half-open, in input indices. `scale` keeps the extent, and is one number or one for each axis.
         A field that is not of a grid is sampled on one with `resolution` cells along the longest side of its box.
         """
         info, slabs = self.to_slabs(region, scale, resolution)
@@ -191,8 +192,8 @@ class Field:
     def from_torch(module: torch.nn.Module, like: Any = None) -> Field:
         """A field from `to_torch`'s module, or from a layer or network of `inr.nn`.
 
-        `like` is a field or a datamodule of the signal. The unit cube then stands for its box, and the network's outputs
-        for its normalised values; its missing samples and its distances beyond the box carry over.
+        `like` is a field or a datamodule of the signal. The unit cube then stands for its box, and the network's
+        outputs for its normalised values; its missing samples and its distances beyond the box carry over.
         """
         from inr.nn.framed import to_field
 
@@ -238,7 +239,7 @@ class Field:
             raise InrError(
                 f"points are {array.dtype} of shape {array.shape}; give real numbers of shape (N, {self.dims})"
             )
-        return np.require(array, np.float32 if array.dtype == np.float32 else np.float64, "CAW")
+        return np.require(array, np.float32 if array.dtype == np.float32 else np.float64, ["C", "A", "W"])
 
     def _query(self, points: Any, order: int) -> Any:
         if "torch" in sys.modules and isinstance(points, sys.modules["torch"].Tensor):

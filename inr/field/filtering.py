@@ -84,7 +84,7 @@ class FilteredModel(PatchModel):
 
 
 def surroundings(model: PatchModel, frame: Frame, box: Box) -> tuple[np.ndarray, np.ndarray]:
-    """The values in `box` and `HALO` round it, with the grid's edges repeated; and its border flags, (D, longest side)."""
+    """Values in `box` and `HALO` round it, repeating the grid's edges; and its border flags, (D, longest side)."""
     positions = [
         np.clip(np.arange(run.start - HALO, run.stop + HALO), 0, last) for run, last in zip(box, frame.bounds[1])
     ]

@@ -104,7 +104,8 @@ class Layout:
         in_parallel(lambda n, _: analyse(*tiles[n], self.sides, float(least), *source, *scratch()), len(tiles))
 
     def joined(self, by_axis: list[tuple[np.ndarray, np.ndarray]]) -> Tables:
-        windows, parts = np.zeros((len(self.axes), max(self.patches), 3), np.int64), []
+        windows = np.zeros((len(self.axes), max(self.patches), 3), np.int64)
+        parts: list[np.ndarray] = []
         for d, (spans, values) in enumerate(by_axis):
             windows[d, : len(spans), :2] = spans
             windows[d, : len(spans), 2] = sum(map(len, parts)) + spans[:, 1].cumsum() - spans[:, 1]

@@ -27,7 +27,7 @@ def region_box(region: Region | None, shape: Sequence[int]) -> Box:
         raise InrError(f"the region needs one start and stop for each of the {len(shape)} axes")
     box = []
     for axis, (run, size) in enumerate(zip(region, shape)):
-        ends = (None, None) if run is None else (run.start, run.stop) if isinstance(run, slice) else run
+        ends: Any = (None, None) if run is None else (run.start, run.stop) if isinstance(run, slice) else run
         if np.shape(ends) != (2,) or (isinstance(run, slice) and run.step not in (None, 1)):
             raise InrError(f"the region along axis {axis} is {run!r}: give a start and a stop")
         start, stop = (0 if ends[0] is None else ends[0]), (size if ends[1] is None else ends[1])

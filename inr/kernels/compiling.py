@@ -17,6 +17,7 @@ import numba
 from numba.core.caching import FunctionCache
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_INNER = _OPTIONS | {"no_cpython_wrapper": True}
 
 
 @functools.cache
@@ -60,9 +61,9 @@ def jit(function: Callable[..., Any], variant: str = "") -> Any:
 
 def inline(function: Callable[..., Any]) -> Any:
     """A small function for compiled code alone, always expanded in its caller."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_INNER | {"forceinline": True})(function)
 
 
 def routine(function: Callable[..., Any]) -> Any:
     """A larger function for compiled code alone."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_INNER)(function)

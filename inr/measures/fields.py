@@ -51,7 +51,8 @@ def _evaluate_grid(field: Field, grid: Grid) -> dict[str, float]:
     assert own is not None
     if (own.shape, own.channels) != (info.shape, info.channels):
         raise InrError(
-            f"the file holds {own.shape} samples of {own.channels} channels, but the input {info.shape} of {info.channels}"
+            f"the file holds {own.shape} samples of {own.channels} channels, "
+            f"but the input {info.shape} of {info.channels}"
         )
     decoded = np.concatenate(list(field.to_slabs()[1]))
     if (own.slope, own.intercept) != (info.slope, info.intercept):

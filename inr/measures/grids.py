@@ -25,7 +25,7 @@ def row_runs(shape: tuple[int, ...], samples: int = _AT_ONCE) -> Iterator[slice]
 
 
 def value_limits(grid: Grid, left_out: np.ndarray | None = None, within: np.ndarray | None = None) -> np.ndarray:
-    """(2, C): each channel's lowest and highest finite sample, of those `within` (2, C) if given; zeros if it has none."""
+    """(2, C): each channel's lowest and highest finite sample, of those `within` (2, C) if given; or zeros."""
     bounds = np.tile([[-np.inf], [np.inf]], grid.info.channels) if within is None else within
     limits = np.tile([[np.inf], [-np.inf]], grid.info.channels)
     for rows in row_runs(grid.samples.shape):

@@ -16,7 +16,7 @@ from inr.measures.grids import GridTest, peaks, row_runs, value_limits
 
 _LOOKED_AT = 1 << 15
 _APART, _FAR_APART = 8, 256
-"""Values beyond a gap this many times the range of the rest do not set the default quality, or are not fitted at all."""
+"""Values beyond a gap this many times the range of the rest do not set the default quality, or are not fitted."""
 _FEW = 0.02
 _LEAST_SHARE = 1 / 128
 _WIDEST = 1e300

@@ -47,7 +47,8 @@ class QualityGoal(Goal):
     def __init__(self, survey: Survey, psnr: float | None) -> None:
         super().__init__(survey)
         default = DEFAULT_PSNR["picture" if survey.grid.info.is_picture else "measurement"]
-        self.psnr, self.peaks = (default, survey.usual_peaks) if psnr is None else (psnr, survey.peaks)
+        self.psnr = default if psnr is None else psnr
+        self.peaks: np.ndarray = survey.usual_peaks if psnr is None else survey.peaks
         self._error = np.where(self.peaks > 0, self.peaks / survey.frame_scale, 1)[: len(self.scale)] * 10 ** (
             -self.psnr / 20
         )

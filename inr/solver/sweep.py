@@ -1,4 +1,4 @@
-"""Visits patches: projects the residual on each, refits it in the cheaper form, and takes the change from the residual."""
+"""Visits patches: projects the residual on each, refits it in the cheaper form, and subtracts the change."""
 
 from __future__ import annotations
 

@@ -47,7 +47,7 @@ class PatchAxis:
 
     @functools.cached_property
     def cuts(self) -> np.ndarray:
-        """(patches + 1,): where each patch's free coefficients start. The last borrows from the one before if narrow."""
+        """(patches + 1,): where each patch's free coefficients start. A narrow last one borrows from its neighbour."""
         cuts = np.append(np.arange(0, self.free, self.side), self.free)
         if self.patches > 1:
             cuts[-2] = min(cuts[-2], self.free - _NARROWEST)

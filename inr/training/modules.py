@@ -75,5 +75,5 @@ class FitModule(pl.LightningModule):
 
 def is_logging_step(trainer: pl.Trainer) -> bool:
     """Whether the Trainer will pass this step's figures to its loggers. Call it before the optimiser's step."""
-    every = trainer.log_every_n_steps
+    every = trainer.log_every_n_steps  # type: ignore[attr-defined]
     return bool(every) and (trainer.global_step + 1) % every == 0
