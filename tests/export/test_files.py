@@ -1,0 +1,76 @@
+"""Released files keep opening, and bad ones are refused in a line."""
+
+import hashlib
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from fuzzing import GOLDEN, fuzz
+
+import inr
+from inr.cli import main
+from inr.export import container
+from inr.export.sections import Tag
+
+FILES = sorted(GOLDEN.glob("*.inrz"))
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_a_golden_file_decodes_as_it_did_when_written(path):
+    field, expected = inr.load(path), np.load(path.with_suffix(".npz"))
+    np.testing.assert_allclose(field(expected["points"]), expected["values"], atol=1e-4 * np.ptp(expected["values"]))
+    np.testing.assert_array_equal(field.affine, expected["affine"])
+    if "sha256" in expected:  # Of the samples of a solver's file, which are the same to the bit on every machine.
+        assert hashlib.sha256(field.to_array().tobytes()).hexdigest() == expected["sha256"]
+
+
+def test_the_golden_files_have_every_kind_of_section():
+    assert {tag for path in FILES for tag, _ in container.split(path.read_bytes())} == set(Tag)
+    assert "filter" in inr.load(GOLDEN / "v1-filtered.inrz").model.describe()
+
+
+def test_damaged_files_raise_nothing_but_inr_errors():
+    outcomes, _ = fuzz(2500)
+    assert min(outcomes[stage] for stage in ("refused on loading", "refused on decoding", "decoded")) > 50
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda data: b"", "empty"),
+        (lambda data: data[:4], "cut short"),
+        (lambda data: data[:-9], "cut short"),
+        (lambda data: data[:90] + bytes([data[90] ^ 4]) + data[91:], "checksum"),
+        (lambda data: data[:4] + b"\x09" + data[5:], "version 9"),
+        (lambda data: b"\x89PNG" + data, "not a .inrz"),
+    ],
+)
+def test_a_bad_file_gets_one_line(change, cause, tmp_path, capsys):
+    (tmp_path / "a.inrz").write_bytes(change((GOLDEN / "v1-photo.inrz").read_bytes()))
+    assert main(["decode", str(tmp_path / "a.inrz"), "-o", str(tmp_path / "a.png")]) == 1
+    errors = capsys.readouterr().err
+    assert errors.count("\n") == 1 and "a.inrz" in errors and cause in errors
+    assert not (tmp_path / "a.png").exists()
+
+
+@pytest.mark.parametrize("content", [b"", b"\x08\0\0\0\0\0\0\0{}      ", b"junk" * 9])
+def test_foreign_safetensors_are_refused(content, tmp_path):
+    (tmp_path / "a.safetensors").write_bytes(content)
+    with pytest.raises(inr.InrError, match=r"a\.safetensors"):
+        inr.load(tmp_path / "a.safetensors")
+
+
+def test_reading_imports_neither_torch_nor_lightning(tmp_path):
+    script = f"""
+import sys, inr
+from inr.cli import main
+for name, suffix in [("photo", "png"), ("filtered", "png"), ("global", "png"), ("bounded", "npy"), ("shape", "ply")]:
+    path = {str(GOLDEN)!r} + f"/v1-{{name}}.inrz"
+    assert main(["decode", path, "-o", f"out.{{suffix}}"]) == main(["info", path]) == 0
+    field = inr.load(path)
+    field.hessian(field.bounds)
+    field.save("out.safetensors")
+assert not {{"torch", "pytorch_lightning", "wandb"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -1,0 +1,68 @@
+"""Adds any missing golden files of the present format version to tests/golden. It never replaces one."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import skimage.data
+import trimesh
+
+import inr
+from inr.export.container import VERSION
+from inr.export.sections import Tag
+from inr.formats.grid import Grid
+
+FOLDER = Path(__file__).parents[1] / "tests" / "golden"
+
+
+def makers() -> dict[str, Callable[[], inr.Field]]:
+    photo = skimage.data.astronaut()[60:156, 170:290]
+    x, y, z = np.meshgrid(*(np.linspace(-1, 1, n) for n in (35, 22, 33)), indexing="ij")
+    volume = (np.tanh(9 * (0.7 - np.hypot(x, y))) * np.sign(np.sin(14 * z)) + x * y).astype(np.float32)
+    holed = volume[:, :, :6].copy()
+    holed[3:12, 4:9], holed[20, 20, 2], holed[21, 3, 3] = np.nan, 1e30, -np.inf
+    clear = np.dstack([photo[:40, :40], np.clip(np.indices((40, 40)).sum(0) * 9 - 200, 0, 255).astype(np.uint8)])
+    in_time = (np.stack([volume[::2, ::2, ::2], -volume[1::2, ::2, ::2][[0, *range(17)]]] * 2) * 900).astype(np.int16)
+    brief, points = {"steps": 100}, np.random.default_rng(0).random((500, 2))
+    return {
+        "photo": lambda: inr.fit(photo, params=2500),
+        "filtered": lambda: inr.fit(
+            skimage.data.astronaut()[:256, 100:356], "image-best", psnr=32, solver={"filter_steps": 1500}
+        ),
+        "alpha": lambda: inr.fit(clear, psnr=33),
+        "volume": lambda: inr.fit(
+            Grid.of(volume, "xyz", spacing=(0.5, 2.0, 3.0), unit="mm"), psnr=40, solver={"coarse": 4}
+        ),
+        "time": lambda: inr.fit(in_time, axes="tzyx", params=1500),
+        "bounded": lambda: inr.fit(holed, axes="zyx", max_error=0.02),
+        "line": lambda: inr.fit(volume[:, :, 9].ravel(), psnr=30),
+        "labels": lambda: inr.fit(volume.round().astype(np.int8)),
+        "samples": lambda: inr.fit(volume[:9, :12, 3], max_error=0),
+        "global": lambda: inr.fit(photo, "image-global", model={"rank": 5, "grid": 20, "hidden": [8, 8]}, train=brief),
+        "scattered": lambda: inr.fit(points=points, values=np.sin(3 * points), train=brief),
+        "shape": lambda: inr.fit(trimesh.creation.torus(2, 0.7), "sdf-compact", bytes=1500, train={"steps": 300}),
+        "siren": lambda: inr.fit(photo, "image-global", params=300, model={"kind": "siren"}, train=brief),
+    }
+
+
+def main() -> None:
+    for name, make in makers().items():
+        path = FOLDER / f"v{VERSION}-{name}.inrz"
+        if not path.exists():
+            make().save(path)
+            field = inr.load(path)
+            points = np.random.default_rng(0).uniform(
+                *(field.bounds * 1.2 - 0.2 * field.bounds[::-1]), (40, field.dims)
+            )
+            arrays = {"points": points, "values": field(points), "affine": field.affine}
+            if field.model.section and field.model.section[0] in (Tag.PATCHES, Tag.SAMPLES):
+                arrays["sha256"] = np.array(hashlib.sha256(field.to_array().tobytes()).hexdigest())
+            np.savez_compressed(path.with_suffix(".npz"), allow_pickle=False, **arrays)
+            print(path.name, path.stat().st_size, field.model.describe())
+
+
+if __name__ == "__main__":
+    main()
