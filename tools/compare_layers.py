@@ -66,7 +66,9 @@ def runs(name: str, arguments: argparse.Namespace) -> Iterator[Row]:
         rivals = [solve("kan-1", grid, 1, seed, model={"kind": "kan", "layers": 1, "grid": grid}, train=train)]
         for rank in RANKS:
             yield (ours := solve("separable", grid, rank, seed, model={"rank": rank, "grid": grid}))
-            yield solve("dense", grid, rank, seed, model={"kind": "dense"}, params=int(ours["parameters"]))
+            yield solve(
+                "dense", grid, rank, seed, model={"kind": "dense"}, params=max(int(ours["parameters"]), 4**problem.dims)
+            )
             # A hidden unit costs ten numbers more than a term, and the KAN is given them.
             rivals.append(
                 solve("kan", grid, rank, seed, model={"kind": "kan", "rank": rank, "grid": grid}, train=train)
@@ -141,7 +143,7 @@ def draw(found: dict[Any, Row], path: Path) -> None:
                     panel.loglog(*zip(*line), marker="osD^v"[n % 5], ms=4, lw=1, c=colour, label=None if n else layer)
             panel.set(title=problem, xlabel=label, ylabel="relative error")
             panel.xaxis.set_minor_formatter(NullFormatter())
-    figure.axes[1].legend()
+    figure.axes[PROBLEMS.index(next(iter(found))[0])].legend()
     figure.savefig(path, dpi=80)
 
 
@@ -150,7 +152,7 @@ def main() -> None:
     option = functools.partial(parser.add_argument, type=int)
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "docs" / "figures")
     parser.add_argument("--problems", nargs="*", choices=PROBLEMS, default=PROBLEMS)
-    option("--grids", nargs="+", default=[8, 16, 32])
+    option("--grids", nargs="+", default=[6, 10, 16])
     option("--dims", default=2)
     option("--seeds", default=3)
     option("--steps", default=30, help="of 20 L-BFGS iterations, for a KAN")

@@ -74,6 +74,8 @@ class SmoothingModule(pl.LightningModule):
     def _finish(self) -> None:
         self.weight /= _FALL if self.last_steps > _LAST_STEPS and self.weight > _LIGHTEST else 1
         self._improve(slice(None))
+        if len(self._fit.points) > 2 * _MOST_SEARCHED:  # So many samples make the preconditioner nearly exact.
+            self.last_steps = max(self.last_steps, _LAST_STEPS)
         errors = self._fit.errors(self._fit.level(self.terms), slice(None)) * self._spreads
         psnr = decibels(float(np.square(errors, dtype=np.float64).mean(axis=0).max()))
         self.log("psnr", psnr, prog_bar=True)
