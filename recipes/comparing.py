@@ -77,10 +77,9 @@ def compare(
     entries = []
     for name, own in chosen.items():
         recipe = kind if name == "patches" else f"{kind}-global" if is_grid else DEFAULTS[kind]
+        overrides: dict[str, Any] = {**keys, **training, **own, "tracking.name": name}
         try:
-            field = fit(
-                signal, recipe, params=params, progress=progress, **keys | training | own | {"tracking.name": name}
-            )
+            field = fit(signal, recipe, params=params, progress=progress, **overrides)
         except InrError as error:
             entries.append(Entry(name, None, str(error)))
         else:
