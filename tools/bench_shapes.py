@@ -95,7 +95,7 @@ def command(meshes: list[Path], cache: Path) -> None:
 
 
 def _queries(field: Field, mesh: Path) -> None:
-    shape, rng, siren = read_shape(mesh), np.random.default_rng(0), peer("siren")
+    shape, rng, sines = read_shape(mesh), np.random.default_rng(0), peer("siren")
     vertices, faces = shape.vertices, np.asarray(shape.faces, np.int64)
     tree = igl.AABB()
     tree.init(vertices, faces)
@@ -104,7 +104,7 @@ def _queries(field: Field, mesh: Path) -> None:
     @torch.no_grad()
     def network(points: np.ndarray) -> None:
         for part in torch.from_numpy((points - field.bounds[0]) / field.frame.extent).float().split(2048):
-            siren(part)
+            sines(part)
 
     def exact(points: np.ndarray) -> None:
         tree.squared_distance(vertices, faces, points)
@@ -135,35 +135,35 @@ def _queries(field: Field, mesh: Path) -> None:
 
 
 def race(meshes: list[Path], cache: Path) -> None:
-    """Processor seconds of training to a peer's final IoU. Ours include the labels and the coarse layer."""
-    mesh, rows = meshes[0], []
-    data = SdfDataModule(mesh, HASH_BATCH, 20, labels=100_000)
+    """Processor seconds to the small hash grid's final IoU. Those of its plain form are scaled from twenty steps."""
+    data = SdfDataModule(meshes[0], HASH_BATCH, 20, labels=100_000)
     _ = data.tensors
     plain = train(SdfModule(HashGrid(3, 1, 1 << 12)), data) * HASH_STEPS / data.steps
-    for name, schedule in {"hash-137k": (HASH_STEPS, HASH_BATCH), "siren": (SIREN_STEPS, SIREN_BATCH)}.items():
-        other = trained_peer(name, mesh, *schedule, cache)
-        for steps in (100, 150, 200, 300, 400, 600, 1000, 2000):
-            keys = {"params": int(other["parameters"]), "train.steps": steps, "train.batch": 8192}
-            signal, started = read_shape(mesh), time.process_time()
-            plan = plan_shape(Job(signal, resolve("sdf", keys)))
-            train(plan.module, plan.data, plan.callbacks)
-            ours, iou = time.process_time() - started, plan.measure(plan.export())["iou_near"]
-            if iou >= other["iou_near"]:
-                break
-        forms = (
-            {name: other["seconds"]}
-            if name == "siren"
-            else {"hash grid, compiled": other["seconds"], "hash grid in PyTorch": plain}
-        )
-        rows += [
-            [form, f"{other['iou_near']:.4f}", theirs, f"{iou:.4f}", steps, ours, theirs / ours]
-            for form, theirs in forms.items()
-        ]
+    other = trained_peer("hash-137k", meshes[0], HASH_STEPS, HASH_BATCH, cache)
+    _catch_up(meshes[0], other, {"hash grid, compiled": other["seconds"], "hash grid in PyTorch": plain})
+
+
+def siren(meshes: list[Path], cache: Path) -> None:
+    """The same race with SIREN."""
+    other = trained_peer("siren", meshes[0], SIREN_STEPS, SIREN_BATCH, cache)
+    _catch_up(meshes[0], other, {"SIREN": other["seconds"]})
+
+
+def _catch_up(mesh: Path, other: dict[str, float], times: dict[str, float]) -> None:
+    """Ever longer fits of as many parameters. Our seconds include the labels, the anchors and the coarse layer."""
+    for steps in (100, 200, 300, 400, 600, 1000, 2000):
+        recipe = resolve("sdf", {"params": int(other["parameters"]), "train.steps": steps, "train.batch": 8192})
+        shape, started = read_shape(mesh), time.process_time()
+        plan = plan_shape(Job(shape, recipe))
+        ours = time.process_time() - started + train(plan.module, plan.data, plan.callbacks)
+        if (iou := plan.measure(plan.export())["iou_near"]) >= other["iou_near"]:
+            break
+    rows = [[name, f"{other['iou_near']:.4f}", t, f"{iou:.4f}", steps, ours, t / ours] for name, t in times.items()]
     table(["peer", "its IoU", "its seconds", "our IoU", "our steps", "our seconds", "ratio"], rows)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (command, accuracy, size, race)}
+    parts = {part.__name__: part for part in (command, accuracy, size, race, siren)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="holds meshes/armadillo.obj and so on")
     parser.add_argument("--cache", type=Path, required=True, metavar="DIR", help="keeps the peers' results")
