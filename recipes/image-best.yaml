@@ -4,5 +4,5 @@ solver:
   sweeps: 30
   patch: 16
   coarse: [16, 8, 0]
-  filter_steps: 8000
+  filter_steps: 5000
   lossless: true

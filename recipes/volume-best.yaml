@@ -4,5 +4,5 @@ solver:
   sweeps: 30
   patch: 16
   coarse: [0, 8, 16]
-  filter_steps: 8000
+  filter_steps: 5000
   lossless: true

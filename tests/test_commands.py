@@ -80,7 +80,9 @@ def test_a_mistyped_key_is_named(run, tmp_path, capsys):
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys\nfrom inr.cli import main\ntry: main(sys.argv[1:])\nfinally: print(*sys.modules)"
+    script = (
+        "import sys\nfrom inr.cli import main\ntry: main(sys.argv[1:])\nfinally: print(*sys.modules, file=sys.stderr)"
+    )
     for words in (["--help"], ["fit", "--help"]):
-        out = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True, check=True).stdout
-        assert "usage" in out and not {"torch", "numba", "numpy"} & set(out.split())
+        done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True, check=True)
+        assert "usage" in done.stdout and not {"torch", "numba", "numpy"} & set(done.stderr.split())

@@ -9,7 +9,7 @@ import functools
 import lzma
 import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from inr.field.spline import Spline
 from inr.formats.grid import Grid
 from inr.kernels.threads import thread_count
 
-_TILE_BYTES = 1 << 23
+_TILE_BYTES = 1 << 21
 _PALETTE = 256
 _STRIPS, _STRIP_BYTES = 12, 1 << 13
 _PIECE = 1 << 17
@@ -125,8 +125,8 @@ def _surely_larger(samples: np.ndarray, most: float) -> bool:
 
 
 def _encode_chunk(samples: np.ndarray, most: float) -> bytes | None:
-    variants = list(_variants(samples))
-    if len(variants[0][1]) > _PIECE:
+    variants: Iterable[tuple[bytes, bytes]] = _variants(samples)
+    if samples.nbytes > _PIECE:
         variants = [min(variants, key=lambda variant: len(zlib.compress(variant[1], 1)))]
     chunks = (head + body for head, data in variants if (body := _compress(data, most)) is not None)
     return min(chunks, key=len, default=None)

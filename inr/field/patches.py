@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import mmap
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -76,7 +77,7 @@ class Layout:
         places = np.indices(box_shape(box)).reshape(len(box), -1).T + [run.start for run in box]
         return Tile(
             np.zeros((len(places), channels, HEAD), np.int32),
-            aligned_zeros(len(places), channels, self.most_terms, len(box) + 1, LANES),
+            _sparse_zeros(len(places), channels, self.most_terms, len(box) + 1, LANES),
             aligned_zeros(len(places), channels, self.block_size),
             np.ascontiguousarray(places),
             steps.astype(np.float32),
@@ -123,6 +124,11 @@ class Layout:
         counts[0] = min(counts[0], first)
         rows = int(np.maximum(counts, self.sides)[:-1].prod())
         return aligned_zeros(buffers, (rows + 2) * LANES), np.empty(rows, np.int64)
+
+
+def _sparse_zeros(*shape: int) -> np.ndarray:
+    """float32 zeros of which only the pages in use take memory. NumPy would ask for huge pages, and so take them all."""
+    return np.frombuffer(mmap.mmap(-1, 4 * math.prod(shape), access=mmap.ACCESS_COPY), np.float32).reshape(shape)
 
 
 @functools.lru_cache(maxsize=16)

@@ -38,8 +38,8 @@ class Survey:
         cut = np.isfinite(cuts).any() and info.dtype not in ("uint8", "bool")
         self.limits = np.clip(value_limits(grid, left_out, cuts) if cut else self.test.limits, *type_limits(info.dtype))
         """(2, C) of the samples that are fitted. Those outside, like NaN, are stored as they are."""
-        if np.abs(self.limits).max() > _WIDEST:
-            raise InrError(f"values beyond {_WIDEST:g} cannot be fitted; scale them down")
+        if np.abs(self.limits).max() > _WIDEST or any(0 < span < 1 / _WIDEST for span in np.ptp(self.limits, axis=0)):
+            raise InrError(f"values beyond {_WIDEST:g}, or all within {1 / _WIDEST:g}, cannot be fitted; rescale them")
         self.peaks = peaks(info, self.limits)
         """(C,): PSNR's peaks without the samples that are not fitted."""
         self.frame_scale = np.where(self.peaks > 0, self.peaks, 1.0)

@@ -13,7 +13,7 @@ from inr.export import container
 from inr.export.sections import Tag, decode_model
 from inr.field.field import Field
 from inr.field.frame import Frame
-from inr.field.model import Box, Overlay, even_sides
+from inr.field.model import Box, Overlay, box_shape, even_sides
 from inr.solver.goals import Goal
 from inr.solver.grid import GridSolver
 from inr.solver.prices import BIT_PRICE
@@ -28,7 +28,7 @@ class GridFit:
     """`coarse` lists the coarse levels to consider, as samples to a knot or 0 for none, the likeliest first.
 
     A coarse level is redundant with the fine one. That wastes a third of the bytes of a scan with hard edges, and saves
-    nine tenths on a smooth field, so each is tried on the middle of the grid.
+    nine tenths on a smooth field, so each is tried on a part of the grid.
     """
 
     def __init__(
@@ -94,23 +94,31 @@ class GridFit:
             self.solver = self._solver(coarse)
 
     def _try_levels(self, steps: np.ndarray) -> None:
-        box = middle(self.solver.shape, _TRIAL_SAMPLES[self.frame.dims] / math.sqrt(self.frame.channels))
-        costs, step = [], float(np.exp(np.log(steps).mean()))
-        for coarse in self._coarse:
-            trial = self._solver(coarse, box)
-            for markup in (1.7, 1):
-                trial.sweep(markup * steps)
-            # In bits, with the error counted at what a bit buys.
-            costs.append((8 * len(trial.encode()), trial.squared_error() / (BIT_PRICE * step**2)))
-        bits, errors = np.transpose(costs)
+        shape, incumbent = self.solver.shape, self.solver.coarse
+        box = sample_box(shape, _TRIAL_SAMPLES[self.frame.dims] / math.sqrt(self.frame.channels))
+        # A trial of most of the grid would double the memory, so the fit starts again after it.
+        if restart := 2 * math.prod(box_shape(box)) > math.prod(shape):
+            del self.solver
+        bits, errors = np.transpose([self._trial(coarse, box, steps) for coarse in self._coarse])
         totals = bits + errors - errors[0]
         totals[0] *= _TRIAL_MARGIN
-        if (best := self._coarse[int(totals.argmin())]) != self.solver.coarse:
+        best = self._coarse[int(totals.argmin())]
+        if restart:
+            self.solver = self._solver(best)
+        if best != incumbent:
             self._switch(best)
             self.steering.reopen(self.steering.schedule)
 
+    def _trial(self, coarse: int, box: Box, steps: np.ndarray) -> tuple[float, float]:
+        """The bits that `box` takes, and its error in the bits that would buy it back."""
+        solver = self._solver(coarse, box)
+        for markup in (1.7, 1):
+            solver.sweep(markup * steps)
+        return 8 * len(solver.encode()), solver.squared_error() / (BIT_PRICE * np.exp(2 * np.log(steps).mean()))
 
-def middle(shape: Sequence[int], samples: float) -> Box:
+
+def sample_box(shape: Sequence[int], samples: float) -> Box:
+    """A box of about so many samples, off the centre so that it has both the subject and what surrounds it."""
     return tuple(
         slice((n - side) // 4, (n - side) // 4 + side) for n, side in zip(shape, even_sides(tuple(shape), int(samples)))
     )

@@ -52,7 +52,7 @@ class LevelState:
         self.steps = np.ones((len(self.tiling), channels), np.float32)
         self.chunks: list[bytes | None] = [b""] * len(self.tiling)
         """None where a tile has changed since it was coded."""
-        self._lazy = LazyTiles(self.tiling, self._decode)
+        self._lazy = self._from_chunks()
         self.resident = [] if banded else self._lazy.contents(whole_box(layout.patches))
 
     def touching(self, box: Box) -> list[Tile]:
@@ -108,13 +108,15 @@ class LevelState:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.steps, self.chunks, self.resident = state["steps"], state["chunks"], [Tile(*t) for t in state["tiles"]]
-        self._lazy = LazyTiles(self.tiling, self._decode)
+        self._lazy = self._from_chunks()
 
     def _encode(self, tiles: list[Tile]) -> list[bytes]:
         return map_in_parallel(functools.partial(encode_tile, self.layout), tiles)
 
-    def _decode(self, n: int) -> Tile:
-        return decode_tile(self.layout, self.steps[n], self.chunks[n] or b"", self.tiling.box(n))
+    def _from_chunks(self) -> LazyTiles[Tile]:
+        # Through locals: a cycle back to this object would keep its tiles until the next collection.
+        layout, tiling, steps, chunks = self.layout, self.tiling, self.steps, self.chunks
+        return LazyTiles(tiling, lambda n: decode_tile(layout, steps[n], chunks[n] or b"", tiling.box(n)))
 
 
 class GridSolver:
@@ -169,7 +171,7 @@ class GridSolver:
 
     def squared_error(self) -> float:
         """Summed over a resident grid, before rounding and clipping."""
-        return float(sum(np.square(plane).sum(dtype=np.float64) for plane in self._residual))
+        return float(np.einsum("i,i", self._residual.ravel(), self._residual.ravel(), dtype=np.float64))
 
     def model(self) -> PatchModel:
         """A view of the present state."""

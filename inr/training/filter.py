@@ -11,7 +11,7 @@ from torch import Tensor
 
 from inr.export.filter import encode_filter
 from inr.field.filtering import HALO, LIMIT, MAX_CHANNELS, stencil, surroundings
-from inr.solver.fitting import GridFit, middle
+from inr.solver.fitting import GridFit, sample_box
 from inr.solver.prices import BIT_PRICE
 
 _SEEN = 1 << 24
@@ -66,7 +66,7 @@ def _examples(fit: GridFit, units: np.ndarray, generator: torch.Generator) -> tu
     """The filter's inputs, the changes wanted of it and their free directions, at random samples where the field is not
     flat; and the share of all samples that those stand for."""
     frame, survey = fit.frame, fit.goal.survey
-    box = middle(fit.solver.shape, _SEEN / frame.channels)
+    box = sample_box(fit.solver.shape, _SEEN / frame.channels)
     padded, borders = surroundings(fit.solver.model(), frame, box)
     true, missing = survey.normalised(frame, box)
     errors = true - padded[:, *[slice(HALO, -HALO)] * frame.dims]
