@@ -41,9 +41,12 @@ def _pillow(frame: np.ndarray) -> Any:
 
 
 def write_jpeg(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
-    image = _pillow(_eight_bit(_frames(info, slabs))[0])
+    from imageio.v3 import imwrite
+
+    frame = _eight_bit(_frames(info, slabs))[0]
     dpi = {"dpi": info.dpi} if info.dpi and max(info.dpi) < 2**16 else {}
-    image.save(path, "JPEG", quality=95, subsampling=0, icc_profile=info.icc, **dpi)
+    settings: dict[str, Any] = {"quality": 95, "subsampling": 0, "icc_profile": info.icc, **dpi}
+    imwrite(path, frame[..., 0] if info.channels == 1 else frame, plugin="pillow", is_batch=False, **settings)
 
 
 def write_webp(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:

@@ -26,7 +26,7 @@ from inr.measures.survey import Survey
 from inr.solver.prices import BIT_PRICE, prices
 from inr.solver.sweep import BUFFERS, visit
 
-RESIDENT_SAMPLES = 1 << 27
+RESIDENT_SAMPLES = 1 << 28
 """Larger grids are swept in bands."""
 BAND_SAMPLES = 1 << 25
 _TILE_PATCHES = 520
