@@ -34,7 +34,7 @@ from inr.training import SdfModule
 SHAPES = ("armadillo.obj", "lucy.ply", "dragon.ply", "fandisk.obj")
 HALVES = {"hash-137k": 68_000, "hash-933k": 466_000}
 SIZES = {"armadillo.obj": (12_000, 24_000), "lucy.ply": (8_000, 15_000), "dragon.ply": (10_000, 19_000)}
-"""Bytes that span mean surface distances of about 3e-4 to 1.5e-4."""
+"""The bytes that each scan is given."""
 HASH_STEPS, HASH_BATCH, SIREN_STEPS, SIREN_BATCH = 4000, 16384, 4000, 2048
 
 
