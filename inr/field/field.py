@@ -15,6 +15,7 @@ from inr.field import resampling
 from inr.field.frame import Frame
 from inr.field.model import Box, Model, Overlay
 from inr.field.resampling import Region, Scale
+from inr.field.spline import Spline
 from inr.formats.files import PathLike, require_memory
 from inr.formats.grid import MAX_AXES, GridInfo
 from inr.formats.signals import grid_kind
@@ -153,13 +154,20 @@ class Field:
         return samples
 
     def to_mesh(self, resolution: int | None = None) -> trimesh.Trimesh:
-        """A shape's surface: watertight, facing outward, with `resolution` cells along the longest side of the box."""
+        """A shape's surface: watertight, facing outward, with `resolution` cells along the longest side of the box.
+
+        By default there is a cell to each span of the finest level, so that no wall which the field holds is lost.
+        """
         import trimesh
 
         from inr.field.meshing import extract_mesh
 
         distance, _ = self.distance_queries()
-        mesh = extract_mesh(distance, self.bounds, DEFAULT_RESOLUTION if resolution is None else resolution)
+        if resolution is None:
+            levels = self.model.levels if isinstance(self.model, Spline) else []
+            finest = max((max(level.lattice.spans) for level in levels), default=0)
+            resolution = min(max(finest, DEFAULT_RESOLUTION), 4 * DEFAULT_RESOLUTION)
+        mesh = extract_mesh(distance, self.bounds, resolution)
         if not len(mesh[1]):
             raise InrError("the field has no surface at this resolution; try a higher one")
         return trimesh.Trimesh(*mesh, process=False)

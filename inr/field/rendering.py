@@ -32,7 +32,7 @@ def render(distance: Query, gradient: Query, bounds: np.ndarray, size: int = 768
     def bounded(points: np.ndarray) -> np.ndarray:
         return distance(np.clip(points, *bounds))
 
-    view = _view(up)
+    view = view_axes(up)
     centre, width = _frame(bounded, lambda points: gradient(np.clip(points, *bounds)), bounds, view)
     rays = size * _SUPERSAMPLING
     across = ((np.arange(rays) + 0.5) / rays - 0.5) * width
@@ -50,7 +50,7 @@ def render(distance: Query, gradient: Query, bounds: np.ndarray, size: int = 768
     return picture
 
 
-def _view(up: int) -> np.ndarray:
+def view_axes(up: int) -> np.ndarray:
     """Rows: right, up, and towards the viewer."""
     towards = np.array([np.sin(_AZIMUTH), np.tan(_ELEVATION), np.cos(_AZIMUTH)])
     right = unit(np.cross([0.0, 1.0, 0.0], towards))

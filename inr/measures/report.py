@@ -52,10 +52,10 @@ def surface_error_panel(field: Field, solid: Solid, size: int) -> Panel:
     """The true surface, seen as `Field.render` sees it, coloured by the field's value there over the longest side."""
     from scipy.ndimage import minimum_filter
 
-    from inr.field.rendering import _view
+    from inr.field.rendering import view_axes
 
     points, _ = solid.sample_surface(_POINTS_PER_PIXEL * size**2, np.random.default_rng(0))
-    seen = (points - solid.shape.box.mean(axis=0)) @ (_view(1).T * [1, -1, -1])
+    seen = (points - solid.shape.box.mean(axis=0)) @ (view_axes(1).T * [1, -1, -1])
     flat = seen[:, :2] - (seen[:, :2].min(axis=0) + seen[:, :2].max(axis=0)) / 2
     columns, rows = (size * (0.5 + flat / (2.2 * np.abs(flat).max()))).astype(int).T
     # Each pixel takes the point that is nearest the viewer, of its own and its neighbours'.

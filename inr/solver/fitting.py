@@ -47,17 +47,17 @@ class GridFit:
             self._has_tried = True
             self._try_levels(np.resize(np.exp2(self.steering.octaves), self.frame.channels))
         self.solver.sweep(steps, np.exp2(self.steering.markups), self.goal.by_parameter)
-        excess, figures = self.goal.judge(self.live_field(), self.size)
+        excess, figures = self.goal.judge(self.live_field(self.filter), self.size)
         self.steering.observe(excess)
         return figures | {"quantiser_step": float(steps.max())}
 
-    def live_field(self) -> Field:
-        """A view of the present state, which decodes as `field` does but has not been coded."""
+    def live_field(self, filter: bytes) -> Field:
+        """A view of the present state with a coded filter or none. It decodes as `field` would, but is not coded."""
         model = self.solver.model()
-        if self.filter:
+        if filter:
             from inr.export.filter import with_filter
 
-            model = with_filter(model, self.filter)
+            model = with_filter(model, filter)
         return self._with_overlays(Field(model, self.frame))
 
     def field(self) -> Field:
@@ -69,7 +69,7 @@ class GridFit:
         return len(container.encode(self.field()))
 
     def psnr(self) -> float:
-        return self.goal.survey.test.errors(self.live_field().to_slabs()[1]).psnr
+        return self.goal.survey.test.errors(self.live_field(self.filter).to_slabs()[1]).psnr
 
     def state(self) -> dict[str, Any]:
         own = {"coarse": self.solver.coarse, "has_tried": self._has_tried, "filter": self.filter}

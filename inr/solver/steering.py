@@ -20,7 +20,9 @@ MOST_EXTRA_SWEEPS = 32
 _PROGRESS = 0.1
 """Decibels that the last sweeps of the schedule will gain."""
 _LONGEST_MOVE = 2.5
-_MOST_MARKUP = 0.6
+_MARKUPS = (-0.6, 2.5)
+"""At high rates few integers are in doubt, and it takes a steep price to shed a tenth of a decibel."""
+_NEAR = 0.45
 _USUAL_SLOPES = (4.5, 0.7)
 """Decibels to an octave of the step, and of the price."""
 
@@ -90,7 +92,7 @@ class Steering:
         self._learn_slopes(tried, miss, settled)
 
         markups = self.markups + miss / self.slopes[1]
-        by_price = settled & (np.abs(markups) < _MOST_MARKUP) & (overtime < 4)
+        by_price = settled & (np.abs(miss) < _NEAR) & (_MARKUPS[0] < markups) & (markups < _MARKUPS[1]) & (overtime < 4)
         # A change of step also takes back the markup.
         move = np.clip((miss + self.markups * self.slopes[1]) / self.slopes[0], -_LONGEST_MOVE, _LONGEST_MOVE)
         octaves = np.where(by_price, tried, tried + move)
@@ -102,7 +104,7 @@ class Steering:
         with np.errstate(all="ignore"):
             secant, left = np.clip((self.last[1] - miss) / moved, 2.5, 30), miss / self.last[1]
         # Over a short move the sweeps' own progress swamps a secant, so there a slope is only nudged.
-        nudge = np.where(left < -0.6, 1.8, np.where(left > 0.6, 0.7, 1)) if self.sweep >= self.schedule else 1
+        nudge = np.where(left < -0.6, 1.8, np.where(left > 0.6, 0.6, 1)) if self.sweep >= self.schedule else 1
         self.slopes *= np.where([moved != 0, moved == 0], nudge, 1)
         if settled:
             self.slopes[0] = np.where((np.abs(moved) > 0.2) & (self.sweep > 4), secant, self.slopes[0])

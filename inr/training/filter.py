@@ -16,6 +16,7 @@ from inr.solver.prices import BIT_PRICE
 
 _SEEN = 1 << 24
 _EXAMPLES = 1 << 19
+_SLIGHT, _QUIET_SHARE = 0.02, 0.05
 _BATCH = 4096
 _RATE = 0.012
 _ROUNDED_FROM = 0.7
@@ -27,7 +28,7 @@ def learn_filter(fit: GridFit, steps: int, seed: int) -> bytes:
     if fit.frame.channels > MAX_CHANNELS:
         return b""
     units, size, generator = fit.solver.steps, fit.size(), torch.Generator().manual_seed(seed)
-    inputs, wanted, free, share = _examples(fit, units, generator)
+    inputs, wanted, free, weights = _examples(fit, units, generator)
     # A small file can afford only a small filter, coarsely stored.
     width = int(np.clip(4 * round(math.sqrt(size) / 36), 4, 32))
     quantum = float(np.clip(2.5 / math.sqrt(size), 0.004, 0.02))
@@ -35,12 +36,14 @@ def learn_filter(fit: GridFit, steps: int, seed: int) -> bytes:
     layers = [torch.randn(m, n + 1, generator=generator) / math.sqrt(n) for n, m in itertools.pairwise(widths)]
     layers[-1].zero_()
 
-    def loss(rows: Tensor | slice, rounded: bool) -> Tensor:
+    def loss(rows: slice, rounded: bool) -> Tensor:
         x = inputs[rows]
         for n, (layer, quantum) in enumerate(zip(layers, quanta)):
             layer = layer + ((layer / quantum).round() * quantum - layer).detach() if rounded else layer
             x = torch.addmm(layer[:, -1], x.relu() if n else x, layer[:, :-1].T)
-        return _squared_error(x - wanted[rows], free[rows])
+        errors = x - wanted[rows]
+        # An error in a free direction is none, since clipping will take it away.
+        return (errors.square() * (errors * free[rows] <= 0) * weights[rows]).mean()
 
     optimiser = torch.optim.Adam([layer.requires_grad_() for layer in layers], betas=(0.9, 0.99), fused=True)
     for step in range(steps):
@@ -51,20 +54,15 @@ def learn_filter(fit: GridFit, steps: int, seed: int) -> bytes:
         loss(slice(start, start + _BATCH), step >= _ROUNDED_FROM * steps).backward()
         optimiser.step()
 
-    with torch.no_grad():
-        saved = float(_squared_error(-wanted, free) - loss(slice(None), True)) * share * math.prod(fit.solver.shape)
     coded = encode_filter(units, [layer.detach().numpy() for layer in layers], quanta)
+    test, frame = fit.goal.survey.test, fit.frame
+    before, after = (test.errors(fit.live_field(each).to_slabs()[1], frame.scale).squared for each in (b"", coded))
+    saved = np.sum((before - after) / units**2) * math.prod(fit.solver.shape)
     return coded if saved > BIT_PRICE * 8 * len(coded) else b""
 
 
-def _squared_error(errors: Tensor, free: Tensor) -> Tensor:
-    """For each example. An error in the direction `free` is none, since clipping will take it away."""
-    return (errors * (errors * free <= 0)).square().sum() / len(errors)
-
-
-def _examples(fit: GridFit, units: np.ndarray, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor, float]:
-    """The filter's inputs, the changes wanted of it and their free directions, at random samples where the field is not
-    flat; and the share of all samples that those stand for."""
+def _examples(fit: GridFit, units: np.ndarray, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """At random samples: the filter's inputs, the changes wanted of it, their free directions, and their weights."""
     frame, survey = fit.frame, fit.goal.survey
     box = sample_box(fit.solver.shape, _SEEN / frame.channels)
     padded, borders = surroundings(fit.solver.model(), frame, box)
@@ -72,10 +70,11 @@ def _examples(fit: GridFit, units: np.ndarray, generator: torch.Generator) -> tu
     errors = true - padded[:, *[slice(HALO, -HALO)] * frame.dims]
     if missing is not None:
         errors[missing] = 0
-    candidates = np.flatnonzero(errors.any(axis=0))
-    picks = (
-        candidates[torch.randperm(len(candidates), generator=generator)[:_EXAMPLES].numpy()] if len(candidates) else [0]
-    )
+    # Most of a scan is background that is right already. A few of those samples stand for them all.
+    off = np.any([np.abs(plane) > _SLIGHT * unit for plane, unit in zip(errors, units)], axis=0).ravel()
+    candidates = np.flatnonzero(off | (torch.rand(len(off), generator=generator).numpy() < _QUIET_SHARE))
+    picks = np.append(candidates[torch.randperm(len(candidates), generator=generator)[:_EXAMPLES].numpy()], 0)
+    weights = np.where(off[picks], 1, 1 / _QUIET_SHARE).astype(np.float32)[:, None]
     index = np.array(np.unravel_index(picks, true.shape[1:]))
     values = padded[:, *(index + HALO)]
     taps = stencil(frame.dims, frame.channels)
@@ -86,4 +85,4 @@ def _examples(fit: GridFit, units: np.ndarray, generator: torch.Generator) -> tu
         samples = survey.grid.samples[box][*index]
         free += (samples >= survey.limits[1]).astype(np.float32) - (samples <= survey.limits[0])
     wanted = np.ascontiguousarray(errors[:, *index].T / units)
-    return torch.from_numpy(inputs), torch.from_numpy(wanted), torch.from_numpy(free), len(candidates) / true[0].size
+    return torch.from_numpy(inputs), torch.from_numpy(wanted), torch.from_numpy(free), torch.from_numpy(weights)
