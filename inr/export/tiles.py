@@ -62,8 +62,8 @@ def pack_tiles(tiling: Tiling, chunks: Sequence[bytes]) -> bytes:
 class LazyTiles(Generic[Content]):
     """Tiles that are loaded on demand. Those of the last request are kept, as the next is often beside it."""
 
-    def __init__(self, tiling: Tiling, load: Callable[[int], Content]) -> None:
-        self.tiling, self._load = tiling, load
+    def __init__(self, tiling: Tiling, chunks: Sequence[bytes | None], load: Callable[[int], Content]) -> None:
+        self.tiling, self._chunks, self._load = tiling, chunks, load
         self._kept: dict[int, Content] = {}
 
     def contents(self, box: Box) -> list[Content]:
@@ -71,7 +71,8 @@ class LazyTiles(Generic[Content]):
         tiles, before = self.tiling.touching(box), self._kept
         self._kept = kept = {tile: before[tile] for tile in tiles if tile in before}
         del before
-        new = [tile for tile in tiles if tile not in kept]
+        # The longest first, so that the threads finish together.
+        new = sorted((tile for tile in tiles if tile not in kept), key=lambda tile: -len(self._chunks[tile] or b""))
         kept.update(zip(new, map_in_parallel(self._load, new)))
         return [kept[tile] for tile in tiles]
 
@@ -90,7 +91,7 @@ def read_tiles(
     if len(tiling) > reader.remaining or largest * numbers > MAX_TILE:
         raise DamagedFile("its chunks are too many or too large")
     chunks = [reader.blob() for _ in range(len(tiling))]
-    return LazyTiles(tiling, lambda tile: decode(chunks[tile], tiling.box(tile)))
+    return LazyTiles(tiling, chunks, lambda tile: decode(chunks[tile], tiling.box(tile)))
 
 
 def map_in_parallel(function: Callable[[Item], Content], items: Sequence[Item]) -> list[Content]:

@@ -116,7 +116,7 @@ class LevelState:
     def _from_chunks(self) -> LazyTiles[Tile]:
         # Through locals: a cycle back to this object would keep its tiles until the next collection.
         layout, tiling, steps, chunks = self.layout, self.tiling, self.steps, self.chunks
-        return LazyTiles(tiling, lambda n: decode_tile(layout, steps[n], chunks[n] or b"", tiling.box(n)))
+        return LazyTiles(tiling, chunks, lambda n: decode_tile(layout, steps[n], chunks[n] or b"", tiling.box(n)))
 
 
 class GridSolver:
