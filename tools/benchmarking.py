@@ -67,6 +67,7 @@ class Hdf5Codec:
 def plot(curves: dict[str, dict[str, Curve]], unit: str, path: Path) -> None:
     """A panel for each title, with a line for each codec, of PSNR against the rate in `unit`."""
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator, NullLocator
 
     figure = Figure((4.2 * len(curves) + 1.5 * (len(curves) == 1), 3.8), layout="constrained")
     for axes, (title, lines) in zip(np.atleast_1d(figure.subplots(1, len(curves))), curves.items()):
@@ -75,6 +76,7 @@ def plot(curves: dict[str, dict[str, Curve]], unit: str, path: Path) -> None:
                 points[:, 1], points[:, 0], "-" if name.startswith("inr") else "--", label=name, linewidth=1.4
             )
         axes.set(title=title, xlabel=unit, ylabel="PSNR (dB)")
-        axes.grid(which="both", alpha=0.25)
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_locator=NullLocator())
+        axes.grid(alpha=0.25)
     figure.axes[0].legend()
     figure.savefig(path, dpi=80)
