@@ -127,7 +127,7 @@ class Layout:
 
 
 def _sparse_zeros(*shape: int) -> np.ndarray:
-    """float32 zeros of which only the pages in use take memory. NumPy would ask for huge pages, and so take them all."""
+    """float32 zeros of which only the pages in use take memory. NumPy would ask for huge pages, and take them all."""
     return np.frombuffer(mmap.mmap(-1, 4 * math.prod(shape), access=mmap.ACCESS_COPY), np.float32).reshape(shape)
 
 
