@@ -170,7 +170,7 @@ def code_block(
     coder: Coder, block: Pointer, head: Array, sides: Array, others: tuple[Pointer, ...], chroma: bool
 ) -> None:
     """`others` are the blocks of the channel before and of two neighbouring patches, or zeros."""
-    last, diagonals = len(sides) - 1, np.int64(head[DIAGONALS])
+    last, diagonals = len(sides) - 1, int(head[DIAGONALS])
     index, tables = stack_ints(MAX_DIMS), stack_words(_TABLES)
     for d in range(MAX_DIMS):
         index[d] = 0

@@ -17,7 +17,8 @@ import numba
 from numba.core.caching import FunctionCache
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-_INNER = _OPTIONS | {"no_cpython_wrapper": True}
+_INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+_INLINED: dict[str, Any] = _INNER | {"forceinline": True}
 
 
 @functools.cache
@@ -61,7 +62,7 @@ def jit(function: Callable[..., Any], variant: str = "") -> Any:
 
 def inline(function: Callable[..., Any]) -> Any:
     """A small function for compiled code alone, always expanded in its caller."""
-    return numba.njit(**_INNER | {"forceinline": True})(function)
+    return numba.njit(**_INLINED)(function)
 
 
 def routine(function: Callable[..., Any]) -> Any:
