@@ -27,7 +27,9 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_to_files_and_headings(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")):
+    text = page.read_text(encoding="utf-8")
+    # A bracket straight after a letter is a subscript in a formula.
+    for target, anchor in re.findall(r"(?<!\w)\[[^]]*\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", text):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:
