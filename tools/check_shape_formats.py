@@ -1,0 +1,62 @@
+"""Fits and decodes every mesh and point cloud under DIR/formats, and compares the result with trimesh's own reading.
+
+The fits are brief: this checks that a shape is read whole and in its own frame, not how well it can be fitted.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+import trimesh
+
+import inr
+from inr.formats.files import suffix
+from inr.formats.shape import SHAPE_SUFFIXES
+
+TOLERANCE = 0.05
+"""Of the longest side."""
+NO_INSIDE = {"hippo1.ply", "points_agisoft.xyz", "polygonfaces.obj", "soup.stl"}
+"""Open sheets, soups and clouds without normals, which must be refused by name."""
+
+
+def fault(path: Path) -> str | None:
+    try:
+        field = inr.fit(path, params=20_000, train={"steps": 150, "batch": 4096}, shape={"labels": 40_000})
+    except inr.InrError as error:
+        return None if path.name in NO_INSIDE and path.name in str(error) else f"refused: {error}"
+    if path.name in NO_INSIDE:
+        return "it has no inside, but was fitted"
+    if suffix(path) == ".xyz":
+        parts = [trimesh.PointCloud(np.loadtxt(path)[:, :3])]
+    else:
+        parts = trimesh.load_scene(path, skip_materials=True).dump()
+    points = np.concatenate([part.vertices for part in parts])
+    side, bounds = np.ptp(points, axis=0).max(), [points.min(axis=0), points.max(axis=0)]
+    mesh = field.to_mesh(128)
+    if isinstance(parts[0], trimesh.PointCloud):
+        # Every point is on the surface, but the lid over an opening may reach beyond them all.
+        off = max(np.abs(field(points)).max(), ((mesh.bounds - bounds) * [[1], [-1]]).max()) / side
+    else:
+        # A vertex may be buried in an overlap, but none may be outside.
+        off = max(field(points).max(), np.abs(mesh.bounds - bounds).max()) / side
+    return None if off <= TOLERANCE else f"off by {off:.3f} of its longest side"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="the folder that holds formats/")
+    paths = sorted(path for path in (parser.parse_args().data / "formats").rglob("*") if suffix(path) in SHAPE_SUFFIXES)
+    failures = 0
+    for path in paths:
+        if cause := fault(path):
+            failures += 1
+            print(f"{path.name}: {cause}", flush=True)
+    print(f"{len(paths) - failures} of {len(paths)} shapes agree with trimesh's reading, or are rightly refused")
+    return 1 if failures or not paths else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
