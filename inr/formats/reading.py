@@ -35,7 +35,6 @@ _SUFFIXES = {
     "arrays.read_hdf5": ".h5 .hdf5",
 }
 _READERS = {ending: reader for reader, endings in _SUFFIXES.items() for ending in endings.split()}
-GRID_SUFFIXES = tuple(_READERS)
 _DEFAULTS = ReadOptions()
 
 

@@ -76,7 +76,6 @@ _FORMATS = (
     _Format("raw", ".raw", "arrays.write_raw"),
 )  # fmt: skip
 _BY_SUFFIX = {ending: entry for entry in _FORMATS for ending in entry.suffixes.split()}
-WRITABLE_SUFFIXES = tuple(_BY_SUFFIX)
 
 
 def suggested_suffixes(info: GridInfo) -> list[str]:

@@ -24,7 +24,6 @@ intrinsic: Any = extending.intrinsic  # Its own annotations know nothing of the 
 _INT = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(_INT, LANES)
-_MASK = ir.VectorType(ir.IntType(1), LANES)
 
 
 class _Lanes(types.Type):
