@@ -27,6 +27,8 @@ TABLES = {"hash-137k": (1 << 12, 512), "hash-933k": (1 << 15, 1024)}
 """The entries of a level, and the cells of the finest."""
 LABELS = {"hash-137k": 4_000_000, "hash-933k": 12_000_000, "siren": 4_000_000}
 """At least as many as the spline that each is compared with gets."""
+FLOOR = 0.005
+"""A tenth of the product's, which favours a peer's IoU."""
 
 
 @numba.njit(fastmath=True, cache=True)
@@ -114,7 +116,7 @@ def trained_peer(name: str, mesh: Path, steps: int, batch: int, cache: Path) -> 
         data, model = SdfDataModule(mesh, batch, steps, labels=min(LABELS[name], steps * batch)), peer(name)
         _ = data.tensors
         # A peer is not asked for distances beyond the box, so it need not pay for its faces.
-        seconds, test = train(SdfModule(model, face_tolerance=1), data), ShapeTest(data.solid)
+        seconds, test = train(SdfModule(model, face_tolerance=1, floor=FLOOR), data), ShapeTest(data.solid)
 
         @torch.no_grad()
         def distance(points: np.ndarray) -> np.ndarray:

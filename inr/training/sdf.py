@@ -17,7 +17,7 @@ SPLINE_LR = 0.1
 _DENSE_SHARE = 5e-4
 """The rate of an MLP or a bias beside spline levels, over that of the factors."""
 _WARM_UP = 0.02
-_REACH, _FLOOR, _OUTLIER = 0.002, 0.05, 30
+_REACH, _OUTLIER = 0.002, 30
 _TOLERANCE = 0.25
 """An error beyond this share of the distance counts in full."""
 _SETTLED, _FIRST_REACH, _FIRST_BLUR, _BLUR = 0.15, 0.03, 0.06, 2e-4
@@ -35,12 +35,15 @@ class SdfModule(FitModule):
     A cloud adds its points' values, the gradient's error there, and the eikonal error |grad| - 1 about them.
 
     `lr` is by default the model's own `lr`, or what suits spline levels. On the faces of the box, from which distances
-    are carried beyond it, errors past `face_tolerance` of the distance count in full.
+    are carried beyond it, errors past `face_tolerance` of the distance count in full. A lower `floor` buys accuracy at
+    the surface with errors far from it.
     """
 
-    def __init__(self, model: nn.Module, lr: float | None = None, face_tolerance: float = 0.018) -> None:
+    def __init__(
+        self, model: nn.Module, lr: float | None = None, face_tolerance: float = 0.018, floor: float = 0.05
+    ) -> None:
         super().__init__(model, lr or getattr(model, "lr", SPLINE_LR if trainable_levels(model) else 1e-3))
-        self.face_tolerance = face_tolerance
+        self.face_tolerance, self.floor = face_tolerance, floor
         self.probe: Callable[[], dict[str, float]] = dict
         """Gives more figures to log, if there is a logger."""
 
@@ -48,11 +51,11 @@ class SdfModule(FitModule):
         values, points = batch["values"], batch["points"]
         early, depths = max(1 - self.progress / _SETTLED, 0), values.abs()
         # Without the floor, the field decays far from the surface and grows floaters.
-        weights = 1 / (1 + depths / (_REACH * (_FIRST_REACH / _REACH) ** early)) + _FLOOR
+        weights = 1 / (1 + depths / (_REACH * (_FIRST_REACH / _REACH) ** early)) + self.floor
         on_faces = (points * (1 - points)).amin(1, keepdim=True) == 0
         allowed = depths * torch.where(on_faces, self.face_tolerance, _TOLERANCE)
         errors = (self.predict(batch) - values).abs()
-        errors = errors * weights + (errors - allowed).relu() * (1 + _FLOOR - weights)
+        errors = errors * weights + (errors - allowed).relu() * (1 + self.floor - weights)
         if early:  # Most labels are nearly zero, and would pull a model that knows nothing yet to zero everywhere.
             errors = errors * (depths + _BLUR) / (depths + _BLUR * (_FIRST_BLUR / _BLUR) ** early)
         if "normals" in batch:
