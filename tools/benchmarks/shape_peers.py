@@ -6,7 +6,7 @@ import itertools
 import json
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +105,19 @@ def train(module: pl.LightningModule, data: pl.LightningDataModule, callbacks: S
         time.process_time(),
     )
     trainer.fit(module, datamodule=data)
+    torch.set_flush_denormal(False)
     return time.process_time() - started
+
+
+def distance_of(model: nn.Module, data: SdfDataModule) -> Callable[[np.ndarray], np.ndarray]:
+    """A network on the unit cube as (N, 3) -> (N,) distances, in the shape's own frame and units."""
+
+    @torch.no_grad()
+    def distance(points: np.ndarray) -> np.ndarray:
+        unit = torch.from_numpy((points - data.frame.bounds[0]) / data.frame.extent).float()
+        return torch.cat([model(part) for part in unit.split(1 << 14)])[:, 0].numpy() * data.frame.scale
+
+    return distance
 
 
 def trained_peer(name: str, mesh: Path, steps: int, batch: int, cache: Path) -> dict[str, float]:
@@ -117,12 +129,7 @@ def trained_peer(name: str, mesh: Path, steps: int, batch: int, cache: Path) -> 
         _ = data.tensors
         # A peer is not asked for distances beyond the box, so it need not pay for its faces.
         seconds, test = train(SdfModule(model, face_tolerance=1, floor=FLOOR), data), ShapeTest(data.solid)
-
-        @torch.no_grad()
-        def distance(points: np.ndarray) -> np.ndarray:
-            unit = torch.from_numpy((points - data.frame.bounds[0]) / data.frame.extent).float()
-            return torch.cat([model(part) for part in unit.split(1 << 14)])[:, 0].numpy() * data.frame.scale
-
+        distance = distance_of(model, data)
         figures = {"iou_near": test.iou_near(distance), "box_error": test.box_error(distance), "seconds": seconds}
         cache.mkdir(parents=True, exist_ok=True)
         record.write_text(json.dumps(figures | {"parameters": sum(p.numel() for p in model.parameters())}))

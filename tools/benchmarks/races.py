@@ -1,0 +1,160 @@
+"""Networks train for a fixed time; then ours is timed to the quality that each reached."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+
+import inr
+from benchmarks.results import Table
+from benchmarks.setting import Setting
+from benchmarks.shape_peers import FLOOR, LABELS, TABLES, distance_of, peer, train
+from inr.datamodules import SdfDataModule
+from inr.formats.signals import read_signal
+from inr.measures.grids import decibels
+from inr.measures.shapes import ShapeTest
+from inr.measures.solid import Solid
+from inr.nn import HashGrid, Siren
+from inr.nn.level import tensor_grid
+from inr.recipes.library import resolve
+from inr.recipes.plan import Job
+from inr.recipes.shapes import plan_shape
+from inr.recipes.surroundings import quiet_lightning
+from inr.training import SdfModule
+
+SECONDS = 120
+PHOTO_PARAMS = 128_000
+LADDER = [{"train.steps": steps, "train.batch": 8192} for steps in (100, 200, 300, 400, 600, 1000, 1500, 2500, 4000)]
+"""Ever longer fits of a shape."""
+
+
+def train_for(limit: float, network: Any, rate: Callable[[float], float], loss: Callable[[float], Tensor]) -> int:
+    """Adam, with nothing but its steps timed; returns how many. `rate` and `loss` take the share of the time used."""
+    torch.set_flush_denormal(True)
+    optimiser = torch.optim.Adam(network.parameter_groups(network.lr), fused=True)
+    started, steps = time.perf_counter(), 0
+    while (done := (time.perf_counter() - started) / limit) < 1:
+        optimiser.param_groups[0]["lr"] = network.lr * rate(done)
+        optimiser.zero_grad()
+        loss(done).backward()
+        optimiser.step()
+        steps += 1
+    torch.set_flush_denormal(False)
+    return steps
+
+
+def share(ours: float, theirs: float) -> str:
+    return f"1/{float(f'{theirs / ours:.2g}'):,g}"
+
+
+def photo(setting: Setting) -> Iterator[Table]:
+    path, limit, rows = setting.data / "kodak" / "kodim19.png", setting.pick(SECONDS, 1), []
+    torch.manual_seed(0)
+    for name, network, batch in (
+        ("SIREN", Siren.sized(2, 3, PHOTO_PARAMS), 4096),
+        ("hash grid in PyTorch", HashGrid.sized(2, 3, PHOTO_PARAMS, finest=768), 16_384),
+    ):
+        psnr = _psnr_after(limit, network, batch, path)
+        _, *reports = (inr.fit(path, psnr=psnr, progress=False).report for _ in range(6))
+        ours = statistics.median(report["seconds"] for report in reports)
+        rows.append([name, f"{psnr:.2f}", ours, share(ours, limit)])
+    yield Table("photo-race", ["network", "its PSNR, dB", "our time to that, s", "share of the network's"], rows)
+
+
+def _psnr_after(limit: float, network: nn.Module, batch: int, path: Path) -> float:
+    grid = read_signal(path)
+    pixels = torch.tensor(grid.samples).flatten(0, 1)
+    points, values = tensor_grid([torch.linspace(0, 1, n) for n in grid.info.shape]).flatten(0, 1), pixels / 127.5 - 1
+
+    def loss(_: float) -> Tensor:
+        rows = torch.randint(len(points), (batch,))
+        return nn.functional.mse_loss(network(points[rows]), values[rows])
+
+    train_for(limit, network, lambda done: (1 + math.cos(math.pi * done)) / 2, loss)
+    with torch.no_grad():
+        decoded = torch.cat([(network(part) + 1) * 127.5 for part in points.split(batch)]).round().clamp(0, 255)
+    return decibels(float(((decoded - pixels) / 255).square().mean()))
+
+
+class _ClockedSdf(SdfModule):
+    """Its loss follows a `progress` that is set from outside."""
+
+    progress = 0.0
+
+
+def shape(setting: Setting) -> Iterator[Table]:
+    mesh, limit, rows = setting.data / "meshes" / "armadillo.obj", setting.pick(SECONDS, 1), []
+    data = SdfDataModule(mesh, labels=setting.pick(LABELS["siren"], 20_000))
+    test, ladder, _ = ShapeTest(data.solid), setting.pick(LADDER, [{"train.steps": 20}]), data.tensors
+
+    @functools.cache
+    def ours(params: int, rung: int) -> tuple[float, float, float]:
+        return _timed_fit(mesh, {"params": params, **ladder[rung]}, test)
+
+    ours(20_000, 0)  # Loads the kernels.
+    torch.manual_seed(0)
+    for name, network, data.batch_size in (
+        ("SIREN", peer("siren"), 2048),
+        ("hash grid in PyTorch", HashGrid(3, 1, *TABLES["hash-137k"]), 16_384),
+        ("hash grid, compiled encoding", peer("hash-137k"), 16_384),
+    ):
+        steps = _train_distances(limit, network, data)
+        theirs, params = test.iou_near(distance_of(network, data)), sum(p.numel() for p in network.parameters())
+        fits = (ours(params, rung) for rung in range(len(ladder)))
+        iou, fitting, labelling = next((fit for fit in fits if fit[0] >= theirs), None) or ours(params, len(ladder) - 1)
+        verdict = share(fitting, limit) if iou >= theirs else "not reached"
+        rows.append([name, params, steps, f"{theirs:.4f}", f"{iou:.4f}", fitting, verdict, labelling])
+    columns = ["network", "parameters", "its steps", "its IoU", "our IoU", "our time, s", "share of the network's"]
+    yield Table("shape-race", [*columns, "our labelling, s"], rows)
+
+
+def _train_distances(limit: float, network: nn.Module, data: SdfDataModule) -> int:
+    module, generator = _ClockedSdf(network, face_tolerance=1, floor=FLOOR), torch.Generator().manual_seed(0)
+
+    def loss(done: float) -> Tensor:
+        module.progress = done
+        return module.loss(data.draw(generator))
+
+    return train_for(limit, network, module.rate, loss)
+
+
+def _timed_fit(mesh: Path, keys: dict[str, Any], test: ShapeTest) -> tuple[float, float, float]:
+    """The IoU of the exported field; the seconds to plan and train it, less those of labelling; and those."""
+    job = Job(read_signal(mesh), resolve("sdf", keys))
+    with quiet_lightning(), _labelling_times() as times:
+        started = time.perf_counter()
+        plan = plan_shape(job)
+        train(plan.module, plan.data, plan.callbacks)
+        elapsed = time.perf_counter() - started
+    return test.iou_near(plan.export().distance_queries()[0]), elapsed - sum(times), sum(times)
+
+
+@contextlib.contextmanager
+def _labelling_times() -> Iterator[list[float]]:
+    """Collects the seconds that go on drawing labels, or on anything else that is asked of the true solid."""
+    times: list[float] = []
+
+    def timed(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **keys: Any) -> Any:
+            started, before = time.perf_counter(), len(times)
+            result = function(*args, **keys)
+            times[before:] = [time.perf_counter() - started]  # In place of the calls within this one.
+            return result
+
+        return call
+
+    asked = [(Solid, name) for name in ("__init__", "signed_distance", "contains", "closest", "sample_surface")]
+    with contextlib.ExitStack() as stack:
+        for owner, name in [*asked, (SdfDataModule.tensors, "func")]:
+            stack.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))
+        yield times

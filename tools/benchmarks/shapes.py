@@ -1,0 +1,73 @@
+"""Shapes: accuracy against a hash grid, and bytes against Draco."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import inr
+from benchmarks.curves import bytes_at
+from benchmarks.results import Table
+from benchmarks.setting import Setting
+from benchmarks.shape_peers import draco_curve, trained_peer
+from inr.datamodules.shapes import on_faces
+from inr.formats.meshes import read_shape
+from inr.measures.solid import Solid
+
+SHAPES = ("armadillo.obj", "lucy.ply", "dragon.ply", "fandisk.obj")
+HALVES = {"hash-137k": 68_000, "hash-933k": 466_000}
+SIZES = {"armadillo.obj": (12_000, 24_000), "lucy.ply": (8_000, 15_000), "dragon.ply": (10_000, 19_000)}
+"""The bytes that each scan is given."""
+HASH_STEPS, HASH_BATCH = 16_000, 16_384
+QUALITY = ("box error", "worst distance", "pieces / input's", "outside")
+BRIEF = {"train.steps": 20, "train.batch": 2048}
+"""The keys of a quick fit."""
+
+
+def outside_errors(field: inr.Field, mesh: Path) -> np.ndarray:
+    """Relative errors from the faces of the box out to ten times its side from its centre, crowded near it."""
+    rng, (low, high) = np.random.default_rng(0), field.bounds
+    points = (low + high) / 2 + (on_faces(20_000, rng) - 0.5) * (high - low) * np.geomspace(1, 20, 20_000)[:, None]
+    return np.abs(field(points)[:, 0] / Solid(read_shape(mesh)).signed_distance(points) - 1)
+
+
+def quality(field: inr.Field, mesh: Path) -> list[object]:
+    """The cells under `QUALITY`."""
+    report = field.report
+    pieces = f"{report['components']} / {report['input_components']}"
+    worst = max(report["worst_to_fit"], report["worst_from_fit"])
+    return [f"{report['box_error']:.4f}", f"{worst:.4f}", pieces, f"{outside_errors(field, mesh).max():.1%}"]
+
+
+def accuracy(setting: Setting) -> Iterator[Table]:
+    rows: list[list[object]] = []
+    for name, params in HALVES.items():
+        ious = []
+        for mesh in (setting.data / "meshes" / shape for shape in setting.pick(SHAPES, SHAPES[:1])):
+            other = trained_peer(name, mesh, setting.pick(HASH_STEPS, 3), HASH_BATCH, setting.cache)
+            field = inr.fit(mesh, params=params, progress=False, **setting.pick({}, BRIEF))
+            ious.append((other["iou_near"], field.report["iou_near"]))
+            theirs = f"{other['iou_near']:.4f}", f"{other['box_error']:.4f}"
+            rows.append([mesh.stem, name, *theirs, params, f"{field.report['iou_near']:.4f}", *quality(field, mesh)])
+            print(*rows[-1], file=sys.stderr)
+        their_mean, our_mean = (f"{iou:.4f}" for iou in np.mean(ious, axis=0))
+        rows.append(["mean", name, their_mean, None, params, our_mean, *[None] * len(QUALITY)])
+    columns = ["shape", "peer", "its IoU", "its box error", "our parameters", "our IoU", *QUALITY]
+    yield Table("shape-accuracy", columns, rows)
+
+
+def sizes(setting: Setting) -> Iterator[Table]:
+    rows = []
+    for shape, budgets in setting.pick(SIZES, {SHAPES[0]: (12_000,)}).items():
+        mesh = setting.data / "meshes" / shape
+        curve = draco_curve(mesh, setting.cache)
+        for most in budgets:
+            field = inr.fit(mesh, "sdf-compact", bytes=most, progress=False, **setting.pick({}, BRIEF))
+            ours, distance = field.report["bytes"], field.report["surface_distance"]
+            theirs = float(bytes_at(np.column_stack([-np.log(curve[:, 0]), curve[:, 1]]), [-np.log(distance)])[0])
+            rows.append([mesh.stem, f"{distance:.2e}", ours, theirs, ours / theirs, *quality(field, mesh)])
+            print(*rows[-1], file=sys.stderr)
+    yield Table("shape-sizes", ["shape", "surface distance", "our bytes", "Draco's", "ratio", *QUALITY], rows)
