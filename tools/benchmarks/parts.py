@@ -29,16 +29,36 @@ class Part:
 
 
 PARTS = {
-    "shape-default": Part(
-        "shape_queries:default_fit",
-        "shape-default shape-queries",
-        1,
-        "the default fit; queries beside SIREN and libigl",
-    ),
-    "shape-accuracy": Part(
-        "shapes:accuracy", "shape-accuracy", 6, "IoU at half a hash grid's parameters; 45 min more to train those"
-    ),
+    "photo-sizes": Part("photos:sizes", "photo-sizes photos.png", 8, "bytes against JPEG, WebP, JPEG 2000 and AVIF"),
+    "photo-speeds": Part("photos:speeds", "photo-speeds", 0.5, "time to fit and decode, beside AVIF"),
+    "photo-race": Part("races:photo", "photo-race", 4, "time to the PSNR that SIREN and a hash grid reach in 120 s"),
+    "volume-sizes": Part("volumes:sizes", "volume-sizes volumes.png", 8, "bytes against SPERR and SZ3"),
+    "volume-bounds": Part("volumes:bounds", "volume-bounds", 2, "bounded errors against SZ3; lossless against zstd"),
+    "volume-speeds": Part("volumes:speeds", "volume-speeds", 0.5, "time to fit and decode, beside SPERR"),
+    "shape-default": Part("shape_queries:default_fit", "shape-default shape-queries", 1, "the default fit; queries"),
+    "shape-accuracy": Part("shapes:accuracy", "shape-accuracy", 6, "IoU at half a hash grid's parameters"),
     "shape-sizes": Part("shapes:sizes", "shape-sizes", 5, "bytes against decimation and Draco"),
     "shape-race": Part("races:shape", "shape-race", 7, "time to the IoU that SIREN and hash grids reach in 120 s"),
-    "photo-race": Part("races:photo", "photo-race", 4, "time to the PSNR that SIREN and a hash grid reach in 120 s"),
+    "operations": Part("operations:in_python", "operations", 3, "every operation in Python, from tiny to large"),
+    "commands": Part("operations:by_command", "commands", 5, "the same by the command line, cold and warm"),
+    "largest": Part("operations:largest", "largest", 2, "time and memory on a volume of 1024 a side"),
+    "start": Part("running:start", "start", 2, "what a command takes to start, and the demo, cold and warm"),
+    "folder": Part("running:folder", "folder", 1, "a folder of photographs against single fits"),
+    "tracking": Part("running:tracking", "tracking", 5, "a fit with W&B against one without"),
+    "layer": Part(
+        "layer:speeds",
+        "layer-tensorf layer-floor layer-training layer-queries",
+        1,
+        "the layer beside TensoRF and the machine's floor, in training, and as a field",
+    ),
+    "layer-compiled": Part("layer:against_compiled", "layer-compiled", 2, "beside TensoRF under torch.compile"),
+    "global-grids": Part("recipes:grids", "global-grids", 1.5, "the global layer on photographs and a volume"),
+    "scattered": Part("recipes:scattered", "scattered", 1.5, "scattered samples against a thin-plate spline"),
+    "poisson": Part("recipes:poisson", "poisson poisson-orders", 0.3, "accuracy and time on Poisson problems"),
+    "trial-spaces": Part(
+        "trial_spaces:compare",
+        "layers-rank-one layers-smooth layers-front layers.png layers.csv",
+        10,
+        "the layer, a dense grid and KANs on Poisson problems",
+    ),
 }

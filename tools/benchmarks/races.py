@@ -18,7 +18,7 @@ from torch import Tensor, nn
 import inr
 from benchmarks.results import Table
 from benchmarks.setting import Setting
-from benchmarks.shape_peers import FLOOR, LABELS, TABLES, distance_of, peer, train
+from benchmarks.shape_peers import FLOOR, LABELS, TABLES, distance_of, peer, train, without_denormals
 from inr.datamodules import SdfDataModule
 from inr.formats.signals import read_signal
 from inr.measures.grids import decibels
@@ -38,9 +38,9 @@ LADDER = [{"train.steps": steps, "train.batch": 8192} for steps in (100, 200, 30
 """Ever longer fits of a shape."""
 
 
+@without_denormals()
 def train_for(limit: float, network: Any, rate: Callable[[float], float], loss: Callable[[float], Tensor]) -> int:
     """Adam, with nothing but its steps timed; returns how many. `rate` and `loss` take the share of the time used."""
-    torch.set_flush_denormal(True)
     optimiser = torch.optim.Adam(network.parameter_groups(network.lr), fused=True)
     started, steps = time.perf_counter(), 0
     while (done := (time.perf_counter() - started) / limit) < 1:
@@ -49,7 +49,6 @@ def train_for(limit: float, network: Any, rate: Callable[[float], float], loss: 
         loss(done).backward()
         optimiser.step()
         steps += 1
-    torch.set_flush_denormal(False)
     return steps
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -95,17 +96,25 @@ def peer(name: str) -> nn.Module:
     return grid
 
 
+@contextlib.contextmanager
+def without_denormals() -> Iterator[None]:
+    """Adam's state for unused entries of a table would slow every step."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def train(module: pl.LightningModule, data: pl.LightningDataModule, callbacks: Sequence[pl.Callback] = ()) -> float:
     """Returns the processor seconds that it took."""
     logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
-    torch.set_flush_denormal(True)  # Adam's state for unused entries of a table would slow every step.
     quiet: Any = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
     trainer, started = (
         pl.Trainer(accelerator="cpu", max_epochs=1, callbacks=list(callbacks), **quiet),
         time.process_time(),
     )
     trainer.fit(module, datamodule=data)
-    torch.set_flush_denormal(False)
     return time.process_time() - started
 
 
@@ -128,7 +137,8 @@ def trained_peer(name: str, mesh: Path, steps: int, batch: int, cache: Path) -> 
         data, model = SdfDataModule(mesh, batch, steps, labels=min(LABELS[name], steps * batch)), peer(name)
         _ = data.tensors
         # A peer is not asked for distances beyond the box, so it need not pay for its faces.
-        seconds, test = train(SdfModule(model, face_tolerance=1, floor=FLOOR), data), ShapeTest(data.solid)
+        with without_denormals():
+            seconds, test = train(SdfModule(model, face_tolerance=1, floor=FLOOR), data), ShapeTest(data.solid)
         distance = distance_of(model, data)
         figures = {"iou_near": test.iou_near(distance), "box_error": test.box_error(distance), "seconds": seconds}
         cache.mkdir(parents=True, exist_ok=True)

@@ -24,7 +24,6 @@ from inr.measures.solid import Solid
 
 def default_fit(setting: Setting) -> Iterator[Table]:
     mesh, output = setting.data / "meshes" / "armadillo.obj", setting.scratch / "armadillo.inrz"
-    command("fit", mesh, "-o", output, *options(BRIEF))  # Compiles whatever is not yet.
     fit = command("fit", mesh, "-o", output, "--json", *options(setting.pick({}, BRIEF)))
     field = inr.load(output)
     field.report = report = json.loads(fit.output)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -33,6 +34,8 @@ class Process(NamedTuple):
     megabytes: float
     """Peak resident memory."""
     output: str
+    compiled: bool
+    """Whether it had to compile a kernel."""
 
 
 def python(*words: object, **environment: object) -> Process:
@@ -44,12 +47,19 @@ def python(*words: object, **environment: object) -> Process:
         raise RuntimeError(f"python {' '.join(line[5:])} failed:\n{done.stderr}")
     output, _, figures = done.stdout.rstrip().rpartition("\n")
     elapsed, peak = map(float, figures.split())
-    return Process(elapsed, peak, output)
+    return Process(elapsed, peak, output, "inr: compiling" in done.stderr)
 
 
 def command(*words: object, **environment: object) -> Process:
-    """Runs `inr` with these arguments."""
-    return python("-m", "inr", *words, **environment)
+    """Runs `inr` with these arguments, warm: a run that had to compile is repeated."""
+    first = python("-m", "inr", *words, **environment)
+    return python("-m", "inr", *words, **environment) if first.compiled else first
+
+
+def cold_command(*words: object) -> Process:
+    """Runs `inr` with no compiled kernels."""
+    with tempfile.TemporaryDirectory() as empty:
+        return python("-m", "inr", *words, NUMBA_CACHE_DIR=empty)
 
 
 def options(keys: Mapping[str, object]) -> list[str]:

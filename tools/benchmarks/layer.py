@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import argparse
 import functools
 import itertools
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,14 +12,19 @@ import torch
 from torch import Tensor, nn
 
 import inr
+from benchmarks.results import Table
+from benchmarks.setting import Setting
+from benchmarks.timing import seconds
 from inr.kernels.compiling import jit
 from inr.kernels.cpu import aligned_zeros
-from inr.kernels.crowding import sharing_cores
 from inr.kernels.lanes import LANES, load, splat, store, total
 from inr.kernels.threads import thread_count
 from inr.nn import PatchSpline, SeparableSpline, SplineNetwork
+from inr.training.callbacks import clip_factors, normalise_factors, trainable_levels
 
 GRID, BATCH, QUERIES = 256, 1 << 14, 1 << 20
+RANKS = 16, 64, 256
+PASSES = {"forward": False, "forward + backward": True}
 
 
 class TensoRF(nn.Module):
@@ -43,55 +46,44 @@ class TensoRF(nn.Module):
         return (x * y * z).sum(1).view(-1, 1)
 
 
-def seconds(work: Callable[[], object], budget: float = 0.2) -> float:
-    """The quickest of at least three calls, after one that warms up."""
+def warm(work: Callable[[], object], budget: float = 0.2) -> float:
+    """The seconds of the quickest of at least three calls, after one that warms up."""
     work()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < budget:
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return seconds(work, at_least=budget)
 
 
 def rate(model: Callable[[Tensor], Tensor], count: int, backward: bool) -> float:
     """Millions of points a second."""
     points, cotangent = torch.rand(count, 3), torch.randn(count, 1)
     with torch.set_grad_enabled(backward):
-        return count / 1e6 / seconds(lambda: model(points).backward(cotangent) if backward else model(points), 0.1)
+        return count / 1e6 / warm(lambda: model(points).backward(cotangent) if backward else model(points), 0.1)
 
 
-def header(*columns: str) -> None:
-    print()
-    row(*columns)
-    print("|---" * len(columns) + "|")
+def our_rate(rank: int, backward: bool) -> float:
+    """At the best batch size."""
+    return max(rate(SeparableSpline(3, rank, GRID), 1 << power, backward) for power in (14, 16, 18))
 
 
-def row(*cells: object) -> None:
-    print("|", " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
-
-
-def against_tensorf() -> None:
-    """Each side has its best batch size."""
-    header("rank", "pass", "ours, M points/s", "TensoRF", "ratio", "TensoRF, threaded", "ratio")
-    for rank, backward in itertools.product((16, 64, 256), (False, True)):
-        ours = max(rate(SeparableSpline(3, rank, GRID), 1 << power, backward) for power in (14, 16, 18))
-        cells = []
+def against_tensorf(setting: Setting) -> Iterator[Table]:
+    rows = []
+    for rank, (name, backward) in itertools.product(setting.pick(RANKS, RANKS[:1]), PASSES.items()):
+        ours, cells = our_rate(rank, backward), []
         for parts in (1, thread_count()):
             peer = max(rate(TensoRF(rank, parts), parts << power, backward) for power in (9, 11, 13, 15))
             cells += [peer, ours / peer]
-        row(rank, "forward + backward" if backward else "forward", ours, *cells)
+        rows.append([rank, name, ours, *cells])
+    yield Table("layer-tensorf", ["rank", "pass", "ours", "TensoRF", "ratio", "TensoRF, threaded", "ratio"], rows)
 
 
-def against_compiled() -> None:
-    header("rank", "pass", "ours, M points/s", "TensoRF under torch.compile", "ratio")
-    for backward in (False, True):
-        ours = max(rate(SeparableSpline(3, 64, GRID), 1 << power, backward) for power in (14, 16, 18))
-        peers = []
-        for parts, power in itertools.product((1, thread_count()), (12, 15)):
+def against_compiled(setting: Setting) -> Iterator[Table]:
+    rows = []
+    for name, backward in setting.pick(PASSES, {"forward": False}).items():
+        ours, peers = our_rate(64, backward), []
+        for parts, power in itertools.product({1, thread_count()}, setting.pick((12, 15), (12,))):
             torch.compiler.reset()
             peers.append(rate(torch.compile(TensoRF(64, parts), dynamic=False), parts << power, backward))
-        row(64, "forward + backward" if backward else "forward", ours, max(peers), ours / max(peers))
+        rows.append([64, name, ours, max(peers), ours / max(peers)])
+    yield Table("layer-compiled", ["rank", "pass", "ours", "TensoRF, compiled", "ratio"], rows)
 
 
 @jit
@@ -109,18 +101,21 @@ def _touch_rows(table: np.ndarray, rows: np.ndarray, gradient: np.ndarray, backw
     return total(a + b + c + d)
 
 
-def against_floor() -> None:
+def against_floor(setting: Setting) -> Iterator[Table]:
     """The floor is that loop's time on one core, shared perfectly among all."""
-    header("rank", "pass", "ours, M points/s", "floor", "time over floor")
-    for rank in (16, 64, 256):
+
+    def row(rank: int) -> Iterator[object]:
         table, gradient = (aligned_zeros(3 * (GRID + 3), rank) for _ in range(2))
         table += 1
         rows = (np.random.default_rng(0).integers(GRID, size=(1 << 16, 3)) + np.arange(3) * (GRID + 3)).ravel()
-        reading, adding = (seconds(functools.partial(_touch_rows, table, rows, gradient, b)) for b in (False, True))
+        reading, adding = (warm(functools.partial(_touch_rows, table, rows, gradient, b)) for b in (False, True))
         for backward, least in ((False, reading), (True, reading + adding)):
-            ours = max(rate(SeparableSpline(3, rank, GRID), 1 << power, backward) for power in (16, 18))
             floor = thread_count() * len(rows) / 3e6 / least
-            row(rank, "forward + backward" if backward else "forward", ours, floor, floor / ours)
+            yield from (floor, floor / our_rate(rank, backward))
+
+    columns = ["rank", "floor, forward, M points/s", "our time over it", "floor, forward + backward"]
+    ranks = setting.pick(RANKS, RANKS[:1])
+    yield Table("layer-floor", [*columns, "our time over it"], [[rank, *row(rank)] for rank in ranks])
 
 
 def models() -> dict[str, Any]:
@@ -133,54 +128,35 @@ def models() -> dict[str, Any]:
     }
 
 
-def training() -> None:
-    from inr.training.callbacks import clip_factors, normalise_factors, trainable_levels
-
-    header("model", "parameters", "step, ms", "clipping, ms", "normalising, ms")
+def training(_: Setting) -> Iterator[Table]:
     points, values = torch.rand(BATCH, 3), torch.rand(BATCH, 1)
-    for name, model in models().items():
+
+    def row(name: str, model: nn.Module) -> list[object]:
         optimiser, (level,) = torch.optim.Adam(model.parameters(), fused=True), trainable_levels(model)
 
-        def step(model: nn.Module = model, optimiser: torch.optim.Adam = optimiser) -> None:
+        def step() -> None:
             optimiser.zero_grad()
             (model(points) - values).square().mean().backward()
             optimiser.step()
 
-        works = (
-            step,
-            functools.partial(clip_factors, level, 1),
-            functools.partial(normalise_factors, level, [optimiser]),
-        )
-        row(name, sum(p.numel() for p in model.parameters()), *(1e3 * seconds(work) for work in works))
+        works = step, lambda: clip_factors(level, 1), lambda: normalise_factors(level, [optimiser])
+        return [name, sum(p.numel() for p in model.parameters()), *(f"{1e3 * warm(work):.2f}" for work in works)]
+
+    columns = ["model", "parameters", "step, ms", "clipping, ms", "normalising, ms"]
+    yield Table("layer-training", columns, [row(*item) for item in models().items()])
 
 
-def queries() -> None:
-    header("model", "values, M points/s", "gradients", "time ratio", "one point, µs")
-    points = np.random.default_rng(0).random((QUERIES, 3))
+def queries(setting: Setting) -> Iterator[Table]:
+    points, rows = np.random.default_rng(0).random((setting.pick(QUERIES, BATCH), 3)), []
     for name, model in models().items():
         field = inr.Field.from_torch(model)
-        value, gradient = (seconds(functools.partial(query, points)) for query in (field, field.gradient))
-        one = seconds(functools.partial(field, points[:1]), 0.02)
-        row(name, QUERIES / 1e6 / value, QUERIES / 1e6 / gradient, gradient / value, 1e6 * one)
+        value, gradient = (warm(functools.partial(query, points)) for query in (field, field.gradient))
+        one = warm(functools.partial(field, points[:1]), 0.02)
+        rows.append([name, len(points) / 1e6 / value, len(points) / 1e6 / gradient, gradient / value, 1e6 * one])
+    yield Table("layer-queries", ["model", "values, M points/s", "gradients", "time ratio", "one point, µs"], rows)
 
 
-def main() -> None:
-    tables = {
-        "tensorf": against_tensorf,
-        "compiled": against_compiled,
-        "floor": against_floor,
-        "training": training,
-        "queries": queries,
-    }
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=tables, default=list(tables), help="the tables to make")
-    names = parser.parse_args().only
+def speeds(setting: Setting) -> Iterator[Table]:
     torch.set_num_threads(thread_count())
-    print(f"{thread_count()} threads, torch {torch.__version__}")
-    with sharing_cores():
-        for name in names:
-            tables[name]()
-
-
-if __name__ == "__main__":
-    main()
+    for tables in (against_tensorf, against_floor, training, queries):
+        yield from tables(setting)

@@ -1,26 +1,23 @@
-"""The separable layer, a dense grid and additive KANs as trial spaces for -Δu = f, at matched parameter counts.
-
-Writes layers.csv (every run), layers.md (the medians and the verdict) and layers.png. Problems that are not run again
-keep the rows that layers.csv already has.
-"""
+"""The separable layer, a dense grid and additive KANs as trial spaces for -Δu = f, at matched parameter counts."""
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import csv
-import functools
+import io
 import itertools
 import statistics
-import timeit
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
 
 import inr
+from benchmarks.curves import png
+from benchmarks.results import File, Table
+from benchmarks.setting import Setting
+from benchmarks.timing import seconds
 from inr.kernels import autograd, reference
 from inr.measures.equations import PoissonTest
 from inr.recipes.problems import manufactured
@@ -28,7 +25,9 @@ from inr.recipes.wandb_runs import log_figures
 
 Row = dict[str, Any]
 PROBLEMS = "rank-one", "smooth", "front"
-RANKS = 1, 2, 4, 8
+RANKS, GRIDS, SEEDS = (1, 2, 4, 8), (6, 10, 16), 3
+KAN_STEPS = 30
+"""Of 20 L-BFGS iterations."""
 LAYERS = {"separable": "#1f5aaa", "dense": "#1e8246", "kan": "#c8501e", "kan-1": "#8a6d3b"}
 FIGURES = "parameters", "memory", "error", "residual", "latency", "plain_latency"
 POINTS = 1 << 14
@@ -40,12 +39,12 @@ def latency(module: torch.nn.Module, points: torch.Tensor, plain: bool) -> float
         torch.no_grad(),
         mock.patch.object(autograd, "evaluate", reference.evaluate) if plain else contextlib.nullcontext(),
     ):
-        return 1e9 * min(timeit.repeat(lambda: module(points), number=1, repeat=7)) / len(points)
+        return 1e9 * seconds(lambda: module(points), 7) / len(points)
 
 
-def runs(name: str, arguments: argparse.Namespace) -> Iterator[Row]:
-    problem = manufactured(name, arguments.dims)
-    test, points = PoissonTest(problem, [max(arguments.grids) * 2] * arguments.dims), torch.rand(POINTS, arguments.dims)
+def runs(name: str, setting: Setting) -> Iterator[Row]:
+    problem, grids = manufactured(name, 2), setting.pick(GRIDS, (2,))
+    test, points = PoissonTest(problem, [max(grids) * 2] * 2), torch.rand(setting.pick(POINTS, 100), 2)
 
     def solve(layer: str, grid: int, rank: int, seed: int, **keys: Any) -> Row:
         field = inr.fit(problem, seed=seed, progress=False, **keys)
@@ -61,8 +60,8 @@ def runs(name: str, arguments: argparse.Namespace) -> Iterator[Row]:
             key: float(f"{value:.4g}") for key, value in zip(FIGURES, figures)
         }
 
-    train = {"steps": arguments.steps}
-    for grid, seed in itertools.product(arguments.grids, range(arguments.seeds)):
+    train = {"steps": setting.pick(KAN_STEPS, 1)}
+    for grid, seed in itertools.product(grids, range(setting.pick(SEEDS, 1))):
         rivals = [solve("kan-1", grid, 1, seed, model={"kind": "kan", "layers": 1, "grid": grid}, train=train)]
         for rank in RANKS:
             yield (ours := solve("separable", grid, rank, seed, model={"rank": rank, "grid": grid}))
@@ -103,32 +102,19 @@ def verdict(found: dict[Any, Row], problem: str, layer: str, grid: int, rank: in
     return "**loses**: no rank matches"
 
 
-def write_tables(found: dict[Any, Row], path: Path) -> None:
-    lines = [
-        "# Layers as trial spaces",
-        "",
-        "Written by `tools/compare_layers.py`; see [Comparisons](../comparisons.md).",
-    ]
-    for problem in PROBLEMS:
-        lines += ["", f"## {problem}", ""]
-        lines += [
-            "| grid | rank | layer | bytes | error | weak residual | ns/point | plain torch | the layer's match |"
-        ]
-        lines += ["|" + "---|" * 9]
-        keys = (key for key in found if key[0] == problem and key[3] in RANKS)
-        for key in sorted(keys, key=lambda key: (*key[2:], list(LAYERS).index(key[1]))):
-            row, (_, layer, grid, rank) = found[key], key
-            cells = [grid, rank, layer, f"{row['memory']:,.0f}", f"{row['error']:.1e}", f"{row['residual']:.1e}"]
-            cells += [
-                f"{row['latency']:.0f}",
-                f"{row['plain_latency']:.0f}",
-                verdict(found, *key) if "kan" in layer else "",
-            ]
-            lines.append("| " + " | ".join(map(str, cells)) + " |")
-    path.write_text("\n".join(lines) + "\n")
+def table(found: dict[Any, Row], problem: str) -> Table:
+    rows, keys = [], (key for key in found if key[0] == problem and key[3] in RANKS)
+    for key in sorted(keys, key=lambda key: (*key[2:], list(LAYERS).index(key[1]))):
+        row, (_, layer, grid, rank) = found[key], key
+        errors = (f"{row[name]:.1e}" for name in ("error", "residual"))
+        times = (f"{row[name]:.0f}" for name in ("latency", "plain_latency"))
+        match = verdict(found, *key) if "kan" in layer else None
+        rows.append([grid, rank, layer, round(row["memory"]), *errors, *times, match])
+    columns = ["grid", "rank", "layer", "bytes", "error", "weak residual", "ns/point", "plain torch"]
+    return Table(f"layers-{problem}", [*columns, "the layer's match"], rows)
 
 
-def draw(found: dict[Any, Row], path: Path) -> None:
+def draw(found: dict[Any, Row]) -> File:
     from matplotlib.figure import Figure
     from matplotlib.ticker import NullFormatter
 
@@ -143,40 +129,22 @@ def draw(found: dict[Any, Row], path: Path) -> None:
                     panel.loglog(*zip(*line), marker="osD^v"[n % 5], ms=4, lw=1, c=colour, label=None if n else layer)
             panel.set(title=problem, xlabel=label, ylabel="relative error")
             panel.xaxis.set_minor_formatter(NullFormatter())
-    figure.axes[PROBLEMS.index(next(iter(found))[0])].legend()
-    figure.savefig(path, dpi=80)
+    figure.axes[0].legend()
+    return png("layers.png", figure)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    option = functools.partial(parser.add_argument, type=int)
-    parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "docs" / "figures")
-    parser.add_argument("--problems", nargs="*", choices=PROBLEMS, default=PROBLEMS)
-    option("--grids", nargs="+", default=[6, 10, 16])
-    option("--dims", default=2)
-    option("--seeds", default=3)
-    option("--steps", default=30, help="of 20 L-BFGS iterations, for a KAN")
-    parser.add_argument("--wandb", metavar="GROUP", help="log each run to this W&B group")
-    parser.add_argument("--offline", action="store_true", help="keep the W&B runs on this machine")
-    arguments = parser.parse_args()
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    table = arguments.out / "layers.csv"
-    kept = csv.DictReader(table.read_text().splitlines()) if table.exists() else []
-    rows: list[Row] = [row for row in kept if row["problem"] not in arguments.problems]
-    for row in itertools.chain.from_iterable(runs(name, arguments) for name in arguments.problems):
-        rows.append(row)
-        print(*row.values(), flush=True)
-        if arguments.wandb:
-            config = {key: value for key, value in row.items() if key not in FIGURES}
-            figures, name = {key: row[key] for key in FIGURES}, "-".join(map(str, config.values()))
-            log_figures(figures, config, group=arguments.wandb, name=name, offline=arguments.offline)
-    with table.open("w") as file:
-        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-    write_tables(medians(rows), arguments.out / "layers.md")
-    draw(medians(rows), arguments.out / "layers.png")
-
-
-if __name__ == "__main__":
-    main()
+def compare(setting: Setting) -> Iterator[Table | File]:
+    rows = []
+    for problem in PROBLEMS:
+        for row in runs(problem, setting):
+            rows.append(row)
+            if setting.wandb:
+                config = {key: value for key, value in row.items() if key not in FIGURES}
+                name = "-".join(map(str, config.values()))
+                log_figures({key: row[key] for key in FIGURES}, config, group=setting.wandb, name=name)
+        yield table(medians(rows), problem)
+    yield draw(medians(rows))
+    writer = csv.DictWriter(text := io.StringIO(), list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    yield File("layers.csv", text.getvalue().encode())
