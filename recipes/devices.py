@@ -19,8 +19,9 @@ from pathlib import Path
 from typing import IO, Any
 
 import torch
+from pytorch_lightning.accelerators import CPUAccelerator
 from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from inr.errors import InrError
 from inr.kernels.threads import thread_count
@@ -54,9 +55,18 @@ class Place:
         return self.node * self.devices + self.local
 
     def trainer_arguments(self) -> dict[str, Any]:
+        if self.device.type not in ("cpu", "cuda", "mps"):
+            return {"strategy": SingleDeviceStrategy(self.device, _AnyDevice()), "devices": 1}
         indices = self.devices if self.device.index is None else [self.device.index + n for n in range(self.devices)]
         arguments = {"accelerator": self.device.type, "devices": indices, "num_nodes": self.nodes}
         return arguments if self.world == 1 else arguments | {"strategy": DDPStrategy()}
+
+
+class _AnyDevice(CPUAccelerator):
+    """For a torch device that Lightning has no name for."""
+
+    def setup_device(self, device: torch.device) -> None:
+        pass
 
 
 class Cluster(LightningEnvironment):
@@ -106,13 +116,18 @@ def first_place(recipe: Recipe) -> Place:
 
 
 def _device(recipe: Recipe) -> torch.device:
-    if recipe.device == "auto":
-        return torch.device("cuda" if recipe.method != "solver" and torch.cuda.is_available() else "cpu")
+    """The solver makes its own choice, and a PDE's steps wait for the host at each iteration."""
+    if recipe.device != "auto":
+        return named_device(recipe.device)
+    return torch.device("cuda" if recipe.method == "gradient" and torch.cuda.is_available() else "cpu")
+
+
+def named_device(name: str) -> torch.device:
     try:
-        device = torch.device(recipe.device)
+        device = torch.device(name)
         torch.zeros(1, device=device).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise InrError(f"the device {recipe.device} is not available here; use auto or cpu") from error
+        raise InrError(f"the device {name} is not available here; use auto or cpu") from error
     return torch.device("cpu") if device.type == "cpu" else device
 
 

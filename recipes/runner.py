@@ -18,6 +18,7 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.loggers import Logger
+from pytorch_lightning.trainer import trainer as trainer_module
 from pytorch_lightning.trainer.connectors import callback_connector
 
 from inr.errors import InrError
@@ -57,7 +58,7 @@ def run(job: Job, output: Path | None, title: str | None, resume: bool, started:
         with team.started(job, checkpoints.path, resumed):
             plan, divergence = _plan(job), Divergence()
             figures = Figures(plan.module)
-            callbacks = [figures, divergence, *tracking.callbacks(plan, figures)]
+            callbacks = [divergence, figures, *tracking.callbacks(plan, figures)]
             callbacks += [ProgressDisplay(title, figures)] if title else []
             trainer = _trainer(plan, team.place, [*callbacks, checkpoints], tracking.loggers)
             team.wait_until_ready()
@@ -80,7 +81,7 @@ def assist(job: Job, place: Place, checkpoint: Path | None, resume: bool, ready:
     """A further process's share of `run`. It calls `ready` before it waits for the others."""
     with _seeded(job):
         plan, checkpoints = _plan(job), _checkpoints(job, checkpoint)
-        trainer = _trainer(plan, place, [Figures(plan.module), checkpoints], [])
+        trainer = _trainer(plan, place, [Divergence(), Figures(plan.module), checkpoints], [])
         ready()
         with process_group(place), checkpoints.guard(trainer):
             _train(trainer, plan, checkpoint if resume else None)
@@ -94,13 +95,17 @@ def _untracked() -> dict[str, Any]:
 def _seeded(job: Job) -> Iterator[None]:
     with quiet_lightning(), torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
         torch.default_generator.manual_seed(job.recipe.seed)
-        with sharing_cores():
+        # Models and samples are made on the host and then moved, whatever the caller's default device is.
+        host = contextlib.nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+        with host, sharing_cores():
             yield
 
 
 # Looking through every installed package for callbacks takes time, and any that were found could change the result.
 @mock.patch.object(callback_connector, "_load_external_callbacks", lambda _: [], create=True)
 def _trainer(plan: Plan, place: Place, callbacks: Sequence[pl.Callback], loggers: list[Logger]) -> pl.Trainer:
+    if next(plan.module.parameters(), None) is None:  # A closed-form fit gives Lightning nothing to move.
+        place = dataclasses.replace(place, device=torch.device("cpu"))
     return pl.Trainer(
         **place.trainer_arguments(),
         max_epochs=1,
@@ -116,7 +121,14 @@ def _trainer(plan: Plan, place: Place, callbacks: Sequence[pl.Callback], loggers
 
 
 def _train(trainer: pl.Trainer, plan: Plan, checkpoint: Path | None) -> None:
-    trainer.fit(plan.module, datamodule=plan.data, ckpt_path=checkpoint, weights_only=True)
+    # To guard CUDA's generators from a validation that we do not have, Lightning would start CUDA in every fit.
+    with mock.patch.object(trainer_module, "isolate_rng", contextlib.nullcontext, create=True):
+        try:
+            trainer.fit(plan.module, datamodule=plan.data, ckpt_path=checkpoint, weights_only=True)
+        except torch.OutOfMemoryError as error:
+            raise InrError(
+                "the device has too little free memory for this fit; free some, or use the device cpu"
+            ) from error
 
 
 def _plan(job: Job) -> Plan:

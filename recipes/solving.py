@@ -12,10 +12,13 @@ from inr.export import container
 from inr.export.lossless import encode_samples
 from inr.export.sections import Tag, decode_model
 from inr.field.field import Field
+from inr.field.frame import Frame
 from inr.measures.fields import measure_grid
 from inr.measures.survey import Survey
+from inr.recipes.devices import named_device
 from inr.recipes.plan import Job, Plan
 from inr.recipes.schema import TARGETS, Recipe
+from inr.solver.choosing import quicker_device
 from inr.solver.fitting import GridFit
 from inr.solver.goals import BoundGoal, Goal, QualityGoal, SizeGoal
 from inr.solver.steering import MOST_EXTRA_SWEEPS
@@ -34,7 +37,8 @@ def plan_solver(job: Job) -> Plan:
     recipe, options = job.recipe, job.recipe.solver
     data = WholeGrid(job.signal, steps=3 * (options.sweeps + MOST_EXTRA_SWEEPS), mask=job.mask)
     goal = _goal(recipe, data.survey)
-    fit = GridFit(goal, data.frame, data.overlays, options.coarse, options.patch, options.sweeps)
+    device = _device(recipe, goal, data.frame)
+    fit = GridFit(goal, data.frame, data.overlays, options.coarse, options.patch, options.sweeps, device)
     # A filter lowers the mean error for a few bytes: it neither tightens a bound nor saves parameters.
     filter_steps = 0 if isinstance(goal, BoundGoal) or goal.by_parameter else options.filter_steps
 
@@ -48,6 +52,15 @@ def plan_solver(job: Job) -> Plan:
 
     module = SolverModule(fit, filter_steps, recipe.seed)
     return Plan(module, data, export, lambda field: measure_grid(field, data.survey.test), log_every=1)
+
+
+def _device(recipe: Recipe, goal: Goal, frame: Frame) -> torch.device | None:
+    """Where the sweeps run; None for the compiled kernel."""
+    if recipe.device != "auto":
+        return None if (device := named_device(recipe.device)).type == "cpu" else device
+    options = recipe.solver
+    steps = np.resize(np.exp2(goal.steering(options.sweeps).octaves), frame.channels)
+    return quicker_device(goal.survey, frame, options.coarse[0], options.patch, steps)
 
 
 def _goal(recipe: Recipe, survey: Survey) -> Goal:

@@ -24,11 +24,9 @@ from inr.kernels.lanes import (
     total,
     with_sign,
 )
-from inr.solver.prices import PER_BIT, PER_PARAMETER
+from inr.solver.prices import DENSE_ROUNDING, HEAD_BITS, LEAST_MEAN, OWN_SHARE, PER_BIT, PER_PARAMETER
 
 _COUNTING = np.arange(1, LANES + 1, dtype=np.float32)
-_LEAST_MEAN = 0.025
-_HEAD_BITS = 4
 
 
 @routine
@@ -65,7 +63,7 @@ def fit_dense(block: Pointer, sides: Array, prices: Array, out: Pointer, a: Poin
     rows, price, share = count_rows(sides), np.float32(prices[PER_BIT]), np.float32(1 / (3 ** len(sides) - 1))
     peaks = splat(0.0)
     for row in range(rows):
-        size = floor(abs(load(block, row * LANES)) + 0.4)
+        size = floor(abs(load(block, row * LANES)) + DENSE_ROUNDING)
         store(out, row * LANES, size)
         peaks = larger(peaks, size)
     if largest(peaks) == 0:
@@ -76,14 +74,13 @@ def fit_dense(block: Pointer, sides: Array, prices: Array, out: Pointer, a: Poin
         errors = bits = splat(0.0)
         for row in range(rows):
             exact, size = load(block, row * LANES), abs(load(out, row * LANES))
-            # A large entry is not as dear as its neighbours alone would make it.
-            mean = (load(a, row * LANES) - size) * share + 0.2 * larger(size - 1, 0)
-            slope = rough_log2(1 + 1 / (mean + _LEAST_MEAN))
+            mean = (load(a, row * LANES) - size) * share + OWN_SHARE * larger(size - 1, 0)
+            slope = rough_log2(1 + 1 / (mean + LEAST_MEAN))
             size = larger(floor(abs(exact) + 0.5 - 0.5 * price * slope), 0)
             store(out, row * LANES, with_sign(size, exact))
             errors = fma(abs(exact) - size, abs(exact) - size, errors)
             bits += rough_log2(1 + mean) + fma(size, slope, smaller(size, 1))
-    cost = price * (_HEAD_BITS + total(bits)) + prices[PER_PARAMETER] * rows * sides[len(sides) - 1]
+    cost = price * (HEAD_BITS + total(bits)) + prices[PER_PARAMETER] * rows * sides[len(sides) - 1]
     return total(errors) + cost
 
 

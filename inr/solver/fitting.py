@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from inr.solver.goals import Goal
 from inr.solver.grid import GridSolver
 from inr.solver.prices import BIT_PRICE
 
+if TYPE_CHECKING:
+    import torch
+
 _TRIAL_AFTER = 2
 """Sweeps, by which the step is roughly known."""
 _TRIAL_SAMPLES = {1: 1 << 16, 2: 1 << 17, 3: 1 << 20, 4: 1 << 21}
@@ -28,12 +31,20 @@ class GridFit:
     """`coarse` lists the coarse levels to consider, as samples to a knot or 0 for none, the likeliest first.
 
     A coarse level is redundant with the fine one. That wastes a third of the bytes of a scan with hard edges, and saves
-    nine tenths on a smooth field, so each is tried on a part of the grid.
+    nine tenths on a smooth field, so each is tried on a part of the grid. `device` is as for `GridSolver`.
     """
 
     def __init__(
-        self, goal: Goal, frame: Frame, overlays: Sequence[Overlay], coarse: Sequence[int], side: int, sweeps: int
+        self,
+        goal: Goal,
+        frame: Frame,
+        overlays: Sequence[Overlay],
+        coarse: Sequence[int],
+        side: int,
+        sweeps: int,
+        device: torch.device | None = None,
     ) -> None:
+        self.device = device
         self.goal, self.frame, self.overlays, self._coarse, self._side = goal, frame, list(overlays), coarse, side
         self.solver, self.steering = self._solver(coarse[0]), goal.steering(sweeps)
         self.filter = b""
@@ -86,7 +97,8 @@ class GridFit:
         return field
 
     def _solver(self, coarse: int, box: Box | None = None) -> GridSolver:
-        return GridSolver(self.goal.survey, self.frame, coarse, self._side, box)
+        """A `box` is a trial's, and is too small for a device."""
+        return GridSolver(self.goal.survey, self.frame, coarse, self._side, box, self.device if box is None else None)
 
     def _switch(self, coarse: int) -> None:
         if coarse != self.solver.coarse:

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,14 +23,16 @@ from inr.formats.files import require_memory
 from inr.kernels.threads import in_parallel
 from inr.measures.survey import Survey
 from inr.solver.prices import BIT_PRICE, prices
-from inr.solver.sweep import BUFFERS, visit
+from inr.solver.residual import Residual
+
+if TYPE_CHECKING:
+    import torch
 
 RESIDENT_SAMPLES = 1 << 28
 """Larger grids are swept in bands."""
 BAND_SAMPLES = 1 << 25
 _TILE_PATCHES = 520
 _TILE_NUMBERS = 1 << 23
-_PIECE_SAMPLES = 1 << 19
 _SEED_MARGIN = 3
 _FIRST_MARKUP = 10
 """At first a coarse level takes only what it is far better at than the fine one."""
@@ -68,26 +69,8 @@ class LevelState:
         windows = self.tables.windows[0]
         return slice(int(windows[band[0].start, 0]), int(windows[band[0].stop - 1, :2].sum()))
 
-    def visit(
-        self, tiles: list[Tile], residual: np.ndarray, skipped: int, steps: np.ndarray, costs: np.ndarray
-    ) -> None:
-        layout, local = self.layout, threading.local()
-        per_patch = layout.block_size * layout.axes[0].per_knot ** len(layout.axes) * len(steps)
-        grain = 2 * max(1, _PIECE_SAMPLES // per_patch)
-        pieces = [
-            (*(part[at : at + grain] for part in tile[:-1]), tile.steps)
-            for tile in tiles
-            for at in range(0, len(tile.heads), grain)
-        ]
-        target = residual.reshape(len(residual), -1), np.array(residual.shape[1:]), skipped
-
-        def work(colour: int, piece: int, _: int) -> None:
-            if not hasattr(local, "scratch"):
-                local.scratch = layout.scratch(self.tables, residual.shape[1], BUFFERS)
-            visit(*pieces[piece], steps, colour, layout.sides, costs, *self.tables, *target, *local.scratch)
-
-        for colour in range(1 << len(layout.axes)):
-            in_parallel(functools.partial(work, colour), len(pieces))
+    def visit(self, tiles: list[Tile], residual: Residual, steps: np.ndarray, costs: np.ndarray) -> None:
+        residual.visit(self.layout, self.tables, tiles, steps, costs)
         for tile in tiles:
             np.copyto(tile.steps, steps, where=steps > 0)
 
@@ -120,9 +103,21 @@ class LevelState:
 
 
 class GridSolver:
-    """Fits `box` of a grid, by default all of it, with a fine level and a `coarse` one of so many samples to a knot."""
+    """Fits `box` of a grid, by default all of it, with a fine level and a `coarse` one of so many samples to a knot.
 
-    def __init__(self, survey: Survey, frame: Frame, coarse: int, side: int, box: Box | None = None) -> None:
+    Patches are visited by the compiled kernel or, given a `device`, by its torch twin there.
+    """
+
+    def __init__(
+        self,
+        survey: Survey,
+        frame: Frame,
+        coarse: int,
+        side: int,
+        box: Box | None = None,
+        device: torch.device | None = None,
+    ) -> None:
+        self._device = device
         self._survey, self._frame, self._box = survey, frame, box or whole_box(survey.grid.info.shape)
         self.shape, self.coarse, self.sweeps = box_shape(self._box), coarse, 0
         self._order = lane_order(self.shape)
@@ -135,7 +130,8 @@ class GridSolver:
         knots = [coarse, 1] if coarse else [1]
         self.levels = [LevelState(Layout.of(shape, n, sides), frame.channels, self.banded) for n in knots]
         if not self.banded:
-            self._residual, self._missing = self._samples(slice(0, shape[0]))
+            values, self._missing = self._samples(slice(0, shape[0]))
+            self._residual = self._held(values, self._missing, 0)
 
     def sweep(self, steps: np.ndarray, markups: np.ndarray | float = 1.0, by_parameter: bool = False) -> None:
         """Refit every patch at these steps, (C,), in normalised values. A channel whose step is 0 is left alone."""
@@ -145,21 +141,18 @@ class GridSolver:
             costs = prices(by_parameter, np.resize(markups, len(steps)) * (_FIRST_MARKUP if wary else 1))
             for band in level.bands() if self.banded else [whole_box(level.layout.patches)]:
                 rows = level.rows_of(band)
-                residual, missing = self._fresh_residual(rows) if self.banded else (self._residual, self._missing)
+                residual = self._fresh_residual(rows) if self.banded else self._residual
                 tiles = level.touching(band)
                 if self.sweeps == 0 and not wary:
                     # From nothing, the patches of the first colour would take their neighbours' share of each border.
-                    level.layout.interpolate(
-                        tiles, residual, rows.start, _SEED_MARGIN, BIT_PRICE * float(steps.min()) ** 2
-                    )
-                    _subtract([PatchLevel.of(level.layout, tiles)], residual, rows)
+                    least = BIT_PRICE * float(steps.min()) ** 2
+                    level.layout.interpolate(tiles, residual.on_host(), rows.start, _SEED_MARGIN, least)
+                    _subtract([PatchLevel.of(level.layout, tiles)], residual.on_host(), rows)
                 # A band forgets the terms that it was trying, so it gets a second visit to grow them again.
                 for _ in range(1 + self.banded):
-                    level.visit(tiles, residual, rows.start, steps, costs)
-                    if (
-                        missing is not None and level is self.levels[-1]
-                    ):  # There the field is free to go where it likes.
-                        np.copyto(residual, 0, where=missing)
+                    level.visit(tiles, residual, steps, costs)
+                    if level is self.levels[-1]:
+                        residual.free_missing()
                 level.note_changed(band, tiles)
                 del residual, tiles
         self.sweeps += 1
@@ -171,7 +164,8 @@ class GridSolver:
 
     def squared_error(self) -> float:
         """Summed over a resident grid, before rounding and clipping."""
-        return float(np.einsum("i,i", self._residual.ravel(), self._residual.ravel(), dtype=np.float64))
+        errors = self._residual.on_host().ravel()
+        return float(np.einsum("i,i", errors, errors, dtype=np.float64))
 
     def model(self) -> PatchModel:
         """A view of the present state."""
@@ -184,10 +178,12 @@ class GridSolver:
 
     def state(self) -> dict[str, Any]:
         levels = [level.state() for level in self.levels]
-        return {"sweeps": self.sweeps, "levels": levels, "residual": None if self.banded else self._residual}
+        return {"sweeps": self.sweeps, "levels": levels, "residual": None if self.banded else self._residual.on_host()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.sweeps, self._residual = state["sweeps"], state["residual"]
+        self.sweeps = state["sweeps"]
+        if not self.banded:
+            self._residual = self._held(state["residual"], self._missing, 0)
         for level, own in zip(self.levels, state["levels"]):
             level.restore(own)
 
@@ -199,12 +195,19 @@ class GridSolver:
         axes = 0, *(1 + d for d in self._order)
         return np.ascontiguousarray(values.transpose(axes)), None if missing is None else missing.transpose(axes)
 
-    def _fresh_residual(self, rows: slice) -> tuple[np.ndarray, np.ndarray | None]:
+    def _fresh_residual(self, rows: slice) -> Residual:
         residual, missing = self._samples(rows)
         _subtract(self.model().levels, residual, rows)
         if missing is not None and self.sweeps:
             np.copyto(residual, 0, where=missing)
-        return residual, missing
+        return self._held(residual, missing, rows.start)
+
+    def _held(self, values: np.ndarray, missing: np.ndarray | None, skipped: int) -> Residual:
+        if self._device is None:
+            return Residual(values, missing, skipped)
+        from inr.solver.device import DeviceResidual
+
+        return DeviceResidual(values, missing, skipped, self._device)
 
 
 def _subtract(levels: list[PatchLevel], residual: np.ndarray, rows: slice) -> None:

@@ -23,11 +23,10 @@ from inr.kernels.blocks import (
 from inr.kernels.compiling import inline, jit, routine
 from inr.kernels.lanes import LANES, at, fma, load, stack_ints, store
 from inr.solver.dense import describe_dense, fit_dense
-from inr.solver.prices import PER_BIT, PER_PARAMETER
+from inr.solver.prices import LEAST_BITS, PER_BIT, PER_PARAMETER
 from inr.solver.terms import energy, fit_terms
 
 BUFFERS = 6
-_LEAST_BITS = 8
 
 
 @inline
@@ -58,7 +57,8 @@ def _refit(
         store(rest, row * LANES, load(target, row * LANES))
     tried, cost = 0, 0.0
     if len(sides) > 1:
-        tried, cost = fit_terms(rest, sides, prices, terms, (np.int64(head[TRIED]), most), ratio, a, b)
+        in_hand = np.int64(max(head[TRIED], head[RANK]))  # A decoded tile has only the terms in use.
+        tried, cost = fit_terms(rest, sides, prices, terms, (in_hand, most), ratio, a, b)
     head[TRIED], head[RANK], head[DIAGONALS] = tried, tried, 0
     if fit_dense(target, sides, prices, integers, a, b) < cost + energy(rest, rows):
         head[RANK] = 0
@@ -99,7 +99,7 @@ def visit(
             head, step, samples = heads[slot, c], new_steps[c], at(residual, c * residual.shape[1])
             if step == 0:
                 continue
-            least = _LEAST_BITS * (prices[c, PER_BIT] + prices[c, PER_PARAMETER])
+            least = LEAST_BITS * (prices[c, PER_BIT] + prices[c, PER_PARAMETER])
             if (
                 not (head[RANK] or head[DIAGONALS])
                 and window_energy(samples, starts, lines, window[2 * last]) < least * step * step

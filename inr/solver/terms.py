@@ -23,11 +23,18 @@ from inr.kernels.lanes import (
     total,
     with_sign,
 )
-from inr.solver.prices import GROWTH, PER_BIT, PER_PARAMETER
+from inr.solver.prices import (
+    ENTRY_BITS,
+    HEAD_BITS,
+    NEW_TERMS,
+    NONZERO_BITS,
+    OCTAVE_BITS,
+    PASSES,
+    PER_BIT,
+    PER_PARAMETER,
+    TERM_ROUNDING,
+)
 
-_PASSES = 4
-_ROUNDING = 0.38
-"""Below a half, because small entries cost more bits than they save error."""
 _TERM = FACTORS + LANES
 
 
@@ -79,15 +86,15 @@ def term_cost(term: Pointer, sides: Array, prices: Array) -> float:
     bits, entries = splat(0.0), 0
     for d in range(len(sides)):
         size = abs(load(term, d * LANES))
-        bits += 1.9 * (size > 0) + 1.4 * rough_log2(1 + size)
+        bits += NONZERO_BITS * (size > 0) + OCTAVE_BITS * rough_log2(1 + size)
         entries += sides[d]
-    return prices[PER_BIT] * (4 + 0.3 * entries + total(bits)) + prices[PER_PARAMETER] * (entries + 1)
+    return prices[PER_BIT] * (HEAD_BITS + ENTRY_BITS * entries + total(bits)) + prices[PER_PARAMETER] * (entries + 1)
 
 
 @routine
 def _take(block: Pointer, sides: Array, prices: Array, term: Pointer, a: Pointer, b: Pointer) -> float:
     """Refit and quantise a term, and take it from `block` if it pays. Returns its cost, or 0 if it does not."""
-    best = _alternate(block, sides, _ROUNDING, term, a, b)
+    best = _alternate(block, sides, TERM_ROUNDING, term, a, b)
     halves, cost = np.floor(2 * best + 0.5), term_cost(term, sides, prices)
     if not halves * best - 0.25 * halves * halves > cost:
         return 0.0
@@ -164,10 +171,10 @@ def fit_terms(
         add_term(block, term, ratio, sides, a)
         price = _take(block, sides, prices, term, a, b)
         kept, cost = kept + (price > 0), cost + price
-    for _ in range(min(most - kept, int(prices[GROWTH]))):
+    for _ in range(min(most - kept, NEW_TERMS)):
         term = at(terms, kept * size)
         _start(block, sides, term)
-        for _ in range(_PASSES):
+        for _ in range(PASSES):
             _alternate(block, sides, -1.0, term, a, b)
         price = _take(block, sides, prices, term, a, b)
         if price == 0:

@@ -3,9 +3,11 @@ import signal
 from pathlib import Path
 
 import psutil
+import pytorch_lightning as pl
 import torch
 
 from inr.datamodules import GridDataModule
+from inr.recipes.devices import Place
 
 OPTIONS = "--recipe image-global --train.steps 30 --train.batch 64 --model.rank 4 --model.hidden 8 --device cpu"
 
@@ -44,3 +46,9 @@ def test_the_death_of_a_process_is_one_line(picture, command, at_step):
     status, _, errors = command(f"fit {picture()} --devices 2 {OPTIONS}")
     assert (status, errors) == (1, "inr: a process of the fit failed: it was killed by signal 9\n")
     assert os.listdir() == ["a.png"]
+
+
+def test_lightning_is_given_a_device_that_it_has_no_name_for():
+    trainer = pl.Trainer(**Place(torch.device("xpu:1")).trainer_arguments(), logger=False)
+    trainer.strategy.setup_environment()
+    assert trainer.strategy.root_device == torch.device("xpu:1")

@@ -1,0 +1,191 @@
+"""The solver's torch twin, run on the CPU, against the compiled kernel; and the choice between them."""
+
+import numpy as np
+import pytest
+import torch
+from signals import photo, psnr, scan
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import inr
+from inr.formats.reading import grid_from_array
+from inr.measures.survey import Survey
+from inr.recipes import devices, solving
+from inr.solver import choosing, device, residual
+from inr.solver import grid as solver_grid
+from inr.solver.grid import GridSolver
+
+CPU = torch.device("cpu")
+
+
+def holed(array):
+    array = array.astype(np.float32)
+    array[10:15, 5:19] = np.nan
+    return array
+
+
+def by_twin(monkeypatch, array, **options):
+    with monkeypatch.context() as patch:
+        patch.setattr(solving, "_device", lambda *_: CPU)
+        return inr.fit(array, **options)
+
+
+def swept(array, step, where, coarse=0, sweeps=2):
+    survey = Survey(grid_from_array(array, None))
+    solver = GridSolver(survey, survey.frame(), coarse, 16, device=where)
+    for _ in range(sweeps):
+        solver.sweep(np.full(survey.grid.info.channels, step))
+    return solver
+
+
+def assert_alike(twin, kernel):
+    assert twin.report["psnr"] == pytest.approx(kernel.report["psnr"], abs=0.15)
+    assert twin.report["bytes"] == pytest.approx(kernel.report["bytes"], rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("array", "options"),
+    [
+        (scan((3, 701)), {"axes": "cx", "psnr": 45}),
+        (photo(67, 99), {"psnr": 34}),
+        (photo(67, 99), {"bytes": 2000, "solver": {"coarse": [8], "patch": 13}}),
+        (photo(50, 70)[..., 0], {"max_error": 6}),
+        (photo(5, 7), {"psnr": 30}),
+        (holed(scan((21, 37, 35))), {"psnr": 42}),
+        (scan((1, 33, 40)), {"axes": "zyx", "psnr": 42}),
+        (scan((21, 37, 35)), {"params": 4000}),
+        (scan((2, 18, 19, 20)), {"axes": "czyx", "psnr": 70}),
+        (scan((9, 11, 13, 19)), {"axes": "tzyx", "psnr": 36, "solver": {"coarse": [2]}}),
+    ],
+)
+def test_a_fit_by_the_twin_is_as_good_and_as_small(array, options, monkeypatch):
+    options = options | {"solver": {"coarse": [0], "lossless": False} | options.get("solver", {})}
+    kernel = inr.fit(array, **options)
+    monkeypatch.setattr(residual, "visit", lambda *_: pytest.fail("the kernel ran"))
+    assert_alike(by_twin(monkeypatch, array, **options), kernel)
+
+
+@pytest.mark.parametrize("target", [{"psnr": 45}, {"params": 6000}])
+def test_a_fit_in_bands_keeps_its_terms_and_is_the_same_by_the_twin(target, monkeypatch):
+    array, options = holed(scan((48, 20, 32))), target | {"solver": {"coarse": [0]}}
+    resident = inr.fit(array, **options)
+    monkeypatch.setattr(solver_grid, "RESIDENT_SAMPLES", 1000)
+    monkeypatch.setattr(solver_grid, "BAND_SAMPLES", 16 * 20 * 32)
+    banded = inr.fit(array, **options)
+    assert_alike(by_twin(monkeypatch, array, **options), banded)
+    assert psnr(array, banded.to_array()) > psnr(array, resident.to_array()) - 1
+
+
+def test_many_tiles_and_batches_give_the_kernels_tiles(monkeypatch):
+    monkeypatch.setattr(solver_grid, "_TILE_PATCHES", 6)
+    monkeypatch.setattr(device, "BATCH_NUMBERS", 5000)
+    twin, kernel = (swept(photo(), 0.08, where, 4) for where in (CPU, None))
+    for ours, theirs in zip(twin.levels, kernel.levels):
+        heads = [np.concatenate([tile.heads[..., :3] for tile in level.resident]) for level in (ours, theirs)]
+        assert np.mean(heads[0] == heads[1]) > 0.97
+    assert twin.squared_error() == pytest.approx(kernel.squared_error(), rel=0.01)
+
+
+def test_the_residual_is_the_samples_less_the_model_whatever_modes_the_caller_chose():
+    array = scan((20, 21, 22))
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with torch.autocast("cpu"), torch.device("meta"):
+            solver = swept(array, 1e-4, CPU)
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    frame = Survey(grid_from_array(array, None)).frame()
+    values = solver.model().values_at(frame, [np.arange(n, dtype=float) for n in array.shape])
+    true = np.sum(((array - frame.offset) / frame.scale - values) ** 2)
+    assert solver.squared_error() == pytest.approx(true, rel=0.01)
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.count, self.types = 0, set()
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        result = operation(*arguments, **options or {})
+        self.count += 1
+        self.types.add(getattr(result, "dtype", None))
+        return result
+
+
+def test_more_patches_take_no_more_operations_and_none_is_in_float64():
+    with Operations() as few:
+        swept(np.tile(photo(32, 32), (2, 2, 1)), 0.05, CPU)
+    with Operations() as many:
+        swept(np.tile(photo(32, 32), (10, 10, 1)), 0.05, CPU)
+    assert many.count < 1.3 * few.count
+    assert torch.float64 not in many.types
+
+
+@pytest.mark.parametrize(("first", "second"), [(CPU, None), (None, CPU)])
+def test_a_state_saved_on_one_device_goes_on_on_another(first, second):
+    array = holed(photo(40, 50)[..., 1])
+    resumed, unbroken = swept(array, 0.05, second, sweeps=0), swept(array, 0.05, None, sweeps=3)
+    resumed.restore(swept(array, 0.05, first).state())
+    resumed.sweep(np.array([0.05]))
+    assert resumed.squared_error() == pytest.approx(unbroken.squared_error(), rel=0.01)
+
+
+@pytest.fixture
+def twin_visits(monkeypatch):
+    """The shapes of the residuals that the twin has visited."""
+    shapes, usual = [], device.DeviceResidual.visit
+    monkeypatch.setattr(
+        device.DeviceResidual, "visit", lambda self, *rest: (shapes.append(self._values.shape), usual(self, *rest))
+    )
+    return shapes
+
+
+@pytest.mark.parametrize(("on_gpu", "on_cpu"), [(1, 2), (2, 1)])
+def test_a_large_grid_goes_to_the_quicker(on_gpu, on_cpu, monkeypatch, twin_visits):
+    monkeypatch.setattr(choosing, "LEAST_SAMPLES", 1000)
+    monkeypatch.setattr(choosing, "_gpu", lambda: CPU)
+    monkeypatch.setattr(choosing, "perf_counter", iter([10, 10 + on_gpu, 20, 20 + on_cpu]).__next__)
+    assert inr.fit(photo(), psnr=30).report["psnr"] >= 30
+    assert np.prod(twin_visits[0]) < photo().size / 7
+    assert ((3, 96, 128) in twin_visits) == (on_gpu < on_cpu)
+
+
+def test_a_gpu_that_is_full_is_passed_over_unless_it_was_asked_for(monkeypatch):
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(choosing, "LEAST_SAMPLES", 1000)
+    monkeypatch.setattr(choosing, "_gpu", lambda: CPU)
+    monkeypatch.setattr(device.DeviceResidual, "visit", full)
+    assert inr.fit(photo(), psnr=30).report["psnr"] >= 30
+    with pytest.raises(inr.InrError, match="too little free memory"):
+        by_twin(monkeypatch, photo(), psnr=30)
+
+
+@pytest.mark.parametrize("name", ["auto", "cpu"])
+def test_a_small_grid_does_not_start_cuda(name, monkeypatch, twin_visits):
+    for function in ("is_available", "_lazy_init"):
+        monkeypatch.setattr(torch.cuda, function, lambda: pytest.fail("CUDA was started"))
+    inr.fit(photo(), device=name)
+    assert not twin_visits
+
+
+def test_a_named_device_gets_the_sweeps(monkeypatch):
+    asked, usual = set(), device.DeviceResidual.__init__
+
+    def on_the_cpu(self, values, missing, skipped, where):
+        asked.add(where)
+        usual(self, values, missing, skipped, CPU)
+
+    monkeypatch.setattr(device.DeviceResidual, "__init__", on_the_cpu)
+    for module in (devices, solving):
+        monkeypatch.setattr(module, "named_device", torch.device)
+    assert inr.fit(photo(40, 50), psnr=30, device="cuda:1").report["psnr"] >= 30
+    assert asked == {torch.device("cuda:1")}
+
+
+@pytest.mark.parametrize("options", [{}, {"recipe": "image-global", "train": {"steps": 5}}])
+def test_the_callers_default_device_does_not_reach_a_fit(options):
+    expected = inr.fit(photo(40, 50), **options).report["bytes"]
+    with torch.device("meta"):
+        assert inr.fit(photo(40, 50), **options).report["bytes"] == expected
