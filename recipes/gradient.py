@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import pytorch_lightning as pl
 from torch import nn
@@ -22,14 +21,6 @@ from inr.training.start import start_from_grid
 
 _SPANS_PER_TERM = 7.0, 1.8
 """For images, and for volumes."""
-
-
-class _OwnAdam(FitModule):
-    """With the settings that the model asks for, if it has any."""
-
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        own = getattr(self.model, "parameter_groups", None)
-        return own(self.lr) if callable(own) else super().parameter_groups()
 
 
 def plan_grid(job: Job) -> Plan:
@@ -66,5 +57,5 @@ def regression(
     def export() -> Field:
         return quantised(Field.from_torch(model, data), job, lambda field: 10 ** (-measure(field)["psnr"] / 20))
 
-    module = module or _OwnAdam(model, learning_rate(job.recipe, model))
+    module = module or FitModule(model, learning_rate(job.recipe, model))
     return Plan(module, data, export, measure, factor_callbacks(job.recipe))

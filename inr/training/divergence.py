@@ -8,6 +8,7 @@ import pytorch_lightning as pl
 from torch import Tensor
 
 from inr.errors import InrError
+from inr.training.figures import is_log_point
 
 DIVERGED = "the fit diverged; lower the learning rate, train.lr"
 
@@ -18,7 +19,8 @@ _LARGEST = 1e15
 
 
 class Divergence(pl.Callback):
-    """Refuses a model that ends with unusable numbers, or with a loss far above the one it began with."""
+    """Stops a fit whose loss is not finite, and refuses a model that ends with unusable numbers, or with a loss far
+    above the one it began with."""
 
     def __init__(self) -> None:
         self._first: Tensor | None = None
@@ -27,6 +29,8 @@ class Divergence(pl.Callback):
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, outputs: Any, *_: Any) -> None:
         if outputs and (loss := outputs.get("loss")) is not None:
             self._first, self._last = loss if self._first is None else self._first, loss
+            if is_log_point(trainer) and not loss.isfinite():  # The host has waited for this loss already.
+                raise InrError(DIVERGED)
 
     def check(self, module: pl.LightningModule) -> None:
         usable = all(bool((parameter.abs() < _LARGEST).all()) for parameter in module.parameters())

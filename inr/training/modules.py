@@ -9,7 +9,6 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
-from inr.errors import InrError
 from inr.nn.level import tensor_grid
 
 Batch = dict[str, Any]
@@ -53,13 +52,13 @@ class FitModule(pl.LightningModule):
         loss = self.loss(batch)
         # Reading the loss makes the host wait for the device, so it is read only when it is logged.
         if is_logging_step(self.trainer):
-            if not math.isfinite(value := loss.item()):
-                raise InrError(f"the fit diverged by step {self.global_step + 1}; lower the learning rate, train.lr")
-            self.log_dict(self.figures(value), prog_bar=True)
+            self.log_dict(self.figures(loss.item()), prog_bar=True)
         return loss
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        return [{"params": list(self.parameters())}]
+        """Those that the model asks for, if it has a `parameter_groups(lr)`."""
+        own = getattr(self.model, "parameter_groups", None)
+        return own(self.lr) if callable(own) else [{"params": list(self.parameters())}]
 
     def configure_optimizers(self) -> Any:
         self._steps = steps = max(1, self.trainer.estimated_stepping_batches)

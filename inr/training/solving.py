@@ -34,7 +34,8 @@ class SolverModule(pl.LightningModule):
         if not fit.steering.is_finished:
             figures = fit.step()
             if self.trainer.loggers:
-                figures = {"psnr": fit.psnr()} | figures | {"bytes": fit.size()}
+                measures = {"psnr": fit.psnr, "bytes": fit.size}
+                figures |= {name: measure() for name, measure in measures.items() if name not in figures}
             self.log_dict({name: float(value) for name, value in figures.items()}, prog_bar=True)
         self.trainer.should_stop = fit.steering.is_finished and not self._filter_steps
 
