@@ -236,7 +236,7 @@ def main() -> None:
         print("A rehearsal on the CPU: these are not GPU figures.")
     else:
         device, count, ranks, ladder = "cuda", 1 << 20, (64, 128, 256), (250, 500, 1000, 2000, 4000, 8000)
-        if not torch.cuda.is_available() or not autograd._suits_triton(torch.zeros(1, device=device)):
+        if not torch.cuda.is_available() or not autograd.suits_triton(torch.zeros(1, device=device)):
             sys.exit("there is no GPU that Triton can use; try --interpret, --compile or --rehearse")
         print(torch.cuda.get_device_name(), "with torch", torch.__version__)
         check(device, (0, 1, 45, 20_011))

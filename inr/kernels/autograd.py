@@ -35,22 +35,27 @@ def evaluate(
     lattice: Lattice, starts: Tensor, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: Orders
 ) -> Tensor:
     """`reference.evaluate`, by a compiled kernel where there is one for the device and dtype."""
-    compiled = (
+    if not is_compiled(lattice, starts, coefficients, weights, points):
+        return reference.evaluate(lattice, starts, coefficients, weights, points, orders)
+    return _evaluate(lattice.text, starts, coefficients, weights, points, _flat(orders))
+
+
+def is_compiled(lattice: Lattice, starts: Tensor, coefficients: Tensor, weights: Tensor | None, points: Tensor) -> bool:
+    """Points may be float64, as float32 cannot place them finely enough on a long axis. The result is float32."""
+    return (
         points.device == coefficients.device
-        and (points.is_cpu or _suits_triton(coefficients))
-        and points.dtype == coefficients.dtype == torch.float32
+        and (points.is_cpu or suits_triton(coefficients))
+        and points.dtype in (torch.float32, torch.float64)
+        and coefficients.dtype == torch.float32
         and (weights is None or weights.dtype == torch.float32)
         and lattice.dims <= _MAX_COMPILED_DIMS
         # The transforms of torch.func, and forward-mode autograd, need to see every operation.
         and not torch._C._are_functorch_transforms_active()
         and torch.autograd.forward_ad._current_level < 0
     )
-    if not compiled:
-        return reference.evaluate(lattice, starts, coefficients, weights, points, orders)
-    return _evaluate(lattice.text, starts, coefficients, weights, points, _flat(orders))
 
 
-def _suits_triton(coefficients: Tensor) -> bool:
+def suits_triton(coefficients: Tensor) -> bool:
     """Its kernels index the coefficients in 32 bits, and add gradients up in no fixed order."""
     usable = coefficients.is_cuda and coefficients.numel() < 2**31 and not torch.are_deterministic_algorithms_enabled()
     return usable and _has_triton(coefficients.device)
@@ -110,7 +115,7 @@ def _evaluate_fake(
     lattice: str, starts: Tensor, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: list[int]
 ) -> Tensor:
     width = coefficients.shape[1] if weights is None else weights.shape[0]
-    return points.new_empty(points.shape[0], len(orders) // points.shape[1], width)
+    return coefficients.new_empty(points.shape[0], len(orders) // points.shape[1], width)
 
 
 def _adjoint_fake(

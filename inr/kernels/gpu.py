@@ -21,13 +21,14 @@ from inr.splines.lattice import Lattice
 _CHANNELS_AT_ONCE = 4
 GLOBAL_TILE, PATCH_TILE = (16, 32), (32, 4)
 """The points and the terms that a program of 128 threads holds at once. Patches have few terms."""
+_BALL_POINTS = 128
 
 
 def evaluate(
     lattice: Lattice, starts: Tensor, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: Orders
 ) -> Tensor:
-    """`reference.evaluate` for contiguous float32 tensors."""
-    blank = points.new_empty if weights is not None or lattice.is_global else points.new_zeros
+    """`reference.evaluate` for contiguous tensors, float32 but for the points, which may be float64."""
+    blank = coefficients.new_empty if weights is not None or lattice.is_global else coefficients.new_zeros
     out = blank(len(points), len(orders), coefficients.shape[1] if weights is None else len(weights))
     if not coefficients.numel():
         return out.zero_()
@@ -52,6 +53,17 @@ def adjoint(
     return gradients
 
 
+def nearest_balls(points: Tensor, balls: Tensor, wanted: Tensor) -> Tensor:
+    """`nn.exterior.nearest_balls` for float32 tensors. Where a point is not `wanted`, the result is any ball."""
+    out = points.new_empty(len(points), dtype=torch.int32)
+    if len(points):
+        inputs = points.contiguous(), balls.contiguous(), wanted.contiguous().view(torch.uint8)
+        with torch.cuda.device_of(points):
+            launch = gpu_loops.nearest_balls[(-(-len(points) // _BALL_POINTS),)]
+            launch(*inputs, out, len(points), len(balls), POINTS=_BALL_POINTS)
+    return out
+
+
 def _launch(
     kernel: Any,
     groups: int,
@@ -65,7 +77,7 @@ def _launch(
 ) -> None:
     if not len(points):
         return
-    knots = table("knots", points.device, torch.float32, lattice.text)
+    knots = table("knots", points.device, points.dtype, lattice.text)
     places = table("places", points.device, torch.int32, lattice.text)
     channels = 0 if weights is None else min(len(weights), _CHANNELS_AT_ONCE)
     block, terms = GLOBAL_TILE if lattice.is_global else PATCH_TILE

@@ -1,4 +1,4 @@
-"""The Triton kernels behind `gpu.evaluate` and `gpu.adjoint`.
+"""The Triton kernels behind `gpu`.
 
 A program takes POINTS points. For each corner of the patches that they touch, it runs through their terms, TERMS at a
 time, as a (POINTS, TERMS) tile. The global layer has one corner, and all its points have the same terms.
@@ -52,7 +52,8 @@ def _visit(
         clamped = tl.where(x > 1, 1.0, tl.where(x < 0, 0.0, x))
         t = clamped * scale + shift
         span = tl.where(t > 0, tl.minimum(tl.floor(t), last), 0.0)  # NaN takes span 0 and spreads from there.
-        along = _basis(t - span, tl.where(clamped == x, scale, 0.0), POLYNOMIALS, DEPTH, TAPS)
+        slope = tl.where(clamped == x, scale, 0.0)
+        along = _basis((t - span).to(tl.float32), slope.to(tl.float32), POLYNOMIALS, DEPTH, TAPS)
         place = places + 2 * (d * most + span.to(tl.int32))
         if (CUT >> d) & 1:
             first, second = tl.load(place), tl.load(place + 2 * (TAPS - 1))
@@ -204,3 +205,19 @@ def backward(
                         lane = done + tl.arange(0, TERMS)
                         tl.atomic_add(to_weights + c * terms + lane, tl.sum(to_weight, 0), lane < terms, sem="relaxed")
             _scatter(to_coefficients, factors, pulls, splines, rows, term, exists, ORDERS, DIMS, OUTPUTS, DEPTH, TAPS)
+
+
+@triton.jit(do_not_specialize=["count", "most"])
+def nearest_balls(points, balls, wanted, out, count, most, POINTS: tl.constexpr):
+    """A program none of whose points is wanted looks at no ball, so queries inside a shape's box cost little."""
+    n = tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS)
+    live = n < count
+    x, y = tl.load(points + 3 * n, live, 0.0), tl.load(points + 3 * n + 1, live, 0.0)
+    z = tl.load(points + 3 * n + 2, live, 0.0)
+    best, nearest = tl.full((POINTS,), float("inf"), tl.float32), tl.zeros((POINTS,), tl.int32)
+    for k in range(most * tl.max(tl.load(wanted + n, live, 0).to(tl.int32))):
+        ball = balls + 4 * k
+        dx, dy, dz = x - tl.load(ball), y - tl.load(ball + 1), z - tl.load(ball + 2)
+        gap = tl.sqrt(dx * dx + dy * dy + dz * dz) - tl.load(ball + 3)
+        nearest, best = tl.where(gap < best, k, nearest), tl.minimum(gap, best)
+    tl.store(out + n, nearest, live)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,11 @@ from inr.formats.files import PathLike
 from inr.nn.level import SplineLevel
 from inr.nn.network import ResidualMLP, SplineNetwork
 from inr.nn.queries import outputs_of
+from inr.nn.resident import ResidentField
 from inr.nn.stored import to_network
+
+_RESIDENT: weakref.WeakKeyDictionary[Field, dict[torch.device, ResidentField]] = weakref.WeakKeyDictionary()
+"""Not on the field itself, so that pickling or copying one takes nothing from a device."""
 
 
 class Framed(nn.Module):
@@ -30,26 +35,42 @@ class Framed(nn.Module):
     The result has the points' dtype: use float64 for a signal far from its origin.
     """
 
+    _wide: Tensor
+    _narrow: Tensor
+
     def __init__(self, network: nn.Module, frame: Frame) -> None:
         super().__init__()
         self.network, self.frame = network, frame
+        parts = (
+            frame.bounds[0],
+            frame.extent,
+            *frame.physical_map(),
+            [] if frame.mixing is None else frame.mixing.ravel(),
+        )
+        self._sizes, numbers = [len(part) for part in parts], torch.from_numpy(np.concatenate(parts, dtype=np.float64))
+        device = next(network.parameters(), numbers).device
+        # As the bits of integers, these follow the module to any device and are spared by `.float()` and `.half()`.
+        self.register_buffer("_wide", numbers.view(torch.int64).to(device), persistent=False)
+        self.register_buffer("_narrow", numbers.float().view(torch.int32).to(device), persistent=False)
 
     def forward(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., C)"""
-        x = points if points.is_floating_point() else points.to(torch.get_default_dtype())
-        values = self.network((x - x.new_tensor(self.frame.bounds[0])) / x.new_tensor(self.frame.extent)).to(x.dtype)
-        if self.frame.mixing is not None:
-            values = values @ x.new_tensor(self.frame.mixing).T
-        offset, scale = self.frame.physical_map()
-        return x.new_tensor(offset) + x.new_tensor(scale) * values
+        x = points.to(_result_type(points))
+        numbers = self._wide.view(torch.float64) if x.dtype == torch.float64 else self._narrow.view(torch.float32)
+        low, extent, offset, scale, mixing = numbers.to(x).split(self._sizes)
+        values = self.network((x - low) / extent).to(x.dtype)
+        if len(mixing):
+            values = values @ mixing.view(len(scale), -1).T
+        return offset + scale * values
 
 
 def query_tensor(field: Field, points: Tensor, order: int) -> Tensor:
     """A field's value, gradient or Hessian at a tensor of points, differentiable in them up to the Hessian."""
-    dtype = points.dtype if points.is_floating_point() else torch.get_default_dtype()
-    tracked = points.requires_grad and torch.is_grad_enabled()
-    arrays = field.derivatives(points.detach().cpu().double().numpy(), 2 if tracked else order)[order:]
-    terms = [torch.from_numpy(array).to(points.device, dtype) for array in arrays]
+    dtype, tracked = _result_type(points), points.requires_grad and torch.is_grad_enabled()
+    derivatives = _on_host if points.is_cpu else _on_device
+    terms = [term.to(dtype) for term in derivatives(field, points.detach(), 2 if tracked else order)[order:]]
+    if len(terms) == 1:
+        return terms[0]
     # A Taylor series in an offset of zero has the field's value, and hands autograd the field's derivatives.
     result, offset = terms.pop(), (points - points.detach()).to(dtype)
     while terms:
@@ -57,6 +78,27 @@ def query_tensor(field: Field, points: Tensor, order: int) -> Tensor:
         result = terms[-1] + (result * spread).sum(-1) / len(terms)
         terms.pop()
     return result
+
+
+def _result_type(points: Tensor) -> torch.dtype:
+    return points.dtype if points.is_floating_point() else torch.get_default_dtype()
+
+
+def _on_host(field: Field, points: Tensor, highest: int) -> list[Tensor]:
+    return [torch.from_numpy(array) for array in field.derivatives(points.double().numpy(), highest)]
+
+
+def _on_device(field: Field, points: Tensor, highest: int) -> list[Tensor]:
+    if points.shape[-1:] != (field.dims,) or points.is_complex():
+        raise InrError(
+            f"points are {points.dtype} of shape {tuple(points.shape)}; give real numbers of shape (N, {field.dims})"
+        )
+    copies = _RESIDENT.setdefault(field, {})
+    if points.device not in copies:
+        with torch.inference_mode(False), torch.device("cpu"):  # The copy outlives the caller's modes.
+            copies[points.device] = ResidentField(to_module(field).network, field.frame, field.anchors, points.device)
+    results = copies[points.device].derivatives(points.reshape(-1, field.dims), highest)
+    return [result.reshape(*points.shape[:-1], *result.shape[1:]).contiguous() for result in results]
 
 
 def to_module(field: Field) -> Framed:

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from inr.errors import InrError
 
 _POINTS_AT_ONCE, _NUMBERS_AT_ONCE = 1 << 13, 1 << 24
+_ON_DEVICE = 8
+"""So many times more off the CPU, where a piece need not fit a cache and must repay its launches."""
 
 
 def outputs_of(module: nn.Module, dims: int) -> int:
@@ -31,14 +33,21 @@ def outputs_of(module: nn.Module, dims: int) -> int:
 
 def derivatives(module: nn.Module, units: np.ndarray, highest: int) -> np.ndarray:
     """The derivatives `orders.up_to(D, highest)` at (N, D) points, clamped to the cube: float32 (N, K, C)."""
+    with torch.inference_mode(False):
+        return by_autograd(module, torch.tensor(units, device="cpu"), highest).cpu().numpy()
+
+
+def by_autograd(module: nn.Module, units: Tensor, highest: int) -> Tensor:
+    """`derivatives`, on the module's device."""
     # A KAN layer, (inputs, coefficients, outputs), holds a value for each of its splines at each point.
     widest = max(math.prod(each.shape[:3:2]) for each in module.parameters())
     parts, count = [], int(np.clip(_NUMBERS_AT_ONCE // widest, 1, _POINTS_AT_ONCE))
+    like = next(module.parameters())
     with torch.inference_mode(False), torch.set_grad_enabled(highest > 0):
-        for x in torch.tensor(np.nan_to_num(units)).to(next(module.parameters())).split(count):
+        for x in units.nan_to_num().to(like).split(count if like.is_cpu else _ON_DEVICE * count):
             values = module(x.requires_grad_(highest > 0).clamp(0, 1))
             parts.append(torch.stack([_channel(value, x, highest) for value in values.unbind(-1)], -1).detach())
-    return torch.cat(parts).to("cpu", torch.float32).numpy()
+    return torch.cat(parts).float()
 
 
 def _channel(value: Tensor, x: Tensor, highest: int) -> Tensor:
