@@ -14,7 +14,7 @@ import numpy as np
 from inr.errors import InrError
 from inr.formats.files import atomic, require_memory, suffix
 from inr.formats.ply import read_ply
-from inr.formats.shape import MESH_OUTPUT_SUFFIXES, SHAPE_SUFFIXES, Shape, area_vectors, has_area, unit
+from inr.formats.shape import MESH_OUTPUT_SUFFIXES, SHAPE_SUFFIXES, Shape, area_vectors, unit
 
 MAX_ELEMENTS = 50_000_000
 """The most faces or points in one shape, counting every instance in a scene."""
@@ -113,9 +113,10 @@ def _require_indices(faces: np.ndarray, vertices: int, name: str) -> None:
 def _mesh(vertices: np.ndarray, faces: np.ndarray, name: str) -> Shape:
     if not np.isfinite(vertices).all(axis=1)[faces].all():
         raise InrError(f"{name}: some faces have NaN or infinite corners; delete them and export it again")
-    if not has_area(vertices, faces).any():
+    shape = Shape(vertices, np.asarray(faces, np.int64), name=name)
+    if not len(shape.proper_faces):
         raise InrError(f"{name}: no face has any area, so there is no surface; export it again")
-    return Shape(vertices, faces.astype(np.int64), name=name)
+    return shape
 
 
 def _cloud(points: np.ndarray, normals: np.ndarray | None, name: str) -> Shape:

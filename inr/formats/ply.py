@@ -121,6 +121,8 @@ def _indices(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
 
 def _fans(corners: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Polygons as triangles about their first corners."""
+    if (counts == 3).all():
+        return corners.reshape(-1, 3)
     first = np.repeat(np.cumsum(counts) - counts, counts)
     last = np.flatnonzero(np.arange(len(corners)) - first >= 2)
     return np.column_stack([corners[first[last]], corners[last - 1], corners[last]])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +13,7 @@ MESH_OUTPUT_SUFFIXES = (".ply", ".obj", ".stl", ".glb")
 
 FILL = 0.9
 """The share of the box's side that the shape's longest side takes up."""
+_RUN = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,19 @@ class Shape:
     """What messages call it."""
 
     @cached_property
+    def proper_faces(self) -> np.ndarray:
+        """The faces of a mesh that are more than a line or a point."""
+        assert self.faces is not None
+        proper = in_runs(lambda faces: np.asarray(area_vectors(self.vertices[faces]).any(axis=1)), self.faces)
+        return np.asarray(self.faces if proper.all() else self.faces[proper], np.int64)
+
+    @cached_property
     def extent(self) -> np.ndarray:
         """(2, 3) lowest and highest coordinates. Vertices that no face of some area uses do not count."""
         points = self.vertices
         if self.faces is not None:
             used = np.zeros(len(points), bool)
-            used[self.faces[has_area(points, self.faces)]] = True
+            used[self.proper_faces] = True
             points = points[used] if used.any() else points
         return np.array([points.min(axis=0), points.max(axis=0)])
 
@@ -47,14 +56,26 @@ class Shape:
         return self.extent.mean(axis=0) + np.array([[-0.5], [0.5]]) * self.longest_side / FILL
 
 
+def in_runs(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """`function(rows)`, for one that treats each row alone, in runs whose temporaries stay in the cache."""
+    first = function(rows[:_RUN])
+    if len(rows) <= _RUN:
+        return first
+    result = np.empty((len(rows), *first.shape[1:]), first.dtype)
+    result[:_RUN] = first
+    for start in range(_RUN, len(rows), _RUN):
+        result[start : start + _RUN] = function(rows[start : start + _RUN])
+    return result
+
+
 def area_vectors(triangles: np.ndarray) -> np.ndarray:
     """(F, 3, 3) corners -> (F, 3) normals by the right-hand rule, each as long as its triangle's area."""
-    return 0.5 * np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
+    return in_runs(lambda run: 0.5 * np.cross(run[:, 1] - run[:, 0], run[:, 2] - run[:, 0]), triangles)
 
 
-def has_area(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """(F,) whether each face is more than a line or a point."""
-    return np.asarray(area_vectors(vertices[faces]).any(axis=1))
+def areas(triangles: np.ndarray) -> np.ndarray:
+    """(F, 3, 3) corners -> (F,)"""
+    return in_runs(lambda run: np.linalg.norm(area_vectors(run), axis=1), triangles)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

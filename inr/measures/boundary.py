@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from inr.formats.files import require_memory
-from inr.formats.shape import area_vectors
+from inr.formats.shape import areas, in_runs
 from inr.measures.tree import TriangleTree
 from inr.measures.triangles import TOUCHING
 
@@ -23,13 +23,16 @@ _PIECE_BYTES = 500
 
 def cut_at_crossings(tree: TriangleTree, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The tree's triangles in (N, 3, 3) pieces that no triangle passes through, with their (N, 3) normals."""
-    pieces, normals, done = tree.triangles, tree.normals, []
+    pieces, normals = tree.triangles, tree.normals
+    done: list[tuple[np.ndarray, np.ndarray]] = []
     while len(pieces):
-        wide = 2 * np.linalg.norm(area_vectors(pieces), axis=1) > _SLIVER * _edge_lengths(pieces).max(axis=1)
+        wide = in_runs(lambda run: 2 * areas(run) > _SLIVER * _edge_lengths(run).max(axis=1), pieces)
         if not wide.all():
             pieces, normals = pieces[wide], normals[wide]
         sides = tree.cuts(pieces, normals)
         cut = sides.any(axis=1)
+        if not (done or cut.any()):
+            return pieces, normals
         done.append((pieces[~cut], normals[~cut]))
         count = sum(len(piece) for piece, _ in done) + 3 * int(cut.sum())
         require_memory(count * _PIECE_BYTES, f"cutting {name} where its faces cross")
@@ -67,7 +70,7 @@ def cut_at_lids(pieces: np.ndarray, normals: np.ndarray, winding: Winding) -> tu
     probes = np.vstack([0.02 + 0.94 * np.eye(3), 0.49 - 0.47 * np.eye(3), np.full(3, 1 / 3)])
     done = []
     while len(pieces):
-        lengths = _edge_lengths(pieces)
+        lengths = in_runs(_edge_lengths, pieces)
         mixed = lengths.max(axis=1) > _FINEST
         points = (probes @ pieces[mixed]).reshape(-1, 3)
         behind, in_front = solid_sides(points, np.repeat(normals[mixed], len(probes), axis=0), winding)
@@ -112,7 +115,7 @@ def lids(rim: np.ndarray, extent: np.ndarray, winding: Winding) -> np.ndarray:
     snap = ~on_lid & np.isfinite(gap)
     points[snap] = rim_points[nearest[snap]]
     triangles = origin + spacing * points[faces[on_lid[faces].any(axis=1)]]
-    return triangles[np.linalg.norm(area_vectors(triangles), axis=1) > _SLIVER**2]
+    return triangles[areas(triangles) > _SLIVER**2]
 
 
 def _search_lattice(winding: Winding, rim_points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from inr.errors import InrError
 from inr.field.meshing import extract_mesh
 from inr.formats.shape import area_vectors, unit
-from inr.measures.orienting import label_components
+from inr.measures.components import label_components
 from inr.measures.surfaces import MOST_LID, draw, fractional_winding
 from inr.measures.tree import TriangleTree
 

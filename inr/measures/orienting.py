@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from inr.formats.shape import area_vectors, unit
+from inr.measures.components import label_components
 from inr.measures.tree import TriangleTree
 from inr.measures.triangles import TOUCHING
 
@@ -25,12 +24,6 @@ def weld(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarra
     keys = steps.astype(np.int64) @ (1 << _WELD_BITS * np.arange(3))
     _, first, merged = np.unique(keys, return_index=True, return_inverse=True)
     return vertices[first], merged[np.cumsum(used) - 1][faces]
-
-
-def label_components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
-    """(count,) component numbers in the graph with edges `first[i]` - `second[i]`."""
-    graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
-    return connected_components(graph, directed=False)[1]
 
 
 def label_vertices(faces: np.ndarray) -> np.ndarray:
@@ -54,8 +47,8 @@ def random_points(triangles: np.ndarray, rng: np.random.Generator) -> np.ndarray
     return (1 - u) * triangles[:, 0] + u * (1 - v) * triangles[:, 1] + u * v * triangles[:, 2]
 
 
-def orient(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Welded `faces` without repeats or inner walls, turned away from the solid; and whether they are closed.
+def orient(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Welded `faces` without repeats or inner walls, turned away from the solid; and their `rim`.
 
     Faces are grouped into sheets, which can be wound consistently. A sheet in view faces the side from which rays
     escape. A hidden one is the wall of a cavity or a buried part: the file's winding says which, if it is right
@@ -69,7 +62,7 @@ def orient(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, bool]:
     vectors = area_vectors(triangles)
     volume = np.bincount(sheet, np.einsum("ij,ij->i", vectors, triangles[:, 0]))
     if len(volume) == 1 and not is_open[0]:
-        return _turn(faces, volume[sheet] < 0), True
+        return _turn(faces, volume[sheet] < 0), np.empty((0, 2), np.int64)
 
     areas = np.linalg.norm(vectors, axis=1)
     area = np.maximum(np.bincount(sheet, areas), 1e-300)
@@ -83,11 +76,11 @@ def orient(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, bool]:
     by_sight[meant & is_open & (escapes.min(axis=0) > 0.5 * escapes.max(axis=0))] = 0  # seen from both sides
     unseen = np.where(meant, np.sign(winding * agreement), np.sign(odd[1] - odd[0]))
     faces = _turn(faces, (np.where(seen & (by_sight != 0), by_sight, unseen) < 0)[sheet])
-    if not len(rim(faces)):
-        return faces, True
-    wall = is_open & ~seen & (odd.min(axis=0) > 0.5)
-    faces = faces if wall.all() else faces[~wall[sheet]]
-    return faces, not len(rim(faces))
+    edges, wall = rim(faces), is_open & ~seen & (odd.min(axis=0) > 0.5)
+    if not len(edges) or wall.all() or not wall.any():
+        return faces, edges
+    faces = faces[~wall[sheet]]
+    return faces, rim(faces)
 
 
 def _turn(faces: np.ndarray, which: np.ndarray) -> np.ndarray:
@@ -125,7 +118,8 @@ def _sheets(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     first = np.concatenate([one // 3, one // 3 + count])
     second = np.concatenate([other // 3 + count * clash, other // 3 + count * ~clash])
     upright, reversed_ = label_components(first, second, 2 * count).reshape(2, count)
-    sheet = np.unique(np.minimum(upright, reversed_), return_inverse=True)[1]
+    lower = np.minimum(upright, reversed_)
+    sheet = (np.cumsum(np.bincount(lower) > 0) - 1)[lower]
     edges, joins = 3 * np.bincount(sheet), np.bincount(sheet[one // 3], minlength=sheet.max() + 1)
     is_open = edges != 2 * joins
     is_open[sheet[upright == reversed_]] = True  # one-sided, like a Möbius strip

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.shape import Shape, has_area
+from inr.formats.shape import Shape
 from inr.measures.cloud import CloudSurface
 from inr.measures.surfaces import MeshSurface
 
@@ -28,8 +28,7 @@ class Solid:
         vertices = (shape.vertices - self._centre) / self._scale
         self._surface: MeshSurface | CloudSurface
         if shape.faces is not None:
-            faces = np.asarray(shape.faces, np.int64)
-            self._surface = MeshSurface(vertices, faces[has_area(shape.vertices, faces)], shape.name)
+            self._surface = MeshSurface(vertices, shape.proper_faces, shape.name)
         else:
             assert shape.normals is not None
             self._surface = CloudSurface(vertices, shape.normals, shape.name)

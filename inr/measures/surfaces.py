@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.shape import area_vectors
+from inr.formats.shape import areas
 from inr.measures.boundary import Winding, cut_at_crossings, cut_at_lids, lids, solid_sides
-from inr.measures.orienting import label_components, label_vertices, orient, random_points, rim, weld
+from inr.measures.components import label_components
+from inr.measures.orienting import label_vertices, orient, random_points, rim, weld
 from inr.measures.tree import TriangleTree
 from inr.measures.triangles import TOUCHING
 
@@ -24,9 +25,9 @@ class MeshSurface:
 
     def __init__(self, vertices: np.ndarray, faces: np.ndarray, name: str) -> None:
         vertices, faces = weld(vertices, faces)
-        faces, closed = orient(vertices, faces)
-        whole = TriangleTree(vertices[faces])
-        self.winding = _counted_winding(whole) if closed else _open_winding(vertices, faces, whole)
+        faces, edges = orient(vertices, faces)
+        whole, closed = TriangleTree(vertices[faces]), not len(edges)
+        self.winding = _counted_winding(whole) if closed else _open_winding(vertices, faces, edges, whole)
         no_inside = InrError(
             f"{name}: an open sheet or a soup of triangles has no inside, and so no signed distance; "
             "close its holes or give it a thickness"
@@ -37,14 +38,16 @@ class MeshSurface:
         covers = np.empty((0, 3, 3))
         if not closed:
             pieces, normals = cut_at_lids(pieces, normals, self.winding)
-            covers = lids(vertices[rim(faces)], np.array([vertices.min(axis=0), vertices.max(axis=0)]), self.winding)
+            covers = lids(vertices[edges], np.array([vertices.min(axis=0), vertices.max(axis=0)]), self.winding)
         behind, in_front = solid_sides((pieces[:, 0] + pieces[:, 1] + pieces[:, 2]) / 3, normals, self.winding)
         visible = behind & ~in_front
-        if _areas(covers).sum() >= MOST_LID * _areas(pieces)[visible].sum():
+        if areas(covers).sum() >= MOST_LID * areas(pieces)[visible].sum():
             raise no_inside
         unchanged = len(pieces) == len(faces) and visible.all() and not len(covers)
         self._tree = whole if unchanged else TriangleTree(np.concatenate([pieces[visible], covers]))
-        self._cumulative_area = np.cumsum(_areas(self._tree.triangles))
+        self._cumulative_area = np.cumsum(areas(self._tree.triangles))
+        if unchanged and closed:  # Its faces are still welded, and it has no seams.
+            self.components = len(np.unique(label_vertices(faces)[faces[:, 0]]))
 
     def closest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         closest, index = self._tree.nearest(points)
@@ -73,13 +76,9 @@ class MeshSurface:
 def _mostly_loose(tree: TriangleTree, winding: Winding) -> bool:
     """Whether much of the surface has solid on neither side. A sample tells, before a soup is cut into millions."""
     rng = np.random.default_rng(0)
-    index = draw(np.cumsum(_areas(tree.triangles)), 2000, rng)
+    index = draw(np.cumsum(areas(tree.triangles)), 2000, rng)
     behind, in_front = solid_sides(random_points(tree.triangles[index], rng), tree.normals[index], winding)
     return bool(np.sum(~behind & ~in_front) > _MOST_LOOSE * np.sum(behind & ~in_front))
-
-
-def _areas(triangles: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(area_vectors(triangles), axis=1)
 
 
 def draw(cumulative: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -92,9 +91,8 @@ def _counted_winding(tree: TriangleTree) -> Winding:
     return lambda points: np.subtract(*tree.crossings(points, _RAY))
 
 
-def _open_winding(vertices: np.ndarray, faces: np.ndarray, tree: TriangleTree) -> Winding:
+def _open_winding(vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray, tree: TriangleTree) -> Winding:
     """Fans over the holes close the mesh, so that its faces can be counted and only the fans need solid angles."""
-    edges = rim(faces)
     if len(edges) > len(faces) // 4:
         return fractional_winding(vertices, faces)
     hole = np.unique(label_components(edges[:, 0], edges[:, 1], len(vertices))[edges[:, 0]], return_inverse=True)[1]

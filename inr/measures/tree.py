@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from inr.formats.shape import area_vectors, unit
+from inr.formats.shape import area_vectors, in_runs, unit
 from inr.kernels.compiling import inline, jit
 from inr.kernels.lanes import LANES, larger, largest, load, smaller, splat, stack_floats, stack_ints, store
 from inr.kernels.threads import in_parallel
+from inr.measures.components import root
 from inr.measures.triangles import (
     INTERIOR,
     TOUCHING,
@@ -45,17 +46,16 @@ class TriangleTree:
 
     def __init__(self, triangles: np.ndarray) -> None:
         self.order = order = np.arange(len(triangles))
-        _order_by_halving((triangles[:, 0] + triangles[:, 1] + triangles[:, 2]).astype(np.float32), order)
-        self.triangles = triangles = np.ascontiguousarray(triangles[order])
-        a, b, c = triangles.transpose(1, 0, 2)
-        self.normals = unit(area_vectors(triangles))
-        self._leaves = _in_lanes(np.hstack([a, b - a, c - a, self.normals], dtype=np.float32), "edge")
+        _order_by_halving(in_runs(lambda run: (run[:, 0] + run[:, 1] + run[:, 2]).astype(np.float32), triangles), order)
+        self.triangles = triangles = triangles.take(order, axis=0)
+        self.normals = in_runs(lambda run: unit(area_vectors(run)), triangles)
+        self._leaves = _in_lanes(np.hstack([in_runs(_corner_and_edges, triangles), self.normals], dtype="f4"), "edge")
 
-        boxes = np.hstack([np.minimum(np.minimum(a, b), c) - _PADDING, np.maximum(np.maximum(a, b), c) + _PADDING])
+        boxes = in_runs(_boxes, triangles)
         levels: list[np.ndarray] = []
         while not levels or len(boxes) > 1:
-            padded = _in_lanes(boxes.astype(np.float32), "edge")
-            levels.insert(0, _in_lanes(boxes.astype(np.float32), "constant", constant_values=_NOWHERE))
+            padded = _in_lanes(boxes, "edge")
+            levels.insert(0, _in_lanes(boxes, "constant", constant_values=_NOWHERE))
             boxes = np.hstack([padded[:, :3].min(axis=2), padded[:, 3:].max(axis=2)])
         starts = [(LANES**depth - 1) // (LANES - 1) for depth in range(len(levels) + 1)]
         self._nodes = np.zeros((starts[-2] + len(levels[-1]), 6, LANES), np.float32)
@@ -93,6 +93,17 @@ class TriangleTree:
         rows = tuple(np.ascontiguousarray(array) for array in rows)
         fixed = (self._nodes, self._first_triangle, self.triangles, *extra)
         in_parallel(lambda start, stop: kernel(*fixed, *(array[start:stop] for array in rows)), len(rows[0]), 4096)
+
+
+def _corner_and_edges(triangles: np.ndarray) -> np.ndarray:
+    a, b, c = triangles.transpose(1, 0, 2)
+    return np.hstack([a, b - a, c - a], dtype=np.float32)
+
+
+def _boxes(triangles: np.ndarray) -> np.ndarray:
+    a, b, c = triangles.transpose(1, 0, 2)
+    low, high = np.minimum(np.minimum(a, b), c), np.maximum(np.maximum(a, b), c)
+    return np.hstack([low - _PADDING, high + _PADDING], dtype=np.float32)
 
 
 def _in_lanes(rows: np.ndarray, mode: Any, **options: float) -> np.ndarray:
@@ -287,14 +298,6 @@ def _cuts(
                     best, sides[i, 0], sides[i, 1], sides[i, 2] = score, u, v, w
 
 
-@inline
-def _root(parents: np.ndarray, label: int) -> int:
-    while parents[label] != label:
-        parents[label] = parents[parents[label]]
-        label = parents[label]
-    return label
-
-
 @jit
 def _join(
     nodes: np.ndarray,
@@ -313,7 +316,7 @@ def _join(
         stack[0], top = 0, 1
         while top:
             other, top = _next_in_box(nodes, first, low, high, stack, top)
-            if other >= 0 and _root(parents, labels[other]) != _root(parents, owners[i]):
+            if other >= 0 and root(parents, labels[other]) != root(parents, owners[i]):
                 gap = minus(point, closest_on(corners_of(triangles, other), point))
                 if dot(gap, gap) < reach * reach:
-                    parents[_root(parents, labels[other])] = _root(parents, owners[i])
+                    parents[root(parents, labels[other])] = root(parents, owners[i])
