@@ -41,12 +41,8 @@ class Framed(nn.Module):
     def __init__(self, network: nn.Module, frame: Frame) -> None:
         super().__init__()
         self.network, self.frame = network, frame
-        parts = (
-            frame.bounds[0],
-            frame.extent,
-            *frame.physical_map(),
-            [] if frame.mixing is None else frame.mixing.ravel(),
-        )
+        mixing = np.zeros(0) if frame.mixing is None else frame.mixing.ravel()
+        parts = frame.bounds[0], frame.extent, *frame.physical_map(), mixing
         self._sizes, numbers = [len(part) for part in parts], torch.from_numpy(np.concatenate(parts, dtype=np.float64))
         device = next(network.parameters(), numbers).device
         # As the bits of integers, these follow the module to any device and are spared by `.float()` and `.half()`.

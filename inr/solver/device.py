@@ -171,9 +171,12 @@ def _write(tiles: list[Tile], name: str, where: np.ndarray, values: np.ndarray) 
 def _full_precision(device: torch.device) -> Iterator[None]:
     """With the ten bits of TF32, or under autocast, the residual would drift from what the tiles decode to."""
     with contextlib.ExitStack() as stack:
-        for matmul in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
+        for matmul in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
             stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
-            matmul.fp32_precision = "ieee"
+        # torch also has this older setting, which raises when it is read if only the newer ones were changed.
+        with contextlib.suppress(RuntimeError):
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
         if torch.amp.is_autocast_available(device.type):
             stack.enter_context(torch.autocast(device.type, enabled=False))
         yield

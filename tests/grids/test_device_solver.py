@@ -100,6 +100,16 @@ def test_the_residual_is_the_samples_less_the_model_whatever_modes_the_caller_ch
     assert solver.squared_error() == pytest.approx(true, rel=0.01)
 
 
+@pytest.mark.parametrize(("name", "value"), [("allow_tf32", True), ("fp32_precision", "tf32")])
+def test_tf32_is_off_during_a_visit_and_as_it_was_after(name, value, request):
+    matmul = torch.backends.cuda.matmul
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    setattr(matmul, name, value)
+    with device._full_precision(CPU):
+        assert (matmul.allow_tf32, matmul.fp32_precision) == (False, "ieee")
+    assert getattr(matmul, name) == value
+
+
 class Operations(TorchDispatchMode):
     def __init__(self):
         super().__init__()
