@@ -1,9 +1,9 @@
-"""Check the Triton kernels against the reference, and time them.
+"""Check and time all that runs on a GPU: the Triton kernels, the solver, fits by gradient descent, and queries.
 
 python tools/check_gpu.py [--data DIR]       on a GPU: check, then time; DIR holds meshes/armadillo.obj
-python tools/check_gpu.py --interpret        without one: check in Triton's interpreter
-python tools/check_gpu.py --compile          without one: compile for an H100, and report registers and spills
-python tools/check_gpu.py --rehearse         without one: run the timing code on the CPU kernels, at a small size
+python tools/check_gpu.py --interpret        without one: check the kernels in Triton's interpreter
+python tools/check_gpu.py --compile          without one: compile them for an H100, and report registers and spills
+python tools/check_gpu.py --rehearse         without one: run the rest on the CPU, at a small size
 """
 
 from __future__ import annotations
@@ -12,12 +12,10 @@ import argparse
 import functools
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -26,14 +24,17 @@ from unittest import mock
 if "--interpret" in sys.argv:
     os.environ["TRITON_INTERPRET"] = "1"  # Read when Triton is imported, which torch may do.
 
+import gpu_fits
 import numpy as np
 import torch
+from gpu_fits import seconds, verdict
 from torch import Tensor
 
 from inr.kernels import autograd, reference
 from inr.kernels.crowding import sharing_cores
 from inr.kernels.orders import Orders, up_to
 from inr.nn import PatchSpline, SeparableSpline, SplineLevel
+from inr.nn.exterior import nearest_balls
 from inr.splines.lattice import Lattice
 
 TOLERANCE = 1e-4
@@ -47,6 +48,7 @@ CASES: dict[str, tuple[Lattice, int, int, Orders]] = {
     "linear, six channels": (Lattice.uniform([5, 1], 1), 17, 6, up_to(2, 2)),
     "products": (Lattice.uniform([3, 5, 2, 4], 2), 19, 0, ((0, 0, 0, 0), (1, 0, 2, 0))),
     "narrow ends": (NARROW_ENDS, 6, 1, up_to(3, 0)),
+    "float64 points": (Lattice.uniform([9, 14, 6], 3, 4), 3, 1, up_to(3, 0)),
     "patch products": (Lattice.uniform([9, 6], 2, 2), 3, 0, ((1, 1),)),
 }
 
@@ -65,7 +67,10 @@ def results(name: str, evaluate: Callable[..., Tensor], device: str, dtype: torc
     points = torch.randint(-200, 4300, (count, lattice.dims)) / 4096
     special = torch.tensor([0, 1, 0.5, -np.inf, np.inf])[:count]
     points[: len(special), 0] = special
-    points, weights = points.to(device, dtype), level.weights if channels else None
+    points, weights = (
+        points.to(device, torch.float64 if "float64" in name else dtype),
+        level.weights if channels else None,
+    )
     values = evaluate(lattice, level.starts, level.coefficients, weights, points, orders)
     learned = [level.coefficients, level.weights][: 1 + bool(channels)]
     found = [values, *torch.autograd.grad(values, learned, torch.randn(values.shape).to(values))]
@@ -84,6 +89,21 @@ def check(device: str, counts: tuple[int, ...]) -> None:
                 size = want.nan_to_num().abs().max().item() if want.numel() else 0
                 torch.testing.assert_close(got, want, rtol=0, atol=TOLERANCE * size, equal_nan=True)
         print(f"{name}: agrees with the reference", flush=True)
+    points, balls, wanted, found = search_balls(device)
+    gaps = torch.cdist(points.double(), balls[:, :3].double()) - balls[:, 3]
+    chosen = (gaps.gather(1, each.long()[:, None])[wanted] for each in (found, nearest_balls(points, balls)))
+    torch.testing.assert_close(*chosen, rtol=0, atol=1e-6)
+    print("nearest balls: agrees with the reference", flush=True)
+
+
+def search_balls(device: str) -> tuple[Tensor, ...]:
+    """Points, balls, which points are wanted (none in the first programs), and the kernel's answer."""
+    from inr.kernels import gpu
+
+    torch.manual_seed(0)
+    points, balls = torch.randn(500, 3).to(device), torch.rand(37, 4).to(device)
+    wanted = (torch.arange(500, device=device) > 300) & (points[:, 0] > 0)
+    return points, balls, wanted, gpu.nearest_balls(points, balls, wanted)
 
 
 def check_no_waiting() -> None:
@@ -94,12 +114,11 @@ def check_no_waiting() -> None:
     for level in (SeparableSpline(3, 32, 16).cuda(), PatchSpline(3, 2, 16, 8).cuda()):
         optimiser = torch.optim.Adam(level.parameters(), fused=True)
         for mode in ("default", "error"):
-            torch.cuda.set_sync_debug_mode(mode)
-            (level(points).sum() + level.hessian(points).sum() + level.on_grid(axes).sum()).backward()
-            clip_factors(level, 1.0)
-            optimiser.step()
-            normalise_factors(level, [optimiser])
-        torch.cuda.set_sync_debug_mode("default")
+            with gpu_fits.on_waiting("cuda", mode):
+                (level(points).sum() + level.hessian(points).sum() + level.on_grid(axes).sum()).backward()
+                clip_factors(level, 1.0)
+                optimiser.step()
+                normalise_factors(level, [optimiser])
     print("a step does not wait for the device")
 
 
@@ -120,11 +139,11 @@ def compile_only(names: list[str]) -> None:
         binary = run(*arguments, **options | {"warmup": True})
         built.setdefault(binary.name, binary.asm["cubin"])
 
-    for kernel in (gpu_loops.forward, gpu_loops.backward):
+    for kernel in (gpu_loops.forward, gpu_loops.backward, gpu_loops.nearest_balls):
         kernel.run = functools.partial(build, kernel.run)
-    for name in names or CASES:
+    for name in names or [*CASES, "balls"]:
         built.clear()
-        results(name, autograd.evaluate, "cpu", torch.float32, 45)
+        search_balls("cpu") if name == "balls" else results(name, autograd.evaluate, "cpu", torch.float32, 45)
         for kernel, cubin in built.items():
             with tempfile.NamedTemporaryFile() as file:
                 Path(file.name).write_bytes(cubin)
@@ -135,27 +154,14 @@ def compile_only(names: list[str]) -> None:
             print(f"{name}, {kernel}: compiles for sm_90 with {registers} registers, {stack} bytes spilt", flush=True)
 
 
-def seconds(work: Callable[[], object], device: str, repeats: int = 10) -> float:
-    """The median of five runs of `repeats` calls, after one that warms up."""
-    wait, times = torch.get_device_module(device).synchronize, []
-    for _ in range(6):
-        wait()
-        start = time.perf_counter()
-        for _ in range(repeats):
-            work()
-        wait()
-        times.append((time.perf_counter() - start) / repeats)
-    return statistics.median(times[1:])
-
-
 def time_layer(device: str, count: int, ranks: tuple[int, ...]) -> None:
     """The floors rest on a large copy and a float32 matrix product, both timed here."""
     block, matrix = torch.empty(256 * count, device=device), torch.rand(*[4 * int(count**0.5)] * 2, device=device)
     bandwidth = 2 * block.nbytes / seconds(block.clone, device)
     flops = 2 * len(matrix) ** 3 / seconds(lambda: matrix @ matrix, device)
     print(f"\n{count} points, D=3, grid 256; {bandwidth / 1e9:.0f} GB/s, {flops / 1e12:.2f} TFLOP/s")
-    print("| rank | forward + backward, ms | x reference | x compiled | over memory floor | over arithmetic floor |")
-    print("|---|---|---|---|---|---|")
+    print("| rank | forward + backward, ms | x reference | x compiled | x memory floor | x arithmetic floor | 5x, 2x |")
+    print("|---" * 7 + "|")
     points, cotangent = torch.rand(count, 3, device=device), torch.randn(count, 1, 1, device=device)
     for rank in ranks:
         layer = SeparableSpline(3, rank, 256).to(device)
@@ -172,52 +178,21 @@ def time_layer(device: str, count: int, ranks: tuple[int, ...]) -> None:
         ratios = " | ".join(
             f"{ratio:.1f}" for ratio in (plain / ours, compiled / ours, ours / memory, ours / arithmetic)
         )
-        print(f"| {rank} | {ours * 1e3:.3f} | {ratios} |", flush=True)
+        print(
+            f"| {rank} | {ours * 1e3:.3f} | {ratios} | {verdict(plain >= 5 * ours and compiled >= 2 * ours)} |",
+            flush=True,
+        )
 
 
-def shape_fits(path: Path, device: str, ladder: tuple[int, ...]) -> Iterator[tuple[str, float, torch.nn.Module]]:
-    """Fits by the recipe `sdf` with ever more steps: a line of the table, the near-surface IoU and the network."""
-    import pytorch_lightning as pl
-
-    from inr.formats.signals import read_signal
-    from inr.recipes.library import resolve
-    from inr.recipes.plan import Job
-    from inr.recipes.shapes import plan_shape
-    from inr.recipes.surroundings import quiet_lightning
-
-    for steps in ladder:
-        recipe = resolve("sdf", {"train.steps": steps})
-        signal, start = read_signal(path, recipe.input), time.perf_counter()
-        plan = plan_shape(Job(signal, recipe))
-        quiet: dict[str, Any] = dict.fromkeys(("logger", "enable_checkpointing", "enable_model_summary"), False)
-        _ = plan.data.tensors  # The labels are made when they are first asked for.
-        ready = time.perf_counter()
-        with quiet_lightning():
-            trainer = pl.Trainer(
-                accelerator=device,
-                devices=1,
-                max_epochs=1,
-                callbacks=plan.callbacks,
-                enable_progress_bar=False,
-                **quiet,
-            )
-            trainer.fit(plan.module, datamodule=plan.data)
-        trained, field = time.perf_counter(), plan.export()
-        iou = plan.measure(field)["iou_near"]
-        line = f"| {steps} | {ready - start:.2f} | {trained - ready:.2f} | {iou:.4f} |"
-        yield line, iou, field.to_torch().network.to(device)
-
-
-def time_shape(path: Path, device: str, count: int, ladder: tuple[int, ...]) -> None:
-    next(shape_fits(path, device, (20,)))  # Compiles the kernels.
-    print("\n| steps | labels and start, s | training, s | near-surface IoU |\n|---|---|---|---|")
-    for line, iou, network in shape_fits(path, device, ladder):  # noqa: B007
-        print(line, flush=True)
-        if iou >= 0.984:
-            break
-    with torch.inference_mode():
-        rate = count / seconds(functools.partial(network, torch.rand(count, 3, device=device)), device)
-    print(f"queries on the last fit: {rate / 1e6:.0f} million points a second")
+def run(device: str, data: Path | None, is_small: bool) -> None:
+    gpu_fits.check_solver(device)
+    gpu_fits.check_queries(device)
+    gpu_fits.count_waits(device, 10 if is_small else 500)
+    count = 1 << (12 if is_small else 20)
+    time_layer(device, count, (64,) if is_small else (64, 128, 256))
+    gpu_fits.time_solver(device, (20, 43) if is_small else (128, 300, 640))
+    if data:
+        gpu_fits.time_shape(data / "meshes" / "armadillo.obj", device, 16 * count, 1 if is_small else None)
 
 
 def main() -> None:
@@ -232,18 +207,17 @@ def main() -> None:
         with mock.patch.object(autograd, "_on_cpu", autograd._on_cuda):
             return check("cpu", (0, 45)) if options.interpret else compile_only(options.compile)
     if options.rehearse:
-        device, count, ranks, ladder = "cpu", 1 << 12, (64,), (100,)
         print("A rehearsal on the CPU: these are not GPU figures.")
-    else:
-        device, count, ranks, ladder = "cuda", 1 << 20, (64, 128, 256), (250, 500, 1000, 2000, 4000, 8000)
-        if not torch.cuda.is_available() or not autograd.suits_triton(torch.zeros(1, device=device)):
-            sys.exit("there is no GPU that Triton can use; try --interpret, --compile or --rehearse")
-        print(torch.cuda.get_device_name(), "with torch", torch.__version__)
-        check(device, (0, 1, 45, 20_011))
-        check_no_waiting()
-    time_layer(device, count, ranks)
-    if options.data:
-        time_shape(options.data / "meshes" / "armadillo.obj", device, 16 * count, ladder)
+        with gpu_fits.rehearsing():
+            return run(gpu_fits.STAND_IN, options.data, is_small=True)
+    if not torch.cuda.is_available() or not autograd.suits_triton(torch.zeros(1, device="cuda")):
+        sys.exit("there is no GPU that Triton can use; try --interpret, --compile or --rehearse")
+    print(torch.cuda.get_device_name(), "with torch", torch.__version__)
+    check("cuda", (0, 1, 45, 20_011))
+    check_no_waiting()
+    if torch.cuda.device_count() > 1:
+        gpu_fits.check_two_gpus()
+    run("cuda", options.data, is_small=False)
 
 
 if __name__ == "__main__":

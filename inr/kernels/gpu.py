@@ -60,7 +60,7 @@ def nearest_balls(points: Tensor, balls: Tensor, wanted: Tensor) -> Tensor:
         inputs = points.contiguous(), balls.contiguous(), wanted.contiguous().view(torch.uint8)
         with torch.cuda.device_of(points):
             launch = gpu_loops.nearest_balls[(-(-len(points) // _BALL_POINTS),)]
-            launch(*inputs, out, len(points), len(balls), POINTS=_BALL_POINTS)
+            launch(*inputs, out, len(points), len(balls), POINTS=_BALL_POINTS, enable_fp_fusion=True)
     return out
 
 
