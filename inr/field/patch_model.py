@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from inr.field.frame import Frame
-from inr.field.model import Model, Sink, whole_box
+from inr.field.model import Model, Sink, box_shape, whole_box
 from inr.field.patches import Layout, PatchLevel, Tile, lane_order, slab_rows
 from inr.field.spline import Level, Spline
 from inr.formats.files import require_memory
@@ -18,6 +18,9 @@ from inr.kernels.threads import in_parallel
 from inr.splines.lattice import Lattice
 from inr.splines.patch_axis import DEGREE
 
+_NEARBY_SHARE = 0.25
+"""Of a model's patches: how many may be converted for the points at hand, before all of them are."""
+
 
 class PatchModel(Model):
     """`levels` take the axes of the grid's `shape` in its `lane_order`."""
@@ -25,6 +28,9 @@ class PatchModel(Model):
     def __init__(self, levels: list[PatchLevel], shape: Sequence[int], channels: int) -> None:
         self.levels, self.order, self.channels = levels, lane_order(shape), channels
         self._spline: Spline | None = None
+        self._nearby: tuple[list[list[list[int]]], Spline] | None = None
+        """The places of the tiles that were last converted, by level, and their part of the function."""
+        self._allowance = _NEARBY_SHARE * sum(math.prod(level.layout.patches) for level in levels)
 
     @property
     def parameters(self) -> int:
@@ -59,9 +65,35 @@ class PatchModel(Model):
 
     def as_spline(self) -> Spline:
         if self._spline is None:
-            levels = [_evaluation_layout(level, np.argsort(self.order), self.channels) for level in self.levels]
-            self._spline = Spline(levels, np.zeros(self.channels, np.float32), [])
+            self._spline, self._nearby = self._converted([level.each_tile() for level in self.levels]), None
         return self._spline
+
+    def derivatives(self, frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
+        return (self._spline or self._spline_about(frame, points)).derivatives(frame, points, highest)
+
+    def _spline_about(self, frame: Frame, points: np.ndarray) -> Spline:
+        """Right at these points, so that a look at one corner of a large grid need not decode the rest."""
+        ends = np.array([[axis.min(initial=np.inf) - 1, axis.max(initial=-np.inf) + 1] for axis in points.T]).T
+        if not np.isfinite(ends).all():
+            return self.as_spline()
+        positions = list(np.clip(ends, *frame.bounds).T[list(self.order)])
+        boxes = [level.layout.reaching(positions) for level in self.levels]
+        self._allowance -= 1  # Looking costs about as much as converting a patch.
+        if sum(math.prod(box_shape(box)) for box in boxes) > self._allowance:
+            return self.as_spline()
+        tiles = [level.tiles(box) for level, box in zip(self.levels, boxes)]
+        places, nearby = [[tile.places[0].tolist() for tile in each] for each in tiles], self._nearby
+        if nearby is None or nearby[0] != places:
+            self._allowance -= sum(len(tile.places) for each in tiles for tile in each)
+            if self._allowance < 0:
+                return self.as_spline()
+            self._nearby = nearby = places, self._converted(tiles)
+        return nearby[1]
+
+    def _converted(self, tiles: Sequence[Iterable[Tile]]) -> Spline:
+        back = np.argsort(self.order)
+        levels = [_evaluation_layout(level.layout, own, back, self.channels) for level, own in zip(self.levels, tiles)]
+        return Spline(levels, np.zeros(self.channels, np.float32), [])
 
 
 def count_parameters(layout: Layout, tile: Tile) -> int:
@@ -90,16 +122,16 @@ def _as_terms(layout: Layout, tile: Tile) -> tuple[np.ndarray, np.ndarray, np.nd
     return tile.places[slot], channel, sizes * tile.steps[channel], factors / lengths[..., None]
 
 
-def _evaluation_layout(level: PatchLevel, back: np.ndarray, channels: int) -> Level:
-    """`back` lists the level's axes in the grid's order."""
-    axes = [level.layout.axes[d] for d in back]
+def _evaluation_layout(layout: Layout, tiles: Iterable[Tile], back: np.ndarray, channels: int) -> Level:
+    """`back` lists the level's axes in the grid's order. Patches outside `tiles` get no terms."""
+    axes = [layout.axes[d] for d in back]
     edges = tuple(tuple(axis.edges.tolist()) for axis in axes)
     scale = tuple((axis.samples - 1) / axis.per_knot for axis in axes)
     lattice = Lattice(DEGREE, edges, scale, tuple(0.5 / axis.per_knot + 0.5 for axis in axes))
 
     parts, count = [], 0
-    for tile in level.each_tile():
-        parts.append(_as_terms(level.layout, tile))
+    for tile in tiles:
+        parts.append(_as_terms(layout, tile))
         count += len(parts[-1][0])
         require_memory(4 * count * (2 * sum(lattice.sides) + channels), "preparing point queries")
     places, channel, sizes, factors = (np.concatenate(arrays) for arrays in zip(*parts))
