@@ -17,11 +17,10 @@ SPLINE_LR = 0.1
 _DENSE_SHARE = 5e-4
 """The rate of an MLP or a bias beside spline levels, over that of the factors."""
 _WARM_UP = 0.02
-_REACH, _OUTLIER = 0.002, 30
-_TOLERANCE = 0.25
-"""An error beyond this share of the distance counts in full."""
+_OUTLIER = 30
 _SETTLED, _FIRST_REACH, _FIRST_BLUR, _BLUR = 0.15, 0.03, 0.06, 2e-4
 """Until this share of the fit, the reach is longer and points within the blur of the surface count for less."""
+_EIKONAL_OFFSET = 0.004
 _NORMAL_LENGTH = 3e-4
 """A normal that is off by a radian costs as much as a distance that is off by this many box sides."""
 
@@ -34,16 +33,22 @@ class SdfModule(FitModule):
     sqrt(q² + m²) + q² / (30 m): it follows the mean distance between the surfaces, yet cannot give up a pin or a hole.
     A cloud adds its points' values, the gradient's error there, and the eikonal error |grad| - 1 about them.
 
-    `lr` is by default the model's own `lr`, or what suits spline levels. On the faces of the box, from which distances
-    are carried beyond it, errors past `face_tolerance` of the distance count in full. A lower `floor` buys accuracy at
-    the surface with errors far from it.
+    `lr` is by default the model's own `lr`, or what suits spline levels. That share of d is `tolerance`, or
+    `face_tolerance` on the faces of the box, from which distances are carried beyond it. A shorter `reach` and a lower
+    `floor` buy accuracy at the surface with errors away from it.
     """
 
     def __init__(
-        self, model: nn.Module, lr: float | None = None, face_tolerance: float = 0.018, floor: float = 0.05
+        self,
+        model: nn.Module,
+        lr: float | None = None,
+        face_tolerance: float = 0.018,
+        tolerance: float = 0.25,
+        reach: float = 0.002,
+        floor: float = 0.05,
     ) -> None:
         super().__init__(model, lr or getattr(model, "lr", SPLINE_LR if trainable_levels(model) else 1e-3))
-        self.face_tolerance, self.floor = face_tolerance, floor
+        self.face_tolerance, self.tolerance, self.reach, self.floor = face_tolerance, tolerance, reach, floor
         self.probe: Callable[[], dict[str, float]] = dict
         """Gives more figures to log, if there is a logger."""
 
@@ -51,9 +56,9 @@ class SdfModule(FitModule):
         values, points = batch["values"], batch["points"]
         early, depths = max(1 - self.progress / _SETTLED, 0), values.abs()
         # Without the floor, the field decays far from the surface and grows floaters.
-        weights = 1 / (1 + depths / (_REACH * (_FIRST_REACH / _REACH) ** early)) + self.floor
+        weights = 1 / (1 + depths / (self.reach * (_FIRST_REACH / self.reach) ** early)) + self.floor
         on_faces = (points * (1 - points)).amin(1, keepdim=True) == 0
-        allowed = depths * torch.where(on_faces, self.face_tolerance, _TOLERANCE)
+        allowed = depths * torch.where(on_faces, self.face_tolerance, self.tolerance)
         errors = (self.predict(batch) - values).abs()
         errors = errors * weights + (errors - allowed).relu() * (1 + self.floor - weights)
         if early:  # Most labels are nearly zero, and would pull a model that knows nothing yet to zero everywhere.
@@ -65,7 +70,7 @@ class SdfModule(FitModule):
 
     def _cloud_errors(self, surface: Tensor, normals: Tensor) -> Tensor:
         count = len(surface)
-        about = surface + 2 * _REACH * normals.roll(1, 0)
+        about = surface + _EIKONAL_OFFSET * normals.roll(1, 0)
         values, gradients = _with_gradient(self.model, torch.cat([surface, about]))
         turned = (gradients[:count] - normals).norm(dim=1, keepdim=True)
         stretched = gradients[count:].norm(dim=1, keepdim=True) - 1
@@ -77,8 +82,7 @@ class SdfModule(FitModule):
     def parameter_groups(self) -> list[dict[str, Any]]:
         groups = [group for level in trainable_levels(self.model) for group in level_groups(level, self.lr)]
         if not groups:
-            own = getattr(self.model, "parameter_groups", None)
-            return own(self.lr) if own else super().parameter_groups()
+            return super().parameter_groups()
         taken = {id(parameter) for group in groups for parameter in group["params"]}
         rest = [parameter for parameter in self.parameters() if parameter.requires_grad and id(parameter) not in taken]
         return [*groups, {"params": rest, "lr": _DENSE_SHARE * self.lr}] if rest else groups

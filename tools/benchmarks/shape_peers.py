@@ -28,8 +28,8 @@ TABLES = {"hash-137k": (1 << 12, 512), "hash-933k": (1 << 15, 1024)}
 """The entries of a level, and the cells of the finest."""
 LABELS = {"hash-137k": 4_000_000, "hash-933k": 12_000_000, "siren": 4_000_000}
 """At least as many as the spline that each is compared with gets."""
-FLOOR = 0.005
-"""A tenth of the product's, which favours a peer's IoU."""
+LOSS = {"face_tolerance": 1, "tolerance": 1, "reach": 0.0007, "floor": 0.002}
+"""Of those tried, the best for the small hash grid's IoU. It spares a peer most of the work on the far field."""
 
 
 @numba.njit(fastmath=True, cache=True)
@@ -136,9 +136,8 @@ def trained_peer(name: str, mesh: Path, steps: int, batch: int, cache: Path) -> 
         torch.manual_seed(0)
         data, model = SdfDataModule(mesh, batch, steps, labels=min(LABELS[name], steps * batch)), peer(name)
         _ = data.tensors
-        # A peer is not asked for distances beyond the box, so it need not pay for its faces.
         with without_denormals():
-            seconds, test = train(SdfModule(model, face_tolerance=1, floor=FLOOR), data), ShapeTest(data.solid)
+            seconds, test = train(SdfModule(model, **LOSS), data), ShapeTest(data.solid)
         distance = distance_of(model, data)
         figures = {"iou_near": test.iou_near(distance), "box_error": test.box_error(distance), "seconds": seconds}
         cache.mkdir(parents=True, exist_ok=True)
