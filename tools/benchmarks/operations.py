@@ -60,7 +60,8 @@ def _python_times(each: Input, setting: Setting) -> list[float | None]:
 
 
 def by_command(setting: Setting) -> Iterator[Table]:
-    rows = [_command_row(each) for each in inputs(setting) if not setting.quick or each.size == "usual"]
+    sampled = ("photo", "tiny"), ("shape", "usual")  # Between them, these fill every kind of cell.
+    rows = [_command_row(each) for each in inputs(setting) if not setting.quick or (each.kind, each.size) in sampled]
     columns = ["input", "`fit`, s", "`info`", "`decode` to `.npy`", "to `.ply`", "peak of `fit`, MB", "of `decode`"]
     yield Table("commands", columns, rows)
 

@@ -29,7 +29,7 @@ class Part:
 
 
 PARTS = {
-    "photo-sizes": Part("photos:sizes", "photo-sizes photos.png", 8, "bytes against JPEG, WebP, JPEG 2000 and AVIF"),
+    "photo-sizes": Part("photos:sizes", "photo-sizes photos.png", 9, "bytes against JPEG, WebP, JPEG 2000 and AVIF"),
     "photo-speeds": Part("photos:speeds", "photo-speeds", 0.5, "time to fit and decode, beside AVIF"),
     "photo-race": Part("races:photo", "photo-race", 4, "time to the PSNR that SIREN and a hash grid reach in 120 s"),
     "volume-sizes": Part("volumes:sizes", "volume-sizes volumes.png", 8, "bytes against SPERR and SZ3"),

@@ -16,7 +16,7 @@ from benchmarks.curves import Curve, bytes_at, geometric_mean, plot
 from benchmarks.inputs import loaded
 from benchmarks.results import File, Table
 from benchmarks.setting import Setting
-from benchmarks.timing import seconds
+from benchmarks.timing import one_thread, seconds
 from inr.formats.grid import Grid
 from inr.measures.grids import GridTest
 
@@ -73,7 +73,8 @@ def sizes(setting: Setting) -> Iterator[Table | File]:
     }
     lines = {name: np.array([bytes_at(curve, LEVELS) for curve in each]) for name, each in curves.items()}
     for recipe, levels in (("image", LEVELS), ("image-best", setting.pick(BEST_LEVELS, BEST_LEVELS[:1]))):
-        reports = [[inr.fit(photo, recipe, psnr=q, progress=False).report for q in levels] for photo in photos]
+        with one_thread():
+            reports = [[inr.fit(photo, recipe, psnr=q, progress=False).report for q in levels] for photo in photos]
         psnr, size, time = (
             np.array([[r[key] for r in row] for row in reports]) for key in ("psnr", "bytes", "seconds")
         )

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 import inr
 from benchmarks.results import Table
 from benchmarks.setting import Setting
-from benchmarks.shape_peers import FLOOR, LABELS, TABLES, distance_of, peer, train, without_denormals
+from benchmarks.shape_peers import LABELS, LOSS, TABLES, distance_of, peer, train, without_denormals
 from inr.datamodules import SdfDataModule
 from inr.formats.signals import read_signal
 from inr.measures.grids import decibels
@@ -94,7 +94,8 @@ class _ClockedSdf(SdfModule):
 def shape(setting: Setting) -> Iterator[Table]:
     mesh, limit, rows = setting.data / "meshes" / "armadillo.obj", setting.pick(SECONDS, 1), []
     data = SdfDataModule(mesh, labels=setting.pick(LABELS["siren"], 20_000))
-    test, ladder, _ = ShapeTest(data.solid), setting.pick(LADDER, [{"train.steps": 20}]), data.tensors
+    test, ladder = ShapeTest(data.solid), setting.pick(LADDER, [{"train.steps": 20}])
+    _ = data.tensors  # Labels the points before any clock starts.
 
     @functools.cache
     def ours(params: int, rung: int) -> tuple[float, float, float]:
@@ -102,11 +103,12 @@ def shape(setting: Setting) -> Iterator[Table]:
 
     ours(20_000, 0)  # Loads the kernels.
     torch.manual_seed(0)
-    for name, network, data.batch_size in (
+    for name, network, batch in (
         ("SIREN", peer("siren"), 2048),
         ("hash grid in PyTorch", HashGrid(3, 1, *TABLES["hash-137k"]), 16_384),
         ("hash grid, compiled encoding", peer("hash-137k"), 16_384),
     ):
+        data.batch_size = batch
         steps = _train_distances(limit, network, data)
         theirs, params = test.iou_near(distance_of(network, data)), sum(p.numel() for p in network.parameters())
         fits = (ours(params, rung) for rung in range(len(ladder)))
@@ -118,7 +120,7 @@ def shape(setting: Setting) -> Iterator[Table]:
 
 
 def _train_distances(limit: float, network: nn.Module, data: SdfDataModule) -> int:
-    module, generator = _ClockedSdf(network, face_tolerance=1, floor=FLOOR), torch.Generator().manual_seed(0)
+    module, generator = _ClockedSdf(network, **LOSS), torch.Generator().manual_seed(0)
 
     def loss(done: float) -> Tensor:
         module.progress = done

@@ -50,13 +50,13 @@ def scattered(setting: Setting) -> Iterator[Table]:
     """Errors are against the function at new points, over its standard deviation. The peer is SciPy's thin-plate
     spline, with the smoothing that turns out best."""
     rows = []
-    inr.fit(points=np.arange(9), values=np.arange(9), progress=False)
     for name, dims, count, noise in setting.pick(SAMPLES, SAMPLES[:2]):
         rng = np.random.default_rng(0)
         x = rng.random((count, dims))
         new = rng.uniform(x.min(axis=0), x.max(axis=0), (5000, dims))
         true = FUNCTIONS[name](new)
         y = FUNCTIONS[name](x) + noise * true.std() * rng.standard_normal(count)
+        inr.fit(points=x[:20], values=y[:20], progress=False)  # Loads the kernels for these dimensions.
         field = inr.fit(points=x, values=y, progress=False)
         peers = [RBFInterpolator(x, y, smoothing=s)(new) for s in (0, 1e-3, 1e-2, 0.1, 1) if count <= 2000]
         ours, *theirs = (np.sqrt(np.square(each - true).mean()) / true.std() for each in (field(new)[:, 0], *peers))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
+from unittest import mock
 
 # A child's peak memory starts from its parent's, so a small process stands between.
 _WATCHER = """
@@ -27,6 +29,20 @@ def seconds(work: Callable[[], object], repeats: int = 3, at_least: float = 0, a
         work()
         times.append(time.perf_counter() - started)
     return min(times)
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """For torch, and for our compiled loops."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with mock.patch.dict(os.environ, INR_THREADS="1"):
+            yield
+    finally:
+        torch.set_num_threads(before)
 
 
 class Process(NamedTuple):

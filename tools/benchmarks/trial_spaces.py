@@ -17,7 +17,7 @@ import inr
 from benchmarks.curves import png
 from benchmarks.results import File, Table
 from benchmarks.setting import Setting
-from benchmarks.timing import seconds
+from benchmarks.timing import one_thread, seconds
 from inr.kernels import autograd, reference
 from inr.measures.equations import PoissonTest
 from inr.recipes.problems import manufactured
@@ -37,6 +37,7 @@ def latency(module: torch.nn.Module, points: torch.Tensor, plain: bool) -> float
     """Nanoseconds a point. `plain` turns the fused kernels off, since the dense grid has none."""
     with (
         torch.no_grad(),
+        one_thread(),
         mock.patch.object(autograd, "evaluate", reference.evaluate) if plain else contextlib.nullcontext(),
     ):
         return 1e9 * seconds(lambda: module(points), 7) / len(points)
