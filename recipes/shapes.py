@@ -19,8 +19,10 @@ from inr.field.field import Field
 from inr.measures.shapes import ShapeTest
 from inr.nn import SplineNetwork
 from inr.recipes.gradient import factor_callbacks
+from inr.recipes.mending import mended, room_for_mends
 from inr.recipes.models import build_model
 from inr.recipes.plan import Job, Plan
+from inr.recipes.pyramid import MOST_BYTES, WholeShape, plan_pyramid
 from inr.recipes.quantising import quantised
 from inr.recipes.schema import Recipe
 from inr.recipes.shape_levels import Survey, shape_network
@@ -31,7 +33,7 @@ _LABELS, _CLOUD_LABELS, _LEAST_LABELS = 25, 5, 200_000
 """For each parameter. Those of a cloud take longer, and its normals do part of their work."""
 _OFFERED, _KEPT = 4.0, 1.2
 """Parameters for each byte: of a fit that counts bits and drops those that do not pay, and of one that does not."""
-_MOST_BYTES = 500_000
+_USEFUL_BYTES = 500_000
 """More than this buy a finer step, and no more parameters."""
 _PRICE, _PRICED_BYTES = 2e-9, 20_000
 """What a bit is worth in loss, which is about the mean distance in box sides, and the size that a scan then takes."""
@@ -45,16 +47,18 @@ def plan_shape(job: Job) -> Plan:
     can_count = is_spline and not options.residual
     if recipe.shape.compact and not can_count:
         raise InrError("shape.compact counts the bits of spline levels alone; use the recipe sdf for this model")
+    if _suits_pyramid(recipe):
+        return plan_pyramid(job, _data(WholeShape, job, 0))
     counts_bits = can_count and (recipe.shape.compact or recipe.bytes is not None)
     budget = recipe.params or options.budget
     if recipe.bytes is not None:
-        budget = max(1000, int((_OFFERED if counts_bits else _KEPT) * min(recipe.bytes, _MOST_BYTES)))
-    data = _data(job, budget)
+        budget = max(1000, int((_OFFERED if counts_bits else _KEPT) * min(recipe.bytes, _USEFUL_BYTES)))
+    data = _data(SdfDataModule, job, budget)
     test, callbacks = ShapeTest(data.solid), factor_callbacks(recipe)
     model: nn.Module
     if is_spline:
         survey = Survey(data)
-        model = shape_network(recipe, survey, budget, counts_bits)
+        model = shape_network(recipe, survey, budget - room_for_mends(budget), counts_bits)
     else:
         sized = recipe.model_copy(update={"model": options.model_copy(update={"budget": budget})})
         model = build_model(sized, [_PEER_SPANS] * 3, 1)
@@ -66,14 +70,23 @@ def plan_shape(job: Job) -> Plan:
         export = functools.partial(_counted, model, data, rate)
     module = SdfModule(model, recipe.train.lr)
     module.probe = lambda: {"iou_near": test.rough_iou_near(functools.partial(_distance, model, data))}
-    return Plan(module, data, export, lambda field: test.measure(*field.distance_queries()), callbacks)
+    return Plan(
+        module, data, lambda: mended(export(), data, recipe), lambda f: test.measure(*f.distance_queries()), callbacks
+    )
 
 
-def _data(job: Job, budget: int) -> SdfDataModule:
+def _suits_pyramid(recipe: Recipe) -> bool:
+    """It has its own levels, and is fitted by one process. Otherwise terms are trained with a price on their bits."""
+    model, alone = recipe.model, recipe.devices == recipe.nodes == 1
+    is_free = model.degree == 3 and not (model.rank or model.grid)
+    return recipe.shape.compact and is_free and alone and (recipe.bytes or 0) <= MOST_BYTES
+
+
+def _data(kind: type[SdfDataModule], job: Job, budget: int) -> SdfDataModule:
     recipe, train = job.recipe, job.recipe.train
     useful = max(_LEAST_LABELS, budget * (_CLOUD_LABELS if job.signal.faces is None else _LABELS))
     labels = recipe.shape.labels or min(useful, max(train.batch * train.steps // 4, train.batch))
-    data = SdfDataModule(job.signal, train.batch, train.steps, recipe.seed, labels)
+    data = kind(job.signal, train.batch, train.steps, recipe.seed, labels)
     assert data.anchors is not None
     if recipe.bytes is not None and data.anchors.nbytes > _ANCHOR_SHARE * recipe.bytes:
         data.anchors = choose_anchors(data.solid, data.frame.bounds, max(8, int(_ANCHOR_SHARE * recipe.bytes / 4)))
@@ -83,8 +96,7 @@ def _data(job: Job, budget: int) -> SdfDataModule:
 def _rate_control(recipe: Recipe, network: SplineNetwork, survey: Survey) -> RateControl:
     if recipe.bytes is None:
         return RateControl(network, survey.area, _PRICE)
-    # The section's tag and length take at most five bytes.
-    rest = len(container.encode(Field.from_torch(network, survey.data), with_model=False)) + 5
+    rest = container.overhead(Field.from_torch(network, survey.data)) + room_for_mends(recipe.bytes)
     return RateControl(network, survey.area, _PRICE * (_PRICED_BYTES / recipe.bytes) ** 1.8, recipe.bytes - rest)
 
 

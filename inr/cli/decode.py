@@ -60,5 +60,4 @@ def decode(
     else:
         from inr.formats.meshes import write_mesh
 
-        mesh = field.to_mesh(resolution)
-        write_mesh(mesh.vertices, mesh.faces, output)
+        write_mesh(*field.mesh_arrays(resolution), output)

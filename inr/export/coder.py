@@ -9,7 +9,9 @@ returns the value read. The two directions therefore cannot disagree.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -63,6 +65,14 @@ class ContextLayout:
         model = np.zeros((self.size, 2 * BINS, 2), np.int32)
         model[..., 1] = LEAST_INFORMATION
         return model
+
+
+@functools.cache
+def stored_model(path: Path, name: str) -> np.ndarray:
+    """A trained model that is part of the format. Copy it before use."""
+    with np.load(path) as priors:
+        weights, information = (priors[f"{name}_{part}"].astype(np.int32) for part in ("weights", "information"))
+    return np.stack([weights << 10, 1 << information], -1)
 
 
 def write_stream(code: Callable[..., Any], model: Callable[[], np.ndarray], guess: int, *arguments: Any) -> bytes:

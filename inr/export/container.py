@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from inr.formats.grid import MAX_CHANNELS, GridInfo
 from inr.splines.lattice import MAX_DIMS
 
 MAGIC = b"INRZ"
-VERSION = 1
+VERSION = 2
+_SINCE: dict[int, int] = {Tag.PYRAMID: 2, Tag.MENDED: 2}
+"""A file has the first version that knows all its sections, so that older releases read it where they can."""
 DEFAULT_ERROR = 1e-5
 """Of a trained model that is saved with no data to measure against, relative to the spread of its values."""
 
@@ -36,8 +38,14 @@ def encode(field: Field, with_model: bool = True) -> bytes:
     return assemble([*sections, *(overlay.section for overlay in field.overlays)])
 
 
-def assemble(sections: Iterable[tuple[int, bytes]]) -> bytes:
-    body = MAGIC + varints(VERSION) + b"".join(varints(tag) + blobs([payload]) for tag, payload in sections)
+def overhead(field: Field) -> int:
+    """The most bytes that a file has beside its model's payload, whose tag and length take five."""
+    return len(encode(field, with_model=False)) + 5
+
+
+def assemble(sections: Sequence[tuple[int, bytes]]) -> bytes:
+    version = max((_SINCE.get(tag, 1) for tag, _ in sections), default=1)
+    body = MAGIC + varints(version) + b"".join(varints(tag) + blobs([payload]) for tag, payload in sections)
     return body + zlib.crc32(body).to_bytes(4, "little")
 
 

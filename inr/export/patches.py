@@ -18,6 +18,7 @@ from inr.export.coder import (
     has_overrun,
     open_coder,
     read_stream,
+    stored_model,
     write_stream,
 )
 from inr.export.terms import code_factor, code_scale
@@ -49,14 +50,6 @@ def prior_name(layout: Layout) -> str:
     return ("volume" if len(layout.axes) > 2 else "image") + ("_coarse" if layout.axes[0].per_knot > 1 else "_fine")
 
 
-@functools.cache
-def _prior(name: str) -> np.ndarray:
-    with np.load(PRIORS) as priors:
-        return np.stack(
-            [priors[f"{name}_weights"].astype(np.int32) << 10, 1 << priors[f"{name}_information"].astype(np.int32)], -1
-        )
-
-
 def coder_arguments(layout: Layout, tile: Tile) -> tuple[np.ndarray, ...]:
     counts = tile.places[-1] - tile.places[0] + 1
     return *tile[:3], counts, layout.sides, layout.widths(tile.places), np.zeros(layout.block_size, np.float32)
@@ -66,13 +59,14 @@ def encode_tile(layout: Layout, tile: Tile) -> bytes:
     if not tile.heads[..., [RANK, DIAGONALS]].any():
         return b""
     guess = tile.blocks.size + 256
-    return write_stream(code_tile, _prior(prior_name(layout)).copy, guess, *coder_arguments(layout, tile)) or b"\0"
+    prior = stored_model(PRIORS, prior_name(layout))
+    return write_stream(code_tile, prior.copy, guess, *coder_arguments(layout, tile)) or b"\0"
 
 
 def decode_tile(layout: Layout, steps: np.ndarray, chunk: bytes, box: Box) -> Tile:
     tile = layout.empty_tile(box, steps)
     if chunk:
-        read_stream(code_tile, _prior(prior_name(layout)).copy(), chunk, *coder_arguments(layout, tile))
+        read_stream(code_tile, stored_model(PRIORS, prior_name(layout)).copy(), chunk, *coder_arguments(layout, tile))
     return tile
 
 

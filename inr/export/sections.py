@@ -19,6 +19,8 @@ class Tag(enum.IntEnum):
     PATCHES = 9
     SAMPLES = 10
     NETWORK = 11
+    PYRAMID = 12
+    MENDED = 13
     ANCHORS = 16
     CORRECTIONS = 17
     MARKS = 18
@@ -47,6 +49,14 @@ def decode_model(tag: int, payload: bytes, frame: Frame) -> Model:
         from inr.export.networks import decode_network
 
         model = decode_network(payload, frame)
+    elif tag == Tag.PYRAMID and frame.is_shape:
+        from inr.export.pyramid import decode_pyramid
+
+        model = decode_pyramid(payload)
+    elif tag == Tag.MENDED:
+        from inr.export.mended import decode_mended
+
+        model = decode_mended(payload, frame)
     else:
         raise DamagedFile(f"section {tag} stands where its model should")
     model.section = tag, payload

@@ -15,6 +15,7 @@ from inr.field import resampling
 from inr.field.frame import Frame
 from inr.field.model import Box, Model, Overlay
 from inr.field.resampling import Region, Scale
+from inr.field.sparse import SparseModel
 from inr.field.spline import Spline
 from inr.formats.files import PathLike, require_memory
 from inr.formats.grid import MAX_AXES, GridInfo
@@ -153,24 +154,28 @@ class Field:
             overlay.apply(box, samples)
         return samples
 
-    def to_mesh(self, resolution: int | None = None) -> trimesh.Trimesh:
-        """A shape's surface: watertight, facing outward, with `resolution` cells along the longest side of the box.
+    @property
+    def mesh_resolution(self) -> int:
+        """A cell to each span of the finest level, so that a mesh loses no wall which the field holds."""
+        levels = self.model.as_spline().levels if isinstance(self.model, Spline | SparseModel) else []
+        finest = max((max(level.lattice.spans) for level in levels), default=0)
+        return min(max(finest, DEFAULT_RESOLUTION), 4 * DEFAULT_RESOLUTION)
 
-        By default there is a cell to each span of the finest level, so that no wall which the field holds is lost.
-        """
+    def to_mesh(self, resolution: int | None = None) -> trimesh.Trimesh:
+        """A shape's surface: watertight, facing outward, with `resolution` cells along the longest side of the box."""
         import trimesh
 
+        return trimesh.Trimesh(*self.mesh_arrays(resolution), process=False)
+
+    def mesh_arrays(self, resolution: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The vertices and faces of `to_mesh`."""
         from inr.field.meshing import extract_mesh
 
         distance, _ = self.distance_queries()
-        if resolution is None:
-            levels = self.model.levels if isinstance(self.model, Spline) else []
-            finest = max((max(level.lattice.spans) for level in levels), default=0)
-            resolution = min(max(finest, DEFAULT_RESOLUTION), 4 * DEFAULT_RESOLUTION)
-        mesh = extract_mesh(distance, self.bounds, resolution)
+        mesh = extract_mesh(distance, self.bounds, self.mesh_resolution if resolution is None else resolution)
         if not len(mesh[1]):
             raise InrError("the field has no surface at this resolution; try a higher one")
-        return trimesh.Trimesh(*mesh, process=False)
+        return mesh
 
     def render(self, size: int = 768) -> np.ndarray:
         """A shaded picture of a shape: (size, size, 3) uint8."""

@@ -1,4 +1,4 @@
-"""The closed-form solver under a Trainer: a step is a sweep."""
+"""The closed-form solvers under a Trainer: a step is a sweep."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import pytorch_lightning as pl
 import torch
 
 from inr.solver.fitting import GridFit
+from inr.solver.pyramid import PyramidFit
 from inr.training.filter import learn_filter
 
 _AFTER_FILTER = 2
@@ -48,6 +49,32 @@ class SolverModule(pl.LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.fit.restore(_converted(checkpoint["fit"]))
         self._filter_steps = checkpoint["filter_steps"]
+
+
+class PyramidModule(pl.LightningModule):
+    """Sweeps over a shape's pyramid."""
+
+    def __init__(self, fit: PyramidFit) -> None:
+        super().__init__()
+        self.fit = fit
+
+    @property
+    def progress(self) -> float:
+        return self.fit.done / self.fit.sweeps
+
+    def training_step(self, batch: Any, batch_index: int) -> None:
+        if self.fit.done < self.fit.sweeps:
+            self.fit.step()
+            self.log_dict(self.fit.figures, prog_bar=True)
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["fit"] = _converted(self.fit.state())
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.fit.restore(_converted(checkpoint["fit"]))
 
 
 def _converted(value: Any) -> Any:

@@ -1,0 +1,42 @@
+"""A shape's model with a few more coefficients on its last level, which take away stray pieces of its surface."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from inr.export.binary import DamagedFile, Reader, blobs, little_endian, varints
+from inr.export.sections import Tag, decode_model
+from inr.field.frame import Frame
+from inr.field.sparse import NUMBERS_EACH, SparseModel, with_coefficients
+
+BYTES_EACH, HEADER_BYTES = 6, 5
+MOST_MENDS = 1 << 12
+
+
+def stored(values: Any) -> np.ndarray:
+    """As float16, which is what a file holds, and not zero."""
+    return np.copysign(np.clip(np.abs(values), 1e-6, 1), values).astype(np.float16)
+
+
+def encode_mended(section: tuple[int, bytes], sizes: list[int], indices: np.ndarray, values: np.ndarray) -> bytes:
+    """`sizes` are the last level's coefficients along each axis."""
+    places = little_endian(np.ravel_multi_index(tuple(indices.T), sizes), "u4")
+    return varints(section[0]) + blobs([section[1]]) + places + little_endian(values, "f2")
+
+
+def decode_mended(payload: bytes, frame: Frame) -> SparseModel:
+    reader = Reader(payload)
+    tag = reader.number("a section's tag")
+    if tag not in (Tag.SPLINE, Tag.PYRAMID) or not frame.is_shape:
+        raise DamagedFile("only a shape's spline can be mended")
+    model = decode_model(tag, reader.blob(), frame)
+    count, spline = min(reader.remaining // BYTES_EACH, MOST_MENDS), model.as_spline()
+    sizes = [edges[-1] for edges in spline.levels[-1].lattice.edges]
+    places, values = reader.array("u4", count).astype(np.int64), reader.reals("a mend", "f2", count)
+    reader.finish()
+    if places.max(initial=0) >= np.prod(sizes):
+        raise DamagedFile("a mend is out of range")
+    spline = with_coefficients(spline, np.column_stack(np.unravel_index(places, sizes)), values)
+    return SparseModel(spline, model.parameters + NUMBERS_EACH * count, model.describe() | {"mends": count})

@@ -1,0 +1,92 @@
+"""A pyramid: a few cubic B-splines from each of several octaves, whose sum is a function on the unit cube.
+
+Octave n has `2 << n` spans a side. A **bump** of it is one product of three B-splines, centred on a node. It is round,
+or twice as long along one axis, where it then has the B-spline and the nodes of the octave before.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from inr.field.redistancing import redistanced
+from inr.field.sparse import level_of
+from inr.field.spline import Level, Spline
+from inr.kernels.compiling import inline
+from inr.kernels.lanes import larger
+from inr.splines.lattice import Lattice
+
+MOST_OCTAVES = 10
+OCTAVE, NODE, KIND = 0, 1, 4
+"""The columns of a bump's place. Its node is three numbers from -1 to spans + 1."""
+ROUND, KINDS = 3, 4
+"""A kind is the axis along which a bump is long, or this."""
+
+_HALVING = np.array([1, 4, 6, 4, 1]) / 8
+"""A B-spline in terms of those of half its width."""
+_DENSE_OCTAVES = 6
+"""These are summed into one level, so that a query visits few patches."""
+_PATCH, _LINES = 8, 4
+
+
+@inline
+def bell(knots: Any) -> Any:
+    """Six times the cubic B-spline, for lanes of offsets from its centre."""
+    outer = larger(2 - abs(knots), 0)
+    inner = larger(outer - 1, 0)
+    return outer * outer * outer - 4 * inner * inner * inner
+
+
+@inline
+def stretch(kind: int, axis: int) -> int:
+    return 2 if kind == axis else 1
+
+
+def pyramid_spline(places: np.ndarray, values: np.ndarray, redistance: bool = False) -> Spline:
+    """The sum of the bumps at (N, 5) `places`, times their `values`. If it is to `redistance`, that holds near its zero
+    set alone, and further away it is the distance to that."""
+    octaves = max(_DENSE_OCTAVES, places[:, OCTAVE].max(initial=0) + 1)
+    parts = [_coefficients(places, values, n) for n in range(octaves)]
+    dense = np.zeros((4, 4, 4))
+    for indices, added, *_ in parts[:_DENSE_OCTAVES]:
+        dense = _halved(dense)
+        np.add.at(dense, tuple(indices.T), added)
+    fine = [level_of(Lattice.uniform([2 << n] * 3, 3, _PATCH), *parts[n]) for n in range(_DENSE_OCTAVES, octaves)]
+    spline = Spline([_dense_level(dense), *fine], np.zeros(1, np.float32), [])
+    if redistance:
+        spline.levels[0] = _dense_level(redistanced(spline, dense))
+    return spline
+
+
+def _coefficients(places: np.ndarray, values: np.ndarray, octave: int) -> tuple[np.ndarray, ...]:
+    """An octave's bumps as the arguments of `level_of`."""
+    places, values = (each[places[:, OCTAVE] == octave] for each in (places, values))
+    taps = np.where(places[:, KIND, None] == ROUND, np.eye(5)[2], _HALVING)
+    bumps, tap = np.nonzero(taps)
+    axes = places[bumps, KIND] % 3
+    indices = places[bumps, NODE:KIND] + 1 + np.eye(3, dtype=int)[axes] * (tap[:, None] - 2)
+    inside = ((indices >= 0) & (indices < (2 << octave) + 3)).all(axis=1)
+    return indices[inside], (values[bumps] * taps[bumps, tap])[inside], bumps[inside], axes[inside]
+
+
+def _halved(dense: np.ndarray) -> np.ndarray:
+    """The coefficients of the same function on twice the spans."""
+    finer = np.zeros((2 * len(dense) + 3, len(dense)))
+    for index in range(len(dense)):
+        finer[2 * index : 2 * index + 5, index] = _HALVING
+    return np.einsum("ijk,ai,bj,ck->abc", dense, *[finer[3:-3]] * 3, optimize=True)
+
+
+def _dense_level(dense: np.ndarray) -> Level:
+    """A term for each line of coefficients along the last axis, in patches of as many lines as fill the lanes."""
+    size = len(dense)
+    across = (*range(0, size, _LINES), size)
+    lattice = Lattice(3, (across, across, (0, size)), (size - 3.0,) * 3, (0.0,) * 3)
+    ends = np.indices((size, size, 1)).reshape(3, -1).T
+    lines = np.arange(len(ends))
+    # Each line's number stands in for its first coefficient, and so tells which term it became.
+    level = level_of(lattice, ends, lines, lines, np.full(len(ends), 2))
+    last = level.coefficients[lattice.rows(2)]
+    last[:] = dense.reshape(-1, size)[last[0].astype(int)].T
+    return level

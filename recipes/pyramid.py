@@ -1,0 +1,59 @@
+"""The plan for a shape in the fewest bytes."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from inr.datamodules import SdfDataModule
+from inr.export import container
+from inr.export.sections import Tag, decode_model
+from inr.field.field import Field
+from inr.field.sparse import NUMBERS_EACH
+from inr.field.spline import Spline
+from inr.measures.shapes import ShapeTest
+from inr.recipes.mending import mended, room_for_mends
+from inr.recipes.plan import Job, Plan
+from inr.recipes.shape_levels import Survey
+from inr.solver.pyramid import Budget, PyramidFit
+from inr.solver.pyramid_problem import Problem
+from inr.training.modules import Batch
+from inr.training.solving import PyramidModule
+
+MOST_BYTES = 120_000
+"""A larger pyramid would take many minutes."""
+_SWEEPS = 0.1
+"""For each of `train.steps`, so that a number of those takes about as long in either recipe."""
+_PRICE, _PRICED_BYTES = 2.2e-9, 20_000
+"""What a bit is worth in mean error, and the size that a scan of unit area then takes."""
+
+
+class WholeShape(SdfDataModule):
+    """Each step sees all the fit's own samples, so a batch is empty."""
+
+    def draw(self, generator: torch.Generator) -> Batch:
+        return {}
+
+
+def plan_pyramid(job: Job, data: SdfDataModule) -> Plan:
+    recipe, area = job.recipe, Survey(data).area
+    field = Field(Spline([], np.zeros(1, np.float32), []), data.frame)
+    field.anchors = data.anchors
+    if recipe.bytes is None:
+        parameters = recipe.params or recipe.model.budget
+        size = min(int(_PRICED_BYTES * area**0.5), parameters // NUMBERS_EACH + 1)
+        most, parameters = None, parameters - room_for_mends(parameters)
+    else:
+        size, parameters = recipe.bytes, 8 * recipe.bytes
+        most = size - container.overhead(field) - room_for_mends(size)
+    budget = Budget(_PRICE * area * (_PRICED_BYTES / size) ** 2, max(parameters, 1), most)
+    problem = Problem(data, area, size, recipe.shape.labels, recipe.seed)
+    fit = PyramidFit(problem, budget, round(_SWEEPS * recipe.train.steps))
+    data.steps = fit.sweeps
+
+    def export() -> Field:
+        field.model = decode_model(Tag.PYRAMID, fit.finish(), data.frame)
+        return mended(field, data, recipe)
+
+    test = ShapeTest(data.solid)
+    return Plan(PyramidModule(fit), data, export, lambda read: test.measure(*read.distance_queries()), log_every=8)
