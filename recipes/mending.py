@@ -22,21 +22,25 @@ def room_for_mends(budget: int) -> int:
     return math.ceil(_SHARE * budget)
 
 
-def mended(field: Field, data: SdfDataModule, recipe: Recipe) -> Field:
-    """`field` is as it will be stored."""
-    if (section := field.model.section) is None or section[0] not in (Tag.SPLINE, Tag.PYRAMID):
-        return field
-    most = MOST_MENDS
+def room_left(field: Field, recipe: Recipe) -> int:
+    """How many more mends the budget has room for. It is negative if the budget is overspent."""
     if recipe.bytes is not None:
-        most = min(most, (recipe.bytes - len(container.encode(field)) - HEADER_BYTES) // BYTES_EACH)
-    else:
-        most = min(most, ((recipe.params or recipe.model.budget) - field.parameters) // NUMBERS_EACH)
+        header = 0 if field.model.section and field.model.section[0] == Tag.MENDED else HEADER_BYTES
+        return (recipe.bytes - len(container.encode(field)) - header) // BYTES_EACH
+    return ((recipe.params or recipe.model.budget) - field.parameters) // NUMBERS_EACH
+
+
+def mended(field: Field, data: SdfDataModule, most: int) -> Field:
+    """`field` is as it will be stored. If it needs no mends, it is returned itself."""
+    section = field.model.section
+    if section is None or section[0] not in (Tag.SPLINE, Tag.PYRAMID):
+        return field
     spline = field.model.as_spline()
     sizes = [edges[-1] for edges in spline.levels[-1].lattice.edges]
     if most < 1 or math.prod(sizes) >= 1 << 32:
         return field
-    resolutions = {DEFAULT_RESOLUTION, field.mesh_resolution}
-    indices, values = mends(spline, data.distances, data.solid.components, sorted(resolutions), stored, most)
+    resolutions = sorted({DEFAULT_RESOLUTION, field.mesh_resolution})
+    indices, values = mends(spline, data.distances, data.solid.components, resolutions, stored, min(most, MOST_MENDS))
     if not len(values):
         return field
     field = copy.copy(field)

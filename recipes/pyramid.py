@@ -7,12 +7,13 @@ import torch
 
 from inr.datamodules import SdfDataModule
 from inr.export import container
+from inr.export.mended import BYTES_EACH, HEADER_BYTES
 from inr.export.sections import Tag, decode_model
 from inr.field.field import Field
 from inr.field.sparse import NUMBERS_EACH
 from inr.field.spline import Spline
 from inr.measures.shapes import ShapeTest
-from inr.recipes.mending import mended, room_for_mends
+from inr.recipes.mending import mended, room_left
 from inr.recipes.plan import Job, Plan
 from inr.recipes.shape_levels import Survey
 from inr.solver.pyramid import Budget, PyramidFit
@@ -22,6 +23,8 @@ from inr.training.solving import PyramidModule
 
 MOST_BYTES = 120_000
 """A larger pyramid would take many minutes."""
+_BYTES_A_MEND = 100
+"""At least, so that mends take a small share of a file."""
 _SWEEPS = 0.1
 """For each of `train.steps`, so that a number of those takes about as long in either recipe."""
 _PRICE, _PRICED_BYTES = 2.2e-9, 20_000
@@ -42,18 +45,27 @@ def plan_pyramid(job: Job, data: SdfDataModule) -> Plan:
     if recipe.bytes is None:
         parameters = recipe.params or recipe.model.budget
         size = min(int(_PRICED_BYTES * area**0.5), parameters // NUMBERS_EACH + 1)
-        most, parameters = None, parameters - room_for_mends(parameters)
+        most = None
     else:
         size, parameters = recipe.bytes, 8 * recipe.bytes
-        most = size - container.overhead(field) - room_for_mends(size)
-    budget = Budget(_PRICE * area * (_PRICED_BYTES / size) ** 2, max(parameters, 1), most)
+        most = size - container.overhead(field)
+    budget = Budget(_PRICE * area * (_PRICED_BYTES / size) ** 2, parameters, most)
     problem = Problem(data, area, size, recipe.shape.labels, recipe.seed)
     fit = PyramidFit(problem, budget, round(_SWEEPS * recipe.train.steps))
     data.steps = fit.sweeps
 
+    def stored(mends: int) -> Field:
+        payload = fit.finish(mends * BYTES_EACH + bool(mends) * HEADER_BYTES, mends * NUMBERS_EACH)
+        field.model = decode_model(Tag.PYRAMID, payload, data.frame)
+        return field
+
     def export() -> Field:
-        field.model = decode_model(Tag.PYRAMID, fit.finish(), data.frame)
-        return mended(field, data, recipe)
+        result = mended(stored(0), data, size // _BYTES_A_MEND)
+        if result is not field and room_left(result, recipe) < 0:
+            # Making room moves the surface a little, so that it may need a few more.
+            stored(2 + (result.parameters - field.parameters) * 3 // (2 * NUMBERS_EACH))
+            result = mended(field, data, room_left(field, recipe))
+        return result
 
     test = ShapeTest(data.solid)
     return Plan(PyramidModule(fit), data, export, lambda read: test.measure(*read.distance_queries()), log_every=8)

@@ -30,9 +30,10 @@ _CELLS = 0.7
 """The knot cells that the surface crosses on the finest level, for each parameter."""
 _LEAP = 6
 """Patches whose knots are this much finer than the coarse layer's get a level between the two."""
-_PATCH = 32
-_COMPACT_LEVELS = [(0.33, 8, 0.3), (1.0, 8, 0.7)]
+_LEVELS, _COMPACT_LEVELS = [(1.0, 16, 1.0)], [(0.33, 8, 0.3), (1.0, 8, 0.7)]
 """For each: its knots over those of the finest, the side of its patches, and its share of the budget."""
+_OFFERED = 2
+"""The parameters that training starts with, for each that it may keep. One that counts bits drops terms by itself."""
 _AREA_POWER, _ROUGHNESS_POWER = 0.3, 0.4
 _FACE_ERROR, _NEAR_ERROR, _MENDING = 0.025, 0.5, 0.15
 """Relative errors of the coarse layer that call for a patch, and the most of the terms that go to such patches."""
@@ -70,8 +71,8 @@ class Survey:
         return worst
 
 
-def shape_network(recipe: Recipe, survey: Survey, budget: int, compact: bool) -> SplineNetwork:
-    """At most `budget` parameters, unless the recipe spells out a larger layer.
+def shape_network(recipe: Recipe, survey: Survey, budget: int, compact: bool) -> tuple[SplineNetwork, int]:
+    """The network, and the parameters that its trained levels may keep for it to have at most `budget`.
 
     The coarse layer is fitted here and frozen, so that no training near the surface can spoil the far field.
     """
@@ -90,12 +91,12 @@ def shape_network(recipe: Recipe, survey: Survey, budget: int, compact: bool) ->
     if options.rank or options.grid:
         levels.append(_global_level(recipe, size, left, width))
     else:
-        layout = _COMPACT_LEVELS if compact else [(1.0, _PATCH, 1.0)]
+        layout = _COMPACT_LEVELS if compact else _LEVELS
         if (leap := size * layout[0][0] / coarse.lattice.sides[0]) > _LEAP:
             layout = [(layout[0][0] / math.sqrt(leap), 16, 0.1), *((a, b, 0.9 * share) for a, b, share in layout)]
         for fineness, patch, share in layout:
             lattice = _lattice(fineness * size, patch, degree)
-            terms = int(share * left) // (sum(lattice.sides) + width)
+            terms = int(share * left * (1 if compact else _OFFERED)) // (sum(lattice.sides) + width)
             faults = survey.faults(lattice, coarse) if len(levels) == 1 else np.zeros(math.prod(lattice.patches))
             if terms:
                 levels.append(SplineLevel(lattice, _ranks(terms, survey.need(lattice), faults), width))
@@ -103,7 +104,7 @@ def shape_network(recipe: Recipe, survey: Survey, budget: int, compact: bool) ->
         _start(level)
     network = SplineNetwork(levels, ResidualMLP(hidden, 1) if hidden else None)
     network.bias.requires_grad_(bool(hidden))
-    return network
+    return network, left
 
 
 def _coarse_level(data: SdfDataModule, budget: float, degree: int, width: int) -> Level:

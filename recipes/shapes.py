@@ -16,10 +16,11 @@ from inr.export import container
 from inr.export.sections import Tag, decode_model
 from inr.field.exterior import choose_anchors
 from inr.field.field import Field
+from inr.field.spline import Spline
 from inr.measures.shapes import ShapeTest
 from inr.nn import SplineNetwork
 from inr.recipes.gradient import factor_callbacks
-from inr.recipes.mending import mended, room_for_mends
+from inr.recipes.mending import mended, room_for_mends, room_left
 from inr.recipes.models import build_model
 from inr.recipes.plan import Job, Plan
 from inr.recipes.pyramid import MOST_BYTES, WholeShape, plan_pyramid
@@ -27,9 +28,11 @@ from inr.recipes.quantising import quantised
 from inr.recipes.schema import Recipe
 from inr.recipes.shape_levels import Survey, shape_network
 from inr.training import NormaliseFactors, SdfModule
+from inr.training.callbacks import trainable_levels
+from inr.training.pruning import PruneTerms
 from inr.training.rate import RateControl
 
-_LABELS, _CLOUD_LABELS, _LEAST_LABELS = 25, 5, 200_000
+_LABELS, _CLOUD_LABELS, _LEAST_LABELS = 40, 5, 200_000
 """For each parameter. Those of a cloud take longer, and its normals do part of their work."""
 _OFFERED, _KEPT = 4.0, 1.2
 """Parameters for each byte: of a fit that counts bits and drops those that do not pay, and of one that does not."""
@@ -37,8 +40,11 @@ _USEFUL_BYTES = 500_000
 """More than this buy a finer step, and no more parameters."""
 _PRICE, _PRICED_BYTES = 2e-9, 20_000
 """What a bit is worth in loss, which is about the mean distance in box sides, and the size that a scan then takes."""
-_ANCHOR_SHARE = 0.1
+_ANCHOR_SHARE, _LOOSE = 0.1, 0.024
+"""Anchors that take more of a file than this are chosen to a looser tolerance, and may take twice as much."""
 _PEER_SPANS = 512
+_PATCH_LR, _PATCH_LOSS = 0.14, {"reach": 0.0007, "floor": 0.01, "tolerance": 0.6}
+"""Patches reach only so far from the surface, so their loss can mind the far field less."""
 
 
 def plan_shape(job: Job) -> Plan:
@@ -56,23 +62,31 @@ def plan_shape(job: Job) -> Plan:
     data = _data(SdfDataModule, job, budget)
     test, callbacks = ShapeTest(data.solid), factor_callbacks(recipe)
     model: nn.Module
+    lr, loss = recipe.train.lr, dict[str, float]()
     if is_spline:
         survey = Survey(data)
-        model = shape_network(recipe, survey, budget - room_for_mends(budget), counts_bits)
+        model, left = shape_network(recipe, survey, budget - room_for_mends(budget), counts_bits)
+        if not (counts_bits or options.rank or options.grid):
+            callbacks.append(PruneTerms(trainable_levels(model), left))
+            if not options.residual:
+                lr, loss = lr or _PATCH_LR, _PATCH_LOSS
     else:
         sized = recipe.model_copy(update={"model": options.model_copy(update={"budget": budget})})
         model = build_model(sized, [_PEER_SPANS] * 3, 1)
-    export: Callable[[], Field] = functools.partial(_rounded, job, model, data)
+    stored: Callable[[], Field] = functools.partial(_rounded, job, model, data)
     if counts_bits:
         assert isinstance(model, SplineNetwork)
         rate = _rate_control(recipe, model, survey)
         callbacks = [rate, *(callback for callback in callbacks if not isinstance(callback, NormaliseFactors))]
-        export = functools.partial(_counted, model, data, rate)
-    module = SdfModule(model, recipe.train.lr)
+        stored = functools.partial(_counted, model, data, rate)
+    module = SdfModule(model, lr, **loss)
     module.probe = lambda: {"iou_near": test.rough_iou_near(functools.partial(_distance, model, data))}
-    return Plan(
-        module, data, lambda: mended(export(), data, recipe), lambda f: test.measure(*f.distance_queries()), callbacks
-    )
+
+    def export() -> Field:
+        field = stored()
+        return mended(field, data, room_left(field, recipe)) if field.model.section else field
+
+    return Plan(module, data, export, lambda field: test.measure(*field.distance_queries()), callbacks)
 
 
 def _suits_pyramid(recipe: Recipe) -> bool:
@@ -89,7 +103,8 @@ def _data(kind: type[SdfDataModule], job: Job, budget: int) -> SdfDataModule:
     data = kind(job.signal, train.batch, train.steps, recipe.seed, labels)
     assert data.anchors is not None
     if recipe.bytes is not None and data.anchors.nbytes > _ANCHOR_SHARE * recipe.bytes:
-        data.anchors = choose_anchors(data.solid, data.frame.bounds, max(8, int(_ANCHOR_SHARE * recipe.bytes / 4)))
+        most = max(8, int(2 * _ANCHOR_SHARE * recipe.bytes / 4))
+        data.anchors = choose_anchors(data.solid, data.frame.bounds, min(most, len(data.anchors)), _LOOSE)
     return data
 
 
@@ -113,7 +128,10 @@ def _rounded(job: Job, model: nn.Module, data: SdfDataModule) -> Field:
         occupied = len(np.unique(((surface - field.bounds[0]) / field.frame.extent * 10).astype(int), axis=0)) / 10**3
         return math.sqrt(occupied * np.square(field(surface)).mean()) / field.frame.scale[0]
 
-    return quantised(Field.from_torch(model, data), job, error)
+    field = Field.from_torch(model, data)
+    if isinstance(field.model, Spline):
+        field.model.levels = [level.without_empty_terms() for level in field.model.levels]
+    return quantised(field, job, error)
 
 
 @torch.no_grad()

@@ -41,6 +41,11 @@ class Level:
     def parameters(self) -> int:
         return int(self.lattice.term_widths(self.starts).sum()) + self.weights.size
 
+    def without_empty_terms(self) -> Level:
+        kept = self.weights.any(axis=0)
+        starts = np.append(0, np.cumsum(kept))[self.starts]
+        return Level(self.lattice, starts, self.coefficients.compress(kept, 1), self.weights.compress(kept, 1))
+
     def add_at(self, points: np.ndarray, orders: Orders, bounds: np.ndarray, out: np.ndarray) -> None:
         """Add K derivatives at N points of the box `bounds` to `out`, (N, K, width)."""
         factors = self.lattice, self.starts, self.coefficients

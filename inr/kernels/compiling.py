@@ -46,7 +46,11 @@ class _Cache(FunctionCache):
         return signature, codegen.magic_tuple()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        if (compiled := super().load_overload(signature, context)) is None:
+        # numba would first load all its own implementations, which only compiling needs and which takes 0.35 s.
+        compiled = None
+        with self._guard_against_spurious_io_errors():
+            compiled = self._load_overload(signature, context)
+        if compiled is None:
             _announce()
         return compiled
 

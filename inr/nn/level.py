@@ -38,9 +38,9 @@ class SplineLevel(nn.Module):
         if out_features < 1:
             raise InrError(f"out_features is {out_features}; it must be at least 1")
         self.lattice, self._terms = lattice, int(counts.sum())
-        self.register_buffer("starts", torch.from_numpy(np.concatenate([[0], counts.cumsum()])))
+        self.register_buffer("starts", torch.tensor(np.concatenate([[0], counts.cumsum()])))
         # A sum of R products of D such factors has a variance near one, whatever R is.
-        spread = torch.from_numpy(np.repeat(counts, counts) ** (-0.5 / lattice.dims)).to(torch.get_default_dtype())
+        spread = torch.tensor(np.repeat(counts, counts) ** (-0.5 / lattice.dims), dtype=torch.get_default_dtype())
         self.coefficients = nn.Parameter(torch.randn(sum(lattice.sides), len(spread)) * spread * self.used_rows())
         weights = torch.randn(out_features, len(spread)) if out_features > 1 else torch.ones(1, len(spread))
         self.weights = nn.Parameter(weights)

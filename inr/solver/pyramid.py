@@ -82,10 +82,10 @@ class PyramidFit:
             np.clip(self._boosts * np.clip(np.square(excess), 0.95, 2), 1, _MOST_BOOST, out=self._boosts)
             self._steer(progress)
 
-    def finish(self) -> bytes:
-        """The model's section of a file. The price is raised for as long as that is over the budget."""
+    def finish(self, spare_bytes: int, spare_parameters: int) -> bytes:
+        """The model's section of a file. The price is raised for as long as that leaves less to spare."""
         rise = 0.01
-        while self._spending() > 1 and len(self._integers()[1]):
+        while self._spending(spare_bytes, spare_parameters) > 1 and len(self._integers()[1]):
             self._price, rise = self._price * (1 + rise), 1.3 * rise
             self._sweep(range(len(self._octaves)), 1, False, self._error)
         return encode_pyramid(*self._integers(), self._steps)
@@ -177,12 +177,12 @@ class PyramidFit:
         self._price = max(self._price * min(max(self._spending() / aim, 0.7), 1.4), least)
         self._set_steps(progress)
 
-    def _spending(self) -> float:
+    def _spending(self, spare_bytes: int = 0, spare_parameters: int = 0) -> float:
         """The share of the budget that the file would take."""
         places, integers = self._integers()
         self.figures["bytes"] = size = len(encode_pyramid(places, integers, self._steps))
-        share = NUMBERS_EACH * len(places) / self._budget.parameters
-        return max(share, size / max(self._budget.bytes, 1) if self._budget.bytes is not None else 0)
+        share = (NUMBERS_EACH * len(places) + spare_parameters) / self._budget.parameters
+        return share if self._budget.bytes is None else max(share, (size + spare_bytes) / max(self._budget.bytes, 1))
 
     def _integers(self) -> tuple[np.ndarray, np.ndarray]:
         steps = STEPS[self._steps]

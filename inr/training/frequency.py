@@ -62,8 +62,13 @@ class FrequencyAdam(torch.optim.Adam):
 
 def _bases(group: dict[str, Any], like: Tensor) -> list[Tensor]:
     if group.get("gains"):
-        return [like.new_tensor(group["gains"]).diag()]
+        return [_diagonal(tuple(group["gains"]), like.device, like.dtype)]
     return [smooth_basis(side, like.device, like.dtype) for side in group.get("sides") or ()]
+
+
+@functools.cache
+def _diagonal(gains: tuple[float, ...], device: torch.device, dtype: torch.dtype) -> Tensor:
+    return torch.tensor(gains, device=device, dtype=dtype).diag()
 
 
 @functools.cache

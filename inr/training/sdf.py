@@ -18,6 +18,8 @@ _DENSE_SHARE = 5e-4
 """The rate of an MLP or a bias beside spline levels, over that of the factors."""
 _WARM_UP = 0.02
 _OUTLIER = 30
+_FACE = 4
+"""The weight of an error past its tolerance on a face of the box."""
 _SETTLED, _FIRST_REACH, _FIRST_BLUR, _BLUR = 0.15, 0.03, 0.06, 2e-4
 """Until this share of the fit, the reach is longer and points within the blur of the surface count for less."""
 _EIKONAL_OFFSET = 0.004
@@ -60,7 +62,7 @@ class SdfModule(FitModule):
         on_faces = (points * (1 - points)).amin(1, keepdim=True) == 0
         allowed = depths * torch.where(on_faces, self.face_tolerance, self.tolerance)
         errors = (self.predict(batch) - values).abs()
-        errors = errors * weights + (errors - allowed).relu() * (1 + self.floor - weights)
+        errors = errors * weights + (errors - allowed).relu() * (torch.where(on_faces, _FACE, 1) + self.floor - weights)
         if early:  # Most labels are nearly zero, and would pull a model that knows nothing yet to zero everywhere.
             errors = errors * (depths + _BLUR) / (depths + _BLUR * (_FIRST_BLUR / _BLUR) ** early)
         if "normals" in batch:

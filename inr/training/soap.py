@@ -74,7 +74,7 @@ def _refresh(block: dict[str, Any]) -> None:
         eye = torch.eye(len(covariance)).to(covariance)
         scaled = (covariance / covariance.trace().clamp_min(1e-30)).nan_to_num() + 1e-7 * eye
         if old is None:
-            old, new = eye, torch.linalg.eigh(scaled.double())[1].flip(1).to(eye)
+            old, new = eye, torch.linalg.eigh(scaled.cpu().double())[1].flip(1).to(eye)
         else:
             images = scaled @ old
             new = torch.linalg.qr(images[:, (images * old).sum(0).argsort(descending=True)])[0]
