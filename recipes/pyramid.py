@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import torch
 
@@ -45,17 +47,17 @@ def plan_pyramid(job: Job, data: SdfDataModule) -> Plan:
     if recipe.bytes is None:
         parameters = recipe.params or recipe.model.budget
         size = min(int(_PRICED_BYTES * area**0.5), parameters // NUMBERS_EACH + 1)
-        most = None
+        most, least_price = math.inf, _PRICE * area**0.5
     else:
-        size, parameters = recipe.bytes, 8 * recipe.bytes
+        size, parameters, least_price = recipe.bytes, 8 * recipe.bytes, 0
         most = size - container.overhead(field)
-    budget = Budget(_PRICE * area * (_PRICED_BYTES / size) ** 2, parameters, most)
+    budget = Budget(max(_PRICE * area * (_PRICED_BYTES / size) ** 2, least_price), least_price, parameters, most)
     problem = Problem(data, area, size, recipe.shape.labels, recipe.seed)
     fit = PyramidFit(problem, budget, round(_SWEEPS * recipe.train.steps))
     data.steps = fit.sweeps
 
     def stored(mends: int) -> Field:
-        payload = fit.finish(mends * BYTES_EACH + bool(mends) * HEADER_BYTES, mends * NUMBERS_EACH)
+        payload = fit.finish(mends * BYTES_EACH + bool(mends) * HEADER_BYTES, mends)
         field.model = decode_model(Tag.PYRAMID, payload, data.frame)
         return field
 

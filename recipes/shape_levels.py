@@ -28,8 +28,9 @@ _PROBES = 60_000
 _FINEST, _MOST_PATCHES = 1024, 48
 _CELLS = 0.7
 """The knot cells that the surface crosses on the finest level, for each parameter."""
-_LEAP = 6
-"""Patches whose knots are this much finer than the coarse layer's get a level between the two."""
+_LEAP, _BRIDGE_PATCH = 6, 64
+"""Patches whose knots are this much finer than the coarse layer's get a level between the two. Its own patches are
+large, often one, since a query pays for each that it visits."""
 _LEVELS, _COMPACT_LEVELS = [(1.0, 16, 1.0)], [(0.33, 8, 0.3), (1.0, 8, 0.7)]
 """For each: its knots over those of the finest, the side of its patches, and its share of the budget."""
 _OFFERED = 2
@@ -93,7 +94,10 @@ def shape_network(recipe: Recipe, survey: Survey, budget: int, compact: bool) ->
     else:
         layout = _COMPACT_LEVELS if compact else _LEVELS
         if (leap := size * layout[0][0] / coarse.lattice.sides[0]) > _LEAP:
-            layout = [(layout[0][0] / math.sqrt(leap), 16, 0.1), *((a, b, 0.9 * share) for a, b, share in layout)]
+            layout = [
+                (layout[0][0] / math.sqrt(leap), _BRIDGE_PATCH, 0.1),
+                *((a, b, 0.9 * share) for a, b, share in layout),
+            ]
         for fineness, patch, share in layout:
             lattice = _lattice(fineness * size, patch, degree)
             terms = int(share * left * (1 if compact else _OFFERED)) // (sum(lattice.sides) + width)

@@ -43,7 +43,7 @@ _PRICE, _PRICED_BYTES = 2e-9, 20_000
 _ANCHOR_SHARE, _LOOSE = 0.1, 0.024
 """Anchors that take more of a file than this are chosen to a looser tolerance, and may take twice as much."""
 _PEER_SPANS = 512
-_PATCH_LR, _PATCH_LOSS = 0.14, {"reach": 0.0007, "floor": 0.01, "tolerance": 0.6}
+_PATCH_LR, _PATCH_LOSS = 0.12, {"reach": 0.0008, "floor": 0.03, "tolerance": 0.3}
 """Patches reach only so far from the surface, so their loss can mind the far field less."""
 
 

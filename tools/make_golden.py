@@ -1,4 +1,4 @@
-"""Adds any missing golden files of the present format version to tests/golden. It never replaces one."""
+"""Adds any missing golden files to tests/golden. It never replaces one."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ import skimage.data
 import trimesh
 
 import inr
-from inr.export.container import VERSION
-from inr.export.sections import Tag
+from inr.export import container
+from inr.export.mended import encode_mended, stored
+from inr.export.sections import Tag, decode_model
 from inr.formats.grid import Grid
 
 FOLDER = Path(__file__).parents[1] / "tests" / "golden"
@@ -43,16 +44,30 @@ def makers() -> dict[str, Callable[[], inr.Field]]:
         "samples": lambda: inr.fit(volume[:9, :12, 3], max_error=0),
         "global": lambda: inr.fit(photo, "image-global", model={"rank": 5, "grid": 20, "hidden": [8, 8]}, train=brief),
         "scattered": lambda: inr.fit(points=points, values=np.sin(3 * points), train=brief),
-        "shape": lambda: inr.fit(trimesh.creation.torus(2, 0.7), "sdf-compact", bytes=1500, train={"steps": 300}),
+        "shape": lambda: inr.fit(trimesh.creation.torus(2, 0.7), bytes=1500, train={"steps": 300}),
+        "pyramid": lambda: inr.fit(trimesh.creation.cone(1, 3), "sdf-compact", bytes=2500, train={"steps": 600}),
+        "mended": with_mends,
         "siren": lambda: inr.fit(photo, "image-global", params=300, model={"kind": "siren"}, train=brief),
     }
 
 
+def with_mends() -> inr.Field:
+    field = inr.load(FOLDER / "v1-shape.inrz")
+    sizes, rng = [edges[-1] for edges in field.model.as_spline().levels[-1].lattice.edges], np.random.default_rng(0)
+    assert field.model.section is not None
+    payload = encode_mended(
+        field.model.section, sizes, rng.integers(sizes, size=(200, 3)), stored(rng.normal(0, 0.1, 200))
+    )
+    field.model = decode_model(Tag.MENDED, payload, field.frame)
+    return field
+
+
 def main() -> None:
     for name, make in makers().items():
-        path = FOLDER / f"v{VERSION}-{name}.inrz"
-        if not path.exists():
-            make().save(path)
+        if not any(FOLDER.glob(f"v*-{name}.inrz")):
+            data = container.encode(make())
+            path = FOLDER / f"v{data[len(container.MAGIC)]}-{name}.inrz"
+            path.write_bytes(data)
             field = inr.load(path)
             points = np.random.default_rng(0).uniform(
                 *(field.bounds * 1.2 - 0.2 * field.bounds[::-1]), (40, field.dims)

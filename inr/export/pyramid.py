@@ -28,7 +28,8 @@ from inr.export.coder import (
     stored_model,
     write_stream,
 )
-from inr.field.pyramid import KIND, KINDS, MOST_OCTAVES, NODE, OCTAVE, ROUND, bell, pyramid_spline, stretch
+from inr.export.integers import decode_integers, encode_integers
+from inr.field.pyramid import DENSE_SPANS, KIND, KINDS, MOST_OCTAVES, NODE, OCTAVE, ROUND, bell, pyramid_spline, stretch
 from inr.field.sparse import NUMBERS_EACH, SparseModel
 from inr.kernels.compiling import inline, jit, routine
 from inr.kernels.lanes import LANES, at, fma, load, splat, stack_floats, store
@@ -36,6 +37,7 @@ from inr.kernels.lanes import LANES, at, fma, load, splat, stack_floats, store
 PRIORS = Path(__file__).with_name("pyramid_priors.npz")
 STEPS = np.ldexp(np.arange(256) % 8 + 8.0, np.arange(256) // 8 - 32)
 """What a file's byte for a step stands for."""
+NO_SIGNS = np.zeros((DENSE_SPANS + 3,) * 3, np.int8)
 MOST_BUMPS = 1 << 22
 FAR_STEPS = 4
 """A multiple of this takes fewer bits, in the coarse octaves and away from the surface."""
@@ -61,10 +63,12 @@ _SIGN_OWN, _SIGN_PARENT, _SIGN_DISTANCE = map(_LAYOUT.family, (13, 13, 13))
 _TYPICAL, _OWN_LEAN, _SECOND_BIT, _MULTIPLE = map(_LAYOUT.family, (32, 13, 4, 12))
 
 
-def encode_pyramid(places: np.ndarray, integers: np.ndarray, steps: np.ndarray, model: Any = None) -> bytes:
+def encode_pyramid(
+    places: np.ndarray, integers: np.ndarray, steps: np.ndarray, signs: np.ndarray, model: Any = None
+) -> bytes:
     """Bumps at (N, 5) `places`, each a whole number, not zero, of its octave's step. `steps` are indices of `STEPS`.
 
-    `model`, if given, stands in for the priors, and learns from this stream.
+    `signs` are those of `pyramid_spline`. `model`, if given, stands in for the priors, and learns from this stream.
     """
     bumps = np.column_stack([places, np.clip(integers, 1 - (2 << _MOST_POWER), (2 << _MOST_POWER) - 1)])
     nodes = places[:, NODE:KIND].T[::-1]
@@ -77,10 +81,15 @@ def encode_pyramid(places: np.ndarray, integers: np.ndarray, steps: np.ndarray, 
     header = b"".join(varints(count << KINDS | kind) for count, kind in zip(counts, kinds))
     # A reader may then refuse a short file that claims to hold very many.
     padding = bytes(max(0, len(bumps) // _BUMPS_A_BYTE - len(stream)))
-    return blobs([np.asarray(steps, np.uint8).tobytes()]) + header + blobs([stream]) + padding
+    return (
+        blobs([np.asarray(steps, np.uint8).tobytes()])
+        + header
+        + blobs([stream, encode_integers(signs[None])])
+        + padding
+    )
 
 
-def decode_bumps(payload: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def decode_bumps(payload: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The arguments of `encode_pyramid`."""
     reader = Reader(payload)
     steps = reader.array("u1", reader.number("the octave count", 1, MOST_OCTAVES))
@@ -89,12 +98,12 @@ def decode_bumps(payload: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         raise DamagedFile("it claims too many bumps")
     bumps = np.zeros((counts.sum(), _VALUE + 1), np.int32)
     read_stream(_code, stored_model(PRIORS, "pyramid").copy(), reader.blob(), bumps, counts, kinds, STEPS[steps])
-    return bumps[:, :_VALUE], bumps[:, _VALUE], steps
+    return bumps[:, :_VALUE], bumps[:, _VALUE], steps, np.sign(decode_integers(reader.blob(), (1, *NO_SIGNS.shape))[0])
 
 
 def decode_pyramid(payload: bytes) -> SparseModel:
-    places, integers, steps = decode_bumps(payload)
-    spline = pyramid_spline(places, integers * STEPS[steps][places[:, OCTAVE]], redistance=True)
+    places, integers, steps, signs = decode_bumps(payload)
+    spline = pyramid_spline(places, integers * STEPS[steps][places[:, OCTAVE]], signs)
     counts = np.bincount(places[:, OCTAVE], minlength=len(steps)).tolist()
     octaves = [{"grid": [2 << n] * 3, "degree": 3, "bumps": count} for n, count in enumerate(counts)]
     return SparseModel(spline, NUMBERS_EACH * len(places), {"levels": octaves, "mlp": []})

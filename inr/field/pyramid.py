@@ -25,9 +25,11 @@ ROUND, KINDS = 3, 4
 
 _HALVING = np.array([1, 4, 6, 4, 1]) / 8
 """A B-spline in terms of those of half its width."""
-_DENSE_OCTAVES = 6
+_DENSE_OCTAVES, DENSE_SPANS = 6, 64
 """These are summed into one level, so that a query visits few patches."""
 _PATCH, _LINES = 8, 4
+_AWAY, _DOUBTFUL, _CLEAR = 2.3, 0.1, 2
+"""In knots of that level."""
 
 
 @inline
@@ -43,20 +45,40 @@ def stretch(kind: int, axis: int) -> int:
     return 2 if kind == axis else 1
 
 
-def pyramid_spline(places: np.ndarray, values: np.ndarray, redistance: bool = False) -> Spline:
-    """The sum of the bumps at (N, 5) `places`, times their `values`. If it is to `redistance`, that holds near its zero
-    set alone, and further away it is the distance to that."""
-    octaves = max(_DENSE_OCTAVES, places[:, OCTAVE].max(initial=0) + 1)
-    parts = [_coefficients(places, values, n) for n in range(octaves)]
-    dense = np.zeros((4, 4, 4))
-    for indices, added, *_ in parts[:_DENSE_OCTAVES]:
-        dense = _halved(dense)
-        np.add.at(dense, tuple(indices.T), added)
-    fine = [level_of(Lattice.uniform([2 << n] * 3, 3, _PATCH), *parts[n]) for n in range(_DENSE_OCTAVES, octaves)]
+def pyramid_spline(places: np.ndarray, values: np.ndarray, signs: np.ndarray | None = None) -> Spline:
+    """The sum of the bumps at (N, 5) `places`, times their `values`.
+
+    With `signs`, from `wrong_signs`, that holds near its zero set alone, and further away it is the distance to that.
+    """
+    dense = _dense(places, values)
+    if signs is not None:
+        dense = np.where(signs, signs * _CLEAR / DENSE_SPANS, dense)
+    fine = [
+        level_of(Lattice.uniform([2 << n] * 3, 3, _PATCH), *_coefficients(places, values, n))
+        for n in range(_DENSE_OCTAVES, places[:, OCTAVE].max(initial=0) + 1)
+    ]
     spline = Spline([_dense_level(dense), *fine], np.zeros(1, np.float32), [])
-    if redistance:
+    if signs is not None:
         spline.levels[0] = _dense_level(redistanced(spline, dense))
     return spline
+
+
+def wrong_signs(places: np.ndarray, values: np.ndarray, true: np.ndarray) -> np.ndarray:
+    """Where the sum comes near zero or crosses it far from the surface, the sign that it should have; elsewhere zero.
+
+    `true` has the distances at the nodes of `DENSE_SPANS`, from -1 to one past the last.
+    """
+    is_wrong = (np.abs(true) > _AWAY / DENSE_SPANS) & (np.sign(true) * _dense(places, values) < _DOUBTFUL / DENSE_SPANS)
+    return np.sign(true).astype(np.int8) * is_wrong
+
+
+def _dense(places: np.ndarray, values: np.ndarray) -> np.ndarray:
+    dense = np.zeros((4, 4, 4))
+    for n in range(_DENSE_OCTAVES):
+        indices, added, *_ = _coefficients(places, values, n)
+        dense = _halved(dense)
+        np.add.at(dense, tuple(indices.T), added)
+    return dense
 
 
 def _coefficients(places: np.ndarray, values: np.ndarray, octave: int) -> tuple[np.ndarray, ...]:

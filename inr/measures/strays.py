@@ -14,7 +14,8 @@ from inr.measures.orienting import label_vertices
 from inr.splines.lattice import Lattice
 
 _UNIT = Frame.unit(3, 1)
-_ROUNDS = 6
+_ROUNDS, _MOST_STRAYS = 6, 1000
+"""A fit with more pieces than this is past mending."""
 _LARGEST, _DEEPEST, _WIDEST_GAP = 24, 1.5, 4
 """In cells. A larger piece, or one that is truly there to this depth, or one further from the rest, is left alone."""
 _MARGIN = 0.03
@@ -58,19 +59,22 @@ def _strays(distance: Query, true: Query, pieces: int, cells: int) -> Iterable[t
         return
     labels, vertices = label_vertices(faces), vertices * cells
     excess = labels.max() + 1 - pieces
-    volumes = np.bincount(labels[faces[:, 0]], np.linalg.det(vertices[faces])) if excess > 0 else np.empty(0)
-    for label in np.argsort(np.abs(volumes))[: max(excess, 0)]:
-        own, sign = vertices[labels == label], -np.sign(volumes[label])
-        if np.ptp(own, axis=0).max() > _LARGEST:
-            continue
-        nodes = np.unique(np.concatenate([np.floor(own + 1e-6), np.ceil(own - 1e-6)]), axis=0) / cells
-        nodes = nodes[sign * distance(nodes) > 0]
-        depth = np.max(sign * true(nodes) * cells, initial=-np.inf)
+    if not 0 < excess <= _MOST_STRAYS:
+        return
+    volumes, found = np.bincount(labels[faces[:, 0]], np.linalg.det(vertices[faces])), []
+    for label, own in enumerate(np.split(vertices[np.argsort(labels)], np.cumsum(np.bincount(labels))[:-1])):
+        if np.ptp(own, axis=0).max() <= _LARGEST and label != np.abs(volumes).argmax():
+            sign = -np.sign(volumes[label])
+            nodes = np.unique(np.concatenate([np.floor(own + 1e-6), np.ceil(own - 1e-6)]), axis=0)
+            if len(nodes := nodes[sign * distance(nodes / cells) > 0]):
+                found.append((np.max(sign * true(nodes / cells)) * cells, label, sign, own, nodes))
+    # Those that are least there in truth.
+    for depth, label, sign, own, nodes in sorted(found, key=lambda piece: piece[0])[:excess]:
         if sign < 0 < depth:
-            if len(bridge := _bridge(own, nodes * cells, vertices[labels != label])):
+            if len(bridge := _bridge(own, nodes, vertices[labels != label])):
                 yield bridge / cells, -_MARGIN / cells
-        elif -np.inf < depth < _DEEPEST:
-            yield nodes, -sign * _MARGIN / cells
+        elif depth < _DEEPEST:
+            yield nodes / cells, -sign * _MARGIN / cells
 
 
 def _bridge(own: np.ndarray, nodes: np.ndarray, others: np.ndarray) -> np.ndarray:

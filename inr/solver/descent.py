@@ -149,7 +149,7 @@ def _bump_at(table: np.ndarray, sample: int, scales: Any, centre: Any) -> Any:
 @inline
 def _best_value(old: float, best: float, stiffness: float, bits: float, knee: float, firmness: float) -> float:
     """In steps. The loss, in bits, is `stiffness (value - best)² / 2`."""
-    size, gain = abs(best), stiffness * best * best / 2
+    size, gain = abs(best), (stiffness * best * best - (old / _TRUST) ** 2) / 2  # The way to zero is always trusted.
     if firmness > 1:
         least, size, below = gain, 0.0, np.floor(size)
         for whole in (max(below, 1), below + 1):

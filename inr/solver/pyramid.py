@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from inr.export.pyramid import STEPS, encode_pyramid
+from inr.export.pyramid import NO_SIGNS, STEPS, encode_pyramid
 from inr.field.frame import Frame
-from inr.field.pyramid import pyramid_spline
+from inr.field.pyramid import OCTAVE, pyramid_spline, wrong_signs
 from inr.field.sparse import NUMBERS_EACH
 from inr.kernels.lanes import LANES
 from inr.solver.descent import RESIDUAL, ROWS, WEIGHT, Octave, Rule, X, morton_keys
@@ -31,13 +31,16 @@ _ROUND = 8
 """Sweeps between two surveys of the field. One of them visits every bump."""
 _MOMENTUM = 0.75
 _FIRST_KNEE, _KNEE = 3.0, 0.4
-_ERROR, _LEAST_ERROR = 0.37, 2e-6
+_ERROR, _LEAST_ERROR, _MOST_FIRST_ERROR, _MOST_ERROR = 0.37, 2e-6, 3e-4, 2e-3
 """The mean error at the surface, over the price of all the bits."""
 _STEP, _COARSE = 10.2, 0.41
 _SMOOTHING, _OUTLIER = 0.3, 30
 """In mean errors: below the first an error counts by its square, and beyond the second it does so again."""
 _SLIDE, _STEEPENING = 0.3, 3
 _LEAST_LIMIT, _MOST_BOOST = 4, 100
+_USUAL_ERROR = 3e-4
+"""At a larger error than this, the samples off the surface gain weight in proportion, to be worth as many bits."""
+_MOST_STARTS, _NEAR_PRICE, _FIRST_GAIN, _FIRST_LEAP, _LEAP = 4, 2, 2, 10, 1.4
 _SURPLUS = 0.15
 """At first, so many more values round to a step than will be kept."""
 
@@ -45,9 +48,13 @@ _SURPLUS = 0.15
 @dataclasses.dataclass(frozen=True)
 class Budget:
     price: float
-    """What a bit is worth in mean error. Without `bytes` it may rise, but does not fall."""
+    """A guess at what a bit is worth in mean error."""
+    least_price: float
     parameters: int
-    bytes: int | None = None
+    bytes: float
+
+    def share(self, size: int, bumps: int) -> float:
+        return max(size / max(self.bytes, 1), NUMBERS_EACH * bumps / self.parameters)
 
 
 class PyramidFit:
@@ -63,15 +70,16 @@ class PyramidFit:
         self._table[X : X + 3, : len(keys)], self._residual[:] = self._points.T, self._true
         self._stakes, self._boosts = self._weights.copy(), np.ones_like(self._weights)
         self._moves = [np.zeros_like(each) for each in self._moving()]
-        self._area, self._size, self._resolution = problem.area, problem.size, problem.resolution
+        self._problem = problem
         self._budget, self._price, self._steps = budget, budget.price, np.zeros(problem.octaves, np.int64)
         self.done, self.sweeps = 0, max(sweeps, LEAST_SWEEPS)
         self.figures: dict[str, float] = {}
+        self._price = min(self._price, _MOST_FIRST_ERROR / (_ERROR * 8 * problem.size))
         self._set_steps(0)
 
     def step(self) -> None:
         if self.done == 0:
-            self._grow()
+            self._start()
         progress = self.done / (self.sweeps - 1)
         self._sweep(range(len(self._octaves)), progress, self.done % _ROUND == 0, self._error)
         self.done += 1
@@ -80,15 +88,19 @@ class PyramidFit:
             # An error past its limit gains weight until it is mended.
             excess = np.abs(self._residual) / np.maximum(self._limits, _LEAST_LIMIT * self._error)
             np.clip(self._boosts * np.clip(np.square(excess), 0.95, 2), 1, _MOST_BOOST, out=self._boosts)
-            self._steer(progress)
+            self._steer(progress, 1, _LEAP)
 
-    def finish(self, spare_bytes: int, spare_parameters: int) -> bytes:
+    def finish(self, spare_bytes: int, spare_bumps: int) -> bytes:
         """The model's section of a file. The price is raised for as long as that leaves less to spare."""
         rise = 0.01
-        while self._spending(spare_bytes, spare_parameters) > 1 and len(self._integers()[1]):
+        while True:
+            places, integers = self._integers()
+            signs = wrong_signs(places, integers * STEPS[self._steps][places[:, OCTAVE]], self._problem.at_nodes)
+            payload = encode_pyramid(places, integers, self._steps, signs)
+            if self._budget.share(len(payload) + spare_bytes, len(places) + spare_bumps) <= 1 or not len(places):
+                return payload
             self._price, rise = self._price * (1 + rise), 1.3 * rise
             self._sweep(range(len(self._octaves)), 1, False, self._error)
-        return encode_pyramid(*self._integers(), self._steps)
 
     def state(self) -> dict[str, Any]:
         return {"done": self.done, "price": self._price, "arrays": self._arrays()}
@@ -101,7 +113,7 @@ class PyramidFit:
     @property
     def _error(self) -> float:
         """The mean error that is expected at the surface."""
-        return _ERROR * self._price * 8 * self._size
+        return min(_ERROR * self._price * 8 * self._problem.size, _MOST_ERROR)
 
     def _arrays(self) -> list[np.ndarray]:
         own = [array for each in self._octaves for array in (each.values, each.fixed)]
@@ -118,18 +130,31 @@ class PyramidFit:
     def _set_steps(self, progress: float) -> None:
         """A fine bump's step is where its error balances its bits. A coarse one's is larger, as finer ones mend it."""
         spans = np.array([octave.spans for octave in self._octaves])
-        widths = spans + (_COARSE * self._resolution) ** 2 / spans
-        wanted = _STEP * math.sqrt(self._price * self._error * self._area) * widths
+        widths = spans + (_COARSE * self._problem.resolution) ** 2 / spans
+        wanted = _STEP * math.sqrt(self._price * self._error * self._problem.area) * widths
         nearest = np.abs(np.log(STEPS / wanted[:, None])).argmin(axis=1)
         np.copyto(self._steps, nearest, where=self._firmness(progress) < 0.5)
 
+    def _start(self) -> None:
+        """Coarse octaves keep what they are given early, so a price that proves far off means starting again."""
+        for start in range(_MOST_STARTS):
+            before = self._price
+            self._grow()
+            self._steer(0, _FIRST_GAIN / (1 + start), _FIRST_LEAP)
+            if 1 / _NEAR_PRICE < self._price / before < _NEAR_PRICE:
+                break
+
     def _grow(self) -> None:
-        for n, octave in enumerate(self._octaves):
-            error = max(self._error, 0.1 / octave.spans + 8 / octave.spans**3)
+        for octave in self._octaves:
+            octave.values[:] = 0
+        self._survey(2)
+        # An octave expects the error that its knots allow. A last stage sweeps them all, at the final error.
+        stages = [(n, 0.1 / octave.spans + 8 / octave.spans**3) for n, octave in enumerate(self._octaves)]
+        for n, error in [*stages, (len(stages) - 1, 0)]:
             for sweep in range(_GROWING):
-                self._sweep(range(max(0, n - 2), n + 1), 0, sweep % 4 == 0, error)
+                self._sweep(range(max(0, n - 2) if error else 0, n + 1), 0, sweep % 4 == 0, max(error, self._error))
                 if sweep % 6 == 5:
-                    self._survey(octave.spans)
+                    self._survey(self._octaves[n].spans)
             for move in self._moves:
                 move[:] = 0
 
@@ -151,7 +176,8 @@ class PyramidFit:
         weights = 1 / np.sqrt(np.square(self._residual) + np.square(_SMOOTHING * error + 0.02 * np.abs(self._true)))
         # While errors are large, the samples on the surface would pull the whole field to zero.
         early = min(1, 1.6 * self._error / error) ** 1.5
-        weights = np.where(self._true == 0, early * (weights + 1 / (_OUTLIER * error)), weights)
+        away = max(1, self._error / _USUAL_ERROR)
+        weights = np.where(self._true == 0, early * (weights + 1 / (_OUTLIER * error)), away * weights)
         np.multiply(self._stakes * self._boosts, weights, out=self._table[WEIGHT, : len(weights)])
 
     def _survey(self, spans: int) -> None:
@@ -171,18 +197,13 @@ class PyramidFit:
         self._stakes[self._surface] = self._weights[self._surface] / np.clip(slopes, 0.5, 1.5)
         self.figures["loss"] = float(np.mean(np.abs(heights) / np.maximum(slopes, 0.2)))
 
-    def _steer(self, progress: float) -> None:
-        aim = 1 + _SURPLUS * float(np.interp(progress, [0.15, _ALL_FIRM - _FIRMING], [1, 0]))
-        least = self._budget.price if self._budget.bytes is None else _LEAST_ERROR / self._error * self._price
-        self._price = max(self._price * min(max(self._spending() / aim, 0.7), 1.4), least)
-        self._set_steps(progress)
-
-    def _spending(self, spare_bytes: int = 0, spare_parameters: int = 0) -> float:
-        """The share of the budget that the file would take."""
+    def _steer(self, progress: float, gain: float, leap: float) -> None:
         places, integers = self._integers()
-        self.figures["bytes"] = size = len(encode_pyramid(places, integers, self._steps))
-        share = (NUMBERS_EACH * len(places) + spare_parameters) / self._budget.parameters
-        return share if self._budget.bytes is None else max(share, (size + spare_bytes) / max(self._budget.bytes, 1))
+        self.figures["bytes"] = size = len(encode_pyramid(places, integers, self._steps, NO_SIGNS))
+        aim = 1 + _SURPLUS * float(np.interp(progress, [0.15, _ALL_FIRM - _FIRMING], [1, 0]))
+        change = min(max((self._budget.share(size, len(places)) / aim) ** gain, 1 / leap), leap)
+        self._price = max(self._price * max(change, _LEAST_ERROR / self._error), self._budget.least_price)
+        self._set_steps(progress)
 
     def _integers(self) -> tuple[np.ndarray, np.ndarray]:
         steps = STEPS[self._steps]

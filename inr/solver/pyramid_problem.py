@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Protocol
 
 import numpy as np
 
 from inr.export.pyramid import FAR_STEPS
-from inr.field.pyramid import KIND, NODE, ROUND
+from inr.field.pyramid import DENSE_SPANS, KIND, NODE, ROUND
 
 _FINEST, _THIN_WALLS, _FINE, _LONG = 512, 256, 1.55, 0.6
 """In spans, and in resolutions: the finest octave is past the first of those, and bumps are long from the second."""
@@ -57,6 +58,12 @@ class Problem:
         """Zero on the surface."""
         gaps = np.minimum(self.points, 1 - self.points).min(axis=1)
         self.limits = np.where(self.distances == 0, _TIP_LIMIT * gaps, _OFF_LIMIT * np.abs(self.distances) + 0.002)
+
+    @functools.cached_property
+    def at_nodes(self) -> np.ndarray:
+        """The distances that `wrong_signs` needs."""
+        shape = (DENSE_SPANS + 3,) * 3
+        return self._shape.distances((np.indices(shape).reshape(3, -1).T - 1) / DENSE_SPANS).reshape(shape)
 
     def choices(self, octave: int) -> tuple[np.ndarray, np.ndarray]:
         """The places and the costs of a `descent.Octave`. Fine bumps lie at the nodes nearest to the surface."""

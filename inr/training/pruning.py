@@ -17,7 +17,7 @@ _EVERY = 10
 
 
 class PruneTerms(pl.Callback):
-    """Gives the least useful terms of `levels` a weight of zero, a few at a time, until the rest have `most` parameters.
+    """Empties the least useful terms of `levels`, a few at a time, until the rest have `most` parameters.
 
     A term's use is its weight squared times Adam's mean square of that weight's gradient. That estimates the loss that
     its absence would add, as the second factor measures how much of the data the term covers.

@@ -7,18 +7,21 @@ import solids
 import torch
 from scipy.fft import dct, idct
 
-from inr.datamodules import SdfDataModule
+from inr.datamodules import ScatteredDataModule, SdfDataModule
 from inr.export.trained import decode_spline
 from inr.field.frame import Frame
 from inr.field.spline import Spline
 from inr.formats.signals import read_signal
-from inr.nn import HashGrid, SeparableSpline, Siren
+from inr.nn import HashGrid, SeparableSpline, Siren, SplineLevel
 from inr.recipes.library import resolve
 from inr.recipes.plan import Job, encode_fit
 from inr.recipes.shapes import plan_shape
 from inr.solver.coarse import fit_coarse
-from inr.training import SdfModule
+from inr.splines.lattice import Lattice
+from inr.training import FitModule, NormaliseFactors, SdfModule
+from inr.training.figures import steps_done
 from inr.training.frequency import FrequencyAdam
+from inr.training.pruning import PruneTerms
 
 POINTS = np.random.default_rng(0).random((2000, 3))
 
@@ -77,8 +80,8 @@ class Save(pl.Callback):
         self.folder, self.steps = folder, steps
 
     def on_train_batch_end(self, trainer, *_):
-        if trainer.global_step in self.steps:
-            trainer.save_checkpoint(self.folder / f"{trainer.global_step}.ckpt", weights_only=False)
+        if steps_done(trainer) in self.steps:
+            trainer.save_checkpoint(self.folder / f"{steps_done(trainer)}.ckpt", weights_only=False)
 
 
 def plan(recipe, **keys):
@@ -88,7 +91,12 @@ def plan(recipe, **keys):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "keys", "steps"), [("sdf", {"params": 8000}, [35]), ("sdf-compact", {"bytes": 4000}, [35, 83])]
+    ("recipe", "keys", "steps"),
+    [
+        ("sdf", {"params": 8000}, [35]),
+        ("sdf", {"bytes": 4000}, [35, 83]),
+        ("sdf-compact", {"bytes": 1500, "shape.labels": 20_000}, [35]),
+    ],
 )
 def test_a_resumed_fit_gives_the_same_bytes(tmp_path, recipe, keys, steps):
     whole = plan(recipe, **keys)
@@ -99,8 +107,22 @@ def test_a_resumed_fit_gives_the_same_bytes(tmp_path, recipe, keys, steps):
         assert encode_fit(resumed.export(), None) == encode_fit(whole.export(), None)
 
 
+def test_pruning_keeps_the_terms_that_the_data_needs():
+    """One patch of the eight holds a function of rank three, and the rest hold nothing."""
+    lattice = Lattice.uniform([13] * 3, 3, 8)
+    torch.manual_seed(0)
+    points, level = np.random.default_rng(0).random((20_000, 3)), SplineLevel(lattice, [4] * 8)
+    values = SplineLevel(lattice, [0, 0, 0, 0, 0, 3, 0, 0])(torch.tensor(points).float()).detach().numpy()
+    data = ScatteredDataModule(points, values, 2048, 400)
+    data.tensors = {"points": torch.tensor(points).float(), "values": torch.tensor(values)}
+    level.weights.data[:] = 0
+    train(FitModule(level, 0.05), data, [NormaliseFactors(), PruneTerms([level], 4 * 25)])
+    ranks = np.diff(level.to_arrays().without_empty_terms().starts)
+    assert ranks.sum() == 4 and ranks[5] >= 3
+
+
 def test_counting_bits_leaves_little_for_the_file_to_round():
-    fit = plan("sdf-compact", params=10_000)
+    fit = plan("sdf-compact", params=10_000, **{"model.grid": 24})
     train(fit.module, fit.data, fit.callbacks)
     surface = fit.data.surface(2000, np.random.default_rng(0))[0]
     trained = at(fit.module.model.to_arrays(), surface)

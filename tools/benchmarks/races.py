@@ -18,7 +18,7 @@ from torch import Tensor, nn
 import inr
 from benchmarks.results import Table
 from benchmarks.setting import Setting
-from benchmarks.shape_peers import LABELS, LOSS, TABLES, distance_of, peer, train, without_denormals
+from benchmarks.shape_peers import LABELS, LOSSES, TABLES, distance_of, peer, train, without_denormals
 from inr.datamodules import SdfDataModule
 from inr.formats.signals import read_signal
 from inr.measures.grids import decibels
@@ -120,7 +120,8 @@ def shape(setting: Setting) -> Iterator[Table]:
 
 
 def _train_distances(limit: float, network: nn.Module, data: SdfDataModule) -> int:
-    module, generator = _ClockedSdf(network, **LOSS), torch.Generator().manual_seed(0)
+    keys = LOSSES["siren" if isinstance(network, Siren) else "hash-137k"]
+    module, generator = _ClockedSdf(network, **keys), torch.Generator().manual_seed(0)
 
     def loss(done: float) -> Tensor:
         module.progress = done

@@ -18,10 +18,11 @@ from inr.formats.meshes import read_shape
 from inr.measures.solid import Solid
 
 SHAPES = ("armadillo.obj", "lucy.ply", "dragon.ply", "fandisk.obj")
-HALVES = {"hash-137k": 68_000, "hash-933k": 466_000}
-SIZES = {"armadillo.obj": (12_000, 24_000), "lucy.ply": (8_000, 15_000), "dragon.ply": (10_000, 19_000)}
+SIZES = {"armadillo.obj": (10_000, 19_000), "lucy.ply": (9_000, 16_000), "dragon.ply": (9_500, 17_000)}
 """The bytes that each scan is given."""
 HASH_STEPS, HASH_BATCH = 16_000, 16_384
+HALVES = ("hash-137k", 68_000, 4000), ("hash-137k", 68_000, HASH_STEPS), ("hash-933k", 466_000, 4000)
+"""Each peer, with our parameters and steps."""
 QUALITY = ("box error", "worst distance", "pieces / input's", "outside")
 BRIEF = {"train.steps": 20, "train.batch": 2048}
 """The keys of a quick fit."""
@@ -44,18 +45,19 @@ def quality(field: inr.Field, mesh: Path) -> list[object]:
 
 def accuracy(setting: Setting) -> Iterator[Table]:
     rows: list[list[object]] = []
-    for name, params in HALVES.items():
+    for name, params, steps in HALVES:
         ious = []
         for mesh in (setting.data / "meshes" / shape for shape in setting.pick(SHAPES, SHAPES[:1])):
             other = trained_peer(name, mesh, setting.pick(HASH_STEPS, 3), HASH_BATCH, setting.cache)
-            field = inr.fit(mesh, params=params, progress=False, **setting.pick({}, BRIEF))
+            field = inr.fit(mesh, params=params, progress=False, **setting.pick({"train.steps": steps}, BRIEF))
             ious.append((other["iou_near"], field.report["iou_near"]))
-            theirs = f"{other['iou_near']:.4f}", f"{other['box_error']:.4f}"
-            rows.append([mesh.stem, name, *theirs, params, f"{field.report['iou_near']:.4f}", *quality(field, mesh)])
+            theirs, ours = (f"{iou:.4f}" for iou in ious[-1])
+            box_error = f"{other['box_error']:.4f}"
+            rows.append([mesh.stem, name, theirs, box_error, params, steps, ours, *quality(field, mesh)])
             print(*rows[-1], file=sys.stderr)
-        their_mean, our_mean = (f"{iou:.4f}" for iou in np.mean(ious, axis=0))
-        rows.append(["mean", name, their_mean, None, params, our_mean, *[None] * len(QUALITY)])
-    columns = ["shape", "peer", "its IoU", "its box error", "our parameters", "our IoU", *QUALITY]
+        theirs, ours = (f"**{iou:.4f}**" for iou in np.mean(ious, axis=0))
+        rows.append(["mean", name, theirs, None, params, steps, ours, *[None] * len(QUALITY)])
+    columns = ["shape", "peer", "its IoU", "its box error", "our parameters", "our steps", "our IoU", *QUALITY]
     yield Table("shape-accuracy", columns, rows)
 
 
