@@ -28,7 +28,7 @@ MOST_BYTES = 120_000
 _BYTES_A_MEND = 100
 """At least, so that mends take a small share of a file."""
 _SWEEPS = 0.1
-"""For each of `train.steps`, so that a number of those takes about as long in either recipe."""
+"""For each of `train.steps`: a sweep sees every sample, where a step sees a batch."""
 _PRICE, _PRICED_BYTES = 2.2e-9, 20_000
 """What a bit is worth in mean error, and the size that a scan of unit area then takes."""
 

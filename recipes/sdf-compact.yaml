@@ -1,4 +1,4 @@
-description: A shape's signed distances in the fewest bytes, by training that counts bits
+description: A shape's signed distances in the fewest bytes, by a fit that counts bits
 method: gradient
 model:
   budget: 100000

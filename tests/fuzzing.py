@@ -47,7 +47,7 @@ def damaged(data, others, rng):
                 section[:] = tag, bytearray(payload)
             case _:
                 payload[at:at] = rng.bytes(rng.integers(1, 5))
-    return container.assemble((tag, bytes(payload)) for tag, payload in sections)
+    return container.assemble([(tag, bytes(payload)) for tag, payload in sections])
 
 
 def use(data):

@@ -21,7 +21,8 @@ X, WEIGHT, RESIDUAL, ROWS = 0, 3, 4, 5
 _BITS_A_DOUBLING = 1.7
 _SHRINKING = 0.67
 """A bump costs this share of its bits for each factor of e in its size, while values are shrunk."""
-_SPREAD = sum((np.arange(1 << MOST_OCTAVES) >> bit & 1) << 3 * bit for bit in range(MOST_OCTAVES)) + np.int64(0)
+_SPREAD = (np.arange(1 << MOST_OCTAVES)[:, None] >> np.arange(MOST_OCTAVES) & 1) @ 8 ** np.arange(MOST_OCTAVES)
+"""Each number with two zeros between its bits."""
 _TRUST = 16
 """A bump that only grazes a few samples moves by about so many steps at most."""
 _CELLS = 128

@@ -10,9 +10,12 @@ import numpy as np
 
 from inr.export.pyramid import FAR_STEPS
 from inr.field.pyramid import DENSE_SPANS, KIND, NODE, ROUND
+from inr.formats.files import require_memory
 
-_FINEST, _THIN_WALLS, _FINE, _LONG = 512, 256, 1.55, 0.6
-"""In spans, and in resolutions: the finest octave is past the first of those, and bumps are long from the second."""
+_FINE, _LONG = 1.55, 0.6
+"""In resolutions: the finest octave is past the first, and bumps are long past the second."""
+_THIN_WALLS, _FINEST = 256, 512
+"""In spans. Even a small file is offered the first, for its walls and edges."""
 _EVERY_NODE = 16
 """Up to so many spans, a bump may lie anywhere. It keeps the field from zero between samples."""
 _SAMPLES_A_BYTE, _SAMPLES_A_CELL, _ENOUGH_SAMPLES = 45, 4, 600_000
@@ -45,6 +48,7 @@ class Problem:
         self.octaves, rng = math.ceil(math.log2(spans)), np.random.default_rng(seed)
         least = int(_SAMPLES_A_CELL * area * 4**self.octaves)
         count = samples or max(min(_SAMPLES_A_BYTE * size, _ENOUGH_SAMPLES + 8 * size), least)
+        require_memory(400 * count, f"fitting {count} samples of the surface")
         self._on_surface = shape.surface(count, rng)[0]
         bands = [shape.surface(math.ceil(_BAND_SHARE * count), rng)[0] for _ in _BANDS]
         bands = [points + rng.normal(0, noise, points.shape) for points, (noise, _) in zip(bands, _BANDS)]

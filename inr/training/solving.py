@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pytorch_lightning as pl
 import torch
 
 from inr.solver.fitting import GridFit
-from inr.solver.pyramid import PyramidFit
 from inr.training.filter import learn_filter
+
+if TYPE_CHECKING:
+    from inr.solver.pyramid import PyramidFit
 
 _AFTER_FILTER = 2
 

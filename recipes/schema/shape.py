@@ -10,5 +10,5 @@ from inr.recipes.schema.base import Count, Section
 class ShapeOptions(Section):
     """Signed distances."""
 
-    labels: Count | None = Field(None, description="Points whose distance is computed; by default 25 a parameter.")
-    compact: bool = Field(False, description="Count bits during training, for the fewest bytes.")
+    labels: Count | None = Field(None, description="Points whose distance is computed; by default 40 a parameter.")
+    compact: bool = Field(False, description="Count bits during the fit, for the fewest bytes.")
