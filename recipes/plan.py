@@ -38,6 +38,8 @@ class Plan:
     """Called on the field as it is read back from the written bytes."""
     callbacks: list[pl.Callback] = dataclasses.field(default_factory=list)
     log_every: int = 50
+    draft: Callable[[], Field] | None = None
+    """A quicker `export`, for the size in mid-fit."""
 
 
 def encode_fit(field: Field, output: Path | None) -> bytes:

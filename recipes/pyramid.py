@@ -45,13 +45,12 @@ def plan_pyramid(job: Job, data: SdfDataModule) -> Plan:
     field = Field(Spline([], np.zeros(1, np.float32), []), data.frame)
     field.anchors = data.anchors
     if recipe.bytes is None:
-        parameters = recipe.params or recipe.model.budget
+        parameters, least_price = recipe.params or recipe.model.budget, _PRICE * area**0.5
         size = min(int(_PRICED_BYTES * area**0.5), parameters // NUMBERS_EACH + 1)
-        most, least_price = math.inf, _PRICE * area**0.5
     else:
         size, parameters, least_price = recipe.bytes, 8 * recipe.bytes, 0
-        most = size - container.overhead(field)
-    budget = Budget(max(_PRICE * area * (_PRICED_BYTES / size) ** 2, least_price), least_price, parameters, most)
+    price = max(_PRICE * area * (_PRICED_BYTES / size) ** 2, least_price)
+    budget = Budget(price, least_price, parameters, recipe.bytes or math.inf, container.overhead(field))
     problem = Problem(data, area, size, recipe.shape.labels, recipe.seed)
     fit = PyramidFit(problem, budget, round(_SWEEPS * recipe.train.steps))
     data.steps = fit.sweeps

@@ -86,7 +86,7 @@ def plan_shape(job: Job) -> Plan:
         field = stored()
         return mended(field, data, room_left(field, recipe)) if field.model.section else field
 
-    return Plan(module, data, export, lambda field: test.measure(*field.distance_queries()), callbacks)
+    return Plan(module, data, export, lambda field: test.measure(*field.distance_queries()), callbacks, draft=stored)
 
 
 def _suits_pyramid(recipe: Recipe) -> bool:

@@ -62,9 +62,10 @@ class Tracking(pl.Callback):
     def callbacks(self, plan: Plan, figures: Figures) -> list[pl.Callback]:
         if not self.loggers:
             return []
-        if self._job.recipe.method == "solver":  # It logs its own size.
+        if next(plan.module.parameters(), None) is None:  # A closed-form fit logs its own size.
             return [self]
-        return [self, SizeCurve(lambda: len(encode_fit(plan.export(), self._output)), plan.data.steps, figures)]
+        export = plan.draft or plan.export
+        return [self, SizeCurve(lambda: len(encode_fit(export(), self._output)), plan.data.steps, figures)]
 
     def state_dict(self) -> dict[str, Any]:
         return {"rows": self._curves.rows if self._curves else {}, "run": self._board and self._board.run.id}

@@ -52,9 +52,11 @@ class Budget:
     least_price: float
     parameters: int
     bytes: float
+    overhead: int
+    """The file's bytes beside those of the pyramid."""
 
     def share(self, size: int, bumps: int) -> float:
-        return max(size / max(self.bytes, 1), NUMBERS_EACH * bumps / self.parameters)
+        return max(size / max(self.bytes - self.overhead, 1), NUMBERS_EACH * bumps / self.parameters)
 
 
 class PyramidFit:
@@ -199,7 +201,8 @@ class PyramidFit:
 
     def _steer(self, progress: float, gain: float, leap: float) -> None:
         places, integers = self._integers()
-        self.figures["bytes"] = size = len(encode_pyramid(places, integers, self._steps, NO_SIGNS))
+        size = len(encode_pyramid(places, integers, self._steps, NO_SIGNS))
+        self.figures["bytes"] = size + self._budget.overhead
         aim = 1 + _SURPLUS * float(np.interp(progress, [0.15, _ALL_FIRM - _FIRMING], [1, 0]))
         change = min(max((self._budget.share(size, len(places)) / aim) ** gain, 1 / leap), leap)
         self._price = max(self._price * max(change, _LEAST_ERROR / self._error), self._budget.least_price)
