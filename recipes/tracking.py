@@ -62,7 +62,7 @@ class Tracking(pl.Callback):
     def callbacks(self, plan: Plan, figures: Figures) -> list[pl.Callback]:
         if not self.loggers:
             return []
-        if next(plan.module.parameters(), None) is None:  # A closed-form fit logs its own size.
+        if self._job.recipe.method == "solver":  # It logs its own size.
             return [self]
         export = plan.draft or plan.export
         return [self, SizeCurve(lambda: len(encode_fit(export(), self._output)), plan.data.steps, figures)]

@@ -105,10 +105,15 @@ class PyramidFit:
             self._sweep(range(len(self._octaves)), 1, False, self._error)
 
     def state(self) -> dict[str, Any]:
-        return {"done": self.done, "price": self._price, "arrays": self._arrays()}
+        return {
+            "done": self.done,
+            "price": self._price,
+            "figures": list(self.figures.items()),
+            "arrays": self._arrays(),
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.done, self._price = state["done"], state["price"]
+        self.done, self._price, self.figures = state["done"], state["price"], dict(state["figures"])
         for array, saved in zip(self._arrays(), state["arrays"]):
             array[:] = saved
 
