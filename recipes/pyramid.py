@@ -27,7 +27,7 @@ MOST_BYTES = 120_000
 """A larger pyramid would take many minutes."""
 _BYTES_A_MEND = 100
 """At least, so that mends take a small share of a file."""
-_SWEEPS = 0.1
+_SWEEPS = 1 / 8
 """For each of `train.steps`: a sweep sees every sample, where a step sees a batch."""
 _PRICE, _PRICED_BYTES = 2.2e-9, 20_000
 """What a bit is worth in mean error, and the size that a scan of unit area then takes."""

@@ -24,16 +24,16 @@ LEAST_SWEEPS = 60
 
 _GROWING = 24
 """Further sweeps for each new octave."""
-_FIRST_FIRM, _FIRMING, _CALMING, _ALL_FIRM = 0.25, 0.15, 0.1, 0.97
+_FIRST_FIRM, _FIRMING, _CALMING, _ALL_FIRM = 0.25, 0.12, 0.1, 0.97
 """Shares of the fit: when the coarsest octave starts to be rounded, how long each takes, how long the momentum takes to
 fade, and when that ends."""
 _ROUND = 8
 """Sweeps between two surveys of the field. One of them visits every bump."""
-_MOMENTUM = 0.75
+_MOMENTUM = 0.7
 _FIRST_KNEE, _KNEE = 3.0, 0.4
 _ERROR, _LEAST_ERROR, _MOST_FIRST_ERROR, _MOST_ERROR = 0.37, 2e-6, 3e-4, 2e-3
 """The mean error at the surface, over the price of all the bits."""
-_STEP, _COARSE = 10.2, 0.41
+_STEP, _COARSE = 9.5, 0.41
 _SMOOTHING, _OUTLIER = 0.3, 30
 """In mean errors: below the first an error counts by its square, and beyond the second it does so again."""
 _SLIDE, _STEEPENING = 0.3, 3

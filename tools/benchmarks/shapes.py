@@ -18,7 +18,7 @@ from inr.formats.meshes import read_shape
 from inr.measures.solid import Solid
 
 SHAPES = ("armadillo.obj", "lucy.ply", "dragon.ply", "fandisk.obj")
-SIZES = {"armadillo.obj": (10_000, 19_000), "lucy.ply": (9_000, 16_000), "dragon.ply": (9_500, 17_000)}
+SIZES = {"armadillo.obj": (8_500, 16_000), "lucy.ply": (9_000, 16_000), "dragon.ply": (9_500, 18_500)}
 """The bytes that each scan is given."""
 HASH_STEPS, HASH_BATCH = 16_000, 16_384
 HALVES = ("hash-137k", 68_000, 4000), ("hash-137k", 68_000, HASH_STEPS), ("hash-933k", 466_000, 4000)
