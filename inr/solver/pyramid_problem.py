@@ -19,12 +19,12 @@ _THIN_WALLS, _FINEST = 256, 512
 _EVERY_NODE = 16
 """Up to so many spans, a bump may lie anywhere. It keeps the field from zero between samples."""
 _SAMPLES_A_BYTE, _SAMPLES_A_CELL, _ENOUGH_SAMPLES = 45, 4, 600_000
-_BANDS = (0.002, 0.13), (0.008, 0.07), (0.03, 0.01)
+_BANDS = (0.002, 0.13), (0.008, 0.08), (0.03, 0.015)
 """The noise of each set of samples about the surface, and its weight over that of the surface."""
 _BAND_SHARE = 0.1
 _GUARDS, _GUARD_WEIGHT = 35, 0.001
 """The side of a lattice of samples over the box. Their distances are not kept, but their signs must be."""
-_OFF_LIMIT, _TIP_LIMIT = 0.8, 0.015
+_OFF_LIMIT, _TIP_LIMIT = 0.55, 0.015
 """An error is limited to the first share of its distance. On the surface, it is limited to the second share of the way
 to the faces of the box, as distances outside are measured from there."""
 _BITS, _DEPTH_BITS = 6.5, 8
