@@ -18,7 +18,7 @@ from torch import Tensor, nn
 import inr
 from benchmarks.results import Table
 from benchmarks.setting import Setting
-from benchmarks.shape_peers import LABELS, LOSSES, TABLES, distance_of, peer, train, without_denormals
+from benchmarks.shape_peers import HASH_LOSS, LABELS, TABLES, distance_of, peer, train, without_denormals
 from inr.datamodules import SdfDataModule
 from inr.formats.signals import read_signal
 from inr.measures.grids import decibels
@@ -120,14 +120,22 @@ def shape(setting: Setting) -> Iterator[Table]:
 
 
 def _train_distances(limit: float, network: nn.Module, data: SdfDataModule) -> int:
-    keys = LOSSES["siren" if isinstance(network, Siren) else "hash-137k"]
-    module, generator = _ClockedSdf(network, **keys), torch.Generator().manual_seed(0)
+    module, generator = _ClockedSdf(network, **HASH_LOSS), torch.Generator().manual_seed(0)
 
     def loss(done: float) -> Tensor:
         module.progress = done
-        return module.loss(data.draw(generator))
+        batch = data.draw(generator)
+        return _squared_loss(network, batch, done) if isinstance(network, Siren) else module.loss(batch)
 
     return train_for(limit, network, module.rate, loss)
+
+
+def _squared_loss(network: nn.Module, batch: dict[str, Tensor], done: float) -> Tensor:
+    """SIREN collapses to zero under a loss that follows the mean error. Here squared errors count for ever more near
+    the surface, but at first for less right on it."""
+    depths, reach, blur = batch["values"].abs(), 0.003 * 30 ** max(1 - done / 0.1, 0), 50 ** max(1 - done / 0.3, 0)
+    weights = ((1 + depths / reach) ** -2 + 0.03) * (depths + 2e-4) / (depths + 2e-4 * blur)
+    return ((network(batch["points"]) - batch["values"]).square() * weights).mean()
 
 
 def _timed_fit(mesh: Path, keys: dict[str, Any], test: ShapeTest) -> tuple[float, float, float]:
