@@ -103,8 +103,10 @@ def shape(setting: Setting) -> Iterator[Table]:
 
     ours(20_000, 0)  # Loads the kernels.
     torch.manual_seed(0)
+    sines: Any = peer("siren")
+    sines.lr = 1.5e-4  # At its usual rate, a run of this length diverges.
     for name, network, batch in (
-        ("SIREN", peer("siren"), 2048),
+        ("SIREN", sines, 2048),
         ("hash grid in PyTorch", HashGrid(3, 1, *TABLES["hash-137k"]), 16_384),
         ("hash grid, compiled encoding", peer("hash-137k"), 16_384),
     ):
@@ -132,8 +134,8 @@ def _train_distances(limit: float, network: nn.Module, data: SdfDataModule) -> i
 
 def _squared_loss(network: nn.Module, batch: dict[str, Tensor], done: float) -> Tensor:
     """SIREN collapses to zero under a loss that follows the mean error. Here squared errors count for ever more near
-    the surface, but at first for less right on it."""
-    depths, reach, blur = batch["values"].abs(), 0.003 * 30 ** max(1 - done / 0.1, 0), 50 ** max(1 - done / 0.3, 0)
+    the surface, but for less right on it."""
+    depths, reach, blur = batch["values"].abs(), 0.003 * 30 ** max(1 - done / 0.1, 0), 50 ** (1 - done / 2)
     weights = ((1 + depths / reach) ** -2 + 0.03) * (depths + 2e-4) / (depths + 2e-4 * blur)
     return ((network(batch["points"]) - batch["values"]).square() * weights).mean()
 
