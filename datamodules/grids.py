@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from inr.datamodules.base import SignalDataModule
+from inr.datamodules.exact import ExactSamples
+from inr.datamodules.statistics import Survey
 from inr.errors import InrError
 from inr.field.model import Overlay, even_sides, whole_box
-from inr.formats.files import require_memory
 from inr.formats.grid import Grid
 from inr.formats.options import ReadOptions
 from inr.formats.signals import read_signal
-from inr.measures.survey import Survey
-from inr.solver.exact import ExactSamples
+from inr.runtime.memory import require_memory
 from inr.training.modules import Batch
 
 _DEFAULTS = ReadOptions()

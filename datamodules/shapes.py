@@ -12,9 +12,9 @@ from inr.datamodules.scattered import PointsDataModule
 from inr.errors import InrError
 from inr.field.exterior import choose_anchors
 from inr.field.frame import Frame
-from inr.formats.files import require_memory
 from inr.formats.shape import Shape
 from inr.formats.signals import read_signal
+from inr.runtime.memory import require_memory
 from inr.training.modules import Batch
 
 _NOISES = (0.0005, 0.002, 0.008, 0.03)
@@ -38,7 +38,7 @@ class SdfDataModule(PointsDataModule):
     def __init__(
         self, source: Any, batch_size: int = 1 << 14, steps: int = 1000, seed: int = 0, labels: int = 2_000_000
     ) -> None:
-        from inr.measures.solid import Solid
+        from inr.geometry.solid import Solid
 
         super().__init__(batch_size, steps, seed)
         shape = read_signal(source)

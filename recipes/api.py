@@ -11,14 +11,14 @@ from inr.errors import InrError
 from inr.export.files import check_suffix
 from inr.field.field import Field
 from inr.formats.equations import Poisson
-from inr.formats.files import PathLike, check_output, suffix
 from inr.formats.grid import Grid
 from inr.formats.reading import source_files
 from inr.formats.shape import Shape
 from inr.formats.signals import Scattered, Signal, read_signal, signal_kind
+from inr.methods.poisson.problems import manufactured
 from inr.recipes.library import DEFAULTS, RecipeSource, resolve
-from inr.recipes.problems import manufactured
 from inr.recipes.schema import Recipe
+from inr.runtime.files import PathLike, check_output, suffix
 
 
 def fit(

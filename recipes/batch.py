@@ -9,11 +9,11 @@ from pathlib import Path
 
 from inr.errors import InrError
 from inr.export.files import SUFFIXES
-from inr.formats.files import suffix
 from inr.formats.folders import is_dicom_folder, natural_key
 from inr.formats.options import ReadOptions
 from inr.formats.reading import is_grid_path, is_volume_folder, source_files
 from inr.formats.shape import SHAPE_SUFFIXES
+from inr.runtime.files import suffix
 
 
 def are_many(inputs: Sequence[Path], options: ReadOptions) -> bool:

@@ -24,11 +24,11 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from inr.errors import InrError
-from inr.kernels.threads import thread_count
-from inr.messages import one_line
 from inr.recipes.plan import Job
 from inr.recipes.schema import Recipe
-from inr.recipes.surroundings import environment
+from inr.runtime.messages import one_line
+from inr.runtime.surroundings import environment
+from inr.runtime.threads import thread_count
 
 READY = b"ready\n"
 _GRACE = 10

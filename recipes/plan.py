@@ -11,9 +11,9 @@ import pytorch_lightning as pl
 
 from inr.datamodules.base import SignalDataModule
 from inr.export import container, files
+from inr.export.modules import own_field
 from inr.export.networks import ModuleModel
 from inr.field.field import Field
-from inr.nn.framed import own_field
 from inr.recipes.schema import Recipe
 
 

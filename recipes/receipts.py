@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from inr.errors import InrError
-from inr.formats.files import atomic
 from inr.formats.reading import source_files
 from inr.recipes.schema import Recipe
+from inr.runtime.files import atomic
 
 
 def settings_of(recipe: Recipe) -> str:

@@ -23,7 +23,6 @@ from pytorch_lightning.trainer.connectors import callback_connector
 
 from inr.errors import InrError
 from inr.field.field import Field
-from inr.formats.files import atomic
 from inr.formats.grid import Grid
 from inr.formats.shape import Shape
 from inr.formats.signals import raw_bytes
@@ -32,8 +31,9 @@ from inr.measures.grids import row_runs
 from inr.recipes.devices import Cluster, Place, Team, first_place, process_group
 from inr.recipes.plan import Job, Plan, encode_fit, read_back
 from inr.recipes.schema import Recipe
-from inr.recipes.surroundings import quiet_lightning
 from inr.recipes.tracking import tracked
+from inr.runtime.files import atomic
+from inr.runtime.surroundings import quiet_lightning
 from inr.training.checkpoints import AtomicCheckpointIO, Checkpoints
 from inr.training.divergence import DIVERGED, Divergence
 from inr.training.figures import Figures, steps_done
@@ -134,22 +134,22 @@ def _train(trainer: pl.Trainer, plan: Plan, checkpoint: Path | None) -> None:
 def _plan(job: Job) -> Plan:
     """Each kind of fit is imported only when it is wanted."""
     if job.recipe.method == "pde":
-        from inr.recipes.pde import plan_pde
+        from inr.methods.poisson.fit import plan_pde
 
         return plan_pde(job)
     if isinstance(job.signal, Shape):
-        from inr.recipes.shapes import plan_shape
+        from inr.methods.sdf.fit import plan_shape
 
         return plan_shape(job)
     if job.recipe.method == "solver":
-        from inr.recipes.solving import plan_solver
+        from inr.methods.patches.fit import plan_solver
 
         return plan_solver(job)
     if isinstance(job.signal, Grid):
-        from inr.recipes.gradient import plan_grid
+        from inr.methods.regression.fit import plan_grid
 
         return plan_grid(job)
-    from inr.recipes.scattered import plan_scattered
+    from inr.methods.scattered.fit import plan_scattered
 
     return plan_scattered(job)
 

@@ -17,12 +17,12 @@ from inr.errors import InrError
 from inr.export.container import MAGIC
 from inr.export.sections import Tag
 from inr.field.field import Field
-from inr.formats.files import check_output, suffix
 from inr.formats.grid import Grid
 from inr.formats.signals import signal_kind
 from inr.recipes.plan import Job, Plan, encode_fit
 from inr.recipes.schema import Recipe
 from inr.recipes.wandb_runs import log_figures, wandb_run
+from inr.runtime.files import check_output, suffix
 from inr.training.figures import Figures
 from inr.training.loggers import CurvesLogger, FusedWandbLogger, SizeCurve
 
@@ -94,8 +94,8 @@ def _media(job: Job, plan: Plan, field: Field, folder: Path) -> Iterator[tuple[s
     import wandb
     from PIL import Image
 
-    from inr.field import pictures
-    from inr.measures.report import surface_error_panel
+    from inr.viz import pictures
+    from inr.viz.report import surface_error_panel
 
     size = _SIZES.get(field.kind, _USUAL_SIZE)
     if isinstance(job.signal, Grid):

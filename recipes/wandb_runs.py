@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from inr.errors import InrError
-from inr.messages import one_line
 from inr.recipes.schema.tracking import TrackingOptions
-from inr.recipes.surroundings import environment
+from inr.runtime.messages import one_line
+from inr.runtime.surroundings import environment
 
 _OR_OFFLINE = "or add --tracking.offline to keep the run on this machine"
 _SETTINGS: dict[str, Any] = {

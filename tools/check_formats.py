@@ -22,9 +22,9 @@ from typing import Any
 import numpy as np
 
 import inr
-from inr.formats.files import suffix
 from inr.formats.options import ReadOptions
 from inr.formats.reading import is_grid_path, is_volume_folder, read_grid
+from inr.runtime.files import suffix
 
 PSNR = 35.0
 # Files that are rightly refused until an option says what is meant.

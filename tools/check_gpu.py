@@ -30,11 +30,11 @@ import torch
 from gpu_fits import seconds, verdict
 from torch import Tensor
 
+from inr.field.exterior_torch import nearest_balls
 from inr.kernels import autograd, reference
 from inr.kernels.crowding import sharing_cores
 from inr.kernels.orders import Orders, up_to
 from inr.nn import PatchSpline, SeparableSpline, SplineLevel
-from inr.nn.exterior import nearest_balls
 from inr.splines.lattice import Lattice
 
 TOLERANCE = 1e-4

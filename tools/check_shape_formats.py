@@ -13,8 +13,8 @@ import numpy as np
 import trimesh
 
 import inr
-from inr.formats.files import suffix
 from inr.formats.shape import SHAPE_SUFFIXES
+from inr.runtime.files import suffix
 
 TOLERANCE = 0.05
 """Of the longest side."""

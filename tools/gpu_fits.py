@@ -19,9 +19,10 @@ from scipy.ndimage import gaussian_filter
 
 import inr
 from benchmarks.races import LADDER, _labelling_times
-from inr.nn import framed
-from inr.recipes import runner, solving
-from inr.solver import grid
+from inr.export import modules as framed
+from inr.methods.patches import fit as solving
+from inr.methods.patches import grid
+from inr.recipes import runner
 
 STAND_IN = "cpu:0"
 """Within `rehearsing`, this takes a GPU's paths."""

@@ -19,14 +19,14 @@ from scipy.ndimage import gaussian_filter
 from skimage.measure import marching_cubes
 
 import inr
+from inr.datamodules.statistics import Survey
 from inr.export import pyramid
 from inr.export.binary import Reader
 from inr.export.coder import write_stream
 from inr.export.patches import PATCH_CONTEXTS, PRIORS, code_tile, coder_arguments, prior_name
 from inr.export.sections import Tag
 from inr.formats.reading import grid_from_array
-from inr.measures.survey import Survey
-from inr.solver.grid import GridSolver
+from inr.methods.patches.grid import GridSolver
 
 SIDE = 128
 PASSES = 3

@@ -46,11 +46,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from inr.formats.files import check_output
     from inr.formats.reading import source_files
     from inr.formats.signals import read_signal
-    from inr.measures.report import check_report_suffix
     from inr.recipes.comparing import compare
+    from inr.runtime.files import check_output
+    from inr.viz.report import check_report_suffix
 
     keys, source = given_keys(arguments), arguments.input
     recipe = resolve(None, keys)
@@ -94,10 +94,10 @@ def _table(rows: Sequence[Mapping[str, Any]]) -> str:
 
 def _draw(signal: Signal, entries: Sequence[Entry], path: Path) -> None:
     """Each model's reconstruction and, for a grid, its error beneath it."""
-    from inr.field.drawing import Panel, sheet
-    from inr.field.pictures import grid_panels
-    from inr.formats.files import atomic
     from inr.formats.grid import Grid
+    from inr.runtime.files import atomic
+    from inr.viz.drawing import Panel, sheet
+    from inr.viz.pictures import grid_panels
 
     columns: list[list[Panel]] = []
     for name, field in ((entry.model, entry.field) for entry in entries if entry.field):

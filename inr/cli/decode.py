@@ -39,10 +39,10 @@ def decode(
     resolution: int | None = None,
 ) -> None:
     from inr.export import files
-    from inr.formats.files import check_output, suffix
     from inr.formats.grid import Grid
     from inr.formats.shape import MESH_OUTPUT_SUFFIXES
     from inr.formats.writing import write_grid, write_grid_slabs
+    from inr.runtime.files import check_output, suffix
 
     check_output(output, [file])
     field, ending = files.load(file), suffix(output)

@@ -14,12 +14,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from inr.cli.output import print_error, print_table, to_json
 from inr.errors import InrError
-from inr.formats.files import suffix
-from inr.messages import printable
 from inr.recipes.api import fit
 from inr.recipes.batch import make_folder, pair_outputs
 from inr.recipes.receipts import Receipt, settings_of
 from inr.recipes.schema import Recipe
+from inr.runtime.files import suffix
+from inr.runtime.messages import printable
 
 _STATUSES = ("fitted", "replaced", "skipped", "failed")
 

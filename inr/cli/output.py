@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from inr.messages import printable
+from inr.runtime.messages import printable
 
 _HEADLINES = {
     "psnr": "{:.2f} dB",

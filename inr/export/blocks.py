@@ -13,8 +13,8 @@ import numpy as np
 from inr.export.coder import Coder, ContextLayout, code_bit, code_count, code_header, grade
 from inr.export.terms import TERM_CONTEXTS
 from inr.kernels.blocks import DIAGONALS, EXTENTS, MAX_DIMS, Array, Pointer, count_rows
-from inr.kernels.compiling import inline, routine
-from inr.kernels.lanes import (
+from inr.runtime.compiling import inline, routine
+from inr.runtime.lanes import (
     LANES,
     at,
     first_lanes,

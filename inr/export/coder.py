@@ -18,8 +18,8 @@ import numpy as np
 from numba.cpython.unsafe import numbers
 
 from inr.export.binary import DamagedFile
-from inr.kernels.compiling import inline, routine
-from inr.kernels.lanes import at
+from inr.runtime.compiling import inline, routine
+from inr.runtime.lanes import at
 
 Coder = Any
 """Pointers to the state, the bytes and the model, from `open_coder`."""

@@ -14,7 +14,7 @@ from inr.export.tiles import LazyTiles, Tiling, map_in_parallel, pack_tiles, rea
 from inr.field.frame import type_limits
 from inr.field.model import Box, box_shape
 from inr.formats.grid import GridInfo
-from inr.kernels.threads import thread_count
+from inr.runtime.threads import thread_count
 
 _TILE = 1 << 20
 MAX_MARKS = 16

@@ -7,7 +7,7 @@ from pathlib import Path
 from inr.errors import InrError
 from inr.export import container
 from inr.field.field import Field
-from inr.formats.files import PathLike, atomic, suffix
+from inr.runtime.files import PathLike, atomic, suffix
 
 SUFFIXES = (".inrz", ".safetensors")
 

@@ -18,7 +18,7 @@ from inr.export.coder import (
     sign_of,
     write_stream,
 )
-from inr.kernels.compiling import inline, jit
+from inr.runtime.compiling import inline, jit
 
 LARGEST = 2**30 - 1
 

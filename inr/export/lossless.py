@@ -21,7 +21,7 @@ from inr.field.model import Box, Model, Sink, box_shape, whole_box
 from inr.field.patch_model import PatchModel
 from inr.field.spline import Spline
 from inr.formats.grid import Grid
-from inr.kernels.threads import thread_count
+from inr.runtime.threads import thread_count
 
 _TILE_BYTES = 1 << 21
 _PALETTE = 256

@@ -22,8 +22,8 @@ from inr.field.dense import Dense
 from inr.field.frame import Frame
 from inr.field.model import Model, Sink, whole_box
 from inr.field.spline import Level, Spline
-from inr.formats.files import require_memory
 from inr.kernels.orders import up_to
+from inr.runtime.memory import require_memory
 from inr.splines.lattice import Lattice
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Network(ModuleModel):
 
     @functools.cached_property
     def module(self) -> nn.Module:  # type: ignore[override]
-        from inr.nn.stored import from_network
+        from inr.export.stored import from_network
 
         return from_network(self)
 

@@ -26,11 +26,11 @@ from inr.export.tiles import Tiling, pack_tiles, read_tiles
 from inr.field.model import Box
 from inr.field.patch_model import PatchModel
 from inr.field.patches import Layout, PatchLevel, Tile, lane_order
-from inr.formats.files import require_memory
 from inr.formats.grid import GridInfo
 from inr.kernels.blocks import DIAGONALS, RANK, Array, block_at, term_at
-from inr.kernels.compiling import inline, jit
-from inr.kernels.lanes import LANES, at
+from inr.runtime.compiling import inline, jit
+from inr.runtime.lanes import LANES, at
+from inr.runtime.memory import require_memory
 from inr.splines.patch_axis import MAX_SAMPLES_PER_KNOT, MAX_SIDE, MIN_SIDE
 
 PATCH_CONTEXTS = ContextLayout(BLOCK_CONTEXTS)

@@ -31,8 +31,8 @@ from inr.export.coder import (
 from inr.export.integers import decode_integers, encode_integers
 from inr.field.pyramid import DENSE_SPANS, KIND, KINDS, MOST_OCTAVES, NODE, OCTAVE, ROUND, bell, pyramid_spline, stretch
 from inr.field.sparse import NUMBERS_EACH, SparseModel
-from inr.kernels.compiling import inline, jit, routine
-from inr.kernels.lanes import LANES, at, fma, load, splat, stack_floats, store
+from inr.runtime.compiling import inline, jit, routine
+from inr.runtime.lanes import LANES, at, fma, load, splat, stack_floats, store
 
 PRIORS = Path(__file__).with_name("pyramid_priors.npz")
 STEPS = np.ldexp(np.arange(256) % 8 + 8.0, np.arange(256) // 8 - 32)

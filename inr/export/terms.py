@@ -20,7 +20,7 @@ from inr.export.coder import (
     log2,
     sign_of,
 )
-from inr.kernels.compiling import inline, routine
+from inr.runtime.compiling import inline, routine
 
 TERM_CONTEXTS = ContextLayout()
 _SCALE = TERM_CONTEXTS.family(2 * 32)

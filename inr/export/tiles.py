@@ -11,7 +11,7 @@ import numpy as np
 
 from inr.export.binary import DamagedFile, Reader, blobs, varints
 from inr.field.model import Box
-from inr.kernels.threads import in_parallel
+from inr.runtime.threads import in_parallel
 
 MAX_TILE = 1 << 26
 """Numbers in one chunk."""

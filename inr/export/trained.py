@@ -22,10 +22,10 @@ from inr.export.integers import decode_integers, encode_integers
 from inr.export.terms import TERM_CONTEXTS, code_factor, code_scale
 from inr.field.frame import Frame
 from inr.field.spline import Level, Spline
-from inr.formats.files import require_memory
-from inr.kernels.compiling import jit
 from inr.kernels.cpu import aligned_zeros
-from inr.kernels.lanes import at
+from inr.runtime.compiling import jit
+from inr.runtime.lanes import at
+from inr.runtime.memory import require_memory
 from inr.splines.frequency import from_frequencies, to_frequencies
 from inr.splines.lattice import MAX_DIMS, Lattice
 

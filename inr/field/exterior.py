@@ -19,9 +19,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from inr.formats.shape import unit
-from inr.kernels.compiling import inline, jit
-from inr.kernels.lanes import LANES, fma, larger, largest, load, smaller, splat, sqrt, total
-from inr.kernels.threads import in_parallel
+from inr.runtime.compiling import inline, jit
+from inr.runtime.lanes import LANES, fma, larger, largest, load, smaller, splat, sqrt, total
+from inr.runtime.threads import in_parallel
 
 MAX_ANCHORS = 1024
 

@@ -17,10 +17,11 @@ from inr.field.model import Box, Model, Overlay
 from inr.field.resampling import Region, Scale
 from inr.field.sparse import SparseModel
 from inr.field.spline import Spline
-from inr.formats.files import PathLike, require_memory
 from inr.formats.grid import MAX_AXES, GridInfo
 from inr.formats.signals import grid_kind
 from inr.kernels.orders import hessian_positions
+from inr.runtime.files import PathLike
+from inr.runtime.memory import require_memory
 
 if TYPE_CHECKING:
     import torch
@@ -169,7 +170,7 @@ class Field:
 
     def mesh_arrays(self, resolution: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The vertices and faces of `to_mesh`."""
-        from inr.field.meshing import extract_mesh
+        from inr.geometry.meshing import extract_mesh
 
         distance, _ = self.distance_queries()
         mesh = extract_mesh(distance, self.bounds, self.mesh_resolution if resolution is None else resolution)
@@ -179,7 +180,7 @@ class Field:
 
     def render(self, size: int = 768) -> np.ndarray:
         """A shaded picture of a shape: (size, size, 3) uint8."""
-        from inr.field.rendering import render
+        from inr.viz.rendering import render
 
         return render(*self.distance_queries(), self.bounds, size)
 
@@ -197,7 +198,7 @@ class Field:
 
     def to_torch(self) -> torch.nn.Module:
         """A trainable copy of the smooth field inside its bounds, with the same coordinates and values."""
-        from inr.nn.framed import to_module
+        from inr.export.modules import to_module
 
         return to_module(self)
 
@@ -208,7 +209,7 @@ class Field:
         `like` is a field or a datamodule of the signal. The unit cube then stands for its box, and the network's
         outputs for its normalised values; its missing samples and its distances beyond the box carry over.
         """
-        from inr.nn.framed import to_field
+        from inr.export.modules import to_field
 
         field = to_field(module, None if like is None else like.frame)
         field.anchors = getattr(like, "anchors", None)
@@ -221,7 +222,7 @@ class Field:
         return f"<inr.Field: {self.kind}, {size}, {self.channels} channel{'s' * (self.channels > 1)}>"
 
     def _repr_html_(self) -> str:
-        from inr.field.preview import to_html
+        from inr.viz.preview import to_html
 
         return to_html(self)
 
@@ -256,7 +257,7 @@ class Field:
 
     def _query(self, points: Any, order: int) -> Any:
         if "torch" in sys.modules and isinstance(points, sys.modules["torch"].Tensor):
-            from inr.nn.framed import query_tensor
+            from inr.export.modules import query_tensor
 
             return query_tensor(self, points, order)
         return self.derivatives(points, order)[order]

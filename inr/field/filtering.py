@@ -16,9 +16,9 @@ from inr.field.frame import Frame
 from inr.field.model import Box, box_shape
 from inr.field.patch_model import PatchModel
 from inr.field.patches import PatchLevel
-from inr.kernels.compiling import inline, jit
-from inr.kernels.lanes import LANES, fma, larger, load, load_some, smaller, splat, stack_floats, store, store_some
-from inr.kernels.threads import in_parallel
+from inr.runtime.compiling import inline, jit
+from inr.runtime.lanes import LANES, fma, larger, load, load_some, smaller, splat, stack_floats, store, store_some
+from inr.runtime.threads import in_parallel
 
 MAX_CHANNELS = 4
 MAX_HIDDEN = 32

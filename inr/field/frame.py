@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from inr.formats.grid import GridInfo
-from inr.kernels.compiling import jit
+from inr.runtime.compiling import jit
 
 Floats = tuple[float, ...]
 

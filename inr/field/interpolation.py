@@ -12,7 +12,7 @@ from inr.field.frame import Frame
 from inr.field.model import whole_box
 from inr.field.patch_model import PatchModel
 from inr.field.patches import Layout, PatchLevel, lane_order
-from inr.formats.files import require_memory
+from inr.runtime.memory import require_memory
 from inr.splines.patch_axis import MAX_SIDE
 
 _MARGIN = 12

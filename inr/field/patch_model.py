@@ -11,10 +11,10 @@ from inr.field.frame import Frame
 from inr.field.model import Model, Sink, box_shape, whole_box
 from inr.field.patches import Layout, PatchLevel, Tile, lane_order, slab_rows
 from inr.field.spline import Level, Spline
-from inr.formats.files import require_memory
 from inr.kernels.blocks import DIAGONALS, EXTENTS, RANK
-from inr.kernels.lanes import LANES
-from inr.kernels.threads import in_parallel
+from inr.runtime.lanes import LANES
+from inr.runtime.memory import require_memory
+from inr.runtime.threads import in_parallel
 from inr.splines.lattice import Lattice
 from inr.splines.patch_axis import DEGREE
 

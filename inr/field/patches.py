@@ -15,8 +15,8 @@ import numpy as np
 from inr.field.model import Box, box_shape, whole_box
 from inr.kernels.blocks import HEAD, analyse, synthesise
 from inr.kernels.cpu import aligned_zeros
-from inr.kernels.lanes import LANES
-from inr.kernels.threads import in_parallel
+from inr.runtime.lanes import LANES
+from inr.runtime.threads import in_parallel
 from inr.splines.patch_axis import PatchAxis
 
 _MOST_TERMS = {1: 1, 2: 8, 3: 64, 4: 96}

@@ -13,8 +13,8 @@ import numpy as np
 from inr.field.redistancing import redistanced
 from inr.field.sparse import level_of
 from inr.field.spline import Level, Spline
-from inr.kernels.compiling import inline
-from inr.kernels.lanes import larger
+from inr.runtime.compiling import inline
+from inr.runtime.lanes import larger
 from inr.splines.lattice import Lattice
 
 MOST_OCTAVES = 10

@@ -7,11 +7,11 @@ import itertools
 import numpy as np
 
 from inr.field.frame import Frame
-from inr.field.meshing import project
 from inr.field.spline import Spline
-from inr.kernels.compiling import inline, jit
-from inr.kernels.lanes import LANES, at, fma, load, smaller, store
-from inr.kernels.threads import in_parallel
+from inr.geometry.meshing import project
+from inr.runtime.compiling import inline, jit
+from inr.runtime.lanes import LANES, at, fma, load, smaller, store
+from inr.runtime.threads import in_parallel
 
 _KEPT, _REPLACED = 2.0, 2.6
 """In knots from the surface. The B-splines beyond the first hardly reach it."""

@@ -13,7 +13,7 @@ from inr.field.frame import Frame
 from inr.field.model import Model, Sink, whole_box
 from inr.kernels import cpu
 from inr.kernels.orders import Orders, hessian_positions, up_to
-from inr.kernels.threads import in_parallel
+from inr.runtime.threads import in_parallel
 from inr.splines.lattice import Lattice
 
 FUSED_OUTPUTS = 4

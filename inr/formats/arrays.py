@@ -14,9 +14,9 @@ import numpy as np
 from inr.errors import InrError
 from inr.formats import layout
 from inr.formats.choices import choose_key
-from inr.formats.files import import_extra
 from inr.formats.grid import COLOURS, Colour, Grid, GridInfo, check_size
 from inr.formats.options import ReadOptions
+from inr.runtime.importing import import_extra
 
 PICTURE_DTYPES = ("bool", "uint8", "uint16", "float16", "float32", "float64")
 _RAW_SHAPE = re.compile(r"\d+(?:x\d+)+")

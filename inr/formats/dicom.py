@@ -11,9 +11,9 @@ import numpy as np
 from inr.errors import InrError
 from inr.formats import dicom_series, folders
 from inr.formats.dicom_series import Frame
-from inr.formats.files import import_extra
 from inr.formats.grid import Grid, check_size
 from inr.formats.options import ReadOptions
+from inr.runtime.importing import import_extra
 
 
 def read_dicom(path: Path, options: ReadOptions) -> Grid:

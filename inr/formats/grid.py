@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.files import require_memory
+from inr.runtime.memory import require_memory
 
 Colour = Literal["grey", "grey+alpha", "rgb", "rgba"]
 COLOURS: dict[int, Colour] = {1: "grey", 2: "grey+alpha", 3: "rgb", 4: "rgba"}

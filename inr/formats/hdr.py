@@ -14,9 +14,9 @@ import numpy as np
 from inr.errors import InrError
 from inr.formats import layout
 from inr.formats.choices import choose_key
-from inr.formats.files import import_extra
 from inr.formats.grid import COLOURS, Grid, GridInfo, check_size
 from inr.formats.options import ReadOptions
+from inr.runtime.importing import import_extra
 
 _EXR_COLOURS = {1: ("Y",), 2: ("Y", "A"), 3: ("R", "G", "B"), 4: ("R", "G", "B", "A")}
 _RESOLUTION = re.compile(rb"\n\n([-+])([XY]) +(\d+) +([-+])[XY] +(\d+)\n")

@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from inr.formats.files import require_memory
 from inr.formats.grid import GridInfo
+from inr.runtime.memory import require_memory
 
 Slabs = Iterable[np.ndarray]
 """Consecutive pieces of the stored samples along the first coordinate axis, each (n, *shape[1:], channels)."""

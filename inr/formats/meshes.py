@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.files import atomic, require_memory, suffix
 from inr.formats.ply import read_ply
 from inr.formats.shape import MESH_OUTPUT_SUFFIXES, SHAPE_SUFFIXES, Shape, area_vectors, unit
+from inr.runtime.files import atomic, suffix
+from inr.runtime.memory import require_memory
 
 MAX_ELEMENTS = 50_000_000
 """The most faces or points in one shape, counting every instance in a scene."""

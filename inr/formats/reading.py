@@ -15,10 +15,10 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.formats import arrays, folders, layout
-from inr.formats.files import PathLike, suffix
 from inr.formats.grid import COLOURS, Grid
 from inr.formats.options import ReadOptions
 from inr.formats.packing import invalid_field
+from inr.runtime.files import PathLike, suffix
 
 _SUFFIXES = {
     "pictures.read_picture": ".png .apng .jpg .jpeg .jpe .jfif .webp .gif .bmp .pnm .pbm .pgm .ppm",

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.files import suffix
 from inr.formats.grid import MAX_CHANNELS, Grid, GridInfo
 from inr.formats.options import ReadOptions
 from inr.formats.reading import grid_from_array, read_grid
 from inr.formats.shape import SHAPE_SUFFIXES, Shape
+from inr.runtime.files import suffix
 from inr.splines.lattice import MAX_DIMS
 
 _DEFAULTS = ReadOptions()

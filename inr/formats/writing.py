@@ -11,8 +11,9 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.formats import layout
-from inr.formats.files import PathLike, atomic, import_extra, suffix
 from inr.formats.grid import DTYPES, MAX_SIDE, Grid, GridInfo
+from inr.runtime.files import PathLike, atomic, suffix
+from inr.runtime.importing import import_extra
 
 
 @dataclass(frozen=True)

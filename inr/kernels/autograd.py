@@ -16,9 +16,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inr.kernels import cpu, reference, threads
+from inr.kernels import cpu, reference
 from inr.kernels.orders import Orders, differentiated
 from inr.kernels.tables import once
+from inr.runtime import threads
 from inr.splines.lattice import Lattice
 
 _MAX_COMPILED_DIMS = 16

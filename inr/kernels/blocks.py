@@ -21,8 +21,8 @@ from typing import Any
 
 import numpy as np
 
-from inr.kernels.compiling import inline, jit, routine
-from inr.kernels.lanes import LANES, at, fma, load, load_some, splat, stack_floats, stack_ints, store, store_some, total
+from inr.runtime.compiling import inline, jit, routine
+from inr.runtime.lanes import LANES, at, fma, load, load_some, splat, stack_floats, stack_ints, store, store_some, total
 
 Array = np.ndarray
 Pointer = Any

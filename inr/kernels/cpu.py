@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from inr.kernels.cpu_loops import BLOCK, loops
-from inr.kernels.lanes import LANES
 from inr.kernels.orders import Orders
-from inr.kernels.threads import in_parallel, thread_count
+from inr.runtime.lanes import LANES
+from inr.runtime.threads import in_parallel, thread_count
 from inr.splines.lattice import Lattice
 
 Array = np.ndarray

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from inr.kernels.compiling import inline, jit
-from inr.kernels.lanes import (
+from inr.kernels.orders import Orders
+from inr.runtime.compiling import inline, jit
+from inr.runtime.lanes import (
     LANES,
     at,
     fma,
@@ -26,7 +27,6 @@ from inr.kernels.lanes import (
     store_some,
     total,
 )
-from inr.kernels.orders import Orders
 from inr.splines.basis import span_polynomials
 
 Array = np.ndarray

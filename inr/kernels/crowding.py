@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 
-from inr.kernels.threads import on_team
+from inr.runtime.threads import on_team
 
 _LOOK, _HOLD = 0.03, 1.0
 """Seconds between looks, and for which the spin stays short."""

@@ -13,7 +13,7 @@ from inr.field.field import Field
 from inr.field.spline import Spline
 from inr.formats.equations import Poisson, SumOfProducts, values_of
 from inr.measures.weak import WeakForm
-from inr.splines.blas import one_blas_thread
+from inr.runtime.blas import one_blas_thread
 from inr.splines.products import Terms, expand, inner, joined, replaced_in_turn, scaled, transformed
 
 _TEST_POINTS = 1 << 17

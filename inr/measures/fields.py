@@ -27,8 +27,8 @@ def evaluate(field: Field, source: Any, options: ReadOptions = _DEFAULTS) -> dic
         )
     if isinstance(signal, Grid):
         return _evaluate_grid(field, signal)
+    from inr.geometry.solid import Solid
     from inr.measures.shapes import measure_shape
-    from inr.measures.solid import Solid
 
     return measure_shape(*field.distance_queries(), Solid(signal))
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from inr.formats.grid import Grid, GridInfo
-from inr.kernels.compiling import jit
-from inr.kernels.threads import in_parallel
+from inr.runtime.compiling import jit
+from inr.runtime.threads import in_parallel
 
 _AT_ONCE = 1 << 22
 _GRAIN = 1 << 17

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from inr.field.meshing import Query, extract_mesh, project
 from inr.formats.shape import unit
-from inr.measures.orienting import label_vertices
-from inr.measures.solid import Solid
+from inr.geometry.meshing import Query, extract_mesh, project
+from inr.geometry.orienting import label_vertices
+from inr.geometry.solid import Solid
 
 NEAR_NOISE = 0.0055
 NEAR_SHARE = 0.8

@@ -1,20 +1,28 @@
 """The layers and their peers, as torch modules on [0, 1]^D."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from inr.nn.baselines.dense import DenseSpline
+from inr.nn.baselines.hashgrid import HashGrid
+from inr.nn.baselines.siren import Siren
 from inr.nn.boundary import BoundaryMask
-from inr.nn.dense import DenseSpline
-from inr.nn.framed import Framed, load_weights
-from inr.nn.hashgrid import HashGrid
 from inr.nn.kan import AdditiveKAN, ResidualKAN
 from inr.nn.level import SplineLevel
 from inr.nn.network import ResidualMLP, SplineNetwork
 from inr.nn.separable import PatchSpline, SeparableSpline
-from inr.nn.siren import Siren
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+    from inr.field.field import Field
+    from inr.runtime.files import PathLike
 
 __all__ = [
     "AdditiveKAN",
     "BoundaryMask",
     "DenseSpline",
-    "Framed",
     "HashGrid",
     "PatchSpline",
     "ResidualKAN",
@@ -25,3 +33,11 @@ __all__ = [
     "SplineNetwork",
     "load_weights",
 ]
+
+
+def load_weights(path: PathLike, module: Module) -> Field:
+    """The field in the .safetensors file of a fit of your own model. `module` is a new one, built in the same way."""
+    from inr.export.modules import own_field
+
+    with open(path, "rb") as file:
+        return own_field(file.read(), module)

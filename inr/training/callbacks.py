@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from inr.errors import InrError
 from inr.export.files import check_suffix
 from inr.field.field import Field
-from inr.formats.files import PathLike, check_output
 from inr.nn.level import SplineLevel
+from inr.runtime.files import PathLike, check_output
 from inr.training.modules import is_logging_step
 
 _STATE_POWERS = {"exp_avg": 1, "momentum_buffer": 1, "exp_inf": 1, "grad_avg": 1} | dict.fromkeys(

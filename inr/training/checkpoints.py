@@ -16,7 +16,7 @@ import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from inr.errors import InrError, Interrupted
-from inr.formats.files import atomic
+from inr.runtime.files import atomic
 from inr.training.figures import is_log_point
 from inr.training.loggers import Fuse
 

@@ -14,8 +14,8 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.loggers import Logger, WandbLogger
 
-from inr.formats.files import atomic
-from inr.messages import one_line
+from inr.runtime.files import atomic
+from inr.runtime.messages import one_line
 from inr.training.figures import Figures, is_log_point, steps_done
 
 _WRITE_EVERY = 5.0

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from inr.errors import InrError
 from inr.measures.weak import WeakForm
 from inr.nn import BoundaryMask, DenseSpline, SeparableSpline, SplineNetwork
-from inr.solver.galerkin import energy_of, sweep, with_new_term
-from inr.splines.blas import one_blas_thread
+from inr.runtime.blas import one_blas_thread
+from inr.splines.galerkin import energy_of, sweep, with_new_term
 from inr.splines.products import Terms, expand, joined, replaced_in_turn, scaled, split, transformed
 from inr.training.modules import Batch, FitModule
 

@@ -8,7 +8,7 @@ import pytorch_lightning as pl
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from inr.messages import printable
+from inr.runtime.messages import printable
 from inr.training.figures import Figures, is_log_point
 
 

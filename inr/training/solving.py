@@ -8,11 +8,11 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
-from inr.solver.fitting import GridFit
-from inr.training.filter import learn_filter
+from inr.methods.patches.filter import learn_filter
+from inr.methods.patches.fitting import GridFit
 
 if TYPE_CHECKING:
-    from inr.solver.pyramid import PyramidFit
+    from inr.methods.pyramid.solver import PyramidFit
 
 _AFTER_FILTER = 2
 

@@ -3,8 +3,9 @@ import os
 import pytest
 
 from inr.errors import InrError
-from inr.formats import files
-from inr.formats.files import atomic, check_output, require_memory, suffix
+from inr.runtime import memory
+from inr.runtime.files import atomic, check_output, suffix
+from inr.runtime.memory import require_memory
 
 
 def test_suffix():
@@ -59,8 +60,8 @@ def test_memory_is_limited_by_the_enclosing_control_group(tmp_path, monkeypatch)
         (tmp_path / folder / "memory.max").write_text(limit)
         (tmp_path / folder / "memory.stat").write_text("anon 50000000\nfile 90000000\n")
     (tmp_path / "membership").write_text("0::/job/step\n")
-    monkeypatch.setattr(files, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(files, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
     require_memory(99e6, "the fit")
     with pytest.raises(InrError, match=r"the fit needs about 2\.5 GB of memory and 100 MB is free"):
         require_memory(2.5e9, "the fit")

@@ -11,7 +11,7 @@ from inr.errors import InrError
 from inr.formats import meshes
 from inr.formats.meshes import read_shape, shape_from_trimesh, write_mesh
 from inr.formats.shape import MESH_OUTPUT_SUFFIXES, SHAPE_SUFFIXES
-from inr.measures.solid import Solid
+from inr.geometry.solid import Solid
 
 CORNERS = [(x, y, z) for z in (0, 1) for y in (0, 1) for x in (0, 1)]
 POLYGONS = [(0, 2, 3), (0, 3, 1), (4, 5, 7, 6), (0, 1, 5, 4), (2, 6, 7, 3), (0, 4, 6, 2), (1, 3, 7, 5)]

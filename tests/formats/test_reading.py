@@ -9,10 +9,10 @@ from PIL import Image
 from samples import REFUSED, SAMPLES, waves
 
 from inr.errors import InrError
-from inr.formats import files
 from inr.formats.grid import GridInfo
 from inr.formats.options import ReadOptions
 from inr.formats.reading import grid_from_array, is_grid_path, is_volume_folder, read_grid, source_files
+from inr.runtime import memory
 
 
 def values(grid):
@@ -78,7 +78,7 @@ def test_pillows_pixel_guard_is_lifted_only_while_reading(tmp_path, monkeypatch)
 
 
 def test_a_picture_too_large_for_memory_is_refused_from_its_header(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "available_memory", lambda: 10**9)
+    monkeypatch.setattr(memory, "available_memory", lambda: 10**9)
     path = samples.save_bytes(tmp_path / "a.png", samples.png_bytes(50_000, 40_000, 8, 2, []))
     with pytest.raises(InrError, match="needs about 18 GB of memory and 1 GB is free"):
         read_grid(path)

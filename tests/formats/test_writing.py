@@ -10,11 +10,11 @@ from samples import SAMPLES, TURNED, waves
 
 from inr.errors import InrError
 from inr.formats import layout
-from inr.formats.files import suffix
 from inr.formats.grid import DTYPES, Grid
 from inr.formats.options import ReadOptions
 from inr.formats.reading import grid_from_array, read_grid
 from inr.formats.writing import check_writable, suggested_suffixes, write_grid, write_grid_slabs
+from inr.runtime.files import suffix
 
 LOSSLESS = (".png", ".tif", ".ome.tif", ".nii.gz", ".nrrd", ".mrc", ".exr", ".h5")
 

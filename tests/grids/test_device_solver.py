@@ -7,12 +7,13 @@ from signals import photo, psnr, scan
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import inr
+from inr.datamodules.statistics import Survey
 from inr.formats.reading import grid_from_array
-from inr.measures.survey import Survey
-from inr.recipes import devices, solving
-from inr.solver import choosing, device, residual
-from inr.solver import grid as solver_grid
-from inr.solver.grid import GridSolver
+from inr.methods.patches import choosing, device, residual
+from inr.methods.patches import fit as solving
+from inr.methods.patches import grid as solver_grid
+from inr.methods.patches.grid import GridSolver
+from inr.recipes import devices
 
 CPU = torch.device("cpu")
 

@@ -6,7 +6,7 @@ from signals import photo, scan
 
 import inr
 from inr.export import container, patches
-from inr.solver import grid
+from inr.methods.patches import grid
 
 
 @pytest.mark.parametrize("samples", [lambda: photo(300, 400), lambda: scan((300, 12, 280))], ids=["photo", "thin"])

@@ -8,13 +8,13 @@ from scipy.interpolate import BSpline
 from signals import photo, psnr, scan
 
 import inr
+from inr.datamodules.statistics import Survey
 from inr.export import container
 from inr.export.patches import decode_tile, encode_tile
 from inr.formats.reading import grid_from_array
 from inr.kernels.blocks import DIAGONALS, EXTENTS, RANK
-from inr.measures.survey import Survey
-from inr.solver import grid as solver_grid
-from inr.solver.grid import GridSolver
+from inr.methods.patches import grid as solver_grid
+from inr.methods.patches.grid import GridSolver
 from inr.splines.patch_axis import PatchAxis
 
 

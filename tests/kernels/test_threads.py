@@ -7,7 +7,7 @@ import torch
 
 from inr.errors import InrError
 from inr.kernels import crowding
-from inr.kernels.threads import borrowing, in_parallel, on_team, thread_count
+from inr.runtime.threads import borrowing, in_parallel, on_team, thread_count
 
 
 @pytest.fixture(params=["pool", "team", "no team"])

@@ -15,8 +15,8 @@ from inr.export import container
 from inr.export.architectures import Architecture
 from inr.export.networks import NetworkQuantiser
 from inr.export.sections import Tag
+from inr.export.stored import architecture_of, build, to_network
 from inr.nn.level import tensor_grid
-from inr.nn.stored import architecture_of, build, to_network
 
 ARCHITECTURES = {
     "dense": Architecture("dense", 2, 2, (3, 4, 5)),

@@ -16,7 +16,7 @@ from inr import InrError, Poisson, SumOfProducts
 from inr.cli import main
 from inr.datamodules import PoissonDataModule
 from inr.measures.equations import PoissonTest
-from inr.recipes.problems import manufactured
+from inr.methods.poisson.problems import manufactured
 from inr.splines.products import expand, split
 from inr.training import SeparableGalerkin
 

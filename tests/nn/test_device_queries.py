@@ -13,9 +13,12 @@ from torch.utils._pytree import tree_leaves
 
 import inr
 from inr.errors import InrError
+from inr.export import modules as framed
+from inr.export.modules import Framed
+from inr.field import resident
 from inr.field.frame import Frame
 from inr.kernels import autograd
-from inr.nn import Framed, SeparableSpline, SplineNetwork, framed, resident
+from inr.nn import SeparableSpline, SplineNetwork
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 KINDS = ["photo", "line", "time", "samples", "global", "scattered", "shape", "siren"]

@@ -11,8 +11,8 @@ import trimesh
 from PIL import Image
 
 import inr
-from inr.field.pictures import grid_panels
 from inr.formats.reading import grid_from_array
+from inr.viz.pictures import grid_panels
 
 QUICK = {"train": {"steps": 2, "batch": 64}, "model": {"rank": 2, "residual": False}}
 NOISE = np.random.default_rng(0)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from inr.measures.components import label_components
+from inr.geometry.components import label_components
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

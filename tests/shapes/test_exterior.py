@@ -5,7 +5,7 @@ import trimesh
 
 from inr.field.exterior import Exterior, choose_anchors
 from inr.formats.shape import unit
-from inr.measures.solid import Solid
+from inr.geometry.solid import Solid
 
 
 def cylinder_distance(points):

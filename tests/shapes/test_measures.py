@@ -3,8 +3,8 @@ import pytest
 import solids
 from scipy.stats import norm
 
+from inr.geometry.solid import Solid
 from inr.measures.shapes import ShapeTest, measure_shape
-from inr.measures.solid import Solid
 
 
 def ball(radius=1.0, centre=(0, 0, 0)):

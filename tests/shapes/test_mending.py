@@ -12,7 +12,7 @@ from inr.field.field import Field
 from inr.field.frame import Frame
 from inr.field.sparse import level_of, with_coefficients
 from inr.field.spline import Spline
-from inr.measures.strays import mends
+from inr.methods.sdf.floaters import mends
 from inr.splines.lattice import Lattice
 
 CELLS = 48

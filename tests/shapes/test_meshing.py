@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inr.errors import InrError
-from inr.field.meshing import extract_mesh
-from inr.field.rendering import render
 from inr.formats.meshes import write_mesh
+from inr.geometry.meshing import extract_mesh
+from inr.viz.rendering import render
 
 CUBE = np.array([[-1.5] * 3, [1.5] * 3])
 

@@ -11,8 +11,8 @@ import inr
 from inr.export.pyramid import NO_SIGNS, decode_bumps, encode_pyramid
 from inr.field.frame import Frame
 from inr.field.pyramid import ROUND, pyramid_spline, wrong_signs
-from inr.kernels.lanes import LANES
-from inr.solver.descent import RESIDUAL, ROWS, WEIGHT, Octave, Rule, morton_keys
+from inr.methods.pyramid.descent import RESIDUAL, ROWS, WEIGHT, Octave, Rule, morton_keys
+from inr.runtime.lanes import LANES
 
 QUICKLY = settings(max_examples=15, deadline=None, derandomize=True)
 CUBIC = BSpline.basis_element(np.arange(-2, 3), extrapolate=False)

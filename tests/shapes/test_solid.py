@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from inr.errors import InrError
 from inr.formats.shape import Shape, unit
-from inr.measures.solid import Solid
+from inr.geometry.solid import Solid
 
 
 def solid_of(mesh):

@@ -12,16 +12,16 @@ from inr.export.trained import decode_spline
 from inr.field.frame import Frame
 from inr.field.spline import Spline
 from inr.formats.signals import read_signal
+from inr.methods.sdf.coarse import fit_coarse
+from inr.methods.sdf.fit import plan_shape
+from inr.methods.sdf.pruning import PruneTerms
 from inr.nn import HashGrid, SeparableSpline, Siren, SplineLevel
 from inr.recipes.library import resolve
 from inr.recipes.plan import Job, encode_fit
-from inr.recipes.shapes import plan_shape
-from inr.solver.coarse import fit_coarse
 from inr.splines.lattice import Lattice
 from inr.training import FitModule, NormaliseFactors, SdfModule
 from inr.training.figures import steps_done
 from inr.training.frequency import FrequencyAdam
-from inr.training.pruning import PruneTerms
 
 POINTS = np.random.default_rng(0).random((2000, 3))
 

@@ -15,11 +15,11 @@ import inr
 from benchmarks.results import Table
 from benchmarks.setting import Setting
 from benchmarks.timing import seconds
-from inr.kernels.compiling import jit
 from inr.kernels.cpu import aligned_zeros
-from inr.kernels.lanes import LANES, load, splat, store, total
-from inr.kernels.threads import thread_count
 from inr.nn import PatchSpline, SeparableSpline, SplineNetwork
+from inr.runtime.compiling import jit
+from inr.runtime.lanes import LANES, load, splat, store, total
+from inr.runtime.threads import thread_count
 from inr.training.callbacks import clip_factors, normalise_factors, trainable_levels
 
 GRID, BATCH, QUERIES = 256, 1 << 14, 1 << 20

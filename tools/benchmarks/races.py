@@ -21,15 +21,15 @@ from benchmarks.setting import Setting
 from benchmarks.shape_peers import HASH_LOSS, LABELS, TABLES, distance_of, peer, train, without_denormals
 from inr.datamodules import SdfDataModule
 from inr.formats.signals import read_signal
+from inr.geometry.solid import Solid
 from inr.measures.grids import decibels
 from inr.measures.shapes import ShapeTest
-from inr.measures.solid import Solid
+from inr.methods.sdf.fit import plan_shape
 from inr.nn import HashGrid, Siren
 from inr.nn.level import tensor_grid
 from inr.recipes.library import resolve
 from inr.recipes.plan import Job
-from inr.recipes.shapes import plan_shape
-from inr.recipes.surroundings import quiet_lightning
+from inr.runtime.surroundings import quiet_lightning
 from inr.training import SdfModule
 
 SECONDS = 120

@@ -19,8 +19,8 @@ from torch import Tensor, nn
 
 from inr.datamodules import SdfDataModule
 from inr.formats.meshes import read_shape
+from inr.geometry.solid import Solid
 from inr.measures.shapes import ShapeTest
-from inr.measures.solid import Solid
 from inr.nn import HashGrid, Siren
 from inr.training import SdfModule
 

@@ -18,8 +18,8 @@ from benchmarks.shape_peers import peer
 from benchmarks.shapes import BRIEF, QUALITY, quality
 from benchmarks.timing import command, options, seconds
 from inr.formats.meshes import read_shape
+from inr.geometry.solid import Solid
 from inr.measures.shapes import NEAR_NOISE
-from inr.measures.solid import Solid
 
 
 def default_fit(setting: Setting) -> Iterator[Table]:

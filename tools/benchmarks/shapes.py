@@ -15,7 +15,7 @@ from benchmarks.setting import Setting
 from benchmarks.shape_peers import draco_curve, trained_peer
 from inr.datamodules.shapes import on_faces
 from inr.formats.meshes import read_shape
-from inr.measures.solid import Solid
+from inr.geometry.solid import Solid
 
 SHAPES = ("armadillo.obj", "lucy.ply", "dragon.ply", "fandisk.obj")
 SIZES = {"armadillo.obj": (8_500, 16_000), "lucy.ply": (9_000, 16_000), "dragon.ply": (9_500, 18_500)}

@@ -20,7 +20,7 @@ from benchmarks.setting import Setting
 from benchmarks.timing import one_thread, seconds
 from inr.kernels import autograd, reference
 from inr.measures.equations import PoissonTest
-from inr.recipes.problems import manufactured
+from inr.methods.poisson.problems import manufactured
 from inr.recipes.wandb_runs import log_figures
 
 Row = dict[str, Any]

@@ -1,0 +1,1 @@
+"""Triangle meshes and point clouds: repair, exact distances and meshing."""

@@ -1,0 +1,322 @@
+"""A bounding-box tree over triangles, 16 children to a node, so that one vector operation tests a whole node.
+
+The tree is complete and implicit: node n has the children 16 n + 1 ... 16 n + 16, and the nodes of the last level are
+the triangles. Searching is in float32, so coordinates should be of order one; what is found is worked out in float64.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from inr.formats.shape import area_vectors, in_runs, unit
+from inr.geometry.components import root
+from inr.geometry.triangles import (
+    INTERIOR,
+    TOUCHING,
+    Vector,
+    along,
+    closest_on,
+    corners_of,
+    cross,
+    dot,
+    load_vector,
+    minus,
+    row,
+    share_inside,
+    trace_on_plane,
+    triangle_gaps,
+)
+from inr.runtime.compiling import inline, jit
+from inr.runtime.lanes import LANES, larger, largest, load, smaller, splat, stack_floats, stack_ints, store
+from inr.runtime.threads import in_parallel
+
+_PADDING = 1e-6  # round every box, for float32
+_NOWHERE = 1e15  # where the boxes of missing children are
+_STACK = 8 * LANES
+_NODE, _LEAF = 6 * LANES, 12 * LANES
+_LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
+
+
+class TriangleTree:
+    """Queries on (F, 3, 3) float64 triangles, which it keeps in its own `order` in `triangles`."""
+
+    def __init__(self, triangles: np.ndarray) -> None:
+        self.order = order = np.arange(len(triangles))
+        _order_by_halving(in_runs(lambda run: (run[:, 0] + run[:, 1] + run[:, 2]).astype(np.float32), triangles), order)
+        self.triangles = triangles = triangles.take(order, axis=0)
+        self.normals = in_runs(lambda run: unit(area_vectors(run)), triangles)
+        self._leaves = _in_lanes(np.hstack([in_runs(_corner_and_edges, triangles), self.normals], dtype="f4"), "edge")
+
+        boxes = in_runs(_boxes, triangles)
+        levels: list[np.ndarray] = []
+        while not levels or len(boxes) > 1:
+            padded = _in_lanes(boxes, "edge")
+            levels.insert(0, _in_lanes(boxes, "constant", constant_values=_NOWHERE))
+            boxes = np.hstack([padded[:, :3].min(axis=2), padded[:, 3:].max(axis=2)])
+        starts = [(LANES**depth - 1) // (LANES - 1) for depth in range(len(levels) + 1)]
+        self._nodes = np.zeros((starts[-2] + len(levels[-1]), 6, LANES), np.float32)
+        for start, level in zip(starts, levels):
+            self._nodes[start : start + len(level)] = level
+        self._first_triangle = starts[-1]
+
+    def nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For (N, 3) points, the (N, 3) closest points and the (N,) indices of their triangles."""
+        closest, index = np.empty((len(points), 3)), np.empty(len(points), np.int64)
+        self._run(_nearest, (points, closest, index), self._leaves)
+        return closest, index
+
+    def crossings(self, origins: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How many triangles each ray meets from behind, and from the front. `directions` is (N, 3) or (3,)."""
+        counts = np.zeros((len(origins), 2), np.int32)
+        self._run(_crossings, (origins, np.array(np.broadcast_to(directions, origins.shape), order="C"), counts))
+        return counts[:, 0], counts[:, 1]
+
+    def cuts(self, pieces: np.ndarray, normals: np.ndarray) -> np.ndarray:
+        """For (N, 3, 3) triangles, the corners' (N, 3) signed distances from a line along which one of the tree's
+        triangles crosses or touches their interior. Zeros where none does."""
+        sides = np.zeros((len(pieces), 3))
+        self._run(_cuts, (pieces, normals, sides))
+        return sides
+
+    def join(self, points: np.ndarray, owners: np.ndarray, labels: np.ndarray, reach: float) -> int:
+        """How many labels are left when each point's owner is merged with those of the triangles within `reach`."""
+        parents = np.arange(labels.max() + 1)
+        _join(self._nodes, self._first_triangle, self.triangles, labels, reach, points, owners, parents)
+        present = np.unique(labels)
+        return int(np.count_nonzero(parents[present] == present))
+
+    def _run(self, kernel: Callable[..., None], rows: tuple[np.ndarray, ...], *extra: np.ndarray) -> None:
+        rows = tuple(np.ascontiguousarray(array) for array in rows)
+        fixed = (self._nodes, self._first_triangle, self.triangles, *extra)
+        in_parallel(lambda start, stop: kernel(*fixed, *(array[start:stop] for array in rows)), len(rows[0]), 4096)
+
+
+def _corner_and_edges(triangles: np.ndarray) -> np.ndarray:
+    a, b, c = triangles.transpose(1, 0, 2)
+    return np.hstack([a, b - a, c - a], dtype=np.float32)
+
+
+def _boxes(triangles: np.ndarray) -> np.ndarray:
+    a, b, c = triangles.transpose(1, 0, 2)
+    low, high = np.minimum(np.minimum(a, b), c), np.maximum(np.maximum(a, b), c)
+    return np.hstack([low - _PADDING, high + _PADDING], dtype=np.float32)
+
+
+def _in_lanes(rows: np.ndarray, mode: Any, **options: float) -> np.ndarray:
+    """(N, K) -> (ceil(N / 16), K, 16)."""
+    padded = np.pad(rows, ((0, -len(rows) % LANES), (0, 0)), mode, **options)
+    return np.ascontiguousarray(padded.reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1))
+
+
+@jit
+def _order_by_halving(centres: np.ndarray, order: np.ndarray) -> None:
+    """Permute both so that every aligned run of 2^k >= 32 has its halves apart along its longest axis."""
+    size = LANES
+    while size < len(order):
+        size *= 2
+    while size > LANES:
+        for start in range(0, len(order) - size // 2, size):
+            stop = min(start + size, len(order))
+            axis, longest = 0, -1.0
+            for k in range(3):
+                low = high = centres[start, k]
+                for i in range(start, stop):
+                    low, high = min(low, centres[i, k]), max(high, centres[i, k])
+                if high - low > longest:
+                    axis, longest = k, high - low
+            _select(centres, order, axis, start, stop - 1, start + size // 2)
+        size //= 2
+
+
+@inline
+def _select(centres: np.ndarray, order: np.ndarray, axis: int, left: int, right: int, middle: int) -> None:
+    """Quickselect. The pivot is scattered, as files hold their faces in regular patterns."""
+    while left < right:
+        pivot = centres[left + (left * 7919 + right * 104729) // 13 % (right - left + 1), axis]
+        i, j = left, right
+        while i <= j:
+            while centres[i, axis] < pivot:
+                i += 1
+            while centres[j, axis] > pivot:
+                j -= 1
+            if i <= j:
+                order[i], order[j] = order[j], order[i]
+                for k in range(3):
+                    centres[i, k], centres[j, k] = centres[j, k], centres[i, k]
+                i, j = i + 1, j - 1
+        if j < middle:
+            left = i
+        if middle < i:
+            right = j
+
+
+@inline
+def _box_gaps(nodes: np.ndarray, node: int, low: Vector, high: Vector) -> Any:
+    """Squared distances from the box `low ... high` to a node's children."""
+    below, above = (
+        minus(load_vector(nodes, node * _NODE), high),
+        minus(low, load_vector(nodes, node * _NODE + 3 * LANES)),
+    )
+    x, y, z = larger(below[0], above[0]), larger(below[1], above[1]), larger(below[2], above[2])
+    gap = larger(x, 0), larger(y, 0), larger(z, 0)
+    return dot(gap, gap)
+
+
+@inline
+def _push(stack: Any, top: int, node: int, wanted: Any) -> int:
+    """Stack the children whose lane in `wanted` is one, without a branch."""
+    flags = stack_floats(LANES)
+    store(flags, 0, wanted)
+    for lane in range(LANES):
+        stack[top] = LANES * node + 1 + lane
+        top += flags[lane] > 0
+    return top
+
+
+@inline
+def _least(values: Any) -> tuple[float, int]:
+    least = -largest(0 - values)
+    return least, int(largest(load(_LANE_NUMBERS, 0) * (1 - (values > least))))
+
+
+@jit
+def _nearest(
+    nodes: np.ndarray,
+    first: int,
+    triangles: np.ndarray,
+    leaves: np.ndarray,
+    points: np.ndarray,
+    closest: np.ndarray,
+    index: np.ndarray,
+) -> None:
+    stack, gaps, child_gaps = stack_ints(_STACK), stack_floats(_STACK), stack_floats(LANES)
+    first_leaf = (first - 1) // LANES
+    for i in range(len(points)):
+        point = splat(points[i, 0]), splat(points[i, 1]), splat(points[i, 2])
+        best, found = np.float32(1e29), 0  # nearer than any missing child
+        stack[0], gaps[0], top = 0, 0, 1
+        while top:
+            top -= 1
+            node = stack[top]
+            if not gaps[top] < best:
+                continue
+            if node >= first_leaf:
+                least, lane = _least(triangle_gaps(leaves, (node - first_leaf) * _LEAF, point))
+                if least < best:
+                    best, found = least, min((node - first_leaf) * LANES + lane, len(triangles) - 1)
+                continue
+            children = _box_gaps(nodes, node, point, point)
+            least, nearest = _least(children)
+            if least < best:
+                store(child_gaps, 0, children)
+                for lane in range(LANES):
+                    stack[top], gaps[top] = LANES * node + 1 + lane, child_gaps[lane]
+                    top += (child_gaps[lane] < best) & (lane != nearest)
+                stack[top], gaps[top] = LANES * node + 1 + nearest, least
+                top += 1
+        closest[i, 0], closest[i, 1], closest[i, 2] = closest_on(corners_of(triangles, found), row(points, i))
+        index[i] = found
+
+
+@inline
+def _boxes_hit(nodes: np.ndarray, node: int, origin: Vector, inverse: Vector) -> Any:
+    low, high = (
+        minus(load_vector(nodes, node * _NODE), origin),
+        minus(load_vector(nodes, node * _NODE + 3 * LANES), origin),
+    )
+    enter, leave = splat(0), splat(1e6)
+    for k in range(3):
+        enter = larger(smaller(low[k] * inverse[k], high[k] * inverse[k]), enter)
+        leave = smaller(larger(low[k] * inverse[k], high[k] * inverse[k]), leave)
+    return (enter < leave) * (load(nodes, node * _NODE) < 1e6)
+
+
+@jit
+def _crossings(
+    nodes: np.ndarray, first: int, triangles: np.ndarray, origins: np.ndarray, rays: np.ndarray, counts: np.ndarray
+) -> None:
+    stack = stack_ints(_STACK)
+    for i in range(len(origins)):
+        origin, ray = row(origins, i), row(rays, i)
+        inverse = 1 / ray[0], 1 / ray[1], 1 / ray[2]
+        stack[0], top = 0, 1
+        while top:
+            top -= 1
+            node = stack[top]
+            if node < first:
+                hit = _boxes_hit(nodes, node, origin, inverse)
+                top = _push(stack, top, node, hit) if largest(hit) > 0 else top
+                continue
+            a, b, c = corners_of(triangles, node - first)
+            a, b, c = minus(a, origin), minus(b, origin), minus(c, origin)
+            # Two triangles get exactly opposite values for their common edge, so no ray slips between them.
+            side = dot(cross(a, b), ray) > 0
+            if side == (dot(cross(b, c), ray) > 0) == (dot(cross(c, a), ray) > 0):
+                normal = cross(minus(b, a), minus(c, a))
+                if dot(a, normal) * dot(ray, normal) > 0:
+                    counts[i, 0 if side else 1] += 1
+
+
+@inline
+def _next_in_box(nodes: np.ndarray, first: int, low: Vector, high: Vector, stack: Any, top: int) -> tuple[int, int]:
+    """Go on with a search: the next triangle whose box meets `low ... high`, or -1, and the stack's new height."""
+    while top:
+        top -= 1
+        if stack[top] >= first:
+            return stack[top] - first, top
+        top = _push(stack, top, stack[top], _box_gaps(nodes, stack[top], low, high) < TOUCHING**2)
+    return -1, 0
+
+
+@jit
+def _cuts(
+    nodes: np.ndarray, first: int, triangles: np.ndarray, pieces: np.ndarray, normals: np.ndarray, sides: np.ndarray
+) -> None:
+    stack = stack_ints(_STACK)
+    for i in range(len(pieces)):
+        corners, normal = corners_of(pieces, i), row(normals, i)
+        a, b, c = corners
+        low = min(a[0], b[0], c[0]), min(a[1], b[1], c[1]), min(a[2], b[2], c[2])
+        high = max(a[0], b[0], c[0]), max(a[1], b[1], c[1]), max(a[2], b[2], c[2])
+        stack[0], top, best = 0, 1, 0.0
+        while top:
+            other, top = _next_in_box(nodes, first, low, high, stack, top)
+            if other < 0:
+                break
+            start, direction = trace_on_plane(corners_of(triangles, other), a, normal)
+            length = math.sqrt(dot(direction, direction))
+            inside = length * share_inside(corners, normal, start, direction) if length > 0 else 0.0
+            if inside > 10 * INTERIOR:
+                across = along((0.0, 0.0, 0.0), cross(normal, direction), 1 / length)
+                u, v, w = dot(minus(a, start), across), dot(minus(b, start), across), dot(minus(c, start), across)
+                score = inside * min(max(u, v, w), -min(u, v, w))  # long, even cuts leave the fewest pieces
+                if score > best:
+                    best, sides[i, 0], sides[i, 1], sides[i, 2] = score, u, v, w
+
+
+@jit
+def _join(
+    nodes: np.ndarray,
+    first: int,
+    triangles: np.ndarray,
+    labels: np.ndarray,
+    reach: float,
+    points: np.ndarray,
+    owners: np.ndarray,
+    parents: np.ndarray,
+) -> None:
+    stack = stack_ints(_STACK)
+    for i in range(len(points)):
+        point = row(points, i)
+        low, high = minus(point, (reach, reach, reach)), minus(point, (-reach, -reach, -reach))
+        stack[0], top = 0, 1
+        while top:
+            other, top = _next_in_box(nodes, first, low, high, stack, top)
+            if other >= 0 and root(parents, labels[other]) != root(parents, owners[i]):
+                gap = minus(point, closest_on(corners_of(triangles, other), point))
+                if dot(gap, gap) < reach * reach:
+                    parents[root(parents, labels[other])] = root(parents, owners[i])

@@ -1,0 +1,182 @@
+"""Visits patches on a torch device, many of one colour at once: the twin of `sweep`.
+
+The residual stays on the device. The tiles stay on the host, where they are measured and coded, and only what their
+patches hold goes back and forth. The host waits a few times for each batch.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from inr.field.patches import Layout, Tables, Tile
+from inr.kernels.blocks import DIAGONALS, RANK, TRIED
+from inr.methods.patches.batched import each, energy, expand, padded, refit
+from inr.methods.patches.rates import LEAST_BITS, PER_BIT, PER_PARAMETER
+from inr.methods.patches.residual import Residual
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+BATCH_NUMBERS = 1 << 25
+"""In the windows of a batch's patches."""
+BATCH_BYTES = 64 * BATCH_NUMBERS
+"""Room for a batch's temporaries."""
+
+
+class DeviceResidual(Residual):
+    def __init__(self, values: np.ndarray, missing: np.ndarray | None, skipped: int, device: torch.device) -> None:
+        super().__init__(values, missing, skipped)
+        self._device = device
+        self._moved: Tensor | None = None
+        """While there is one, the host's values are out of date."""
+        self._holes = None if missing is None else _sent(missing, device)
+
+    def on_host(self) -> np.ndarray:
+        if self._moved is not None:
+            torch.from_numpy(self._values).copy_(self._moved)
+            self._moved = None
+        return self._values
+
+    def free_missing(self) -> None:
+        if self._holes is not None:
+            self._on_device().masked_fill_(self._holes, 0)
+
+    def visit(self, layout: Layout, tables: Tables, tiles: list[Tile], steps: np.ndarray, costs: np.ndarray) -> None:
+        places = np.concatenate([tile.places for tile in tiles])
+        owners = np.concatenate([[np.full(len(t.places), n), range(len(t.places))] for n, t in enumerate(tiles)], 1)
+        colours, channels = (places & 1) @ (1 << np.arange(places.shape[1])), np.flatnonzero(steps)
+        widths = tables.windows[:, :, 1].max(axis=1)
+        most = max(1, BATCH_NUMBERS // max(widths.prod() + 16 * widths.sum(), layout.numbers))
+        with _full_precision(self._device):
+            for colour in np.unique(colours):
+                patch, channel = (a.ravel() for a in np.meshgrid(np.flatnonzero(colours == colour), channels))
+                for at in range(0, len(patch), most):
+                    own, c = patch[at : at + most], channel[at : at + most]
+                    windows = _Windows(self._on_device(), self.skipped, layout, tables, places[own], c)
+                    _visit(windows, layout, tiles, np.stack([*owners[:, own], c]), steps[c], costs[c])
+
+    def _on_device(self) -> Tensor:
+        if self._moved is None:
+            self._moved = _sent(self._values, self._device)
+        return self._moved
+
+
+def _visit(
+    windows: _Windows, layout: Layout, tiles: list[Tile], where: np.ndarray, steps: np.ndarray, costs: np.ndarray
+) -> None:
+    """`where`, (3, B), has each patch's tile, slot and channel."""
+    projected, device, sides = windows.project(), windows.device, layout.sides.tolist()
+    heads = _read(tiles, "heads", where)
+    heads[:, TRIED] = np.maximum(heads[:, TRIED], heads[:, RANK])
+    least = LEAST_BITS * (costs[:, PER_BIT] + costs[:, PER_PARAMETER]) * steps**2
+    busy = np.flatnonzero(heads[:, [TRIED, DIAGONALS]].any(axis=1) | (energy(projected).cpu().numpy() >= least))
+    if not len(busy):
+        return
+    # Those with the most terms first, so that the patches that have an n-th term are a run.
+    busy = busy[np.argsort(-heads[busy, TRIED], kind="stable")]
+    heads, where, steps, chosen = heads[busy], where[:, busy], steps[busy], _sent(busy, device)
+    ratio, step = _sent(np.stack([_read(tiles, "steps", where[::2]) / steps, steps]), device)
+
+    (patch, n), dense = _tried(heads), np.flatnonzero(heads[:, DIAGONALS])
+    terms = projected.new_zeros(len(busy), n.max(initial=0) + 1, *tiles[0].terms.shape[3:])
+    terms[*_sent([patch, n], device)] = _sent(_read(tiles, "terms", np.vstack([where[:, patch], n])), device)
+    terms[:, :, -1] *= ratio[:, None, None]
+    before = expand(terms, sides)
+    before *= each(_sent(heads[:, RANK] > 0, device), before)
+    blocks, rows = _sent(_read(tiles, "blocks", where[:, dense]), device), _sent(dense, device)
+    before.flatten(1)[rows] = blocks * ratio[rows, None]
+
+    target, prices = projected[chosen] / each(step, before) + before, _sent(costs[busy], device)
+    new, terms, integers, after = refit(target, terms, np.bincount(n).tolist(), sides, prices, layout.most_terms)
+    windows.add(chosen, (before - after) * each(step, before))
+
+    heads = new.cpu().numpy()
+    (patch, n), dense = _tried(heads), np.flatnonzero(heads[:, DIAGONALS])
+    _write(tiles, "heads", where, heads)
+    _write(tiles, "terms", np.vstack([where[:, patch], n]), terms[*_sent([patch, n], device)].cpu().numpy())
+    _write(tiles, "blocks", where[:, dense], integers.flatten(1)[_sent(dense, device)].cpu().numpy())
+
+
+class _Windows:
+    """The samples that a batch of patches reach. A short window repeats its last sample, with a weight of zero."""
+
+    def __init__(
+        self, residual: Tensor, skipped: int, layout: Layout, tables: Tables, places: np.ndarray, channels: np.ndarray
+    ) -> None:
+        self._samples, self.device = residual.view(-1), residual.device
+        self._matrices: list[Tensor] = []
+        """For each axis, (B, samples, frequencies)."""
+        self._index = _sent(channels, self.device)
+        for d, side in enumerate(padded(layout.sides.tolist())):
+            distinct, which = np.unique(places[:, d], return_inverse=True)
+            first, count, start = tables.windows[d, distinct].T[..., None]
+            along, kinds = np.arange(count.max()), _sent(which, self.device)
+            real = np.minimum(along, count - 1)
+            matrices = tables.analysis[start + real, :side] * (along < count)[..., None]
+            self._matrices.append(_sent(matrices, self.device)[kinds])
+            samples = _sent(first + real - (0 if d else skipped), self.device)[kinds]
+            self._index = self._index[..., None] * residual.shape[1 + d] + samples.view(len(places), *[1] * d, -1)
+
+    def project(self) -> Tensor:
+        return _transformed(self._samples[self._index], self._matrices)
+
+    def add(self, chosen: Tensor, blocks: Tensor) -> None:
+        change = _transformed(blocks, [matrix[chosen].mT for matrix in self._matrices])
+        self._samples.index_add_(0, self._index[chosen].ravel(), change.ravel())
+
+
+def _transformed(blocks: Tensor, matrices: list[Tensor]) -> Tensor:
+    """Each axis times its matrix. An axis that is done goes last, so they end in their own order."""
+    for matrix in matrices:
+        blocks = blocks.reshape(*matrix.shape[:2], -1).mT @ matrix
+    return blocks.view(len(blocks), *(matrix.shape[2] for matrix in matrices))
+
+
+def _tried(heads: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The patch and the number of each term in hand."""
+    return np.nonzero(np.arange(heads[:, TRIED].max()) < heads[:, TRIED, None])
+
+
+def _sent(array: ArrayLike, device: torch.device) -> Tensor:
+    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device, copy=True)
+
+
+def _by_tile(tiles: list[Tile], name: str, where: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The array of that name in each tile that `where[0]` has, and which columns of `where` lie in it."""
+    order = np.argsort(where[0], kind="stable")
+    numbers, starts = np.unique(where[0, order], return_index=True)
+    return zip((getattr(tiles[n], name) for n in numbers), np.split(order, starts[1:]))
+
+
+def _read(tiles: list[Tile], name: str, where: np.ndarray) -> np.ndarray:
+    like = getattr(tiles[0], name)
+    out = np.empty((where.shape[1], *like.shape[len(where) - 1 :]), like.dtype)
+    for array, own in _by_tile(tiles, name, where):
+        out[own] = array[*where[1:, own]]
+    return out
+
+
+def _write(tiles: list[Tile], name: str, where: np.ndarray, values: np.ndarray) -> None:
+    for array, own in _by_tile(tiles, name, where):
+        array[*where[1:, own]] = values[own]
+
+
+@contextlib.contextmanager
+def _full_precision(device: torch.device) -> Iterator[None]:
+    """With the ten bits of TF32, or under autocast, the residual would drift from what the tiles decode to."""
+    with contextlib.ExitStack() as stack:
+        for matmul in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
+            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+        # torch also has this older setting, which raises when it is read if only the newer ones were changed.
+        with contextlib.suppress(RuntimeError):
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
+        if torch.amp.is_autocast_available(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
+        yield

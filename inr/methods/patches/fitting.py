@@ -1,0 +1,136 @@
+"""One fit of a grid from first sweep to finished field, as a sequence of steps that can be saved between."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from inr.export import container
+from inr.export.sections import Tag, decode_model
+from inr.field.field import Field
+from inr.field.frame import Frame
+from inr.field.model import Box, Overlay, box_shape, even_sides
+from inr.methods.patches.grid import GridSolver
+from inr.methods.patches.rates import BIT_PRICE
+from inr.methods.patches.targets import Goal
+
+if TYPE_CHECKING:
+    import torch
+
+_TRIAL_AFTER = 2
+"""Sweeps, by which the step is roughly known."""
+_TRIAL_SAMPLES = {1: 1 << 16, 2: 1 << 17, 3: 1 << 20, 4: 1 << 21}
+_TRIAL_MARGIN = 0.9
+
+
+class GridFit:
+    """`coarse` lists the coarse levels to consider, as samples to a knot or 0 for none, the likeliest first.
+
+    A coarse level is redundant with the fine one. That wastes a third of the bytes of a scan with hard edges, and saves
+    nine tenths on a smooth field, so each is tried on a part of the grid. `device` is as for `GridSolver`.
+    """
+
+    def __init__(
+        self,
+        goal: Goal,
+        frame: Frame,
+        overlays: Sequence[Overlay],
+        coarse: Sequence[int],
+        side: int,
+        sweeps: int,
+        device: torch.device | None = None,
+    ) -> None:
+        self.device = device
+        self.goal, self.frame, self.overlays, self._coarse, self._side = goal, frame, list(overlays), coarse, side
+        self.solver, self.steering = self._solver(coarse[0]), goal.steering(sweeps)
+        self.filter = b""
+        """The coded filter, if there is one."""
+        self._has_tried = len(coarse) == 1
+
+    def step(self) -> dict[str, float]:
+        """One sweep. Returns figures to log."""
+        steps = np.resize(self.steering.steps, self.frame.channels)
+        if not self._has_tried and self.steering.sweep >= min(_TRIAL_AFTER, self.steering.schedule - 1):
+            self._has_tried = True
+            self._try_levels(np.resize(np.exp2(self.steering.octaves), self.frame.channels))
+        self.solver.sweep(steps, np.exp2(self.steering.markups), self.goal.by_parameter)
+        excess, figures = self.goal.judge(self.live_field(self.filter), self.size)
+        self.steering.observe(excess)
+        return figures | {"quantiser_step": float(steps.max())}
+
+    def live_field(self, filter: bytes) -> Field:
+        """A view of the present state with a coded filter or none. It decodes as `field` would, but is not coded."""
+        model = self.solver.model()
+        if filter:
+            from inr.export.filter import with_filter
+
+            model = with_filter(model, filter)
+        return self._with_overlays(Field(model, self.frame))
+
+    def field(self) -> Field:
+        return self._with_overlays(
+            Field(decode_model(Tag.PATCHES, self.solver.encode() + self.filter, self.frame), self.frame)
+        )
+
+    def size(self) -> int:
+        return len(container.encode(self.field()))
+
+    def psnr(self) -> float:
+        return self.goal.survey.test.errors(self.live_field(self.filter).to_slabs()[1]).psnr
+
+    def state(self) -> dict[str, Any]:
+        own = {"coarse": self.solver.coarse, "has_tried": self._has_tried, "filter": self.filter}
+        return own | {"solver": self.solver.state(), "steering": copy.deepcopy(vars(self.steering))}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._switch(state["coarse"])
+        self._has_tried, self.filter = state["has_tried"], state["filter"]
+        self.solver.restore(state["solver"])
+        vars(self.steering).update(state["steering"])
+
+    def _with_overlays(self, field: Field) -> Field:
+        field.overlays = list(self.overlays)
+        return field
+
+    def _solver(self, coarse: int, box: Box | None = None) -> GridSolver:
+        """A `box` is a trial's, and is too small for a device."""
+        return GridSolver(self.goal.survey, self.frame, coarse, self._side, box, self.device if box is None else None)
+
+    def _switch(self, coarse: int) -> None:
+        if coarse != self.solver.coarse:
+            del self.solver  # First, so that two are never in memory.
+            self.solver = self._solver(coarse)
+
+    def _try_levels(self, steps: np.ndarray) -> None:
+        shape, incumbent = self.solver.shape, self.solver.coarse
+        box = sample_box(shape, _TRIAL_SAMPLES[self.frame.dims] / math.sqrt(self.frame.channels))
+        # A trial of most of the grid would double the memory, so the fit starts again after it.
+        if restart := 2 * math.prod(box_shape(box)) > math.prod(shape):
+            del self.solver
+        bits, errors = np.transpose([self._trial(coarse, box, steps) for coarse in self._coarse])
+        totals = bits + errors - errors[0]
+        totals[0] *= _TRIAL_MARGIN
+        best = self._coarse[int(totals.argmin())]
+        if restart:
+            self.solver = self._solver(best)
+        if best != incumbent:
+            self._switch(best)
+            self.steering.reopen(self.steering.schedule)
+
+    def _trial(self, coarse: int, box: Box, steps: np.ndarray) -> tuple[float, float]:
+        """The bits that `box` takes, and its error in the bits that would buy it back."""
+        solver = self._solver(coarse, box)
+        for markup in (1.7, 1):
+            solver.sweep(markup * steps)
+        return 8 * len(solver.encode()), solver.squared_error() / (BIT_PRICE * np.exp(2 * np.log(steps).mean()))
+
+
+def sample_box(shape: Sequence[int], samples: float) -> Box:
+    """A box of about so many samples, off the centre so that it has both the subject and what surrounds it."""
+    return tuple(
+        slice((n - side) // 4, (n - side) // 4 + side) for n, side in zip(shape, even_sides(tuple(shape), int(samples)))
+    )

@@ -1,0 +1,129 @@
+"""Visits patches: projects the residual on each, refits it in the cheaper form, and subtracts the change."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from inr.kernels.blocks import (
+    DIAGONALS,
+    RANK,
+    TRIED,
+    WINDOW,
+    Array,
+    Pointer,
+    add_block,
+    block_at,
+    count_rows,
+    expand,
+    locate,
+    project,
+    term_at,
+    window_energy,
+)
+from inr.methods.patches.dense import describe_dense, fit_dense
+from inr.methods.patches.rates import LEAST_BITS, PER_BIT, PER_PARAMETER
+from inr.methods.patches.terms import energy, fit_terms
+from inr.runtime.compiling import inline, jit, routine
+from inr.runtime.lanes import LANES, at, fma, load, stack_ints, store
+
+BUFFERS = 6
+
+
+@inline
+def _colour(places: Array, slot: int) -> int:
+    colour = 0
+    for d in range(places.shape[1]):
+        colour |= (places[slot, d] & 1) << d
+    return colour
+
+
+@routine
+def _refit(
+    head: Array, terms: Pointer, most: int, stored: Pointer, sides: Array, prices: Array, ratio: float, scratch: Array
+) -> None:
+    """Choose between terms and a dense block for the target in the scratch's buffer 3.
+
+    Terms that lose are kept in hand all the same, since a few more visits may refine them into the winner.
+    """
+    size, rows = scratch.shape[1], count_rows(sides)
+    a, b, target, rest, integers = (
+        at(scratch, 0),
+        at(scratch, size),
+        at(scratch, 3 * size),
+        at(scratch, 4 * size),
+        at(scratch, 5 * size),
+    )
+    for row in range(rows):
+        store(rest, row * LANES, load(target, row * LANES))
+    tried, cost = 0, 0.0
+    if len(sides) > 1:
+        in_hand = np.int64(max(head[TRIED], head[RANK]))  # A decoded tile has only the terms in use.
+        tried, cost = fit_terms(rest, sides, prices, terms, (in_hand, most), ratio, a, b)
+    head[TRIED], head[RANK], head[DIAGONALS] = tried, tried, 0
+    if fit_dense(target, sides, prices, integers, a, b) < cost + energy(rest, rows):
+        head[RANK] = 0
+        for row in range(rows):
+            store(stored, row * LANES, load(integers, row * LANES))
+        describe_dense(stored, sides, head)
+
+
+@jit
+def visit(
+    heads: Array,
+    terms: Array,
+    blocks: Array,
+    places: Array,
+    steps: Array,
+    new_steps: Array,
+    colour: int,
+    sides: Array,
+    prices: Array,
+    windows: Array,
+    analysis: Array,
+    synthesis: Array,
+    residual: Array,
+    shape: Array,
+    skipped: int,
+    scratch: Array,
+    starts: Array,
+) -> None:
+    """Refit the patches of one colour, which do not overlap. `residual` is as `synthesise`'s `out`.
+
+    A channel whose new step is 0 is left alone.
+    """
+    window, size, rows, last = stack_ints(WINDOW), scratch.shape[1], count_rows(sides), len(sides) - 1
+    a, b, before, target = at(scratch, 0), at(scratch, size), at(scratch, 2 * size), at(scratch, 3 * size)
+    for slot in range(len(heads)):
+        lines = locate(windows, places, slot, shape, skipped, window, starts) if _colour(places, slot) == colour else 0
+        for c in range(len(steps) if lines else 0):
+            head, step, samples = heads[slot, c], new_steps[c], at(residual, c * residual.shape[1])
+            if step == 0:
+                continue
+            least = LEAST_BITS * (prices[c, PER_BIT] + prices[c, PER_PARAMETER])
+            if (
+                not (head[RANK] or head[DIAGONALS])
+                and window_energy(samples, starts, lines, window[2 * last]) < least * step * step
+            ):
+                head[TRIED] = 0
+                continue
+            ratio = steps[c] / step
+            expand(heads, terms, blocks, slot, c, sides, before, a)
+            projected = project(samples, window, starts, lines, sides, analysis, a, b)
+            for place in range(0, rows * LANES, LANES):
+                store(before, place, load(before, place) * ratio)
+                store(target, place, fma(load(projected, place), 1 / step, load(before, place)))
+            _refit(
+                head,
+                term_at(terms, slot, c, 0),
+                terms.shape[2],
+                block_at(blocks, slot, c),
+                sides,
+                prices[c],
+                np.float64(ratio),
+                scratch,
+            )
+            expand(heads, terms, blocks, slot, c, sides, a, b)
+            for place in range(0, rows * LANES, LANES):
+                store(a, place, load(before, place) - load(a, place))
+            if energy(a, rows) > 0:
+                add_block(samples, window, starts, sides, (sides[0], sides[last]), step, synthesis, a, b)

@@ -1,0 +1,1 @@
+"""The models that the spline layers are compared with."""

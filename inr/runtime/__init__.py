@@ -1,0 +1,1 @@
+"""What all other code needs of the machine: compiled kernels, threads, memory and files."""

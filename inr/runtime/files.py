@@ -1,0 +1,70 @@
+"""Safe paths and atomic writes."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from inr.errors import InrError
+
+PathLike = str | os.PathLike[str]
+
+_DOUBLE_SUFFIXES = (".nii.gz", ".ome.tif", ".ome.tiff", ".mrc.gz", ".map.gz")
+
+
+def suffix(path: PathLike) -> str:
+    """The lower-case suffix with its dot; `.nii.gz` and `.ome.tif` count as one."""
+    name = Path(path).name.lower()
+    return next((double for double in _DOUBLE_SUFFIXES if name.endswith(double)), Path(name).suffix)
+
+
+def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+    """Refuse an output that could not be written, or whose writing would destroy one of `inputs`."""
+    target = Path(os.path.realpath(path))
+    try:
+        if target.is_dir():
+            raise InrError(f"{path} is a folder: give the name of a file to write")
+        if not target.parent.is_dir():
+            raise InrError(f"cannot write {path}: there is no folder {target.parent}; create it first")
+        if target.exists():
+            if any(os.path.exists(source) and target.samefile(source) for source in inputs):
+                raise InrError(f"writing {path} would overwrite the input: choose another output")
+            if not target.is_file() or not os.access(target, os.W_OK):
+                raise InrError(f"cannot write {path}: it is read-only or not an ordinary file; choose another output")
+        # Permission bits do not tell of read-only mounts or quotas, so try.
+        _create_sibling(target, "").unlink()
+    except OSError as error:
+        raise InrError(f"cannot write {path}: {error.strerror or error}; choose another output") from error
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yield an empty sibling file with the same suffix, which replaces `path` only if the block succeeds."""
+    # Following a link keeps it a link, as writing in place would.
+    target = Path(os.path.realpath(path))
+    temporary = None
+    try:
+        if target.exists() and not target.is_file():
+            raise InrError(f"cannot write {path}: it is not an ordinary file; choose another output")
+        temporary = _create_sibling(target, suffix(path))
+        yield temporary
+        with open(temporary, "rb+") as written:
+            os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
+        os.replace(temporary, target)
+    except OSError as error:
+        raise InrError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        if temporary is not None:
+            temporary.unlink(missing_ok=True)
+
+
+def _create_sibling(target: Path, ending: str) -> Path:
+    # Unlike mkstemp's, this file gets the permissions that the umask gives any new file.
+    sibling = target.with_name(f".inr-{os.urandom(6).hex()}{ending}")
+    sibling.touch(exist_ok=False)
+    return sibling

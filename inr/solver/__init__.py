@@ -1,1 +1,0 @@
-"""Fitting a grid in closed form, by alternating least squares on patches."""

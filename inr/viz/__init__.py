@@ -1,0 +1,1 @@
+"""Pictures of fields: reports, renderings and notebook previews."""

@@ -1,0 +1,201 @@
+"""Small 8-bit pictures of any field, for notebooks, reports and tracking."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from inr.formats.grid import Grid, GridInfo
+from inr.viz import drawing
+from inr.viz.drawing import Panel
+
+if TYPE_CHECKING:
+    from inr.field.field import Field
+
+_AT_ONCE = 1 << 22
+_WINDOW = 0.1, 99.9
+"""The percentiles that are shown as black and white, so that a hot pixel does not darken all the rest."""
+_MOST_STRETCH = 8
+
+
+def field_panels(field: Field, size: int) -> list[Panel]:
+    """What a field looks like, in pictures of at most `size` pixels a side."""
+    if field.frame.grid is not None:
+        return [panel for row in grid_panels(field, size) for panel in row]
+    if field.frame.is_shape:
+        return [Panel("reconstruction", "", field.render(size)), cut_panel(field, size)]
+    return [cut_panel(field, size)]
+
+
+def grid_panels(field: Field, size: int, original: Grid | None = None) -> list[list[Panel]]:
+    """A row for each middle plane of a grid: its reconstruction or, given the `original`, that, it and the error.
+
+    Only those planes are decoded. A pixel shows the mean of the samples that it covers, and their largest error.
+    """
+    info = field.frame.grid
+    assert info is not None
+    rows = []
+    for plane in _planes(info):
+        fitted, true, error = _reduced(field, original, plane, size)
+        window = _window(fitted if true is None else true, info)
+        row = []
+        for name, values in (("original", true), ("reconstruction", fitted)):
+            if values is not None:
+                pixels = drawing.plot(values, window, size) if plane.is_line else _colours(values, window, info)
+                row.append(Panel(name + plane.suffix, plane.place, plane.upright(pixels, info, size)))
+        if error is not None:
+            top = float(np.nanmax(error, initial=0))
+            pixels = drawing.plot(error, (0, top), size) if plane.is_line else drawing.heat(error[..., 0], top)
+            row.append(Panel("error" + plane.suffix, f"0 to {top:.3g}", plane.upright(pixels, info, size)))
+        rows.append(row)
+    return rows
+
+
+def cut_panel(field: Field, size: int) -> Panel:
+    """The first channel along the first two axes, through the middle of the box."""
+    low, high = field.bounds
+    extent = field.frame.extent[:2]
+    counts = np.rint(size * np.maximum(extent / extent.max(), 1 / _MOST_STRETCH)).astype(int)
+    points = np.tile((low + high) / 2, (*counts, 1))
+    for axis, ticks in enumerate(np.ix_(*map(np.linspace, low, high, counts))):
+        points[..., axis] = ticks
+    values = field(points)[..., 0]
+    limits = float(values.min()), float(values.max())
+    caption = f"{limits[0]:.3g} to {limits[1]:.3g}"
+    if field.dims == 1:
+        return Panel("values", caption, drawing.plot(values[:, None, None], limits, size))
+    upright = values.T[::-1]
+    if field.frame.is_shape:
+        return Panel("distances", caption, drawing.contours(upright, float(extent.max()) / 32))
+    return Panel("values", caption, drawing.heat(upright - limits[0], limits[1] - limits[0]))
+
+
+def rank_panels(field: Field, size: int) -> list[Panel]:
+    """For each level of patches, the rank of each; in a volume, the highest along the line of sight."""
+    info, panels = field.frame.grid, []
+    for n, level in enumerate(field.model.as_spline().levels):
+        if level.lattice.is_global:
+            continue
+        ranks = np.diff(level.starts).reshape(level.lattice.patches)
+        plane = _planes(info)[0] if info else _Plane((0, 1)[: field.dims], {})
+        seen = np.atleast_2d(ranks.max(axis=tuple(set(range(field.dims)) - set(plane.axes))))
+        pixels = drawing.heat(seen, ranks.max())
+        pixels = _turned(pixels) if info is None or plane.is_turned(info) else pixels
+        side = max(1, size // max(seen.shape))
+        panels.append(Panel(f"rank/level{n}", f"0 to {ranks.max()}", pixels.repeat(side, 0).repeat(side, 1)))
+    return panels
+
+
+@dataclass(frozen=True)
+class _Plane:
+    axes: tuple[int, ...]
+    """The one or two that are shown, rising."""
+    fixed: dict[int, int]
+    """The index along each of the others."""
+    suffix: str = ""
+    place: str = ""
+
+    @property
+    def is_line(self) -> bool:
+        return len(self.axes) == 1
+
+    def is_turned(self, info: GridInfo) -> bool:
+        """Arrays that start with x, as NIfTI's do, have their second axis pointing up."""
+        letters = "".join(info.coordinates[axis] for axis in self.axes)
+        return letters in ("xy", "xz", "yz")
+
+    def upright(self, pixels: np.ndarray, info: GridInfo, size: int) -> np.ndarray:
+        """In the proportions that the plane has in the world."""
+        if self.is_line:
+            return pixels
+        lengths = (np.linalg.norm(info.affine[:-1, :-1], axis=0) * info.shape)[list(self.axes)]
+        if "t" in (info.coordinates[axis] for axis in self.axes) or not lengths.min() > 0:
+            lengths = np.array(pixels.shape[:2])
+        shares = np.maximum(lengths / lengths.max(), 1 / _MOST_STRETCH)
+        pixels = drawing.resized(pixels, *np.rint(size * shares).astype(int))
+        return _turned(pixels) if self.is_turned(info) else pixels
+
+
+def _turned(pixels: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(np.rot90(pixels))
+
+
+def _planes(info: GridInfo) -> list[_Plane]:
+    letters, everything = info.coordinates, range(len(info.shape))
+    spatial = [axis for axis in everything if letters[axis] != "t"]
+    shown = (spatial if len(spatial) > 1 else list(everything))[-3:]
+    pairs = list(itertools.combinations(shown, min(2, len(shown))))
+    pairs.sort(key=lambda pair: ({letters[axis] for axis in pair} != {"x", "y"}, -pair[0]))
+    planes = []
+    for pair in pairs:
+        fixed = {axis: info.shape[axis] // 2 for axis in everything if axis not in pair}
+        suffix = "/" + "".join(sorted(letters[axis] for axis in pair)) if len(pairs) > 1 else ""
+        planes.append(_Plane(pair, fixed, suffix, ", ".join(f"{letters[axis]} = {at}" for axis, at in fixed.items())))
+    return planes
+
+
+def _reduced(
+    field: Field, original: Grid | None, plane: _Plane, size: int
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+    """The plane's fitted and true values, (rows, columns, C), and the error, (rows, columns, 1). NaN is missing."""
+    info = field.frame.grid
+    assert info is not None
+    height, width = (*(info.shape[axis] for axis in plane.axes), 1)[:2]
+    down, across = (max(1, n // size) for n in (height, width))
+    step = down * max(1, _AT_ONCE // (down * width * info.channels))
+    box = [
+        slice(plane.fixed[a], plane.fixed[a] + 1) if a in plane.fixed else slice(0, n) for a, n in enumerate(info.shape)
+    ]
+
+    def values(samples: np.ndarray, of: GridInfo) -> np.ndarray:
+        physical = of.physical(samples).reshape(-1, width, of.channels)
+        physical = physical.astype(np.result_type(physical.dtype, np.float32))
+        return np.where(np.isfinite(physical), physical, np.nan) if samples.dtype.kind == "f" else physical
+
+    def pooled(how: np.ufunc, array: np.ndarray) -> np.ndarray:
+        for axis, stride in enumerate((down, across)):
+            if stride > 1:
+                starts = np.arange(0, array.shape[axis], stride)
+                counts = np.expand_dims(np.diff(starts, append=array.shape[axis]), (1 - axis, 2))
+                array = how.reduceat(array, starts, axis) / (counts if how is np.add else 1)
+        return array
+
+    fitted, true, error = [], [], []
+    for start in range(0, height, step):
+        box[plane.axes[0]] = slice(start, min(start + step, height))
+        ours = values(field.read(tuple(box)), info)
+        fitted.append(pooled(np.add, ours))
+        if original is not None:
+            theirs = values(original.samples[tuple(box)], original.info)
+            true.append(pooled(np.add, theirs))
+            error.append(pooled(np.fmax, np.fmax.reduce(np.abs(ours - theirs), axis=-1, keepdims=True)))
+    return np.concatenate(fitted), np.concatenate(true) if true else None, np.concatenate(error) if error else None
+
+
+def _window(values: np.ndarray, info: GridInfo) -> tuple[np.ndarray, np.ndarray]:
+    """The values, (C,) each, that are shown as black and as white."""
+    if info.is_picture and info.dtype == "uint8" and not info.is_scaled and info.palette is None:
+        return np.zeros(info.channels), np.full(info.channels, 255.0)
+    limits, stride = np.zeros((2, info.channels)), math.ceil(max(values.shape[:2]) / 256)
+    for c in range(min(info.channels, 4)):
+        known = values[::stride, ::stride, c][np.isfinite(values[::stride, ::stride, c])]
+        if len(known):
+            low, high = np.percentile(known, _WINDOW, method="nearest")
+            limits[:, c] = (low, high) if low < high else (known.min(), known.max())
+    if info.is_picture:
+        colours = info.channels - info.has_alpha
+        limits[:, :colours] = [[limits[0, :colours].min()], [limits[1, :colours].max()]]
+        limits[0, colours:] = 0
+    return limits[0], limits[1]
+
+
+def _colours(values: np.ndarray, window: tuple[np.ndarray, np.ndarray], info: GridInfo) -> np.ndarray:
+    """One channel is grey, and the first three of several are red, green and blue."""
+    shares = drawing.shares(values[..., :4], window[0][:4], window[1][:4])
+    if not info.has_alpha:
+        return drawing.rgb(shares[..., :3])
+    return drawing.rgb(drawing.over_chequers(shares[..., :-1], shares[..., -1:], info.premultiplied))
