@@ -46,7 +46,7 @@ class SdfDataModule(PointsDataModule):
             raise InrError("this datamodule is for shapes; use ImageDataModule or VolumeDataModule for a grid")
         require_memory(40 * labels, f"holding {labels} labels")
         self.solid, self.labels, box = Solid(shape), labels, shape.box
-        self.frame = Frame(box, np.zeros(1), box[1, :1] - box[0, :1], is_shape=True)
+        self.frame = Frame(box, np.zeros(1), box[1, :1] - box[0, :1], is_shape=True, length_unit=shape.unit)
         self.anchors = choose_anchors(self.solid, box)
 
     def distances(self, points: np.ndarray) -> np.ndarray:

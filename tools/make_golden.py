@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
@@ -47,6 +48,7 @@ def makers() -> dict[str, Callable[[], inr.Field]]:
         "shape": lambda: inr.fit(trimesh.creation.torus(2, 0.7), bytes=1500, train={"steps": 300}),
         "pyramid": lambda: inr.fit(trimesh.creation.cone(1, 3), "sdf-compact", bytes=2500, train={"steps": 600}),
         "mended": with_mends,
+        "millimetres": in_millimetres,
         "siren": lambda: inr.fit(photo, "image-global", params=300, model={"kind": "siren"}, train=brief),
     }
 
@@ -59,6 +61,12 @@ def with_mends() -> inr.Field:
         field.model.section, sizes, rng.integers(sizes, size=(200, 3)), stored(rng.normal(0, 0.1, 200))
     )
     field.model = decode_model(Tag.MENDED, payload, field.frame)
+    return field
+
+
+def in_millimetres() -> inr.Field:
+    field = inr.load(FOLDER / "v1-shape.inrz")
+    field.frame = dataclasses.replace(field.frame, length_unit="mm")
     return field
 
 

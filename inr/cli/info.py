@@ -25,4 +25,6 @@ def run(arguments: argparse.Namespace) -> None:
         facts |= {"shape": list(grid.shape), "axes": grid.axes, "dtype": grid.dtype, "affine": grid.affine.tolist()}
         facts |= {name: getattr(grid, name) for name in ("colour", "unit", "space") if getattr(grid, name)}
         facts["exact"] = [Tag(overlay.section[0]).name.lower() for overlay in field.overlays]
+    elif field.unit is not None:
+        facts["unit"] = field.unit
     print_figures(facts | field.model.describe(), arguments.json)

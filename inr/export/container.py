@@ -16,12 +16,13 @@ from inr.field.field import Field
 from inr.field.frame import Frame, type_limits
 from inr.field.model import Model
 from inr.formats.grid import MAX_CHANNELS, GridInfo
+from inr.formats.shape import METRES
 from inr.splines.lattice import MAX_DIMS
 
 MAGIC = b"INRZ"
-VERSION = 2
+VERSION = 3
 _SINCE: dict[int, int] = {Tag.PYRAMID: 2, Tag.MENDED: 2}
-"""A file has the first version that knows all its sections, so that older releases read it where they can."""
+"""The first version with each section. A file has the lowest that knows all of it, so older releases can read it."""
 DEFAULT_ERROR = 1e-5
 """Of a trained model that is saved with no data to measure against, relative to the spread of its values."""
 
@@ -35,7 +36,7 @@ def encode(field: Field, with_model: bool = True) -> bytes:
         sections.append(field.model.section or _quantised(field.model))
     if field.anchors is not None:
         sections.append((Tag.ANCHORS, field.anchors.tobytes()))
-    return assemble([*sections, *(overlay.section for overlay in field.overlays)])
+    return assemble([*sections, *(overlay.section for overlay in field.overlays)], _frame_version(field.frame))
 
 
 def overhead(field: Field) -> int:
@@ -43,8 +44,8 @@ def overhead(field: Field) -> int:
     return len(encode(field, with_model=False)) + 5
 
 
-def assemble(sections: Sequence[tuple[int, bytes]]) -> bytes:
-    version = max((_SINCE.get(tag, 1) for tag, _ in sections), default=1)
+def assemble(sections: Sequence[tuple[int, bytes]], least_version: int = 1) -> bytes:
+    version = max([least_version, *(_SINCE.get(tag, 1) for tag, _ in sections)])
     body = MAGIC + varints(version) + b"".join(varints(tag) + blobs([payload]) for tag, payload in sections)
     return body + zlib.crc32(body).to_bytes(4, "little")
 
@@ -91,10 +92,17 @@ def _quantised(model: Model) -> tuple[int, bytes]:
     return Tag.SPLINE, quantiser.encode(quantiser.step_for(DEFAULT_ERROR * quantiser.spread))
 
 
+def _frame_version(frame: Frame) -> int:
+    if frame.grid is not None:
+        return getattr(frame.grid, "format_version", 1)
+    return 1 if frame.length_unit is None else 3
+
+
 def _frame_section(frame: Frame) -> tuple[int, bytes]:
     if frame.grid is None:
         numbers = little_endian([*frame.bounds.ravel(), *frame.offset, *frame.scale], "f8")
-        return Tag.SHAPE if frame.is_shape else Tag.BOX, varints(frame.dims, frame.channels) + numbers
+        unit = b"" if frame.length_unit is None else blobs([frame.length_unit.encode()])
+        return Tag.SHAPE if frame.is_shape else Tag.BOX, varints(frame.dims, frame.channels) + numbers + unit
     assert frame.limits is not None
     out = blobs([frame.grid.pack()]) + varints(frame.mixing is not None)
     out += b"".join(map(_narrowed, (frame.limits, frame.offset, frame.scale)))
@@ -133,8 +141,9 @@ def _read_frame(tag: int, payload: bytes) -> Frame:
         dims, channels = reader.number("the axis count", 1, MAX_DIMS), reader.number("the channels", 1, MAX_CHANNELS)
         bounds = reader.reals("the box", "f8", 2, dims, low=-1e150, high=1e150)
         offset, scale = reader.reals("the frame", "f8", 2, channels)
-        frame = Frame(bounds, offset, scale, is_shape=tag == Tag.SHAPE)
-        valid = np.all(bounds[0] <= bounds[1])
+        unit = reader.blob().decode("latin-1") if tag == Tag.SHAPE and reader.remaining else None
+        frame = Frame(bounds, offset, scale, is_shape=tag == Tag.SHAPE, length_unit=unit)
+        valid = np.all(bounds[0] <= bounds[1]) and (unit is None or unit in METRES)
         valid &= not frame.is_shape or ((dims, channels) == (3, 1) and np.all(bounds[0] < bounds[1]))
     reader.finish()
     if not valid:

@@ -7,7 +7,8 @@ from pathlib import Path
 from inr.errors import InrError
 from inr.export import container
 from inr.field.field import Field
-from inr.runtime.files import PathLike, atomic, suffix
+from inr.runtime.files import PathLike, atomic, require_space, suffix
+from inr.runtime.ownership import check_replaceable
 
 SUFFIXES = (".inrz", ".safetensors")
 
@@ -27,8 +28,10 @@ def encode(field: Field, path: PathLike) -> bytes:
     return tensors.encode(field)
 
 
-def save(field: Field, path: PathLike) -> None:
+def save(field: Field, path: PathLike, force: bool = False) -> None:
+    check_replaceable(path, force)
     data = encode(field, path)
+    require_space(path, len(data))
     with atomic(path) as temporary:
         temporary.write_bytes(data)
 

@@ -18,6 +18,7 @@ from inr.field.resampling import Region, Scale
 from inr.field.sparse import SparseModel
 from inr.field.spline import Spline
 from inr.formats.grid import MAX_AXES, GridInfo
+from inr.formats.shape import TRIMESH_UNITS
 from inr.formats.signals import grid_kind
 from inr.kernels.orders import hessian_positions
 from inr.runtime.files import PathLike
@@ -71,6 +72,11 @@ class Field:
     def affine(self) -> np.ndarray:
         """The homogeneous matrix from the field's coordinates to the world."""
         return np.eye(self.dims + 1) if self.frame.grid is None else self.frame.grid.affine
+
+    @property
+    def unit(self) -> str | None:
+        """The world's unit of length, such as "mm". None if the input did not say."""
+        return self.frame.length_unit if self.frame.grid is None else self.frame.grid.unit
 
     @property
     def parameters(self) -> int:
@@ -166,7 +172,8 @@ class Field:
         """A shape's surface: watertight, facing outward, with `resolution` cells along the longest side of the box."""
         import trimesh
 
-        return trimesh.Trimesh(*self.mesh_arrays(resolution), process=False)
+        metadata = {} if self.unit is None else {"units": TRIMESH_UNITS[self.unit]}
+        return trimesh.Trimesh(*self.mesh_arrays(resolution), process=False, metadata=metadata)
 
     def mesh_arrays(self, resolution: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The vertices and faces of `to_mesh`."""
@@ -190,11 +197,11 @@ class Field:
             raise InrError(f"only a shape has a surface, and this is a fitted {self.kind}; decode it to an array")
         return (lambda points: self(points)[:, 0]), (lambda points: self.gradient(points)[:, 0])
 
-    def save(self, path: PathLike) -> None:
-        """Write a .inrz or a .safetensors file, atomically."""
+    def save(self, path: PathLike, force: bool = False) -> None:
+        """Write a .inrz or a .safetensors file, atomically. Only `force` replaces another program's safetensors."""
         from inr.export.files import save
 
-        save(self, path)
+        save(self, path, force)
 
     def to_torch(self) -> torch.nn.Module:
         """A trainable copy of the smooth field inside its bounds, with the same coordinates and values."""
@@ -215,6 +222,22 @@ class Field:
         field.anchors = getattr(like, "anchors", None)
         field.overlays = [overlay for overlay in getattr(like, "overlays", ()) if not overlay.rests_on_model]
         return field
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What has been encoded is pickled as its bytes, without the arrays, caches and locks of its decoded form."""
+        state = {name: value for name, value in vars(self).items() if name != "_exterior"}
+        state["model"] = self.model.section or self.model
+        state["overlays"] = [overlay.section for overlay in self.overlays]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from inr.export.sections import decode_model, decode_overlay
+
+        vars(self).update(state)
+        if not isinstance(state["model"], Model):
+            tag, payload = state["model"]
+            self.model = decode_model(tag, payload, self.frame)
+        self.overlays = [decode_overlay(tag, payload, state["frame"].grid) for tag, payload in state["overlays"]]
 
     def __repr__(self) -> str:
         info = self.frame.grid
@@ -242,7 +265,8 @@ class Field:
         spacing, axes = extent / shape, "xyzt"[: self.dims] + "c" * (self.channels > 1)
         origin = tuple((self.frame.bounds[0] + spacing / 2).tolist())
         sizes = tuple(int(n) for n in shape)
-        return GridInfo(sizes, self.channels, "float32", axes, spacing=tuple(spacing.tolist()), origin=origin)
+        steps = tuple(spacing.tolist())
+        return GridInfo(sizes, self.channels, "float32", axes, spacing=steps, origin=origin, unit=self.unit)
 
     def _checked(self, points: Any) -> np.ndarray:
         try:

@@ -34,6 +34,8 @@ class Frame:
     """(2, C): a grid's decoded samples are clipped to these."""
     is_shape: bool = False
     """Whether the signal is a signed distance."""
+    length_unit: str | None = None
+    """Of a shape's coordinates and distances, if its file said. A grid's is in `grid`."""
 
     @staticmethod
     def unit(dims: int, channels: int) -> Frame:

@@ -10,6 +10,18 @@ import numpy as np
 
 SHAPE_SUFFIXES = (".obj", ".ply", ".stl", ".off", ".glb", ".3mf", ".xyz")
 MESH_OUTPUT_SUFFIXES = (".ply", ".obj", ".stl", ".glb")
+METRES = {"nm": 1e-9, "um": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0, "km": 1e3, "inch": 0.0254, "foot": 0.3048}
+"""The length of each unit that a shape may have. The names are part of the file format."""
+TRIMESH_UNITS = {
+    "nm": "nanometers",
+    "um": "microns",
+    "mm": "millimeters",
+    "cm": "centimeters",
+    "m": "meters",
+    "km": "kilometers",
+    "inch": "inches",
+    "foot": "feet",
+}
 
 FILL = 0.9
 """The share of the box's side that the shape's longest side takes up."""
@@ -28,6 +40,8 @@ class Shape:
     """(V, 3) unit vectors."""
     name: str = "the shape"
     """What messages call it."""
+    unit: str | None = None
+    """Of length, one of `METRES`. None if the file does not say."""
 
     @cached_property
     def proper_faces(self) -> np.ndarray:

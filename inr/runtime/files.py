@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from inr.errors import InrError
+from inr.runtime.memory import format_bytes
+from inr.runtime.ownership import check_replaceable
 
 PathLike = str | os.PathLike[str]
 
@@ -21,8 +23,9 @@ def suffix(path: PathLike) -> str:
     return next((double for double in _DOUBLE_SUFFIXES if name.endswith(double)), Path(name).suffix)
 
 
-def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
-    """Refuse an output that could not be written, or whose writing would destroy one of `inputs`."""
+def check_output(path: PathLike, inputs: Iterable[PathLike] = (), force: bool = False) -> None:
+    """Refuse an output that could not be written, or whose writing would destroy one of `inputs` or, unless `force`,
+    another program's weights."""
     target = Path(os.path.realpath(path))
     try:
         if target.is_dir():
@@ -34,6 +37,7 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
                 raise InrError(f"writing {path} would overwrite the input: choose another output")
             if not target.is_file() or not os.access(target, os.W_OK):
                 raise InrError(f"cannot write {path}: it is read-only or not an ordinary file; choose another output")
+            check_replaceable(path, force)
         # Permission bits do not tell of read-only mounts or quotas, so try.
         _create_sibling(target, "").unlink()
     except OSError as error:
@@ -61,6 +65,20 @@ def atomic(path: PathLike) -> Iterator[Path]:
     finally:
         if temporary is not None:
             temporary.unlink(missing_ok=True)
+
+
+def require_space(path: PathLike, n_bytes: float) -> None:
+    """Refuse an output of `n_bytes` that its disk cannot hold. A file that it replaces stays until it is complete."""
+    try:
+        disk = shutil.disk_usage(Path(os.path.realpath(path)).parent)
+    except OSError:
+        return  # Writing will fail, and say why.
+    # Some network and FUSE file systems give zero for every size.
+    if disk.total and n_bytes > disk.free:
+        raise InrError(
+            f"cannot write {path}: it needs {format_bytes(n_bytes)} and its disk has {format_bytes(disk.free)} free; "
+            "make room, or write a smaller output"
+        )
 
 
 def _create_sibling(target: Path, ending: str) -> Path:

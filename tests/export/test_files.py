@@ -1,6 +1,8 @@
 """Released files keep opening, and bad ones are refused in a line."""
 
+import copy
 import hashlib
+import pickle
 import subprocess
 import sys
 
@@ -28,6 +30,46 @@ def test_a_golden_file_decodes_as_it_did_when_written(path):
 def test_the_golden_files_have_every_kind_of_section():
     assert {tag for path in FILES for tag, _ in container.split(path.read_bytes())} == set(Tag)
     assert "filter" in inr.load(GOLDEN / "v1-filtered.inrz").model.describe()
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_a_file_keeps_the_lowest_version_that_knows_its_content(path):
+    assert container.encode(inr.load(path))[4] == path.read_bytes()[4] == int(path.name[1])
+
+
+def test_a_shape_keeps_its_unit(tmp_path):
+    field = inr.load(GOLDEN / "v3-millimetres.inrz")
+    field.save(tmp_path / "a.safetensors")
+    assert field.unit == inr.load(tmp_path / "a.safetensors").unit == field.to_slabs(resolution=8)[0].unit == "mm"
+    assert field.to_mesh(16).units == "millimeters"
+    assert inr.load(GOLDEN / "v1-shape.inrz").unit is None
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_a_used_field_pickles_to_about_its_file(path):
+    field = inr.load(path)
+    field.report = {"psnr": 30.0}
+    points = np.load(path.with_suffix(".npz"))["points"]
+    gradients = field.gradient(points)
+    samples = field.to_array() if field.frame.grid else None
+    assert len(pickle.dumps(field)) < path.stat().st_size + 2000
+    for other in (pickle.loads(pickle.dumps(field)), copy.deepcopy(field)):
+        np.testing.assert_array_equal(other.gradient(points), gradients)
+        np.testing.assert_array_equal(other.to_array() if field.frame.grid else None, samples)
+        assert (container.encode(other), other.report) == (container.encode(field), field.report)
+
+
+@pytest.mark.parametrize("name", ["v1-global", "v1-shape", "v1-siren", "v1-photo", "own"])
+def test_a_field_that_was_never_encoded_pickles_without_rounding(name):
+    import torch
+
+    like = inr.load(GOLDEN / f"{name.replace('own', 'v1-photo')}.inrz")
+    field = inr.Field.from_torch(torch.nn.Linear(2, 3) if name == "own" else like.to_torch(), like=like)
+    points, before = np.linspace(*(2 * like.bounds), 9), len(pickle.dumps(field))
+    values = field(torch.tensor(points)).numpy()
+    assert len(pickle.dumps(field)) < before + 8000  # A lattice keeps its tables of indices.
+    for other in (pickle.loads(pickle.dumps(field)), copy.deepcopy(field)):
+        np.testing.assert_array_equal(other(points), values)
 
 
 def test_damaged_files_raise_nothing_but_inr_errors():

@@ -4,7 +4,7 @@ import pytest
 
 from inr.errors import InrError
 from inr.runtime import memory
-from inr.runtime.files import atomic, check_output, suffix
+from inr.runtime.files import atomic, check_output, require_space, suffix
 from inr.runtime.memory import require_memory
 
 
@@ -52,6 +52,12 @@ def test_bad_outputs_are_refused(tmp_path):
             check_output(tmp_path / name, [source])
     check_output(tmp_path / "b.png", [source])
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_an_output_must_fit_on_its_disk(tmp_path):
+    require_space(tmp_path / "a.npy", 1000)
+    with pytest.raises(InrError, match=r"a\.npy: it needs 1e\+03 PB and its disk has .* free"):
+        require_space(tmp_path / "a.npy", 1e18)
 
 
 def test_memory_is_limited_by_the_enclosing_control_group(tmp_path, monkeypatch):
