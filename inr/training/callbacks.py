@@ -54,7 +54,7 @@ def _rescale(
 
 
 @torch.no_grad()
-def clip_factors(level: SplineLevel, max_norm: float) -> Tensor:
+def clip_factors(level: SplineLevel, max_norm: float | Tensor) -> Tensor:
     """Shorten each factor's gradient to at most `max_norm`. Returns where that was needed, (D, terms)."""
     assert level.coefficients.grad is not None
     gradients = level.coefficients.grad.split(level.lattice.sides)
@@ -107,9 +107,24 @@ class ClipFactors(pl.Callback):
         self._levels = trainable_levels(module)
 
     def on_before_optimizer_step(self, trainer: pl.Trainer, module: pl.LightningModule, optimiser: Any) -> None:
-        clipped = [clip_factors(level, self.max_norm) for level in self._levels if level.coefficients.grad is not None]
+        levels = [level for level in self._levels if level.coefficients.grad is not None]
+        clipped = [
+            clip_factors(level, self._limit(trainer, optimiser, level)) for level in levels if _steps(optimiser, level)
+        ]
         if trainer.loggers and is_logging_step(trainer):
             module.log_dict(_by_axis("clipping_rate", clipped))
+
+    def _limit(self, trainer: pl.Trainer, optimiser: Any, level: SplineLevel) -> float | Tensor:
+        """Under 16-mixed precision a fused optimiser unscales inside its step, so its gradients are still scaled."""
+        scaler = getattr(trainer.precision_plugin, "scaler", None)
+        if scaler is None or not getattr(optimiser, "_step_supports_amp_scaling", False):
+            return self.max_norm
+        return scaler.scale(level.coefficients.new_full((), self.max_norm))  # `get_scale` would wait for the device.
+
+
+def _steps(optimiser: torch.optim.Optimizer, level: SplineLevel) -> bool:
+    """The gradients of another optimiser's level may be at another loss scale."""
+    return any(parameter is level.coefficients for group in optimiser.param_groups for parameter in group["params"])
 
 
 def _by_axis(name: str, levels: Sequence[Tensor]) -> dict[str, Tensor]:

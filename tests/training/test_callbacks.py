@@ -167,3 +167,14 @@ def test_export_refuses_before_training(tmp_path, name, model, message):
 def test_senseless_settings_are_refused(make):
     with pytest.raises(InrError, match="is 0"):
         make()
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("max_norm", [0.05, 100.0])
+def test_clipping_under_a_loss_scale_gives_the_step_of_full_precision(level, fused, max_norm):
+    scaled = copy.deepcopy(level)
+    optimiser = functools.partial(torch.optim.SGD, lr=0.1, fused=fused)
+    precision = pl.plugins.MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
+    fit(scaled, optimiser, [ClipFactors(max_norm)], 1, plugins=[precision])
+    fit(level, optimiser, [ClipFactors(max_norm)], 1)
+    assert_close(scaled.coefficients, level.coefficients)
