@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import weakref
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -19,6 +20,7 @@ from inr.field.frame import Frame
 from inr.field.model import Model
 from inr.field.resident import ResidentField
 from inr.field.spline import Spline
+from inr.kernels.autograd import is_transformed
 from inr.nn.level import SplineLevel
 from inr.nn.network import ResidualMLP, SplineNetwork
 from inr.nn.queries import outputs_of
@@ -60,18 +62,40 @@ class Framed(nn.Module):
 
 def query_tensor(field: Field, points: Tensor, order: int) -> Tensor:
     """A field's value, gradient or Hessian at a tensor of points, differentiable in them up to the Hessian."""
-    dtype, tracked = _result_type(points), points.requires_grad and torch.is_grad_enabled()
-    derivatives = _on_host if points.is_cpu else _on_device
-    terms = [term.to(dtype) for term in derivatives(field, points.detach(), 2 if tracked else order)[order:]]
+    if is_transformed():
+        found = _Derivatives.apply(field, points.detach(), 2)
+    else:
+        is_tracked = points.requires_grad and torch.is_grad_enabled()
+        found = _Derivatives.forward(field, points.detach(), 2 if is_tracked else order)
+    dtype = _result_type(points)
+    terms = [term.to(dtype) for term in found[order:]]
     if len(terms) == 1:
         return terms[0]
     # A Taylor series in an offset of zero has the field's value, and hands autograd the field's derivatives.
-    result, offset = terms.pop(), (points - points.detach()).to(dtype)
+    result, offset = terms.pop(), (points - points.detach()).to(dtype).nan_to_num()
     while terms:
         spread = offset.reshape(*offset.shape[:-1], *[1] * (result.ndim - offset.ndim), field.dims)
         result = terms[-1] + (result * spread).sum(-1) / len(terms)
         terms.pop()
     return result
+
+
+class _Derivatives(torch.autograd.Function):
+    """`Field.derivatives` as constants. A Function is handed plain tensors under the transforms of torch.func."""
+
+    @staticmethod
+    def forward(field: Field, points: Tensor, highest: int) -> tuple[Tensor, ...]:
+        return tuple((_on_host if points.is_cpu else _on_device)(field, points, highest))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, field: Field, points: Tensor, highest: int) -> Any:  # type: ignore[override]
+        if points.ndim == 1:  # Else the batch would be taken for the coordinates of one point.
+            raise InrError(f"each point under vmap is a single number; give points of shape (N, {field.dims})")
+        return _Derivatives.apply(field, points.movedim(in_dims[1], 0), highest), 0
 
 
 def _result_type(points: Tensor) -> torch.dtype:

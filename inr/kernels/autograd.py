@@ -50,10 +50,13 @@ def is_compiled(lattice: Lattice, starts: Tensor, coefficients: Tensor, weights:
         and coefficients.dtype == torch.float32
         and (weights is None or weights.dtype == torch.float32)
         and lattice.dims <= _MAX_COMPILED_DIMS
-        # The transforms of torch.func, and forward-mode autograd, need to see every operation.
-        and not torch._C._are_functorch_transforms_active()
-        and torch.autograd.forward_ad._current_level < 0
+        and not is_transformed()
     )
+
+
+def is_transformed() -> bool:
+    """Whether a transform of torch.func, or forward-mode autograd, is active. They need to see every operation."""
+    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
 
 
 def suits_triton(coefficients: Tensor) -> bool:
