@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -57,6 +58,22 @@ def _product(factors: list[Tensor]) -> Tensor:
     return math.prod(factors[1:], start=factors[0])
 
 
+class _Largest(torch.autograd.Function):
+    """The largest of some integers, also over the batch of `torch.vmap`, so that it can be the size of a tensor."""
+
+    @staticmethod
+    def forward(integers: Tensor) -> Tensor:
+        return integers.max()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, integers: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        return _Largest.apply(integers), None
+
+
 def _local(
     lattice: Lattice,
     starts: Tensor,
@@ -74,7 +91,7 @@ def _local(
         in_first, splines = patch == patch[:, :1], splines.to(coefficients.dtype)
         both = [(patch[:, 0], row, splines * in_first), (patch[:, -1], row, splines * ~in_first)]
         choices.append(both[: lattice.patches[d]])
-    slots = torch.arange(int(starts.diff().max()), device=points.device)
+    slots = torch.arange(int(_Largest.apply(starts.diff())), device=points.device)
     result = coefficients.new_zeros(len(points), coefficients.shape[1] if weights is None else len(weights))
     for corner in itertools.product(*choices):
         patch = torch.stack([offset for offset, _, _ in corner]).sum(0)

@@ -16,10 +16,11 @@ from inr.field.spline import FUSED_OUTPUTS, Level
 from inr.kernels import autograd, reference
 from inr.kernels.orders import Orders, up_to
 from inr.kernels.tables import table
+from inr.nn.settings import CheckedSettings
 from inr.splines.lattice import Lattice
 
 
-class SplineLevel(nn.Module):
+class SplineLevel(CheckedSettings):
     """u_c(x) = sum over terms k of `weights[c, k]` * prod over axes d of s[k, d](x_d), on [0, 1]^D.
 
     `coefficients` is (rows, terms), with axis d in the rows `lattice.rows(d)`. Points outside the cube are clamped.
@@ -145,6 +146,16 @@ class SplineLevel(nn.Module):
         patches = "" if self.lattice.is_global else f", patches={self.lattice.patches}"
         shape = f"grid={self.lattice.spans}, degree={self.lattice.degree}{patches}"
         return f"{shape}, terms={self.weights.shape[1]}, out_features={self.out_features}"
+
+    def _settings(self) -> dict[str, Any]:
+        lattice = self.lattice
+        return {
+            "degree": lattice.degree,
+            "grid": lattice.spans,
+            "patch_edges": lattice.edges,
+            "scale": lattice.scale,
+            "shift": lattice.shift,
+        }
 
     @property
     def _point_dtype(self) -> torch.dtype:

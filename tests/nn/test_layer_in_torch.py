@@ -4,14 +4,16 @@ import copy
 import io
 import pickle
 
+import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from levels import assert_close, random_level, scipy_values
 from torch import func, nn
 
 from inr.errors import InrError
 from inr.kernels import reference
-from inr.nn import SeparableSpline
+from inr.nn import PatchSpline, SeparableSpline, SplineLevel
 from inr.splines.lattice import Lattice
 
 POINTS = torch.rand(30, 2, generator=torch.Generator().manual_seed(0))
@@ -144,3 +146,52 @@ def test_it_learns_as_the_first_layer_of_a_network_and_behind_a_warp():
             optimiser.step()
         assert loss < 0.02 * target.var()
         assert all(parameter.grad.any() for parameter in network.parameters())
+
+
+def test_an_ensemble_with_patches_whose_ranks_differ():
+    layers = [PatchSpline(2, np.array(ranks), 5, 4) for ranks in ([[1, 1], [2, 2]], [[0, 5], [1, 0]])]
+    parameters, buffers = func.stack_module_state(layers)
+    values = func.vmap(lambda *state: func.functional_call(layers[0], state, POINTS))(parameters, buffers)
+    values.sum().backward()
+    for n, layer in enumerate(layers):
+        assert_close(values[n], scipy_values(layer, POINTS, (0, 0)))
+        assert_close(
+            parameters["coefficients"].grad[n], torch.autograd.grad(layer(POINTS).sum(), layer.coefficients)[0]
+        )
+
+
+@pytest.mark.parametrize(
+    ("saved", "other", "message"),
+    [
+        (SeparableSpline(2, 3, (12, 8)), SeparableSpline(2, 3, (8, 12)), r"0.grid is \[12, 8\] .* and \[8, 12\]"),
+        (SeparableSpline(2, 3, 8, 3), SeparableSpline(2, 3, 9, 2), "0.degree is 3 .* and 2"),
+        (SeparableSpline(2, 3, 9), SeparableSpline(3, 3, 5), "0.grid is"),
+        (PatchSpline(2, 2, 9, 7), PatchSpline(2, 2, 10, 7), "0.grid is"),
+        (SeparableSpline(1, 1, 4), SplineLevel(Lattice(3, ((0, 7),), (4.0,), (0.5,)), [1]), "0.shift is"),
+    ],
+)
+def test_a_state_dict_does_not_load_into_other_settings_of_the_same_shape(saved, other, message):
+    before = other.coefficients.clone()
+    assert saved.coefficients.shape == before.shape
+    state = safetensors.torch.load(safetensors.torch.save(nn.Sequential(saved).state_dict()))
+    with pytest.raises(RuntimeError, match=message):
+        nn.Sequential(other).load_state_dict(state)
+    assert torch.equal(other.coefficients, before)
+
+
+@pytest.mark.parametrize("change", ["no settings", "averaged"])
+def test_a_state_dict_loads_without_settings_or_after_averaging(level, change):
+    state = level.state_dict()
+    if change == "averaged":
+        state = {name: 0.25 * tensor + 0.75 * tensor for name, tensor in state.items()}
+    else:
+        state = {name: state[name] for name in ("starts", "coefficients", "weights")}
+    names, fresh = list(state), copy.deepcopy(level)
+    nn.init.zeros_(fresh.coefficients)
+    fresh.load_state_dict(state)
+    assert_close(fresh(POINTS), level(POINTS))
+    assert list(state) == names
+
+
+def test_a_state_dict_serves_a_functional_call(level):
+    assert torch.equal(func.functional_call(level, level.state_dict(), POINTS), level(POINTS))
