@@ -30,6 +30,7 @@ class Survey:
         info = grid.info
         self._picks = np.unravel_index(_spread_indices(math.prod(info.shape)), info.shape)
         picked = grid.samples[self._picks].astype(np.float64)
+        picked[info.is_nodata(grid.samples[self._picks])] = np.nan
         if left_out is not None:
             picked[left_out[self._picks]] = np.nan
         channels = [np.sort(column[np.isfinite(column)]) for column in picked.T]
@@ -49,14 +50,16 @@ class Survey:
         self._ordinary = picked[((picked >= self.limits[0]) & (picked <= self.limits[1])).all(axis=1)]
 
     def unfitted(self, samples: np.ndarray) -> np.ndarray:
-        """Where (..., C) samples are NaN, infinite or far from all the rest."""
-        return ~((samples >= self.limits[0]) & (samples <= self.limits[1]))
+        """Where (..., C) samples are NaN, infinite, no-data or far from all the rest."""
+        outside = ~((samples >= self.limits[0]) & (samples <= self.limits[1]))
+        return outside | self.grid.info.is_nodata(samples) if self.grid.info.nodata else outside
 
     @property
     def is_complete(self) -> bool:
         """Whether every sample is certain to be fitted. Floating-point ones may be NaN."""
         whole = np.dtype(self.grid.info.dtype).kind != "f"
-        return whole and self.left_out is None and np.array_equal(self.limits, self.test.limits)
+        unmasked = self.left_out is None and not self.grid.info.nodata
+        return whole and unmasked and np.array_equal(self.limits, self.test.limits)
 
     def missing(self, box: Box) -> np.ndarray | None:
         """Where the samples of `box` are not to be fitted, or None if all are."""

@@ -31,6 +31,18 @@ def from_array(array: np.ndarray, axes: str | None = None) -> Grid:
     return Grid(grid.samples, replace(grid.info, colour=usual_colour(grid.info)))
 
 
+def from_masked(array: np.ma.MaskedArray, axes: str | None) -> Grid:
+    """Masked entries become NaN. Integers too large for float64 keep their type, and get a no-data value instead."""
+    values = array.compressed()
+    if array.dtype.kind not in "iu" or max(-int(values.min(initial=0)), int(values.max(initial=0))) <= 2**53:
+        return from_array(array.astype(np.result_type(array.dtype, np.float32)).filled(np.nan), axes)
+    # Of N + 1 candidates, one is not among N values.
+    candidates = np.arange(len(values) + 1, dtype=array.dtype.name)
+    unused = candidates[np.isin(candidates, values, invert=True).argmax()]
+    grid = from_array(array.filled(unused), axes)
+    return Grid(grid.samples, replace(grid.info, nodata=(int(unused),)))
+
+
 def usual_colour(info: GridInfo) -> Colour | None:
     """Grey for a plane of one channel; RGB or RGBA for a plane or frames whose last axis has 3 or 4 channels."""
     if info.dtype not in PICTURE_DTYPES:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from inr.errors import InrError
+from inr.formats import headers
 from inr.runtime.memory import require_memory
 
 Colour = Literal["grey", "grey+alpha", "rgb", "rgba"]
@@ -22,6 +24,7 @@ MAX_AXES = 4
 MAX_CHANNELS = 4096
 MAX_SIDE = 2**31 - 1
 MAX_SAMPLES = 2**36
+_SINCE_VERSION_3 = ("nodata", "labels", "value_unit", "white", "inverted", "straight_alpha", "header")
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,35 @@ class GridInfo:
     """Milliseconds that each frame of an animation is shown."""
     plays: int = 0
     """How often an animation plays; 0 for ever."""
+
+    nodata: tuple[float, ...] | None = None
+    """The finite stored values that mean "no sample here", in any channel. Python integers for an integer type."""
+    labels: tuple[int, ...] | None = None
+    """The indices of the channels whose values are names, not amounts."""
+    value_unit: str | None = None
+    """Of the physical values, in the file's own words: HU, K, mm/h."""
+    white: int | None = None
+    """A picture's value for white and for opaque, if it is below the largest of its type: 1023 for 10 bits."""
+    inverted: bool = False
+    """Whether low values are shown as white."""
+    straight_alpha: bool = False
+    """Whether a file of floats says that its colours are not multiplied by alpha. A bare array does not say."""
+    header: headers.Header | None = None
+    """Other fields of the input's header, which only its own format can hold."""
+
+    @property
+    def version(self) -> int:
+        """The first version of the .inrz format that can hold this description."""
+        return 3 if any(getattr(self, name) for name in _SINCE_VERSION_3) else 1
+
+    def kept(self, format_name: str) -> dict[str, Any]:
+        """The fields of `header` that belong to one format."""
+        prefix = f"{format_name}:"
+        return {key.removeprefix(prefix): value for key, value in self.header or () if key.startswith(prefix)}
+
+    def is_nodata(self, samples: np.ndarray) -> np.ndarray:
+        """Where stored samples have one of the `nodata` values."""
+        return np.isin(samples, np.array(self.nodata or (), self.dtype))
 
     @property
     def coordinates(self) -> str:
@@ -138,6 +170,8 @@ class GridInfo:
             "spacing": unless_all(spacing * step, 1.0),
             "origin": unless_all(np.add(self.origin or 0.0, spacing * first), 0.0),
         }
+        moved = (start != 0) | (stop != self.shape) | (step != 1)
+        changes["header"] = headers.without_axes(self.header, "".join(itertools.compress(self.coordinates, moved)))
         axis = {letter: index for index, letter in enumerate(self.coordinates)}
         if self.placement is not None:
             to_old = np.eye(4)
@@ -217,6 +251,19 @@ def check_size(shape: Sequence[int], dtype: Any, loaded: bool = True, copies: fl
         raise InrError(f"its size, {size}, is over the limit of 2^36 samples and 2^31 - 1 a side: cut it into parts")
     if loaded:
         require_memory(count * dtype.itemsize * copies, f"reading {size} samples of {dtype.name}")
+
+
+def stored_values(values: Iterable[Any], dtype: Any) -> tuple[float, ...] | None:
+    """GridInfo's `nodata` from a header's numbers: those that samples of `dtype` can have, rounded to that type."""
+    dtype = np.dtype(dtype)
+    numbers = [value.item() if isinstance(value, np.generic) else value for value in values]
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            held = {value for value in np.array(numbers, dtype).tolist() if math.isfinite(value)}
+    else:
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        held = {int(value) for value in numbers if low <= value <= high and value == int(value)}
+    return tuple(sorted(held)) or None
 
 
 def unless_all(values: Any, default: float) -> tuple[float, ...] | None:

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.grid import COLOURS, DTYPES, MAX_AXES, MAX_CHANNELS, MAX_SAMPLES, MAX_SIDE, GridInfo
+from inr.formats import headers
+from inr.formats.grid import COLOURS, DTYPES, MAX_AXES, MAX_CHANNELS, MAX_SAMPLES, MAX_SIDE, GridInfo, stored_values
 
 MAX_PACKED = 1 << 24
 """Bytes before deflating. The largest real profiles and the longest animations take a few megabytes."""
 
+_MAX_HEADER = MAX_PACKED * 3 // 8
 _MAX_CURVES = 16
 _ALWAYS = ("shape", "channels", "dtype", "axes", "colour")
 # Part of the file format: files written against one dictionary cannot be read with another.
@@ -52,7 +54,7 @@ def unpack(data: bytes) -> GridInfo:
         if not inflater.eof or inflater.unused_data:
             raise ValueError("wrong length")
         shape, channels, dtype, axes, colour, details = json.loads(text.decode("ascii"))
-        details = {name: tuple(value) if isinstance(value, list) else value for name, value in details.items()}
+        details = {name: _tuples(value) for name, value in details.items()}
         info = GridInfo(
             tuple(shape), channels, dtype, axes, colour, icc=_recode_curves(icc, forward=False) or None, **details
         )
@@ -61,6 +63,10 @@ def unpack(data: bytes) -> GridInfo:
     if name := invalid_field(info):
         raise InrError(f"the description of the grid is damaged: bad {name}")
     return info
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 def _recode_curves(icc: bytes, forward: bool) -> bytes:
@@ -105,14 +111,24 @@ def invalid_field(info: GridInfo) -> str | None:
         "chromaticity": lambda v: _several(v, 8, lambda xy: _real(xy, 2e4)),
         "cicp": lambda v: _several(v, 4, lambda code: _whole(code, 0, 255)),
         "premultiplied": lambda v: v is False or (v is True and info.has_alpha),
-        "palette": lambda v: (
-            v is None or (isinstance(v, tuple) and v != () and all(_whole(n, 0, 2**40 - 1) for n in v))
-        ),
+        "palette": lambda v: v is None or _some(v, lambda entry: _whole(entry, 0, 2**40 - 1)),
         "dpi": lambda v: _several(v, 2, lambda dots: _real(dots) and dots > 0),
         "durations": lambda v: _several(
             v, dict(zip(info.coordinates, info.shape)).get("t"), lambda ms: _real(ms, 2**31) and ms >= 0
         ),
         "plays": lambda v: _whole(v, 0, 2**31 - 1),
+        "nodata": lambda v: (
+            v is None
+            or (
+                _some(v, lambda n: _whole(n, -(2**63), 2**64) or type(n) is float) and v == stored_values(v, info.dtype)
+            )
+        ),
+        "labels": lambda v: v is None or _some(v, lambda channel: _whole(channel, 0, info.channels - 1)),
+        "value_unit": lambda v: v is None or _word(v),
+        "white": lambda v: v is None or (info.dtype in ("uint8", "uint16") and _whole(v, 1, np.iinfo(info.dtype).max)),
+        "inverted": lambda v: type(v) is bool,
+        "straight_alpha": lambda v: v is False or (v is True and info.has_alpha),
+        "header": lambda v: v is None or (headers.is_valid(v) and len(json.dumps(v)) <= _MAX_HEADER),
     }
     return next((name for name, rule in rules.items() if not rule(getattr(info, name))), None)
 
@@ -129,6 +145,10 @@ def _real(value: Any, limit: float = 1e30) -> bool:
 
 def _word(value: Any) -> bool:
     return isinstance(value, str) and len(value) <= 255 and value.isprintable()
+
+
+def _some(values: Any, rule: Callable[[Any], bool]) -> bool:
+    return isinstance(values, tuple) and values != () and all(map(rule, values))
 
 
 def _several(values: Any, count: int | None, rule: Callable[[Any], bool]) -> bool:

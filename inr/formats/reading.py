@@ -69,7 +69,7 @@ def read_grid(path: PathLike, options: ReadOptions = _DEFAULTS) -> Grid:
 
 
 def grid_from_array(array: Any, axes: str | None = None, colour: bool | None = None) -> Grid:
-    """Wrap an array, a tensor or a Pillow image. The masked entries of a masked array become NaN."""
+    """Wrap an array, a tensor or a Pillow image. The masked entries of a masked array become NaN or no-data."""
     with _one_line_errors("the array"):
         if arrays.is_pillow_image(array):
             from inr.formats.pictures import from_pillow
@@ -78,7 +78,7 @@ def grid_from_array(array: Any, axes: str | None = None, colour: bool | None = N
         if hasattr(array, "detach"):
             array = array.detach().cpu()
         if hasattr(array, "filled") and np.ma.is_masked(array):
-            array = array.astype(np.result_type(array.dtype, np.float32)).filled(np.nan)
+            return _finished(arrays.from_masked(array, axes), ReadOptions(axes, colour))
         return _finished(arrays.from_array(np.asarray(array), axes), ReadOptions(axes, colour))
 
 
@@ -126,7 +126,7 @@ def _finished(grid: Grid, options: ReadOptions) -> Grid:
     if options.colour:
         info = replace(info, colour=COLOURS[info.channels])
     elif options.colour is not None:
-        info = replace(info, colour=None, premultiplied=False, palette=None)
+        info = replace(info, colour=None, premultiplied=False, straight_alpha=False, palette=None)
     if name := invalid_field(info):
         raise InrError(f"its header is damaged: its {name} is {getattr(info, name)!r:.80}")
     return Grid(grid.samples, info)
@@ -146,7 +146,12 @@ def _renamed(grid: Grid, axes: str) -> Grid:
     )
     changes = layout.aligned_geometry(axes, steps, origins)
     if old.axes.find("c") != axes.find("c"):
-        changes.update(colour=arrays.usual_colour(renamed.info), icc=None, channel_names=None, premultiplied=False)
+        changes.update(colour=arrays.usual_colour(renamed.info), icc=None, channel_names=None)
+        changes.update(premultiplied=False, straight_alpha=False)
+        if old.labels:
+            changes["labels"] = tuple(range(renamed.info.channels)) if len(old.labels) == old.channels else None
+    if any(old.axes.find(letter) != axes.find(letter) for letter in "xy"):
+        changes["header"] = None
     if old.axes.find("t") != axes.find("t"):
         changes.update(durations=None, time_unit=None)
     return Grid(

@@ -16,6 +16,8 @@ _AT_ONCE = 1 << 22
 _GRAIN = 1 << 17
 _NOTHING_LEFT_OUT = np.zeros((0, 0), np.bool_)
 _SSIM_WINDOW = 7
+_EXACT_INTEGERS = 2.0**53
+"""float64 holds every integer up to this."""
 
 
 def row_runs(shape: tuple[int, ...], samples: int = _AT_ONCE) -> Iterator[slice]:
@@ -29,7 +31,7 @@ def value_limits(grid: Grid, left_out: np.ndarray | None = None, within: np.ndar
     bounds = np.tile([[-np.inf], [np.inf]], grid.info.channels) if within is None else within
     limits = np.tile([[np.inf], [-np.inf]], grid.info.channels)
     for rows in row_runs(grid.samples.shape):
-        _widen(_flat(grid.samples[rows]), _mask(left_out, rows), bounds, limits)
+        _widen(_flat(grid.samples[rows]), _mask(grid, left_out, rows), bounds, limits)
     return np.where(limits[0] <= limits[1], limits, 0.0)
 
 
@@ -54,12 +56,19 @@ class Errors:
         return decibels(float(self.squared.max()))
 
 
+def distances(true: np.ndarray, decoded: np.ndarray) -> np.ndarray:
+    """|true - decoded| in float64, for samples of one type. 64-bit integers are subtracted before they are rounded."""
+    if true.dtype.name in ("int64", "uint64"):
+        return (np.maximum(true, decoded) - np.minimum(true, decoded)).view(np.uint64).astype(np.float64)
+    return np.abs(np.subtract(true, decoded, dtype=np.float64))
+
+
 def decibels(relative_squared_error: float) -> float:
     return math.inf if relative_squared_error == 0 else -10 * math.log10(relative_squared_error)
 
 
 class GridTest:
-    """Compares decoded samples with `grid`. Samples that are not finite, or are `left_out`, do not count."""
+    """Compares decoded samples with `grid`. Samples that are not finite, no-data or `left_out` do not count."""
 
     def __init__(self, grid: Grid, left_out: np.ndarray | None = None) -> None:
         self.grid, self.left_out = grid, left_out
@@ -74,7 +83,7 @@ class GridTest:
         for slab in slabs:
             for part in row_runs(slab.shape):
                 rows = slice(start + part.start, start + part.stop)
-                sums.append(_sums(self.grid.samples[rows], slab[part], _mask(self.left_out, rows), gains))
+                sums.append(_sums(self.grid.samples[rows], slab[part], _mask(self.grid, self.left_out, rows), gains))
             start += len(slab)
         squared, count, largest = np.moveaxis(np.concatenate(sums), 1, 0)
         squared, count = squared.sum(axis=0), count.sum(axis=0)
@@ -101,6 +110,8 @@ class GridTest:
                 for rows in row_runs((length - halo, *rest)):
                     true, fitted, *mask = (plane[index][rows.start : rows.stop + halo] for plane in planes)
                     counts = np.isfinite(true) & ~mask[0] if mask else np.isfinite(true)
+                    if info.nodata:
+                        counts &= ~info.is_nodata(true)
                     base = (
                         self.limits[0, c]
                         if not info.is_picture
@@ -125,10 +136,13 @@ def _flat(samples: np.ndarray) -> np.ndarray:
     return flat
 
 
-def _mask(left_out: np.ndarray | None, rows: slice) -> np.ndarray:
-    return (
-        _NOTHING_LEFT_OUT if left_out is None else np.array(left_out[rows], order="C").reshape(-1, left_out.shape[-1])
-    )
+def _mask(grid: Grid, left_out: np.ndarray | None, rows: slice) -> np.ndarray:
+    """(N, C): where the samples of `rows` are left out or no-data. It is empty if none can be."""
+    mask = None if left_out is None else np.array(left_out[rows], order="C")
+    if grid.info.nodata:
+        nodata = grid.info.is_nodata(grid.samples[rows])
+        mask = nodata if mask is None else mask | nodata
+    return _NOTHING_LEFT_OUT if mask is None else np.ascontiguousarray(mask).reshape(-1, grid.info.channels)
 
 
 def _sums(true: np.ndarray, decoded: np.ndarray, left_out: np.ndarray, gains: np.ndarray) -> np.ndarray:
@@ -159,7 +173,11 @@ def _compare(true: np.ndarray, decoded: np.ndarray, left_out: np.ndarray, gains:
         for n in range(len(true)):
             value = np.float64(true[n, c])
             if value - value == 0 and not (len(left_out) and left_out[n, c]):
-                error = abs(value - np.float64(decoded[n, c]))
+                fitted = np.float64(decoded[n, c])
+                error = abs(value - fitted)
+                if abs(value) >= _EXACT_INTEGERS and error < _EXACT_INTEGERS:
+                    # The samples' own type gives the difference that float64 rounds away.
+                    error = np.float64(max(true[n, c], decoded[n, c]) - min(true[n, c], decoded[n, c]))
                 squared += (error * gain) * (error * gain)
                 count += 1
                 largest = error if error > largest else largest

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from samples import SRGB, TURNED
 
 from inr.errors import InrError
-from inr.formats.grid import GridInfo
+from inr.formats.grid import GridInfo, stored_values
+from inr.formats.headers import keep
 from inr.formats.packing import MAX_PACKED
 
 PHOTO = GridInfo((512, 768), 3, "uint8", "yxc", "rgb")
@@ -17,7 +18,14 @@ PLACED = GridInfo(
 )
 SLICE = replace(PLACED, shape=(10, 11), axes="yx", spacing=None)
 ANIMATION = GridInfo((3, 8, 8), 4, "uint8", "tyxc", "rgba", durations=(10.0, 20.0, 60.0), icc=SRGB, dpi=(300.0, 300.0))
-INFOS = [PHOTO, ALIGNED, PLACED, SLICE, ANIMATION]
+DECLARED = replace(
+    PLACED,
+    nodata=(-2000, 7),
+    labels=(0,),
+    value_unit="HU",
+    header=keep("nrrd", {"Segment0_Name": "côte", "Segment0_Extent": "0 3 0 3 0 3", "measurement frame": np.eye(3)}),
+)
+INFOS = [PHOTO, ALIGNED, PLACED, SLICE, ANIMATION, DECLARED]
 seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
 
 
@@ -82,7 +90,7 @@ def test_damaged_bytes_are_refused_or_usable(info, at, removed, added):
 def test_wrong_values_are_refused_or_usable():
     scalars = [None, True, 0, -1, 3, 2**70, 10**400, 0.5, 1e308, np.nan, "", "yx", "\n", {}, {"a": 1}]
     values = [*scalars, *([scalar] * n for scalar in scalars for n in (0, 2, 3, 4, 12))]
-    for info in (PLACED, replace(ANIMATION, icc=None)):
+    for info in (DECLARED, replace(ANIMATION, icc=None)):
         for name in (field.name for field in fields(info) if field.name != "icc"):
             for value in values:
                 assert_refused_or_usable(replace(info, **{name: value}).pack())
@@ -104,3 +112,28 @@ def test_any_profile_packs_exactly(pieces):
 def test_a_bomb_is_not_inflated():
     with pytest.raises(InrError, match="damaged"):
         GridInfo.unpack(replace(PHOTO, icc=bytes(MAX_PACKED)).pack())
+
+
+def test_only_what_is_new_needs_version_3():
+    assert [info.version for info in INFOS] == [1, 1, 1, 1, 1, 3]
+
+
+def test_a_header_keeps_only_allowed_keys_with_values_of_the_right_form():
+    found = {"content": "Doe", "modality": b"DWMRI", "measurement frame": [np.nan], "Segment0_Name\n": "a"}
+    assert keep("nrrd", found) == (("nrrd:modality", "DWMRI"),)
+    for header in ((("nrrd:data file", "other.raw"),), (("nifti:qform_code", (9,)),), (("nrrd:modality", (1,)),)):
+        with pytest.raises(InrError, match="bad header"):
+            GridInfo.unpack(replace(PLACED, header=header).pack())
+
+
+def test_keys_that_count_samples_go_when_their_axes_are_cropped():
+    whole = [(0, n) for n in DECLARED.shape]
+    assert DECLARED.resampled([(1, 2), *whole[1:]], (1, 9, 10, 11)).header == DECLARED.header
+    cropped = DECLARED.resampled([*whole[:3], (0, 5)], (4, 9, 10, 5))
+    assert set(cropped.kept("nrrd")) == {"Segment0_Name", "measurement frame"}
+
+
+def test_nodata_values_are_those_that_the_type_can_have():
+    assert stored_values([-9999.0, 255, 0.5, np.nan], "uint8") == (255,)
+    assert stored_values([np.uint64(2**64 - 1)], "uint64") == (2**64 - 1,)
+    assert stored_values([1e20, 1e300, np.nan], "float32") == (float(np.float32(1e20)),)
