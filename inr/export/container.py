@@ -94,7 +94,7 @@ def _quantised(model: Model) -> tuple[int, bytes]:
 
 def _frame_version(frame: Frame) -> int:
     if frame.grid is not None:
-        return getattr(frame.grid, "format_version", 1)
+        return frame.grid.version
     return 1 if frame.length_unit is None else 3
 
 
