@@ -604,6 +604,18 @@ def slices_of_two_channels(folder):
     return Refusal(folder / "slices", "count along 2 axes", {"stack": True})
 
 
+@refused(
+    slices_with_gaps=("z{:03}.png", [0, 1, 2, 4, 5, 9], "missing: 3, 6 to 8;"),
+    every_fifth_slice_but_one=("scan2_{}.png", [5, 10, 20], "missing: 15;"),
+    slices_named_by_depth=("{}mm.png", [0.5, 1.0, 1.5, 2.5], r"missing: 2\.0;"),
+)
+def gaps(pattern, numbers, message, folder):
+    (folder / "slices").mkdir()
+    for number in numbers:
+        save_picture(folder / "slices" / pattern.format(number), waves((8, 9)))
+    return Refusal(folder / "slices", message, {"stack": True})
+
+
 @refused()
 def gif_cut_between_frames(folder):
     data = SAMPLES["animated_gif"](folder).path.read_bytes()
@@ -645,6 +657,12 @@ def no_key(name, folder):
     empty=("a.png", b"", "empty"),
     unrelated=("a.png", b"<html>Not found</html>", "not a PNG"),
     unknown_suffix=("a.docx", b"PK", r"\.docx is not a known"),
+    metaimage=("a.mha", b"ObjectType = Image", "MetaImage.*SimpleITK.*inr.fit"),
+    envi=("a.hdr", b"ENVI\nsamples = 12", "ENVI.*inr.fit"),
+    hdf4=("a.hdf", b"\x0e\x03\x13\x01", "HDF4.*inr.fit"),
+    iges=("a.IGS", b"S      1", "CAD model: export it as STL"),
+    nrrd_in_hex=("a.nrrd", b"NRRD0004\ntype: uint8\ndimension: 1\nsizes: 1\nencoding: hex\n\nff", "encoding, 'hex'"),
+    nrrd_of_many_files=("a.nhdr", b"NRRD0004\ndata file: z%03d.raw 1 9 1\n", "several data files"),
     past_the_limit=("a.png", png_bytes(2**20, 2**20, 8, 0, []), "over the limit"),
 )
 def bad_file(name, data, message, folder):

@@ -1,4 +1,4 @@
-"""Bare arrays, whose axes nothing names: from Python, .npy, .npz, .raw and HDF5."""
+"""Bare arrays, whose axes nothing names: from Python, .npy, .npz and .raw."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from inr.formats import layout
 from inr.formats.choices import choose_key
 from inr.formats.grid import COLOURS, Colour, Grid, GridInfo, check_size
 from inr.formats.options import ReadOptions
-from inr.runtime.importing import import_extra
 
 PICTURE_DTYPES = ("bool", "uint8", "uint16", "float16", "float32", "float64")
 _RAW_SHAPE = re.compile(r"\d+(?:x\d+)+")
@@ -35,7 +34,7 @@ def from_masked(array: np.ma.MaskedArray, axes: str | None) -> Grid:
     """Masked entries become NaN. Integers too large for float64 keep their type, and get a no-data value instead."""
     values = array.compressed()
     if array.dtype.kind not in "iu" or max(-int(values.min(initial=0)), int(values.max(initial=0))) <= 2**53:
-        return from_array(array.astype(np.result_type(array.dtype, np.float32)).filled(np.nan), axes)
+        return from_array(np.ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan), axes)
     # Of N + 1 candidates, one is not among N values.
     candidates = np.arange(len(values) + 1, dtype=array.dtype.name)
     unused = candidates[np.isin(candidates, values, invert=True).argmax()]
@@ -154,52 +153,6 @@ def write_raw(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
     info = layout.lettered(info, "tzyx")
     with open(path, "wb") as file:
         layout.stream(info, slabs, layout.file_axes(info, "tzyxc"), file, info.physical_dtype.newbyteorder("<"))
-
-
-def read_hdf5(path: Path, options: ReadOptions) -> Grid:
-    h5py = import_extra("h5py", "hdf5")
-    with h5py.File(path, "r") as file:
-        shapes = {}
-
-        def note(name: str, item: Any) -> None:
-            if isinstance(item, h5py.Dataset) and item.shape and item.dtype.kind in "biufc":
-                shapes[name] = item.shape
-
-        file.visititems(note)
-        if options.key and options.key in file:  # It may be a link, which the walk does not follow.
-            note(options.key, file[options.key])
-        dataset = file[choose_key(shapes, options.key, "dataset")]
-        offset = dataset.id.get_offset() if dataset.file == file and dataset.id.get_storage_size() else None
-        check_size(dataset.shape, dataset.dtype, loaded=offset is None)
-        array = dataset[()] if offset is None else np.memmap(path, dataset.dtype, "r", offset, dataset.shape)
-        return _with_attributes(array, dict(dataset.attrs), options.axes)
-
-
-def _with_attributes(array: np.ndarray, attributes: dict[str, Any], axes: str | None) -> Grid:
-    if "inr_grid" in attributes:
-        info = GridInfo.unpack(attributes["inr_grid"].tobytes())
-        if layout.sizes(info, info.axes) == array.shape and info.dtype == array.dtype.name:
-            return Grid(Grid.of(array, info.axes).samples, info)
-    details: dict[str, Any] = {}
-    voxel = np.ravel(attributes.get("element_size_um", []))  # Fiji's and ilastik's convention.
-    grid = from_array(array, axes or ("zyx" if len(voxel) == array.ndim == 3 else None))
-    if len(voxel) == 3:
-        details = {**layout.aligned_geometry(grid.info.axes, dict(zip("zyx", voxel))), "unit": "um"}
-    for field, name in (("slope", "scale_factor"), ("intercept", "add_offset")):  # netCDF's.
-        if name in attributes:
-            details[field] = float(np.ravel(attributes[name])[0])
-    return Grid(grid.samples, replace(grid.info, **details))
-
-
-def write_hdf5(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
-    with import_extra("h5py", "hdf5").File(path, "w") as file:
-        dataset = file.create_dataset("data", layout.sizes(info, info.axes), info.physical_dtype, track_times=False)
-        written = replace(info, dtype=info.physical_dtype.name, slope=1.0, intercept=0.0)
-        dataset.attrs.update(axes=info.axes, affine=info.affine, inr_grid=np.frombuffer(written.pack(), np.uint8))
-        start = 0
-        for block in layout.blocks(info, slabs, info.axes):
-            dataset[start : start + len(block)] = block
-            start += len(block)
 
 
 def is_pillow_image(value: object) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from inr.errors import InrError
 from inr.formats import dicom_series, folders
 from inr.formats.dicom_series import Frame
-from inr.formats.grid import Grid, check_size
+from inr.formats.grid import Grid, check_size, stored_values
 from inr.formats.options import ReadOptions
 from inr.runtime.importing import import_extra
 
@@ -25,25 +25,39 @@ def read_dicom(path: Path, options: ReadOptions) -> Grid:
     if shared:
         details["slope"], details["intercept"] = scalings.pop()
 
+    # MONOCHROME1 is turned round as a viewer shows it, unless a slope or a table makes its values physical.
+    is_plain = shared and (details["slope"], details["intercept"]) == (1, 0)
+    nodata: set[float] = set()
     wanted: dict[Path, dict[int, int]] = {}
     for slot, frame in enumerate(frames):
         wanted.setdefault(frame.path, {})[frame.index] = slot
     volume = None
     for file, slots in wanted.items():
-        for index, pixels in enumerate(_pixels(file)):
+        dataset = _open(file)
+        for index, stored in enumerate(_frames(dataset, file)):
             if index not in slots:
                 continue
+            pixels = _looked_up(stored, dataset)
+            if frames[slots[index]].is_white_low and is_plain and pixels is stored and pixels.dtype.kind in "iu":
+                pixels = ~pixels if pixels.dtype.kind == "i" else pixels ^ (2**dataset.BitsStored - 1)
+            elif frames[slots[index]].is_white_low:
+                details["inverted"] = True
             if not shared:  # As in PET, where each slice has its own scale.
                 slope, intercept = frames[slots[index]].scaling
                 pixels = (pixels * slope + intercept).astype(np.float32)
             if volume is None:
                 check_size((len(frames), *pixels.shape), pixels.dtype)
-                volume = np.empty((len(frames), *pixels.shape), pixels.dtype.newbyteorder("="))
+                volume = np.zeros((len(frames), *pixels.shape), pixels.dtype.newbyteorder("="))
             if not np.can_cast(pixels.dtype, volume.dtype):
                 volume = volume.astype(np.promote_types(pixels.dtype, volume.dtype))
             volume[slots[index]] = pixels
+            if pixels.ndim == 2 and (padding := _padding(dataset, stored.dtype)) is not None:
+                nodata.update(np.unique(pixels[(stored >= padding.min()) & (stored <= padding.max())]).tolist())
     assert volume is not None
     colour = "rgb" if volume.ndim == 4 and volume.shape[-1] == 3 else None
+    details.update(nodata=stored_values(nodata, volume.dtype), value_unit=None if colour else frames[0].value_unit)
+    if frames[0].is_labels and not colour:
+        details["labels"] = tuple(range(lengths[0] if "c" in axes else 1))
     return Grid.of(
         volume.reshape(*lengths, *volume.shape[1:]), axes + "c" * (volume.ndim == 4), colour=colour, **details
     )
@@ -76,16 +90,27 @@ def _all_frames(files: list[Path]) -> list[Frame]:
     return list(frames.values())
 
 
-def _pixels(path: Path) -> Iterator[np.ndarray]:
-    """The (H, W) or (H, W, 3) frames of one file, before any slope and intercept."""
+def _padding(dataset: Any, dtype: np.dtype) -> np.ndarray | None:
+    """The ends of the range of stored values that only fill the frame, such as the corners of a CT."""
+    keys = (f"{kind}PixelPadding{end}" for kind in ("", "Float", "DoubleFloat") for end in ("Value", "RangeLimit"))
+    ends = [value for key in keys if isinstance(value := dataset.get(key), int | float)]
+    # The cast also mends a signed value that was saved as an unsigned one.
+    return np.array(ends).astype(dtype if dtype.itemsize > 1 else int) if ends else None
+
+
+def _looked_up(frame: np.ndarray, dataset: Any) -> np.ndarray:
+    """A frame after the file's palette or modality table, as (H, W, 3) or (H, W); the frame itself without one."""
     from pydicom import pixels
 
-    dataset = _open(path)
+    if dataset.PhotometricInterpretation == "PALETTE COLOR":
+        return pixels.apply_color_lut(frame, dataset)[..., :3]
+    return pixels.apply_modality_lut(frame, dataset) if dataset.get("ModalityLUTSequence") else frame
+
+
+def _frames(dataset: Any, path: Path) -> Iterator[np.ndarray]:
+    """The stored (H, W) or (H, W, 3) frames of one file."""
     try:
-        for frame in _decoded(dataset):
-            if dataset.PhotometricInterpretation == "PALETTE COLOR":
-                frame = pixels.apply_color_lut(frame, dataset)[..., :3]
-            yield pixels.apply_modality_lut(frame, dataset) if dataset.get("ModalityLUTSequence") else frame
+        yield from _decoded(dataset)
     except (ValueError, AttributeError, RuntimeError, OSError) as error:
         syntax = dataset.file_meta.TransferSyntaxUID
         way_out = f", or its compression ({syntax.name}) needs pip install python-gdcm" if syntax.is_compressed else ""
@@ -99,7 +124,9 @@ def _decoded(dataset: Any) -> Iterator[np.ndarray]:
     # Archives mostly compress with these, which pydicom alone cannot decode.
     grey = dataset.SamplesPerPixel == 1
     jpeg = syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1) or (grey and syntax == uid.JPEGExtended12Bit)
-    if not (grey or dataset.PhotometricInterpretation == "RGB") or not (jpeg or syntax in uid.JPEGLSTransferSyntaxes):
+    is_rgb = dataset.PhotometricInterpretation == "RGB"
+    high_throughput = syntax in (uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K)
+    if not (high_throughput or ((grey or is_rgb) and (jpeg or syntax in uid.JPEGLSTransferSyntaxes))):
         array = pixels.pixel_array(dataset)
         yield from array[:count] if array.ndim > (2 if grey else 3) else [array]
         return
@@ -110,8 +137,11 @@ def _decoded(dataset: Any) -> Iterator[np.ndarray]:
     encoded = list(encaps.generate_frames(dataset.PixelData, number_of_frames=count))
     if len(encoded) < count:
         raise ValueError("frames are missing")
+    codec = "jpeg2k" if high_throughput else "jpeg" if jpeg else "jpegls"
     for data in encoded:
-        frame = imagecodecs.jpeg_decode(data) if jpeg else imagecodecs.jpegls_decode(data)
+        frame = getattr(imagecodecs, f"{codec}_decode")(data)
         if not grey and frame.shape[-1] != 3:
             frame = np.moveaxis(frame, 0, -1)
+        if dataset.PhotometricInterpretation == "YBR_FULL":  # JPEG 2000 itself undoes YBR_RCT and YBR_ICT.
+            frame = pixels.convert_color_space(frame, "YBR_FULL", "RGB")
         yield frame.astype(dtype) << unused >> unused  # Spreads the sign bit.

@@ -1,12 +1,13 @@
 """Sort DICOM frames into series, and a series into a regular grid, from the headers alone.
 
-Only geometry and scaling leave this module: no name, date or identifier reaches a GridInfo.
+Only geometry, scaling and units leave this module: no name, date or identifier reaches a GridInfo.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 from inr.errors import InrError
 from inr.formats import layout
 from inr.formats.choices import choose_series
+from inr.formats.grid import check_size
 
 # Headers round their numbers, so slices agree only this well: in direction cosines, in mm, and in steps.
 _SAME_DIRECTION = 1e-3
@@ -38,11 +40,19 @@ class Frame:
     position: tuple[float, ...] | None
     pixel: tuple[float, ...] | None
     """Millimetres between rows and between columns."""
+    aspect: float
+    """A pixel's height over its width, for a frame that gives no size."""
     thickness: float | None
     order: tuple[float, ...]
     """Sorts the frames at one position in time."""
     milliseconds: float | None
     scaling: tuple[float, float]
+    value_unit: str | None
+    is_white_low: bool
+    """Whether it is MONOCHROME1."""
+    is_labels: bool
+    segment: int
+    """Its number in a segmentation; otherwise 0."""
 
 
 def frames_of(dataset: Any, path: Path) -> Iterator[Frame]:
@@ -59,7 +69,9 @@ def frames_of(dataset: Any, path: Path) -> Iterator[Frame]:
             offsets, step = _numbers(sources, "GridFrameOffsetVector"), _number(sources, "SpacingBetweenSlices")
             offset = offsets[index] - offsets[0] if offsets else index * step
             position = tuple(position + offset * np.cross(orientation[:3], orientation[3:]))
-        pixel = _numbers(sources, "PixelSpacing") or _numbers(sources, "ImagerPixelSpacing")
+        sizes = (_numbers(sources, key) for key in ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing"))
+        pixel = next(filter(None, sizes), None)
+        ratio = _numbers(sources, "PixelAspectRatio") or ()
         pixel = pixel if pixel and len(pixel) == 2 and min(pixel) > 0 else None
         slope = _number(sources, "RescaleSlope") or _number(sources, "DoseGridScaling") or 1.0
         times = ("TemporalPositionIdentifier", "TemporalPositionIndex", "EchoNumbers", "TriggerTime", "InstanceNumber")
@@ -76,11 +88,24 @@ def frames_of(dataset: Any, path: Path) -> Iterator[Frame]:
             orientation=orientation if orientation and position and any(orientation) else None,
             position=position,
             pixel=pixel,
+            aspect=ratio[0] / ratio[1] if len(ratio) == 2 and min(ratio) > 0 else 1.0,
             thickness=abs(_number(sources, "SpacingBetweenSlices") or _number(sources, "SliceThickness")) or None,
             order=(*(_number(sources, key) for key in times), index),
             milliseconds=_number(sources, "FrameTime") or _number(sources, "TemporalResolution") or None,
             scaling=(1.0, 0.0) if dataset.get("ModalityLUTSequence") else (slope, _number(sources, "RescaleIntercept")),
+            value_unit=_value_unit(sources, dataset),
+            is_white_low=dataset.get("PhotometricInterpretation") == "MONOCHROME1",
+            is_labels=dataset.get("SegmentationType") in ("BINARY", "LABELMAP"),
+            segment=int(_number(sources, "ReferencedSegmentNumber")),
         )
+
+
+def _value_unit(sources: list[Any], dataset: Any) -> str | None:
+    """A CT names its unit only if that is not HU. US stands for "unspecified"."""
+    names = (source.get(key) for key in ("Units", "DoseUnits", "RescaleType") for source in sources)
+    is_ct = dataset.get("Modality") == "CT" and "LOCALIZER" not in (dataset.get("ImageType") or ())
+    unit = next(filter(None, names), "HU" if is_ct else None)
+    return None if unit == "US" else layout.one_line(unit)
 
 
 def _items(groups: Any) -> list[Any]:
@@ -121,8 +146,9 @@ def arrange(frames: list[Frame]) -> tuple[list[Frame], tuple[int, ...], str, dic
     first = frames[0]
     if "MOSAIC" in first.kinds:
         raise InrError("its slices are tiled in Siemens mosaics: convert it to NIfTI with dcm2niix")
-    frames = sorted(frames, key=lambda frame: frame.order)
-    dy, dx = first.pixel or (1.0, 1.0)
+    frames = _with_empty_segments(frames) if first.segment and first.orientation else frames
+    frames = sorted(frames, key=lambda frame: (frame.segment, frame.order))
+    dy, dx = first.pixel or (first.aspect, 1.0)
     details: dict[str, Any] = {"unit": "mm" if first.pixel else None}
     steps = {"x": dx, "y": dy}
     if first.orientation is None:
@@ -134,12 +160,39 @@ def arrange(frames: list[Frame]) -> tuple[list[Frame], tuple[int, ...], str, dic
         matrix = np.column_stack([across * dx, down * dy, step, np.array(table[0][0].position)])
         details.update(placement=layout.placement(matrix), space="LPS", unit="mm")
         steps = {}
-    lengths = {letter: n for letter, n in (("t", len(table[0])), ("z", len(table))) if n > 1}
+    repeats = "c" if len({frame.segment for frame in frames}) == len(table[0]) else "t"
+    lengths = {letter: n for letter, n in ((repeats, len(table[0])), ("z", len(table))) if n > 1}
     axes = "".join(lengths) + "yx"
     if "t" in axes and first.milliseconds:
         steps["t"], details["time_unit"] = first.milliseconds, "ms"
     ordered = [frame for at_one_time in zip(*table) for frame in at_one_time]
     return ordered, tuple(lengths.values()), axes, {**details, **layout.aligned_geometry(axes, steps)}
+
+
+def _with_empty_segments(frames: list[Frame]) -> list[Frame]:
+    """A segmentation leaves out the frames where a segment is absent. They are added with an index of -1."""
+    first = frames[0]
+    normal = np.cross(*np.reshape(first.orientation or (), (2, 3)))
+    heights = (np.array([frame.position for frame in frames]) - first.position) @ normal
+    gaps = np.diff(np.sort(heights))
+    step = gaps[gaps > _SAME_PLACE].min(initial=np.inf)
+    # The nearest frames may be several slices apart.
+    if (
+        first.thickness
+        and np.isfinite(step)
+        and abs(step / first.thickness - round(step / first.thickness)) < _OFF_GRID
+    ):
+        step = min(step, first.thickness)
+    levels = np.rint((heights - heights.min()) / step).astype(int)
+    step = np.ptp(heights) / max(levels.max(), 1)
+    segments = {frame.segment for frame in frames}
+    check_size((len(segments), levels.max() + 1, *first.series[1:3]), "uint8")
+    absent = set(product(segments, range(levels.max() + 1))) - {(f.segment, n) for f, n in zip(frames, levels)}
+    lowest = frames[heights.argmin()]
+    return frames + [
+        replace(lowest, index=-1, segment=segment, position=tuple(lowest.position + level * step * normal))
+        for segment, level in absent
+    ]
 
 
 def _slices(frames: list[Frame], normal: np.ndarray) -> tuple[list[list[Frame]], np.ndarray]:

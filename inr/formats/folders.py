@@ -7,7 +7,8 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import islice
+from decimal import Decimal
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from inr.runtime.files import suffix
 
 _SIDECARS = ("", ".txt", ".xml", ".json", ".csv", ".md", ".pdf", ".html", ".db", ".ini", ".inrz")
 _ENOUGH_TO_TELL = 100
+_GAPS_SHOWN = 8
 
 
 def natural_key(name: str) -> list[str | int]:
@@ -58,6 +60,7 @@ def stack(files: list[Path], read: Callable[[Path], Grid]) -> Grid:
     if not files:
         raise InrError("it holds no images to stack")
     _check_numbering(files)
+    _check_gaps(files)
     first = read(files[0]).info
     letter = next((letter for letter in "zt" if letter not in first.axes), None)
     if letter is None or len(first.shape) > 3:
@@ -65,6 +68,7 @@ def stack(files: list[Path], read: Callable[[Path], Grid]) -> Grid:
     shape = (len(files), *first.shape)
     check_size((*shape, first.channels), first.dtype)
     samples = np.empty((*shape, first.channels), first.dtype)
+    nodata: set[float] = set()
     for index, file in enumerate(files):
         grid = read(file)
         if _describe(grid.info) != _describe(first):
@@ -73,6 +77,7 @@ def stack(files: list[Path], read: Callable[[Path], Grid]) -> Grid:
                 "the slices of a stack must be alike, so move the odd files away"
             )
         samples[index] = grid.samples
+        nodata.update(grid.info.nodata or ())
     return Grid(
         samples,
         replace(
@@ -82,12 +87,14 @@ def stack(files: list[Path], read: Callable[[Path], Grid]) -> Grid:
             colour=first.colour if first.channels > 1 else None,
             spacing=first.spacing and (1.0, *first.spacing),
             origin=first.origin and (0.0, *first.origin),
+            nodata=tuple(sorted(nodata)) or None,
         ),
     )
 
 
 def _describe(info: GridInfo) -> str:
     scaling = f" scaled by {info.slope!r} plus {info.intercept!r}" if info.is_scaled else ""
+    scaling += f" up to {info.white}" if info.white else ""
     return f"{' x '.join(map(str, info.shape))} with {info.channels} channel(s) of {info.dtype}{scaling}"
 
 
@@ -106,3 +113,25 @@ def _check_numbering(files: list[Path]) -> None:
         raise InrError(
             f"names such as {model[0].name} count along {len(counts)} axes: give each channel or time its own folder"
         )
+
+
+def _check_gaps(files: list[Path]) -> None:
+    """Refuse slices whose numbers rise unevenly: closing a gap would put all later slices in the wrong place."""
+    numbers = [[Decimal(text) for text in re.findall(r"\d+(?:\.\d+)?", file.stem)] for file in files]
+    counters = [sorted(column) for column in zip(*numbers) if len(set(column)) == len(files) > 2]
+    # A name may also hold a time or a position, so one even counter is enough.
+    gaps = [_gaps(counter) for counter in counters]
+    if gaps and all(gaps):
+        missing = min(gaps, key=len)
+        listing = ", ".join(missing[:_GAPS_SHOWN]) + (" ..." if missing[_GAPS_SHOWN:] else "")
+        raise InrError(
+            f"its slices are numbered with gaps, and these are missing: {listing}; "
+            "add them, or renumber the files if they are evenly spaced"
+        )
+
+
+def _gaps(counter: list[Decimal]) -> list[str]:
+    step = min(after - before for before, after in pairwise(counter))
+    # Decimals may be rounded, so only half a step more counts.
+    ends = [(before + step, after - step) for before, after in pairwise(counter) if 2 * (after - before) >= 3 * step]
+    return [f"{first} to {last}" if last > first else str(first) for first, last in ends]

@@ -24,6 +24,7 @@ MAX_AXES = 4
 MAX_CHANNELS = 4096
 MAX_SIDE = 2**31 - 1
 MAX_SAMPLES = 2**36
+_READ_BYTES = 1 << 22
 _SINCE_VERSION_3 = ("nodata", "labels", "value_unit", "white", "inverted", "straight_alpha", "header")
 
 
@@ -95,7 +96,7 @@ class GridInfo:
     """Other fields of the input's header, which only its own format can hold."""
 
     @property
-    def version(self) -> int:
+    def format_version(self) -> int:
         """The first version of the .inrz format that can hold this description."""
         return 3 if any(getattr(self, name) for name in _SINCE_VERSION_3) else 1
 
@@ -251,6 +252,16 @@ def check_size(shape: Sequence[int], dtype: Any, loaded: bool = True, copies: fl
         raise InrError(f"its size, {size}, is over the limit of 2^36 samples and 2^31 - 1 a side: cut it into parts")
     if loaded:
         require_memory(count * dtype.itemsize * copies, f"reading {size} samples of {dtype.name}")
+
+
+def read_samples(file: Any, shape: Sequence[int], dtype: Any) -> np.ndarray:
+    """A C-order array from a stream. Memory is touched only as the data arrives, so a false header costs nothing."""
+    buffer = np.empty(math.prod(shape) * np.dtype(dtype).itemsize, np.uint8)
+    for start in range(0, len(buffer), _READ_BYTES):
+        part = buffer[start : start + _READ_BYTES]
+        if file.readinto(part) < len(part):
+            raise InrError("it is cut short: it holds fewer samples than its header says")
+    return buffer.view(dtype).reshape(shape)
 
 
 def stored_values(values: Iterable[Any], dtype: Any) -> tuple[float, ...] | None:

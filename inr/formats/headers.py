@@ -1,8 +1,8 @@
 """The header fields that give samples their meaning, kept so that decoding to the same format can write them back.
 
 Only the keys listed here are ever copied, so names, dates, comments and positions of cameras stay out. A reader passes
-`keep` all that it found, and a writer gets it back from `GridInfo.kept`. Geometry is kept in a form that does not
-depend on the indices, so that it also holds for a region or another scale.
+`keep` all that it found, and a writer gets it back from `GridInfo.kept`. A key either holds for any region
+and scale, or names the axes whose change ends it.
 """
 
 from __future__ import annotations
@@ -55,9 +55,10 @@ _ALLOWED = {
         _Key("GeoKeyDirectoryTag", _ANY, _UINT16),
         _Key("GeoDoubleParamsTag", _ANY),
         _Key("GeoAsciiParamsTag"),
-        _Key("affine", _ONE),  # The z scale. It says that the grid's geometry is in map coordinates.
-        _Key("ModelTiepointTag", range(6, 2**20, 6)),  # Ground control points, of a grid that has no affine.
-        _Key("RPCCoefficientTag", _exactly(92)),
+        _Key("Model(PixelScale|Tiepoint|Transformation)Tag|RPCCoefficientTag", _ANY, axes="xy"),
+        _Key("affine", _ONE),  # Says that the grid's geometry is in map coordinates.
+        _Key("control points", range(6, 2**20, 6)),  # The tie points of a grid that has no affine.
+        _Key("camera", _exactly(92)),  # The rational polynomial coefficients of a grid that has no affine.
         _Key("ColorMap", range(3, 3 * 2**16 + 1, 3), _UINT16),
         _Key("GDAL_NODATA"),  # NaN or infinity, which `GridInfo.nodata` does not list.
         _Key(r"(scale|offset|unittype|description) \d{1,4}"),  # GDAL's, of each band.
@@ -66,9 +67,6 @@ _ALLOWED = {
         _Key("intent_p[123]", _ONE),
         _Key("qform_code", _ONE, range(1, 6)),
         _Key("sform_to_qform", _exactly(12)),
-        _Key("dim_info|slice_code", _ONE, range(2**8), axes="xyz"),
-        _Key("slice_start|slice_end", _ONE, range(2**15), axes="xyz"),
-        _Key("slice_duration", _ONE, axes="xyz"),
     ),
     "nrrd": (
         _Key("measurement frame", range(1, 17)),

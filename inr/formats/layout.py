@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from inr.runtime.memory import require_memory
 Slabs = Iterable[np.ndarray]
 """Consecutive pieces of the stored samples along the first coordinate axis, each (n, *shape[1:], channels)."""
 
-METRES = {"m": 1.0, "inch": 0.0254, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "nm": 1e-9, "angstrom": 1e-10, "pm": 1e-12}
+METRES = {"km": 1e3, "m": 1.0, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "nm": 1e-9, "angstrom": 1e-10, "pm": 1e-12}
+METRES |= {"inch": 0.0254, "foot": 0.3048}
 SECONDS = {"h": 3600.0, "min": 60.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _OTHER_SPELLINGS = {
     None: ("", "unknown", "pixel", "pixels", "???"),
@@ -24,6 +25,7 @@ _OTHER_SPELLINGS = {
     "um": ("µm", "μm", "\\u00b5m", "micron", "microns", "micrometer", "micrometre"),
     "angstrom": ("å", "\\u00c5"),
     "inch": ("in",),
+    "foot": ("ft",),
     "h": ("hr",),
     "s": ("sec",),
     "ms": ("msec",),
@@ -31,11 +33,19 @@ _OTHER_SPELLINGS = {
 }
 _SPELLINGS = {word: unit for unit, words in _OTHER_SPELLINGS.items() for word in words}
 _BLOCK_BYTES = 1 << 25
+SAME_DIRECTION = 1e-4
+"""In radians. Headers round their direction cosines."""
+
+
+def one_line(word: object) -> str | None:
+    """The printable part of a header's text; None if there is none."""
+    text = word.decode(errors="replace") if isinstance(word, bytes) else str(word or "")
+    return "".join(filter(str.isprintable, text)).strip()[:255] or None
 
 
 def unit_name(word: object) -> str | None:
     """Our spelling of a file's unit; None if it names none."""
-    text = "".join(filter(str.isprintable, str(word or ""))).strip()[:32]
+    text = (one_line(word) or "")[:32]
     return _SPELLINGS.get(text.lower(), text)
 
 
@@ -112,6 +122,40 @@ def stream(info: GridInfo, slabs: Slabs, axes: str, file: BinaryIO, dtype: np.dt
         file.write(block.astype(dtype or block.dtype, copy=False).data)
 
 
+def physical_nodata(info: GridInfo) -> np.ndarray:
+    """The no-data values, as a writer of physical values stores them."""
+    return info.physical(np.array(info.nodata or (), info.dtype))
+
+
+def holds(dtype: Any, values: np.ndarray) -> bool:
+    """Whether `values` can be cast to `dtype` with no change."""
+    with np.errstate(all="ignore"):
+        return np.array_equal(values.astype(dtype), values, equal_nan=True)
+
+
+def stretched(info: GridInfo, samples: np.ndarray) -> np.ndarray:
+    """A picture's samples with `white` moved to the top of their type. Values that differ stay different."""
+    if info.white is None:
+        return samples
+    top = np.iinfo(samples.dtype).max
+    return np.rint(np.minimum(np.arange(top + 1) * (top / info.white), top)).astype(samples.dtype)[samples]
+
+
+def stretch_note(info: GridInfo) -> str | None:
+    """What `stretched` does, for the user."""
+    return f"values are scaled from 0-{info.white} to 0-{np.iinfo(info.dtype).max}" if info.white else None
+
+
+def white_first(xy: Any) -> tuple[float, ...] | None:
+    """GridInfo's `chromaticity` from x and y of red, green, blue and white."""
+    return None if xy is None else tuple(float(value) for value in (*xy[6:], *xy[:6]))
+
+
+def white_last(xy: tuple[float, ...]) -> tuple[float, ...]:
+    """The inverse of `white_first`."""
+    return tuple(float(value) for value in (*xy[2:], *xy[:2]))
+
+
 def world_matrix(info: GridInfo, space: str | None = None) -> np.ndarray:
     """The 4 x 4 matrix from the indices (x, y, z, 1) to the world; to `space` if the grid names its own."""
     matrix = np.eye(4)
@@ -125,14 +169,24 @@ def world_matrix(info: GridInfo, space: str | None = None) -> np.ndarray:
     return matrix + 0.0  # No negative zeros in headers.
 
 
+def directions(info: GridInfo, space: str | None = None) -> np.ndarray:
+    """The unit vectors along x, y and z in the world, as columns."""
+    steps = world_matrix(info, space)[:3, :3]
+    lengths = np.linalg.norm(steps, axis=0)
+    return np.divide(steps, lengths, out=np.eye(3), where=lengths > 0)
+
+
+def is_upright(info: GridInfo) -> bool:
+    """Whether x, y and z run along the world's axes."""
+    return np.allclose(directions(info), np.eye(3), rtol=0, atol=SAME_DIRECTION)
+
+
 def step_and_origin(info: GridInfo, letter: str) -> tuple[float, float]:
     """One axis's geometry, for a format that has no orientation. A turned grid keeps only its step."""
     if info.placement is None or letter == "t":
         return _aligned(info, letter)
     matrix, index = world_matrix(info), "xyz".index(letter)
-    steps = np.linalg.norm(matrix[:3, :3], axis=0)
-    upright = np.allclose(matrix[:3, :3], np.diag(steps), rtol=0, atol=1e-6 * steps.min())
-    return float(steps[index]) or 1.0, float(matrix[index, 3]) if upright else 0.0
+    return float(np.linalg.norm(matrix[:3, index])) or 1.0, float(matrix[index, 3]) if is_upright(info) else 0.0
 
 
 def _aligned(info: GridInfo, letter: str) -> tuple[float, float]:

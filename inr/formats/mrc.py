@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gzip
-import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,15 @@ import mrcfile
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats import layout
-from inr.formats.grid import Grid, GridInfo, check_size
+from inr.formats import headers, layout, orientation
+from inr.formats.grid import Grid, GridInfo, check_size, read_samples
 from inr.formats.options import ReadOptions
 
 _HEADER_BYTES = 1024
 _IMOD_STAMP = 1146047817
+_SPACE_GROUPS = range(2, 231)
+_MAX_SYMMETRY = 192 * 80
+"""The largest space group has 192 operations, and each is a line of 80 characters."""
 
 
 def read_mrc(path: Path, options: ReadOptions) -> Grid:
@@ -24,6 +27,7 @@ def read_mrc(path: Path, options: ReadOptions) -> Grid:
     opener: Any = gzip.open if compressed else open
     with opener(path, "rb") as file:
         header = _header(file.read(_HEADER_BYTES))
+        extended = file.read(min(int(header.nsymbt), _MAX_SYMMETRY))
     shape, dtype = mrcfile.utils.data_shape_from_header(header), mrcfile.utils.data_dtype_from_header(header)
     stamp, flags = np.frombuffer(header.tobytes(), header.mode.dtype, 2, 152)
     if header.mode == 0 and stamp == _IMOD_STAMP and not flags & 1:
@@ -33,13 +37,13 @@ def read_mrc(path: Path, options: ReadOptions) -> Grid:
     if compressed:
         with gzip.open(path) as file:
             file.seek(offset)
-            array = np.frombuffer(file.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+            array = read_samples(file, shape, dtype)
     else:
         array = np.memmap(path, dtype, "r", offset, shape)
     order = [int(header.maps), int(header.mapr), int(header.mapc)]
     letters = "".join("xyz"[n - 1] for n in order) if sorted(order) == [1, 2, 3] else "zyx"
     axes = ("t" + letters)[-array.ndim :]
-    return Grid.of(array, axes, **_geometry(header, letters, axes))
+    return Grid.of(array, axes, **_geometry(header, extended, letters, axes))
 
 
 def _header(data: bytes) -> Any:
@@ -51,19 +55,29 @@ def _header(data: bytes) -> Any:
     raise InrError("it is not an MRC file, or its header is damaged")
 
 
-def _geometry(header: Any, letters: str, axes: str) -> dict[str, Any]:
-    cell = np.array(header.cella.tolist())
-    steps = cell / np.maximum([header.mx, header.my, header.mz], 1)
-    unit = "angstrom" if steps[0] > 0 else None
+def _geometry(header: Any, extended: bytes, letters: str, axes: str) -> dict[str, Any]:
+    intervals = np.maximum([header.mx, header.my, header.mz], 1)
+    steps = np.array(header.cella.tolist()) / intervals
+    details: dict[str, Any] = {"unit": "angstrom" if steps[0] > 0 else None}
     steps = np.where(steps > 0, steps, 1.0)
     matrix = _cell_axes(np.array(header.cellb.tolist())) * steps
-    start = dict(zip(letters, (header.nzstart, header.nystart, header.nxstart)))
-    origin = np.nan_to_num(header.origin.tolist())
-    if not origin.any():
-        origin = matrix @ [start[letter] for letter in "xyz"]
+    along_xyz = [letters.index(letter) for letter in "xyz"]
+    start = np.array([header.nzstart, header.nystart, header.nxstart])[along_xyz]
+    counts = np.array([header.nz, header.ny, header.nx])[along_xyz]
+    origin, corner = np.nan_to_num(header.origin.tolist()), None
+    if origin.any():
+        corner = origin - matrix @ start
+    else:
+        origin = matrix @ start
+    # In a stack of volumes, MZ and the space group only tell how the sections are grouped.
+    if "t" not in axes and (start.any() or (intervals != counts).any() or header.ispg in _SPACE_GROUPS):
+        # Other extended headers are a microscope's records, with dates and names.
+        is_symmetry = header.ispg > 0 and re.fullmatch(rb"[-+*/,. \dxyzXYZ]+", extended)
+        cell = {"ispg": header.ispg, "cella": steps * intervals, "corner": corner}
+        details["header"] = headers.keep("mrc", {**cell, "symmetry": extended if is_symmetry else None})
     if (matrix != np.diag(steps)).any():
-        return {"unit": unit, "placement": layout.placement(np.column_stack([matrix, origin]))}
-    return {"unit": unit, **layout.aligned_geometry(axes, dict(zip("xyz", steps)), dict(zip("xyz", origin)))}
+        return {**details, "placement": layout.placement(np.column_stack([matrix, origin]))}
+    return {**details, **layout.aligned_geometry(axes, dict(zip("xyz", steps)), dict(zip("xyz", origin)))}
 
 
 def _cell_axes(degrees: np.ndarray) -> np.ndarray:
@@ -75,18 +89,35 @@ def _cell_axes(degrees: np.ndarray) -> np.ndarray:
 
 
 def write_mrc(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
-    info = layout.lettered(info, "tzyx")
+    info, slabs = orientation.reordered(layout.lettered(info, "tzyx"), slabs)
     axes = "tzyx" if "t" in info.axes else "zyx" if "z" in info.axes else "yx"
     array = info.physical(layout.arrange(info, layout.assemble(info, slabs), axes))
     dtype = "float32" if info.is_scaled else {"bool": "int8", "uint8": "uint16"}.get(info.dtype, info.dtype)
-    steps, origin = np.transpose([layout.step_and_origin(info, letter) for letter in "xyz"])
-    matrix, degrees = layout.world_matrix(info)[:3], np.full(3, 90.0)
-    if info.placement and np.allclose(np.tril(matrix[:, :3], -1), 0) and (np.diag(matrix) > 0).all():
-        a, b, c = matrix[:, :3].T / steps[:, None]
-        degrees, origin = np.degrees(np.arccos([b @ c, a @ c, a @ b])), matrix[:, 3]
-    scale = layout.unit_ratio(info.unit, "angstrom")
+    matrix = layout.world_matrix(info)[:3] * layout.unit_ratio(info.unit, "angstrom")
+    a, b, c = np.eye(3) if layout.is_upright(info) else layout.directions(info).T
     with mrcfile.new(path, np.ascontiguousarray(array, dtype), overwrite=True) as file:
-        file.voxel_size = tuple(np.abs(steps) * scale)
-        file.header.origin = tuple(origin * scale)
-        file.header.cellb = tuple(degrees)
+        file.voxel_size = tuple(np.linalg.norm(matrix[:, :3], axis=0))
+        file.header.origin = tuple(matrix[:, 3])
+        file.header.cellb = tuple(np.degrees(np.arccos([b @ c, a @ c, a @ b])))
         file.header.label[0] = "inr"  # In place of the time of day, so that equal data gives equal files.
+        if "t" not in axes and {"cella", "ispg"} <= set(kept := info.kept("mrc")):
+            _set_cell(file, matrix, kept)
+
+
+def _set_cell(file: Any, matrix: np.ndarray, kept: dict[str, Any]) -> None:
+    """Place the map in the input's cell by NSTART, if its samples still lie on a grid that divides the cell."""
+    intervals = kept["cella"] / np.linalg.norm(matrix[:, :3], axis=0)
+    start = np.linalg.lstsq(matrix[:, :3], matrix[:, 3] - kept.get("corner", 0))[0]
+    numbers = np.array([intervals, start])
+    if not np.allclose(numbers, np.rint(numbers), rtol=0, atol=1e-3) or np.abs(numbers).max() >= 2**31:
+        return
+    header = file.header
+    header.mx, header.my, header.mz = np.rint(intervals)
+    header.nxstart, header.nystart, header.nzstart = np.rint(start)
+    header.cella = kept["cella"]
+    (header.ispg,) = kept["ispg"]
+    if "corner" not in kept:
+        header.origin = (0, 0, 0)
+    if "symmetry" in kept:
+        file.set_extended_header(np.frombuffer(kept["symmetry"].encode(), "V1"))
+        header.exttyp = b"CCP4"

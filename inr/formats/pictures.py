@@ -62,6 +62,8 @@ def from_pillow(image: Image.Image, path: Path | None = None) -> Grid:
     elif pixels is None:
         pixels = plain_pixels(image)
         details["palette"] = _labels(image)
+    if path and image.format == "PPM" and pixels.dtype.name == "uint16":
+        details["white"] = maxval if (maxval := _maxval(image)) < 2**16 - 1 else None
     if path and image.format == "PNG":
         details["cicp"] = _code_points(path)
     axes = "t" * (count > 1) + "yx" + "c" * (pixels.shape[-1] > 1)
@@ -131,13 +133,19 @@ def _deep_pixels(image: Image.Image, path: Path, count: int) -> np.ndarray | Non
 
 
 def _deep_pnm(image: Any, path: Path) -> np.ndarray | None:
-    codec, _, offset, arguments = image.tile[0]
-    if image.mode != "I" and not (codec.startswith("ppm") and image.mode == "RGB" and arguments[-1] > 255):
+    codec, _, offset, _ = image.tile[0]
+    if image.mode not in ("I", "RGB") or _maxval(image) <= 255:
         return None
     shape = (image.height, image.width, len(image.getbands()))
     data = path.read_bytes()[offset:]
     values = np.array(data.split(), np.uint16) if codec == "ppm_plain" else np.frombuffer(data, ">u2", np.prod(shape))
     return values.reshape(shape)
+
+
+def _maxval(image: Any) -> int:
+    """A PNM's white. Pillow passes it to its decoder unless it is the top of a type."""
+    codec, _, _, arguments = image.tile[0]
+    return arguments[-1] if codec.startswith("ppm") else 2**16 - 1 if image.mode == "I" else 255
 
 
 def _code_points(path: Path) -> tuple[int, ...] | None:

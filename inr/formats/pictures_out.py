@@ -21,13 +21,19 @@ _DEFAULT_DURATION = 100.0
 
 
 def _frames(info: GridInfo, slabs: layout.Slabs) -> np.ndarray:
-    """(T, H, W, C) pixels, with alpha kept apart from the colours."""
-    frames = layout.picture_frames(info, slabs)
+    """(T, H, W, C) pixels, over the whole range of their type, with alpha kept apart from the colours."""
+    frames = layout.stretched(info, layout.picture_frames(info, slabs))
     if info.premultiplied and frames.dtype != bool:
         top, alpha = np.iinfo(frames.dtype).max, frames[..., -1:]
         colours = np.minimum(frames[..., :-1] * (np.float32(top) / np.maximum(alpha, 1)) + 0.5, top)
         frames = np.concatenate([colours.astype(frames.dtype), alpha], axis=-1)
     return frames
+
+
+def _note(info: GridInfo) -> str | None:
+    """What `_frames` changes."""
+    notes = layout.stretch_note(info), "colours are divided by alpha" if info.premultiplied else None
+    return " and ".join(filter(None, notes)) or None
 
 
 def _eight_bit(frames: np.ndarray) -> np.ndarray:
@@ -40,16 +46,19 @@ def _pillow(frame: np.ndarray) -> Any:
     return Image.fromarray(frame[..., 0] if frame.shape[-1] == 1 else frame)
 
 
-def write_jpeg(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
+def write_jpeg(info: GridInfo, slabs: layout.Slabs, path: Path) -> str:
     from imageio.v3 import imwrite
 
     frame = _eight_bit(_frames(info, slabs))[0]
     dpi = {"dpi": info.dpi} if info.dpi and max(info.dpi) < 2**16 else {}
     settings: dict[str, Any] = {"quality": 95, "subsampling": 0, "icc_profile": info.icc, **dpi}
-    imwrite(path, frame[..., 0] if info.channels == 1 else frame, plugin="pillow", is_batch=False, **settings)
+    pixels = frame[..., 0] if info.channels == 1 else frame
+    # Given a file, Pillow takes a short write for a whole one.
+    path.write_bytes(imwrite("<bytes>", pixels, plugin="pillow", extension=".jpg", is_batch=False, **settings))
+    return "JPEG is lossy, so it adds to the fit's error"
 
 
-def write_webp(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
+def write_webp(info: GridInfo, slabs: layout.Slabs, path: Path) -> str | None:
     images = [_pillow(frame) for frame in _eight_bit(_frames(info, slabs))]
     # Lossless, so that the file keeps what the fit promised. Grey is stored as RGB, which a grey profile does not suit.
     settings: dict[str, Any] = {"lossless": True, "exact": True, "quality": 20, "method": 1}
@@ -57,9 +66,10 @@ def write_webp(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
         durations = [max(1, round(ms)) for ms in info.durations or [_DEFAULT_DURATION] * len(images)]
         settings.update(save_all=True, append_images=images[1:], duration=durations, loop=min(info.plays, 2**16 - 1))
     images[0].save(path, "WEBP", icc_profile=info.icc if info.channels >= 3 else None, **settings)
+    return _note(info)
 
 
-def write_png(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
+def write_png(info: GridInfo, slabs: layout.Slabs, path: Path) -> str | None:
     """Libraries encode the pixels; the chunks round them are ours, as none writes 16 bits with a profile or frames."""
     frames = _frames(info, slabs)
     if len(frames) > 1:
@@ -68,6 +78,7 @@ def write_png(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
         file.write(_PNG_SIGNATURE)
         for kind, body in _png_chunks(info, frames):
             file.writelines([len(body).to_bytes(4), kind, body, zlib.crc32(body, zlib.crc32(kind)).to_bytes(4)])
+    return _note(info)
 
 
 def _png_chunks(info: GridInfo, frames: np.ndarray) -> Iterator[tuple[bytes, bytes]]:
@@ -136,6 +147,8 @@ def _split_png(png: bytes) -> tuple[list[tuple[bytes, bytes]], bytes]:
 
 
 def _colour_chunks(info: GridInfo) -> Iterator[tuple[bytes, bytes]]:
+    if info.white and info.white.bit_count() == info.white.bit_length():
+        yield b"sBIT", bytes([info.white.bit_length()] * info.channels)
     if info.cicp:
         yield b"cICP", bytes(info.cicp)
     if info.icc:

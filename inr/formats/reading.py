@@ -15,6 +15,7 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.formats import arrays, folders, layout
+from inr.formats.advice import advice
 from inr.formats.grid import COLOURS, Grid
 from inr.formats.options import ReadOptions
 from inr.formats.packing import invalid_field
@@ -23,8 +24,8 @@ from inr.runtime.files import PathLike, suffix
 _SUFFIXES = {
     "pictures.read_picture": ".png .apng .jpg .jpeg .jpe .jfif .webp .gif .bmp .pnm .pbm .pgm .ppm",
     "tiff.read_tiff": ".tif .tiff .ome.tif .ome.tiff .btf .lsm",
-    "hdr.read_radiance": ".hdr",
-    "hdr.read_exr": ".exr",
+    "radiance.read_radiance": ".hdr",
+    "exr.read_exr": ".exr",
     "nifti.read_nifti": ".nii .nii.gz",
     "nrrd.read_nrrd": ".nrrd .nhdr",
     "mrc.read_mrc": ".mrc .mrcs .map .rec .ccp4 .mrc.gz .map.gz",
@@ -32,9 +33,11 @@ _SUFFIXES = {
     "arrays.read_npy": ".npy",
     "arrays.read_npz": ".npz",
     "arrays.read_raw": ".raw",
-    "arrays.read_hdf5": ".h5 .hdf5",
+    "hdf5.read_hdf5": ".h5 .hdf5 .hdf .he5",
 }
 _READERS = {ending: reader for reader, endings in _SUFFIXES.items() for ending in endings.split()}
+_OTHER_MAGICS = {".hdr": [b"ENVI"], ".hdf": [b"\x0e\x03\x13\x01"]}
+"""The first bytes of formats that are not read and share a suffix with one that is."""
 _DEFAULTS = ReadOptions()
 
 
@@ -92,14 +95,15 @@ def _read_file(path: Path, options: ReadOptions) -> Grid:
         reader = "tiff.read_tiff"
     elif reader == "tiff.read_tiff" and magic[:2] in (b"\x89P", b"\xff\xd8"):
         reader = "pictures.read_picture"
-    elif reader == "hdr.read_radiance" and magic.strip(b"\0") in (b"\x5c\1", b"\1\x5c", b"\x1c\2", b"\2\x1c"):
+    elif reader == "radiance.read_radiance" and magic.strip(b"\0") in (b"\x5c\1", b"\1\x5c", b"\x1c\2", b"\2\x1c"):
         reader = "nifti.read_nifti"  # Analyze shares the suffix, and starts with its header's length.
     elif reader is None and folders.is_dicom(path):
         reader = "dicom.read_dicom"
-    elif reader is None:
+    elif reader is None or magic in _OTHER_MAGICS.get(suffix(path), ()):
         raise InrError(
-            f"{suffix(path) or 'a name with no suffix'} is not a known kind of image or volume: convert it to PNG, "
-            "TIFF, NIfTI or .npy, or name it .raw if it is bare samples"
+            advice(path)
+            or f"{suffix(path) or 'a name with no suffix'} is not a known kind of input: convert a picture to PNG, "
+            "a volume to NIfTI or .npy and a mesh to PLY, or name it .raw if it is bare samples"
         )
     module, function = reader.split(".")
     return getattr(importlib.import_module(f"inr.formats.{module}"), function)(path, options)
@@ -111,7 +115,9 @@ def _read_folder(path: Path, options: ReadOptions) -> Grid:
 
         return read_dicom(path, options)
     if not options.stack:
-        raise InrError("it is a folder: to read its files as the slices of one volume, give --input.stack true")
+        raise InrError(
+            advice(path) or "it is a folder: to read its files as the slices of one volume, give --input.stack true"
+        )
     files = [file for file in folders.visible_files(path, deep=False) if suffix(file) in _READERS]
     return folders.stack(files, lambda file: read_grid(file, replace(options, axes=None, colour=None)))
 

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import tifffile
 from PIL import Image
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, RESUNIT
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from inr.errors import InrError
-from inr.formats import layout, pictures
+from inr.formats import geotiff, pictures
 from inr.formats.arrays import PICTURE_DTYPES
 from inr.formats.choices import choose_series
 from inr.formats.grid import COLOURS, Grid, check_size
 from inr.formats.options import ReadOptions
+from inr.formats.tiff_calibration import read_calibration
 
 
 def read_tiff(path: Path, options: ReadOptions) -> Grid:
@@ -33,16 +34,29 @@ def read_tiff(path: Path, options: ReadOptions) -> Grid:
         else:
             array = series.asarray() if len(parts) == 1 else np.stack([part.asarray() for part in parts])
         array, names = _as_shown(file, parts, array, "I" * (len(parts) > 1) + series.axes)
-        turn = page.tags.valueof("Orientation", 1)
+        is_map = geotiff.is_map(page)
+        turn = 1 if is_map else page.tags.valueof("Orientation", 1)
         if "YX" in names:
             array = pictures.upright(array, turn, names.index("YX"))
         colour = _colour(page, array, names)
         array, axes = _lettered(array, names)
-        details = _calibration(file, series, axes, turn)
+        details = read_calibration(file, series, axes, turn, is_picture=colour is not None)
+        if is_map:
+            tags = geotiff.read_tags(page, axes, array.dtype)
+            # The resolution tags of a georeferenced file are only for printing it.
+            is_placed = any(
+                key in ("tiff:affine", "tiff:control points", "tiff:camera") for key, _ in tags["header"] or ()
+            )
+            details = tags if is_placed else tags | {key: value for key, value in details.items() if value is not None}
+        if page.photometric == PHOTOMETRIC.MINISWHITE and not _is_microscopy(file):
+            details["inverted"] = is_map or array.dtype.kind not in "bu"
         if colour:
             icc = pictures.fitting_profile(page.iccprofile, array.shape[axes.index("c")] if "c" in axes else 1)
             associated = colour in ("grey+alpha", "rgba") and EXTRASAMPLE.ASSOCALPHA in page.extrasamples
             details.update(colour=colour, icc=icc, premultiplied=associated)
+            details["straight_alpha"] = colour in ("grey+alpha", "rgba") and array.dtype.kind == "f" and not associated
+            if colour != "grey" and array.dtype == np.uint16 and page.bitspersample in range(9, 16):
+                details["white"] = 2**page.bitspersample - 1
         return Grid.of(array, axes, **details)
 
 
@@ -84,12 +98,16 @@ def _loses_description(file: Any) -> bool:
     return any(code == 270 and size > form.offsetsize and start + size > handle.size for code, _, size, start in tags)
 
 
+def _is_microscopy(file: Any) -> bool:
+    return file.is_imagej or file.is_ome or file.is_lsm
+
+
 def _as_shown(file: Any, parts: list[Any], array: np.ndarray, names: str) -> tuple[np.ndarray, str]:
     """Turn palettes, inks and inverted greys into grey or RGB. `names` has tifffile's letter for each axis."""
     page = parts[0].keyframe
     kind, bits = page.photometric, page.bitspersample
-    # In a microscope's file a palette or an inversion is only the display's look-up table.
-    measured = file.is_imagej or file.is_ome or file.is_lsm
+    # In a microscope's file or a map, a palette or an inversion is only the display's look-up table.
+    measured = _is_microscopy(file) or geotiff.is_map(page)
     if kind == PHOTOMETRIC.PALETTE and not measured:
         tables = np.stack([each.aspage().colormap.T for series in parts for each in series.pages])
         tables = (tables >> 8 if tables.max() > 255 else tables).astype(np.uint8)
@@ -142,56 +160,3 @@ def _lettered(array: np.ndarray, names: str) -> tuple[np.ndarray, str]:
         raise InrError(f"its axes {names} {array.shape} are more than three of space, time and channels")
     fill = iter(sorted(free, key="tzcyx".index))
     return array, "".join(next(fill) if letter == "?" else letter for letter in letters)
-
-
-def _calibration(file: Any, series: Any, axes: str, turn: int) -> dict[str, Any]:
-    """Spacing, origin and units from OME's XML, or from the resolution tags and ImageJ's keys."""
-    if series.kind == "ome":
-        return _ome_calibration(file, series, axes)
-    page = series.keyframe
-    notes = file.imagej_metadata or (file.shaped_metadata or [{}])[0]
-    ratios = [page.tags.valueof(name, (1, 1)) for name in ("XResolution", "YResolution")]
-    density = [top / bottom if top and bottom else 1.0 for top, bottom in ratios]
-    unit = layout.unit_name(notes.get("unit"))
-    if unit is None and page.resolutionunit == RESUNIT.INCH:
-        return {"dpi": pictures.print_resolution(density, turn)}
-    unit = unit or {RESUNIT.CENTIMETER: "cm", RESUNIT.MILLIMETER: "mm", RESUNIT.MICROMETER: "um"}.get(
-        page.resolutionunit
-    )
-
-    def number(key: str) -> float:
-        return float(notes[key]) if isinstance(notes.get(key), int | float) else 0.0
-
-    steps = {letter: 1 / dots for letter, dots in zip("yx" if turn in (5, 6, 7, 8) else "xy", density)}
-    steps.update(z=number("spacing") or 1.0, t=number("finterval"))
-    for letter in "yz":
-        steps[letter] *= layout.unit_ratio(layout.unit_name(notes.get(letter + "unit")), unit)
-    origins = {letter: -number(letter + "origin") * steps[letter] for letter in "xyz"}
-    time_unit = layout.unit_name(notes.get("tunit", "s")) if "t" in axes and steps["t"] else None
-    return {"unit": unit, "time_unit": time_unit, **layout.aligned_geometry(axes, steps, origins)}
-
-
-def _ome_calibration(file: Any, series: Any, axes: str) -> dict[str, Any]:
-    from xml.etree import ElementTree
-
-    pixels = ElementTree.fromstring(file.ome_metadata).findall("{*}Image/{*}Pixels")[file.series.index(series)]
-
-    def unit_of(key: str, element: Any = pixels, default: str = "um") -> str | None:
-        return layout.unit_name(element.get(key + "Unit", default)) if element.get(key) else None
-
-    def length(key: str, element: Any) -> float:
-        return float(element.get(key, 0)) * layout.unit_ratio(unit_of(key, element), unit)
-
-    unit = unit_of("PhysicalSizeX") or unit_of("PhysicalSizeZ")
-    steps = {letter: length(f"PhysicalSize{letter.upper()}", pixels) for letter in "xyz"}
-    steps["t"] = float(pixels.get("TimeIncrement", 0))
-    plane = pixels.find("{*}Plane")
-    origins = {} if plane is None else {letter: length(f"Position{letter.upper()}", plane) for letter in "xyz"}
-    names = tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel"))
-    named = "C" in series.axes and "S" not in series.axes and len(names) == series.shape[series.axes.index("C")]
-    return {
-        "unit": unit,
-        "time_unit": unit_of("TimeIncrement", default="s") if "t" in axes else None,
-        "channel_names": names if named and all(0 < len(name) < 256 and name.isprintable() for name in names) else None,
-        **layout.aligned_geometry(axes, steps, origins),
-    }

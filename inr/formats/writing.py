@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats import layout
+from inr.formats import layout, orientation
 from inr.formats.grid import DTYPES, MAX_SIDE, Grid, GridInfo
-from inr.runtime.files import PathLike, atomic, suffix
+from inr.runtime.files import PathLike, atomic, require_space, suffix
 from inr.runtime.importing import import_extra
 
 
@@ -30,18 +31,23 @@ class _Format:
     frames: bool = True
     volumes: bool = True
     side: int = MAX_SIDE
+    rotations: bool = True
     extra: tuple[str, str] | None = None
 
     def obstacle(self, info: GridInfo) -> str | None:
         """What about the grid this format cannot hold."""
-        # Scaled integers are written as floats, for which 32 bits are plenty.
-        dtype = "float32" if info.is_scaled and np.dtype(info.dtype).itemsize <= 2 else info.physical_dtype.name
+        dtype = _narrowest_dtype(info)
         if not self.volumes and layout.picture_axes(info) is None:
             return "a volume"
         if not self.frames and layout.sizes(layout.lettered(info, "tzyx"), "t") != (1,):
             return "several frames"
-        if dtype not in self.dtypes:
-            return "values with a slope and intercept" if info.is_scaled else f"{dtype} samples"
+        # An EXR file with channels of several types may have needed float64 to hold them all.
+        if dtype not in self.dtypes and not (self.name == "EXR" and "types" in info.kept("exr")):
+            return "these values, which have a slope and intercept, exactly" if info.is_scaled else f"{dtype} samples"
+        if info.inverted and not self.volumes:
+            return "a picture whose low values are white"
+        if not self.rotations and orientation.is_rotated(layout.lettered(info, "tzyx")):
+            return "a grid that is rotated in the world"
         if info.has_alpha and not self.alpha:
             return "alpha"
         if not info.has_alpha and self.channels and info.channels not in self.channels:
@@ -51,7 +57,18 @@ class _Format:
         return None
 
 
+def _narrowest_dtype(info: GridInfo) -> str:
+    """The physical type, or float32 if that holds the physical value of every possible sample."""
+    size = np.dtype(info.dtype).itemsize
+    if info.is_scaled and size <= 2:
+        every = np.arange(256**size, dtype=f"u{size}").view(info.dtype)
+        if layout.holds("float32", info.physical(every[np.isfinite(every)])):
+            return "float32"
+    return info.physical_dtype.name
+
+
 _BYTES = ("bool", "uint8")
+_FLOATS = ("float16", "float32", "float64")
 _FORMATS = (
     _Format("PNG", ".png .apng", "pictures_out.write_png", (*_BYTES, "uint16"), (1, 3), volumes=False, side=10**6),
     _Format("TIFF", ".tif .tiff", "tiff_out.write_tiff"),
@@ -59,9 +76,9 @@ _FORMATS = (
     _Format("NumPy", ".npy", "arrays.write_npy"),
     _Format("JPEG", ".jpg .jpeg", "pictures_out.write_jpeg", _BYTES, (1, 3), False, False, False, 65500),
     _Format("WebP", ".webp", "pictures_out.write_webp", _BYTES, (1, 3), volumes=False, side=16383),
-    _Format("Radiance HDR", ".hdr", "hdr.write_radiance", ("float16", "float32", "float64"), (3,), False, False, False),
+    _Format("Radiance HDR", ".hdr", "radiance.write_radiance", _FLOATS, (3,), False, False, False),
     _Format(
-        "EXR", ".exr", "hdr.write_exr", ("float16", "float32", "uint32"),
+        "EXR", ".exr", "exr.write_exr", ("float16", "float32", "uint32"),
         frames=False, volumes=False, extra=("OpenEXR", "exr"),
     ),
     _Format(
@@ -71,12 +88,14 @@ _FORMATS = (
     _Format("NRRD", ".nrrd", "nrrd.write_nrrd"),
     _Format(
         "MRC", ".mrc .map", "mrc.write_mrc", (*_BYTES, "int8", "int16", "uint16", "float16", "float32"), (1,),
-        alpha=False,
+        alpha=False, rotations=False,
     ),
-    _Format("HDF5", ".h5 .hdf5", "arrays.write_hdf5", extra=("h5py", "hdf5")),
+    _Format("HDF5", ".h5 .hdf5", "hdf5.write_hdf5", extra=("h5py", "hdf5")),
     _Format("raw", ".raw", "arrays.write_raw"),
 )  # fmt: skip
 _BY_SUFFIX = {ending: entry for entry in _FORMATS for ending in entry.suffixes.split()}
+_COMPRESSED = (".png", ".apng", ".jpg", ".jpeg", ".webp", ".hdr", ".exr", ".nii.gz")
+"""Their size is not known before they are written."""
 
 
 def suggested_suffixes(info: GridInfo) -> list[str]:
@@ -99,22 +118,29 @@ def check_writable(info: GridInfo, path: PathLike) -> None:
         import_extra(*entry.extra)
 
 
-def write_grid(grid: Grid, path: PathLike) -> None:
-    """Write the grid atomically. NIfTI keeps a slope and intercept; other formats get the physical values."""
-    write_grid_slabs(grid.info, [grid.samples], path)
+def write_grid(grid: Grid, path: PathLike) -> str | None:
+    """`write_grid_slabs` for a whole grid."""
+    return write_grid_slabs(grid.info, [grid.samples], path)
 
 
-def write_grid_slabs(info: GridInfo, slabs: layout.Slabs, path: PathLike) -> None:
-    """Write consecutive (n, *shape[1:], channels) slabs of stored samples.
+def write_grid_slabs(info: GridInfo, slabs: layout.Slabs, path: PathLike) -> str | None:
+    """Write consecutive (n, *shape[1:], channels) slabs of stored samples, atomically.
 
-    .npy, .raw, TIFF and HDF5 hold one slab in memory at a time, if the first axis is also the file's slowest.
+    The file holds the physical values exactly, and the result is None; or the result tells the user what the format's
+    own rules changed, as JPEG's do. Uncompressed formats other than NIfTI and MRC hold one slab in memory at a time,
+    if the first axis is also the file's slowest.
     """
     check_writable(info, path)
+    if suffix(path) not in _COMPRESSED:
+        # The least that any of them takes. NIfTI can keep the stored type, and TIFF packs booleans.
+        item = np.dtype(info.dtype if suffix(path) == ".nii" else _narrowest_dtype(info)).itemsize
+        bits = 1 if info.dtype == "bool" and suffix(path) in (".tif", ".tiff") else 8 * item
+        require_space(path, math.prod(info.shape) * info.channels * bits // 8)
     module, function = _BY_SUFFIX[suffix(path)].writer.split(".")
     write = getattr(importlib.import_module(f"inr.formats.{module}"), function)
     with atomic(path) as temporary, warnings.catch_warnings(action="ignore"):
         try:
-            write(info, _checked(info, slabs), temporary)
+            return write(info, _checked(info, slabs), temporary)
         except InrError as error:
             raise InrError(f"cannot write {path}: {error}") from error
 

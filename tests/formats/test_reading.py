@@ -1,6 +1,8 @@
+import gzip
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -183,3 +185,48 @@ def test_arrays(array, settings, shape, colour):
 def test_masked_entries_become_nan():
     grid = grid_from_array(np.ma.masked_equal([[1, -999], [3, 4]], -999))
     np.testing.assert_array_equal(values(grid), [[1, np.nan], [3, 4]])
+
+
+def test_hdf5_with_a_plugins_compression_is_read(tmp_path):
+    import h5py
+    import hdf5plugin
+
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("data", data=np.ones((20, 24, 28), "u2"), **hdf5plugin.Blosc())
+    script = f"import inr.formats.reading as r; print(r.read_grid({str(tmp_path / 'a.h5')!r}).samples.sum())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "13440\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="resets the peak of resident memory through /proc")
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.map.gz"])
+def test_a_file_that_is_cut_short_does_not_take_what_its_header_claims(name, tmp_path):
+    import mrcfile
+    import nibabel
+
+    nifti, mrc = nibabel.Nifti1Header(), np.zeros((), mrcfile.dtypes.HEADER_DTYPE)
+    nifti.set_data_shape((400, 400, 400))
+    mrc["nx"], mrc["ny"], mrc["nz"], mrc["mode"], mrc["ispg"] = 400, 400, 400, 2, 1
+    data = (nifti.binaryblock if ".nii" in name else mrc.tobytes()) + bytes(100)
+    path = samples.save_bytes(tmp_path / name, gzip.compress(data) if ".gz" in name else data)
+
+    def peak_kilobytes():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    Path("/proc/self/clear_refs").write_text("5")
+    before = peak_kilobytes()
+    with pytest.raises(InrError, match="cut short"):
+        read_grid(path)
+    assert peak_kilobytes() - before < 50_000
+
+
+@pytest.mark.parametrize("stored", [waves((16, 20), "i2", -2000, 2000), waves((16, 20, 3))])
+def test_high_throughput_jpeg_2000_in_dicom(stored, tmp_path):
+    import imagecodecs
+    import pydicom
+
+    dataset = pydicom.dcmread(samples.save_dicom(tmp_path / "a.dcm", waves((16, 20), "i2")))
+    dataset.set_pixel_data(stored, "RGB" if stored.ndim == 3 else "MONOCHROME2", 8 * stored.itemsize)
+    dataset.PixelData = pydicom.encaps.encapsulate([bytes(imagecodecs.htj2k_encode(stored, reversible=True))])
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.HTJ2KLossless
+    dataset.save_as(tmp_path / "a.dcm")
+    np.testing.assert_array_equal(read_grid(tmp_path / "a.dcm").samples.squeeze(), stored, strict=True)

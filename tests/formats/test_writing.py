@@ -9,7 +9,7 @@ from PIL import Image, ImageSequence
 from samples import SAMPLES, TURNED, waves
 
 from inr.errors import InrError
-from inr.formats import layout
+from inr.formats import layout, orientation
 from inr.formats.grid import DTYPES, Grid
 from inr.formats.options import ReadOptions
 from inr.formats.reading import grid_from_array, read_grid
@@ -42,6 +42,11 @@ def assert_survives(grid, path):
         return
     write_grid(grid, path)
     back, order = read_grid(path), "xyzt" if path.suffix in (".gz", ".nrrd") else "tzyx"
+    if path.suffix in (".tif", ".mrc"):
+        info, slabs = orientation.reordered(layout.lettered(grid.info, order), [grid.samples])
+        grid = Grid(*slabs, info)
+    elif path.suffix == ".png":
+        grid = Grid(layout.stretched(grid.info, grid.samples), grid.info)
     if path.suffix in (".png", ".exr") and grid.info.coordinates not in ("yx", "tyx"):
         np.testing.assert_array_equal(by_letter(back, order).squeeze(), by_letter(grid, order).squeeze())
         return
