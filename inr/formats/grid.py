@@ -96,7 +96,7 @@ class GridInfo:
     """Other fields of the input's header, which only its own format can hold."""
 
     @property
-    def format_version(self) -> int:
+    def version(self) -> int:
         """The first version of the .inrz format that can hold this description."""
         return 3 if any(getattr(self, name) for name in _SINCE_VERSION_3) else 1
 

@@ -115,7 +115,7 @@ def test_a_bomb_is_not_inflated():
 
 
 def test_only_what_is_new_needs_version_3():
-    assert [info.format_version for info in INFOS] == [1, 1, 1, 1, 1, 3]
+    assert [info.version for info in INFOS] == [1, 1, 1, 1, 1, 3]
 
 
 def test_a_header_keeps_only_allowed_keys_with_values_of_the_right_form():
