@@ -3,71 +3,37 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
-import statistics
+import os
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
+import pytorch_lightning as pl
 import torch
 import trimesh
+from gpu_timing import on_waiting, seconds, verdict
 from scipy.ndimage import gaussian_filter
 
 import inr
-from benchmarks.races import LADDER, _labelling_times
-from inr.export import modules as framed
-from inr.methods.patches import fit as solving
-from inr.methods.patches import grid
-from inr.recipes import runner
+from benchmarks.races import _labelling_times
+from inr.datamodules import ImageDataModule
+from inr.methods.patches import choosing, grid
+from inr.nn import SeparableSpline
+from inr.training import ClipFactors, FitModule
 
-STAND_IN = "cpu:0"
-"""Within `rehearsing`, this takes a GPU's paths."""
-IOU, MOST_SECONDS, LEAST_RATE, MOST_GROWTH = 0.984, 2, 1e9, 12
+IOU = 0.984
+MOST_SECONDS = 2
+LEAST_RATE = 1e9
+MOST_GROWTH = 12
 _GOLDEN = Path(__file__).parents[1] / "tests" / "golden"
-_BATCH = 1 << 17
 
 fit = functools.partial(inr.fit, progress=False)
-
-
-@contextlib.contextmanager
-def rehearsing() -> Iterator[None]:
-    def device(recipe: Any, *_: Any) -> torch.device | None:
-        return torch.device("cpu") if recipe.device == STAND_IN else None
-
-    with mock.patch.object(solving, "_device", device), mock.patch.object(framed, "_on_host", framed._on_device):
-        yield
-
-
-@contextlib.contextmanager
-def on_waiting(device: str, mode: str) -> Iterator[None]:
-    """Make it an `error`, or `warn`, when the host waits for a GPU."""
-    switch = torch.cuda.set_sync_debug_mode if device == "cuda" else lambda _: None
-    switch(mode)
-    try:
-        yield
-    finally:
-        switch("default")
-
-
-def seconds(work: Callable[[], object], device: str, repeats: int = 10) -> float:
-    """The median of five runs of `repeats` calls, after one that warms up."""
-    wait, times = torch.get_device_module(device).synchronize, []
-    for _ in range(6):
-        wait()
-        start = time.perf_counter()
-        for _ in range(repeats):
-            work()
-        wait()
-        times.append((time.perf_counter() - start) / repeats)
-    return statistics.median(times[1:])
-
-
-def verdict(is_met: bool) -> str:
-    return "met" if is_met else "MISSED"
 
 
 def scan(*shape: int) -> np.ndarray:
@@ -97,7 +63,7 @@ def check_solver(device: str) -> None:
             found, expected = (fit(array, device=each, **keys).report for each in (device, "cpu"))
         np.testing.assert_allclose(found["psnr"], expected["psnr"], atol=0.2, err_msg=name)
         np.testing.assert_allclose(found["bytes"], expected["bytes"], rtol=0.04, err_msg=name)
-        print(f"solver, {name}: {found['bytes']} bytes, and {expected['bytes']} on the CPU", flush=True)
+        print(f"solver, {name}: {found['bytes']} bytes, and {expected['bytes']} on the CPU")
 
 
 def check_queries(device: str) -> None:
@@ -114,84 +80,132 @@ def check_queries(device: str) -> None:
                 errors = np.abs(found.cpu().numpy() - expected).reshape(len(array), -1).max(axis=1)
                 # Between two of a shape's anchors, rounding may choose either.
                 assert np.quantile(errors, 0.995) <= 1e-4 * np.abs(expected).max(), (kind, query, errors.max())
-        print(f"queries, {kind}: as on the host, and without waiting", flush=True)
+        print(f"queries, {kind}: as on the host, and without waiting")
 
 
 def count_waits(device: str, steps: int) -> None:
     """From two fits, one twice as long. The loss is read at most every 50 steps, and SOAP refreshes every 20."""
     for recipe, signal in (("sdf", trimesh.creation.box()), ("image-global", scan(64, 64))):
-        counts: list[int] = []
-
-        def train(*arguments: Any, counts: list[int] = counts, usual: Any = runner._train) -> None:
+        counts = []
+        for count in (10, 2 * steps, steps):  # The first copies tables.
             with warnings.catch_warnings(record=True, action="always") as caught, on_waiting(device, "warn"):
-                usual(*arguments)
-            counts.append(sum("synchroniz" in str(each.message) for each in caught))
-
-        with mock.patch.object(runner, "_train", train):
-            for count in (2 * steps, 2 * steps, steps):  # The first also copies tables.
                 fit(signal, recipe, device=device, params=5000, **{"train.steps": count})
-        print(f"{recipe}: the host waits {(counts[1] - counts[2]) / steps:.2f} times a step", flush=True)
+            counts.append(sum("synchroniz" in str(each.message) for each in caught))
+        print(f"{recipe}: the host waits {(counts[1] - counts[2]) / steps:.2f} times a step")
+
+
+def _small_fits(device: str) -> Iterator[inr.Field]:
+    """One by gradient descent, and one by the solver, for which `auto` is made to consider the GPU."""
+    yield fit(scan(64, 64), "image-global", device=device, **{"train.steps": 50})
+    with mock.patch.object(choosing, "LEAST_SAMPLES", 0):
+        yield fit(scan(64, 64), psnr=40, device=device)
+
+
+def check_current_device() -> None:
+    last = torch.cuda.device_count() - 1
+    torch.cuda.set_device(last)
+    environment = {name: value for name, value in os.environ.items() if name.startswith("CUDA")}
+
+    def allocations() -> list[int]:
+        return [torch.cuda.memory_stats(n).get("allocation.all.allocated", 0) for n in range(last + 1)]
+
+    for device in ("auto", "cuda"):
+        before = allocations()
+        for _ in _small_fits(device):
+            assert np.flatnonzero(np.subtract(allocations(), before)).tolist() == [last], "another GPU was used"
+            assert torch.cuda.current_device() == last, "the current device changed"
+            found = {name: value for name, value in os.environ.items() if name.startswith("CUDA")}
+            assert found == environment, f"the environment changed to {found}"
+            before = allocations()
+    print(f"fits use the current device, cuda:{last}, and leave it and the environment as they were")
+
+
+def check_gpu_without_kernels() -> None:
+    """To be called before CUDA starts. These variables leave the process's driver with no code that it may load."""
+    os.environ.update(CUDA_FORCE_PTX_JIT="1", CUDA_DISABLE_PTX_JIT="1")
+    assert torch.cuda.is_available()
+    with contextlib.suppress(RuntimeError):
+        torch.ones(1, device="cuda").item()
+        raise AssertionError("the GPU still runs kernels, so nothing was checked")
+    for found, expected in zip(_small_fits("auto"), _small_fits("cpu")):
+        assert found.report["psnr"] == expected.report["psnr"]
+    print("auto passes over a GPU for which torch has no kernels")
+
+
+def check_mixed_precision(device: str) -> None:
+    """A step of SGD is as long as its gradient, so it shows how that was clipped."""
+
+    class Descent(FitModule):
+        def configure_optimizers(self) -> Any:
+            return torch.optim.SGD(self.parameters(), 0.1, fused=True)
+
+    start = SeparableSpline(2, 8, 16)
+    quiet: Any = dict.fromkeys(("logger", "enable_checkpointing", "enable_model_summary", "enable_progress_bar"), False)
+    steps = []
+    for precision in ("32-true", "16-mixed"):
+        layer, options = copy.deepcopy(start), quiet | {"precision": precision, "callbacks": [ClipFactors(0.01)]}
+        trainer = pl.Trainer(accelerator=device, devices=1, max_steps=1, **options)
+        trainer.fit(Descent(layer), datamodule=ImageDataModule(scan(64, 64)))
+        steps.append(layer.coefficients.cpu() - start.coefficients)
+    torch.testing.assert_close(steps[1], steps[0], rtol=0, atol=0.01 * steps[0].abs().max().item())
+    print("ClipFactors takes the same step under 16-mixed precision with a fused optimiser")
 
 
 def check_two_gpus() -> None:
     one, two = (fit(scan(64, 64), "image-global", device="cuda", devices=n).report["psnr"] for n in (1, 2))
     assert two > one - 1, (one, two)
-    print(f"two GPUs: {two:.2f} dB, and one: {one:.2f} dB", flush=True)
+    print(f"two GPUs: {two:.2f} dB, and one: {one:.2f} dB")
 
 
-def time_solver(device: str, sides: Sequence[int]) -> None:
-    """The last two `sides` make volumes about ten times apart."""
-    print(
-        "\n| volume to 40 dB | CPU, s | device, s | auto, s | auto chose | bytes, device over CPU |\n"
-        + "|---" * 6
-        + "|"
-    )
+def time_solver(device: str, sides: Sequence[int]) -> Iterator[None]:
+    """`sides` make two volumes, about ten times apart."""
+    volumes = [scan(side, side, side) for side in sides]
+    for each in ("cpu", device):
+        fit(scan(64, 64, 64), psnr=40, device=each)
+    yield
+    print("| volume to 40 dB | CPU, s | device, s | auto, s | bytes, device over CPU |\n" + "|---" * 5 + "|")
     times = []
-    for side in sides:
-        volume, chosen = scan(side, side, side), []
-
-        def choose(*arguments: Any, chosen: list[Any] = chosen, usual: Any = solving._device) -> Any:
-            chosen.append(usual(*arguments))
-            return chosen[-1]
-
-        with mock.patch.object(solving, "_device", choose):
-            cpu, own, auto = (fit(volume, psnr=40, device=each).report for each in ("cpu", device, "auto"))
+    for volume in volumes:
+        cpu, own, auto = (fit(volume, psnr=40, device=each).report for each in ("cpu", device, "auto"))
         row = " | ".join(f"{report['seconds']:.2f}" for report in (cpu, own, auto))
-        print(f"| {side}³ | {row} | {chosen[-1] or 'cpu'} | {own['bytes'] / cpu['bytes']:.3f} |", flush=True)
+        print(f"| {len(volume)}³ | {row} | {own['bytes'] / cpu['bytes']:.3f} |")
         times.append(own["seconds"])
-    growth = times[-1] / times[-2]
+    growth = times[1] / times[0]
     print(f"ten times the samples take {growth:.1f} times as long on the device: {verdict(growth <= MOST_GROWTH)}")
 
 
-def _timed_fit(path: Path, device: str, keys: dict[str, Any]) -> tuple[inr.Field, float, float]:
-    """The field; the seconds from the start of the plan to the end of training, less those of labelling; and those."""
-    plan, deliver, marks = runner._plan, runner._deliver, []
-    with _labelling_times() as times:
+def _timed_fit(mesh: Any, device: str, steps: int, batch: int) -> tuple[inr.Field, float, float]:
+    """The field; the seconds from the call to the end of training, less those of labelling; and those."""
+    usual, ends = pl.Trainer.fit, []
 
-        def marked(function: Callable[..., Any], *arguments: Any) -> Any:
-            marks.append((time.perf_counter(), sum(times)))
-            return function(*arguments)
+    def train(*arguments: Any, **options: Any) -> None:
+        usual(*arguments, **options)  # It ends by moving the model to the host, so the device is done.
+        ends.append((time.perf_counter(), sum(times)))
 
-        with mock.patch.multiple(
-            runner, _plan=functools.partial(marked, plan), _deliver=functools.partial(marked, deliver)
-        ):
-            field = fit(path, "sdf", device=device, **keys)
-    elapsed, labelling = np.diff(marks, axis=0)[0]
-    return field, elapsed - labelling, labelling
+    with _labelling_times() as times, mock.patch.object(pl.Trainer, "fit", train):
+        start = time.perf_counter()
+        field = fit(mesh, "sdf", device=device, **{"train.steps": steps, "train.batch": batch})
+    end, labelling = ends[-1]
+    return field, end - start - labelling, labelling
 
 
-def time_shape(path: Path, device: str, count: int, rungs: int | None) -> None:
-    """Ever longer fits until one is good enough, then `count` queries in its box."""
-    batch = {"train.batch": _BATCH} if device == "cuda" else {}
-    _timed_fit(path, device, LADDER[0] | batch)  # Compiles the kernels.
-    print("\n| keys | fit, s | labelling, s | near-surface IoU |\n|---|---|---|---|")
-    for keys in LADDER[:rungs]:
-        field, fitting, labelling = _timed_fit(path, device, keys | batch)
-        print(f"| {keys | batch} | {fitting:.2f} | {labelling:.2f} | {field.report['iou_near']:.4f} |", flush=True)
-        if is_good := field.report["iou_near"] >= IOU:
+def time_shape(path: Path, device: str, batch: int, ladder: Sequence[int], count: int) -> Iterator[None]:
+    """Fits of ever more steps until one is good enough, then `count` queries."""
+    mesh = trimesh.load(path)
+    field = _timed_fit(mesh, device, 20, batch)[0]
+    yield
+    print(f"| steps of {batch} | fit, s | labelling, s | whole call, s | near-surface IoU |\n" + "|---" * 5 + "|")
+    for steps in ladder:
+        field, fitting, labelling = _timed_fit(mesh, device, steps, batch)
+        iou, whole = field.report["iou_near"], field.report["seconds"]
+        print(f"| {steps} | {fitting:.2f} | {labelling:.2f} | {whole:.2f} | {iou:.4f} |")
+        if iou >= IOU:
             break
-    print(f"IoU {IOU} in {MOST_SECONDS} s: {verdict(is_good and fitting <= MOST_SECONDS)}\n")
+    print(f"IoU {IOU} in {MOST_SECONDS} s: {verdict(iou >= IOU and fitting <= MOST_SECONDS)}")
+    _time_queries(field, device, count)
 
+
+def _time_queries(field: inr.Field, device: str, count: int) -> None:
     units, (low, high) = torch.rand(count, 3, device=device), torch.tensor(field.bounds, device=device).float()
     inside, beyond = low + (high - low) * units, low + (high - low) * (2 * units - 0.5)
     module = field.to_torch().to(device)
@@ -205,4 +219,4 @@ def time_shape(path: Path, device: str, count: int, rungs: int | None) -> None:
         with torch.inference_mode():
             rate = count / seconds(functools.partial(query, points), device, 3)
         target = f": {verdict(rate >= LEAST_RATE)}" if name == "field(points)" else ""
-        print(f"{name}, {rate / 1e6:.1f} million points a second{target}", flush=True)
+        print(f"{name}, {rate / 1e6:.1f} million points a second{target}")
