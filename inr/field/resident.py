@@ -72,7 +72,8 @@ class ResidentField:
             arguments = level.lattice, level.starts, level.coefficients, level.weights
             # The reference holds every coefficient that a point touches.
             held = self._deepest * (len(network.bias) + len(orders) + self._dims * (level.lattice.degree + 1))
-            count = max(1, len(units) if autograd.is_compiled(*arguments, units) else _NUMBERS_AT_ONCE // max(held, 1))
+            is_compiled = autograd.is_compiled(*arguments, units, orders)
+            count = max(1, len(units) if is_compiled else _NUMBERS_AT_ONCE // max(held, 1))
             for part, out in zip(units.contiguous().split(count), z.split(count)):
                 out += autograd.evaluate(*arguments, part, orders)
         return z

@@ -23,6 +23,9 @@ from inr.runtime import threads
 from inr.splines.lattice import Lattice
 
 _MAX_COMPILED_DIMS = 16
+_MAX_UNROLLED = 1600
+"""For K derivatives in D dimensions, Triton's backward kernel unrolls about K D (D + 3) products. This many take about
+10 s to compile, and the time grows faster than their number."""
 
 # Defined through `Library`, as `torch.library.custom_op` would import the compiler at the first call.
 _LIBRARY = torch.library.Library("inr", "DEF")
@@ -36,16 +39,19 @@ def evaluate(
     lattice: Lattice, starts: Tensor, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: Orders
 ) -> Tensor:
     """`reference.evaluate`, by a compiled kernel where there is one for the device and dtype."""
-    if not is_compiled(lattice, starts, coefficients, weights, points):
+    if not is_compiled(lattice, starts, coefficients, weights, points, orders):
         return reference.evaluate(lattice, starts, coefficients, weights, points, orders)
     return _evaluate(lattice.text, starts, coefficients, weights, points, _flat(orders))
 
 
-def is_compiled(lattice: Lattice, starts: Tensor, coefficients: Tensor, weights: Tensor | None, points: Tensor) -> bool:
+def is_compiled(
+    lattice: Lattice, starts: Tensor, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: Orders
+) -> bool:
     """Points may be float64, as float32 cannot place them finely enough on a long axis. The result is float32."""
+    unrolled = len(orders) * lattice.dims * (lattice.dims + 3)
     return (
         points.device == coefficients.device
-        and (points.is_cpu or suits_triton(coefficients))
+        and (points.is_cpu or (unrolled <= _MAX_UNROLLED and suits_triton(coefficients)))
         and points.dtype in (torch.float32, torch.float64)
         and coefficients.dtype == torch.float32
         and (weights is None or weights.dtype == torch.float32)
@@ -145,7 +151,7 @@ def _evaluate_backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]
         dims = points.shape[1]
         higher = differentiated(_nested(ctx.orders, dims))
         distinct = tuple(dict.fromkeys(higher))
-        slopes = _evaluate(ctx.lattice, starts, coefficients, weights, points, _flat(distinct))
+        slopes = evaluate(Lattice.parse(ctx.lattice), starts, coefficients, weights, points, distinct)
         if distinct != higher:
             each = slopes.unbind(1)
             slopes = torch.stack([each[distinct.index(order)] for order in higher], 1)

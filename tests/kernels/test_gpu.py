@@ -6,6 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+
+from inr.kernels import autograd
+from inr.kernels.orders import up_to
+from inr.nn import SeparableSpline
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("triton") is None, reason="Triton is not installed")
 
@@ -25,3 +30,15 @@ def test_the_kernels_compile_for_an_h100_without_spills(monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     assert check_gpu("--compile", "value", "patches", "float64 points", "balls").count(", 0 bytes spilt") == 7
+
+
+@pytest.mark.parametrize(
+    ("dims", "highest", "expected"),
+    [(3, 3, True), (6, 2, True), (10, 1, True), (16, 0, True), (10, 2, False), (16, 1, False)],
+)
+def test_kernels_that_would_take_long_to_compile_give_way_to_the_reference(dims, highest, expected, monkeypatch):
+    monkeypatch.setattr(autograd, "suits_triton", lambda _: True)
+    for device, is_compiled in (("meta", expected), ("cpu", True)):
+        layer, points = SeparableSpline(dims, 2, 3).to(device), torch.zeros(5, dims, device=device)
+        arguments = layer.lattice, layer.starts, layer.coefficients, layer.weights, points, up_to(dims, highest)
+        assert autograd.is_compiled(*arguments) == is_compiled
