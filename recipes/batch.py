@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from inr.formats.options import ReadOptions
 from inr.formats.reading import is_grid_path, is_volume_folder, source_files
 from inr.formats.shape import SHAPE_SUFFIXES
 from inr.runtime.files import suffix
+
+_OURS = tuple(ending + more for ending in SUFFIXES for more in ("", ".ckpt"))
 
 
 def are_many(inputs: Sequence[Path], options: ReadOptions) -> bool:
@@ -29,18 +32,47 @@ def single_output(source: Path, given: str | None) -> Path:
     return Path(given)
 
 
-def pair_outputs(inputs: Sequence[Path], folder: Path | None, options: ReadOptions) -> dict[Path, Path]:
-    """Each file's output: beside it, or in `folder` at the place that it has in the folder that it was found in."""
+def input_files(path: Path) -> list[Path]:
+    """Every file that reading `path` may touch."""
+    if suffix(path) == ".gltf":
+        from inr.formats.meshes import shape_files
+
+        return shape_files(path)
+    return source_files(path)
+
+
+def pair_outputs(
+    inputs: Sequence[Path], folder: Path | None, options: ReadOptions
+) -> tuple[dict[Path, Path], list[Path]]:
+    """Each file's output, and the entries of folders that are no inputs.
+
+    An output lies beside its input, or in `folder` at the place that it has in the folder that it was found in.
+    """
     if folder is not None and suffix(folder) in SUFFIXES and not folder.is_dir():
         raise InrError(f"many inputs cannot share the output {folder}: give a folder, or no output")
     found: dict[Path, tuple[Path, Path]] = {}
+    passed_over: list[Path] = []
     for given in inputs:
         many = _holds_inputs(given, options)
-        for path in _inputs_in(given) if many else [given]:
+        for path in _inputs_in(given, passed_over) if many else [given]:
             place = _with_ending(path).relative_to(given) if many else Path(_with_ending(path).name)
             found.setdefault(_located(_with_ending(path)), (path, place))
     if not found:
-        raise InrError(f"there are no pictures, volumes or shapes in {', '.join(map(str, inputs))}")
+        others = f"; {describe_passed_over(passed_over)}" if passed_over else ""
+        raise InrError(f"there are no pictures, volumes or shapes in {', '.join(map(str, inputs))}{others}")
+    return _outputs(found, folder), passed_over
+
+
+def describe_passed_over(paths: Sequence[Path]) -> str:
+    """One line, which names the first of each suffix and counts the rest."""
+    groups = defaultdict(list)
+    for path in paths:
+        groups[suffix(path)].append(path)
+    names = [f"{first} and {len(rest)} more like it" if rest else str(first) for first, *rest in groups.values()]
+    return f"passed over, as no file of a known format: {', '.join(names)}"
+
+
+def _outputs(found: dict[Path, tuple[Path, Path]], folder: Path | None) -> dict[Path, Path]:
     if folder is None:
         return {path: _with_ending(path) for path, _ in found.values()}
     if len({place for _, place in found.values()}) == len(found):
@@ -72,11 +104,13 @@ def _holds_inputs(path: Path, options: ReadOptions) -> bool:
     return os.path.isdir(path) and not is_volume_folder(path, options)
 
 
-def _inputs_in(folder: Path) -> Iterator[Path]:
-    """In natural order, and then those of its folders. Hidden files and W&B's own pictures are left out."""
+def _inputs_in(folder: Path, passed_over: list[Path]) -> Iterator[Path]:
+    """In natural order, and then those of its folders. Whatever else a user might take for an input is added to
+    `passed_over`: all but hidden files, W&B's folder, our own outputs and the data files of headers."""
     try:
         entries = sorted((path for path in folder.iterdir() if path.name[0] != "."), key=lambda p: natural_key(p.name))
-        folders = [path for path in entries if path.is_dir() and path.name != "wandb" and not path.is_symlink()]
+        entries = [path for path in entries if path.name != "wandb" and not path.name.endswith(_OURS)]
+        folders = [path for path in entries if path.is_dir() and not path.is_symlink()]
         files = [path for path in entries if path.is_file() and (suffix(path) in SHAPE_SUFFIXES or is_grid_path(path))]
     except OSError:
         yield folder  # Reading it will fail, and say why.
@@ -84,7 +118,9 @@ def _inputs_in(folder: Path) -> Iterator[Path]:
     companions: set[Path] = set()
     for file in files:
         with contextlib.suppress(InrError):
-            companions.update(source_files(file)[1:])  # A header's data file is no input of its own.
+            companions.update(input_files(file)[1:])  # A header's data file is no input of its own.
+    taken = {*folders, *files, *companions}
+    passed_over += [path for path in entries if path not in taken]
     yield from (file for file in files if file not in companions)
     for each in folders:
-        yield from [each] if is_dicom_folder(each) else _inputs_in(each)
+        yield from [each] if is_dicom_folder(each) else _inputs_in(each, passed_over)

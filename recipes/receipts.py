@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from inr.errors import InrError
-from inr.formats.reading import source_files
+from inr.recipes.batch import input_files
 from inr.recipes.schema import Recipe
-from inr.runtime.files import atomic
+from inr.runtime.files import atomic, cache_folder
 
 
 def settings_of(recipe: Recipe) -> str:
@@ -30,9 +30,9 @@ class Receipt:
     """Make it before the fit, so that an input that changes meanwhile counts as changed."""
 
     def __init__(self, source: Path, output: Path, settings: str) -> None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "inr", "receipts")
+        cache = cache_folder() / "receipts"
         self._path = cache / f"{hashlib.sha256(os.fsencode(os.path.realpath(output))).hexdigest()}.json"
-        self._output, self._order = output, _digest(source_files(source), settings)
+        self._output, self._order = output, _digest(input_files(source), settings)
 
     def report(self) -> dict[str, Any] | None:
         """The output's figures, if it is still what this input and these options made."""

@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 import argparse
+import filecmp
+import functools
+import os
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from inr.errors import InrError
+from inr.runtime.messages import printable
+
+if TYPE_CHECKING:
+    from inr.field.field import Field
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--region", type=region, metavar="a:b,c:d", help="half-open, in the input's indices")
     parser.add_argument(
         "--resolution", type=int, metavar="N", help="for a shape: cells along its box, or pixels along a picture of it"
+    )
+    parser.add_argument(
+        "--force", action="store_true", help="replace OUT even if it may be the original, or another program's weights"
     )
 
 
@@ -28,7 +41,9 @@ def region(text: str) -> list[tuple[int | None, int | None]]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    decode(arguments.file, arguments.output, arguments.region, arguments.scale, arguments.resolution)
+    file, output = arguments.file, arguments.output
+    if loss := decode(file, output, arguments.region, arguments.scale, arguments.resolution, arguments.force):
+        print(printable(f"{output}: {loss}"))
 
 
 def decode(
@@ -37,27 +52,82 @@ def decode(
     region: list[tuple[int | None, int | None]] | None = None,
     scale: float | list[float] = 1,
     resolution: int | None = None,
-) -> None:
+    force: bool = False,
+) -> str | None:
+    """Returns what the output's format lost, if it lost anything."""
     from inr.export import files
-    from inr.formats.grid import Grid
-    from inr.formats.shape import MESH_OUTPUT_SUFFIXES
-    from inr.formats.writing import write_grid, write_grid_slabs
+    from inr.formats import originals
     from inr.runtime.files import check_output, suffix
 
-    check_output(output, [file])
-    field, ending = files.load(file), suffix(output)
-    rendered = field.kind == "shape" and ending in (".png", ".jpg", ".jpeg", ".webp")
-    if not (rendered or ending in (*MESH_OUTPUT_SUFFIXES, *files.SUFFIXES)):
-        write_grid_slabs(*field.to_slabs(region, scale, resolution), output)
-    elif region is not None or scale != 1:
-        raise InrError(f"--region and --scale are for arrays of samples, and do not apply to {ending} here")
-    elif rendered:
-        write_grid(
-            Grid.of(field.render() if resolution is None else field.render(resolution), "yxc", colour="rgb"), output
-        )
-    elif ending in files.SUFFIXES:
-        field.save(output)
-    else:
-        from inr.formats.meshes import write_mesh
+    check_output(output, [file], force)
+    field = files.load(file)
+    write = functools.partial(_write, field, region=region, scale=scale, resolution=resolution, force=force)
+    if suffix(output) in files.SUFFIXES:
+        return write(output)
+    if not force and _may_be_original(output, field, file):
+        return _confirm_unchanged(output, write, file)
+    with originals.decoding(output, file):
+        return write(output)
 
-        write_mesh(*field.mesh_arrays(resolution), output)
+
+def _may_be_original(output: Path, field: Field, file: Path) -> bool:
+    from inr.formats import originals
+
+    if not output.exists() or not output.stat().st_size or originals.is_decoded(output, file):
+        return False
+    for name in {output, output.resolve()}:  # A link may have another suffix than its target.
+        if field.frame.grid is not None and originals.may_hold_grid(name, field.frame.grid):
+            return True
+        if field.frame.is_shape and originals.may_hold_shape(name, field.bounds):
+            return True
+    return False
+
+
+def _confirm_unchanged(output: Path, write: Callable[[Path], str | None], file: Path) -> str | None:
+    """Leave `output` alone, and succeed only if it already holds what `write` makes."""
+    with tempfile.TemporaryDirectory(prefix=".inr-", dir=output.resolve().parent) as folder:
+        trial = Path(folder, output.name)
+        try:
+            loss = write(trial)
+        except InrError as error:
+            raise InrError(str(error).replace(str(trial), str(output))) from error
+        if os.access(output, os.R_OK) and filecmp.cmp(trial, output, shallow=False):
+            return loss
+    raise InrError(
+        f"{output} exists, and may be the original that {file} was fitted to: "
+        "choose another output, or replace it with --force"
+    )
+
+
+def _write(
+    field: Field,
+    output: Path,
+    region: list[tuple[int | None, int | None]] | None,
+    scale: float | list[float],
+    resolution: int | None,
+    force: bool,
+) -> str | None:
+    from inr.export import files
+    from inr.formats.grid import Grid
+    from inr.formats.shape import MESH_OUTPUT_SUFFIXES, SHAPE_SUFFIXES
+    from inr.formats.writing import write_grid, write_grid_slabs
+    from inr.runtime.files import suffix
+
+    ending = suffix(output)
+    rendered = field.kind == "shape" and ending in (".png", ".jpg", ".jpeg", ".webp")
+    if not (rendered or ending in (*SHAPE_SUFFIXES, *files.SUFFIXES)):
+        return write_grid_slabs(*field.to_slabs(region, scale, resolution), output)
+    if region is not None or scale != 1:
+        raise InrError(f"--region and --scale are for arrays of samples, and do not apply to {ending} here")
+    if rendered:
+        picture = field.render() if resolution is None else field.render(resolution)
+        write_grid(Grid.of(picture, "yxc", colour="rgb"), output)
+    elif ending in files.SUFFIXES:
+        field.save(output, force)
+    elif ending in MESH_OUTPUT_SUFFIXES:
+        from inr.formats.meshes_out import write_mesh
+
+        write_mesh(*field.mesh_arrays(resolution), output, field.unit)
+    else:
+        raise InrError(f"cannot write {output}: {ending} is only read; use one of {', '.join(MESH_OUTPUT_SUFFIXES)}")
+    return None

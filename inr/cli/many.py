@@ -15,7 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from inr.cli.output import print_error, print_table, to_json
 from inr.errors import InrError
 from inr.recipes.api import fit
-from inr.recipes.batch import make_folder, pair_outputs
+from inr.recipes.batch import describe_passed_over, make_folder, pair_outputs
 from inr.recipes.receipts import Receipt, settings_of
 from inr.recipes.schema import Recipe
 from inr.runtime.files import suffix
@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace, inputs: Sequence[Path], recipe: Recipe, k
     if recipe.tracking.csv is not None and suffix(recipe.tracking.csv) == ".csv":
         raise InrError(f"many inputs cannot share the curves {recipe.tracking.csv}: give tracking.csv a folder")
     folder = None if arguments.output is None else Path(arguments.output)
-    outputs = pair_outputs(inputs, folder, recipe.input)
+    outputs, passed_over = pair_outputs(inputs, folder, recipe.input)
     if folder is not None:
         make_folder(folder)
     fits, results = _Fits(arguments, recipe, keys, list(outputs.values())), []
@@ -45,10 +45,12 @@ def run(arguments: argparse.Namespace, inputs: Sequence[Path], recipe: Recipe, k
         counts = Counter(dict.fromkeys(_STATUSES, 0))
         counts.update(result["status"] for result in results)
         if arguments.json:
-            print(to_json({**counts, "results": results}))
+            print(to_json({**counts, "results": results, "passed_over": list(map(str, passed_over))}))
         elif results:
             print_table(results)
             print(", ".join(f"{count} {status}" for status, count in counts.items() if count))
+            if passed_over:
+                print(printable(describe_passed_over(passed_over)))
     return 1 if counts["failed"] else 0
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from inr.formats.grid import Grid
-from inr.formats.meshes import write_mesh
+from inr.formats.meshes_out import write_mesh
 from inr.formats.writing import write_grid
 
 

@@ -10,6 +10,9 @@ import struct
 
 import numpy as np
 
+from inr.formats.mesh_text import numbers_by_line
+from inr.formats.parts import Part, fans, strips
+
 _TYPES = {
     **dict(zip(("char", "uchar", "short", "ushort", "int", "uint", "float", "double"), "bBhHiIfd")),
     **dict(zip(("int8", "uint8", "int16", "uint16", "int32", "uint32", "float32", "float64"), "bBhHiIfd")),
@@ -23,8 +26,9 @@ Columns = dict[str, tuple[np.ndarray, np.ndarray]]
 """For each property, the values of all rows end to end, and how many each row has."""
 
 
-def read_ply(data: bytes) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
-    """(V, 3) vertices, (F, 3) faces or None, (V, 3) normals or None. A damaged file raises `ValueError`."""
+def read_ply(data: bytes) -> Part:
+    """A damaged file raises `ValueError`."""
+    data = data.removeprefix(b"\xef\xbb\xbf")
     end = re.search(rb"end_header[ \t]*\r?\n", data)
     if data[:3].lower() != b"ply" or end is None:
         raise ValueError("it has no PLY header")
@@ -55,18 +59,16 @@ def read_ply(data: bytes) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | N
     def vectors(*keys: str) -> np.ndarray:
         return np.column_stack([elements["vertex"][key][0] for key in keys]).astype(np.float64)
 
-    triangulators = {"face": _fans, "tristrips": _strips}
+    triangulators = {"face": fans, "tristrips": strips}
     faces = [split(*_indices(elements[name])) for name, split in triangulators.items() if name in elements]
     normals = vectors("nx", "ny", "nz") if "nx" in elements["vertex"] else None
-    return vectors("x", "y", "z"), np.concatenate(faces) if faces else None, normals
+    return Part(vectors("x", "y", "z"), np.concatenate(faces) if faces else None, normals)
 
 
 def _text_as_doubles(text: bytes) -> tuple[bytes, np.ndarray]:
     """The numbers as a binary body, and the offsets in it at which lines end."""
-    numbers = np.fromstring(text.rstrip(b"\0\x1a"), sep=" ").astype("<f8")
-    characters = np.frombuffer(b"\n" + text + b"\n", np.uint8)
-    starts = np.flatnonzero((characters[1:] > 32) & (characters[:-1] <= 32))
-    return numbers.tobytes(), 8 * np.unique(np.searchsorted(starts, np.flatnonzero(characters == 10)))
+    numbers, counts = numbers_by_line(text.rstrip(b"\0\x1a"))
+    return numbers.astype("<f8").tobytes(), 8 * np.cumsum(np.append(0, counts))
 
 
 def _equal_rows(
@@ -117,22 +119,3 @@ def _unequal_rows(
 def _indices(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
     values, counts = columns.get("vertex_indices") or columns["vertex_index"]
     return values.astype(np.int64), counts
-
-
-def _fans(corners: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Polygons as triangles about their first corners."""
-    if (counts == 3).all():
-        return corners.reshape(-1, 3)
-    first = np.repeat(np.cumsum(counts) - counts, counts)
-    last = np.flatnonzero(np.arange(len(corners)) - first >= 2)
-    return np.column_stack([corners[first[last]], corners[last - 1], corners[last]])
-
-
-def _strips(corners: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Strips as triangles. A strip ends with its row or at -1, and every second triangle in it is reversed."""
-    corners = np.insert(corners, np.cumsum(counts) - counts, -1)
-    position = np.arange(len(corners))
-    place = position - np.maximum.accumulate(np.where(corners < 0, position, 0))
-    last = np.flatnonzero(place >= 3)
-    even = 1 - place[last] % 2
-    return np.column_stack([corners[last - 2 + even], corners[last - 1 - even], corners[last]])

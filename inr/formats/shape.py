@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-SHAPE_SUFFIXES = (".obj", ".ply", ".stl", ".off", ".glb", ".3mf", ".xyz")
-MESH_OUTPUT_SUFFIXES = (".ply", ".obj", ".stl", ".glb")
+SHAPE_SUFFIXES = (".obj", ".ply", ".stl", ".off", ".glb", ".gltf", ".3mf", ".step", ".stp", ".xyz")
+MESH_OUTPUT_SUFFIXES = (".ply", ".obj", ".stl", ".glb", ".3mf")
 METRES = {"nm": 1e-9, "um": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0, "km": 1e3, "inch": 0.0254, "foot": 0.3048}
 """The length of each unit that a shape may have. The names are part of the file format."""
 TRIMESH_UNITS = {

@@ -23,6 +23,11 @@ def suffix(path: PathLike) -> str:
     return next((double for double in _DOUBLE_SUFFIXES if name.endswith(double)), Path(name).suffix)
 
 
+def cache_folder() -> Path:
+    """Ours in the user's cache, which may not exist yet."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "inr")
+
+
 def check_output(path: PathLike, inputs: Iterable[PathLike] = (), force: bool = False) -> None:
     """Refuse an output that could not be written, or whose writing would destroy one of `inputs` or, unless `force`,
     another program's weights."""

@@ -1,16 +1,19 @@
-import json
-import struct
+import sys
 
 import numpy as np
 import pytest
 import solids
 import trimesh
+from hypothesis import given
+from hypothesis import strategies as st
 from trimesh.transformations import scale_and_translate
 
 from inr.errors import InrError
-from inr.formats import meshes
-from inr.formats.meshes import read_shape, shape_from_trimesh, write_mesh
-from inr.formats.shape import MESH_OUTPUT_SUFFIXES, SHAPE_SUFFIXES
+from inr.formats import parts, step
+from inr.formats.mesh_text import read_obj
+from inr.formats.meshes import read_shape, shape_from_trimesh
+from inr.formats.meshes_out import write_mesh
+from inr.formats.shape import MESH_OUTPUT_SUFFIXES, METRES, SHAPE_SUFFIXES
 from inr.geometry.solid import Solid
 
 CORNERS = [(x, y, z) for z in (0, 1) for y in (0, 1) for x in (0, 1)]
@@ -46,16 +49,6 @@ def ply(encoding, element, rows):
         return header + text(CORNERS + rows).encode()
     order = ">" if "big" in encoding else "<"
     return header + np.array(CORNERS, order + "f4").tobytes() + np.concatenate(rows).astype(order + "i4").tobytes()
-
-
-def edited_glb(edit):
-    data = solids.box().export(file_type="glb")
-    end = 20 + int.from_bytes(data[12:16], "little")
-    header = json.loads(data[20:end])
-    edit(header)
-    chunk = json.dumps(header).encode()
-    chunk += b" " * (-len(chunk) % 4)
-    return data[:8] + struct.pack("<II", 20 + len(chunk) + len(data) - end, len(chunk)) + b"JSON" + chunk + data[end:]
 
 
 @pytest.mark.parametrize(("kind", "options"), EXPORTS)
@@ -105,6 +98,121 @@ def test_text_polygons_and_rows_with_extra_numbers(tmp_path):
         assert volume(read_shape(saved(tmp_path, name, data))) == pytest.approx(1)
 
 
+@given(st.lists(st.booleans(), min_size=1, max_size=12), st.randoms(use_true_random=False))
+def test_an_obj_index_counts_from_the_start_or_back_from_its_own_line(is_face, random):
+    lines, count, expected = ["v 0 0 0", "v 1 0 0", "v 2 0 0"], 3, []
+    for face in [*is_face, True, False]:
+        if face:
+            expected.append(random.sample(range(count), 3))
+            corners = [str(random.choice([n + 1, n - count])) + random.choice(["", "/1", "//-1"]) for n in expected[-1]]
+            lines.append("f " + random.choice([" ", "\t", " \\\n"]).join(corners) + random.choice(["", " # f 1 2 3"]))
+        else:
+            lines += [f"  v {count} 0 0 0.5 0.5 0.5 # v 9 9 9", "vn 0 0 1", "# from C:\\scans\\"]
+            count += 1
+    part = read_obj("\n".join(lines).replace("\n", random.choice(["\n", "\r\n", "\r"])).encode())
+    assert part.vertices[part.faces, 0].tolist() == expected
+
+
+def test_obj_indices_from_zero_are_read_only_where_nothing_else_fits(tmp_path):
+    assert volume(read_shape(saved(tmp_path, "a.obj", text(CORNERS, "v ") + text(POLYGONS, "f ")))) == pytest.approx(1)
+    for face in ("f 0 1 8", "f -9 1 2"):
+        with pytest.raises(InrError, match="vertices that it does not have"):
+            read_shape(saved(tmp_path, "a.obj", text(CORNERS, "v ") + face))
+
+
+@pytest.mark.parametrize("head", ["OFF\n6 6 0", "OFF6 6 0", "6 6", "# OFF\nCOFF # colours\n\n6 6 10"])
+def test_off_polygons_with_colours(head, tmp_path):
+    corners = [(0, 0, 0), (1, 0, 0), (1, 1, 0), (0.5, 1.5, 0), (0, 1, 0), (0.5, 0.5, 3)]
+    faces = [(5, 4, 3, 2, 1, 0, 0.5, 0.5, 0.5), *((3, n, (n + 1) % 5, 5) for n in range(5))]
+    shape = read_shape(saved(tmp_path, "a.off", f"{head}\n{text((*row, 9, 9, 9) for row in corners)}{text(faces)}"))
+    assert (len(shape.faces), volume(shape)) == (8, pytest.approx(1.25))
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("a.obj", text(CORNERS, "v ") + "f 1 2 3\ncstype bezier\nsurf 0 1 0 1 1 2 3 4\n", "free-form"),
+        ("a.obj", "v 0,5 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\n", "0,5"),
+        ("a.obj", text(CORNERS, "v ") + "f 1 2 3\nf 1 2", "within a face"),
+        ("a.off", "4OFF\n1 0 0\n0 0 0 1\n", "4OFF"),
+        ("a.off", "OFF BINARY\n\0\0", "OFF BINARY"),
+        ("a.xyz", "x y z nx ny nz\n7 1 2 3 0 0 -1\n", "6 columns, but its rows have 7"),
+        ("a.xyz", "x y height nx ny nz\n1 2 3 0 0 -1\n", "one coordinate for each axis"),
+        ("a.step", "ISO-10303-21;\nHEADER;", "truncated"),
+    ],
+)
+def test_what_is_not_read_is_refused_by_name(name, data, cause, tmp_path):
+    with pytest.raises(InrError, match=cause):
+        read_shape(saved(tmp_path, name, data))
+
+
+@pytest.mark.parametrize(
+    ("header", "order", "separator", "point"),
+    [
+        ("nz,ny,nx,z,y,x", "wvuzyx", ",", "."),
+        ("//X Y Z Nx Ny Nz R G B\n50", "xyzuvwrgb", " ", "."),
+        ("# a scan\n# normal_x normal_y normal_z x y z", "uvwxyz", " ", "."),
+        (",x,y,z,nx,ny,nz", "rxyzuvw", ",", "."),
+        ("id, X [mm], Y [mm], Z [mm], Normal X, Normal Y, Normal Z", "rxyzuvw", ", ", "."),
+        ('"Normals:0","Normals:1","Normals:2","Points:0","Points:1","Points:2"', "uvwxyz", ",", "."),
+        ("Y;X;Z;I;J;K", "yxzuvw", ";", ","),
+        ("east\tnorth\tup\tnx\tny\tnz", "xyzuvw", "\t", ","),
+        ("Points in x y z order, with normals", "xyzuvw", " ", ","),
+    ],
+)
+def test_xyz_columns_are_taken_by_name(header, order, separator, point, tmp_path):
+    cloud = solids.cloud(50)
+    expected = np.hstack([cloud.vertices * [1, 2, 3], cloud.normals])
+    table = np.hstack([expected, np.full((50, 3), 200)])[:, ["xyzuvwrgb".index(letter) for letter in order]]
+    shape = read_shape(
+        saved(tmp_path, "a.xyz", f"{header}\n" + text(table).replace(".", point).replace(" ", separator))
+    )
+    np.testing.assert_allclose(np.hstack([shape.vertices, shape.normals]), expected)
+
+
+def step_ball(radius, prefix):
+    return f"""ISO-10303-21;
+HEADER; FILE_DESCRIPTION((''),'2;1'); FILE_NAME('ball.step','',(''),(''),'','','');
+FILE_SCHEMA(('AUTOMOTIVE_DESIGN')); ENDSEC; DATA;
+#1=APPLICATION_CONTEXT(''); #2=PRODUCT_CONTEXT('',#1,''); #3=PRODUCT('','','',(#2));
+#4=PRODUCT_DEFINITION_FORMATION('','',#3); #5=PRODUCT_DEFINITION_CONTEXT('',#1,''); #6=PRODUCT_DEFINITION('','',#4,#5);
+#7=PRODUCT_DEFINITION_SHAPE('','',#6); #8=SHAPE_DEFINITION_REPRESENTATION(#7,#9);
+#9=ADVANCED_BREP_SHAPE_REPRESENTATION('',(#10),#20); #10=MANIFOLD_SOLID_BREP('',#11); #11=CLOSED_SHELL('',(#12));
+#12=ADVANCED_FACE('',(#13),#17,.T.); #13=FACE_BOUND('',#14,.T.); #14=VERTEX_LOOP('',#15); #15=VERTEX_POINT('',#16);
+#16=CARTESIAN_POINT('',(0.,0.,-{radius})); #17=SPHERICAL_SURFACE('',#18,{radius}); #18=AXIS2_PLACEMENT_3D('',#19,$,$);
+#19=CARTESIAN_POINT('',(0.,0.,0.));
+#20=(GEOMETRIC_REPRESENTATION_CONTEXT(3) GLOBAL_UNIT_ASSIGNED_CONTEXT((#21,#22)) REPRESENTATION_CONTEXT('',''));
+#21=(LENGTH_UNIT() NAMED_UNIT(*) SI_UNIT({prefix},.METRE.)); #22=(NAMED_UNIT(*) PLANE_ANGLE_UNIT() SI_UNIT($,.RADIAN.));
+ENDSEC; END-ISO-10303-21;
+"""
+
+
+@pytest.mark.parametrize(("radius", "prefix", "unit"), [(0.2, ".MILLI.", "mm"), (20.0, "$", "m")])
+def test_step_is_meshed_to_a_share_of_its_size_in_its_own_unit(radius, prefix, unit, tmp_path, monkeypatch):
+    pytest.importorskip("cascadio")
+    monkeypatch.setattr(step, "_DEFLECTION", 1e-3)
+    shape = read_shape(saved(tmp_path, "ball.STP", step_ball(radius, prefix)))
+    sag = 1 - np.linalg.norm(shape.vertices[shape.proper_faces].mean(axis=1), axis=1) / radius
+    assert shape.unit == unit and sag.min() > 0 and 5e-4 < sag.max() < 6e-3
+
+
+def test_step_without_its_extra_says_how_to_install_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cascadio", None)
+    with pytest.raises(InrError, match=r"pip install 'inr\[step\]'"):
+        read_shape(saved(tmp_path, "ball.step", step_ball(1.0, "$")))
+
+
+@pytest.mark.parametrize(("unit", "metres"), [("mm", 0.04), ("inch", 1.016), ("nm", 4e-8), (None, 40)])
+def test_a_unit_survives_in_the_formats_that_have_one(unit, metres, tmp_path):
+    cube = solids.box((40, 40, 40))
+    for name in ("a.glb", "a.stl", "a.3mf"):
+        write_mesh(cube.vertices, cube.faces, tmp_path / name, unit)
+    assert trimesh.load(tmp_path / "a.glb").extents == pytest.approx([metres] * 3, rel=1e-6)
+    assert read_shape(tmp_path / "a.stl").longest_side == 40
+    for shape in (read_shape(tmp_path / "a.3mf"), shape_from_trimesh(trimesh.load(tmp_path / "a.3mf", process=False))):
+        assert shape.longest_side * METRES[shape.unit] == pytest.approx(metres if unit else 0.04, rel=1e-6)
+
+
 def test_a_concave_polygon_leaves_its_notch_empty(tmp_path):
     outline = [(2, 0), (2, 1), (1, 1), (1, 2), (0, 2), (0, 0)]
     walls = [(i + 1, (i + 1) % 6 + 1, (i + 1) % 6 + 7, i + 7) for i in range(6)]
@@ -126,16 +234,6 @@ def test_a_scene_has_every_instance_in_place(kind, tmp_path):
     for shape in (shape_from_trimesh(scene), read_shape(tmp_path / f"scene.{kind}")):
         assert volume(shape) == pytest.approx(24)
         np.testing.assert_allclose(shape.extent, [[-1, -1, -1], [12, 1, 1]])
-
-
-def test_geometry_that_is_elsewhere_or_compressed_is_refused(tmp_path):
-    with pytest.raises(InrError, match="another file"):
-        read_shape(saved(tmp_path, "a.glb", edited_glb(lambda h: h["buffers"][0].update(uri="other.bin"))))
-    with pytest.raises(InrError, match="triangle fans"):
-        read_shape(saved(tmp_path, "a.glb", edited_glb(lambda h: h["meshes"][0]["primitives"][0].update(mode=6))))
-    draco = edited_glb(lambda h: h.update(extensionsRequired=["KHR_draco_mesh_compression"]))
-    with pytest.raises(InrError, match="draco"):
-        read_shape(saved(tmp_path, "a.glb", draco))
 
 
 def test_oriented_clouds(tmp_path):
@@ -162,7 +260,7 @@ def test_broken_faces_and_oversized_meshes_are_refused(tmp_path, monkeypatch):
         read_shape(saved(tmp_path, "a.ply", ply("ascii", "face", [(0, 1, 8)])))
     with pytest.raises(InrError, match="NaN"):
         read_shape(saved(tmp_path, "a.obj", "v 0 0 0\nv 1 0 0\nv 0 nan 0\nf 1 2 3\n"))
-    monkeypatch.setattr(meshes, "MAX_ELEMENTS", 11)
+    monkeypatch.setattr(parts, "MAX_ELEMENTS", 11)
     with pytest.raises(InrError, match="over the limit of 11"):
         shape_from_trimesh(solids.box())
 

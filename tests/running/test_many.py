@@ -26,11 +26,23 @@ def test_a_bad_file_fails_the_status_but_not_the_rest(picture, command):
     assert status == 1
     assert statuses(report) == {"in/1.png": "fitted", "in/2.png": "failed", "in/deep/3.jpg": "fitted"}
     assert (report["fitted"], report["failed"]) == (2, 1)
-    assert "in/2.png" in errors
+    assert "in/2.png" in errors and report["passed_over"] == ["in/notes.txt"]
     assert sorted(map(str, Path("out").rglob("*"))) == ["out/1.png.inrz", "out/deep", "out/deep/3.jpg.inrz"]
     assert sorted(map(str, Path("curves").rglob("*.csv"))) == ["curves/1.png.inrz.csv", "curves/deep/3.jpg.inrz.csv"]
     command(f"fit in/deep/3.jpg -o single/ {OPTIONS}")
     assert Path("single/3.jpg.inrz").read_bytes() == Path("out/deep/3.jpg.inrz").read_bytes()
+
+
+def test_what_a_folder_holds_beside_inputs_is_mentioned(picture, command):
+    Path("in/deep").mkdir(parents=True)
+    for name in ("a.fbx", "b.fbx", "deep/c.psd"):
+        Path("in", name).write_text("text")
+    Path("in/link").symlink_to("deep")
+    named = "in/a.fbx and 1 more like it, in/link, in/deep/c.psd"
+    assert named in command("fit in")[2]
+    picture("in/1.png")
+    status, out, _ = command("fit in")
+    assert status == 0 and named in out
 
 
 def test_a_rerun_skips_only_what_is_up_to_date(picture, command):
@@ -66,7 +78,7 @@ def test_an_interrupted_folder_reports_and_goes_on(picture, command, at_step):
 
 def test_no_two_inputs_share_an_output(picture, command):
     inputs = [Path(picture(name)) for name in ("one/a.png", "one/a.jpg", "two/a.png")]
-    outputs = pair_outputs([*inputs, Path("two/../two/a.png")], Path("out"), ReadOptions())
+    outputs, _ = pair_outputs([*inputs, Path("two/../two/a.png")], Path("out"), ReadOptions())
     assert list(map(str, outputs.values())) == ["out/one/a.png.inrz", "out/one/a.jpg.inrz", "out/two/a.png.inrz"]
     assert "cannot share" in command("fit one -o all.inrz")[2]
     assert "cannot share" in command("fit one --tracking.csv all.csv")[2]
@@ -78,7 +90,7 @@ def test_a_folder_leaves_out_data_files_and_tracked_pictures(picture):
     nrrd.write("scan.nhdr", np.zeros((4, 4, 4), np.uint8), {"encoding": "raw"})
     picture("wandb/run/media/error.png")
     assert os.path.exists("scan.raw")
-    assert list(pair_outputs([Path()], None, ReadOptions())) == [Path("scan.nhdr")]
+    assert pair_outputs([Path()], None, ReadOptions()) == ({Path("scan.nhdr"): Path("scan.nhdr.inrz")}, [])
 
 
 def test_a_stack_is_one_input_and_a_switch_does_not_swallow_it(command):

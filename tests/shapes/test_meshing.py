@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inr.errors import InrError
-from inr.formats.meshes import write_mesh
+from inr.formats.meshes_out import write_mesh
 from inr.geometry.meshing import extract_mesh
 from inr.viz.rendering import render
 

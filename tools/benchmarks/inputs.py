@@ -76,7 +76,8 @@ def write_resampled(scan: Path, count: int, path: Path) -> None:
     """A closed mesh with `count` faces: decimated, and then smoothly subdivided, so that no two faces share a plane."""
     import igl
 
-    from inr.formats.meshes import read_shape, write_mesh
+    from inr.formats.meshes import read_shape
+    from inr.formats.meshes_out import write_mesh
 
     shape = read_shape(scan)
     rounds = max(0, math.ceil(math.log(count / len(shape.faces), 4)))
