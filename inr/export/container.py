@@ -143,7 +143,7 @@ def _read_frame(tag: int, payload: bytes) -> Frame:
         offset, scale = reader.reals("the frame", "f8", 2, channels)
         unit = reader.blob().decode("latin-1") if tag == Tag.SHAPE and reader.remaining else None
         frame = Frame(bounds, offset, scale, is_shape=tag == Tag.SHAPE, length_unit=unit)
-        valid = np.all(bounds[0] <= bounds[1]) and (unit is None or unit in METRES)
+        valid = np.all(bounds[0] <= bounds[1]) & (unit is None or unit in METRES)
         valid &= not frame.is_shape or ((dims, channels) == (3, 1) and np.all(bounds[0] < bounds[1]))
     reader.finish()
     if not valid:
