@@ -11,7 +11,7 @@ import torch
 
 from inr.field.frame import Frame
 from inr.field.model import Overlay
-from inr.training.modules import Batch
+from inr.training.losses import Batch
 
 
 class SignalDataModule(pl.LightningDataModule, abc.ABC):

@@ -11,7 +11,7 @@ from inr.export.binary import little_endian, varints
 from inr.export.exact import MAX_MARKS, Corrections, Marks, Verbatim, corrected, encode_integer_tiles
 from inr.export.integers import LARGEST
 from inr.field.model import Box, Overlay
-from inr.measures.grids import row_runs
+from inr.measures.grids import distances, row_runs
 
 _COMMON = 64
 """A value that stands apart this often is marked, and not listed each time."""
@@ -32,7 +32,7 @@ class ExactSamples:
         self._values = np.frombuffer(b"".join(common[: MAX_MARKS - 2]), samples.dtype)
         self._alphas = np.zeros(0, samples.dtype)
         if self._info.has_alpha and survey.limits[0, -1] < survey.limits[1, -1]:
-            ends = [0, np.iinfo(samples.dtype).max if samples.dtype.kind in "iu" else 1]
+            ends = [0, self._info.white or (np.iinfo(samples.dtype).max if samples.dtype.kind in "iu" else 1)]
             self._alphas = np.array([end for end in ends if end in survey.limits[:, -1]], samples.dtype)
 
         self._marks: list[Overlay] = []
@@ -55,7 +55,7 @@ class ExactSamples:
         def counts(box: Box) -> np.ndarray:
             true, decoded = samples[box], read(box)
             with np.errstate(all="ignore"):
-                wrong = ~(np.abs(np.subtract(true, decoded, dtype=np.float64)) <= error)
+                wrong = ~(distances(true, decoded) <= error)
             if (missing := self._survey.missing(box)) is not None:
                 wrong &= ~missing
             if len(self._alphas):
@@ -65,7 +65,7 @@ class ExactSamples:
             with np.errstate(over="ignore"):
                 result[places] = np.clip(np.rint((wanted - have) / (quantum or np.inf)), -LARGEST, LARGEST)
             # Rounding to the samples' type can still leave one outside.
-            failed = ~(np.abs(corrected(have, result[places], quantum) - wanted) <= error)
+            failed = ~(distances(true[places], corrected(have, result[places], quantum)) <= error)
             starts = [*(run.start for run in box), 0]
             listed.append(np.ravel_multi_index([at[failed] + n for at, n in zip(places, starts)], samples.shape))
             return result

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,7 +18,7 @@ from inr.formats.grid import Grid
 from inr.formats.options import ReadOptions
 from inr.formats.signals import read_signal
 from inr.runtime.memory import require_memory
-from inr.training.modules import Batch
+from inr.training.losses import Batch
 
 _DEFAULTS = ReadOptions()
 
@@ -44,9 +43,7 @@ class GridDataModule(SignalDataModule):
         grid = read_signal(source, options)
         if not isinstance(grid, Grid):
             raise InrError("this datamodule is for images and volumes; use SdfDataModule for a shape")
-        if not isinstance(grid.samples, np.memmap):
-            grid = Grid(np.ascontiguousarray(grid.samples), grid.info)
-        self.survey = Survey(grid, None if mask is None else _left_out(mask, grid))
+        self.survey = Survey.of(grid, mask)
         self.frame = self.survey.frame()
         self.shape = grid.info.shape
 
@@ -88,18 +85,3 @@ class ImageDataModule(GridDataModule):
 
 class VolumeDataModule(GridDataModule):
     """`GridDataModule`, by the name of what it is given."""
-
-
-def _left_out(mask: Any, grid: Grid) -> np.ndarray:
-    array, info = np.asarray(mask), grid.info
-    if array.dtype != bool:
-        raise InrError(f"the mask is of type {array.dtype}; give booleans that are true where a sample is left out")
-    if array.shape == info.shape:
-        array = array[..., None]
-    elif array.shape == info.to_user(grid.samples).shape:
-        array = np.moveaxis(array, info.axes.index("c"), -1)
-    else:
-        raise InrError(f"the mask has shape {array.shape}, but the grid has {info.shape}")
-    if array.all():
-        raise InrError("the mask leaves out every sample; it should be true only where a sample is left out")
-    return np.broadcast_to(array, grid.samples.shape)

@@ -13,7 +13,7 @@ from inr.field.frame import Frame
 from inr.formats.equations import Poisson
 from inr.measures.weak import WeakForm, count_nodes
 from inr.nn.separable import per_axis
-from inr.training.modules import Batch
+from inr.training.losses import Batch
 
 MAX_SPANS = 1024
 MAX_NODES = 1 << 26

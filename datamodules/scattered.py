@@ -10,7 +10,7 @@ import torch
 from inr.datamodules.base import SignalDataModule
 from inr.field.frame import Frame
 from inr.formats.signals import Scattered
-from inr.training.modules import Batch
+from inr.training.losses import Batch
 
 
 class PointsDataModule(SignalDataModule):

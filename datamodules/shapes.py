@@ -15,7 +15,7 @@ from inr.field.frame import Frame
 from inr.formats.shape import Shape
 from inr.formats.signals import read_signal
 from inr.runtime.memory import require_memory
-from inr.training.modules import Batch
+from inr.training.losses import Batch
 
 _NOISES = (0.0005, 0.002, 0.008, 0.03)
 _SHARES = (0.60, 0.13, 0.05, 0.03, 0.11, 0.02, 0.04, 0.02)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -48,6 +49,13 @@ class Survey:
         self.usual_peaks = np.minimum(self.peaks, usual.max() if info.is_picture else usual)
         """(C,): no larger than twice the range of most samples, so that a few bright ones do not blur the rest."""
         self._ordinary = picked[((picked >= self.limits[0]) & (picked <= self.limits[1])).all(axis=1)]
+
+    @staticmethod
+    def of(grid: Grid, mask: Any = None) -> Survey:
+        """`mask` is the user's: of the grid's shape, with or without its channels."""
+        if not isinstance(grid.samples, np.memmap):
+            grid = Grid(np.ascontiguousarray(grid.samples), grid.info)
+        return Survey(grid, None if mask is None else _left_out(mask, grid))
 
     def unfitted(self, samples: np.ndarray) -> np.ndarray:
         """Where (..., C) samples are NaN, infinite, no-data or far from all the rest."""
@@ -148,3 +156,18 @@ def _usual_range(ordered: np.ndarray, limits: np.ndarray) -> float:
     most = np.ptp([*np.quantile(varied, [_FEW / 2, 1 - _FEW / 2]), near[len(near) // 2]])
     whole = np.ptp(near) if np.isfinite([low, high]).any() else whole
     return float(np.clip(2 * most, _LEAST_SHARE * whole, whole))
+
+
+def _left_out(mask: Any, grid: Grid) -> np.ndarray:
+    array, info = np.asarray(mask), grid.info
+    if array.dtype != bool:
+        raise InrError(f"the mask is of type {array.dtype}; give booleans that are true where a sample is left out")
+    if array.shape == info.shape:
+        array = array[..., None]
+    elif array.shape == info.to_user(grid.samples).shape:
+        array = np.moveaxis(array, info.axes.index("c"), -1)
+    else:
+        raise InrError(f"the mask has shape {array.shape}, but the grid has {info.shape}")
+    if array.all():
+        raise InrError("the mask leaves out every sample; it should be true only where a sample is left out")
+    return np.broadcast_to(array, grid.samples.shape)

@@ -5,10 +5,10 @@ Each name is imported when it is first used, so that reading a file never loads 
 
 from __future__ import annotations
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from inr.errors import InrError
+from inr.runtime.importing import on_first_use
 
 if TYPE_CHECKING:
     from inr import datamodules, nn, training
@@ -41,15 +41,8 @@ _HOMES = {
     "evaluate": "measures.fields",
     "fit": "recipes.api",
     "load": "export.files",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"inr.{_HOMES[name]}"), name)
-    if name in __all__:
-        return importlib.import_module(f"inr.{name}")
-    raise AttributeError(f"module 'inr' has no attribute {name!r}")
+} | dict.fromkeys(["datamodules", "nn", "training"], "")
+__getattr__ = on_first_use(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,7 @@
 """The exceptions that users are meant to see."""
 
+DIVERGED = "the fit diverged; lower the learning rate, train.lr"
+
 
 class InrError(ValueError):
     """Bad input, a bad option or a target out of reach. The message is one line: the cause and the way out."""

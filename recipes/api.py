@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from inr.errors import InrError
 from inr.export.files import check_suffix
 from inr.field.field import Field
 from inr.formats.equations import Poisson
-from inr.formats.grid import Grid
 from inr.formats.reading import source_files
-from inr.formats.shape import Shape
-from inr.formats.signals import Scattered, Signal, read_signal, signal_kind
-from inr.methods.poisson.problems import manufactured
-from inr.recipes.library import DEFAULTS, RecipeSource, resolve
+from inr.formats.signals import Scattered, read_signal, signal_kind
+from inr.methods.base import Job, Method, methods
+from inr.recipes.library import DEFAULTS, RecipeSource, choose_method, refuse_unread, resolve
+from inr.recipes.runner import Run, run_fit
 from inr.recipes.schema import Recipe
 from inr.runtime.files import PathLike, check_output, suffix
+from inr.runtime.ownership import check_replaceable
+
+if TYPE_CHECKING:
+    import pytorch_lightning as pl
+    from torch import nn
+
+    from inr.training.losses import Loss
 
 
 def fit(
@@ -33,94 +41,120 @@ def fit(
     values: Any = None,
     mask: Any = None,
     axes: str | None = None,
+    model: nn.Module | Mapping[str, Any] | None = None,
+    loss: Loss | None = None,
+    callbacks: Sequence[pl.Callback] = (),
     output: PathLike | None = None,
+    force: bool = False,
     resume: bool = False,
     progress: bool = True,
     **keys: Any,
 ) -> Field:
-    """Fit an image, a volume or a shape (a path, an array or a trimesh object), or `values` at scattered `points`;
-    or solve a `Poisson` problem.
+    """Fit a signal, and return its field. `field.report` has the metrics, measured on the file's bytes.
 
-    `psnr`, `max_error`, `bytes` and `params` are promises about the file that the field saves to; give at most one.
-    `mask` is true where a grid's sample is to be left out, and `axes` names an array's axes, as in "zyx" or "yxc".
-    Any other keyword overrides the recipe: `seed=1`, `train={"steps": 500}`.
-
-    With `output` the file is written too, and an interrupted fit leaves a checkpoint beside it for `resume`.
-    `field.report` has the figures measured on the file's bytes.
+    Args:
+        source: An image, a volume or a shape (a path, an array or a trimesh object), a `Poisson` problem, or a
+            LightningDataModule of your own.
+        recipe: A name, a YAML file or a mapping. By default, the recipe for the kind of signal.
+        psnr, max_error, bytes, params: The target that the file must meet. Give at most one.
+        points, values: Scattered samples, (N, D) and (N, C), in place of a source.
+        mask: True where a grid's sample is left out.
+        axes: Names an array's axes, as in "zyx" or "yxc".
+        model: A torch module from [0, 1]^D to C values, which is trained in place; or the recipe's `model` keys.
+        loss: (model, batch) -> a scalar, in place of the recipe's loss.
+        callbacks: More Lightning callbacks.
+        output: Where to write the file. An interrupted fit leaves a checkpoint beside it.
+        force: Replace an output that inr did not write.
+        resume: Go on from that checkpoint, if there is one.
+        progress: Show a progress bar, on a terminal or in a notebook.
+        keys: Any other key of the recipe: `seed=1`, `train={"steps": 500}`.
     """
     started = time.perf_counter()
+    if isinstance(model, Mapping):
+        keys["model"], model = model, None
     named = {"psnr": psnr, "max_error": max_error, "bytes": bytes, "params": params, "input.axes": axes}
     overrides = keys | {key: value for key, value in named.items() if value is not None}
     options = resolve(recipe, overrides)
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     if output is not None:
         check_suffix(output)
-        check_output(output, source_files(path) if path else ())
+        check_output(output, source_files(path) if path else (), force)
+        check_replaceable(f"{output}.ckpt", force)
     elif resume:
         raise InrError("resume needs the output of the interrupted fit, beside which its checkpoint lies")
 
-    signal: Signal | Poisson
+    signal, kind = _signal(source, points, values, options)
+    if recipe is None and kind != "datamodule":
+        # The patch solver has no model or loss to choose, so a grid for which one is given is trained.
+        is_trained = model is not None or loss is not None or "model" in options.model_fields_set
+        is_trained |= "method" in options.model_fields_set and options.method in ("regression", "gradient")
+        recipe = f"{kind}-global" if is_trained and kind in ("image", "volume") else DEFAULTS[kind]
+        options = resolve(recipe, overrides)
+    job = Job(signal, kind, options.target, options.seed, mask, model=model, loss=loss)
+    name, method = choose_method(options, job)
+    _check_suited(name, method, job)
+    refuse_unread(recipe, overrides, job)
+    job = dataclasses.replace(job, full_precision=_is_full_precision(method, job, output))
+    title = (path.name if path else kind) if progress else None
+    output = None if output is None else Path(output)
+    return run_fit(Run(method, job, options, callbacks, output, force, resume, title, started))
+
+
+def _signal(source: Any, points: Any, values: Any, recipe: Recipe) -> tuple[Any, str]:
+    """With its kind."""
     if points is not None or values is not None:
         if source is not None:
             raise InrError("give either a source or points= and values=, not both")
-        signal = Scattered.of(points, values)
-    elif isinstance(source, Poisson):
-        signal = source
-    elif options.method == "pde" and source is None:
-        signal = manufactured(options.pde.problem, options.pde.dims)
-    elif source is None:
+        return Scattered.of(points, values), "scattered"
+    if isinstance(source, Poisson):
+        return source, "equation"
+    if hasattr(source, "train_dataloader"):
+        return source, "datamodule"
+    if source is not None:
+        return (signal := read_signal(source, recipe.input)), signal_kind(signal)
+    if recipe.needs_input:
         raise InrError("give something to fit: a path, an array, a mesh, a Poisson problem, or points= and values=")
-    else:
-        signal = read_signal(source, options.input)
-    if recipe is None:
-        options = resolve(default_recipe(signal, options), overrides)
-    full_precision = output is not None and suffix(output) == ".safetensors"
-    if options.model.is_imported and options.method != "solver":
-        if (output is not None and not full_precision) or options.bytes is not None:
-            raise InrError(
-                f"a .inrz never names code to import, so it cannot hold {options.model.kind}; "
-                "write its weights to a .safetensors output, and give no bytes"
-            )
-        full_precision = True
-    _check_suited(signal, options, mask, full_precision)
+    from inr.methods.poisson.problems import manufactured
 
-    from inr.recipes.plan import Job
-    from inr.recipes.runner import run
-
-    title = (path.name if path else _kind(signal)) if progress else None
-    return run(
-        Job(signal, options, mask, full_precision), None if output is None else Path(output), title, resume, started
-    )
+    problem = vars(recipe)["pde"]
+    return manufactured(problem.problem, problem.dims), "equation"
 
 
-def default_recipe(signal: Signal | Poisson, given: Recipe) -> str:
-    """The solver has no model to choose, so a grid for which one is `given` is trained."""
-    if isinstance(signal, Poisson):
-        return "poisson"
-    kind = signal_kind(signal)
-    return f"{kind}-global" if isinstance(signal, Grid) and given.model.model_fields_set else DEFAULTS[kind]
+def _check_suited(name: str, method: Method, job: Job) -> None:
+    is_grid = job.kind in ("image", "volume")
+    if job.mask is not None and not is_grid:
+        raise InrError("mask is for images and volumes")
+    if job.target.name not in (None, *method.targets):
+        suited = [each for each in methods().values() if job.kind in each.signals and job.target.name in each.targets]
+        instead = f"use the recipe {DEFAULTS[job.kind]}" if suited else f"give {' or '.join(method.targets)}"
+        raise InrError(f"the method {name} cannot meet {job.target.name} on this {job.kind} input; {instead}")
+    for own in ("model", "loss"):
+        if getattr(job, own) is not None and own not in method.takes_own:
+            instead = f"use the recipe {job.kind}-global" if is_grid else "drop it"
+            raise InrError(f"the method {name} takes no {own} of your own; {instead}")
+    if job.model is not None and not hasattr(job.model, "state_dict"):
+        raise InrError(f"model is a {type(job.model).__name__}; give a torch.nn.Module, or a mapping of recipe keys")
+    if job.loss is not None and not callable(job.loss):
+        raise InrError(f"loss is a {type(job.loss).__name__}; give a function of the model and a batch")
+    if method.processes > 1 and not method.is_gradient:
+        raise InrError(f"devices and nodes are for gradient recipes; the method {name} runs in one process: drop them")
 
 
-def _kind(signal: Signal | Poisson) -> str:
-    return "equation" if isinstance(signal, Poisson) else signal_kind(signal)
+def _is_full_precision(method: Method, job: Job, output: PathLike | None) -> bool:
+    """A model that only its own code can build is saved as its weights, which only safetensors hold."""
+    is_wanted = output is not None and suffix(output) == ".safetensors"
+    foreign = None
+    if job.model is not None:
+        from inr.export.modules import is_storable
 
-
-def _check_suited(signal: Signal | Poisson, recipe: Recipe, mask: Any, full_precision: bool) -> None:
-    kind = _kind(signal)
-    if isinstance(signal, Poisson) and recipe.method != "pde":
-        raise InrError(f"the method {recipe.method} fits samples; use the recipe poisson for an equation")
-    if recipe.method == "pde" and not isinstance(signal, Poisson):
-        raise InrError("this recipe solves an equation; give it no input or, in Python, a Poisson problem")
-    if recipe.method == "solver" and recipe.model.kind != "separable":
-        raise InrError(f"the solver fits no {recipe.model.kind} model; use the recipe {kind}-global")
-    if not isinstance(signal, Grid):
-        if recipe.method == "solver":
-            raise InrError(f"the solver fits images and volumes; use the recipe {DEFAULTS[kind]}")
-        if recipe.max_error is not None or mask is not None:
-            raise InrError(f"{'max_error' if mask is None else 'mask'} is for images and volumes")
-    if isinstance(signal, Shape | Poisson) and recipe.psnr is not None:
-        raise InrError("psnr is for images and volumes; give a shape or an equation bytes or params")
-    if recipe.max_error is not None and recipe.method != "solver":
-        raise InrError(f"max_error needs a model that decodes to the same bits everywhere; use the recipe {kind}")
-    if recipe.bytes is not None and full_precision:
+        foreign = None if is_storable(job.model) else f"a {type(job.model).__name__}"
+    elif (options := getattr(method, "model", None)) and options.is_imported:
+        foreign = options.kind
+    if foreign and ((output is not None and not is_wanted) or job.target.bytes is not None):
+        raise InrError(
+            f"a .inrz never names code to import, so it cannot hold {foreign}; "
+            "write its weights to a .safetensors output, and give no bytes"
+        )
+    if is_wanted and job.target.bytes is not None:
         raise InrError("safetensors are not compressed, so bytes needs a .inrz output")
+    return is_wanted or foreign is not None

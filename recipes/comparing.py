@@ -14,8 +14,9 @@ from inr.field.field import Field
 from inr.formats.grid import Grid
 from inr.formats.signals import Scattered, Signal, read_signal, signal_kind
 from inr.measures.fields import measure_scattered
+from inr.methods.base import Job
 from inr.recipes.api import fit
-from inr.recipes.library import DEFAULTS, resolve
+from inr.recipes.library import DEFAULTS, resolve, unread_keys
 
 MODELS: dict[str, dict[str, Any]] = {
     "patches": {},
@@ -67,19 +68,25 @@ def compare(
     kind, is_grid = signal_kind(signal), isinstance(signal, Grid)
     usual = [name for name in MODELS if name != "separable+kan" and (is_grid or name != "patches")]
     chosen = {name: _keys_of(name, is_grid) for name in ([models] if isinstance(models, str) else models or usual)}
-    training: dict[str, Any] = {
-        f"train.{key}": n for key, n in _TRAINING.items() if key not in given.train.model_fields_set
-    }
+    shared = {f"train.{key}": value for key, value in _TRAINING.items()} | given.dotted(exclude_unset=True)
     signal, held = _split(signal, given.seed)
 
-    import inr.recipes.runner  # noqa: F401  (Or the first model's time would include torch's import.)
+    import inr.recipes.training  # noqa: F401  (Or the first model's time would include torch's import.)
 
-    entries = []
+    job, fits = Job(signal, kind, given.target), {}
     for name, own in chosen.items():
         recipe = kind if name == "patches" else f"{kind}-global" if is_grid else DEFAULTS[kind]
-        overrides: dict[str, Any] = {**keys, **training, **own, "tracking.name": name}
+        overrides: dict[str, Any] = shared | own | {"tracking.name": name}
+        unread = unread_keys(resolve(recipe, overrides), job)
+        fits[name] = recipe, {key: value for key, value in overrides.items() if key not in unread}
+    for key in given.dotted(exclude_unset=True):
+        if not any(key in overrides for _, overrides in fits.values()):
+            raise InrError(f"{key} would change nothing, as none of these models reads it; drop it")
+
+    entries = []
+    for name, (recipe, overrides) in fits.items():
         try:
-            field = fit(signal, recipe, params=params, progress=progress, **overrides)
+            field = fit(signal, recipe, progress=progress, **overrides)
         except InrError as error:
             entries.append(Entry(name, None, str(error)))
         else:

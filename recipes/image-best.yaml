@@ -1,5 +1,5 @@
 description: The fewest bytes for a picture, with more sweeps and a learned filter
-method: solver
+method: patches
 solver:
   sweeps: 30
   patch: 16

@@ -1,5 +1,5 @@
 description: One global layer and a residual MLP on a picture, by gradient descent
-method: gradient
+method: regression
 model:
   budget: 128000
   residual: true

@@ -1,4 +1,4 @@
-"""Finding a recipe, overriding its keys and checking the result."""
+"""Finding a recipe, overriding its keys, and choosing the method that they describe."""
 
 from __future__ import annotations
 
@@ -14,10 +14,19 @@ import yaml
 from pydantic import ValidationError
 
 from inr.errors import InrError
-from inr.recipes.schema import TARGETS, Recipe
+from inr.methods.base import Job, Method, Target, methods
+from inr.recipes.schema import Recipe, recipe_type
+from inr.runtime.options import parse_yaml
 
-DEFAULTS = {"image": "image", "volume": "volume", "shape": "sdf", "scattered": "scattered"}
+DEFAULTS = {"image": "image", "volume": "volume", "shape": "sdf", "scattered": "scattered", "equation": "poisson"}
 RecipeSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Key:
+    help: str
+    is_switch: bool
+    default: Any
 
 
 @functools.cache
@@ -25,58 +34,103 @@ def built_in() -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"), key=lambda path: path.stem)}
 
 
-def recipe_path(name: str | os.PathLike[str]) -> Path:
-    path = built_in().get(str(name), Path(name))
-    if not path.is_file():
-        raise InrError(f"there is no recipe {name}: give a YAML file, or one of {', '.join(built_in())}")
-    return path
+@functools.cache
+def recipe_keys() -> dict[str, Key]:
+    """By their dotted names."""
+    keys = {}
+    for name, field in recipe_type().model_fields.items():
+        if dataclasses.is_dataclass(field.default):
+            for each in dataclasses.fields(field.default):
+                is_switch = str(each.type).startswith("bool")
+                keys[f"{name}.{each.name}"] = Key(each.metadata["description"], is_switch, each.default)
+            continue
+        section = {f"{name}.{key}": each for key, each in getattr(field.annotation, "model_fields", {}).items()}
+        for key, entry in (section or {name: field}).items():
+            keys[key] = Key(entry.description or "", entry.annotation in (bool, bool | None), entry.default)
+    return keys
 
 
 def resolve(source: RecipeSource | None, overrides: Mapping[str, Any]) -> Recipe:
     """A built-in name, a YAML file or a mapping, with `overrides`, whose keys may be dotted or nested."""
     changes = dict(_flatten(overrides))
     keys = dict(_flatten(source if isinstance(source, Mapping) else _read(source) if source else {}))
-    if any(changes.get(target) is not None for target in TARGETS):  # A new target replaces the recipe's own.
-        keys = {key: value for key, value in keys.items() if key not in TARGETS}
+    if any(changes.get(target) is not None for target in Target.model_fields):  # It replaces the recipe's own.
+        keys = {key: value for key, value in keys.items() if key not in Target.model_fields}
     nested: dict[str, Any] = {}
     for key, value in (keys | changes).items():
         if key not in recipe_keys():
             close = difflib.get_close_matches(key, recipe_keys(), 1)
             hint = f"did you mean {close[0]}?" if close else "`inr fit --help` lists them"
             raise InrError(f"{key} is not a recipe key; {hint}")
+        if isinstance(value, bool) and not recipe_keys()[key].is_switch:
+            raise InrError(f"{key} is {value}, but it is not a switch; give it a value, or null")
         section, _, name = key.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[name] = value
     try:
-        recipe = Recipe.model_validate(nested)
+        return recipe_type().model_validate(nested)
     except ValidationError as error:
         first = error.errors()[0]
+        if not first["loc"]:
+            raise first["ctx"]["error"] from None
         key = ".".join(part for part in first["loc"][:2] if isinstance(part, str))
         raise InrError(f"{key} is {first['input']!r}: {first['msg'][0].lower()}{first['msg'][1:]}") from error
-    if len(given := [target for target in TARGETS if getattr(recipe, target) is not None]) > 1:
-        raise InrError(f"give one target, not both {given[0]} and {given[1]}")
-    return recipe
 
 
-@functools.cache
-def recipe_keys() -> dict[str, tuple[str, bool]]:
-    """Each dotted key, with its line of help and whether it is a switch."""
-    keys = {}
-    for name, field in Recipe.model_fields.items():
-        if dataclasses.is_dataclass(field.default):
-            for each in dataclasses.fields(field.default):
-                keys[f"{name}.{each.name}"] = each.metadata["description"], str(each.type).startswith("bool")
-            continue
-        section = {f"{name}.{key}": each for key, each in getattr(field.annotation, "model_fields", {}).items()}
-        for key, entry in (section or {name: field}).items():
-            keys[key] = entry.description or "", entry.annotation is bool
-    return keys
+def choose_method(recipe: Recipe, job: Job) -> tuple[str, Method]:
+    """The method that runs the job, with its name."""
+    named = [name for name, method in methods().items() if recipe.method in (name, method.family)]
+    # The method that takes the fewest kinds of signal is the one that was made for this kind.
+    named.sort(key=lambda name: len(methods()[name].signals))
+    name: str | None = next((name for name in named if job.kind in methods()[name].signals), None)
+    if name is None:
+        instead = f"use the recipe {DEFAULTS[job.kind]}" if job.kind in DEFAULTS else "use the method regression"
+        raise InrError(f"the method {recipe.method} does not fit this {job.kind} input; {instead}")
+    method = methods()[name](**{key: getattr(recipe, key) for key in methods()[name].model_fields})
+    other = method.replacement(job)
+    return choose_method(recipe.model_copy(update={"method": other}), job) if other else (name, method)
+
+
+def unread_keys(recipe: Recipe, job: Job) -> dict[str, str]:
+    """The keys that would change nothing in this job, each with the reason."""
+    name, method = choose_method(recipe, job)
+    read = {*Recipe.model_fields, *type(method).model_fields}
+    keys = {key: "" for key in recipe_keys() if key.partition(".")[0] not in read} | method.unread(job)
+    return {key: reason or f"the method {name} does not read it" for key, reason in keys.items()}
+
+
+def refuse_unread(source: RecipeSource | None, overrides: Mapping[str, Any], job: Job) -> None:
+    """A key of the recipe itself may stand unread if it has its default value, or if the overrides made it so."""
+    unread = unread_keys(resolve(source, overrides), job)
+    given = [key for key, _ in _flatten(overrides)]
+    if source not in list(built_in()):
+        own = resolve(source, {"method": resolve(source, overrides).method})
+        always = unread_keys(own, dataclasses.replace(job, target=own.target, model=None, loss=None))
+        given += [key for key in own.dotted(exclude_defaults=True) if key in always]
+    if key := next((key for key in given if key in unread), None):
+        raise InrError(f"{key} would change nothing, as {unread[key]}; drop it{_recipes_reading(key, job)}")
+
+
+def _recipes_reading(key: str, job: Job) -> str:
+    """The end of a message. Recipes for this kind of signal are named, or else those for any kind."""
+    readers: dict[bool, list[str]] = {True: [], False: []}
+    for name in built_in():
+        recipe = resolve(name, {})
+        kinds = methods()[recipe.method].signals
+        suits = job.kind in kinds and not (name.startswith(("image", "volume")) and not name.startswith(job.kind))
+        if key not in unread_keys(recipe, Job(None, job.kind if suits else kinds[0], Target())):
+            readers[suits].append(name)
+    if readers[True]:
+        return f", or use a recipe that reads it: {', '.join(readers[True])}"
+    return f" (only recipes for other inputs read it: {', '.join(readers[False])})" if readers[False] else ""
 
 
 def _read(name: str | os.PathLike[str]) -> Mapping[str, Any]:
-    path = recipe_path(name)
+    path = built_in().get(str(name), Path(name))
+    if not path.is_file():
+        raise InrError(f"there is no recipe {name}: give a YAML file, or one of {', '.join(built_in())}")
     try:
-        content = yaml.safe_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
+        content = parse_yaml(path.read_bytes())
+    except (OSError, ValueError, yaml.YAMLError) as error:
         raise InrError(f"cannot read the recipe {path}: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict):
         raise InrError(f"the recipe {path} must hold keys and values; `inr recipes image` prints one to edit")

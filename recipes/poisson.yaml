@@ -1,5 +1,5 @@
 description: Solve a Poisson equation from its weak form; needs no input
-method: pde
+method: poisson
 model:
   kind: separable
   degree: 3

@@ -1,11 +1,5 @@
 description: One global layer on values at arbitrary points, as smooth as they call for
-method: gradient
+method: scattered
 model:
   budget: 100000
-  residual: false
-  hidden: [64, 64]
-train:
-  steps: 2000
-  batch: 16384
-  normalise: true
-  clip: 1.0
+  degree: 3

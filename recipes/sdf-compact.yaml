@@ -1,10 +1,8 @@
 description: A shape's signed distances in the fewest bytes, by a fit that counts bits
-method: gradient
+method: pyramid
 model:
   budget: 100000
 shape:
   compact: true
 train:
   steps: 4000
-  batch: 16384
-  clip: 1.0

@@ -1,9 +1,8 @@
 description: A shape's signed distances, as accurate as a budget of parameters allows
-method: gradient
+method: sdf
 model:
   budget: 100000
   residual: false
-  hidden: [64, 64]
 train:
   steps: 4000
   batch: 16384

@@ -11,20 +11,20 @@ from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
-from pytorch_lightning.loggers import Logger
 
 from inr.errors import InrError
 from inr.export.container import MAGIC
 from inr.export.sections import Tag
 from inr.field.field import Field
 from inr.formats.grid import Grid
-from inr.formats.signals import signal_kind
-from inr.recipes.plan import Job, Plan, encode_fit
-from inr.recipes.schema import Recipe
+from inr.formats.shape import Shape
+from inr.geometry.solid import Solid
+from inr.methods.base import Fit, Job
+from inr.recipes.runner import Run, encode
 from inr.recipes.wandb_runs import log_figures, wandb_run
 from inr.runtime.files import check_output, suffix
-from inr.training.figures import Figures
-from inr.training.loggers import CurvesLogger, FusedWandbLogger, SizeCurve
+from inr.training.loggers import CurvesLogger, FusedWandbLogger, SizeCurve, StepLogger
+from inr.training.metrics import is_log_point, steps_done
 
 __all__ = ["Tracking", "log_figures", "tracked"]
 
@@ -34,48 +34,48 @@ _MESH_RESOLUTION = 128
 
 
 @contextlib.contextmanager
-def tracked(job: Job, output: Path | None, saved: dict[str, Any]) -> Iterator[Tracking]:
+def tracked(run: Run, saved: dict[str, Any]) -> Iterator[Tracking]:
     """`saved` is the checkpoint that the fit resumes from, or empty. What cannot be tracked is refused at once."""
-    options, state = job.recipe.tracking, saved.get("callbacks", {}).get(Tracking.__qualname__, {})
-    name = "field.inrz" if output is None else output.name
+    options, state = run.recipe.tracking, saved.get("callbacks", {}).get(Tracking.__qualname__, {})
+    name = "field.inrz" if run.output is None else run.output.name
     with contextlib.ExitStack() as stack:
         curves = board = None
         if options.csv is not None:
             curves = CurvesLogger(_curves_path(options.csv, name))
             curves.rows = state.get("rows", {})
             stack.callback(curves.write)
-        if job.recipe.wandb:
+        if run.recipe.wandb:
             named = options.model_copy(update={"name": options.name and options.name.replace("{output}", name)})
-            board = FusedWandbLogger(stack.enter_context(wandb_run(named, _config(job), state.get("run"))))
-        yield Tracking(job, curves, board, output)
+            board = FusedWandbLogger(stack.enter_context(wandb_run(named, _config(run), state.get("run"))))
+        yield Tracking(run, curves, board)
 
 
 class Tracking(pl.Callback):
     """Holds a fit's loggers, and keeps their place in its checkpoints."""
 
-    def __init__(
-        self, job: Job, curves: CurvesLogger | None, board: FusedWandbLogger | None, output: Path | None
-    ) -> None:
-        self._job, self._curves, self._board, self._output = job, curves, board, output
-        self.loggers: list[Logger] = [logger for logger in (curves, board) if logger is not None]
+    def __init__(self, run: Run, curves: CurvesLogger | None, board: FusedWandbLogger | None) -> None:
+        self._run, self._curves, self._board = run, curves, board
+        self.loggers: list[StepLogger] = [logger for logger in (curves, board) if logger is not None]
 
-    def callbacks(self, plan: Plan, figures: Figures) -> list[pl.Callback]:
-        if not self.loggers:
-            return []
-        if self._job.recipe.method == "solver":  # It logs its own size.
-            return [self]
-        export = plan.draft or plan.export
-        return [self, SizeCurve(lambda: len(encode_fit(export(), self._output)), plan.data.steps, figures)]
+    def callbacks(self, fit: Fit) -> list[pl.Callback]:
+        if not (self.loggers and (draft := fit.draft)):
+            return [self] if self.loggers else []
+        return [self, SizeCurve(lambda: len(encode(draft(), self._run.output)), fit.steps or 1, self.loggers)]
+
+    def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
+        # Lightning logs a step after its callbacks, which is too late for a checkpoint of that step.
+        if self._curves and is_log_point(trainer):
+            self._curves.log_metrics(trainer.logged_metrics, steps_done(trainer) - 1)  # type: ignore[arg-type]
 
     def state_dict(self) -> dict[str, Any]:
         return {"rows": self._curves.rows if self._curves else {}, "run": self._board and self._board.run.id}
 
-    def finish(self, plan: Plan, field: Field, data: bytes, step: int) -> None:
-        """Log the figures of the written file, whose bytes are `data`, and to W&B also pictures and the file."""
-        figures = {f"file/{name}": value for name, value in field.report.items()} | {"bytes": len(data)}
+    def finish(self, fit: Fit, field: Field, data: bytes, step: int) -> None:
+        """Log the metrics of the written file, whose bytes are `data`, and to W&B also pictures and the file."""
+        metrics = {f"file/{name}": value for name, value in field.report.items()} | {"bytes": len(data)}
         for logger in self.loggers:
-            logger.log_metrics(figures, step)
-        if self._board is None or self._board.fuse.blown or not self._job.recipe.tracking.media:
+            logger.record(metrics, step)
+        if self._board is None or self._board.fuse.blown or not self._run.recipe.tracking.media:
             return
         import wandb
 
@@ -87,10 +87,10 @@ class Tracking(pl.Callback):
                 file.write(data)
             run.log_artifact(artifact)
         with self._board.fuse(), tempfile.TemporaryDirectory() as folder:
-            run.log({**dict(_media(self._job, plan, field, Path(folder))), "trainer/global_step": step})
+            run.log({**dict(_media(self._run.job, fit, field, Path(folder))), "trainer/global_step": step})
 
 
-def _media(job: Job, plan: Plan, field: Field, folder: Path) -> Iterator[tuple[str, Any]]:
+def _media(job: Job, fit: Fit, field: Field, folder: Path) -> Iterator[tuple[str, Any]]:
     import wandb
     from PIL import Image
 
@@ -102,7 +102,8 @@ def _media(job: Job, plan: Plan, field: Field, folder: Path) -> Iterator[tuple[s
         panels = [panel for row in pictures.grid_panels(field, size, job.signal) for panel in row[1:]]
     else:
         panels = pictures.field_panels(field, size)
-    if (solid := getattr(plan.data, "solid", None)) is not None:
+    if isinstance(job.signal, Shape):
+        solid = getattr(fit.datamodule, "solid", None) or Solid(job.signal)
         panels.append(surface_error_panel(field, solid, size))
     if not (field.model.section and field.model.section[0] == Tag.SAMPLES):
         with contextlib.suppress(InrError):  # It has no splines.
@@ -119,22 +120,15 @@ def _media(job: Job, plan: Plan, field: Field, folder: Path) -> Iterator[tuple[s
             yield "shape", wandb.Object3D(folder / "shape.glb")
 
 
-def _config(job: Job) -> dict[str, Any]:
+def _config(run: Run) -> dict[str, Any]:
     """The recipe under the dotted keys that a sweep sets, without this machine's paths; and the signal's size."""
-    config = _dotted(job.recipe)
-    config["model.kind"] = Path(job.recipe.model.kind).name
-    config["signal.kind"] = "pde" if job.recipe.method == "pde" else signal_kind(job.signal)
+    job, config = run.job, run.recipe.dotted(exclude={"tracking": {"csv", "dir"}})
+    config["model.kind"] = Path(config["model.kind"]).name if job.model is None else type(job.model).__name__
+    config["signal.kind"] = "pde" if job.kind == "equation" else job.kind
     if isinstance(job.signal, Grid):
         info = job.signal.info
         config |= {"signal.shape": list(info.shape), "signal.channels": info.channels, "signal.dtype": info.dtype}
     return config
-
-
-def _dotted(recipe: Recipe) -> dict[str, Any]:
-    keys: dict[str, Any] = {}
-    for name, value in recipe.model_dump(mode="json", exclude={"tracking": {"csv", "dir"}}).items():
-        keys |= {f"{name}.{key}": each for key, each in value.items()} if isinstance(value, dict) else {name: value}
-    return keys
 
 
 def _curves_path(given: str, output_name: str) -> Path:

@@ -1,5 +1,5 @@
 description: The fewest bytes for a volume, with more sweeps and a learned filter
-method: solver
+method: patches
 solver:
   sweeps: 30
   patch: 16

@@ -1,5 +1,5 @@
 description: One global layer and a residual MLP on a volume, by gradient descent
-method: gradient
+method: regression
 model:
   budget: 100000
   residual: true

@@ -1,5 +1,5 @@
 description: Patch levels on a volume, in closed form (the default)
-method: solver
+method: patches
 solver:
   sweeps: 7
   patch: 16

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from inr.errors import InrError
-from inr.recipes.schema.tracking import TrackingOptions
+from inr.recipes.schema import TrackingOptions
 from inr.runtime.messages import one_line
 from inr.runtime.surroundings import environment
 

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import io
 import os
 from pathlib import Path
+from typing import Any
 
 from inr.cli.keys import add_keys, given_keys
 from inr.cli.output import summary, to_json
-from inr.errors import InrError
+from inr.errors import InrError, Interrupted
 from inr.recipes.library import resolve
+from inr.recipes.schema import Recipe
 from inr.recipes.wandb_runs import client
+from inr.runtime.surroundings import is_first_process
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,32 +28,45 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="OUT", help=".inrz, .safetensors or a folder; by default INPUT.inrz")
     parser.add_argument("--recipe", metavar="R", help="a name from `inr recipes`, or a YAML file")
     parser.add_argument("--resume", action="store_true", help="go on from an interrupted fit's checkpoint")
-    parser.add_argument("--force", action="store_true", help="with many inputs, fit those that are up to date too")
-    parser.add_argument("--json", action="store_true", help="print the figures as one JSON object")
+    parser.add_argument(
+        "--force", action="store_true", help="replace a file that inr did not write; refit those that are up to date"
+    )
+    parser.add_argument("--json", action="store_true", help="print the metrics as one JSON object")
     add_keys(parser, "recipe keys, which override the recipe")
     parser.set_defaults(refuse=parser.error)
 
 
 def run(arguments: argparse.Namespace) -> int:
     keys, inputs = given_keys(arguments), [Path(name) for name in arguments.inputs or ()]
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # Each process has this same command, so they can only share the fit.
+        devices = int(os.environ["LOCAL_WORLD_SIZE"])
+        keys = {"devices": devices, "nodes": int(os.environ["WORLD_SIZE"]) // devices} | keys
     recipe = resolve(arguments.recipe, keys)
-    if not inputs and recipe.method != "pde":
+    if not inputs and recipe.needs_input:
         arguments.refuse("the following arguments are required: INPUT")
     if "" in (arguments.inputs or ()):  # An unset shell variable, which must not mean this whole folder.
         raise InrError("an input's name is empty; for this folder, give a dot")
 
-    from inr.cli import many
+    if recipe.processes == 1 or is_first_process():
+        # W&B starts once for all inputs, and a missing login is told before any is read.
+        with client(recipe.tracking) if recipe.wandb else contextlib.nullcontext():
+            return _fit(arguments, inputs, recipe, keys)
+    # The first process speaks for all. Lightning would kill it if another ended with an error status before it.
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(Interrupted):
+        _fit(arguments, inputs, recipe, keys)
+    return 0
+
+
+def _fit(arguments: argparse.Namespace, inputs: list[Path], recipe: Recipe, keys: dict[str, Any]) -> int:
     from inr.recipes import batch
     from inr.recipes.api import fit
 
-    # W&B starts once for all inputs, and a missing login is told before any is read.
-    is_first = recipe.nodes == 1 or os.environ.get("NODE_RANK") == "0"
-    with client(recipe.tracking) if recipe.wandb and is_first else contextlib.nullcontext():
-        if batch.are_many(inputs, recipe.input):
-            return many.run(arguments, inputs, recipe, keys)
-        source = inputs[0] if inputs else None
-        output = batch.single_output(source or Path(Path(arguments.recipe or "pde").stem), arguments.output)
-        field = fit(source, arguments.recipe, output=output, resume=arguments.resume, **keys)
-        if is_first:
-            print(to_json({"output": str(output), **field.report}) if arguments.json else summary(output, field.report))
+    if batch.are_many(inputs, recipe.input):
+        from inr.cli import many
+
+        return many.run(arguments, inputs, recipe, keys)
+    source = inputs[0] if inputs else None
+    output = batch.single_output(source or Path(Path(arguments.recipe or "pde").stem), arguments.output)
+    field = fit(source, arguments.recipe, output=output, force=arguments.force, resume=arguments.resume, **keys)
+    print(to_json({"output": str(output), **field.report}) if arguments.json else summary(output, field.report))
     return 0

@@ -23,11 +23,11 @@ class _Switch(argparse.Action):
 def add_keys(parser: argparse.ArgumentParser, title: str, section: str = "") -> None:
     """An option for each key that starts with `section`."""
     group = parser.add_argument_group(title)
-    for key, (text, is_switch) in recipe_keys().items():
+    for key, facts in recipe_keys().items():
         if key.startswith(section) and key != "description":
             names = dict.fromkeys([f"--{key.replace('_', '-')}", f"--{key}"])
-            switch: dict[str, Any] = {"nargs": "?", "const": "true", "action": _Switch} if is_switch else {}
-            help_ = text.replace("%", "%%")
+            switch: dict[str, Any] = {"nargs": "?", "const": "true", "action": _Switch} if facts.is_switch else {}
+            help_ = facts.help.replace("%", "%%")
             group.add_argument(*names, dest=_PREFIX + key, metavar="X", default=argparse.SUPPRESS, help=help_, **switch)
 
 

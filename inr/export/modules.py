@@ -156,6 +156,13 @@ def to_field(module: nn.Module, frame: Frame | None = None) -> Field:
     return Field(model, frame)
 
 
+def is_storable(module: nn.Module) -> bool:
+    """Whether a .inrz can hold it, so that it loads without its code."""
+    module = getattr(module, "_orig_mod", module)
+    is_spline = isinstance(module, SplineNetwork) and isinstance(module.residual, ResidualMLP | None)
+    return is_spline or isinstance(module, SplineLevel) or to_network(module) is not None
+
+
 def own_field(data: bytes, module: nn.Module) -> Field:
     """`inr.nn.load_weights`, from the file's bytes."""
     module = copy.deepcopy(module).cpu().eval()

@@ -1,4 +1,4 @@
-"""A user's own module, named in a recipe by its import path."""
+"""A user's own module, given in Python or named in a recipe by its import path."""
 
 from __future__ import annotations
 
@@ -12,29 +12,37 @@ from typing import Any
 from torch import nn
 
 from inr.errors import InrError
+from inr.export.modules import Framed
+from inr.methods.options import ModelOptions
 from inr.nn.queries import outputs_of
-from inr.recipes.schema import Recipe
 
 
-def import_model(recipe: Recipe, dims: int, channels: int) -> nn.Module:
+def import_model(options: ModelOptions, params: int | None, dims: int, channels: int) -> nn.Module:
     """Calls the class or function with `model.args`, and with whichever of the signal's sizes it has a name for."""
-    name, budget = recipe.model.kind, recipe.params or recipe.model.budget
+    name, budget = options.kind, params or options.budget
     sizes = {"dims": dims, "in_features": dims, "out_features": channels, "channels": channels, "params": budget}
     try:
         maker = _resolve(name)
         wanted = inspect.signature(maker).parameters
-        model = maker(**{key: size for key, size in sizes.items() if key in wanted} | recipe.model.args)
+        model = maker(**{key: size for key, size in sizes.items() if key in wanted} | options.args)
     except Exception as error:
         raise InrError(
             f"cannot build the model {name}: {type(error).__name__}: {' '.join(str(error).split())}"
         ) from error
     if not isinstance(model, nn.Module):
         raise InrError(f"{name} gives a {type(model).__name__}; it must give a torch.nn.Module")
+    return checked(model, name, params, dims, channels)
+
+
+def checked(model: nn.Module, name: str, params: int | None, dims: int, channels: int) -> nn.Module:
+    """`model` itself, if it suits the signal and has at most `params` parameters."""
+    if isinstance(model, Framed):
+        raise InrError("a fit's model works on the unit cube; of a module from to_torch, give its .network")
     if (outputs := outputs_of(model, dims)) != channels:
         raise InrError(f"{name} has {outputs} outputs, but the signal has {channels}; let it take out_features")
     count = sum(parameter.numel() for parameter in model.parameters())
-    if recipe.params is not None and count > recipe.params:
-        raise InrError(f"params is {recipe.params}, but {name} has {count}; raise it, or make the model smaller")
+    if params is not None and count > params:
+        raise InrError(f"params is {params}, but {name} has {count}; raise it, or make the model smaller")
     return model
 
 

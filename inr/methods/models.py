@@ -6,52 +6,65 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import pytorch_lightning as pl
 from torch import nn
 
 from inr.errors import InrError
 from inr.export.architectures import MAX_DENSE_DIMS, PATHS, Architecture
 from inr.export.stored import build
-from inr.methods.importing import import_model
+from inr.methods.base import Job
+from inr.methods.importing import checked, import_model
+from inr.methods.options import ModelMethod, ModelOptions, TrainOptions
 from inr.nn.baselines.hashgrid import check_hash_dims
 from inr.nn.separable import per_axis
 from inr.nn.sizing import largest_within
-from inr.recipes.schema import Recipe
 from inr.runtime.memory import require_memory
+from inr.training import ClipFactors, NormaliseFactors
+from inr.training.callbacks import trainable_levels
 
 LEAST_BUDGET = 8000
 
 
 def build_model(
-    recipe: Recipe,
+    method: ModelMethod,
+    job: Job,
     finest: Sequence[int],
     channels: int,
     useful: int | None = None,
     least: int = LEAST_BUDGET,
     spans_per_term: float = 10,
 ) -> nn.Module:
-    """The recipe's model on [0, 1]^D, at its random start. The separable kind is a `SplineNetwork`.
+    """The caller's model, or else the recipe's, on [0, 1]^D. The separable kind is a `SplineNetwork`.
 
     `finest` is the signal's resolution along each axis. Unless the recipe gives `params`, the budget is lowered to the
     `useful` number of parameters, but not below `least`. A budget goes furthest when the spans of all axes together
     are about `spans_per_term` times the rank.
     """
-    if recipe.model.is_imported:
-        return import_model(recipe, len(finest), channels)
-    return build(choose_architecture(recipe, finest, channels, useful, least, spans_per_term))
+    if job.model is not None:
+        return checked(job.model, "the model", job.target.params, len(finest), channels)
+    if method.model.is_imported:
+        return import_model(method.model, job.target.params, len(finest), channels)
+    return build(choose_architecture(method, job, finest, channels, useful, least, spans_per_term))
 
 
-def learning_rate(recipe: Recipe, model: nn.Module, usual: float = 1e-2) -> float:
+def learning_rate(method: ModelMethod, model: nn.Module, usual: float = 1e-2) -> float:
     """The recipe's, or else the model's own. `usual` is for the separable layer."""
-    return recipe.train.lr or getattr(model, "lr", 1e-3 if recipe.model.is_imported else usual)
+    return method.train.lr or getattr(model, "lr", usual if trainable_levels(model) else 1e-3)
 
 
-def given_grid(recipe: Recipe, dims: int) -> list[int] | None:
-    given = recipe.model.grid
+def factor_callbacks(train: TrainOptions) -> list[pl.Callback]:
+    callbacks: list[pl.Callback] = [NormaliseFactors()] if train.normalise else []
+    return callbacks if train.clip is None else [*callbacks, ClipFactors(train.clip)]
+
+
+def given_grid(options: ModelOptions, dims: int) -> list[int] | None:
+    given = options.grid
     return None if given is None else per_axis(given[0] if len(given) == 1 else given, dims, "model.grid")
 
 
 def choose_architecture(
-    recipe: Recipe,
+    method: ModelMethod,
+    job: Job,
     finest: Sequence[int],
     channels: int,
     useful: int | None = None,
@@ -60,8 +73,8 @@ def choose_architecture(
     most_terms: int = 1 << 30,
 ) -> Architecture:
     """The sizes of a built-in model. What `most_terms` leaves of the budget goes to a finer grid."""
-    options, dims = recipe.model, len(finest)
-    kind, degree, grid = options.kind, options.degree, given_grid(recipe, dims)
+    options, dims = method.model, len(finest)
+    kind, degree, grid = options.kind, options.degree, given_grid(options, dims)
     hidden = options.hidden[: (options.layers or 1) if options.path == "kan" else None] if options.residual else ()
     path = PATHS.index(options.path) if hidden else 0
 
@@ -90,15 +103,15 @@ def choose_architecture(
         raise InrError(f"a dense grid takes up to {MAX_DENSE_DIMS} dimensions, not {dims}; use the separable layer")
     spans = scaled(0)
     fixed = family(1).parameters
-    budget = recipe.params or max(fixed, min(options.budget, max(useful or options.budget, least) + fixed))
+    budget = job.target.params or max(fixed, min(options.budget, max(useful or options.budget, least) + fixed))
     free = max(budget - fixed, 0)
     terms = options.rank or min(most_terms, math.sqrt(free / spans_per_term) + 1)
     spans = scaled(free / terms / sum(finest))
-    if not recipe.params and (grid or options.rank):  # Sizes that are spelt out are not held to the default budget.
+    if not job.target.params and (grid or options.rank):  # Sizes that are spelt out are not held to the default budget.
         budget = max(budget, family(1).parameters)
     while family(most_terms if terms == most_terms else 1).parameters > budget and spans != scaled(0):
         spans = [max(1, n * 49 // 50) for n in spans]
     architecture = largest_within(family, budget)
     widest = max(shape[-1] for shape in architecture.shapes()) if kind in ("separable", "kan", "siren") else 64
-    require_memory(48 * architecture.parameters + 32 * recipe.train.batch * widest, "training this model")
+    require_memory(48 * architecture.parameters + 32 * method.train.batch * widest, "training this model")
     return architecture

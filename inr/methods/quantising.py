@@ -11,7 +11,7 @@ from inr.export.networks import ModuleModel, Network, NetworkQuantiser
 from inr.export.sections import Tag, decode_model
 from inr.export.trained import Quantiser
 from inr.field.field import Field
-from inr.recipes.plan import Job
+from inr.methods.base import Job
 
 _SHARE = 0.12
 """With no target, rounding may add this share of the fit's own error, in quadrature: 0.06 dB."""
@@ -19,12 +19,12 @@ _FINEST, _COARSEST = 1e-7, 30.0
 """Errors, relative to the signal's range, between which a step is sought."""
 
 
-def quantised(field: Field, job: Job, error: Callable[[Field], float]) -> Field:
-    """`field` as it will be stored. `error` is a field's root mean square error, in the frame's normalised values.
+def quantised(field: Field, job: Job, error: Callable[[Field], float], is_loss: bool = False) -> Field:
+    """`field` as it will be stored. `error` is a field's root mean square error, in the frame's normalised values;
+    or, if `is_loss`, a loss of any scale.
 
     If no step meets the job's target this gives the nearest, and the runner reports what that reaches.
     """
-    recipe = job.recipe
     if job.full_precision or type(field.model) is ModuleModel:
         return field
     tag, quantiser = (
@@ -38,12 +38,14 @@ def quantised(field: Field, job: Job, error: Callable[[Field], float]) -> Field:
         result.model = decode_model(tag, quantiser.encode(quantiser.step_for(rounding)), field.frame)
         return result
 
-    if (most := recipe.bytes) is not None:
+    if (most := job.target.bytes) is not None:
         return stored(_boundary(lambda x: len(container.encode(stored(x))) <= most, _COARSEST, _FINEST))
     own = error(field)
-    if recipe.psnr is None:
+    if is_loss:
+        return stored(_boundary(lambda x: error(stored(x)) <= own + _SHARE**2 * abs(own), _FINEST, _COARSEST))
+    if job.target.psnr is None:
         return stored(max(_SHARE * own, _FINEST))
-    allowed = 10 ** (-recipe.psnr / 20)
+    allowed = 10 ** (-job.target.psnr / 20)
     return stored(_boundary(lambda x: error(stored(x)) <= allowed, _FINEST, _COARSEST) if own <= allowed else _FINEST)
 
 

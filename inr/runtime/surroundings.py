@@ -1,12 +1,28 @@
-"""Changes to the state of the process that last only as long as a fit."""
+"""The process that a fit runs in, and changes to its state that last only as long as the fit."""
 
 from __future__ import annotations
 
 import contextlib
 import logging
 import os
+import sys
 import warnings
 from collections.abc import Iterator
+
+_IMPORTED_BY = os.getpid()
+
+
+def is_forked() -> bool:
+    """Whether this process is a fork of one that may have used OpenMP."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    is_worker = multiprocessing and multiprocessing.parent_process() and multiprocessing.get_start_method() == "fork"
+    return os.getpid() != _IMPORTED_BY or bool(is_worker)
+
+
+def is_first_process() -> bool:
+    """Of those that share a fit, whether Lightning, torchrun or SLURM started them."""
+    names = ["RANK"] if "TORCHELASTIC_RUN_ID" in os.environ else ["LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"]
+    return all(os.environ.get(name, "0") == "0" for name in names)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from inr.export.files import check_suffix
 from inr.field.field import Field
 from inr.nn.level import SplineLevel
 from inr.runtime.files import PathLike, check_output
-from inr.training.modules import is_logging_step
+from inr.training.metrics import is_logging_step
 
 _STATE_POWERS = {"exp_avg": 1, "momentum_buffer": 1, "exp_inf": 1, "grad_avg": 1} | dict.fromkeys(
     ("exp_avg_sq", "max_exp_avg_sq", "square_avg", "sum"), 2
@@ -139,19 +139,20 @@ class ExportField(pl.Callback):
     """Saves the LightningModule's attribute `model` to a .inrz or .safetensors file when training ends.
 
     The frame comes from `like`, or else from the Trainer's datamodule if that is one of `inr.datamodules`.
+    A .safetensors file that inr did not write is replaced only with `force`.
     """
 
-    def __init__(self, path: PathLike, model: str = "model", like: Any = None) -> None:
-        self.path, self.model, self.like = path, model, like
+    def __init__(self, path: PathLike, model: str = "model", like: Any = None, force: bool = False) -> None:
+        self.path, self.model, self.like, self.force = path, model, like, force
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         check_suffix(self.path)
-        check_output(self.path)
+        check_output(self.path, force=self.force)
         self._field(trainer, module)  # A model that cannot be exported should fail now, and not after its fit.
 
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         if trainer.is_global_zero:
-            self._field(trainer, module).save(self.path)
+            self._field(trainer, module).save(self.path, force=self.force)
 
     def _field(self, trainer: pl.Trainer, module: pl.LightningModule) -> Field:
         try:

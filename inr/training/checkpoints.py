@@ -17,8 +17,9 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from inr.errors import InrError, Interrupted
 from inr.runtime.files import atomic
-from inr.training.figures import is_log_point
+from inr.runtime.ownership import check_replaceable
 from inr.training.loggers import Fuse
+from inr.training.metrics import is_last_step, is_log_point
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PERIOD = 120.0
@@ -42,7 +43,9 @@ class Checkpoints(pl.Callback):
     Make it the last callback, so that it sees each step finished.
     """
 
-    def __init__(self, path: Path | None, fingerprint: Callable[[], str]) -> None:
+    def __init__(self, path: Path | None, fingerprint: Callable[[], str], force: bool = False) -> None:
+        self._force = force
+        self._handlers: dict[int, Any] = {}
         self.path, self._fingerprint = path, fingerprint
         self._signal, self._signalled_at, self._saved_at = 0, 0.0, time.monotonic()
         self._trained = self._current = False
@@ -72,11 +75,10 @@ class Checkpoints(pl.Callback):
             if self._trained if first else time.monotonic() - self._signalled_at > _ECHO:
                 raise _Stop
 
-        # Lightning's own handlers exit with status 0, and it ends by resetting those of all other signals.
-        trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
         main = threading.current_thread() is threading.main_thread()
         taken = [number for number in _SIGNALS if main and signal.getsignal(number) not in (signal.SIG_IGN, None)]
         handlers = {number: signal.signal(number, note) for number in taken}
+        self._handlers = {number: signal.getsignal(number) for number in _SIGNALS if main}
         try:
             yield
         except _Stop:
@@ -97,15 +99,18 @@ class Checkpoints(pl.Callback):
         self._trained = keeps_state
         yield
         self._trained = self._current = False
-        if self.path is not None:
-            with contextlib.suppress(OSError):
-                self.path.unlink()
         if self._signal:
             raise _Stop
 
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        # Lightning has just installed its own handler for SIGTERM, which would exit with status 0.
+        for number, handler in self._handlers.items():
+            if handler is not None:
+                signal.signal(number, handler)
+
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
         # A checkpoint does not say that the module asked to stop, so a last step is left to `exporting`.
-        if trainer.should_stop or trainer.is_last_batch:
+        if is_last_step(trainer):
             return
         stop, due = self._signal, time.monotonic() - self._saved_at > _PERIOD
         if trainer.world_size > 1:  # All processes must save together, and agreeing on it takes time.
@@ -130,6 +135,7 @@ class Checkpoints(pl.Callback):
 
     def _save(self, trainer: pl.Trainer) -> None:
         if self.path is not None:
+            check_replaceable(self.path, self._force)
             trainer.save_checkpoint(self.path, weights_only=False)
             self._current = os.path.exists(self.path)
         self._saved_at = time.monotonic()

@@ -7,10 +7,8 @@ from typing import Any
 import pytorch_lightning as pl
 from torch import Tensor
 
-from inr.errors import InrError
-from inr.training.figures import is_log_point
-
-DIVERGED = "the fit diverged; lower the learning rate, train.lr"
+from inr.errors import DIVERGED, InrError
+from inr.training.metrics import is_log_point
 
 _GROWTH = 10
 _USELESS = 0.25

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import csv
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from pytorch_lightning.loggers import Logger, WandbLogger
 
 from inr.runtime.files import atomic
 from inr.runtime.messages import one_line
-from inr.training.figures import Figures, is_log_point, steps_done
+from inr.training.metrics import is_last_step, is_log_point, steps_done
 
 _WRITE_EVERY = 5.0
 _SIZE_SHARE = 0.01
@@ -40,7 +41,18 @@ class Fuse:
             self.blown = True
 
 
-class FusedWandbLogger(WandbLogger):
+class StepLogger(Logger):
+    """Numbers each row by the steps that are done, where Lightning counts from 0 and adds the epoch."""
+
+    @abc.abstractmethod
+    def record(self, metrics: Mapping[str, float], step: int) -> None: ...
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        # WandbLogger's own method is silent in all but the first of a SLURM job's tasks, which may each have a fit.
+        self.record({name: float(value) for name, value in metrics.items() if name != "epoch"}, (step or 0) + 1)
+
+
+class FusedWandbLogger(StepLogger, WandbLogger):
     """Logs to `run`, until that fails."""
 
     def __init__(self, run: Any) -> None:
@@ -49,14 +61,13 @@ class FusedWandbLogger(WandbLogger):
         with self.fuse():
             run.define_metric("*", step_metric="trainer/global_step")
 
-    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+    def record(self, metrics: Mapping[str, float], step: int) -> None:
         if not self.fuse.blown:
             with self.fuse():
-                # WandbLogger's own method is silent in all but the first of a SLURM job's tasks, which each have a fit.
                 self.run.log({**metrics, "trainer/global_step": step})
 
 
-class CurvesLogger(Logger):
+class CurvesLogger(StepLogger):
     """One CSV file with a row for each logged step. It is replaced whole, every few seconds and by `write`."""
 
     name, version = "curves", 0
@@ -69,8 +80,8 @@ class CurvesLogger(Logger):
     def log_hyperparams(self, *_: Any, **__: Any) -> None:
         pass
 
-    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        self.rows.setdefault(step or 0, {}).update(metrics)
+    def record(self, metrics: Mapping[str, float], step: int) -> None:
+        self.rows.setdefault(step, {}).update(metrics)
         if time.monotonic() - self._written_at > _WRITE_EVERY:
             self.write()
 
@@ -86,10 +97,10 @@ class CurvesLogger(Logger):
 
 
 class SizeCurve(pl.Callback):
-    """Logs `size()` as bytes at each tenth of the fit, as far as time allows, unless the module logs its own."""
+    """Logs `size()` as bytes at each tenth of the fit, as far as time allows."""
 
-    def __init__(self, size: Callable[[], int], steps: int, figures: Figures) -> None:
-        self._size, self._figures, self._apart = size, figures, max(1, steps // _SIZE_POINTS)
+    def __init__(self, size: Callable[[], int], steps: int, loggers: Sequence[StepLogger]) -> None:
+        self._size, self._loggers, self._apart = size, loggers, max(1, steps // _SIZE_POINTS)
         self._fuse, self._spent, self._cost, self._last = Fuse("measuring the size in mid-fit"), 0.0, 0.0, 0
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
@@ -97,13 +108,13 @@ class SizeCurve(pl.Callback):
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
         step, now = steps_done(trainer), time.monotonic()
-        if not is_log_point(trainer) or step - self._last < self._apart or trainer.is_last_batch or trainer.should_stop:
+        if not is_log_point(trainer) or step - self._last < self._apart or is_last_step(trainer):
             return
         affordable = self._spent + self._cost <= _SIZE_SHARE * (now - self._started)
-        if affordable and not self._fuse.blown and "bytes" not in self._figures.names:
+        if affordable and not self._fuse.blown:
             with self._fuse(), torch.random.fork_rng(devices=[]):
                 size = self._size()
-                for logger in trainer.loggers:
-                    logger.log_metrics({"bytes": size}, step)
+                for logger in self._loggers:
+                    logger.record({"bytes": size}, step)
             self._cost, self._last = time.monotonic() - now, step
             self._spent += self._cost

@@ -1,78 +1,117 @@
-"""Fitting by gradient descent."""
+"""The two Lightning modules: one for gradient descent, and one for any closed-form solver."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
-from inr.nn.level import tensor_grid
+from inr.training.losses import Loss, SquaredError
+from inr.training.metrics import is_logging_step, log_metrics
+from inr.training.optimisers import Optimiser, Schedule, adam
+from inr.training.solver import Solver
 
-Batch = dict[str, Any]
-"""`points` (N, D) or the `axes` of a tensor grid, in the unit cube; their `values`; perhaps `weights` of that shape."""
-
-_WARM_UP = 0.02
+_COSINE = Schedule()
 
 
 class FitModule(pl.LightningModule):
-    """Least squares by Adam, with a cosine decay over the Trainer's steps. `model` maps [0, 1]^D to C values."""
+    """Minimises `loss(model, batch)` by gradient descent.
 
-    def __init__(self, model: nn.Module, lr: float = 1e-2) -> None:
+    Args:
+        model: Maps points of [0, 1]^D to C values.
+        lr: The highest learning rate.
+        loss: (model, batch) -> a scalar. By default, the mean squared error on a batch of `inr.datamodules`.
+        optimiser: A class of `torch.optim`, or a function (model, lr) -> optimiser.
+        schedule: (step, steps) -> the share of `lr`; None for a constant rate.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        lr: float = 1e-2,
+        loss: Loss | None = None,
+        optimiser: Optimiser | type[torch.optim.Optimizer] = adam,
+        schedule: Callable[[int, float], float] | None = _COSINE,
+    ) -> None:
         super().__init__()
-        self.model, self.lr = model, lr
+        self.model = model
+        self.lr = lr
+        self.loss = SquaredError() if loss is None else loss
+        self.optimiser = optimiser
+        self.schedule = schedule
+        self.probe: Callable[[], dict[str, float]] = dict
+        """Gives more metrics to log, if there is a logger."""
 
     def forward(self, points: Tensor) -> Tensor:
         return self.model(points)
-
-    def predict(self, batch: Batch) -> Tensor:
-        if "points" in batch:
-            return self.model(batch["points"])
-        if callable(on_grid := getattr(self.model, "on_grid", None)):
-            return on_grid(batch["axes"])
-        points = tensor_grid(batch["axes"])
-        return self.model(points.flatten(0, -2)).unflatten(0, points.shape[:-1])
-
-    def loss(self, batch: Batch) -> Tensor:
-        errors = self.predict(batch) - batch["values"]
-        return (errors * batch["weights"] if "weights" in batch else errors).square().mean()
-
-    def figures(self, loss: float) -> dict[str, float]:
-        """What is logged."""
-        return {"loss": loss, "psnr": -10 * math.log10(max(loss, 1e-30))}
 
     @property
     def progress(self) -> float:
         """The share of the steps that are done."""
         return self.global_step / self._steps
 
-    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        loss = self.loss(batch)
+    def training_step(self, batch: Any, batch_index: int) -> Tensor:
+        loss = self.loss(self.model, batch | {"progress": self.progress} if isinstance(batch, dict) else batch)
         # Reading the loss makes the host wait for the device, so it is read only when it is logged.
         if is_logging_step(self.trainer):
-            self.log_dict(self.figures(loss.item()), prog_bar=True)
+            value = loss.item()
+            derived = self.loss.metrics(value) if hasattr(self.loss, "metrics") else {}
+            log_metrics(self, {"loss": value, **derived, **(self.probe() if self.trainer.loggers else {})})
         return loss
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        """Those that the model asks for, if it has a `parameter_groups(lr)`."""
-        own = getattr(self.model, "parameter_groups", None)
-        return own(self.lr) if callable(own) else [{"params": list(self.parameters())}]
-
     def configure_optimizers(self) -> Any:
-        self._steps = steps = max(1, self.trainer.estimated_stepping_batches)
-        optimiser = torch.optim.Adam(self.parameter_groups(), self.lr, betas=(0.9, 0.99), eps=1e-15, fused=True)
+        self._steps = max(1, self.trainer.estimated_stepping_batches)
+        make: Any = self.optimiser
+        optimiser = make(self.model.parameters() if isinstance(make, type) else self.model, self.lr)
+        if self.schedule is None:
+            return optimiser
+        schedule, steps = self.schedule, self._steps
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: schedule(step, steps))
+        return {"optimizer": optimiser, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
-        def rate(step: int) -> float:
-            warm_up = min(1, (step + 1) / (_WARM_UP * steps)) if math.isfinite(steps) else 1
-            return warm_up * (1 + math.cos(math.pi * min(step / steps, 1))) / 2
 
-        schedule = {"scheduler": torch.optim.lr_scheduler.LambdaLR(optimiser, rate), "interval": "step"}
-        return {"optimizer": optimiser, "lr_scheduler": schedule}
+class SolverModule(pl.LightningModule):
+    """Takes a step of `solver` for each batch, whatever the batch holds, and stops the Trainer when it is done."""
+
+    def __init__(self, solver: Solver) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.solver = solver
+
+    @property
+    def progress(self) -> float:
+        return self.solver.progress
+
+    def training_step(self, batch: Any, batch_index: int) -> None:
+        if not self.solver.done:
+            metrics = self.solver.step()
+            log_metrics(self, self.solver.with_tracked(metrics) if self.trainer.loggers else metrics)
+        self.trainer.should_stop = self.solver.done
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return _converted(self.solver.state_dict())
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.solver.load_state_dict(_converted(state))
 
 
-def is_logging_step(trainer: pl.Trainer) -> bool:
-    """Whether the Trainer will pass this step's figures to its loggers. Call it before the optimiser's step."""
-    every = trainer.log_every_n_steps  # type: ignore[attr-defined]
-    return bool(every) and (trainer.global_step + 1) % every == 0
+def _converted(value: Any) -> Any:
+    """Arrays to tensors and back, since a checkpoint that is safe to load holds no NumPy and no bytes."""
+    if isinstance(value, bytes):
+        return {"as_bytes": torch.from_numpy(np.frombuffer(value, np.uint8).copy())}
+    if isinstance(value, dict):
+        if "as_bytes" in value:
+            return value["as_bytes"].numpy().tobytes()
+        return {key: _converted(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_converted(each) for each in value]
+    if isinstance(value, np.ndarray):
+        return torch.from_numpy(value)
+    return value.cpu().numpy() if isinstance(value, Tensor) else value

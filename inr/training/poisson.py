@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 import numpy as np
-import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
@@ -16,34 +15,37 @@ from inr.nn import BoundaryMask, DenseSpline, SeparableSpline, SplineNetwork
 from inr.runtime.blas import one_blas_thread
 from inr.splines.galerkin import energy_of, sweep, with_new_term
 from inr.splines.products import Terms, expand, joined, replaced_in_turn, scaled, split, transformed
-from inr.training.modules import Batch, FitModule
+from inr.training.losses import Batch, predict
+from inr.training.modules import FitModule, SolverModule
+from inr.training.solver import Solver
 
 _SWEEPS = 20
 _ITERATIONS = 20
 
 
-class SeparableGalerkin(pl.LightningModule):
+class GreedyGalerkin(Solver):
     """The separable layer as the trial space. A step adds a term, up to `rank`, and solves for every axis a few times.
 
-    It stops when a step changes the solution by less than `tolerance`, relative and in the energy norm.
+    It is done when a step changes the solution by less than `tolerance`, relative and in the energy norm.
     """
 
-    def __init__(self, form: WeakForm, rank: int, tolerance: float = 1e-7, seed: int = 0) -> None:
-        super().__init__()
-        self.automatic_optimization = False
+    def __init__(self, form: WeakForm, rank: int, tolerance: float, seed: int) -> None:
         self.form, self.tolerance, self.seed = form, tolerance, seed
         # No tensor needs more terms than it has fibres along its longest axis.
         self.rank = min(rank, math.prod(sorted(map(len, form.rates))[:-1]))
         self.terms: Terms = [np.zeros((len(rates), 0)) for rates in form.rates]
-        self.is_done = False
+        self._converged = False
 
-    def training_step(self, batch: Batch, batch_index: int) -> None:
-        if not self.is_done:
-            self._improve()
-        self.trainer.should_stop = self.is_done
+    @property
+    def done(self) -> bool:
+        return self._converged
+
+    @property
+    def progress(self) -> float:
+        return self.terms[0].shape[1] / self.rank
 
     @one_blas_thread()
-    def _improve(self) -> None:
+    def step(self) -> dict[str, float]:
         rates, load, terms = self.form.rates, scaled(self.form.load, 1 / self.form.scale), self.terms
         if (rank := terms[0].shape[1]) < self.rank:
             terms = with_new_term(terms, rates, np.random.default_rng([self.seed, rank]))
@@ -55,10 +57,10 @@ class SeparableGalerkin(pl.LightningModule):
                 break
         # If the lift is nearly the solution, the terms are nothing to measure by; a field of unit size has this energy.
         change = math.sqrt(max(total, 0) / max(energy_of(terms, rates), sum(map(min, rates))))
-        self.is_done = change < self.tolerance
-        if not (self.is_done and rank):
+        self._converged = change < self.tolerance
+        if not (self._converged and rank):
             self.terms = terms
-        self.log_dict({"change": change, "rank": float(self.terms[0].shape[1])}, prog_bar=True)
+        return {"change": change, "rank": self.terms[0].shape[1]}
 
     @one_blas_thread()
     def solution(self) -> SplineNetwork:
@@ -67,49 +69,70 @@ class SeparableGalerkin(pl.LightningModule):
             own = split(expand(own), 1e-10)
         return SplineNetwork([_layer(self.form, joined(own, scaled(self.form.lift, 1 / self.form.scale)))])
 
-    def configure_optimizers(self) -> None:
-        return None
+    def state_dict(self) -> dict[str, Any]:
+        return {"terms": list(self.terms), "converged": self._converged}
 
-    def get_extra_state(self) -> dict[str, Any]:
-        return {"terms": [torch.tensor(factor) for factor in self.terms], "is_done": self.is_done}
-
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.terms, self.is_done = [factor.cpu().numpy() for factor in state["terms"]], state["is_done"]
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.terms, self._converged = state["terms"], state["converged"]
 
 
-class DenseGalerkin(pl.LightningModule):
-    """The full tensor-product space. In the form's modes its system is diagonal, so one step solves it."""
+class DiagonalGalerkin(Solver):
+    """The full tensor-product space. In the form's eigenfunctions its system is diagonal, so one step solves it."""
 
     def __init__(self, form: WeakForm) -> None:
-        super().__init__()
-        self.automatic_optimization = False
-        self.form, self.model = form, DenseSpline(len(form.grid), form.grid, form.degree)
+        self.form = form
+        self._coefficients: np.ndarray | None = None
 
-    def training_step(self, batch: Batch, batch_index: int) -> None:
+    @property
+    def done(self) -> bool:
+        return self._coefficients is not None
+
+    @property
+    def progress(self) -> float:
+        return float(self.done)
+
+    def step(self) -> dict[str, float]:
         form = self.form
         own = transformed(expand(form.load) / form.diagonal, [axis.modes for axis in form.axes])
-        self.model.coefficients.data.copy_(torch.from_numpy((own + expand(form.lift))[..., None] / form.scale))
-        self.trainer.should_stop = True
+        self._coefficients = (own + expand(form.lift))[..., None] / form.scale
+        return {}
 
     def solution(self) -> DenseSpline:
-        return self.model
+        model = DenseSpline(len(self.form.grid), self.form.grid, self.form.degree)
+        model.coefficients.data.copy_(torch.from_numpy(self._coefficients))
+        return model
 
-    def configure_optimizers(self) -> None:
-        return None
+    def state_dict(self) -> dict[str, Any]:
+        return {"coefficients": self._coefficients}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._coefficients = state["coefficients"]
 
 
-class PoissonModule(FitModule):
-    """Any `model` on the unit cube as the trial function. L-BFGS minimises the dual norm of its weak residual, which,
-    unlike the energy, is bounded below whatever the model does between the nodes. The form's degree must exceed one.
+class SeparableGalerkin(SolverModule):
+    """`GreedyGalerkin` for your own Trainer."""
 
-    Unless the form has a penalty, the model is inside a `BoundaryMask`.
-    """
+    def __init__(self, form: WeakForm, rank: int, tolerance: float = 1e-7, seed: int = 0) -> None:
+        super().__init__(solver := GreedyGalerkin(form, rank, tolerance, seed))
+        self.solution = solver.solution
 
-    def __init__(self, model: nn.Module, form: WeakForm) -> None:
-        super().__init__(model)
+
+class DenseGalerkin(SolverModule):
+    """`DiagonalGalerkin` for your own Trainer."""
+
+    def __init__(self, form: WeakForm) -> None:
+        super().__init__(solver := DiagonalGalerkin(form))
+        self.solution = solver.solution
+
+
+class WeakResidual:
+    """The loss L = ‖f + Δu‖² / ‖f‖², in the dual norm of the form's test functions. Unlike the energy, it is bounded
+    below whatever the model does between the nodes. The form's degree must exceed one."""
+
+    def __init__(self, form: WeakForm) -> None:
         if form.degree < 2:
             raise InrError("test functions of degree 1 cannot be integrated by parts; give the form a higher degree")
-        self.form, load = form, form.load
+        load = form.load
         masses, energies = [axis.mass_rows for axis in form.axes], [axis.energy_rows for axis in form.axes]
         if form.penalty is None:
             masks = [4 * nodes * (1 - nodes) for nodes in form.nodes]
@@ -122,17 +145,25 @@ class PoissonModule(FitModule):
         self._target = torch.from_numpy(target)
         self._weights = torch.from_numpy(1 / form.diagonal / ((target**2 / form.diagonal).sum() or 1))
 
-    def loss(self, batch: Batch) -> Tensor:
-        dtype = next(self.model.parameters()).dtype
-        values = self.predict({"axes": [nodes.to(dtype) for nodes in batch["axes"]]})[..., 0].double()
+    def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
+        dtype = next(model.parameters()).dtype
+        values = predict(model, {"axes": [nodes.to(dtype) for nodes in batch["axes"]]})[..., 0].double()
         left = torch.zeros_like(values)
-        for mass, energy in ((a.to(self.device).T, b.to(self.device).T) for a, b in self._rows):
+        for mass, energy in ((a.to(values.device).T, b.to(values.device).T) for a, b in self._rows):
             values, left = values.movedim(0, -1), left.movedim(0, -1)
             values, left = values @ mass, left @ mass + values @ energy
         return ((self._target.to(left) - left).square() * self._weights.to(left)).sum()
 
-    def figures(self, loss: float) -> dict[str, float]:
-        return {"loss": loss}
+
+class PoissonModule(FitModule):
+    """Any `model` on the unit cube as the trial function. L-BFGS minimises its `WeakResidual`.
+
+    Unless the form has a penalty, the model is inside a `BoundaryMask`.
+    """
+
+    def __init__(self, model: nn.Module, form: WeakForm) -> None:
+        super().__init__(model, 1, WeakResidual(form), _lbfgs, schedule=None)
+        self.form = form
 
     def solution(self) -> nn.Module:
         if self.form.penalty is not None:
@@ -140,10 +171,10 @@ class PoissonModule(FitModule):
         lift = scaled(self.form.lift, 1 / self.form.scale)
         return BoundaryMask(self.model, _layer(self.form, lift) if lift[0].size else None)
 
-    def configure_optimizers(self) -> Any:
-        self._steps = max(1, self.trainer.estimated_stepping_batches)
-        limits: dict[str, Any] = {"tolerance_grad": 1e-12, "tolerance_change": 1e-15, "history_size": 50}
-        return torch.optim.LBFGS(self.parameters(), max_iter=_ITERATIONS, line_search_fn="strong_wolfe", **limits)
+
+def _lbfgs(model: nn.Module, lr: float) -> torch.optim.LBFGS:
+    limits: dict[str, Any] = {"tolerance_grad": 1e-12, "tolerance_change": 1e-15, "history_size": 50}
+    return torch.optim.LBFGS(model.parameters(), lr, _ITERATIONS, line_search_fn="strong_wolfe", **limits)
 
 
 def _layer(form: WeakForm, terms: Terms) -> SeparableSpline:

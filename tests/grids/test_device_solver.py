@@ -9,11 +9,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import inr
 from inr.datamodules.statistics import Survey
 from inr.formats.reading import grid_from_array
-from inr.methods.patches import choosing, device, residual
+from inr.methods.patches import Patches, choosing, device, residual
 from inr.methods.patches import fit as solving
 from inr.methods.patches import grid as solver_grid
 from inr.methods.patches.grid import GridSolver
-from inr.recipes import devices
+from inr.recipes import training
+from inr.runtime import devices
 
 CPU = torch.device("cpu")
 
@@ -27,6 +28,7 @@ def holed(array):
 def by_twin(monkeypatch, array, **options):
     with monkeypatch.context() as patch:
         patch.setattr(solving, "_device", lambda *_: CPU)
+        patch.setattr(Patches, "is_short", lambda *_: False)
         return inr.fit(array, **options)
 
 
@@ -189,7 +191,7 @@ def test_a_named_device_gets_the_sweeps(monkeypatch):
         usual(self, values, missing, skipped, CPU)
 
     monkeypatch.setattr(device.DeviceResidual, "__init__", on_the_cpu)
-    for module in (devices, solving):
+    for module in (devices, training):
         monkeypatch.setattr(module, "named_device", torch.device)
     assert inr.fit(photo(40, 50), psnr=30, device="cuda:1").report["psnr"] >= 30
     assert asked == {torch.device("cuda:1")}

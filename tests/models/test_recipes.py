@@ -10,7 +10,8 @@ import inr
 from inr import InrError
 from inr.cli import main
 from inr.errors import Interrupted
-from inr.training.figures import Figures, steps_done
+from inr.training.divergence import Divergence
+from inr.training.metrics import steps_done
 
 Y, X = np.indices((24, 32))
 WAVES = (128 + 100 * np.sin(X / 5) * np.cos(Y / 4 + X / 20)).astype(np.uint8)
@@ -158,7 +159,7 @@ def test_a_resumed_fit_gives_the_same_bytes(tmp_path, monkeypatch, keys):
         if steps_done(trainer) == 2:
             signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(Figures, "on_train_batch_end", interrupt)
+    monkeypatch.setattr(Divergence, "on_train_batch_end", interrupt)
     with pytest.raises(Interrupted):
         inr.fit(output=tmp_path / "a.inrz", **keys)
     inr.fit(output=tmp_path / "a.inrz", resume=True, **keys)

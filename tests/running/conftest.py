@@ -54,7 +54,7 @@ def command(capsys):
 @pytest.fixture
 def at_step(monkeypatch):
     """Arranges for something to happen once, at the end of a training step."""
-    from inr.training.figures import Figures, steps_done
+    from inr.training.metrics import Figures, steps_done
 
     usual, planned = Figures.on_train_batch_end, {}
 

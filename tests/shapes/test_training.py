@@ -12,16 +12,16 @@ from inr.export.trained import decode_spline
 from inr.field.frame import Frame
 from inr.field.spline import Spline
 from inr.formats.signals import read_signal
+from inr.methods.base import Job
 from inr.methods.sdf.coarse import fit_coarse
-from inr.methods.sdf.fit import plan_shape
 from inr.methods.sdf.pruning import PruneTerms
 from inr.nn import HashGrid, SeparableSpline, Siren, SplineLevel
-from inr.recipes.library import resolve
-from inr.recipes.plan import Job, encode_fit
+from inr.recipes.library import choose_method, resolve
+from inr.recipes.runner import encode
 from inr.splines.lattice import Lattice
-from inr.training import FitModule, NormaliseFactors, SdfModule
-from inr.training.figures import steps_done
+from inr.training import FitModule, NormaliseFactors, SdfModule, SolverModule
 from inr.training.frequency import FrequencyAdam
+from inr.training.metrics import steps_done
 
 POINTS = np.random.default_rng(0).random((2000, 3))
 
@@ -87,7 +87,13 @@ class Save(pl.Callback):
 def plan(recipe, **keys):
     torch.manual_seed(0)
     keys |= {"train.steps": 100, "train.batch": 1024}
-    return plan_shape(Job(read_signal(solids.sphere(1, 2)), resolve(recipe, keys)))
+    recipe = resolve(recipe, keys)
+    job = Job(read_signal(solids.sphere(1, 2)), "shape", recipe.target)
+    return choose_method(recipe, job)[1].prepare(job)
+
+
+def parts(fit):
+    return fit.module or SolverModule(fit.solver), fit.datamodule or range(fit.steps)
 
 
 @pytest.mark.parametrize(
@@ -100,11 +106,11 @@ def plan(recipe, **keys):
 )
 def test_a_resumed_fit_gives_the_same_bytes(tmp_path, recipe, keys, steps):
     whole = plan(recipe, **keys)
-    train(whole.module, whole.data, [*whole.callbacks, Save(tmp_path, steps)])
+    train(*parts(whole), [*whole.callbacks, Save(tmp_path, steps)])
     for step in steps:
         resumed = plan(recipe, **keys)
-        train(resumed.module, resumed.data, resumed.callbacks, tmp_path / f"{step}.ckpt")
-        assert encode_fit(resumed.export(), None) == encode_fit(whole.export(), None)
+        train(*parts(resumed), resumed.callbacks, tmp_path / f"{step}.ckpt")
+        assert encode(resumed.export(), None) == encode(whole.export(), None)
 
 
 def test_pruning_keeps_the_terms_that_the_data_needs():
@@ -123,8 +129,8 @@ def test_pruning_keeps_the_terms_that_the_data_needs():
 
 def test_counting_bits_leaves_little_for_the_file_to_round():
     fit = plan("sdf-compact", params=10_000, **{"model.grid": 24})
-    train(fit.module, fit.data, fit.callbacks)
-    surface = fit.data.surface(2000, np.random.default_rng(0))[0]
+    train(fit.module, fit.datamodule, fit.callbacks)
+    surface = fit.datamodule.surface(2000, np.random.default_rng(0))[0]
     trained = at(fit.module.model.to_arrays(), surface)
-    stored = at(decode_spline(fit.callbacks[0].encode(), fit.data.frame), surface)
+    stored = at(decode_spline(fit.callbacks[0].encode(), fit.datamodule.frame), surface)
     assert np.abs(stored - trained).mean() < 0.3 * np.abs(trained).mean()

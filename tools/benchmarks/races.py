@@ -24,13 +24,13 @@ from inr.formats.signals import read_signal
 from inr.geometry.solid import Solid
 from inr.measures.grids import decibels
 from inr.measures.shapes import ShapeTest
-from inr.methods.sdf.fit import plan_shape
+from inr.methods.base import Job
 from inr.nn import HashGrid, Siren
 from inr.nn.level import tensor_grid
-from inr.recipes.library import resolve
-from inr.recipes.plan import Job
+from inr.recipes.library import choose_method, resolve
 from inr.runtime.surroundings import quiet_lightning
 from inr.training import SdfModule
+from inr.training.sdf import SdfLoss
 
 SECONDS = 120
 PHOTO_PARAMS = 128_000
@@ -85,12 +85,6 @@ def _psnr_after(limit: float, network: nn.Module, batch: int, path: Path) -> flo
     return decibels(float(((decoded - pixels) / 255).square().mean()))
 
 
-class _ClockedSdf(SdfModule):
-    """Its loss follows a `progress` that is set from outside."""
-
-    progress = 0.0
-
-
 def shape(setting: Setting) -> Iterator[Table]:
     mesh, limit, rows = setting.data / "meshes" / "armadillo.obj", setting.pick(SECONDS, 1), []
     data = SdfDataModule(mesh, labels=setting.pick(LABELS["siren"], 20_000))
@@ -122,14 +116,14 @@ def shape(setting: Setting) -> Iterator[Table]:
 
 
 def _train_distances(limit: float, network: nn.Module, data: SdfDataModule) -> int:
-    module, generator = _ClockedSdf(network, **HASH_LOSS), torch.Generator().manual_seed(0)
+    sdf_loss, generator = SdfLoss(**HASH_LOSS), torch.Generator().manual_seed(0)
 
     def loss(done: float) -> Tensor:
-        module.progress = done
-        batch = data.draw(generator)
-        return _squared_loss(network, batch, done) if isinstance(network, Siren) else module.loss(batch)
+        batch = data.draw(generator) | {"progress": done}
+        return _squared_loss(network, batch, done) if isinstance(network, Siren) else sdf_loss(network, batch)
 
-    return train_for(limit, network, module.rate, loss)
+    schedule = SdfModule(network).schedule
+    return train_for(limit, network, lambda done: schedule(done, 1), loss)
 
 
 def _squared_loss(network: nn.Module, batch: dict[str, Tensor], done: float) -> Tensor:
@@ -142,13 +136,14 @@ def _squared_loss(network: nn.Module, batch: dict[str, Tensor], done: float) -> 
 
 def _timed_fit(mesh: Path, keys: dict[str, Any], test: ShapeTest) -> tuple[float, float, float]:
     """The IoU of the exported field; the seconds to plan and train it, less those of labelling; and those."""
-    job = Job(read_signal(mesh), resolve("sdf", keys))
+    recipe = resolve("sdf", keys)
+    job = Job(read_signal(mesh), "shape", recipe.target)
     with quiet_lightning(), _labelling_times() as times:
         started = time.perf_counter()
-        plan = plan_shape(job)
-        train(plan.module, plan.data, plan.callbacks)
+        fit = choose_method(recipe, job)[1].prepare(job)
+        train(fit.module, fit.datamodule, fit.callbacks)
         elapsed = time.perf_counter() - started
-    return test.iou_near(plan.export().distance_queries()[0]), elapsed - sum(times), sum(times)
+    return test.iou_near(fit.export().distance_queries()[0]), elapsed - sum(times), sum(times)
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ from inr.field.model import Box, Overlay, box_shape, even_sides
 from inr.methods.patches.grid import GridSolver
 from inr.methods.patches.rates import BIT_PRICE
 from inr.methods.patches.targets import Goal
+from inr.training.solver import Solver
 
 if TYPE_CHECKING:
     import torch
@@ -25,13 +26,15 @@ _TRIAL_AFTER = 2
 """Sweeps, by which the step is roughly known."""
 _TRIAL_SAMPLES = {1: 1 << 16, 2: 1 << 17, 3: 1 << 20, 4: 1 << 21}
 _TRIAL_MARGIN = 0.9
+_AFTER_FILTER = 2
 
 
-class GridFit:
+class GridFit(Solver):
     """`coarse` lists the coarse levels to consider, as samples to a knot or 0 for none, the likeliest first.
 
     A coarse level is redundant with the fine one. That wastes a third of the bytes of a scan with hard edges, and saves
     nine tenths on a smooth field, so each is tried on a part of the grid. `device` is as for `GridSolver`.
+    With `filter_steps`, a converged fit then trains a post-filter, and converges again.
     """
 
     def __init__(
@@ -43,16 +46,40 @@ class GridFit:
         side: int,
         sweeps: int,
         device: torch.device | None = None,
+        filter_steps: int = 0,
+        seed: int = 0,
     ) -> None:
-        self.device = device
+        self.device, self._filter_steps, self._seed = device, filter_steps, seed
         self.goal, self.frame, self.overlays, self._coarse, self._side = goal, frame, list(overlays), coarse, side
         self.solver, self.steering = self._solver(coarse[0]), goal.steering(sweeps)
         self.filter = b""
         """The coded filter, if there is one."""
         self._has_tried = len(coarse) == 1
 
+    @property
+    def done(self) -> bool:
+        return self.steering.is_finished and not self._filter_steps
+
+    @property
+    def progress(self) -> float:
+        return min(1, self.steering.sweep / (self.steering.schedule + 1 + bool(self._filter_steps)))
+
     def step(self) -> dict[str, float]:
-        """One sweep. Returns figures to log."""
+        if self.steering.is_finished:
+            from inr.methods.patches.filter import learn_filter
+
+            self.filter = learn_filter(self, self._filter_steps, self._seed)
+            self._filter_steps = 0
+            if not self.filter:
+                return {}
+            self.steering.reopen(_AFTER_FILTER)
+        return self._sweep()
+
+    def with_tracked(self, metrics: dict[str, float]) -> dict[str, float]:
+        measures = {"psnr": self.psnr, "bytes": self.size}
+        return metrics | {name: measure() for name, measure in measures.items() if name not in metrics}
+
+    def _sweep(self) -> dict[str, float]:
         steps = np.resize(self.steering.steps, self.frame.channels)
         if not self._has_tried and self.steering.sweep >= min(_TRIAL_AFTER, self.steering.schedule - 1):
             self._has_tried = True
@@ -82,13 +109,15 @@ class GridFit:
     def psnr(self) -> float:
         return self.goal.survey.test.errors(self.live_field(self.filter).to_slabs()[1]).psnr
 
-    def state(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         own = {"coarse": self.solver.coarse, "has_tried": self._has_tried, "filter": self.filter}
+        own["filter_steps"] = self._filter_steps
         return own | {"solver": self.solver.state(), "steering": copy.deepcopy(vars(self.steering))}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         self._switch(state["coarse"])
         self._has_tried, self.filter = state["has_tried"], state["filter"]
+        self._filter_steps = state["filter_steps"]
         self.solver.restore(state["solver"])
         vars(self.steering).update(state["steering"])
 

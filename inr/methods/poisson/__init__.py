@@ -1,1 +1,51 @@
-"""Fitting."""
+"""-Δu = f on a box, by the Galerkin method: u minimises the energy
+
+    E(u) = ∫ |∇u|² / 2 - f u
+
+among the model's functions. A model that is not linear in each axis minimises the dual norm of the weak residual.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import Field
+
+from inr.methods.base import Fit, Job
+from inr.methods.options import ModelMethod
+from inr.runtime.options import Options, Positive
+
+
+class PdeOptions(Options):
+    """-Δu = f on a box."""
+
+    problem: Literal["smooth", "front", "rank-one", "products"] | None = Field(
+        None, description="With no input: smooth (the default up to 3 dimensions), front, rank-one or products."
+    )
+    dims: int = Field(2, ge=1, le=64, description="Of that problem.")
+    boundary: Literal["mask", "penalty"] = Field("mask", description="Boundary values hold by a mask or a penalty.")
+    penalty: Positive | None = Field(None, le=1e10, description="Its weight: 1e7 if solved in closed form, else 1e3.")
+    tolerance: Positive = Field(1e-7, description="Stop adding terms at this relative change of the gradient.")
+
+
+class Poisson(ModelMethod):
+    signals = ("equation",)
+    targets = "bytes", "params"
+    family = "pde"
+    takes_own = ("model",)
+
+    pde: PdeOptions = PdeOptions()
+
+    def unread(self, job: Job) -> dict[str, str]:
+        # The test functions have a grid and a degree, whatever the model is.
+        keys = {key: why for key, why in super().unread(job).items() if key not in ("model.grid", "model.degree")}
+        if not self.model.is_bare_layer or job.model is not None:
+            keys["pde.tolerance"] = "only the bare separable layer adds terms"
+        if self.pde.boundary == "mask":
+            keys["pde.penalty"] = "pde.boundary is mask"
+        return keys | self.train_keys_but("steps")
+
+    def prepare(self, job: Job) -> Fit:
+        from inr.methods.poisson.fit import prepare
+
+        return prepare(self, job)

@@ -1,21 +1,22 @@
-"""The plan for a Poisson problem."""
+"""From a Poisson problem to its weak form, a trial space and a field."""
 
 from __future__ import annotations
+
+import dataclasses
 
 from inr.datamodules.pde import PoissonDataModule
 from inr.errors import InrError
 from inr.export.stored import to_network
 from inr.field.field import Field
-from inr.formats.equations import Poisson
 from inr.measures.equations import PoissonTest
 from inr.measures.weak import count_nodes
+from inr.methods.base import Fit, Job, Target
 from inr.methods.models import build_model, choose_architecture, given_grid
+from inr.methods.poisson import Poisson
 from inr.methods.quantising import quantised
 from inr.nn import SplineNetwork
-from inr.recipes.plan import Job, Plan
-from inr.recipes.schema import Recipe
 from inr.runtime.blas import one_blas_thread
-from inr.training.poisson import DenseGalerkin, PoissonModule, SeparableGalerkin
+from inr.training.poisson import DiagonalGalerkin, GreedyGalerkin, PoissonModule
 from inr.training.start import start_near_constant
 
 _FINEST = 128
@@ -25,62 +26,64 @@ _MOST_TESTED_NODES = 1 << 27
 
 
 @one_blas_thread()
-def plan_pde(job: Job) -> Plan:
-    recipe, problem, options = job.recipe, job.signal, job.recipe.model
-    assert isinstance(problem, Poisson)
-    is_layer = options.kind == "separable" and not options.residual
+def prepare(method: Poisson, job: Job) -> Fit:
+    problem, options = job.signal, method.model
+    is_layer = options.is_bare_layer and job.model is None
     is_closed = is_layer or options.kind == "dense"
     degree = options.degree if is_closed else max(options.degree, 3)
     splits = is_layer and problem.is_separable
     finest = _FINEST if splits else _spans(problem.dims, degree, _ASSEMBLED_NODES if is_closed else _TRAINED_NODES)
     if is_closed:
-        sizes = choose_architecture(recipe, [finest] * problem.dims, 1).sizes
+        sizes = choose_architecture(method, job, [finest] * problem.dims, 1).sizes
         grid = list(sizes[-problem.dims :])
     else:  # A model could pass test functions no finer than itself, and still be wrong.
-        grid = [2 * spans for spans in given_grid(recipe, problem.dims) or [finest] * problem.dims]
+        grid = [2 * spans for spans in given_grid(options, problem.dims) or [finest] * problem.dims]
     if not splits and count_nodes([2 * spans for spans in grid], degree) > _MOST_TESTED_NODES:
         raise InrError(
             f"a grid of {grid} has too many Gauss nodes; lower model.grid, or use the separable layer with no "
             "residual path, and with f and boundary as a SumOfProducts"
         )
-    penalty = (recipe.pde.penalty or (1e7 if is_closed else 1e3)) if recipe.pde.boundary == "penalty" else None
-    data = PoissonDataModule(problem, grid, degree, penalty, 1 if options.kind == "dense" else recipe.train.steps)
-    module: SeparableGalerkin | DenseGalerkin | PoissonModule
+    penalty = (method.pde.penalty or (1e7 if is_closed else 1e3)) if method.pde.boundary == "penalty" else None
+    data = PoissonDataModule(problem, grid, degree, penalty, method.train.steps)
+    trial: GreedyGalerkin | DiagonalGalerkin | PoissonModule
     if is_layer:
-        module = SeparableGalerkin(data.form, _free_rank(recipe, data, sizes[1]), recipe.pde.tolerance, recipe.seed)
+        trial = GreedyGalerkin(data.form, _free_rank(job.target, data, sizes[1]), method.pde.tolerance, job.seed)
     else:
-        module = DenseGalerkin(data.form) if is_closed else _trained(recipe, data)
+        trial = DiagonalGalerkin(data.form) if is_closed else _trained(method, job, data)
 
     def export() -> Field:
-        solution = module.solution()
+        solution = trial.solution()
         field = Field.from_torch(solution, data)
-        if recipe.bytes is not None:
+        if job.target.bytes is not None:
             return quantised(field, job, lambda _: 0.0)
         # A solution is wanted to more digits than the quantiser keeps, so its numbers are stored as they are.
         field.model = to_network(solution) or field.model
         return field
 
-    return Plan(module, data, export, PoissonTest(problem, grid, degree).measure, log_every=1)
+    fit = Fit(export, PoissonTest(problem, grid, degree).measure, steps=data.steps, log_every=1, draft=export)
+    if isinstance(trial, PoissonModule):
+        return dataclasses.replace(fit, module=trial, datamodule=data)
+    return dataclasses.replace(fit, solver=trial)
 
 
 def _spans(dims: int, degree: int, nodes: int) -> int:
     return max(2, min(_FINEST, int(nodes ** (1 / dims) / count_nodes([1], degree) + 1e-9)))
 
 
-def _free_rank(recipe: Recipe, data: PoissonDataModule, rank: int) -> int:
+def _free_rank(target: Target, data: PoissonDataModule, rank: int) -> int:
     """The lift's terms are stored too, so they count toward `params`."""
-    lifted = data.form.lift[0].shape[1] if recipe.params else 0
+    lifted = data.form.lift[0].shape[1] if target.params else 0
     if rank <= lifted:
-        raise InrError(f"params is {recipe.params}, which the boundary values' {lifted} terms use up; raise it")
+        raise InrError(f"params is {target.params}, which the boundary values' {lifted} terms use up; raise it")
     return rank - lifted
 
 
-def _trained(recipe: Recipe, data: PoissonDataModule) -> PoissonModule:
+def _trained(method: Poisson, job: Job, data: PoissonDataModule) -> PoissonModule:
     form = data.form
-    if recipe.params and form.penalty is None:
+    if job.target.params and form.penalty is None:
         lifted = sum(factor.size for factor in form.lift) + form.lift[0].shape[1]
-        recipe = recipe.model_copy(update={"params": max(1, recipe.params - lifted)})
-    model = build_model(recipe, [spans // 2 for spans in form.grid], 1, form.diagonal.size // 2, 0)
-    if isinstance(model, SplineNetwork):
+        job = dataclasses.replace(job, target=Target(params=max(1, job.target.params - lifted)))
+    model = build_model(method, job, [spans // 2 for spans in form.grid], 1, form.diagonal.size // 2, 0)
+    if isinstance(model, SplineNetwork) and job.model is None:
         start_near_constant(model)
     return PoissonModule(model, form)

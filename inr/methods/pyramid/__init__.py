@@ -1,1 +1,40 @@
-"""Fitting."""
+"""A shape's signed distance d as a sparse pyramid of B-splines, by coordinate descent on
+
+    J = mean over the surface of |u| / |∇u| + weighted mean elsewhere of |u - d| + λ · bits.
+
+Rate control moves λ until the target is met.
+"""
+
+from __future__ import annotations
+
+from inr.methods.base import Fit, Job
+from inr.methods.options import ModelMethod, ShapeOptions
+
+MOST_BYTES = 120_000
+"""A larger pyramid would take many minutes."""
+
+
+class Pyramid(ModelMethod):
+    signals = ("shape",)
+    targets = "bytes", "params"
+
+    shape: ShapeOptions = ShapeOptions()
+
+    @staticmethod
+    def suits(method: ModelMethod, job: Job) -> bool:
+        """A pyramid has its own levels and loss, and is fitted by one process."""
+        model = method.model
+        is_free = model.is_bare_layer and model.degree == 3 and not (model.rank or model.grid)
+        is_alone = method.processes == 1 and job.model is None and job.loss is None
+        return is_free and is_alone and (job.target.bytes or 0) <= MOST_BYTES
+
+    def unread(self, job: Job) -> dict[str, str]:
+        return super().unread(job) | self.train_keys_but("steps")
+
+    def replacement(self, job: Job) -> str | None:
+        return None if self.shape.compact and self.suits(self, job) else "sdf"
+
+    def prepare(self, job: Job) -> Fit:
+        from inr.methods.pyramid.fit import prepare
+
+        return prepare(self, job)

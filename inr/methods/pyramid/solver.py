@@ -19,6 +19,7 @@ from inr.field.sparse import NUMBERS_EACH
 from inr.methods.pyramid.descent import RESIDUAL, ROWS, WEIGHT, Octave, Rule, X, morton_keys
 from inr.methods.pyramid.problem import Problem
 from inr.runtime.lanes import LANES
+from inr.training.solver import Solver
 
 LEAST_SWEEPS = 60
 
@@ -59,7 +60,7 @@ class Budget:
         return max(size / max(self.bytes - self.overhead, 1), NUMBERS_EACH * bumps / self.parameters)
 
 
-class PyramidFit:
+class PyramidFit(Solver):
     def __init__(self, problem: Problem, budget: Budget, sweeps: int) -> None:
         keys = morton_keys(problem.points)
         order = np.argsort(keys, kind="stable")
@@ -74,23 +75,32 @@ class PyramidFit:
         self._moves = [np.zeros_like(each) for each in self._moving()]
         self._problem = problem
         self._budget, self._price, self._steps = budget, budget.price, np.zeros(problem.octaves, np.int64)
-        self.done, self.sweeps = 0, max(sweeps, LEAST_SWEEPS)
-        self.figures: dict[str, float] = {}
+        self._swept, self.sweeps = 0, max(sweeps, LEAST_SWEEPS)
+        self._metrics: dict[str, float] = {}
         self._price = min(self._price, _MOST_FIRST_ERROR / (_ERROR * 8 * problem.size))
         self._set_steps(0)
 
-    def step(self) -> None:
-        if self.done == 0:
+    @property
+    def done(self) -> bool:
+        return self._swept >= self.sweeps
+
+    @property
+    def progress(self) -> float:
+        return self._swept / self.sweeps
+
+    def step(self) -> dict[str, float]:
+        if self._swept == 0:
             self._start()
-        progress = self.done / (self.sweeps - 1)
-        self._sweep(range(len(self._octaves)), progress, self.done % _ROUND == 0, self._error)
-        self.done += 1
-        if self.done % _ROUND == 0 or progress > _ALL_FIRM:
+        progress = self._swept / (self.sweeps - 1)
+        self._sweep(range(len(self._octaves)), progress, self._swept % _ROUND == 0, self._error)
+        self._swept += 1
+        if self._swept % _ROUND == 0 or progress > _ALL_FIRM:
             self._survey(self._octaves[-1].spans)
             # An error past its limit gains weight until it is mended.
             excess = np.abs(self._residual) / np.maximum(self._limits, _LEAST_LIMIT * self._error)
             np.clip(self._boosts * np.clip(np.square(excess), 0.95, 2), 1, _MOST_BOOST, out=self._boosts)
             self._steer(progress, 1, _LEAP)
+        return dict(self._metrics)
 
     def finish(self, spare_bytes: int, spare_bumps: int) -> bytes:
         """The model's section of a file. The price is raised for as long as that leaves less to spare."""
@@ -104,16 +114,16 @@ class PyramidFit:
             self._price, rise = self._price * (1 + rise), 1.3 * rise
             self._sweep(range(len(self._octaves)), 1, False, self._error)
 
-    def state(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         return {
-            "done": self.done,
+            "done": self._swept,
             "price": self._price,
-            "figures": list(self.figures.items()),
+            "metrics": self._metrics,
             "arrays": self._arrays(),
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self.done, self._price, self.figures = state["done"], state["price"], dict(state["figures"])
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._swept, self._price, self._metrics = state["done"], state["price"], state["metrics"]
         for array, saved in zip(self._arrays(), state["arrays"]):
             array[:] = saved
 
@@ -202,12 +212,12 @@ class PyramidFit:
         slides = np.clip(slides, -_SLIDE / spans, _SLIDE / spans) / slopes
         self._table[X : X + 3, self._surface] = (self._points[self._surface] - slides[:, None] * gradients).T
         self._stakes[self._surface] = self._weights[self._surface] / np.clip(slopes, 0.5, 1.5)
-        self.figures["loss"] = float(np.mean(np.abs(heights) / np.maximum(slopes, 0.2)))
+        self._metrics["loss"] = float(np.mean(np.abs(heights) / np.maximum(slopes, 0.2)))
 
     def _steer(self, progress: float, gain: float, leap: float) -> None:
         places, integers = self._integers()
         size = len(encode_pyramid(places, integers, self._steps, NO_SIGNS))
-        self.figures["bytes"] = size + self._budget.overhead
+        self._metrics["bytes"] = size + self._budget.overhead
         aim = 1 + _SURPLUS * float(np.interp(progress, [0.15, _ALL_FIRM - _FIRMING], [1, 0]))
         change = min(max((self._budget.share(size, len(places)) / aim) ** gain, 1 / leap), leap)
         self._price = max(self._price * max(change, _LEAST_ERROR / self._error), self._budget.least_price)

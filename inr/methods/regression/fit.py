@@ -1,61 +1,102 @@
-"""The plan for gradient descent on grids, and what other least-squares plans share with it."""
+"""From a grid, scattered samples or a caller's datamodule to a model, a module and its callbacks."""
 
 from __future__ import annotations
 
+import functools
+import itertools
+import math
 from collections.abc import Callable
+from typing import Any
 
-import pytorch_lightning as pl
-from torch import nn
+import torch
 
-from inr.datamodules import GridDataModule, SignalDataModule
+from inr.datamodules import GridDataModule, ScatteredDataModule
+from inr.errors import InrError
 from inr.field.field import Field
-from inr.measures.fields import measure_grid
-from inr.methods.models import LEAST_BUDGET, build_model, learning_rate
+from inr.measures.fields import measure_grid, measure_scattered
+from inr.methods.base import Fit, Job
+from inr.methods.models import LEAST_BUDGET, build_model, factor_callbacks, learning_rate
 from inr.methods.quantising import quantised
-from inr.nn import SplineNetwork
-from inr.recipes.plan import Job, Plan
-from inr.recipes.schema import Recipe
-from inr.training import ClipFactors, FitModule, NormaliseFactors
-from inr.training.refining import FACTOR_LR, RefineModule
-from inr.training.start import start_from_grid
+from inr.methods.regression import Regression
+from inr.nn import SplineLevel, SplineNetwork
+from inr.training import FitModule
+from inr.training.optimisers import Schedule
+from inr.training.refining import FACTOR_LR, soap
+from inr.training.start import start_from_grid, start_near_constant
 
-_SPANS_PER_TERM = 7.0, 1.8
-"""For images, and for volumes."""
+_SPANS_PER_TERM = {"image": 7.0, "volume": 1.8}
+_MEASURED_BATCHES = 4
+"""Of a caller's datamodule, for the loss of the written file."""
 
 
-def plan_grid(job: Job) -> Plan:
-    recipe = job.recipe
-    data = GridDataModule(job.signal, recipe.train.batch, recipe.train.steps, recipe.seed, job.mask)
-    channels = data.frame.channels
+def prepare(method: Regression, job: Job) -> Fit:
+    return {"scattered": _on_samples, "datamodule": _on_batches}.get(job.kind, _on_grid)(method, job)
+
+
+def _on_grid(method: Regression, job: Job) -> Fit:
+    data = GridDataModule(job.signal, method.train.batch, method.train.steps, job.seed, job.mask)
     known = int(data.tensors["weights"].sum()) if "weights" in data.tensors else data.tensors["values"].numel()
     # A stored parameter takes about a byte, and a smaller model does better than a coarsely rounded large one.
-    useful = min(known // 4, recipe.bytes or recipe.model.budget)
-    least, spans_per_term = (
-        0 if recipe.bytes or job.mask is not None else LEAST_BUDGET,
-        _SPANS_PER_TERM[len(data.shape) > 2],
-    )
-    model, module = build_model(recipe, data.shape, channels, useful, least, spans_per_term), None
-    if isinstance(model, SplineNetwork) and recipe.model.kind == "separable":
-        error = start_from_grid(model, data.tensors["values"])
-        if recipe.train.optimiser == "auto":
-            module = RefineModule(model, error, learning_rate(recipe, model, FACTOR_LR))
-    return regression(job, model, data, lambda field: measure_grid(field, data.survey.test), module)
+    useful = min(known // 4, job.target.bytes or method.model.budget)
+    least = 0 if job.target.bytes or job.mask is not None else LEAST_BUDGET
+    spans_per_term = _SPANS_PER_TERM["volume" if len(data.shape) > 2 else "image"]
+    model = build_model(method, job, data.shape, data.frame.channels, useful, least, spans_per_term)
+    module = FitModule(model, learning_rate(method, model), job.loss)
+    if isinstance(model, SplineNetwork) and job.model is None and method.model.kind == "separable":
+        optimiser = functools.partial(soap, error=start_from_grid(model, data.tensors["values"]))
+        if method.train.optimiser == "auto":
+            module = FitModule(model, learning_rate(method, model, FACTOR_LR), job.loss, optimiser, Schedule("linear"))
+    return _against_samples(method, job, module, data, lambda field: measure_grid(field, data.survey.test))
 
 
-def factor_callbacks(recipe: Recipe) -> list[pl.Callback]:
-    callbacks: list[pl.Callback] = [NormaliseFactors()] if recipe.train.normalise else []
-    return callbacks if recipe.train.clip is None else [*callbacks, ClipFactors(recipe.train.clip)]
+def _on_samples(method: Regression, job: Job) -> Fit:
+    samples, train = job.signal, method.train
+    data = ScatteredDataModule(samples.points, samples.values, train.batch, train.steps, job.seed)
+    (count, dims), channels = samples.points.shape, samples.values.shape[1]
+    # With no penalty there must be far fewer unknowns than samples, or the field would be right only at them.
+    finest = [max(2, round(count ** (1 / dims)) // 2)] * dims
+    model = build_model(method, job, finest, channels, count * channels // 4, 0)
+    if isinstance(model, SplineNetwork) and job.model is None:
+        start_near_constant(model)
+    module = FitModule(model, learning_rate(method, model), job.loss)
+    return _against_samples(method, job, module, data, lambda field: measure_scattered(field, samples))
 
 
-def regression(
-    job: Job,
-    model: nn.Module,
-    data: SignalDataModule,
-    measure: Callable[[Field], dict[str, float]],
-    module: FitModule | None = None,
-) -> Plan:
+def _against_samples(
+    method: Regression, job: Job, module: FitModule, data: Any, measure: Callable[[Field], dict[str, float]]
+) -> Fit:
     def export() -> Field:
-        return quantised(Field.from_torch(model, data), job, lambda field: 10 ** (-measure(field)["psnr"] / 20))
+        return quantised(Field.from_torch(module.model, data), job, lambda field: 10 ** (-measure(field)["psnr"] / 20))
 
-    module = module or FitModule(model, learning_rate(job.recipe, model))
-    return Plan(module, data, export, measure, factor_callbacks(job.recipe))
+    return Fit(export, measure, None, module, data, factor_callbacks(method.train), data.steps, draft=export)
+
+
+def _on_batches(method: Regression, job: Job) -> Fit:
+    """There are no samples to compare with, so the written file is judged by its loss."""
+    data, model = job.signal, job.model
+    if model is None:
+        raise InrError("a datamodule does not say how large a model it needs; give a torch module as model=")
+    if job.target.psnr is not None:
+        raise InrError("psnr needs the true samples, which a datamodule does not give; use bytes or params")
+    like = data if hasattr(data, "frame") else None
+    start = Field.from_torch(model, like)
+    build_model(method, job, [1] * start.dims, start.channels)  # Only checks it.
+    module = FitModule(model, learning_rate(method, model), job.loss)
+
+    @functools.cache
+    def batches() -> list[Any]:
+        data.trainer = None  # So that they are on the host, and the same in every process.
+        return list(itertools.islice(data.train_dataloader(), _MEASURED_BATCHES))
+
+    def loss(field: Field) -> float:
+        stored: Any = field.to_torch().network
+        stored = stored.splines[0] if isinstance(model, SplineLevel) else stored
+        with torch.random.fork_rng(devices=[]):  # A loss that draws points draws the same ones each time.
+            return math.fsum(module.loss(stored, batch).item() for batch in batches()) / len(batches())
+
+    def export() -> Field:
+        return quantised(Field.from_torch(model, like), job, loss, is_loss=True)
+
+    train = method.train
+    steps = train.steps if "steps" in train.model_fields_set else getattr(data, "steps", train.steps)
+    return Fit(export, lambda field: {"loss": loss(field)}, None, module, data, factor_callbacks(train), steps)

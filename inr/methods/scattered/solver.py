@@ -6,8 +6,6 @@ import math
 from typing import Any
 
 import numpy as np
-import pytorch_lightning as pl
-import torch
 
 from inr.field.spline import Level, Spline
 from inr.measures.grids import decibels
@@ -15,16 +13,16 @@ from inr.methods.scattered.least_squares import PenalisedFit
 from inr.methods.scattered.prior import LOOKED_AT, likeliest_prior
 from inr.runtime.blas import one_blas_thread
 from inr.splines.lattice import Lattice
-from inr.training.modules import Batch
+from inr.training.solver import Solver
 
 MOST_STEPS = 60
 _FALL, _LIGHTEST = 5.0, 1e-12
 _MOST_HELD_OUT, _MOST_SEARCHED = 1 << 15, 1 << 19
 _PATIENCE, _LAST_STEPS = 2, 3
-_STATE = "weight", "best", "best_weight", "misses", "last_steps", "is_done"
+_STATE = "terms", "best_terms", "weight", "best", "best_weight", "misses", "last_steps", "is_done"
 
 
-class SmoothingModule(pl.LightningModule):
+class PenaltySearch(Solver):
     """Each step lightens the penalty of a `PenalisedFit`, for as long as that helps on samples that are held out. The
     last steps use every sample. With too few to hold any out, the weight is the prior's own noise.
 
@@ -35,8 +33,6 @@ class SmoothingModule(pl.LightningModule):
     def __init__(
         self, points: np.ndarray, values: np.ndarray, lattice: Lattice, rank: int, seed: int, psnr: float | None = None
     ) -> None:
-        super().__init__()
-        self.automatic_optimization = False
         rng, count = np.random.default_rng(seed), len(points)
         order, self._spreads = rng.permutation(count), values.std(axis=0, dtype=np.float64).astype(np.float32)
         points, values = points[order], values[order] / np.where(self._spreads > 0, self._spreads, 1)
@@ -49,20 +45,26 @@ class SmoothingModule(pl.LightningModule):
         self.weight = self.best_weight = max(self._prior.noise, min(1e-4 * count, 1.0)) * _FALL
         self.best, self.misses, self.last_steps, self.is_done = math.inf, 0, 0, False
 
-    @one_blas_thread()
-    def training_step(self, batch: Batch, batch_index: int) -> None:
-        if not self.is_done:
-            self._finish() if self.last_steps else self._search()
-        self.trainer.should_stop = self.is_done
+    @property
+    def done(self) -> bool:
+        return self.is_done
 
-    def _search(self) -> None:
+    @property
+    def progress(self) -> float:
+        """The length of the search is not known, so it counts as half."""
+        return min(1, (bool(self.last_steps) + self.last_steps / _LAST_STEPS) / 2)
+
+    @one_blas_thread()
+    def step(self) -> dict[str, float]:
+        return self._finish() if self.last_steps else self._search()
+
+    def _search(self) -> dict[str, float]:
         self.weight = max(self.weight / _FALL, _LIGHTEST if self._held.stop else self._prior.noise)
         self._improve(self._searched)
         if not self._held.stop:
             self.last_steps = int(self.weight <= self._prior.noise)
-            return
+            return {}
         error = float(np.square(self._fit.errors(self._fit.level(self.terms), self._held), dtype=np.float64).mean())
-        self.log("held_out_psnr", decibels(error * float(np.square(self._spreads).mean())), prog_bar=True)
         self.misses = 0 if error < 0.98 * self.best else self.misses + 1
         if error < self.best:
             self.best, self.best_weight, self.best_terms = error, self.weight, self.terms
@@ -70,17 +72,18 @@ class SmoothingModule(pl.LightningModule):
         is_light = self.weight <= self._prior.noise or error > 1.1 * self.best
         if (self.misses >= _PATIENCE and is_light) or self.weight <= _LIGHTEST:
             self.terms, self.weight, self.last_steps = self.best_terms, self.best_weight, 1
+        return {"held_out_psnr": decibels(error * float(np.square(self._spreads).mean()))}
 
-    def _finish(self) -> None:
+    def _finish(self) -> dict[str, float]:
         self.weight /= _FALL if self.last_steps > _LAST_STEPS and self.weight > _LIGHTEST else 1
         self._improve(slice(None))
         if len(self._fit.points) > 2 * _MOST_SEARCHED:  # So many samples make the preconditioner nearly exact.
             self.last_steps = max(self.last_steps, _LAST_STEPS)
         errors = self._fit.errors(self._fit.level(self.terms), slice(None)) * self._spreads
         psnr = decibels(float(np.square(errors, dtype=np.float64).mean(axis=0).max()))
-        self.log("psnr", psnr, prog_bar=True)
         self.is_done = self.last_steps >= _LAST_STEPS and psnr >= (self._psnr or -math.inf) + 0.1
         self.last_steps += 1
+        return {"psnr": psnr}
 
     def _improve(self, rows: slice) -> None:
         # Sparse samples make the preconditioner poor, but an iteration cheap.
@@ -92,13 +95,8 @@ class SmoothingModule(pl.LightningModule):
         scaled = Level(level.lattice, level.starts, level.coefficients, level.weights * self._spreads[:, None])
         return Spline([scaled], np.zeros_like(self._spreads), [])
 
-    def configure_optimizers(self) -> None:
-        return None
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _STATE}
 
-    def get_extra_state(self) -> dict[str, Any]:
-        arrays = {name: [torch.tensor(each) for each in getattr(self, name)] for name in ("terms", "best_terms")}
-        return arrays | {name: getattr(self, name) for name in _STATE}
-
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        for name, value in state.items():
-            setattr(self, name, value if name in _STATE else [each.cpu().numpy() for each in value])
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)

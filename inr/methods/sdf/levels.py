@@ -14,10 +14,11 @@ from inr.datamodules.shapes import on_faces
 from inr.errors import InrError
 from inr.field.frame import Frame
 from inr.field.spline import Level, Spline
+from inr.methods.base import Target
 from inr.methods.models import given_grid
+from inr.methods.options import ModelOptions
 from inr.methods.sdf.coarse import fit_coarse
 from inr.nn import ResidualMLP, SeparableSpline, SplineLevel, SplineNetwork
-from inr.recipes.schema import Recipe
 from inr.runtime.memory import require_memory
 from inr.splines.lattice import Lattice
 from inr.training.frequency import MOST_SIDE, smooth_basis
@@ -72,25 +73,27 @@ class Survey:
         return worst
 
 
-def shape_network(recipe: Recipe, survey: Survey, budget: int, compact: bool) -> tuple[SplineNetwork, int]:
+def shape_network(
+    options: ModelOptions, target: Target, survey: Survey, budget: int, compact: bool
+) -> tuple[SplineNetwork, int]:
     """The network, and the parameters that its trained levels may keep for it to have at most `budget`.
 
     The coarse layer is fitted here and frozen, so that no training near the surface can spoil the far field.
     """
-    options, degree = recipe.model, recipe.model.degree
+    degree = options.degree
     hidden = options.hidden if options.residual else ()
     width = 1 + sum(hidden[:1])
     left = budget - width - sum((a + 1) * b for a, b in itertools.pairwise([*hidden, 1]))
     if left < (least := 8 * (3 * degree + 3 + width)):
         raise InrError(f"{budget} parameters are too few for a shape; allow at least {budget - left + least}")
     require_memory(96 * budget, "training this model")
-    most = min(left / 2, max(_COARSE_PER_BYTE * recipe.bytes, least / 2) if recipe.bytes else math.inf)
+    most = min(left / 2, max(_COARSE_PER_BYTE * target.bytes, least / 2) if target.bytes else math.inf)
     coarse = _coarse_level(survey.data, min(max(12 * math.sqrt(left), _COARSE_BUDGET), most), degree, width)
     levels = [SplineLevel.from_arrays(coarse).requires_grad_(False)]
     left -= coarse.parameters
     size = min(math.sqrt(_CELLS * left / survey.area), _FINEST)
     if options.rank or options.grid:
-        levels.append(_global_level(recipe, size, left, width))
+        levels.append(_global_level(options, target, size, left, width))
     else:
         layout = _COMPACT_LEVELS if compact else _LEVELS
         if (leap := size * layout[0][0] / coarse.lattice.sides[0]) > _LEAP:
@@ -120,17 +123,17 @@ def _coarse_level(data: SdfDataModule, budget: float, degree: int, width: int) -
     return dataclasses.replace(level, weights=np.pad(level.weights, ((0, width - 1), (0, 0))))
 
 
-def _global_level(recipe: Recipe, size: float, budget: int, width: int) -> SplineLevel:
-    rank, degree = recipe.model.rank, recipe.model.degree
-    if rank and recipe.params:
+def _global_level(options: ModelOptions, target: Target, size: float, budget: int, width: int) -> SplineLevel:
+    rank, degree = options.rank, options.degree
+    if rank and target.params:
         size = min(size, (budget // rank - width) // 3 - degree)
-    grid = given_grid(recipe, 3) or [max(1, int(size))] * 3
+    grid = given_grid(options, 3) or [max(1, int(size))] * 3
     if max(grid) + degree > MOST_SIDE:
         raise InrError(f"model.grid is {max(grid)}; a shape takes at most {MOST_SIDE - degree} spans")
     per_term = sum(grid) + 3 * degree + width
     rank = rank or max(1, budget // per_term)
-    if recipe.params and rank * per_term > budget:
-        raise InrError(f"params is {recipe.params}, too few for rank {rank} on this grid; raise it, or lower those")
+    if target.params and rank * per_term > budget:
+        raise InrError(f"params is {target.params}, too few for rank {rank} on this grid; raise it, or lower those")
     require_memory(96 * rank * per_term, "training this model")
     return SeparableSpline(3, rank, grid, degree, width)
 

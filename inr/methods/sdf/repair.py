@@ -11,8 +11,8 @@ from inr.export.mended import BYTES_EACH, HEADER_BYTES, MOST_MENDS, encode_mende
 from inr.export.sections import Tag, decode_model
 from inr.field.field import DEFAULT_RESOLUTION, Field
 from inr.field.sparse import NUMBERS_EACH
+from inr.methods.base import Target
 from inr.methods.sdf.floaters import mends
-from inr.recipes.schema import Recipe
 
 _SHARE = 0.004
 
@@ -22,12 +22,12 @@ def room_for_mends(budget: int) -> int:
     return math.ceil(_SHARE * budget)
 
 
-def room_left(field: Field, recipe: Recipe) -> int:
+def room_left(field: Field, target: Target, budget: int) -> int:
     """How many more mends the budget has room for. It is negative if the budget is overspent."""
-    if recipe.bytes is not None:
+    if target.bytes is not None:
         header = 0 if field.model.section and field.model.section[0] == Tag.MENDED else HEADER_BYTES
-        return (recipe.bytes - len(container.encode(field)) - header) // BYTES_EACH
-    return ((recipe.params or recipe.model.budget) - field.parameters) // NUMBERS_EACH
+        return (target.bytes - len(container.encode(field)) - header) // BYTES_EACH
+    return ((target.params or budget) - field.parameters) // NUMBERS_EACH
 
 
 def mended(field: Field, data: SdfDataModule, most: int) -> Field:

@@ -1,0 +1,149 @@
+"""What a fitting method is. Imports neither NumPy nor torch, so that `inr fit --help` is quick."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import pydantic
+
+from inr.errors import InrError
+from inr.runtime.options import Count, Options
+
+if TYPE_CHECKING:
+    import pytorch_lightning as pl
+    from torch import nn
+
+    from inr.field.field import Field
+    from inr.training.losses import Loss
+    from inr.training.solver import Solver
+
+
+class Target(Options):
+    """What the written file must meet: at most one of these."""
+
+    psnr: float | None = pydantic.Field(None, gt=0, le=400, description="Reach at least this PSNR, in dB.")
+    max_error: float | None = pydantic.Field(
+        None, ge=0, description="Keep every sample of a grid this close; 0 is lossless."
+    )
+    bytes: Count | None = pydantic.Field(None, description="Write at most this many bytes.")
+    params: Count | None = pydantic.Field(None, description="Store at most this many parameters.")
+
+    @pydantic.model_validator(mode="after")
+    def _at_most_one(self) -> Self:
+        if len(given := [name for name in Target.model_fields if getattr(self, name) is not None]) > 1:
+            raise InrError(f"give one target, not both {given[0]} and {given[1]}")
+        return self
+
+    @property
+    def name(self) -> str | None:
+        """Of the one that is given."""
+        return next((name for name in Target.model_fields if getattr(self, name) is not None), None)
+
+    def check(self, report: Mapping[str, Any]) -> None:
+        """Raise `InrError` unless the metrics of the written file meet the target."""
+        if self.name is None:
+            return
+        wanted, reached = getattr(self, self.name), report["parameters" if self.name == "params" else self.name]
+        if self.name == "psnr" and not reached >= wanted:
+            raise InrError(f"the fit reached {reached:.2f} dB, not {wanted:g}; lower psnr, or use a larger model")
+        if self.name != "psnr" and not reached <= wanted:
+            raise InrError(f"{self.name} is {wanted:g}, but the least that the fit reached is {reached:g}; raise it")
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """What is to be fitted, and what a caller can give only in Python."""
+
+    signal: Any
+    """A `Signal`, a `Poisson` problem, or the caller's own datamodule."""
+    kind: str
+    """image, volume, shape, scattered, equation or datamodule."""
+    target: Target
+    seed: int = 0
+    mask: Any = None
+    """True where a grid's sample is left out."""
+    full_precision: bool = False
+    """Whether the result goes to safetensors, so that a trained model need not be quantised."""
+    model: nn.Module | None = None
+    """The caller's own, in place of the one that the keys describe."""
+    loss: Loss | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    """A fit that is ready to run. It has either a `solver`, or a `module` and its `datamodule`."""
+
+    export: Callable[[], Field]
+    """Called after the last step."""
+    measure: Callable[[Field], dict[str, float]]
+    """Called on the field as it is read back from the written bytes."""
+    solver: Solver | None = None
+    module: pl.LightningModule | None = None
+    datamodule: pl.LightningDataModule | None = None
+    callbacks: Sequence[pl.Callback] = ()
+    steps: int | None = None
+    """The steps of a module, or the most of a solver that has a limit."""
+    log_every: int = 50
+    draft: Callable[[], Field] | None = None
+    """An export that can be made between steps, for the curve of size."""
+    export_keeps_state: bool = True
+    """Whether a checkpoint can still be made once `export` has begun."""
+
+
+class Devices(Options):
+    """Where a fit runs."""
+
+    device: str = pydantic.Field("auto", description="auto, cpu, cuda or any other torch device.")
+    devices: int = pydantic.Field(1, ge=1, description="Processes on each machine that share a gradient fit.")
+    nodes: int = pydantic.Field(1, ge=1, description="Machines that share a gradient fit.")
+
+    @property
+    def processes(self) -> int:
+        return self.devices * self.nodes
+
+
+class Method(Devices, abc.ABC):
+    """A way to fit. Its fields are its recipe keys, and a field that is an `Options` is a section of them.
+
+    Methods that have a field of the same name share its keys, and must give it the same type.
+    """
+
+    signals: ClassVar[tuple[str, ...]]
+    """The values of `Job.kind` that it takes."""
+    targets: ClassVar[tuple[str, ...]]
+    family: ClassVar[str] = ""
+    """A recipe that gives this as its `method` gets the method of the family that takes the signal."""
+    is_gradient: ClassVar[bool] = False
+    """Whether it trains on batches: on a GPU if there is one, and on several devices if asked."""
+    takes_own: ClassVar[tuple[str, ...]] = ()
+    """Which of a caller's `model` and `loss` it takes."""
+
+    @abc.abstractmethod
+    def prepare(self, job: Job) -> Fit:
+        """Only this may import NumPy or torch. Under a Trainer, torch's generator has been seeded."""
+
+    def unread(self, job: Job) -> dict[str, str]:
+        """The keys among its fields that would change nothing, each with the reason or with an empty string."""
+        return {}
+
+    def is_short(self, job: Job) -> bool:
+        """Whether the fit is a `Solver` that needs no torch, and is done too soon for a checkpoint to be of use."""
+        return False
+
+    def replacement(self, job: Job) -> str | None:
+        """The method that takes this job in its place, if one does."""
+        return None
+
+
+@functools.cache
+def methods() -> dict[str, type[Method]]:
+    """Each package of this folder, with the method that it defines."""
+    packages = [each.name for each in pkgutil.iter_modules([str(Path(__file__).parent)]) if each.ispkg]
+    return {name: getattr(importlib.import_module(f"inr.methods.{name}"), name.capitalize()) for name in packages}

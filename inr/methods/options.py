@@ -1,0 +1,106 @@
+"""The keys that several methods share: those under `model`, `train` and `shape`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from inr.methods.base import Job, Method
+from inr.runtime.options import Count, Counts, Options, Positive, parse_yaml
+
+_KEYS_OF = {
+    "separable": ["rank", "grid", "degree", "residual", "path", "hidden", "layers"],
+    "dense": ["grid", "degree"],
+    "kan": ["rank", "grid", "degree", "layers"],
+    "siren": ["rank", "layers"],
+    "hashgrid": ["grid"],
+}
+KINDS = tuple(_KEYS_OF)
+
+
+def _known(kind: str) -> str:
+    if kind not in KINDS and "." not in kind and ":" not in kind:
+        raise ValueError(f"give one of {', '.join(KINDS)}, or an import path such as package.module:Class")
+    return kind
+
+
+def _mapping(value: Any) -> Any:
+    """Lets the command line say "{width: 64}"."""
+    try:
+        return parse_yaml(value) if isinstance(value, str) else value
+    except yaml.YAMLError as error:
+        raise ValueError("write it as in {width: 64, depth: 3}") from error
+
+
+class ModelOptions(Options):
+    """The model of a gradient or PDE recipe."""
+
+    kind: Annotated[str, AfterValidator(_known)] = Field(
+        "separable", description=f"{', '.join(KINDS)}, or your own: package.module:Class or file.py:Class."
+    )
+    args: Annotated[dict[str, Any], BeforeValidator(_mapping)] = Field({}, description="Keywords for your own model.")
+    rank: Count | None = Field(None, description="Terms, or a KAN's or SIREN's width; by default from the budget.")
+    grid: Counts | None = Field(None, description="Spans, for all axes or for each; by default from the budget.")
+    degree: int = Field(3, ge=1, le=5, description="Of the B-splines.")
+    layers: int | None = Field(None, ge=1, le=32, description="Of a KAN (2), a residual KAN (1) or a SIREN (4).")
+    budget: Count = Field(100_000, description="The most parameters to spend if neither rank nor params is given.")
+    residual: bool = Field(False, description="Add a residual path, fed by the rank products, to the separable layer.")
+    path: Literal["mlp", "kan"] = Field("mlp", description="The residual path: mlp or kan.")
+    hidden: Counts = Field((64, 64), description="Widths of the residual path.")
+
+    @property
+    def is_imported(self) -> bool:
+        return self.kind not in KINDS
+
+    @property
+    def is_bare_layer(self) -> bool:
+        return self.kind == "separable" and not self.residual
+
+    def unread(self) -> dict[str, str]:
+        """The keys that this model does not have, each with the reason."""
+        own = {"kind", "budget", *_KEYS_OF.get(self.kind, ["args"])}
+        reasons = {name: f"model.kind is {self.kind}" for name in ModelOptions.model_fields if name not in own}
+        if self.is_bare_layer:
+            reasons |= dict.fromkeys(["path", "hidden", "layers"], "model.residual is false")
+        elif self.kind == "separable" and self.path == "mlp":
+            reasons["layers"] = "model.path is mlp, whose layers are model.hidden"
+        return {f"model.{name}": reason for name, reason in reasons.items()}
+
+
+class TrainOptions(Options):
+    """Gradient descent."""
+
+    steps: Count = Field(2000, description="Steps of the optimiser.")
+    batch: Count = Field(16384, description="Samples in a step.")
+    lr: Positive | None = Field(None, description="The highest learning rate; by default the one that suits the model.")
+    optimiser: Literal["auto", "adam"] = Field("auto", description="auto for what suits the model and signal, or adam.")
+    normalise: bool = Field(True, description="Keep each factor at unit RMS.")
+    clip: Positive | None = Field(1.0, description="The largest norm of a factor's gradient; null for no clipping.")
+
+
+class ShapeOptions(Options):
+    """Signed distances."""
+
+    labels: Count | None = Field(None, description="Points whose distance is computed; by default 40 a parameter.")
+    compact: bool = Field(False, description="Count bits during the fit, for the fewest bytes.")
+
+
+class ModelMethod(Method):
+    """A method whose model and steps the recipe chooses."""
+
+    model: ModelOptions = ModelOptions()
+    train: TrainOptions = TrainOptions()
+
+    def unread(self, job: Job) -> dict[str, str]:
+        if job.model is not None:
+            return {f"model.{name}": "model= is a module of your own" for name in ModelOptions.model_fields}
+        if self.model.kind == "separable" or self.model.is_imported:
+            return self.model.unread()
+        no_factors = f"a {self.model.kind} model has no factors"
+        return self.model.unread() | dict.fromkeys(["train.normalise", "train.clip"], no_factors)
+
+    def train_keys_but(self, *read: str) -> dict[str, str]:
+        """For `unread`, in a method that does not train on batches."""
+        return {f"train.{name}": "" for name in TrainOptions.model_fields if name not in read}

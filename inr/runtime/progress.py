@@ -1,0 +1,32 @@
+"""A progress bar on standard error."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
+
+from inr.runtime.messages import printable
+
+Show = Callable[[float, Mapping[str, float]], None]
+"""Takes the share that is done, and the latest metrics."""
+
+
+@contextlib.contextmanager
+def progress_bar(title: str | None) -> Iterator[Show | None]:
+    """The bar clears itself at the end. There is none without a title, or outside a terminal or a notebook."""
+    if title is None or not ((sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules):
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    name, latest = (TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[metrics]}"))
+    columns = name, BarColumn(), TimeElapsedColumn(), latest
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(printable(title), total=1, metrics="")
+
+        def show(share: float, metrics: Mapping[str, float]) -> None:
+            bar.update(task, completed=share, metrics="  ".join(f"{key} {x:.6g}" for key, x in metrics.items()))
+
+        yield show

@@ -1,0 +1,72 @@
+"""Every key of a recipe. Imports neither NumPy nor torch, so that `inr fit --help` is quick."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, create_model
+
+from inr.formats.options import ReadOptions
+from inr.methods.base import Devices, Target, methods
+from inr.runtime.options import Options
+
+_Path = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
+
+
+class TrackingOptions(Options):
+    """Where the curves go. All but `csv` take effect only with `wandb`."""
+
+    csv: _Path | None = Field(None, description="Write the curves to this .csv file, or into this folder.")
+    project: str | None = Field(None, description="The W&B project; by default WANDB_PROJECT, or inr.")
+    entity: str | None = Field(None, description="The W&B user or team.")
+    group: str | None = Field(None, description="The W&B group of the run.")
+    name: str | None = Field(None, description="The run's name, in which {output} stands for the output's file name.")
+    offline: bool = Field(False, description="Keep the run on this machine, for `wandb sync`. Needs no login.")
+    dir: _Path | None = Field(None, description="Where W&B makes its folder; by default WANDB_DIR, or here.")
+    media: bool = Field(True, description="Send W&B pictures and the fitted file; if false, only numbers.")
+
+
+def _known(name: str) -> str:
+    if not any(name in (own, method.family or own) for own, method in methods().items()):
+        raise ValueError(f"give one of {', '.join(methods())}")
+    return name
+
+
+class Recipe(Devices, Target):
+    """The keys that every fit has. `recipe_type` adds those of the methods."""
+
+    description: str = Field("", description="One line for `inr recipes`.")
+    method: Annotated[str, AfterValidator(_known)] = Field(
+        "gradient", description=f"{', '.join(methods())}; or gradient, for the one that suits the input."
+    )
+    seed: int = Field(0, ge=0, lt=2**63, description="The same input, options and seed give the same file.")
+    share_cores: bool = Field(False, description="Keep a gradient fit quick while other programs use the cores.")
+    wandb: bool = Field(False, description="Track the fit with Weights & Biases.")
+    input: ReadOptions = ReadOptions()
+    tracking: TrackingOptions = TrackingOptions()
+
+    @property
+    def target(self) -> Target:
+        return Target(**{name: getattr(self, name) for name in Target.model_fields})
+
+    @property
+    def needs_input(self) -> bool:
+        return self.method not in ("poisson", "pde")
+
+    def dotted(self, **options: Any) -> dict[str, Any]:
+        """The values under their dotted keys. The options are those of `model_dump`."""
+        keys: dict[str, Any] = {}
+        for name, value in self.model_dump(mode="json", **options).items():
+            if name == "input" and (options.get("exclude_unset") or options.get("exclude_defaults")):
+                value = {key: each for key, each in value.items() if each != getattr(ReadOptions, key)}
+            keys |= {f"{name}.{key}": each for key, each in value.items()} if isinstance(value, dict) else {name: value}
+        return keys
+
+
+@functools.cache
+def recipe_type() -> type[Recipe]:
+    fields = {name: field for method in methods().values() for name, field in method.model_fields.items()}
+    own: dict[str, Any] = {name: (field.annotation, field) for name, field in fields.items()}
+    return create_model("Recipe", __base__=Recipe, **own)
