@@ -15,6 +15,7 @@ import inr
 from inr.export import container
 from inr.export.mended import encode_mended, stored
 from inr.export.sections import Tag, decode_model
+from inr.formats import headers
 from inr.formats.grid import Grid
 
 FOLDER = Path(__file__).parents[1] / "tests" / "golden"
@@ -49,6 +50,7 @@ def makers() -> dict[str, Callable[[], inr.Field]]:
         "pyramid": lambda: inr.fit(trimesh.creation.cone(1, 3), "sdf-compact", bytes=2500, train={"steps": 600}),
         "mended": with_mends,
         "millimetres": in_millimetres,
+        "declared": declared,
         "siren": lambda: inr.fit(photo, "image-global", params=300, model={"kind": "siren"}, train=brief),
     }
 
@@ -68,6 +70,15 @@ def in_millimetres() -> inr.Field:
     field = inr.load(FOLDER / "v1-shape.inrz")
     field.frame = dataclasses.replace(field.frame, length_unit="mm")
     return field
+
+
+def declared() -> inr.Field:
+    """Every field that version 3 adds to a grid's description."""
+    pixels = skimage.data.astronaut()[60:92, 170:210, :2].astype(np.uint16) * 4
+    pixels[:5, :9] = 1023
+    header = headers.keep("tiff", {"GeoKeyDirectoryTag": (1, 1, 0, 0), "GeoAsciiParamsTag": "WGS 84|"})
+    details = {"colour": "grey+alpha", "white": 1023, "inverted": True, "straight_alpha": True, "header": header}
+    return inr.fit(Grid.of(pixels, "yxc", nodata=(1023,), labels=(1,), value_unit="K", **details), psnr=35)
 
 
 def main() -> None:

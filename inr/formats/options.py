@@ -30,6 +30,6 @@ class ReadOptions:
     offset: int = _option(0, "Bytes of header to skip in a .raw file.")
     key: str | None = _option(None, "Which array of a .npz or HDF5 file, or which part of an EXR file.")
     series: int | None = _option(
-        None, "Which series of a DICOM folder or a TIFF file, counting from 0 in the list that is shown without it."
+        None, "Which series of a DICOM folder, or a TIFF or HEIC file, counting from 0 in the list shown without it."
     )
     stack: bool = _option(False, "Read a folder of slices as one volume, in natural order (1, 2, 10).")

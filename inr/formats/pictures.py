@@ -39,7 +39,7 @@ def read_picture(path: Path, options: ReadOptions) -> Grid:
         try:
             image = Image.open(path, formats=_FORMATS)
         except Image.UnidentifiedImageError as error:
-            raise InrError("it is not a PNG, JPEG, WebP, GIF, BMP or PNM picture, or its header is damaged") from error
+            raise InrError("it is not a PNG, a JPEG or another known picture, or its header is damaged") from error
         with image:
             # Pillow takes the end of the file for the end of an animation.
             if image.format == "GIF" and "duration" in image.info and b"\0;" not in path.read_bytes()[-1024:]:
@@ -55,8 +55,8 @@ def from_pillow(image: Image.Image, path: Path | None = None) -> Grid:
     details: dict[str, Any] = {}
     pixels = _deep_pixels(image, path, count) if path else None
     if count > 1:
-        frames, durations = _frames(image, count)
-        pixels = frames if pixels is None else pixels[-len(frames) :]
+        shown, durations = animation(image, count)
+        pixels = shown if pixels is None else pixels[-len(shown) :]
         # A GIF that does not say how often it loops plays once.
         details.update(durations=durations, plays=image.info.get("loop", 1))
     elif pixels is None:
@@ -67,7 +67,7 @@ def from_pillow(image: Image.Image, path: Path | None = None) -> Grid:
     if path and image.format == "PNG":
         details["cicp"] = _code_points(path)
     axes = "t" * (count > 1) + "yx" + "c" * (pixels.shape[-1] > 1)
-    turn = _orientation(image)
+    turn = exif_orientation(image)
     pixels = upright(pixels, turn, pixels.ndim - 3)
     details.update(_colour_details(image.info, pixels.shape[-1]), dpi=print_resolution(image.info.get("dpi"), turn))
     return Grid.of(pixels if "c" in axes else pixels[..., 0], axes, colour=COLOURS[pixels.shape[-1]], **details)
@@ -98,7 +98,7 @@ def _to_srgb(image: Image.Image) -> Image.Image:
     return converted
 
 
-def _frames(image: Image.Image, count: int) -> tuple[np.ndarray, tuple[float, ...]]:
+def animation(image: Image.Image, count: int) -> tuple[np.ndarray, tuple[float, ...]]:
     """The (T, H, W, C) frames as they are shown, and the milliseconds of each."""
     first = 1 if image.info.get("default_image") else 0  # A still that stands in for an APNG is none of its frames.
     frames, durations = [], []
@@ -170,7 +170,7 @@ def _labels(image: Image.Image) -> tuple[int, ...] | None:
     return tuple(index << 32 | int(colour) for index, colour in zip(indices, colours))
 
 
-def _orientation(image: Image.Image) -> int:
+def exif_orientation(image: Image.Image) -> int:
     try:
         # PNG's own method would decode the pixels again.
         return Image.Image.getexif(image).get(0x0112, 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,10 @@ from inr.runtime.files import PathLike, suffix
 
 _SUFFIXES = {
     "pictures.read_picture": ".png .apng .jpg .jpeg .jpe .jfif .webp .gif .bmp .pnm .pbm .pgm .ppm",
+    "photos.read_avif": ".avif",
+    "photos.read_heic": ".heic .heif .hif",
+    "photos.read_jpegxl": ".jxl",
+    "photos.read_jpeg2000": ".jp2 .j2k .j2c .jpx .jpf .jph .jhc",
     "tiff.read_tiff": ".tif .tiff .ome.tif .ome.tiff .btf .lsm",
     "radiance.read_radiance": ".hdr",
     "exr.read_exr": ".exr",
@@ -36,6 +41,15 @@ _SUFFIXES = {
     "hdf5.read_hdf5": ".h5 .hdf5 .hdf .he5",
 }
 _READERS = {ending: reader for reader, endings in _SUFFIXES.items() for ending in endings.split()}
+_PICTURE_STARTS = {
+    "tiff.read_tiff": rb"II|MM",
+    "pictures.read_picture": rb"\x89P|\xff\xd8|RIFF",
+    "photos.read_avif": rb"....ftyp(....)*avi[fs]",
+    "photos.read_heic": rb"....ftyp",
+    "photos.read_jpegxl": rb"\xff\x0a|....JXL ",
+    "photos.read_jpeg2000": rb"\xff\x4f\xff\x51|....jP  ",
+}
+"""Pictures often have another format's suffix, so their first bytes decide."""
 _OTHER_MAGICS = {".hdr": [b"ENVI"], ".hdf": [b"\x0e\x03\x13\x01"]}
 """The first bytes of formats that are not read and share a suffix with one that is."""
 _DEFAULTS = ReadOptions()
@@ -87,14 +101,14 @@ def grid_from_array(array: Any, axes: str | None = None, colour: bool | None = N
 
 def _read_file(path: Path, options: ReadOptions) -> Grid:
     with open(path, "rb") as file:
-        magic = file.read(4)
+        start = file.read(64)
+    magic = start[:4]
     if not magic:
         raise InrError("it is empty")
     reader = _READERS.get(suffix(path))
-    if reader in ("pictures.read_picture", "tiff.read_tiff") and magic[:2] in (b"II", b"MM"):
-        reader = "tiff.read_tiff"
-    elif reader == "tiff.read_tiff" and magic[:2] in (b"\x89P", b"\xff\xd8"):
-        reader = "pictures.read_picture"
+    if reader in _PICTURE_STARTS:
+        matching = (name for name, pattern in _PICTURE_STARTS.items() if re.match(pattern, start, re.DOTALL))
+        reader = next(matching, reader if reader == "tiff.read_tiff" else "pictures.read_picture")
     elif reader == "radiance.read_radiance" and magic.strip(b"\0") in (b"\x5c\1", b"\1\x5c", b"\x1c\2", b"\2\x1c"):
         reader = "nifti.read_nifti"  # Analyze shares the suffix, and starts with its header's length.
     elif reader is None and folders.is_dicom(path):
