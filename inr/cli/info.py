@@ -23,7 +23,8 @@ def run(arguments: argparse.Namespace) -> None:
     facts |= {"dims": field.dims, "channels": field.channels, "bounds": field.bounds.tolist()}
     if (grid := field.frame.grid) is not None:
         facts |= {"shape": list(grid.shape), "axes": grid.axes, "dtype": grid.dtype, "affine": grid.affine.tolist()}
-        facts |= {name: getattr(grid, name) for name in ("colour", "unit", "space") if getattr(grid, name)}
+        optional = "colour", "unit", "space", "value_unit", "nodata", "labels"
+        facts |= {name: getattr(grid, name) for name in optional if getattr(grid, name)}
         facts["exact"] = [Tag(overlay.section[0]).name.lower() for overlay in field.overlays]
     elif field.unit is not None:
         facts["unit"] = field.unit

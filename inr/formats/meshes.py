@@ -59,6 +59,7 @@ def _named_errors(path: Path) -> Iterator[None]:
         raise
     except Exception as error:  # A parser fails with whatever the bad byte happens to cause.
         cause = " ".join(str(error).split())[:100] or type(error).__name__
+        cause = f"it lacks {cause}" if isinstance(error, KeyError) else cause
         raise InrError(
             f"{path}: truncated, or not a valid {suffix(path)[1:].upper()} file ({cause}); export it again"
         ) from error

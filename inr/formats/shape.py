@@ -8,9 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from inr.formats import layout
+
 SHAPE_SUFFIXES = (".obj", ".ply", ".stl", ".off", ".glb", ".gltf", ".3mf", ".step", ".stp", ".xyz")
 MESH_OUTPUT_SUFFIXES = (".ply", ".obj", ".stl", ".glb", ".3mf")
-METRES = {"nm": 1e-9, "um": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0, "km": 1e3, "inch": 0.0254, "foot": 0.3048}
+METRES = {name: layout.METRES[name] for name in ("nm", "um", "mm", "cm", "m", "km", "inch", "foot")}
 """The length of each unit that a shape may have. The names are part of the file format."""
 TRIMESH_UNITS = {
     "nm": "nanometers",

@@ -25,11 +25,15 @@ def read_xyz(data: bytes) -> Part:
     first = next((n for n, line in enumerate(lines) if _is_row(line)), None)
     if first is None:
         raise ValueError("no line has three numbers")
-    rows = [line.rstrip(" \t,;") for line in lines[first:] if not line.lstrip().startswith(_COMMENTS)]
+    rows = [line for line in lines[first:] if not line.lstrip().startswith(_COMMENTS)]
     separator = _separator(rows[:100])
     if separator != ",":
         rows = [row.replace(",", ".") for row in rows]
-    width = len(rows[0].split(separator))
+    width = max(len(row.rstrip(" \t,;").split(separator)) for row in rows)
+    if separator is not None:  # An empty cell is how spreadsheets and pandas write NaN.
+        rows = re.sub(rf"(?m)(^|{separator}) *(?={separator}|$)", r"\1nan", "\n".join(rows)).split("\n")
+    if (least := min(len(row.split(separator)) for row in rows)) < width:
+        raise ValueError(f"its rows have from {least} to {width} columns")
     names = _names(lines[:first], separator, width)
     normal = _named(names, _NORMAL, "normal")
     others = [n for n in range(width) if n not in normal and not (names and re.fullmatch(_COLOUR, names[n]))]
@@ -37,10 +41,11 @@ def read_xyz(data: bytes) -> Part:
     if len(position) < 3:
         raise ValueError("it has fewer than three columns of coordinates")
     others = [n for n in others if n > max(position) and re.fullmatch(_NUMBER, _cell(rows[0], separator, n), re.I)]
-    if any(len(row.split(separator)) > width for row in rows):
-        raise ValueError(f"some rows have more than the {width} columns of the first")
     table = np.loadtxt(rows, delimiter=separator, usecols=position + (normal or others), comments=None, ndmin=2)
-    return Part(table[:, :3], normals=table[:, 3:] if normal else _likely_normals(table[:, 3:]))
+    rest = table[:, 3:]
+    # Unlike colours, normals are sometimes negative.
+    is_unnamed_normal = not names and width == 6 and rest.shape[1] == 3 and (rest < 0).any()
+    return Part(table[:, :3], normals=rest if normal or is_unnamed_normal else _unit_vectors(rest))
 
 
 def _is_row(line: str) -> bool:
@@ -91,11 +96,11 @@ def _named(names: list[str], pattern: str, what: str) -> list[int]:
     return list(itertools.chain(*matches))
 
 
-def _likely_normals(table: np.ndarray) -> np.ndarray | None:
-    """Three neighbouring columns of unit length, or the only three. Unlike colours, normals are sometimes negative."""
+def _unit_vectors(table: np.ndarray) -> np.ndarray | None:
+    """The last three neighbouring columns that have unit length and a negative entry."""
     for start in range(table.shape[1] - 3, -1, -1):
         normals = table[:, start : start + 3]
         length = np.linalg.norm(normals, axis=1)
         if (normals < 0).any() and np.quantile(np.abs(length[length > 0] - 1), 0.9) < 0.02:
             return normals
-    return table if table.shape[1] == 3 and (table < 0).any() else None
+    return None

@@ -138,6 +138,8 @@ def test_off_polygons_with_colours(head, tmp_path):
         ("a.off", "OFF BINARY\n\0\0", "OFF BINARY"),
         ("a.xyz", "x y z nx ny nz\n7 1 2 3 0 0 -1\n", "6 columns, but its rows have 7"),
         ("a.xyz", "x y height nx ny nz\n1 2 3 0 0 -1\n", "one coordinate for each axis"),
+        ("a.xyz", "x y z vx vy vz\n1 2 3 0 0 -7\n", "without faces or normals"),
+        ("a.xyz", "1 2 3 0 0 -1\n1 2 3 0\n", "from 4 to 6 columns"),
         ("a.step", "ISO-10303-21;\nHEADER;", "truncated"),
     ],
 )
@@ -168,6 +170,11 @@ def test_xyz_columns_are_taken_by_name(header, order, separator, point, tmp_path
         saved(tmp_path, "a.xyz", f"{header}\n" + text(table).replace(".", point).replace(" ", separator))
     )
     np.testing.assert_allclose(np.hstack([shape.vertices, shape.normals]), expected)
+
+
+def test_an_xyz_point_with_an_empty_cell_is_left_out(tmp_path):
+    shape = read_shape(saved(tmp_path, "a.xyz", "x,y,z,nx,ny,nz\n1,2,3,,,\n,2,3,0,0,1\n4,5,6,0,0,1,\n"))
+    assert shape.vertices.tolist() == [[4, 5, 6]]
 
 
 def step_ball(radius, prefix):
