@@ -48,7 +48,8 @@ def read_tiff(path: Path, options: ReadOptions) -> Grid:
                 key in ("tiff:affine", "tiff:control points", "tiff:camera") for key, _ in tags["header"] or ()
             )
             details = tags if is_placed else tags | {key: value for key, value in details.items() if value is not None}
-        if page.photometric == PHOTOMETRIC.MINISWHITE and not _is_microscopy(file):
+        # tifffile's `photometric` is also MinIsWhite when the tag is missing.
+        if page.tags.valueof("PhotometricInterpretation") == PHOTOMETRIC.MINISWHITE and not _is_microscopy(file):
             details["inverted"] = is_map or array.dtype.kind not in "bu"
         if colour:
             icc = pictures.fitting_profile(page.iccprofile, array.shape[axes.index("c")] if "c" in axes else 1)

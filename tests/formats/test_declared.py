@@ -38,3 +38,17 @@ def test_declared_nodata_is_left_out_and_comes_back(target):
     np.testing.assert_array_equal(field.to_array()[void], values[void])
     errors = (field.to_array() - values)[~void].astype(float)
     assert field.report["psnr"] == pytest.approx(20 * np.log10(np.ptp(values[~void]) / np.sqrt(np.mean(errors**2))))
+
+
+@pytest.mark.parametrize("bound", [0, 300])
+def test_a_bound_on_large_integers_holds_under_a_mask(bound):
+    times = 1_700_000_000_000_000_000 + np.random.default_rng(0).integers(1, 1000, 500).cumsum()
+    mask = np.arange(500) == 5
+    field = inr.fit(times, max_error=bound, mask=mask, progress=False)
+    assert field.report["max_error"] == np.abs(field.to_array() - times)[~mask].max() <= bound
+
+
+def test_a_grid_of_only_nodata_comes_back():
+    grid = grid_from_array(np.full((20, 24), -9999, "i2"))
+    field = inr.fit(Grid(grid.samples, replace(grid.info, nodata=(-9999,))), progress=False)
+    assert (field.to_array() == -9999).all()

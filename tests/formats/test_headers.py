@@ -136,6 +136,13 @@ def test_floats_whose_low_values_are_white_keep_their_polarity(shape, tmp_path):
         rewritten(path, ".exr")
 
 
+def test_floats_that_do_not_give_their_polarity_are_not_inverted(tmp_path):
+    path = save_tiff(tmp_path / "a.tif", waves((8, 9), "f4"), byteorder="<")
+    # PhotometricInterpretation becomes the next tag, Threshholding.
+    save_bytes(path, path.read_bytes().replace(b"\6\1\3\0\1\0\0\0", b"\7\1\3\0\1\0\0\0", 1))
+    assert 262 not in tags_of(path) and not read_grid(path).info.inverted
+
+
 # EXR, Radiance and PNM
 
 
