@@ -15,10 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe import numbers
 
 from inr.export.binary import DamagedFile
-from inr.runtime.compiling import inline, routine
+from inr.runtime.compiling import inline, leading_zeros, routine
 from inr.runtime.lanes import at
 
 Coder = Any
@@ -27,7 +26,6 @@ Contexts = tuple[int, ...]
 
 _LOW, _HIGH, _CODE, _POSITION, _SIZE, _READING = range(6)
 _WORD = 0xFFFFFFFF
-_leading_zeros: Any = numbers.leading_zeros
 
 BINS = 8
 """A context has this many pairs of (weight, information) for small numbers, and as many for shifted ones."""
@@ -117,7 +115,7 @@ def has_overrun(coder: Coder) -> bool:
 @inline
 def log2(x: int) -> int:
     """Rounded down, for x > 0."""
-    return 63 ^ _leading_zeros(np.int64(x))
+    return 63 ^ leading_zeros(np.int64(x))
 
 
 @inline
