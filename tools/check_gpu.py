@@ -44,7 +44,7 @@ def gpu_jobs(data: Path | None) -> dict[str, Job]:
 
     cases, counts = list(gpu_kernels.CASES), (0, 1, 45, 20_011)
     jobs: dict[str, Job] = {
-        **{f"kernels {n + 1}": partial(gpu_kernels.check, "cuda", counts, cases[n::2]) for n in range(2)},
+        **{f"kernels {n + 1}": partial(gpu_kernels.check, "cuda", counts, cases[n::3]) for n in range(3)},
         "balls": partial(gpu_kernels.check_balls, "cuda"),
         "many axes": gpu_kernels.check_many_axes,
         "a step's waits": gpu_kernels.check_no_waiting,
@@ -54,6 +54,7 @@ def gpu_jobs(data: Path | None) -> dict[str, Job]:
         "current device": gpu_fits.check_current_device,
         "no kernels": gpu_fits.check_gpu_without_kernels,
         "mixed precision": partial(gpu_fits.check_mixed_precision, "cuda"),
+        "own model": partial(gpu_fits.check_own_model, "cuda"),
         "layer's speed": partial(gpu_kernels.time_layer, "cuda", 1 << 20, (64, 256)),
         "solver's speed": partial(gpu_fits.time_solver, "cuda", (200, 431)),
     }
@@ -71,6 +72,7 @@ def rehearsal_jobs(data: Path | None) -> dict[str, Job]:
     jobs: dict[str, Job] = {
         "a fit's waits": partial(gpu_fits.count_waits, "cpu", 10),
         "mixed precision": partial(gpu_fits.check_mixed_precision, "cpu"),
+        "own model": partial(gpu_fits.check_own_model, "cpu"),
         "layer's speed": partial(gpu_kernels.time_layer, "cpu", 1 << 12, (64,)),
         "solver's speed": partial(gpu_fits.time_solver, "cpu", (20, 43)),
     }

@@ -18,14 +18,14 @@ import pytorch_lightning as pl
 import torch
 import trimesh
 from gpu_timing import on_waiting, seconds, verdict
+from pytorch_lightning.callbacks import LambdaCallback
 from scipy.ndimage import gaussian_filter
 
 import inr
 from benchmarks.races import _labelling_times
-from inr.datamodules import ImageDataModule
-from inr.methods.patches import choosing, grid
+from inr.methods.patches import Patches, choosing, grid
 from inr.nn import SeparableSpline
-from inr.training import ClipFactors, FitModule
+from inr.training import ClipFactors
 
 IOU = 0.984
 MOST_SECONDS = 2
@@ -97,7 +97,7 @@ def count_waits(device: str, steps: int) -> None:
 def _small_fits(device: str) -> Iterator[inr.Field]:
     """One by gradient descent, and one by the solver, for which `auto` is made to consider the GPU."""
     yield fit(scan(64, 64), "image-global", device=device, **{"train.steps": 50})
-    with mock.patch.object(choosing, "LEAST_SAMPLES", 0):
+    with mock.patch.object(choosing, "LEAST_SAMPLES", 0), mock.patch.object(Patches, "is_short", lambda *_: False):
         yield fit(scan(64, 64), psnr=40, device=device)
 
 
@@ -135,20 +135,46 @@ def check_gpu_without_kernels() -> None:
 def check_mixed_precision(device: str) -> None:
     """A step of SGD is as long as its gradient, so it shows how that was clipped."""
 
-    class Descent(FitModule):
+    class Descent(pl.LightningModule):
+        def __init__(self, layer: SeparableSpline) -> None:
+            super().__init__()
+            self.layer = layer
+
+        def training_step(self, points: torch.Tensor) -> torch.Tensor:
+            return (self.layer(points) - points[:, :1]).square().mean()
+
         def configure_optimizers(self) -> Any:
             return torch.optim.SGD(self.parameters(), 0.1, fused=True)
 
-    start = SeparableSpline(2, 8, 16)
+    start, batches = SeparableSpline(2, 8, 16), [torch.rand(500, 2)]
     quiet: Any = dict.fromkeys(("logger", "enable_checkpointing", "enable_model_summary", "enable_progress_bar"), False)
     steps = []
     for precision in ("32-true", "16-mixed"):
         layer, options = copy.deepcopy(start), quiet | {"precision": precision, "callbacks": [ClipFactors(0.01)]}
         trainer = pl.Trainer(accelerator=device, devices=1, max_steps=1, **options)
-        trainer.fit(Descent(layer), datamodule=ImageDataModule(scan(64, 64)))
+        trainer.fit(Descent(layer), iter(batches))
         steps.append(layer.coefficients.cpu() - start.coefficients)
     torch.testing.assert_close(steps[1], steps[0], rtol=0, atol=0.01 * steps[0].abs().max().item())
     print("ClipFactors takes the same step under 16-mixed precision with a fused optimiser")
+
+
+def check_own_model(device: str) -> None:
+    """It is trained in place, on the device, by the caller's loss, and is left where it was."""
+    torch.manual_seed(0)
+    model, seen = SeparableSpline(2, 16, 32).to(device), set()
+
+    def loss(model: Any, batch: dict[str, Any]) -> torch.Tensor:
+        seen.add(batch["values"].device.type)
+        predicted = model(batch["points"]) if "points" in batch else model.on_grid(batch["axes"])
+        return (predicted - batch["values"]).abs().mean()
+
+    before, keys = model.coefficients.detach().clone(), {"loss": loss, "train.steps": 300}
+    expected = fit(scan(64, 64), model=copy.deepcopy(model), device="cpu", **keys).report["psnr"]
+    seen.clear()
+    psnr = fit(scan(64, 64), model=model, **keys).report["psnr"]
+    assert seen == {device} and psnr > expected - 1, (seen, psnr, expected)
+    assert model.coefficients.device == before.device and not torch.equal(model.coefficients, before)
+    print(f"a caller's own model and loss: {psnr:.1f} dB, and {expected:.1f} dB on the CPU")
 
 
 def check_two_gpus() -> None:
@@ -176,15 +202,16 @@ def time_solver(device: str, sides: Sequence[int]) -> Iterator[None]:
 
 def _timed_fit(mesh: Any, device: str, steps: int, batch: int) -> tuple[inr.Field, float, float]:
     """The field; the seconds from the call to the end of training, less those of labelling; and those."""
-    usual, ends = pl.Trainer.fit, []
+    ends = []
 
-    def train(*arguments: Any, **options: Any) -> None:
-        usual(*arguments, **options)  # It ends by moving the model to the host, so the device is done.
+    def note_end(*_: Any) -> None:
+        torch.get_device_module(device).synchronize()
         ends.append((time.perf_counter(), sum(times)))
 
-    with _labelling_times() as times, mock.patch.object(pl.Trainer, "fit", train):
+    keys = {"train.steps": steps, "train.batch": batch, "callbacks": [LambdaCallback(on_train_end=note_end)]}
+    with _labelling_times() as times:
         start = time.perf_counter()
-        field = fit(mesh, "sdf", device=device, **{"train.steps": steps, "train.batch": batch})
+        field = fit(mesh, "sdf", device=device, **keys)
     end, labelling = ends[-1]
     return field, end - start - labelling, labelling
 

@@ -156,7 +156,7 @@ def twin_visits(monkeypatch):
 @pytest.mark.parametrize(("on_gpu", "on_cpu"), [(1, 2), (2, 1)])
 def test_a_large_grid_goes_to_the_quicker(on_gpu, on_cpu, monkeypatch, twin_visits):
     monkeypatch.setattr(choosing, "LEAST_SAMPLES", 1000)
-    monkeypatch.setattr(choosing, "_gpu", lambda: CPU)
+    monkeypatch.setattr(choosing, "usable_gpu", lambda: CPU)
     monkeypatch.setattr(choosing, "perf_counter", iter([10, 10 + on_gpu, 20, 20 + on_cpu]).__next__)
     assert inr.fit(photo(), psnr=30).report["psnr"] >= 30
     assert np.prod(twin_visits[0]) < photo().size / 7
@@ -168,7 +168,7 @@ def test_a_gpu_that_is_full_is_passed_over_unless_it_was_asked_for(monkeypatch):
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(choosing, "LEAST_SAMPLES", 1000)
-    monkeypatch.setattr(choosing, "_gpu", lambda: CPU)
+    monkeypatch.setattr(choosing, "usable_gpu", lambda: CPU)
     monkeypatch.setattr(device.DeviceResidual, "visit", full)
     assert inr.fit(photo(), psnr=30).report["psnr"] >= 30
     with pytest.raises(inr.InrError, match="too little free memory"):

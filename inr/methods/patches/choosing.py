@@ -13,6 +13,7 @@ from inr.field.frame import Frame
 from inr.methods.patches.device import BATCH_BYTES
 from inr.methods.patches.fitting import sample_box
 from inr.methods.patches.grid import BAND_SAMPLES, RESIDENT_SAMPLES, GridSolver
+from inr.runtime.devices import usable_gpu
 
 LEAST_SAMPLES = 1 << 26
 """Starting CUDA would take much of the time of a smaller fit."""
@@ -23,7 +24,7 @@ def quicker_device(survey: Survey, frame: Frame, coarse: int, side: int, steps: 
     """The GPU, if it has room and sweeps a part of the grid sooner than the compiled kernel does; otherwise None."""
     shape = survey.grid.info.shape
     samples = math.prod(shape) * frame.channels
-    if samples < LEAST_SAMPLES or (gpu := _gpu()) is None:
+    if samples < LEAST_SAMPLES or (gpu := usable_gpu()) is None:
         return None
     box = sample_box(shape, min(samples / _SHARE, BAND_SAMPLES) / frame.channels)
 
@@ -37,13 +38,9 @@ def quicker_device(survey: Survey, frame: Frame, coarse: int, side: int, steps: 
     try:
         torch.empty(5 * min(samples, RESIDENT_SAMPLES) + BATCH_BYTES, dtype=torch.uint8, device=gpu)
         on_gpu = seconds(gpu)
-    except RuntimeError:  # It is full, or taken, or too old for this torch.
+    except RuntimeError:  # It is full, or taken.
         on_gpu = math.inf
     if on_gpu < math.inf and on_gpu < seconds(None):
         return gpu
     torch.cuda.empty_cache()
     return None
-
-
-def _gpu() -> torch.device | None:
-    return torch.device("cuda") if torch.cuda.is_available() else None
