@@ -59,6 +59,13 @@ class SdfDataModule(PointsDataModule):
         return (points - self.frame.bounds[0]) / self.frame.extent, normals
 
     @functools.cached_property
+    def area(self) -> float:
+        """Of the surface in the unit cube, as seen at 64 cells a side: both faces of a thin wall count as one."""
+        points = self.surface(60_000, np.random.default_rng(0))[0]
+        cells = np.unique((points * 64).astype(int) @ [64 * 64, 64, 1])
+        return len(cells) / 64**2 / 1.4  # A surface of random slope crosses about 1.4 cells for each of its area.
+
+    @functools.cached_property
     def tensors(self) -> dict[str, torch.Tensor]:  # type: ignore[override]
         """The labels, which are computed on first use."""
         rng = np.random.default_rng(self.seed)

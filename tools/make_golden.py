@@ -13,7 +13,7 @@ import trimesh
 
 import inr
 from inr.export import container
-from inr.export.mended import encode_mended, stored
+from inr.export.repaired import encode_repaired, stored
 from inr.export.sections import Tag, decode_model
 from inr.formats import headers
 from inr.formats.grid import Grid
@@ -48,21 +48,21 @@ def makers() -> dict[str, Callable[[], inr.Field]]:
         "scattered": lambda: inr.fit(points=points, values=np.sin(3 * points), train=brief),
         "shape": lambda: inr.fit(trimesh.creation.torus(2, 0.7), bytes=1500, train={"steps": 300}),
         "pyramid": lambda: inr.fit(trimesh.creation.cone(1, 3), "sdf-compact", bytes=2500, train={"steps": 600}),
-        "mended": with_mends,
+        "mended": with_repairs,
         "millimetres": in_millimetres,
         "declared": declared,
         "siren": lambda: inr.fit(photo, "image-global", params=300, model={"kind": "siren"}, train=brief),
     }
 
 
-def with_mends() -> inr.Field:
+def with_repairs() -> inr.Field:
     field = inr.load(FOLDER / "v1-shape.inrz")
-    sizes, rng = [edges[-1] for edges in field.model.as_spline().levels[-1].lattice.edges], np.random.default_rng(0)
+    sizes, rng = field.model.as_spline().levels[-1].lattice.sizes, np.random.default_rng(0)
     assert field.model.section is not None
-    payload = encode_mended(
+    payload = encode_repaired(
         field.model.section, sizes, rng.integers(sizes, size=(200, 3)), stored(rng.normal(0, 0.1, 200))
     )
-    field.model = decode_model(Tag.MENDED, payload, field.frame)
+    field.model = decode_model(Tag.REPAIRED, payload, field.frame)
     return field
 
 

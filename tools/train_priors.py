@@ -107,7 +107,7 @@ def pyramid_models(rng: np.random.Generator) -> dict[str, np.ndarray]:
     for shape, size in itertools.product(shapes(rng), (5000, 12_000)):
         field = inr.fit(shape, "sdf-compact", bytes=size, train={"steps": 1200}, shape={"labels": 150_000})
         tag, payload = field.model.section or (0, b"")
-        fits.append(pyramid.decode_bumps(payload if tag == Tag.PYRAMID else Reader(payload[1:]).blob()))
+        fits.append(pyramid.decode_functions(payload if tag == Tag.PYRAMID else Reader(payload[1:]).blob()))
     for n in np.concatenate([rng.permutation(len(fits)) for _ in range(PASSES)]):
         pyramid.encode_pyramid(*fits[n], model)
     return {"pyramid": model}

@@ -20,7 +20,7 @@ class Tag(enum.IntEnum):
     SAMPLES = 10
     NETWORK = 11
     PYRAMID = 12
-    MENDED = 13
+    REPAIRED = 13
     ANCHORS = 16
     CORRECTIONS = 17
     MARKS = 18
@@ -53,10 +53,10 @@ def decode_model(tag: int, payload: bytes, frame: Frame) -> Model:
         from inr.export.pyramid import decode_pyramid
 
         model = decode_pyramid(payload)
-    elif tag == Tag.MENDED:
-        from inr.export.mended import decode_mended
+    elif tag == Tag.REPAIRED:
+        from inr.export.repaired import decode_repaired
 
-        model = decode_mended(payload, frame)
+        model = decode_repaired(payload, frame)
     else:
         raise DamagedFile(f"section {tag} stands where its model should")
     model.section = tag, payload

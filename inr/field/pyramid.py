@@ -1,7 +1,7 @@
-"""A pyramid: a few cubic B-splines from each of several octaves, whose sum is a function on the unit cube.
+"""A pyramid: a few cubic B-splines from each of several levels, whose sum is a function on the unit cube.
 
-Octave n has `2 << n` spans a side. A **bump** of it is one product of three B-splines, centred on a node. It is round,
-or twice as long along one axis, where it then has the B-spline and the nodes of the octave before.
+Level n has `2 << n` spans a side. A basis function of it is one product of three B-splines, centred on a node. It is
+round, or twice as long along one axis, where it then has the B-spline and the nodes of the level before.
 """
 
 from __future__ import annotations
@@ -17,15 +17,15 @@ from inr.runtime.compiling import inline
 from inr.runtime.lanes import larger
 from inr.splines.lattice import Lattice
 
-MOST_OCTAVES = 10
-OCTAVE, NODE, KIND = 0, 1, 4
-"""The columns of a bump's place. Its node is three numbers from -1 to spans + 1."""
+MOST_LEVELS = 10
+LEVEL, NODE, KIND = 0, 1, 4
+"""The columns of a basis function's place. Its node is three numbers from -1 to spans + 1."""
 ROUND, KINDS = 3, 4
-"""A kind is the axis along which a bump is long, or this."""
+"""A kind is the axis along which a basis function is long, or this."""
 
 _HALVING = np.array([1, 4, 6, 4, 1]) / 8
 """A B-spline in terms of those of half its width."""
-_DENSE_OCTAVES, DENSE_SPANS = 6, 64
+_DENSE_LEVELS, DENSE_SPANS = 6, 64
 """These are summed into one level, so that a query visits few patches."""
 _PATCH, _LINES = 8, 4
 _AWAY, _DOUBTFUL, _CLEAR = 2.3, 0.1, 2
@@ -46,7 +46,7 @@ def stretch(kind: int, axis: int) -> int:
 
 
 def pyramid_spline(places: np.ndarray, values: np.ndarray, signs: np.ndarray | None = None) -> Spline:
-    """The sum of the bumps at (N, 5) `places`, times their `values`.
+    """The sum of the basis functions at (N, 5) `places`, times their `values`.
 
     With `signs`, from `wrong_signs`, that holds near its zero set alone, and further away it is the distance to that.
     """
@@ -55,7 +55,7 @@ def pyramid_spline(places: np.ndarray, values: np.ndarray, signs: np.ndarray | N
         dense = np.where(signs, signs * _CLEAR / DENSE_SPANS, dense)
     fine = [
         level_of(Lattice.uniform([2 << n] * 3, 3, _PATCH), *_coefficients(places, values, n))
-        for n in range(_DENSE_OCTAVES, places[:, OCTAVE].max(initial=0) + 1)
+        for n in range(_DENSE_LEVELS, places[:, LEVEL].max(initial=0) + 1)
     ]
     spline = Spline([_dense_level(dense), *fine], np.zeros(1, np.float32), [])
     if signs is not None:
@@ -74,22 +74,22 @@ def wrong_signs(places: np.ndarray, values: np.ndarray, true: np.ndarray) -> np.
 
 def _dense(places: np.ndarray, values: np.ndarray) -> np.ndarray:
     dense = np.zeros((4, 4, 4))
-    for n in range(_DENSE_OCTAVES):
+    for n in range(_DENSE_LEVELS):
         indices, added, *_ = _coefficients(places, values, n)
         dense = _halved(dense)
         np.add.at(dense, tuple(indices.T), added)
     return dense
 
 
-def _coefficients(places: np.ndarray, values: np.ndarray, octave: int) -> tuple[np.ndarray, ...]:
-    """An octave's bumps as the arguments of `level_of`."""
-    places, values = (each[places[:, OCTAVE] == octave] for each in (places, values))
+def _coefficients(places: np.ndarray, values: np.ndarray, level: int) -> tuple[np.ndarray, ...]:
+    """A level's basis functions as the arguments of `level_of`."""
+    places, values = (each[places[:, LEVEL] == level] for each in (places, values))
     taps = np.where(places[:, KIND, None] == ROUND, np.eye(5)[2], _HALVING)
-    bumps, tap = np.nonzero(taps)
-    axes = places[bumps, KIND] % 3
-    indices = places[bumps, NODE:KIND] + 1 + np.eye(3, dtype=int)[axes] * (tap[:, None] - 2)
-    inside = ((indices >= 0) & (indices < (2 << octave) + 3)).all(axis=1)
-    return indices[inside], (values[bumps] * taps[bumps, tap])[inside], bumps[inside], axes[inside]
+    functions, tap = np.nonzero(taps)
+    axes = places[functions, KIND] % 3
+    indices = places[functions, NODE:KIND] + 1 + np.eye(3, dtype=int)[axes] * (tap[:, None] - 2)
+    inside = ((indices >= 0) & (indices < (2 << level) + 3)).all(axis=1)
+    return indices[inside], (values[functions] * taps[functions, tap])[inside], functions[inside], axes[inside]
 
 
 def _halved(dense: np.ndarray) -> np.ndarray:

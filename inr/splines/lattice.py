@@ -72,8 +72,13 @@ class Lattice:
         return len(self.edges)
 
     @property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of coefficients along each axis."""
+        return tuple(edges[-1] for edges in self.edges)
+
+    @property
     def spans(self) -> tuple[int, ...]:
-        return tuple(edges[-1] - self.degree for edges in self.edges)
+        return tuple(size - self.degree for size in self.sizes)
 
     @property
     def patches(self) -> tuple[int, ...]:
@@ -97,7 +102,7 @@ class Lattice:
     def places(self) -> np.ndarray:
         """For each axis and each coefficient along it, (D, most coefficients, 2): what its patch's position along the
         axis adds to the patch's number, and its row in the matrix of factors."""
-        places = np.zeros((self.dims, max(edges[-1] for edges in self.edges), 2), np.int64)
+        places = np.zeros((self.dims, max(self.sizes), 2), np.int64)
         for axis, edges in enumerate(self.edges):
             patch = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
             places[axis, : len(patch), 0] = patch * math.prod(self.patches[axis + 1 :])

@@ -1,4 +1,4 @@
-"""The pyramid of bumps against SciPy's B-splines and analytic distances."""
+"""The pyramid of basis functions against SciPy's B-splines and analytic distances."""
 
 import numpy as np
 import pytest
@@ -8,27 +8,27 @@ from hypothesis import strategies as st
 from scipy.interpolate import BSpline
 
 import inr
-from inr.export.pyramid import NO_SIGNS, decode_bumps, encode_pyramid
+from inr.export.pyramid import NO_SIGNS, decode_functions, encode_pyramid
 from inr.field.frame import Frame
 from inr.field.pyramid import ROUND, pyramid_spline, wrong_signs
-from inr.methods.pyramid.descent import RESIDUAL, ROWS, WEIGHT, Octave, Rule, morton_keys
+from inr.methods.pyramid.descent import RESIDUAL, ROWS, WEIGHT, PyramidLevel, Rule, morton_keys
 from inr.runtime.lanes import LANES
 
 QUICKLY = settings(max_examples=15, deadline=None, derandomize=True)
 CUBIC = BSpline.basis_element(np.arange(-2, 3), extrapolate=False)
 
 
-def random_places(rng, count, octaves):
+def random_places(rng, count, levels):
     """Crowded towards the faces of the cube, and as far beyond them as is allowed."""
-    octave, kind = rng.choice(octaves, count), rng.integers(4, size=count)
-    spans = (2 << octave)[:, None]
+    level, kind = rng.choice(levels, count), rng.integers(4, size=count)
+    spans = (2 << level)[:, None]
     nodes = np.clip(np.rint(rng.uniform(-0.2, 1.2, (count, 3)) * spans), -1, spans + 1).astype(int)
     nodes = np.where(kind[:, None] == np.arange(3), np.maximum(nodes, 0) // 2 * 2, nodes)
-    return np.unique(np.column_stack([octave, nodes, kind]), axis=0)
+    return np.unique(np.column_stack([level, nodes, kind]), axis=0)
 
 
-def bumps_at(places, points):
-    """(points, bumps)"""
+def functions_at(places, points):
+    """(points, basis functions)"""
     knots = points[:, None] * (2 << places[:, :1]) - places[:, 1:4]
     return np.nan_to_num(CUBIC(knots / (1 + (places[:, 4:] == np.arange(3))))).prod(axis=2)
 
@@ -39,51 +39,55 @@ def at(spline, points):
 
 @QUICKLY
 @given(st.integers(0, 10**6), st.integers(1, 9))
-def test_the_spline_is_the_sum_of_the_bumps(seed, octaves):
+def test_the_spline_is_the_sum_of_the_functions(seed, levels):
     rng = np.random.default_rng(seed)
-    places = random_places(rng, 60, octaves)
+    places = random_places(rng, 60, levels)
     values = rng.normal(size=len(places))
     near = (places[:, 1:4] + rng.uniform(-2, 2, (5, len(places), 3))) / (2 << places[:, :1])
     points = np.clip(near.reshape(-1, 3), 0, 1)
-    np.testing.assert_allclose(at(pyramid_spline(places, values), points), bumps_at(places, points) @ values, atol=2e-5)
+    np.testing.assert_allclose(
+        at(pyramid_spline(places, values), points), functions_at(places, points) @ values, atol=2e-5
+    )
 
 
 @QUICKLY
 @given(st.integers(0, 10**6), st.integers(1, 10), st.sampled_from([0, 1, 300]), st.sampled_from([2, 50, 2**24]))
-def test_bumps_come_back_from_their_bytes(seed, octaves, count, largest):
+def test_functions_come_back_from_their_bytes(seed, levels, count, largest):
     rng = np.random.default_rng(seed)
-    places, steps = random_places(rng, count, octaves), rng.integers(256, size=octaves)
+    places, steps = random_places(rng, count, levels), rng.integers(256, size=levels)
     integers = rng.integers(1, largest, len(places)) * rng.choice([-1, 1], len(places))
     signs = NO_SIGNS.copy()
     signs[tuple(rng.integers(len(signs), size=(3, count)))] = rng.choice([-1, 1], count)
-    read_places, read_integers, read_steps, read_signs = decode_bumps(encode_pyramid(places, integers, steps, signs))
+    read_places, read_integers, read_steps, read_signs = decode_functions(
+        encode_pyramid(places, integers, steps, signs)
+    )
     read = np.unique(np.column_stack([read_places, read_integers]), axis=0)
     np.testing.assert_array_equal(read, np.column_stack([places, integers]))
     np.testing.assert_array_equal(read_steps, steps)
     np.testing.assert_array_equal(read_signs, signs)
 
 
-def test_bumps_that_are_all_alike_are_not_taken_for_damage():
+def test_functions_that_are_all_alike_are_not_taken_for_damage():
     nodes = np.indices((33,) * 3).reshape(3, -1).T
     places = np.column_stack([np.full(len(nodes), 4), nodes, np.full(len(nodes), ROUND)])
     payload = encode_pyramid(places, np.ones(len(nodes), int), np.full(5, 100), NO_SIGNS)
-    assert len(decode_bumps(payload)[1]) == len(nodes)
+    assert len(decode_functions(payload)[1]) == len(nodes)
 
 
-@pytest.mark.parametrize("octave", [1, 4, 7])
-def test_descent_reaches_the_least_squares_fit(octave):
-    rng = np.random.default_rng(octave)
-    places = random_places(rng, 25, [octave])
-    near = (places[:, 1:4] + rng.uniform(-4, 4, (200, len(places), 3))) / (2 << octave)
+@pytest.mark.parametrize("level", [1, 4, 7])
+def test_descent_reaches_the_least_squares_fit(level):
+    rng = np.random.default_rng(level)
+    places = random_places(rng, 25, [level])
+    near = (places[:, 1:4] + rng.uniform(-4, 4, (200, len(places), 3))) / (2 << level)
     points = np.clip(near.reshape(-1, 3), 0, 1).astype(np.float32)
     points = points[np.argsort(morton_keys(points))]
     table = np.zeros((ROWS, len(points) + LANES), np.float32)
     targets, weights = rng.normal(size=len(points)), rng.uniform(0.5, 2, len(points))
     table[:, : len(points)] = *points.T, weights, targets
-    level = Octave(octave, places.astype(np.int32), np.ones((len(places), 2)), morton_keys(points))
+    level = PyramidLevel(level, places.astype(np.int32), np.ones((len(places), 2)), morton_keys(points))
     for _ in range(300):
-        level.sweep(table, Rule(price=1e-9, step=1, knee=1, firmness=0), everywhere=True)
-    design, roots = bumps_at(level.places, points.astype(float)), np.sqrt(table[WEIGHT, : len(points)])
+        level.sweep(table, Rule(multiplier=1e-9, step=1, knee=1, firmness=0), everywhere=True)
+    design, roots = functions_at(level.places, points.astype(float)), np.sqrt(table[WEIGHT, : len(points)])
     best = np.linalg.lstsq(design * roots[:, None], targets * roots)[0]
     np.testing.assert_allclose(design @ level.values, design @ best, atol=0.01)
     np.testing.assert_allclose(table[RESIDUAL, : len(points)], targets - design @ level.values, atol=1e-3)
@@ -114,7 +118,7 @@ def compact(mesh, **keys):
 def test_a_compact_torus_has_its_analytic_distances_and_normals(tmp_path):
     compact(solids.torus(), bytes=2500).save(tmp_path / "a.inrz")
     field, rng = inr.load(tmp_path / "a.inrz"), np.random.default_rng(0)
-    assert "bumps" in field.model.describe()["levels"][0]
+    assert "basis_functions" in field.model.describe()["levels"][0]
     points, side = rng.uniform(*field.bounds, (5000, 3)), solids.torus().extents.max()
     assert np.abs(field(points)[:, 0] - solids.torus_distance(points)).mean() < 0.0015 * side
     outside = points / np.abs(points).max(axis=1, keepdims=True) * field.bounds[1] * np.geomspace(1, 20, 5000)[:, None]

@@ -7,11 +7,22 @@ Rate control moves λ until the target is met.
 
 from __future__ import annotations
 
+from pydantic import Field
+
 from inr.methods.base import Fit, Job
 from inr.methods.options import ModelMethod, ShapeOptions
+from inr.runtime.options import Options, Positive
 
 MOST_BYTES = 120_000
 """A larger pyramid would take many minutes."""
+
+
+class PyramidOptions(Options):
+    """The pyramid of the recipe sdf-compact."""
+
+    multiplier: Positive = Field(2.2e-9, description="λ with no target: the mean error, in box sides, worth one bit.")
+    momentum: float = Field(0.7, ge=0, lt=1, description="The share of a sweep's change that the next one repeats.")
+    finest: int = Field(512, ge=32, le=1024, description="The most spans of the finest level.")
 
 
 class Pyramid(ModelMethod):
@@ -19,6 +30,7 @@ class Pyramid(ModelMethod):
     targets = "bytes", "params"
 
     shape: ShapeOptions = ShapeOptions()
+    pyramid: PyramidOptions = PyramidOptions()
 
     @staticmethod
     def suits(method: ModelMethod, job: Job) -> bool:

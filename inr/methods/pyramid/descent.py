@@ -1,6 +1,8 @@
-"""Coordinate descent on the bumps of one octave, for weighted squared errors at scattered samples plus a price on bits.
+"""Coordinate descent on the basis functions of one level, for
 
-Samples are in Morton order, so those under any bump are a few runs of one array, whatever its octave.
+    J = Σ over samples weight · residual² / 2 + λ · bits.
+
+Samples are in Morton order, so those under any basis function are a few runs of one array, whatever its level.
 """
 
 from __future__ import annotations
@@ -10,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from inr.field.pyramid import KIND, MOST_OCTAVES, NODE, bell, stretch
+from inr.field.pyramid import KIND, MOST_LEVELS, NODE, bell, stretch
 from inr.runtime.compiling import inline, jit
 from inr.runtime.lanes import LANES, first_lanes, fma, load, splat, stack_ints, store_some, total
 from inr.runtime.threads import in_parallel
@@ -20,36 +22,37 @@ X, WEIGHT, RESIDUAL, ROWS = 0, 3, 4, 5
 
 _BITS_A_DOUBLING = 1.7
 _SHRINKING = 0.67
-"""A bump costs this share of its bits for each factor of e in its size, while values are shrunk."""
-_SPREAD = (np.arange(1 << MOST_OCTAVES)[:, None] >> np.arange(MOST_OCTAVES) & 1) @ 8 ** np.arange(MOST_OCTAVES)
+"""A basis function costs this share of its bits for each factor of e in its size, while values are shrunk."""
+_SPREAD = (np.arange(1 << MOST_LEVELS)[:, None] >> np.arange(MOST_LEVELS) & 1) @ 8 ** np.arange(MOST_LEVELS)
 """Each number with two zeros between its bits."""
 _TRUST = 16
-"""A bump that only grazes a few samples moves by about so many steps at most."""
+"""A basis function that only grazes a few samples moves by about so many steps at most."""
 _CELLS = 128
 
 
 def morton_keys(points: np.ndarray) -> np.ndarray:
-    """Of (N, 3) points of the unit cube, on the finest octave."""
+    """Of (N, 3) points of the unit cube, on the finest level."""
     cells = np.minimum(points * len(_SPREAD), len(_SPREAD) - 1).astype(int)
     return _SPREAD[cells] @ np.array([4, 2, 1])
 
 
 class Rule(NamedTuple):
-    """How a visit sets a bump's value."""
+    """How a visit sets a basis function's value."""
 
-    price: float
+    multiplier: float
     step: float
     knee: float
-    """A value is shrunk by the slope of its bits, which grows no steeper below so many steps."""
+    """A value is shrunk by the gradient of its bits, which grows no steeper below so many steps."""
     firmness: float
-    """As this rises to a half, a bump must pay for its bits. From there to one, ever more values are fixed at the whole
-    number of steps that they have come near. Past one, each takes the best whole number."""
+    """As this rises to a half, a value is kept only if it lowers J. From there to one, ever more values are fixed at
+    the whole number of steps that they have come near. Past one, each takes the best whole number."""
 
 
-class Octave:
-    """The bumps that may be used, at (N, 5) `places`, and their values. `keys` are the samples' rising Morton keys.
+class PyramidLevel:
+    """The basis functions that may be used, at (N, 5) `places`, and their values.
 
-    `costs` is (N, 2): a bump's bits at one step, and how many of the octave's steps its own is.
+    `keys` are the samples' rising Morton keys.
+    `costs` is (N, 2): a basis function's bits at one step, and how many of the level's steps its own is.
     """
 
     def __init__(self, number: int, places: np.ndarray, costs: np.ndarray, keys: np.ndarray) -> None:
@@ -60,10 +63,10 @@ class Octave:
         self.spans, self.places, self._costs = 2 << number, places[order], costs[order]
         self._slab = slabs[order]
         self.values, self.fixed = np.zeros(len(places)), np.full(len(places), np.nan)
-        self._starts, self._runs = _runs(self.places, self.spans, keys >> 3 * (MOST_OCTAVES - 1 - number))
+        self._starts, self._runs = _runs(self.places, self.spans, keys >> 3 * (MOST_LEVELS - 1 - number))
 
     def sweep(self, table: np.ndarray, rule: Rule, everywhere: bool) -> None:
-        """Visit the bumps in use, or all."""
+        """Visit the basis functions in use, or all."""
         arrays = self.places, self._costs, self._starts, self._runs, self.fixed, self.values, table
         chosen = np.arange(len(self.values)) if everywhere else np.flatnonzero(self.values)
         slabs = np.split(chosen, np.searchsorted(self._slab[chosen], np.arange(1, self._slab[-1] + 1)))
@@ -76,7 +79,7 @@ class Octave:
 
 
 def _runs(places: np.ndarray, spans: int, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Bump n covers the runs `starts[n]:starts[n + 1]`, each a first sample and an end."""
+    """Basis function n covers the runs `starts[n]:starts[n + 1]`, each a first sample and an end."""
     coarseness = max(0, 3 * int(math.log2(spans)) - 21)
     index = np.cumsum(np.bincount((keys >> coarseness) + 1, minlength=(spans**3 >> coarseness) + 1))
     grain, parts = 4096, {}
@@ -139,8 +142,8 @@ def _find_runs(
 
 
 @inline
-def _bump_at(table: np.ndarray, sample: int, scales: Any, centre: Any) -> Any:
-    """216 times the bump, at 16 samples."""
+def _function_at(table: np.ndarray, sample: int, scales: Any, centre: Any) -> Any:
+    """216 times the basis function, at 16 samples."""
     result = bell(fma(load(table, sample), scales[0], -centre[0]))
     for axis in range(1, 3):
         result *= bell(fma(load(table, axis * table.shape[1] + sample), scales[axis], -centre[axis]))
@@ -165,15 +168,15 @@ def _best_value(old: float, best: float, stiffness: float, bits: float, knee: fl
 
 @inline
 def _moments(table: np.ndarray, runs: np.ndarray, scales: Any, centre: Any) -> tuple[float, float]:
-    """The weighted sums of a bump times the residual, and times itself."""
-    pull = mass = splat(0.0)
+    """The weighted sums of a basis function times the residual, and times itself."""
+    moment = mass = splat(0.0)
     for run in range(len(runs)):
         for sample in range(runs[run, 0], runs[run, 1], LANES):
-            bump = _bump_at(table, sample, scales, centre) * first_lanes(runs[run, 1] - sample)
-            weighted = bump * load(table, WEIGHT * table.shape[1] + sample)
-            pull = fma(weighted, load(table, RESIDUAL * table.shape[1] + sample), pull)
-            mass = fma(weighted, bump, mass)
-    return total(pull) / 216, total(mass) / 216**2
+            function = _function_at(table, sample, scales, centre) * first_lanes(runs[run, 1] - sample)
+            weighted = function * load(table, WEIGHT * table.shape[1] + sample)
+            moment = fma(weighted, load(table, RESIDUAL * table.shape[1] + sample), moment)
+            mass = fma(weighted, function, mass)
+    return total(moment) / 216, total(mass) / 216**2
 
 
 @inline
@@ -181,7 +184,7 @@ def _subtract(table: np.ndarray, runs: np.ndarray, scales: Any, centre: Any, hei
     for run in range(len(runs)):
         for sample in range(runs[run, 0], runs[run, 1], LANES):
             place = RESIDUAL * table.shape[1] + sample
-            left = fma(_bump_at(table, sample, scales, centre), -height / 216, load(table, place))
+            left = fma(_function_at(table, sample, scales, centre), -height / 216, load(table, place))
             store_some(table, place, left, runs[run, 1] - sample)
 
 
@@ -198,16 +201,16 @@ def _visit(
     spans: int,
     rule: tuple[float, float, float, float],
 ) -> None:
-    price, unit, knee, firmness = rule
+    multiplier, unit, knee, firmness = rule
     for n in chosen:
         old, place, step = values[n], places[n], unit * costs[n, 1]
         a, b, c = stretch(place[KIND], 0), stretch(place[KIND], 1), stretch(place[KIND], 2)
         scales, centre = (spans / a, spans / b, spans / c), (place[NODE] / a, place[NODE + 1] / b, place[NODE + 2] / c)
         own, new = runs[starts[n] : starts[n + 1]], fixed[n]
         if np.isnan(new) or firmness > 1:
-            pull, mass = _moments(table, own, scales, centre)
-            stiffness = mass * step * step / price + 1 / _TRUST**2
-            best = old / step + pull * step / price / stiffness
+            moment, mass = _moments(table, own, scales, centre)
+            stiffness = mass * step * step / multiplier + 1 / _TRUST**2
+            best = old / step + moment * step / multiplier / stiffness
             new = _best_value(old / step, best, stiffness, costs[n, 0], knee, firmness)
             if abs(new - np.rint(new)) <= firmness - 0.5 and (np.rint(new) or firmness >= 1):
                 fixed[n] = new = np.rint(new)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from inr.export import container
-from inr.export.mended import BYTES_EACH, HEADER_BYTES
+from inr.export.repaired import BYTES_EACH, HEADER_BYTES
 from inr.export.sections import Tag, decode_model
 from inr.field.field import Field
 from inr.field.sparse import NUMBERS_EACH
@@ -18,43 +18,45 @@ from inr.methods.pyramid import Pyramid
 from inr.methods.pyramid.problem import Problem
 from inr.methods.pyramid.solver import Budget, PyramidFit
 from inr.methods.sdf.labels import shape_data
-from inr.methods.sdf.levels import Survey
-from inr.methods.sdf.repair import mended, room_left
+from inr.methods.sdf.repair import repaired, room_left
 
-_BYTES_A_MEND = 100
-"""At least, so that mends take a small share of a file."""
+_BYTES_A_REPAIR = 100
+"""At least, so that repairs take a small share of a file."""
 _SWEEPS = 1 / 8
 """For each of `train.steps`: a sweep sees every sample, where a step sees a batch."""
-_PRICE, _PRICED_BYTES = 2.2e-9, 20_000
-"""What a bit is worth in mean error, and the size that a scan of unit area then takes."""
+_USUAL_LAMBDA = 2.2e-9
+_USUAL_BYTES = 20_000
+"""What a scan of unit area takes at that λ. Bytes go as the square root of area over λ."""
 
 
 def prepare(method: Pyramid, job: Job) -> Fit:
-    target, data = job.target, shape_data(job, method.train, method.shape, 0)
-    area = Survey(data).area
+    target, data = job.target, shape_data(job, method.train, method.shape)
+    options, area = method.pyramid, data.area
     field = Field(Spline([], np.zeros(1, np.float32), []), data.frame)
     field.anchors = data.anchors
     if target.bytes is None:
-        parameters, least_price = target.params or method.model.budget, _PRICE * area**0.5
-        size = min(int(_PRICED_BYTES * area**0.5), parameters // NUMBERS_EACH + 1)
+        parameters, least_multiplier = target.params or method.model.budget, options.multiplier * area**0.5
+        size = min(
+            int(_USUAL_BYTES * (area * _USUAL_LAMBDA / options.multiplier) ** 0.5), parameters // NUMBERS_EACH + 1
+        )
     else:
-        size, parameters, least_price = target.bytes, 8 * target.bytes, 0
-    price = max(_PRICE * area * (_PRICED_BYTES / size) ** 2, least_price)
-    budget = Budget(price, least_price, parameters, target.bytes or math.inf, container.overhead(field))
-    problem = Problem(data, area, size, method.shape.labels, job.seed)
-    fit = PyramidFit(problem, budget, round(_SWEEPS * method.train.steps))
+        size, parameters, least_multiplier = target.bytes, 8 * target.bytes, 0
+    multiplier = max(_USUAL_LAMBDA * area * (_USUAL_BYTES / size) ** 2, least_multiplier)
+    budget = Budget(multiplier, least_multiplier, parameters, target.bytes or math.inf, container.overhead(field))
+    problem = Problem(data, area, size, method.shape.labels, options.finest, job.seed)
+    fit = PyramidFit(problem, budget, round(_SWEEPS * method.train.steps), options.momentum)
 
-    def stored(mends: int) -> Field:
-        payload = fit.finish(mends * BYTES_EACH + bool(mends) * HEADER_BYTES, mends)
+    def stored(repairs: int) -> Field:
+        payload = fit.finish(repairs * BYTES_EACH + bool(repairs) * HEADER_BYTES, repairs)
         field.model = decode_model(Tag.PYRAMID, payload, data.frame)
         return field
 
     def export() -> Field:
-        result = mended(stored(0), data, size // _BYTES_A_MEND)
+        result = repaired(stored(0), data, size // _BYTES_A_REPAIR)
         if result is not field and room_left(result, target, method.model.budget) < 0:
             # Making room moves the surface a little, so that it may need a few more.
             stored(2 + (result.parameters - field.parameters) * 3 // (2 * NUMBERS_EACH))
-            result = mended(field, data, room_left(field, target, method.model.budget))
+            result = repaired(field, data, room_left(field, target, method.model.budget))
         return result
 
     test = ShapeTest(data.solid)

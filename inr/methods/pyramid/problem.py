@@ -1,4 +1,4 @@
-"""The samples that a pyramid is fitted to, and the bumps that it may use. Lengths are in sides of the box."""
+"""The samples that a pyramid is fitted to, and the basis functions that it may use. Lengths are in sides of the box."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from inr.field.pyramid import DENSE_SPANS, KIND, NODE, ROUND
 from inr.runtime.memory import require_memory
 
 _FINE, _LONG = 1.55, 0.6
-"""In resolutions: the finest octave is past the first, and bumps are long past the second."""
-_THIN_WALLS, _FINEST = 256, 512
-"""In spans. Even a small file is offered the first, for its walls and edges."""
+"""In resolutions: the finest level is past the first, and basis functions are long past the second."""
+_THIN_WALLS = 256
+"""In spans. Even a small file is offered this, for its walls and edges."""
 _EVERY_NODE = 16
-"""Up to so many spans, a bump may lie anywhere. It keeps the field from zero between samples."""
+"""Up to so many spans, a basis function may lie anywhere. It keeps the field from zero between samples."""
 _SAMPLES_A_BYTE, _SAMPLES_A_CELL, _ENOUGH_SAMPLES = 45, 4, 600_000
 _BANDS = (0.002, 0.13), (0.008, 0.08), (0.03, 0.015)
 """The noise of each set of samples about the surface, and its weight over that of the surface."""
@@ -28,10 +28,10 @@ _OFF_LIMIT, _TIP_LIMIT = 0.55, 0.015
 """An error is limited to the first share of its distance. On the surface, it is limited to the second share of the way
 to the faces of the box, as distances outside are measured from there."""
 _BITS, _DEPTH_BITS = 6.5, 8
-"""Of a bump on the surface, and more for the square of its knots away."""
+"""Of a basis function on the surface, and more for the square of its knots away."""
 
 
-class Shape(Protocol):
+class Labeller(Protocol):
     def distances(self, points: np.ndarray) -> np.ndarray: ...
 
     def surface(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]: ...
@@ -40,13 +40,13 @@ class Shape(Protocol):
 class Problem:
     """For a file of about `size` bytes, of a surface of that `area`, with so many `samples` on it or what suits."""
 
-    def __init__(self, shape: Shape, area: float, size: int, samples: int | None, seed: int) -> None:
+    def __init__(self, shape: Labeller, area: float, size: int, samples: int | None, finest: int, seed: int) -> None:
         self.area, self.size, self._shape = area, size, shape
         self.resolution = math.sqrt(size / area)
         """The spans at which the surface crosses about a cell for each byte."""
-        spans = min(max(_FINE * self.resolution, min(4 * self.resolution, _THIN_WALLS), 2 * _EVERY_NODE), _FINEST)
-        self.octaves, rng = math.ceil(math.log2(spans)), np.random.default_rng(seed)
-        least = int(_SAMPLES_A_CELL * area * 4**self.octaves)
+        spans = min(max(_FINE * self.resolution, min(4 * self.resolution, _THIN_WALLS), 2 * _EVERY_NODE), finest)
+        self.levels, rng = math.ceil(math.log2(spans)), np.random.default_rng(seed)
+        least = int(_SAMPLES_A_CELL * area * 4**self.levels)
         count = samples or max(min(_SAMPLES_A_BYTE * size, _ENOUGH_SAMPLES + 8 * size), least)
         require_memory(400 * count, f"fitting {count} samples of the surface")
         self._on_surface = shape.surface(count, rng)[0]
@@ -69,9 +69,9 @@ class Problem:
         shape = (DENSE_SPANS + 3,) * 3
         return self._shape.distances((np.indices(shape).reshape(3, -1).T - 1) / DENSE_SPANS).reshape(shape)
 
-    def choices(self, octave: int) -> tuple[np.ndarray, np.ndarray]:
-        """The places and the costs of a `descent.Octave`. Fine bumps lie at the nodes nearest to the surface."""
-        spans, parts = 2 << octave, []
+    def choices(self, level: int) -> tuple[np.ndarray, np.ndarray]:
+        """The places and the costs of a `PyramidLevel`. Fine ones lie at the nodes nearest to the surface."""
+        spans, parts = 2 << level, []
         shape = (spans + 3,) * 3
         for kind in range(ROUND) if spans > max(_EVERY_NODE, _LONG * self.resolution) else [ROUND]:
             if spans > _EVERY_NODE:
@@ -82,7 +82,7 @@ class Problem:
                 cells = np.arange(math.prod(shape))
             parts.append(cells * (ROUND + 1) + kind)
         *nodes, kinds = np.unravel_index(np.sort(np.concatenate(parts)), (*shape, ROUND + 1))
-        places = np.column_stack([np.full(len(kinds), octave), *(np.array(nodes) - 1), kinds]).astype(np.int32)
+        places = np.column_stack([np.full(len(kinds), level), *(np.array(nodes) - 1), kinds]).astype(np.int32)
         depths = np.abs(self._shape.distances(places[:, NODE:KIND] / spans)) * spans / np.where(kinds == ROUND, 1, 1.2)
         bits = _BITS + _DEPTH_BITS * np.square(np.minimum(depths, 1.5))
         return places, np.column_stack([bits, np.where(depths > 1.2, FAR_STEPS, 1)])

@@ -22,7 +22,7 @@ def fit_coarse(values: np.ndarray, rank: int, spans: int, degree: int) -> Level:
     # In an orthonormal basis the problem is a plain low-rank fit of a small core.
     core = np.einsum("ijk,ia,jb,kc->abc", values, *[weights * basis] * 3, optimize=True)
     factors = list(np.random.default_rng(0).standard_normal((3, len(core), rank)))
-    for _ in range(3 * _PASSES):  # Each turn solves for the first axis, and makes it the last.
+    for _ in range(3 * _PASSES):  # Each pass solves for the first axis, and makes it the last.
         a, b = (factor / (np.linalg.norm(factor, axis=0) + 1e-30) for factor in factors[1:])
         contracted = ((core @ b) * a).sum(axis=1)
         solved = np.linalg.solve((a.T @ a) * (b.T @ b) + _RIDGE * np.eye(rank), contracted.T).T

@@ -13,6 +13,7 @@ from torch import nn
 from inr.datamodules import SdfDataModule
 from inr.errors import InrError
 from inr.export import container
+from inr.export.repaired import MOST_REPAIRS
 from inr.export.sections import Tag, decode_model
 from inr.field.field import Field
 from inr.field.spline import Spline
@@ -22,10 +23,10 @@ from inr.methods.models import build_model, factor_callbacks
 from inr.methods.quantising import quantised
 from inr.methods.sdf import Sdf
 from inr.methods.sdf.labels import shape_data
-from inr.methods.sdf.levels import Survey, shape_network
+from inr.methods.sdf.levels import TermDemand, shape_network
 from inr.methods.sdf.pruning import PruneTerms
 from inr.methods.sdf.rate import RateControl
-from inr.methods.sdf.repair import mended, room_for_mends, room_left
+from inr.methods.sdf.repair import repaired, room_for_repairs, room_left
 from inr.nn import SplineNetwork
 from inr.training import NormaliseFactors, SdfModule
 from inr.training.callbacks import trainable_levels
@@ -56,8 +57,8 @@ def prepare(method: Sdf, job: Job) -> Fit:
     model: nn.Module
     lr, loss = method.train.lr, dict[str, float]()
     if is_spline:
-        survey = Survey(data)
-        model, left = shape_network(options, target, survey, budget - room_for_mends(budget), counts_bits)
+        demand = TermDemand(data)
+        model, left = shape_network(options, target, demand, budget - room_for_repairs(budget), counts_bits)
         if not (counts_bits or options.rank or options.grid):
             callbacks.append(PruneTerms(trainable_levels(model), left))
             if not options.residual:
@@ -68,7 +69,7 @@ def prepare(method: Sdf, job: Job) -> Fit:
     stored: Callable[[], Field] = functools.partial(_rounded, job, model, data)
     if counts_bits:
         assert isinstance(model, SplineNetwork)
-        rate = _rate_control(target, model, survey)
+        rate = _rate_control(target, model, demand)
         callbacks = [rate, *(callback for callback in callbacks if not isinstance(callback, NormaliseFactors))]
         stored = functools.partial(_counted, model, data, rate)
     module = SdfModule(model, lr, **loss)
@@ -77,11 +78,9 @@ def prepare(method: Sdf, job: Job) -> Fit:
 
     def export() -> Field:
         field = stored()
-        return (
-            mended(field, data, room_left(field, target, options.budget))
-            if is_spline and field.model.section
-            else field
-        )
+        # Sizes that are spelt out are not held to the default budget.
+        is_unbounded = target.name is None and (options.rank or options.grid)
+        return repaired(field, data, MOST_REPAIRS if is_unbounded else room_left(field, target, options.budget))
 
     def measure(field: Field) -> dict[str, float]:
         return test.measure(*field.distance_queries())
@@ -89,11 +88,11 @@ def prepare(method: Sdf, job: Job) -> Fit:
     return Fit(export, measure, None, module, data, callbacks, data.steps, draft=stored)
 
 
-def _rate_control(target: Target, network: SplineNetwork, survey: Survey) -> RateControl:
+def _rate_control(target: Target, network: SplineNetwork, demand: TermDemand) -> RateControl:
     if target.bytes is None:
-        return RateControl(network, survey.area, _PRICE)
-    rest = container.overhead(Field.from_torch(network, survey.data)) + room_for_mends(target.bytes)
-    return RateControl(network, survey.area, _PRICE * (_PRICED_BYTES / target.bytes) ** 1.8, target.bytes - rest)
+        return RateControl(network, demand.data.area, _PRICE)
+    rest = container.overhead(Field.from_torch(network, demand.data)) + room_for_repairs(target.bytes)
+    return RateControl(network, demand.data.area, _PRICE * (_PRICED_BYTES / target.bytes) ** 1.8, target.bytes - rest)
 
 
 def _counted(network: SplineNetwork, data: SdfDataModule, rate: RateControl) -> Field:

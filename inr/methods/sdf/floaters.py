@@ -14,42 +14,42 @@ from inr.geometry.orienting import label_vertices
 from inr.splines.lattice import Lattice
 
 _UNIT = Frame.unit(3, 1)
-_ROUNDS, _MOST_STRAYS = 6, 1000
-"""A fit with more pieces than this is past mending."""
+_ROUNDS, _MOST_FLOATERS = 6, 1000
+"""A fit with more pieces than this is beyond repair."""
 _LARGEST, _DEEPEST, _WIDEST_GAP = 24, 1.5, 4
 """In cells. A larger piece, or one that is truly there to this depth, or one further from the rest, is left alone."""
 _MARGIN = 0.03
 
 
-def mends(
+def find_repairs(
     spline: Spline, true: Query, pieces: int, resolutions: Iterable[int], stored: Callable[..., np.ndarray], most: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The (N, 3) indices and the values of at most so many coefficients to add to the last level of `spline`, so that
     its meshes have no more `pieces` than the shape whose distances are `true`. All is on the unit cube.
 
-    `stored` rounds values as a file will. If the pieces cannot all be mended, these leave the fewest.
+    `stored` rounds values as a file will. If the pieces cannot all be repaired, these leave the fewest.
     """
     indices, values = np.empty((0, 3), int), np.empty(0)
     best, fewest = (indices, values), np.inf
     for _ in range(_ROUNDS):
-        mended = with_coefficients(spline, indices, values)
+        repaired = with_coefficients(spline, indices, values)
 
-        def distance(points: np.ndarray, mended: Spline = mended) -> np.ndarray:
-            return mended.derivatives(_UNIT, points, 0)[:, 0, 0]
+        def distance(points: np.ndarray, repaired: Spline = repaired) -> np.ndarray:
+            return repaired.derivatives(_UNIT, points, 0)[:, 0, 0]
 
-        strays = [stray for cells in resolutions for stray in _strays(distance, true, pieces, cells)]
-        if len(strays) < fewest:
-            best, fewest = (indices, values), len(strays)
-        if not strays or len(values) == most:
+        floaters = [floater for cells in resolutions for floater in _floaters(distance, true, pieces, cells)]
+        if len(floaters) < fewest:
+            best, fewest = (indices, values), len(floaters)
+        if not floaters or len(values) == most:
             break
-        for points, wanted in strays:
+        for points, wanted in floaters:
             for index, value in _flips(spline.levels[-1].lattice, points, distance(points), wanted, stored):
                 if len(values) < most:
                     indices, values = np.vstack([indices, index]), np.append(values, value)
     return best
 
 
-def _strays(distance: Query, true: Query, pieces: int, cells: int) -> Iterable[tuple[np.ndarray, float]]:
+def _floaters(distance: Query, true: Query, pieces: int, cells: int) -> Iterable[tuple[np.ndarray, float]]:
     """For each piece too many: nodes of the mesh's lattice, and a distance that they should reach.
 
     A floater is taken away, and a crevice that has closed into a cavity is filled. A chip of a thin part is joined on.
@@ -59,7 +59,7 @@ def _strays(distance: Query, true: Query, pieces: int, cells: int) -> Iterable[t
         return
     labels, vertices = label_vertices(faces), vertices * cells
     excess = labels.max() + 1 - pieces
-    if not 0 < excess <= _MOST_STRAYS:
+    if not 0 < excess <= _MOST_FLOATERS:
         return
     volumes, found = np.bincount(labels[faces[:, 0]], np.linalg.det(vertices[faces])), []
     for label, own in enumerate(np.split(vertices[np.argsort(labels)], np.cumsum(np.bincount(labels))[:-1])):

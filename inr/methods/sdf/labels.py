@@ -13,7 +13,7 @@ _ANCHOR_SHARE, _LOOSE = 0.1, 0.024
 """Anchors that take more of a file than this are chosen to a looser tolerance, and may take twice as much."""
 
 
-def shape_data(job: Job, train: TrainOptions, shape: ShapeOptions, budget: int) -> SdfDataModule:
+def shape_data(job: Job, train: TrainOptions, shape: ShapeOptions, budget: int = 0) -> SdfDataModule:
     useful = max(_LEAST_LABELS, budget * (_CLOUD_LABELS if job.signal.faces is None else _LABELS))
     labels = shape.labels or min(useful, max(train.batch * train.steps // 4, train.batch))
     data = SdfDataModule(job.signal, train.batch, train.steps, job.seed, labels)

@@ -41,14 +41,12 @@ _FACE_ERROR, _NEAR_ERROR, _MENDING = 0.025, 0.5, 0.15
 """Relative errors of the coarse layer that call for a patch, and the most of the terms that go to such patches."""
 
 
-class Survey:
+class TermDemand:
     """What tells where a shape needs terms. Lengths are in sides of its box."""
 
     def __init__(self, data: SdfDataModule) -> None:
         self.data, self._rng = data, np.random.default_rng(0)
         self.points = data.surface(_PROBES, self._rng)[0]
-        cells = np.unique((self.points * 64).astype(int) @ [64 * 64, 64, 1])
-        self.area = len(cells) / 64**2 / 1.4  # A surface of random slope crosses about 1.4 cells for each of its area.
 
     def need(self, lattice: Lattice) -> np.ndarray:
         """For each patch: more for more surface, and more where the distance bends within a few knots of it."""
@@ -74,7 +72,7 @@ class Survey:
 
 
 def shape_network(
-    options: ModelOptions, target: Target, survey: Survey, budget: int, compact: bool
+    options: ModelOptions, target: Target, demand: TermDemand, budget: int, compact: bool
 ) -> tuple[SplineNetwork, int]:
     """The network, and the parameters that its trained levels may keep for it to have at most `budget`.
 
@@ -88,10 +86,10 @@ def shape_network(
         raise InrError(f"{budget} parameters are too few for a shape; allow at least {budget - left + least}")
     require_memory(96 * budget, "training this model")
     most = min(left / 2, max(_COARSE_PER_BYTE * target.bytes, least / 2) if target.bytes else math.inf)
-    coarse = _coarse_level(survey.data, min(max(12 * math.sqrt(left), _COARSE_BUDGET), most), degree, width)
+    coarse = _coarse_level(demand.data, min(max(12 * math.sqrt(left), _COARSE_BUDGET), most), degree, width)
     levels = [SplineLevel.from_arrays(coarse).requires_grad_(False)]
     left -= coarse.parameters
-    size = min(math.sqrt(_CELLS * left / survey.area), _FINEST)
+    size = min(math.sqrt(_CELLS * left / demand.data.area), _FINEST)
     if options.rank or options.grid:
         levels.append(_global_level(options, target, size, left, width))
     else:
@@ -104,9 +102,9 @@ def shape_network(
         for fineness, patch, share in layout:
             lattice = _lattice(fineness * size, patch, degree)
             terms = int(share * left * (1 if compact else _OFFERED)) // (sum(lattice.sides) + width)
-            faults = survey.faults(lattice, coarse) if len(levels) == 1 else np.zeros(math.prod(lattice.patches))
+            faults = demand.faults(lattice, coarse) if len(levels) == 1 else np.zeros(math.prod(lattice.patches))
             if terms:
-                levels.append(SplineLevel(lattice, _ranks(terms, survey.need(lattice), faults), width))
+                levels.append(SplineLevel(lattice, _ranks(terms, demand.need(lattice), faults), width))
     for level in levels[1:]:
         _start(level)
     network = SplineNetwork(levels, ResidualMLP(hidden, 1) if hidden else None)

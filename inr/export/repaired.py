@@ -1,7 +1,8 @@
-"""A shape's model with a few more coefficients on its last level, which take away stray pieces of its surface."""
+"""A shape's model with a few more coefficients on its last level, which repair the topology of its surface."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from inr.field.frame import Frame
 from inr.field.sparse import NUMBERS_EACH, SparseModel, with_coefficients
 
 BYTES_EACH, HEADER_BYTES = 6, 5
-MOST_MENDS = 1 << 12
+MOST_REPAIRS = 1 << 12
+REPAIRABLE = Tag.SPLINE, Tag.PYRAMID
 
 
 def stored(values: Any) -> np.ndarray:
@@ -20,23 +22,23 @@ def stored(values: Any) -> np.ndarray:
     return np.copysign(np.clip(np.abs(values), 1e-6, 1), values).astype(np.float16)
 
 
-def encode_mended(section: tuple[int, bytes], sizes: list[int], indices: np.ndarray, values: np.ndarray) -> bytes:
+def encode_repaired(section: tuple[int, bytes], sizes: Sequence[int], indices: np.ndarray, values: np.ndarray) -> bytes:
     """`sizes` are the last level's coefficients along each axis."""
     places = little_endian(np.ravel_multi_index(tuple(indices.T), sizes), "u4")
     return varints(section[0]) + blobs([section[1]]) + places + little_endian(values, "f2")
 
 
-def decode_mended(payload: bytes, frame: Frame) -> SparseModel:
+def decode_repaired(payload: bytes, frame: Frame) -> SparseModel:
     reader = Reader(payload)
     tag = reader.number("a section's tag")
-    if tag not in (Tag.SPLINE, Tag.PYRAMID) or not frame.is_shape:
-        raise DamagedFile("only a shape's spline can be mended")
+    if tag not in REPAIRABLE or not frame.is_shape:
+        raise DamagedFile("only a shape's spline can be repaired")
     model = decode_model(tag, reader.blob(), frame)
-    count, spline = min(reader.remaining // BYTES_EACH, MOST_MENDS), model.as_spline()
-    sizes = [edges[-1] for edges in spline.levels[-1].lattice.edges]
-    places, values = reader.array("u4", count).astype(np.int64), reader.reals("a mend", "f2", count)
+    count, spline = min(reader.remaining // BYTES_EACH, MOST_REPAIRS), model.as_spline()
+    sizes = spline.levels[-1].lattice.sizes
+    places, values = reader.array("u4", count).astype(np.int64), reader.reals("a repair", "f2", count)
     reader.finish()
     if places.max(initial=0) >= np.prod(sizes):
-        raise DamagedFile("a mend is out of range")
+        raise DamagedFile("a repair is out of range")
     spline = with_coefficients(spline, np.column_stack(np.unravel_index(places, sizes)), values)
     return SparseModel(spline, model.parameters + NUMBERS_EACH * count, model.describe() | {"mends": count})

@@ -1,4 +1,4 @@
-"""Stray pieces of a fitted surface go, and true ones stay."""
+"""Floaters of a fitted surface go, and true ones stay."""
 
 import numpy as np
 import pytest
@@ -6,13 +6,13 @@ import solids
 import trimesh
 
 from inr.export import container
-from inr.export.mended import encode_mended, stored
+from inr.export.repaired import encode_repaired, stored
 from inr.export.sections import Tag, decode_model
 from inr.field.field import Field
 from inr.field.frame import Frame
 from inr.field.sparse import level_of, with_coefficients
 from inr.field.spline import Spline
-from inr.methods.sdf.floaters import mends
+from inr.methods.sdf.floaters import find_repairs
 from inr.splines.lattice import Lattice
 
 CELLS = 48
@@ -53,9 +53,9 @@ def pieces(field):
     ],
     ids=["floater", "cavity", "chip"],
 )
-def test_a_stray_piece_is_mended(fitted, true, has_tip):
+def test_a_floater_is_repaired(fitted, true, has_tip):
     broken = field_of(fitted)
-    field = field_of(fitted, mends(broken.model, true, 1, [CELLS], stored, 100))
+    field = field_of(fitted, find_repairs(broken.model, true, 1, [CELLS], stored, 100))
     assert (pieces(broken), pieces(field)) == (2, 1)
     assert (field([[0.83, 0.5, 0.5]]) < 0) == has_tip
     elsewhere = np.random.default_rng(0).uniform(0, 0.35, (500, 3))
@@ -69,16 +69,16 @@ def test_a_small_part_that_is_truly_there_stays_while_a_floater_goes():
     def fitted(points):
         return np.minimum(true(points), speck(points, (0.1, 0.5, 0.5)))
 
-    assert not len(mends(field_of(true).model, true, 2, [CELLS], stored, 100)[1])
-    field = field_of(fitted, mends(field_of(fitted).model, true, 2, [CELLS], stored, 100))
+    assert not len(find_repairs(field_of(true).model, true, 2, [CELLS], stored, 100)[1])
+    field = field_of(fitted, find_repairs(field_of(fitted).model, true, 2, [CELLS], stored, 100))
     assert field([[0.9, 0.5, 0.5]]) < 0 < field([[0.1, 0.5, 0.5]])
 
 
-def test_mends_survive_a_file():
+def test_repairs_survive_a_file():
     plain = container.decode(container.encode(field_of(ball)))
     indices, values = np.array([[3, 40, 7], [50, 0, 25]]), stored(np.array([0.3, -0.02]))
-    payload = encode_mended(plain.model.section, [CELLS + 3] * 3, indices, values)
-    data = container.encode(Field(decode_model(Tag.MENDED, payload, FRAME), FRAME))
+    payload = encode_repaired(plain.model.section, [CELLS + 3] * 3, indices, values)
+    data = container.encode(Field(decode_model(Tag.REPAIRED, payload, FRAME), FRAME))
     assert (container.encode(plain)[4], data[4]) == (1, 2)
     nodes = np.array([[2, 39, 6]]) / CELLS
     assert (container.decode(data)(nodes) - plain(nodes)).item() == pytest.approx(0.3 * (2 / 3) ** 3, rel=1e-3)
