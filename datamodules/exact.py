@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from inr.datamodules.statistics import Survey
+from inr.datamodules.statistics import GridStatistics
 from inr.export.binary import little_endian, varints
 from inr.export.exact import MAX_MARKS, Corrections, Marks, Verbatim, corrected, encode_integer_tiles
 from inr.export.integers import LARGEST
@@ -20,9 +20,9 @@ _COMMON = 64
 class ExactSamples:
     """Finds the samples of a grid that are stored as they are, and makes a fitted model's overlays."""
 
-    def __init__(self, survey: Survey) -> None:
-        self._survey, self._info, samples = survey, survey.grid.info, survey.grid.samples
-        runs = [] if survey.is_complete else list(row_runs(samples.shape))
+    def __init__(self, statistics: GridStatistics) -> None:
+        self._statistics, self._info, samples = statistics, statistics.grid.info, statistics.grid.samples
+        runs = [] if statistics.is_complete else list(row_runs(samples.shape))
         counts: dict[bytes, int] = {}
         for rows in runs:
             for value, count in zip(*np.unique(samples[rows][self._apart((rows,))], return_counts=True)):
@@ -31,9 +31,9 @@ class ExactSamples:
         common = sorted((key for key in counts if counts[key] >= _COMMON), key=lambda key: -counts[key])
         self._values = np.frombuffer(b"".join(common[: MAX_MARKS - 2]), samples.dtype)
         self._alphas = np.zeros(0, samples.dtype)
-        if self._info.has_alpha and survey.limits[0, -1] < survey.limits[1, -1]:
+        if self._info.has_alpha and statistics.limits[0, -1] < statistics.limits[1, -1]:
             ends = [0, self._info.white or (np.iinfo(samples.dtype).max if samples.dtype.kind in "iu" else 1)]
-            self._alphas = np.array([end for end in ends if end in survey.limits[:, -1]], samples.dtype)
+            self._alphas = np.array([end for end in ends if end in statistics.limits[:, -1]], samples.dtype)
 
         self._marks: list[Overlay] = []
         if len(values := np.concatenate([self._values, self._alphas])):
@@ -49,14 +49,14 @@ class ExactSamples:
 
     def within(self, error: float, read: Callable[[Box], np.ndarray]) -> list[Overlay]:
         """The overlays that also bring every sample that `read` decodes within `error`, in stored units."""
-        samples, listed = self._survey.grid.samples, list(self._listed)
+        samples, listed = self._statistics.grid.samples, list(self._listed)
         quantum = 2 * error * (1 - 2.0**-10) if samples.dtype.kind == "f" else 2 * np.floor(error) + 1
 
         def counts(box: Box) -> np.ndarray:
             true, decoded = samples[box], read(box)
             with np.errstate(all="ignore"):
                 wrong = ~(distances(true, decoded) <= error)
-            if (missing := self._survey.missing(box)) is not None:
+            if (missing := self._statistics.missing(box)) is not None:
                 wrong &= ~missing
             if len(self._alphas):
                 wrong &= self._mark(box) == 0
@@ -74,22 +74,22 @@ class ExactSamples:
         return [corrections, *self._marks, *self._verbatim(listed)]
 
     def _verbatim(self, listed: list[np.ndarray]) -> list[Overlay]:
-        places, samples = np.concatenate(listed), self._survey.grid.samples
+        places, samples = np.concatenate(listed), self._statistics.grid.samples
         return (
             [Verbatim.of(self._info, places, samples[np.unravel_index(places, samples.shape)])] if len(places) else []
         )
 
     def _apart(self, box: Box) -> np.ndarray:
-        apart, left_out = self._survey.unfitted(self._survey.grid.samples[box]), self._survey.left_out
+        apart, left_out = self._statistics.unfitted(self._statistics.grid.samples[box]), self._statistics.left_out
         return apart if left_out is None else apart & ~left_out[box]
 
     def _mark(self, box: Box) -> np.ndarray:
-        samples = self._survey.grid.samples[box]
+        samples = self._statistics.grid.samples[box]
         marks = np.zeros(samples.shape, np.int32)
         for mark, value in enumerate(self._values, 1):
             marks[samples == value if value == value else np.isnan(samples)] = mark
         for mark, value in enumerate(self._alphas, 1 + len(self._values)):
             marks[..., -1][samples[..., -1] == value] = mark
-        if self._survey.left_out is not None:
-            marks[self._survey.left_out[box]] = 0
+        if self._statistics.left_out is not None:
+            marks[self._statistics.left_out[box]] = 0
         return marks

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from inr.datamodules.base import SignalDataModule
 from inr.datamodules.exact import ExactSamples
-from inr.datamodules.statistics import Survey
+from inr.datamodules.statistics import GridStatistics
 from inr.errors import InrError
 from inr.field.model import Overlay, even_sides, whole_box
 from inr.formats.grid import Grid
@@ -43,13 +43,13 @@ class GridDataModule(SignalDataModule):
         grid = read_signal(source, options)
         if not isinstance(grid, Grid):
             raise InrError("this datamodule is for images and volumes; use SdfDataModule for a shape")
-        self.survey = Survey.of(grid, mask)
-        self.frame = self.survey.frame()
+        self.statistics = GridStatistics.of(grid, mask)
+        self.frame = self.statistics.frame()
         self.shape = grid.info.shape
 
     @functools.cached_property
     def exact(self) -> ExactSamples:
-        return ExactSamples(self.survey)
+        return ExactSamples(self.statistics)
 
     @functools.cached_property
     def overlays(self) -> Sequence[Overlay]:  # type: ignore[override]
@@ -58,8 +58,8 @@ class GridDataModule(SignalDataModule):
     @functools.cached_property
     def tensors(self) -> dict[str, Tensor]:
         """`values` and perhaps `weights` for the whole grid."""
-        require_memory(12 * self.survey.grid.samples.size, "training on this grid")
-        values, missing = self.survey.normalised(self.frame, whole_box(self.shape))
+        require_memory(12 * self.statistics.grid.samples.size, "training on this grid")
+        values, missing = self.statistics.normalised(self.frame, whole_box(self.shape))
         arrays = {"values": values} | ({} if missing is None else {"weights": ~missing})
         return {name: torch.from_numpy(array).movedim(0, -1).contiguous() for name, array in arrays.items()}
 

@@ -23,7 +23,7 @@ _LEAST_SHARE = 1 / 128
 _WIDEST = 1e300
 
 
-class Survey:
+class GridStatistics:
     """`left_out`, of the samples' shape, is true where the user wants a sample ignored."""
 
     def __init__(self, grid: Grid, left_out: np.ndarray | None = None) -> None:
@@ -51,11 +51,11 @@ class Survey:
         self._ordinary = picked[((picked >= self.limits[0]) & (picked <= self.limits[1])).all(axis=1)]
 
     @staticmethod
-    def of(grid: Grid, mask: Any = None) -> Survey:
+    def of(grid: Grid, mask: Any = None) -> GridStatistics:
         """`mask` is the user's: of the grid's shape, with or without its channels."""
         if not isinstance(grid.samples, np.memmap):
             grid = Grid(np.ascontiguousarray(grid.samples), grid.info)
-        return Survey(grid, None if mask is None else _left_out(mask, grid))
+        return GridStatistics(grid, None if mask is None else _left_out(mask, grid))
 
     def unfitted(self, samples: np.ndarray) -> np.ndarray:
         """Where (..., C) samples are NaN, infinite, no-data or far from all the rest."""
@@ -85,14 +85,7 @@ class Survey:
         values = np.empty((samples.shape[-1], *samples.shape[:-1]), np.float32)
         runs = list(row_runs(samples.shape, 1 << 18))
 
-        def work(n: int, _: int) -> None:
-            with np.errstate(all="ignore"):
-                for c, plane in enumerate(values[:, runs[n]]):
-                    np.divide(
-                        samples[runs[n], ..., c] - frame.offset[c], frame.scale[c], out=plane, casting="same_kind"
-                    )
-
-        in_parallel(work, len(runs))
+        in_parallel(lambda n, _: np.copyto(values[:, runs[n]], frame.from_samples(samples[runs[n]])), len(runs))
         if (missing := self.missing(box)) is not None:
             missing = np.moveaxis(missing, -1, 0)
             for plane, holes in zip(values, missing):

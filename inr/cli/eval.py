@@ -6,19 +6,19 @@ import argparse
 from pathlib import Path
 
 from inr.cli.keys import add_keys, given_keys
-from inr.cli.output import print_figures
+from inr.cli.output import print_metrics
 from inr.recipes.library import resolve
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="a .inrz or .safetensors file")
     parser.add_argument("input", type=Path, metavar="INPUT", help="what it was fitted to")
-    parser.add_argument("--json", action="store_true", help="print the figures as one JSON object")
+    parser.add_argument("--json", action="store_true", help="print the metrics as one JSON object")
     parser.add_argument(
         "--report",
         type=Path,
         metavar="OUT.png",
-        help="draw the original, the reconstruction, the error and the figures",
+        help="draw the original, the reconstruction, the error and the metrics",
     )
     add_keys(parser, "how to read the input", "input.")
 
@@ -37,8 +37,8 @@ def run(arguments: argparse.Namespace) -> None:
         check_output(arguments.report, [arguments.file, *source_files(arguments.input)])
     field = load(arguments.file)
     signal = read_signal(arguments.input, options)
-    figures = {"bytes": arguments.file.stat().st_size, "parameters": field.parameters, **evaluate(field, signal)}
+    metrics = {"bytes": arguments.file.stat().st_size, "parameters": field.parameters, **evaluate(field, signal)}
     if arguments.report is not None:
         assert not isinstance(signal, Scattered)
-        write_report(field, signal, figures, arguments.report)
-    print_figures(figures, arguments.json)
+        write_report(field, signal, metrics, arguments.report)
+    print_metrics(metrics, arguments.json)

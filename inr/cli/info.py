@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from inr.cli.output import print_figures
+from inr.cli.output import print_metrics
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,4 +28,4 @@ def run(arguments: argparse.Namespace) -> None:
         facts["exact"] = [Tag(overlay.section[0]).name.lower() for overlay in field.overlays]
     elif field.unit is not None:
         facts["unit"] = field.unit
-    print_figures(facts | field.model.describe(), arguments.json)
+    print_metrics(facts | field.model.describe(), arguments.json)

@@ -1,4 +1,4 @@
-"""Figures for people and for scripts."""
+"""Metrics for people and for scripts."""
 
 from __future__ import annotations
 
@@ -34,21 +34,21 @@ def summary(name: object, report: Mapping[str, Any]) -> str:
 
 
 def print_table(results: Sequence[Mapping[str, Any]]) -> None:
-    """A line for each fit: its input, its status and its headline figures."""
+    """A line for each fit: its input, its status and its headline metrics."""
     forms = {key: form for key, form in _HEADLINES.items() if any(key in result for result in results)}
     names = [[printable(result["input"]), result["status"]] for result in results]
-    figures = [[form.format(result[key]) if key in result else "" for key, form in forms.items()] for result in results]
-    widths = [max(map(len, column)) for column in (*zip(*names), *zip(*figures))]
-    for left, right in zip(names, figures):
+    metrics = [[form.format(result[key]) if key in result else "" for key, form in forms.items()] for result in results]
+    widths = [max(map(len, column)) for column in (*zip(*names), *zip(*metrics))]
+    for left, right in zip(names, metrics):
         print("  ".join([*map(str.ljust, left, widths), *map(str.rjust, right, widths[2:])]).rstrip())
 
 
-def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:
+def print_metrics(metrics: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
-        print(to_json(figures))
+        print(to_json(metrics))
         return
-    width = max(map(len, figures))
-    for key, value in figures.items():
+    width = max(map(len, metrics))
+    for key, value in metrics.items():
         print(f"{key:{width}}  {printable(f'{value:.6g}' if isinstance(value, float) else value)}")
 
 

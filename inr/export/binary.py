@@ -10,6 +10,8 @@ import numpy as np
 
 from inr.errors import InrError
 
+_NUMBER_TYPES = ("u1", "f2", "u2", "f4", "f8")
+
 
 class DamagedFile(InrError):
     """Bytes that no writer of this format would have made."""
@@ -36,6 +38,14 @@ def blobs(parts: Iterable[bytes]) -> bytes:
 
 def little_endian(values: Any, dtype: Any) -> bytes:
     return np.asarray(values).astype(np.dtype(dtype).newbyteorder("<")).tobytes()
+
+
+def narrowed(values: np.ndarray) -> bytes:
+    """In the first type that holds them exactly, and once if all are equal: a constant picture is mostly header."""
+    same = bool(np.all(values == values.flat[0]))
+    with np.errstate(all="ignore"):
+        kind = next(n for n, dtype in enumerate(_NUMBER_TYPES) if np.array_equal(values.astype(dtype), values))
+    return varints(2 * kind + same) + little_endian(values.flat[0] if same else values, _NUMBER_TYPES[kind])
 
 
 class Reader:
@@ -75,6 +85,11 @@ class Reader:
         if not (np.isfinite(values).all() and np.all((values >= low) & (values <= high))):
             raise DamagedFile(f"{what} is out of range")
         return values
+
+    def narrowed(self, *shape: int) -> np.ndarray:
+        """What `narrowed` wrote, as float64."""
+        kind, same = divmod(self.number("a number's type", 0, 2 * len(_NUMBER_TYPES) - 1), 2)
+        return np.full(shape, self.reals("a number", _NUMBER_TYPES[kind], *(() if same else shape)), np.float64)
 
     def finish(self) -> None:
         if self.remaining:

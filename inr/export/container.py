@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from inr.errors import InrError
-from inr.export.binary import DamagedFile, Reader, blobs, little_endian, varints
+from inr.export.binary import DamagedFile, Reader, blobs, little_endian, narrowed, varints
 from inr.export.sections import Tag, decode_model, decode_overlay
 from inr.export.trained import Quantiser
 from inr.field.exterior import MAX_ANCHORS
@@ -94,7 +94,7 @@ def _quantised(model: Model) -> tuple[int, bytes]:
 
 def _frame_version(frame: Frame) -> int:
     if frame.grid is not None:
-        return frame.grid.version
+        return frame.grid.version if frame.knee is None else 3
     return 1 if frame.length_unit is None else 3
 
 
@@ -104,25 +104,9 @@ def _frame_section(frame: Frame) -> tuple[int, bytes]:
         unit = b"" if frame.length_unit is None else blobs([frame.length_unit.encode()])
         return Tag.SHAPE if frame.is_shape else Tag.BOX, varints(frame.dims, frame.channels) + numbers + unit
     assert frame.limits is not None
-    out = blobs([frame.grid.pack()]) + varints(frame.mixing is not None)
-    out += b"".join(map(_narrowed, (frame.limits, frame.offset, frame.scale)))
-    return Tag.GRID, out if frame.mixing is None else out + _narrowed(frame.mixing)
-
-
-_NUMBER_TYPES = ("u1", "f2", "u2", "f4", "f8")
-
-
-def _narrowed(values: np.ndarray) -> bytes:
-    """In the first type that holds them exactly, and once if all are equal: a constant picture is mostly header."""
-    same = bool(np.all(values == values.flat[0]))
-    with np.errstate(all="ignore"):
-        kind = next(n for n, dtype in enumerate(_NUMBER_TYPES) if np.array_equal(values.astype(dtype), values))
-    return varints(2 * kind + same) + little_endian(values.flat[0] if same else values, _NUMBER_TYPES[kind])
-
-
-def _read_narrowed(reader: Reader, *shape: int) -> np.ndarray:
-    kind, same = divmod(reader.number("a number's type", 0, 2 * len(_NUMBER_TYPES) - 1), 2)
-    return np.full(shape, reader.reals("the frame", _NUMBER_TYPES[kind], *(() if same else shape)), np.float64)
+    out = blobs([frame.grid.pack()]) + varints((frame.mixing is not None) + 2 * (frame.knee is not None))
+    arrays = frame.limits, frame.offset, frame.scale, frame.mixing, frame.knee
+    return Tag.GRID, out + b"".join(narrowed(array) for array in arrays if array is not None)
 
 
 def _read_frame(tag: int, payload: bytes) -> Frame:
@@ -130,11 +114,12 @@ def _read_frame(tag: int, payload: bytes) -> Frame:
     if tag == Tag.GRID:
         info = GridInfo.unpack(reader.blob())
         channels = info.channels
-        mixed = reader.number("the mixing flag", 0, channels <= 4)
-        limits, offset, scale = (_read_narrowed(reader, *shape) for shape in ((2, channels), (channels,), (channels,)))
-        frame = Frame.of_grid(
-            info, limits, offset, scale, _read_narrowed(reader, channels, channels) if mixed else None
-        )
+        has_knee, is_mixed = divmod(reader.number("the frame's flags", 0, 3), 2)
+        if is_mixed and channels > 4:
+            raise DamagedFile("its frame mixes too many channels")
+        limits, offset, scale = (reader.narrowed(*shape) for shape in ((2, channels), (channels,), (channels,)))
+        mixing = reader.narrowed(channels, channels) if is_mixed else None
+        frame = Frame.of_grid(info, limits, offset, scale, mixing, reader.narrowed(channels) if has_knee else None)
         lowest, highest = type_limits(info.dtype)
         valid = np.all((lowest <= limits[0]) & (limits[0] <= limits[1]) & (limits[1] <= highest))
     else:

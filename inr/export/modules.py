@@ -16,7 +16,7 @@ from inr.export import container
 from inr.export.networks import ModuleModel
 from inr.export.stored import to_network
 from inr.field.field import Field
-from inr.field.frame import Frame
+from inr.field.frame import Frame, ValueMap
 from inr.field.model import Model
 from inr.field.resident import ResidentField
 from inr.field.spline import Spline
@@ -41,8 +41,11 @@ class Framed(nn.Module):
     def __init__(self, network: nn.Module, frame: Frame) -> None:
         super().__init__()
         self.network, self.frame = network, frame
-        mixing = np.zeros(0) if frame.mixing is None else frame.mixing.ravel()
-        parts = frame.bounds[0], frame.extent, *frame.physical_map(), mixing
+        parts = (
+            frame.bounds[0],
+            frame.extent,
+            *(np.zeros(0) if part is None else part.ravel() for part in frame.value_map),
+        )
         self._sizes, numbers = [len(part) for part in parts], torch.from_numpy(np.concatenate(parts, dtype=np.float64))
         device = next(network.parameters(), numbers).device
         # As the bits of integers, these follow the module to any device and are spared by `.float()` and `.half()`.
@@ -53,11 +56,11 @@ class Framed(nn.Module):
         """(..., D) -> (..., C)"""
         x = points.to(_result_type(points))
         numbers = self._wide.view(torch.float64) if x.dtype == torch.float64 else self._narrow.view(torch.float32)
-        low, extent, offset, scale, mixing = numbers.to(x).split(self._sizes)
-        values = self.network((x - low) / extent).to(x.dtype)
-        if len(mixing):
-            values = values @ mixing.view(len(scale), -1).T
-        return offset + scale * values
+        low, extent, offset, scale, mixing, gain = numbers.to(x).split(self._sizes)
+        value_map = ValueMap(
+            offset, scale, mixing.view(len(scale), -1) if len(mixing) else None, gain if len(gain) else None
+        )
+        return value_map(self.network((x - low) / extent).to(x.dtype))
 
 
 def query_tensor(field: Field, points: Tensor, order: int) -> Tensor:

@@ -45,9 +45,11 @@ def encode(field: Field) -> bytes:
         for n, (matrix, bias) in enumerate(spline.layers):
             tensors |= {f"mlp.{n}.weight": matrix, f"mlp.{n}.bias": bias}
         metadata = {"lattices": "\n".join(level.lattice.text for level in spline.levels)}
-    offset, scale = frame.physical_map()
+    offset, scale, _, gain = frame.value_map
     mixing = np.eye(frame.channels) if frame.mixing is None else frame.mixing
     tensors |= {"bounds": frame.bounds, "offset": offset, "mixing": scale[:, None] * mixing}
+    if gain is not None:
+        tensors["gain"] = gain
     return save({name: np.ascontiguousarray(array) for name, array in tensors.items()}, metadata)
 
 

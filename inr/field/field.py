@@ -104,15 +104,8 @@ class Field:
         array = self._checked(points)
         flat = array.reshape(-1, self.dims)
         raw = self.model.derivatives(self.frame, flat, highest)
-        if self.frame.mixing is not None:
-            raw = (raw.reshape(-1, self.channels) @ self.frame.mixing.T.astype(np.float32)).reshape(raw.shape)
-        offset, scale = self.frame.physical_map()
-        results = [raw[:, 0] * scale]
-        results[0] += offset
-        if highest >= 1:
-            results.append(np.multiply(raw[:, 1 : 1 + self.dims].mT, scale[:, None], order="C"))
-        if highest >= 2:
-            results.append(raw.mT[..., hessian_positions(self.dims)] * scale[:, None, None])
+        results = self.frame.value_map.derivatives(raw, highest, hessian_positions(self.dims))
+        results = [np.ascontiguousarray(result) for result in results]
         if self._exterior is not None:
             results = [result[:, None] for result in self._exterior.extend(flat, [result[:, 0] for result in results])]
         if np.isnan(flat.max(initial=0)):

@@ -3,22 +3,82 @@
 from __future__ import annotations
 
 import functools
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from inr.field.elementary import sinh
 from inr.formats.grid import GridInfo
 from inr.runtime.compiling import jit
 
 Floats = tuple[float, ...]
 
 
+class ValueMap(NamedTuple):
+    """From a model's values m to physical ones: w = `offset + scale * (mixing @ m)`, or `gain * sinh(w)` in a channel
+    whose gain is not zero. Its arrays and its arguments are all NumPy's or all torch's."""
+
+    offset: Any
+    scale: Any
+    mixing: Any
+    """(C, C), or None for the identity."""
+    gain: Any
+    """(C,), or None for zeros."""
+
+    def converted(self, convert: Callable[[np.ndarray], Any]) -> ValueMap:
+        return ValueMap(*(None if array is None else convert(array) for array in self))
+
+    def __call__(self, m: Any) -> Any:
+        """(..., C) -> (..., C)"""
+        w = self._linear(m) + self.offset
+        return w if self.gain is None else self._transform(w)[0]
+
+    def derivatives(self, m: Any, highest: int, hessian_positions: Any) -> list[Any]:
+        """The value (N, C), gradient (N, C, D) and Hessian (N, C, D, D) as far as `highest`, by the chain rule.
+
+        `m` is (N, K, C), the model's derivatives `orders.up_to(D, highest)` in the signal's coordinates.
+        """
+        w = self._linear(m).mT
+        results = [w[..., 0] + self.offset]
+        if highest >= 1:
+            results.append(w[..., 1 : 1 + len(hessian_positions)])
+        if highest >= 2:
+            results.append(w[..., hessian_positions])
+        if self.gain is None:
+            return results
+        results[0], first, second = self._transform(results[0])
+        if highest >= 2:
+            outer = results[1][..., :, None] * results[1][..., None, :]
+            results[2] = first[..., None, None] * results[2] + second[..., None, None] * outer
+        if highest >= 1:
+            results[1] = first[..., None] * results[1]
+        return results
+
+    def _linear(self, m: Any) -> Any:
+        if self.mixing is None:
+            return m * self.scale
+        if isinstance(m, np.ndarray):
+            return (m.reshape(-1, m.shape[-1]) @ self.mixing.T.astype(m.dtype)).reshape(m.shape) * self.scale
+        return (m[..., None, :] * self.mixing).sum(-1) * self.scale  # A matrix product might be in TF32.
+
+    def _transform(self, w: Any) -> tuple[Any, Any, Any]:
+        """The physical value, and its first and second derivatives in w."""
+        library = np if isinstance(w, np.ndarray) else sys.modules["torch"]
+        is_linear = self.gain == 0
+        argument = w * ~is_linear
+        second = self.gain * library.sinh(argument)
+        return second + w * is_linear, self.gain * library.cosh(argument) + is_linear, second
+
+
 @dataclass(frozen=True, eq=False)
 class Frame:
     """The signal at `low + u * (high - low)` is `offset + scale * (mixing @ model(u))`.
 
-    For a grid that is the stored value, before any slope and intercept. All arrays are float64.
+    For a grid that is the stored value x, before any slope and intercept; or, in a channel that has a `knee`,
+    asinh((x - `stored_zero`) / knee). All arrays are float64.
     """
 
     bounds: np.ndarray
@@ -36,6 +96,8 @@ class Frame:
     """Whether the signal is a signed distance."""
     length_unit: str | None = None
     """Of a shape's coordinates and distances, if its file said. A grid's is in `grid`."""
+    knee: np.ndarray | None = None
+    """(C,), for a grid: the magnitude at which its transform turns from linear to logarithmic; 0 for no transform."""
 
     @staticmethod
     def unit(dims: int, channels: int) -> Frame:
@@ -43,10 +105,15 @@ class Frame:
 
     @staticmethod
     def of_grid(
-        info: GridInfo, limits: np.ndarray, offset: np.ndarray, scale: np.ndarray, mixing: np.ndarray | None = None
+        info: GridInfo,
+        limits: np.ndarray,
+        offset: np.ndarray,
+        scale: np.ndarray,
+        mixing: np.ndarray | None = None,
+        knee: np.ndarray | None = None,
     ) -> Frame:
         bounds = np.array([[0.0] * len(info.shape), [n - 1.0 for n in info.shape]])
-        return Frame(bounds, offset, scale, mixing, info, limits)
+        return Frame(bounds, offset, scale, mixing, info, limits, knee=knee)
 
     @property
     def dims(self) -> int:
@@ -61,28 +128,73 @@ class Frame:
         """high - low, or one where they are equal."""
         return np.where(self.bounds[1] > self.bounds[0], self.bounds[1] - self.bounds[0], 1.0)
 
-    def physical_map(self) -> tuple[np.ndarray, np.ndarray]:
-        """The offset and the scale that lead to physical values."""
+    @functools.cached_property
+    def value_map(self) -> ValueMap:
         slope, intercept = (self.grid.slope, self.grid.intercept) if self.grid else (1.0, 0.0)
-        return slope * self.offset + intercept, slope * self.scale
+        offset, scale = slope * self.offset + intercept, slope * self.scale
+        if self.knee is None:
+            return ValueMap(offset, scale, self.mixing, None)
+        is_linear = self.knee == 0
+        offset, scale = np.where(is_linear, offset, self.offset), np.where(is_linear, scale, self.scale)
+        return ValueMap(offset, scale, self.mixing, slope * self.knee)
+
+    def from_samples(self, samples: np.ndarray) -> np.ndarray:
+        """What the model stands for before mixing, float32 (C, ...), at a grid's stored samples, (..., C)."""
+        assert self.grid is not None
+        values = np.empty((self.channels, *samples.shape[:-1]), np.float32)
+        with np.errstate(all="ignore"):
+            for c, plane in enumerate(np.moveaxis(samples, -1, 0)):
+                if self.knee is not None and self.knee[c]:
+                    plane = np.arcsinh((plane - stored_zero(self.grid)) / self.knee[c])
+                np.divide(plane - self.offset[c], self.scale[c], out=values[c, ...], casting="same_kind")
+        return values
 
     def to_samples(self, values: np.ndarray) -> np.ndarray:
-        """A grid's samples, (..., C), rounded and clipped, from the model's float32 values, (C, ...).
+        """A grid's samples, (..., C), from the model's float32 values, (C, ...): rounded, clipped, and never no-data.
 
         Corrections rest on this, so it gives the same bits on every machine.
         """
         assert self.grid is not None and self.limits is not None
         dtype = np.dtype(self.grid.dtype)
-        out = np.empty((values[0].size, self.channels), {"bool": "uint8", "float16": "float32"}.get(dtype.name, dtype))
         planes = np.ascontiguousarray(values).reshape(self.channels, -1)
-        if self.mixing is None:
-            for c, numbers in enumerate(zip(self.scale, self.offset, *self.limits)):
-                gain, *rest = ((number,) for number in numbers)
-                _sample_kernel(dtype.kind != "f")(planes[c : c + 1], gain, *rest, out.reshape(-1)[c :: self.channels])
+        if self.knee is None:
+            out = self._affine(planes, {"bool": "uint8", "float16": "float32"}.get(dtype.name, dtype), self.limits)
         else:
-            numbers = (self.scale[:, None] * self.mixing).ravel(), self.offset, *self.limits
-            _sample_kernel(dtype.kind != "f")(planes, *map(tuple, numbers), out.reshape(-1))
-        return out.reshape(*values.shape[1:], self.channels).astype(dtype, copy=False)
+            out = self._affine(planes, np.float64, np.outer([-np.inf, np.inf], np.ones(self.channels)))
+            for c in np.flatnonzero(self.knee):
+                sinh(column := out[:, c].copy())
+                with np.errstate(over="ignore"):
+                    out[:, c] = stored_zero(self.grid) + self.knee[c] * column
+            out = np.clip(out if dtype.kind == "f" else np.floor(out + 0.5), *self.limits)
+        samples = out.reshape(*values.shape[1:], self.channels).astype(dtype, copy=False)
+        for code, neighbour in self._nodata_neighbours:
+            samples[samples == code] = neighbour
+        return samples
+
+    def _affine(self, planes: np.ndarray, dtype: Any, limits: np.ndarray) -> np.ndarray:
+        """`offset + scale * (mixing @ planes)`, rounded to `dtype` and clipped: (C, N) -> (N, C)."""
+        out = np.empty(planes.shape[::-1], dtype)
+        kernel = _sample_kernel(out.dtype.kind != "f")
+        if self.mixing is None:
+            for c, numbers in enumerate(zip(self.scale, self.offset, *limits)):
+                kernel(planes[c : c + 1], *((number,) for number in numbers), out.reshape(-1)[c :: self.channels])
+        else:
+            numbers = (self.scale[:, None] * self.mixing).ravel(), self.offset, *limits
+            kernel(planes, *map(tuple, numbers), out.reshape(-1))
+        return out
+
+    @functools.cached_property
+    def _nodata_neighbours(self) -> list[tuple[Any, Any]]:
+        """The no-data values between the limits, rising, each with the next value of the grid's type."""
+        assert self.grid is not None and self.limits is not None
+        codes = np.sort(np.array(self.grid.nodata or (), self.grid.dtype))
+        codes = codes[((self.limits[0] < codes[:, None]) & (codes[:, None] < self.limits[1])).any(axis=1)]
+        return list(zip(codes, np.nextafter(codes, np.inf) if codes.dtype.kind == "f" else codes + 1))
+
+
+def stored_zero(info: GridInfo) -> np.float64:
+    """The stored value whose physical value is zero."""
+    return np.float64(-info.intercept / info.slope + 0.0)
 
 
 @functools.cache

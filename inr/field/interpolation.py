@@ -26,10 +26,8 @@ def interpolate(frame: Frame, read: Callable[[], np.ndarray]) -> PatchModel:
     layout = Layout.of([shape[d] for d in order], 1, [MAX_SIDE] * len(shape))
     require_memory(24 * math.prod(layout.patches) * layout.block_size * frame.channels, "interpolating the samples")
     tile, samples = layout.empty_tile(whole_box(layout.patches), np.ones(frame.channels)), read()
-    values = np.empty((frame.channels, *samples.transpose(*order, -1).shape[:-1]), np.float32)
+    values = frame.from_samples(samples.transpose(*order, -1))
     for c, plane in enumerate(samples.transpose(-1, *order)):
-        with np.errstate(all="ignore"):
-            values[c] = (plane - frame.offset[c]) / frame.scale[c]
         fill_missing(values[c], ~((plane >= frame.limits[0, c]) & (plane <= frame.limits[1, c])))
     layout.interpolate([tile], values, 0, _MARGIN)
     return PatchModel([PatchLevel.of(layout, [tile])], shape, frame.channels)

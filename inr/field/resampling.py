@@ -75,7 +75,7 @@ def covering_slabs(model: Model, frame: Frame, info: GridInfo) -> Iterator[np.nd
     step = max(1, SLAB_SAMPLES // 4 // (math.prod(info.shape[1:]) * info.channels))
     for start in range(0, len(first), step):
         values = np.moveaxis(model.values_at(frame, [first[start : start + step], *rest]), 0, -1)
-        yield (frame.offset + frame.scale * values).astype(np.float32)
+        yield frame.value_map(values).astype(np.float32)
 
 
 def _resample(

@@ -37,11 +37,10 @@ class ResidentField:
         def sent(array: Any, dtype: torch.dtype = self._dtype) -> Tensor:
             return torch.tensor(array, dtype=dtype, device=device)
 
-        offset, scale = frame.physical_map()
         extent = np.where(frame.bounds[1] > frame.bounds[0], frame.extent, np.inf)  # Nothing varies along a flat axis.
-        self._low, self._extent, self._offset = sent(frame.bounds[0]), sent(extent), sent(offset)
-        self._gains = sent((extent ** -np.array(up_to(frame.dims, 2))).prod(axis=1)[:, None] * scale)
-        self._mixing = None if frame.mixing is None else sent(frame.mixing, torch.float32)
+        self._low, self._extent = sent(frame.bounds[0]), sent(extent)
+        self._gains = sent((extent ** -np.array(up_to(frame.dims, 2))).prod(axis=1)[:, None])
+        self._value_map = frame.value_map.converted(sent)
         self._hessian = sent(hessian_positions(frame.dims), torch.int64)
         self._exterior = None if anchors is None else DeviceExterior(anchors, frame.bounds, device, self._dtype)
 
@@ -50,14 +49,8 @@ class ResidentField:
         units = (points.to(self._dtype) - self._low) / self._extent
         with _without_autocast(units):
             raw = self._levels(units, highest) if self._is_sum else by_autograd(self._network, units, highest)
-        if self._mixing is not None:  # Not a matrix product, which may be in TF32.
-            raw = (raw[:, :, None] * self._mixing).sum(-1)
-        physical = (raw * self._gains[: raw.shape[1]]).masked_fill_(units.isnan().any(1)[:, None, None], torch.nan).mT
-        results = [physical[..., 0] + self._offset]
-        if highest >= 1:
-            results.append(physical[..., 1 : 1 + self._dims])
-        if highest >= 2:
-            results.append(physical[..., self._hessian])
+        raw = (raw * self._gains[: raw.shape[1]]).masked_fill_(units.isnan().any(1)[:, None, None], torch.nan)
+        results = self._value_map.derivatives(raw, highest, self._hessian)
         if self._exterior is not None:
             results = [result[:, None] for result in self._exterior.extend(units, [result[:, 0] for result in results])]
         return results
