@@ -19,7 +19,7 @@ from scipy.ndimage import gaussian_filter
 from skimage.measure import marching_cubes
 
 import inr
-from inr.datamodules.statistics import Survey
+from inr.datamodules.statistics import GridStatistics
 from inr.export import pyramid
 from inr.export.binary import Reader
 from inr.export.coder import write_stream
@@ -81,10 +81,10 @@ def shapes(rng: np.random.Generator) -> Iterator[trimesh.Trimesh]:
 
 
 def solved(array: np.ndarray, step: float, coarse: int) -> GridSolver:
-    survey = Survey(grid_from_array(array))
-    solver = GridSolver(survey, survey.frame(), coarse, 16)
+    statistics = GridStatistics(grid_from_array(array))
+    solver = GridSolver(statistics, statistics.frame(), coarse, 16)
     for markup in np.append(np.geomspace(2.5, 1, 5), [1, 1]):
-        solver.sweep(np.full(survey.grid.info.channels, markup * step))
+        solver.sweep(np.full(statistics.grid.info.channels, markup * step))
     return solver
 
 

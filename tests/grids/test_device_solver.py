@@ -7,7 +7,7 @@ from signals import photo, psnr, scan
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import inr
-from inr.datamodules.statistics import Survey
+from inr.datamodules.statistics import GridStatistics
 from inr.formats.reading import grid_from_array
 from inr.methods.patches import Patches, choosing, device, residual
 from inr.methods.patches import fit as solving
@@ -33,10 +33,10 @@ def by_twin(monkeypatch, array, **options):
 
 
 def swept(array, step, where, coarse=0, sweeps=2):
-    survey = Survey(grid_from_array(array, None))
-    solver = GridSolver(survey, survey.frame(), coarse, 16, device=where)
+    statistics = GridStatistics(grid_from_array(array, None))
+    solver = GridSolver(statistics, statistics.frame(), coarse, 16, device=where)
     for _ in range(sweeps):
-        solver.sweep(np.full(survey.grid.info.channels, step))
+        solver.sweep(np.full(statistics.grid.info.channels, step))
     return solver
 
 
@@ -97,7 +97,7 @@ def test_the_residual_is_the_samples_less_the_model_whatever_modes_the_caller_ch
         assert torch.get_float32_matmul_precision() == "medium"
     finally:
         torch.set_float32_matmul_precision("highest")
-    frame = Survey(grid_from_array(array, None)).frame()
+    frame = GridStatistics(grid_from_array(array, None)).frame()
     values = solver.model().values_at(frame, [np.arange(n, dtype=float) for n in array.shape])
     true = np.sum(((array - frame.offset) / frame.scale - values) ** 2)
     assert solver.squared_error() == pytest.approx(true, rel=0.01)

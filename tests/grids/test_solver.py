@@ -8,7 +8,7 @@ from scipy.interpolate import BSpline
 from signals import photo, psnr, scan
 
 import inr
-from inr.datamodules.statistics import Survey
+from inr.datamodules.statistics import GridStatistics
 from inr.export import container
 from inr.export.patches import decode_tile, encode_tile
 from inr.formats.reading import grid_from_array
@@ -19,10 +19,10 @@ from inr.splines.patch_axis import PatchAxis
 
 
 def solved(array, step, coarse=0, axes=None, sweeps=3):
-    survey = Survey(grid_from_array(array, axes))
-    solver = GridSolver(survey, survey.frame(), coarse, 16)
+    statistics = GridStatistics(grid_from_array(array, axes))
+    solver = GridSolver(statistics, statistics.frame(), coarse, 16)
     for _ in range(sweeps):
-        solver.sweep(np.full(survey.grid.info.channels, step))
+        solver.sweep(np.full(statistics.grid.info.channels, step))
     return solver
 
 
@@ -75,8 +75,8 @@ def test_a_product_of_three_rough_vectors_takes_one_term():
 
 
 def test_the_residual_is_the_samples_less_the_model():
-    survey = Survey(grid_from_array(scan()))
-    solver, frame = solved(scan(), 0.05, 8), survey.frame()
+    statistics = GridStatistics(grid_from_array(scan()))
+    solver, frame = solved(scan(), 0.05, 8), statistics.frame()
     values = solver.model().values_at(frame, [np.arange(n, dtype=float) for n in scan().shape])
     assert solver.squared_error() == pytest.approx(
         np.sum(((scan() - frame.offset) / frame.scale - values) ** 2), rel=1e-3

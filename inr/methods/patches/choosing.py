@@ -8,7 +8,7 @@ from time import perf_counter
 import numpy as np
 import torch
 
-from inr.datamodules.statistics import Survey
+from inr.datamodules.statistics import GridStatistics
 from inr.field.frame import Frame
 from inr.methods.patches.device import BATCH_BYTES
 from inr.methods.patches.fitting import sample_box
@@ -20,16 +20,18 @@ LEAST_SAMPLES = 1 << 26
 _SHARE = 8
 
 
-def quicker_device(survey: Survey, frame: Frame, coarse: int, side: int, steps: np.ndarray) -> torch.device | None:
+def quicker_device(
+    statistics: GridStatistics, frame: Frame, coarse: int, side: int, steps: np.ndarray
+) -> torch.device | None:
     """The GPU, if it has room and sweeps a part of the grid sooner than the compiled kernel does; otherwise None."""
-    shape = survey.grid.info.shape
+    shape = statistics.grid.info.shape
     samples = math.prod(shape) * frame.channels
     if samples < LEAST_SAMPLES or (gpu := usable_gpu()) is None:
         return None
     box = sample_box(shape, min(samples / _SHARE, BAND_SAMPLES) / frame.channels)
 
     def seconds(device: torch.device | None) -> float:
-        solver = GridSolver(survey, frame, coarse, side, box, device)
+        solver = GridSolver(statistics, frame, coarse, side, box, device)
         solver.sweep(steps)  # The first one also compiles or loads the kernels.
         start = perf_counter()
         solver.sweep(steps)

@@ -55,7 +55,7 @@ def learn_filter(fit: GridFit, steps: int, seed: int) -> bytes:
         optimiser.step()
 
     coded = encode_filter(units, [layer.detach().numpy() for layer in layers], quanta)
-    test, frame = fit.goal.survey.test, fit.frame
+    test, frame = fit.goal.statistics.test, fit.frame
     before, after = (test.errors(fit.live_field(each).to_slabs()[1], frame.scale).squared for each in (b"", coded))
     saved = np.sum((before - after) / units**2) * math.prod(fit.solver.shape)
     return coded if saved > BIT_PRICE * 8 * len(coded) else b""
@@ -63,10 +63,10 @@ def learn_filter(fit: GridFit, steps: int, seed: int) -> bytes:
 
 def _examples(fit: GridFit, units: np.ndarray, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """At random samples: the filter's inputs, the changes wanted of it, their free directions, and their weights."""
-    frame, survey = fit.frame, fit.goal.survey
+    frame, statistics = fit.frame, fit.goal.statistics
     box = sample_box(fit.solver.shape, _SEEN / frame.channels)
     padded, borders = surroundings(fit.solver.model(), frame, box)
-    true, missing = survey.normalised(frame, box)
+    true, missing = statistics.normalised(frame, box)
     errors = true - padded[:, *[slice(HALO, -HALO)] * frame.dims]
     if missing is not None:
         errors[missing] = 0
@@ -82,7 +82,7 @@ def _examples(fit: GridFit, units: np.ndarray, generator: torch.Generator) -> tu
     inputs = np.stack([*np.clip(changes, -LIMIT, LIMIT), *values, *np.take_along_axis(borders, index, axis=1)], axis=1)
     free = np.zeros((len(picks), frame.channels), np.float32)
     if frame.mixing is None:
-        samples = survey.grid.samples[box][*index]
-        free += (samples >= survey.limits[1]).astype(np.float32) - (samples <= survey.limits[0])
+        samples = statistics.grid.samples[box][*index]
+        free += (samples >= statistics.limits[1]).astype(np.float32) - (samples <= statistics.limits[0])
     wanted = np.ascontiguousarray(errors[:, *index].T / units)
     return torch.from_numpy(inputs), torch.from_numpy(wanted), torch.from_numpy(free), torch.from_numpy(weights)

@@ -107,7 +107,7 @@ class GridFit(Solver):
         return len(container.encode(self.field()))
 
     def psnr(self) -> float:
-        return self.goal.survey.test.errors(self.live_field(self.filter).to_slabs()[1]).psnr
+        return self.goal.statistics.test.errors(self.live_field(self.filter).to_slabs()[1]).psnr
 
     def state_dict(self) -> dict[str, Any]:
         own = {"coarse": self.solver.coarse, "has_tried": self._has_tried, "filter": self.filter}
@@ -127,7 +127,9 @@ class GridFit(Solver):
 
     def _solver(self, coarse: int, box: Box | None = None) -> GridSolver:
         """A `box` is a trial's, and is too small for a device."""
-        return GridSolver(self.goal.survey, self.frame, coarse, self._side, box, self.device if box is None else None)
+        return GridSolver(
+            self.goal.statistics, self.frame, coarse, self._side, box, self.device if box is None else None
+        )
 
     def _switch(self, coarse: int) -> None:
         if coarse != self.solver.coarse:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from inr.datamodules.statistics import Survey
+from inr.datamodules.statistics import GridStatistics
 from inr.errors import InrError
 from inr.export.patches import decode_tile, encode_level, encode_tile, join_levels
 from inr.export.tiles import MAX_TILE, LazyTiles, Tiling, map_in_parallel
@@ -110,7 +110,7 @@ class GridSolver:
 
     def __init__(
         self,
-        survey: Survey,
+        statistics: GridStatistics,
         frame: Frame,
         coarse: int,
         side: int,
@@ -118,7 +118,7 @@ class GridSolver:
         device: torch.device | None = None,
     ) -> None:
         self._device = device
-        self._survey, self._frame, self._box = survey, frame, box or whole_box(survey.grid.info.shape)
+        self._statistics, self._frame, self._box = statistics, frame, box or whole_box(statistics.grid.info.shape)
         self.shape, self.coarse, self.sweeps = box_shape(self._box), coarse, 0
         self._order = lane_order(self.shape)
         shape, samples = [self.shape[d] for d in self._order], math.prod(self.shape) * frame.channels
@@ -191,7 +191,7 @@ class GridSolver:
         """Normalised, (C, ...) in lane order, and where they are missing."""
         box, start = list(self._box), self._box[self._order[0]].start
         box[self._order[0]] = slice(start + rows.start, start + rows.stop)
-        values, missing = self._survey.normalised(self._frame, tuple(box))
+        values, missing = self._statistics.normalised(self._frame, tuple(box))
         axes = 0, *(1 + d for d in self._order)
         return np.ascontiguousarray(values.transpose(axes)), None if missing is None else missing.transpose(axes)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from inr.datamodules.statistics import Survey
+from inr.datamodules.statistics import GridStatistics
 from inr.field.field import Field
 from inr.methods.patches.rate_control import Steering
 
@@ -25,9 +25,9 @@ class Goal(abc.ABC):
     by_parameter = False
     """Whether parameters are priced, and not bits."""
 
-    def __init__(self, survey: Survey) -> None:
-        self.survey, info = survey, survey.grid.info
-        self.scale = survey.frame_scale[: 1 if info.is_picture else None]
+    def __init__(self, statistics: GridStatistics) -> None:
+        self.statistics, info = statistics, statistics.grid.info
+        self.scale = statistics.frame_scale[: 1 if info.is_picture else None]
         """For each group of channels that has its own step."""
         # An eighth of a whole number is as good as exact.
         finest = np.log2(0.125 / self.scale) if np.dtype(info.dtype).kind != "f" else np.full(len(self.scale), -np.inf)
@@ -44,12 +44,12 @@ class Goal(abc.ABC):
 class QualityGoal(Goal):
     """At least `psnr`, or with None the default quality, which refers to the usual range of the samples."""
 
-    def __init__(self, survey: Survey, psnr: float | None) -> None:
-        super().__init__(survey)
-        default = DEFAULT_PSNR["picture" if survey.grid.info.is_picture else "measurement"]
+    def __init__(self, statistics: GridStatistics, psnr: float | None) -> None:
+        super().__init__(statistics)
+        default = DEFAULT_PSNR["picture" if statistics.grid.info.is_picture else "measurement"]
         self.psnr = default if psnr is None else psnr
-        self.peaks: np.ndarray = survey.usual_peaks if psnr is None else survey.peaks
-        self._error = np.where(self.peaks > 0, self.peaks / survey.frame_scale, 1)[: len(self.scale)] * 10 ** (
+        self.peaks: np.ndarray = statistics.usual_peaks if psnr is None else statistics.peaks
+        self._error = np.where(self.peaks > 0, self.peaks / statistics.frame_scale, 1)[: len(self.scale)] * 10 ** (
             -self.psnr / 20
         )
         if psnr is None:  # Or a wide, flat background would pay for damage to a small subject.
@@ -59,7 +59,7 @@ class QualityGoal(Goal):
         return Steering(np.log2(_USUAL_STEP * self._error), self.bounds, schedule, (1e-6, 0.07), is_floor=True)
 
     def judge(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
-        errors = self.survey.test.errors(field.to_slabs()[1], self.peaks)
+        errors = self.statistics.test.errors(field.to_slabs()[1], self.peaks)
         with np.errstate(divide="ignore"):
             return -10 * np.log10(errors.squared[: len(self.scale)]) - self.psnr, {"psnr": errors.psnr}
 
@@ -67,12 +67,12 @@ class QualityGoal(Goal):
 class SizeGoal(Goal):
     """At most so many bytes or parameters. All channels share a step."""
 
-    def __init__(self, survey: Survey, most: int, by_parameter: bool) -> None:
-        super().__init__(survey)
+    def __init__(self, statistics: GridStatistics, most: int, by_parameter: bool) -> None:
+        super().__init__(statistics)
         self.most, self.by_parameter = most, by_parameter
 
     def steering(self, schedule: int) -> Steering:
-        per_sample = self.most * (5 if self.by_parameter else 8) / self.survey.grid.samples.size
+        per_sample = self.most * (5 if self.by_parameter else 8) / self.statistics.grid.samples.size
         guess = -4 - 0.5 * math.log2(per_sample / 0.3) - min(per_sample / 2, 20) - 2 * self.by_parameter
         return Steering(np.array([guess]), self.bounds.min(axis=1, keepdims=True), schedule, (-0.05, 0), is_floor=False)
 
@@ -84,12 +84,12 @@ class SizeGoal(Goal):
 class BoundGoal(Goal):
     """Every sample within `error`, in stored units. The fit gets most of them there, and corrections the rest."""
 
-    def __init__(self, survey: Survey, error: float) -> None:
-        super().__init__(survey)
+    def __init__(self, statistics: GridStatistics, error: float) -> None:
+        super().__init__(statistics)
         self.error = error
 
     def steering(self, schedule: int) -> Steering:
-        whole = np.dtype(self.survey.grid.info.dtype).kind != "f"
+        whole = np.dtype(self.statistics.grid.info.dtype).kind != "f"
         step = max(_BOUND_STEP * (math.floor(self.error) + 0.5), _LOSSLESS_STEP) if whole else _BOUND_STEP * self.error
         octaves = np.clip(np.log2(np.maximum(step / self.scale, 2.0**_FINEST)), *self.bounds)
         return Steering(octaves, np.stack([octaves, octaves]), schedule, (-1, 1), is_floor=True)

@@ -46,7 +46,7 @@ def _on_grid(method: Regression, job: Job) -> Fit:
         optimiser = functools.partial(soap, error=start_from_grid(model, data.tensors["values"]))
         if method.train.optimiser == "auto":
             module = FitModule(model, learning_rate(method, model, FACTOR_LR), job.loss, optimiser, Schedule("linear"))
-    return _against_samples(method, job, module, data, lambda field: measure_grid(field, data.survey.test))
+    return _against_samples(method, job, module, data, lambda field: measure_grid(field, data.statistics.test))
 
 
 def _on_samples(method: Regression, job: Job) -> Fit:
