@@ -31,16 +31,19 @@ def field_panels(field: Field, size: int) -> list[Panel]:
     return [cut_panel(field, size)]
 
 
-def grid_panels(field: Field, size: int, original: Grid | None = None) -> list[list[Panel]]:
+def grid_panels(
+    field: Field, size: int, original: Grid | None = None, left_out: np.ndarray | None = None
+) -> list[list[Panel]]:
     """A row for each middle plane of a grid: its reconstruction or, given the `original`, that, it and the error.
 
     Only those planes are decoded. A pixel shows the mean of the samples that it covers, and their largest error.
+    Where `left_out`, of the samples' shape, is true, the original is missing: no pixel, window or caption uses it.
     """
     info = field.frame.grid
     assert info is not None
     rows = []
     for plane in _planes(info):
-        fitted, true, error = _reduced(field, original, plane, size)
+        fitted, true, error = _reduced(field, original, left_out, plane, size)
         window = _window(fitted if true is None else true, info)
         row = []
         for name, values in (("original", true), ("reconstruction", fitted)):
@@ -139,7 +142,7 @@ def _planes(info: GridInfo) -> list[_Plane]:
 
 
 def _reduced(
-    field: Field, original: Grid | None, plane: _Plane, size: int
+    field: Field, original: Grid | None, left_out: np.ndarray | None, plane: _Plane, size: int
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
     """The plane's fitted and true values, (rows, columns, C), and the error, (rows, columns, 1). NaN is missing."""
     info = field.frame.grid
@@ -171,6 +174,8 @@ def _reduced(
         fitted.append(pooled(np.add, ours))
         if original is not None:
             theirs = values(original.samples[tuple(box)], original.info)
+            if left_out is not None:
+                theirs = np.where(left_out[tuple(box)].reshape(theirs.shape), np.nan, theirs)
             true.append(pooled(np.add, theirs))
             error.append(pooled(np.fmax, np.fmax.reduce(np.abs(ours - theirs), axis=-1, keepdims=True)))
     return np.concatenate(fitted), np.concatenate(true) if true else None, np.concatenate(error) if error else None

@@ -107,6 +107,19 @@ def test_a_volume():
         assert run.picture(f"error/{name}").std() > 0
 
 
+def test_nothing_that_is_sent_depends_on_what_the_mask_leaves_out():
+    y, x = np.indices((48, 64))
+    waves, mask = np.sin(x / 5) * np.cos(y / 4), (abs(y - 20) < 8) & (abs(x - 30) < 20)
+    for seed, size in enumerate((1, 1000)):
+        secret = np.where(mask, np.random.default_rng(seed).normal(0, size, mask.shape), waves)
+        inr.fit(secret.astype(np.float32), mask=mask, psnr=40, wandb=True, tracking={"offline": True})
+    first, second = runs()
+    media = [{key: value for key, value in run.last.items() if key.endswith(("sha256", "caption"))} for run in runs()]
+    assert {"error.sha256", "error.caption", "reconstruction.sha256"} <= set(media[0])
+    assert media[0] == media[1]
+    assert first.artifact() == second.artifact()
+
+
 def test_a_lossless_file_in_the_callers_own_run(monkeypatch):
     labels = np.random.default_rng(0).integers(0, 3, (8, 8), np.uint8).repeat(8, 0).repeat(8, 1)
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
