@@ -13,6 +13,7 @@ from inr.errors import InrError
 from inr.export.files import check_suffix
 from inr.field.field import Field
 from inr.formats.equations import Poisson
+from inr.formats.originals import note_inputs
 from inr.formats.reading import source_files
 from inr.formats.signals import Scattered, read_signal, signal_kind
 from inr.methods.base import Job, Method, methods
@@ -90,6 +91,7 @@ def fit(
         is_trained |= "method" in options.model_fields_set and options.method in ("regression", "gradient")
         recipe = f"{kind}-global" if is_trained and kind in ("image", "volume") else DEFAULTS[kind]
         options = resolve(recipe, overrides)
+    note_inputs(source_files(path) if path else ())
     job = Job(signal, kind, options.target, options.seed, mask, model=model, loss=loss)
     name, method = choose_method(options, job)
     _check_suited(name, method, job)

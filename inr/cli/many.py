@@ -89,7 +89,15 @@ class _Fits:
         if self._curves is not None:
             place = Path(os.path.abspath(output.parent)).relative_to(self._shared)
             keys = keys | {"tracking.csv": make_folder(Path(self._curves, place))}
-        field = fit(source, arguments.recipe, output=output, resume=arguments.resume, progress=False, **keys)
+        field = fit(
+            source,
+            arguments.recipe,
+            output=output,
+            resume=arguments.resume,
+            force=arguments.force,
+            progress=False,
+            **keys,
+        )
         receipt.keep(field.report)
         return {"status": "replaced" if existed else "fitted", **field.report}
 

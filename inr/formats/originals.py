@@ -23,8 +23,8 @@ from inr.formats.reading import read_grid
 from inr.formats.shape import SHAPE_SUFFIXES
 from inr.runtime.files import PathLike, cache_folder, suffix
 
-_HEAD = 1 << 20
-"""Bytes of a file that its receipt depends on. Any longer file takes long enough to write that its time changes."""
+_HEAD = 1 << 16
+"""Bytes of a file that its receipt depends on, since two files may be written within one tick of the clock."""
 _SIGNATURES = (
     *(b"\x89PNG", b"\xff\xd8", b"GIF8", b"RIFF", b"BM", b"II", b"MM", b"#?", b"v/1\x01", b"\x93NUMPY", b"NRRD"),
     *(b"\x89HDF", b"\x1f\x8b", b"BZh"),

@@ -47,6 +47,11 @@ def assemble(parts: Sequence[Part], name: str, unit: str | None = None) -> Shape
     if clouds := [part for part in parts if part.faces is None and part.size]:
         require_size(sum(part.size for part in clouds))
         points, normals = _joined_clouds(clouds)
+        if normals is None:
+            raise InrError(
+                "points without faces or normals have no inside; "
+                "estimate oriented normals (MeshLab and Open3D can) and save x y z nx ny nz as PLY or XYZ"
+            )
         return Shape(points, normals=normals, name=name, unit=unit)
     raise InrError("holds no faces or points (it is empty, truncated or not a mesh); export it again")
 
@@ -77,19 +82,17 @@ def _joined_meshes(meshes: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(all_vertices), np.concatenate([faces.reshape(-1, 3) for faces in all_faces])
 
 
-def _joined_clouds(clouds: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
+def _joined_clouds(clouds: Sequence[Part]) -> tuple[np.ndarray, np.ndarray | None]:
+    """The valid points, and their unit normals if the file has any."""
     points = np.concatenate([_placed(cloud.vertices, cloud.transforms).reshape(-1, 3) for cloud in clouds])
     normals = np.concatenate([_placed_normals(cloud) for cloud in clouds])
-    if not normals.any():
-        raise InrError(
-            "points without faces or normals have no inside; "
-            "estimate oriented normals (MeshLab and Open3D can) and save x y z nx ny nz as PLY or XYZ"
-        )
     length = np.linalg.norm(normals, axis=1)
-    valid = np.isfinite(points).all(axis=1) & np.isfinite(length) & (length > 0)  # scanners mark misses in both ways
+    has_normal = np.isfinite(length) & (length > 0)
+    # Scanners mark a miss by its coordinates or by its normal.
+    valid = np.isfinite(points).all(axis=1) & (has_normal | ~has_normal.any())
     if not valid.any():
-        raise InrError("no point has finite coordinates and a normal; export it again")
-    return points[valid], normals[valid] / length[valid, None]
+        raise InrError("no point has finite coordinates; export it again")
+    return points[valid], normals[valid] / length[valid, None] if has_normal.any() else None
 
 
 def _placed(points: np.ndarray, transforms: np.ndarray) -> np.ndarray:

@@ -16,7 +16,6 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 import inr
-from inr.formats.originals import note_inputs
 from inr.runtime.ownership import check_replaceable
 
 PHOTO = GOLDEN / "v1-photo.inrz"
@@ -82,7 +81,7 @@ def test_our_own_output_is_replaced_until_it_is_changed_or_fitted(picture, comma
     assert command("decode refitted.inrz -o moved.png")[0] == 0
     shutil.copy("photo.inrz", "moved.png.inrz")  # As another machine would name its fit.
     assert refused(command, "decode moved.png.inrz", "moved.png")
-    note_inputs(["moved.png"])
+    inr.fit("moved.png", psnr=20, progress=False)
     assert refused(command, "decode photo.inrz", "moved.png")
     command("decode photo.inrz -o out.png")
     picture("out.png", size=SIZE)
@@ -108,6 +107,14 @@ def test_another_programs_weights_stay(command):
     assert command("decode photo.inrz -o model.safetensors --force")[0] == 0
     inr.load("volume.inrz").save("model.safetensors")
     assert inr.load("model.safetensors").kind == "volume"
+
+
+@pytest.mark.parametrize("name", ["a.safetensors", "a.safetensors.ckpt"])
+def test_a_fit_leaves_another_programs_files(name, picture, command):
+    Path(name).write_text("not ours")
+    status, _, errors = command(f"fit {picture()} -o a.safetensors")
+    assert (status, Path(name).read_text()) == (1, "not ours") and "--force" in errors
+    assert command("fit a.png -o a.safetensors --force")[0] == 0
 
 
 def test_a_checkpoint_is_ours_by_its_fingerprint():
