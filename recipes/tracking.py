@@ -107,7 +107,7 @@ def _media(job: Job, fit: Fit, field: Field, folder: Path) -> Iterator[tuple[str
     if isinstance(job.signal, Shape):
         solid = getattr(fit.datamodule, "solid", None) or Solid(job.signal)
         panels.append(surface_error_panel(field, solid, size))
-    if not (field.model.section and field.model.section[0] == Tag.SAMPLES):
+    if not (field.encoded and field.encoded.tag == Tag.SAMPLES):
         with contextlib.suppress(InrError):  # It has no splines.
             panels += pictures.rank_panels(field, _USUAL_SIZE)
     for n, panel in enumerate(panels):

@@ -57,7 +57,7 @@ def check_solver(device: str) -> None:
         "bands": (holed, {"psnr": 42}),
     }
     for name, (array, keys) in cases.items():
-        banded = mock.patch.multiple(grid, RESIDENT_SAMPLES=1000, BAND_SAMPLES=32 * 37 * 50)
+        banded = mock.patch.multiple(grid, RESIDENT_SAMPLES=1000, SLAB_SAMPLES=32 * 37 * 50)
         with banded if name == "bands" else contextlib.nullcontext():
             keys = {"solver.coarse": 0, "solver.lossless": False} | keys
             found, expected = (fit(array, device=each, **keys).report for each in (device, "cpu"))

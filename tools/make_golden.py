@@ -14,7 +14,7 @@ import trimesh
 import inr
 from inr.export import container
 from inr.export.repaired import encode_repaired, stored
-from inr.export.sections import Tag, decode_model
+from inr.export.sections import Encoded, Tag
 from inr.formats import headers
 from inr.formats.grid import Grid
 
@@ -58,12 +58,11 @@ def makers() -> dict[str, Callable[[], inr.Field]]:
 def with_repairs() -> inr.Field:
     field = inr.load(FOLDER / "v1-shape.inrz")
     sizes, rng = field.model.as_spline().levels[-1].lattice.sizes, np.random.default_rng(0)
-    assert field.model.section is not None
+    assert field.encoded is not None
     payload = encode_repaired(
-        field.model.section, sizes, rng.integers(sizes, size=(200, 3)), stored(rng.normal(0, 0.1, 200))
+        field.encoded.section, sizes, rng.integers(sizes, size=(200, 3)), stored(rng.normal(0, 0.1, 200))
     )
-    field.model = decode_model(Tag.REPAIRED, payload, field.frame)
-    return field
+    return field.with_model(Encoded(Tag.REPAIRED, payload, field.frame))
 
 
 def in_millimetres() -> inr.Field:
@@ -92,7 +91,7 @@ def main() -> None:
                 *(field.bounds * 1.2 - 0.2 * field.bounds[::-1]), (40, field.dims)
             )
             arrays = {"points": points, "values": field(points), "affine": field.affine}
-            if field.model.section and field.model.section[0] in (Tag.PATCHES, Tag.SAMPLES):
+            if field.encoded and field.encoded.tag in (Tag.PATCHES, Tag.SAMPLES):
                 arrays["sha256"] = np.array(hashlib.sha256(field.to_array().tobytes()).hexdigest())
             np.savez_compressed(path.with_suffix(".npz"), allow_pickle=False, **arrays)
             print(path.name, path.stat().st_size, field.model.describe())

@@ -23,7 +23,7 @@ from inr.datamodules.statistics import GridStatistics
 from inr.export import pyramid
 from inr.export.binary import Reader
 from inr.export.coder import write_stream
-from inr.export.patches import PATCH_CONTEXTS, PRIORS, code_tile, coder_arguments, prior_name
+from inr.export.patches import PATCH_CONTEXTS, PRIORS, code_chunk, coder_arguments, prior_name
 from inr.export.sections import Tag
 from inr.formats.reading import grid_from_array
 from inr.methods.patches.grid import GridSolver
@@ -83,8 +83,8 @@ def shapes(rng: np.random.Generator) -> Iterator[trimesh.Trimesh]:
 def solved(array: np.ndarray, step: float, coarse: int) -> GridSolver:
     statistics = GridStatistics(grid_from_array(array))
     solver = GridSolver(statistics, statistics.frame(), coarse, 16)
-    for markup in np.append(np.geomspace(2.5, 1, 5), [1, 1]):
-        solver.sweep(np.full(statistics.grid.info.channels, markup * step))
+    for coarser in np.append(np.geomspace(2.5, 1, 5), [1, 1]):
+        solver.sweep(np.full(statistics.grid.info.channels, coarser * step))
     return solver
 
 
@@ -97,8 +97,8 @@ def patch_models(rng: np.random.Generator) -> dict[str, np.ndarray]:
     for n in np.concatenate([rng.permutation(len(fits)) for _ in range(PASSES)]):
         for level in fits[n].levels:
             model = models.setdefault(prior_name(level.layout), PATCH_CONTEXTS.untrained())
-            for tile in level.resident:
-                write_stream(code_tile, model.view, 4 * tile.blocks.size, *coder_arguments(level.layout, tile))
+            for chunk in level.resident:
+                write_stream(code_chunk, model.view, 4 * chunk.blocks.size, *coder_arguments(level.layout, chunk))
     return models
 
 
@@ -106,7 +106,7 @@ def pyramid_models(rng: np.random.Generator) -> dict[str, np.ndarray]:
     fits, model = [], pyramid.PYRAMID_CONTEXTS.untrained()
     for shape, size in itertools.product(shapes(rng), (5000, 12_000)):
         field = inr.fit(shape, "sdf-compact", bytes=size, train={"steps": 1200}, shape={"labels": 150_000})
-        tag, payload = field.model.section or (0, b"")
+        tag, payload = field.encoded.section if field.encoded else (0, b"")
         fits.append(pyramid.decode_functions(payload if tag == Tag.PYRAMID else Reader(payload[1:]).blob()))
     for n in np.concatenate([rng.permutation(len(fits)) for _ in range(PASSES)]):
         pyramid.encode_pyramid(*fits[n], model)

@@ -9,7 +9,8 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.export.binary import DamagedFile, Reader, blobs, little_endian, narrowed, varints
-from inr.export.sections import Tag, decode_model, decode_overlay
+from inr.export.networks import Network, encode_network
+from inr.export.sections import Encoded, Tag, decode_overlay
 from inr.export.trained import Quantiser
 from inr.field.exterior import MAX_ANCHORS
 from inr.field.field import Field
@@ -33,7 +34,7 @@ _OVERLAYS = (Tag.CORRECTIONS, Tag.MARKS, Tag.VERBATIM)
 def encode(field: Field, with_model: bool = True) -> bytes:
     sections = [_frame_section(field.frame)]
     if with_model:
-        sections.append(field.model.section or _quantised(field.model))
+        sections.append(field.encoded.section if field.encoded else _model_section(field.model))
     if field.anchors is not None:
         sections.append((Tag.ANCHORS, field.anchors.tobytes()))
     return assemble([*sections, *(overlay.section for overlay in field.overlays)], _frame_version(field.frame))
@@ -56,11 +57,10 @@ def decode(data: bytes, model: Model | None = None) -> Field:
     if not sections or sections[0][0] not in _FRAMES:
         raise DamagedFile("it does not start with a frame")
     frame = _read_frame(*sections.pop(0))
-    if model is None:
-        if not sections:
-            raise DamagedFile("it holds no model")
-        model = decode_model(*sections.pop(0), frame)
-    field = Field(model, frame)
+    if model is None and not sections:
+        raise DamagedFile("it holds no model")
+    field = Field(model or Encoded(*sections.pop(0), frame), frame)
+    _ = field.model  # Decoding checks it, so a damaged file is refused here and not at its first use.
     if len({tag for tag, _ in sections}) < len(sections):
         raise DamagedFile("a section is repeated")
     for tag, payload in sections:
@@ -87,7 +87,9 @@ def split(data: bytes) -> list[tuple[int, bytes]]:
     return sections
 
 
-def _quantised(model: Model) -> tuple[int, bytes]:
+def _model_section(model: Model) -> tuple[int, bytes]:
+    if isinstance(model, Network):  # With no data to measure against, nothing is rounded.
+        return Tag.NETWORK, encode_network(model, [0.0] * len(model.arrays))
     quantiser = Quantiser(model.as_spline())
     return Tag.SPLINE, quantiser.encode(quantiser.step_for(DEFAULT_ERROR * quantiser.spread))
 

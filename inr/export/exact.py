@@ -8,9 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from inr.export.binary import DamagedFile, Reader, blobs, little_endian, varints
+from inr.export.chunks import Chunking, LazyChunks, map_in_parallel, pack_chunks, read_chunks
 from inr.export.integers import decode_integers, encode_integers
 from inr.export.sections import Tag
-from inr.export.tiles import LazyTiles, Tiling, map_in_parallel, pack_tiles, read_tiles
 from inr.field.frame import type_limits
 from inr.field.model import Box, box_shape
 from inr.formats.grid import GridInfo
@@ -20,26 +20,26 @@ _TILE = 1 << 20
 MAX_MARKS = 16
 
 
-def _integer_tiles(reader: Reader, info: GridInfo) -> LazyTiles[np.ndarray | None]:
+def _integer_tiles(reader: Reader, info: GridInfo) -> LazyChunks[np.ndarray | None]:
     def decode(chunk: bytes, box: Box) -> np.ndarray | None:
         return np.moveaxis(decode_integers(chunk, (info.channels, *box_shape(box))), 0, -1) if chunk else None
 
-    tiles = read_tiles(reader, info.shape, info.channels, decode)
+    tiles = read_chunks(reader, info.shape, info.channels, decode)
     reader.finish()
     return tiles
 
 
 def encode_integer_tiles(info: GridInfo, integers: Callable[[Box], np.ndarray]) -> bytes:
     """`integers` gives (..., C) for a box. It may use the threads itself, so it runs between the rounds of coding."""
-    tiling = Tiling.of(info.shape, _TILE / info.channels)
+    tiling = Chunking.of(info.shape, _TILE / info.channels)
     chunks, batch = [], 2 * thread_count()
     for start in range(0, len(tiling), batch):
         parts = [np.moveaxis(integers(tiling.box(tile)), -1, 0) for tile in range(len(tiling))[start : start + batch]]
         chunks += map_in_parallel(encode_integers, parts)
-    return pack_tiles(tiling, chunks)
+    return pack_chunks(tiling, chunks)
 
 
-def _each_tile(tiles: LazyTiles[np.ndarray | None], box: Box, change: Callable[[Box, np.ndarray], None]) -> None:
+def _each_tile(tiles: LazyChunks[np.ndarray | None], box: Box, change: Callable[[Box, np.ndarray], None]) -> None:
     parts = [(in_box, integers[in_tile]) for in_box, in_tile, integers in tiles.within(box) if integers is not None]
     map_in_parallel(lambda part: change(*part), parts)
 

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from inr.export.binary import DamagedFile, Reader, little_endian, varints
-from inr.export.tiles import Tiling, map_in_parallel, pack_tiles, read_tiles
+from inr.export.chunks import Chunking, map_in_parallel, pack_chunks, read_chunks
 from inr.field.frame import Frame
 from inr.field.interpolation import interpolate
 from inr.field.model import Box, Model, Sink, box_shape, whole_box
@@ -23,10 +23,10 @@ from inr.field.spline import Spline
 from inr.formats.grid import Grid
 from inr.runtime.threads import thread_count
 
-_TILE_BYTES = 1 << 21
+_CHUNK_BYTES = 1 << 21
 _PALETTE = 256
 _STRIPS, _STRIP_BYTES = 12, 1 << 13
-_PIECE = 1 << 17
+_FEED_BYTES = 1 << 17
 
 
 class StoredSamples(Model):
@@ -35,7 +35,7 @@ class StoredSamples(Model):
     def __init__(self, payload: bytes, frame: Frame) -> None:
         assert frame.grid is not None
         self._frame, self._info, reader = frame, frame.grid, Reader(payload)
-        self._tiles = read_tiles(reader, self._info.shape, self._info.channels, self._decode)
+        self._chunks = read_chunks(reader, self._info.shape, self._info.channels, self._decode)
         reader.finish()
 
     @property
@@ -47,8 +47,8 @@ class StoredSamples(Model):
 
     def read(self, frame: Frame, box: Box) -> np.ndarray:
         out = np.empty((*box_shape(box), self._info.channels), self._info.dtype)
-        for in_box, in_tile, samples in self._tiles.within(box):
-            out[in_box] = samples[in_tile]
+        for in_box, in_chunk, samples in self._chunks.within(box):
+            out[in_box] = samples[in_chunk]
         return out
 
     def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
@@ -61,8 +61,8 @@ class StoredSamples(Model):
     def _interpolant(self) -> PatchModel:
         return interpolate(self._frame, lambda: self.read(self._frame, whole_box(self._info.shape)))
 
-    def _decode(self, chunk: bytes, box: Box) -> np.ndarray:
-        reader, shape, channels = Reader(chunk), box_shape(box), self._info.channels
+    def _decode(self, stream: bytes, box: Box) -> np.ndarray:
+        reader, shape, channels = Reader(stream), box_shape(box), self._info.channels
         colours, differences = reader.number("a palette's size", 0, _PALETTE), reader.number("the differences", 0, 2)
         palette = reader.array(self._info.dtype, colours, channels)
         if colours == 1:
@@ -92,18 +92,18 @@ def encode_samples(grid: Grid, most: float) -> bytes | None:
     samples = grid.samples
     if _surely_larger(samples, most):
         return None
-    tiling, chunks, batch = (
-        Tiling.of(grid.info.shape, _TILE_BYTES / samples[(0,) * (samples.ndim - 1)].nbytes),
+    chunking, streams, batch = (
+        Chunking.of(grid.info.shape, _CHUNK_BYTES / samples[(0,) * (samples.ndim - 1)].nbytes),
         [],
         thread_count(),
     )
-    for start in range(0, len(tiling), batch):
-        parts = [samples[tiling.box(tile)] for tile in range(len(tiling))[start : start + batch]]
-        for chunk in map_in_parallel(functools.partial(_encode_chunk, most=most), parts):
-            if chunk is None or (most := most - len(chunk)) < 0:
+    for start in range(0, len(chunking), batch):
+        parts = [samples[chunking.box(chunk)] for chunk in range(len(chunking))[start : start + batch]]
+        for stream in map_in_parallel(functools.partial(_encode_chunk, most=most), parts):
+            if stream is None or (most := most - len(stream)) < 0:
                 return None
-            chunks.append(chunk)
-    return pack_tiles(tiling, chunks)
+            streams.append(stream)
+    return pack_chunks(chunking, streams)
 
 
 def _surely_larger(samples: np.ndarray, most: float) -> bool:
@@ -126,16 +126,16 @@ def _surely_larger(samples: np.ndarray, most: float) -> bool:
 
 def _encode_chunk(samples: np.ndarray, most: float) -> bytes | None:
     variants: Iterable[tuple[bytes, bytes]] = _variants(samples)
-    if samples.nbytes > _PIECE:
+    if samples.nbytes > _FEED_BYTES:
         variants = [min(variants, key=lambda variant: len(zlib.compress(variant[1], 1)))]
-    chunks = (head + body for head, data in variants if (body := _compress(data, most)) is not None)
-    return min(chunks, key=len, default=None)
+    streams = (head + body for head, data in variants if (body := _compress(data, most)) is not None)
+    return min(streams, key=len, default=None)
 
 
 def _compress(data: bytes, most: float) -> bytes | None:
     compressor, out = lzma.LZMACompressor(lzma.FORMAT_RAW, filters=_filters(len(data))), bytearray()
-    for at in range(0, len(data), _PIECE):
-        out += compressor.compress(data[at : at + _PIECE])
+    for at in range(0, len(data), _FEED_BYTES):
+        out += compressor.compress(data[at : at + _FEED_BYTES])
         if len(out) > most:
             return None
     return bytes(out + compressor.flush()) if data else b""

@@ -16,7 +16,6 @@ from inr.errors import InrError
 from inr.export.architectures import Architecture
 from inr.export.binary import DamagedFile, Reader, blobs, little_endian
 from inr.export.integers import decode_integers, encode_integers
-from inr.export.sections import Tag
 from inr.export.trained import MAX_NUMBERS
 from inr.field.dense import Dense
 from inr.field.frame import Frame
@@ -92,11 +91,6 @@ class Network(ModuleModel):
         from inr.export.stored import from_network
 
         return from_network(self)
-
-    @functools.cached_property
-    def section(self) -> tuple[int, bytes]:  # type: ignore[override]
-        """With no data to measure against, nothing is rounded."""
-        return Tag.NETWORK, encode_network(self, [0.0] * len(self.arrays))
 
     @property
     def parameters(self) -> int:

@@ -1,4 +1,4 @@
-"""Stores patch levels. Each tile is a chunk that starts from the same trained model and decodes without the others."""
+"""Stores patch levels. Each chunk starts from the same trained model and decodes without the others."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from inr.export.binary import Reader, little_endian, varints
 from inr.export.blocks import BLOCK_CONTEXTS, code_block, code_extents
+from inr.export.chunks import Chunking, pack_chunks, read_chunks
 from inr.export.coder import (
     ContextLayout,
     code_bit,
@@ -22,10 +23,9 @@ from inr.export.coder import (
     write_stream,
 )
 from inr.export.terms import code_factor, code_scale
-from inr.export.tiles import Tiling, pack_tiles, read_tiles
 from inr.field.model import Box
 from inr.field.patch_model import PatchModel
-from inr.field.patches import Layout, PatchLevel, Tile, lane_order
+from inr.field.patches import Chunk, Layout, PatchLevel, lane_order
 from inr.formats.grid import GridInfo
 from inr.kernels.blocks import DIAGONALS, RANK, Array, block_at, term_at
 from inr.runtime.compiling import inline, jit
@@ -50,30 +50,32 @@ def prior_name(layout: Layout) -> str:
     return ("volume" if len(layout.axes) > 2 else "image") + ("_coarse" if layout.axes[0].per_knot > 1 else "_fine")
 
 
-def coder_arguments(layout: Layout, tile: Tile) -> tuple[np.ndarray, ...]:
-    counts = tile.places[-1] - tile.places[0] + 1
-    return *tile[:3], counts, layout.sides, layout.widths(tile.places), np.zeros(layout.block_size, np.float32)
+def coder_arguments(layout: Layout, chunk: Chunk) -> tuple[np.ndarray, ...]:
+    counts = chunk.places[-1] - chunk.places[0] + 1
+    return *chunk[:3], counts, layout.sides, layout.widths(chunk.places), np.zeros(layout.block_size, np.float32)
 
 
-def encode_tile(layout: Layout, tile: Tile) -> bytes:
-    if not tile.heads[..., [RANK, DIAGONALS]].any():
+def encode_chunk(layout: Layout, chunk: Chunk) -> bytes:
+    if not chunk.heads[..., [RANK, DIAGONALS]].any():
         return b""
-    guess = tile.blocks.size + 256
+    guess = chunk.blocks.size + 256
     prior = stored_model(PRIORS, prior_name(layout))
-    return write_stream(code_tile, prior.copy, guess, *coder_arguments(layout, tile)) or b"\0"
+    return write_stream(code_chunk, prior.copy, guess, *coder_arguments(layout, chunk)) or b"\0"
 
 
-def decode_tile(layout: Layout, steps: np.ndarray, chunk: bytes, box: Box) -> Tile:
-    tile = layout.empty_tile(box, steps)
-    if chunk:
-        read_stream(code_tile, stored_model(PRIORS, prior_name(layout)).copy(), chunk, *coder_arguments(layout, tile))
-    return tile
+def decode_chunk(layout: Layout, steps: np.ndarray, stream: bytes, box: Box) -> Chunk:
+    chunk = layout.empty_chunk(box, steps)
+    if stream:
+        read_stream(
+            code_chunk, stored_model(PRIORS, prior_name(layout)).copy(), stream, *coder_arguments(layout, chunk)
+        )
+    return chunk
 
 
-def encode_level(layout: Layout, steps: np.ndarray, tiling: Tiling, chunks: Sequence[bytes]) -> bytes:
+def encode_level(layout: Layout, steps: np.ndarray, chunking: Chunking, streams: Sequence[bytes]) -> bytes:
     same = bool(np.all(steps == steps[0]))
     head = varints(layout.axes[0].per_knot, *(axis.side for axis in layout.axes), same)
-    return head + little_endian(steps[0] if same else steps, "f4") + pack_tiles(tiling, chunks)
+    return head + little_endian(steps[0] if same else steps, "f4") + pack_chunks(chunking, streams)
 
 
 def join_levels(levels: Sequence[bytes]) -> bytes:
@@ -97,8 +99,8 @@ def _decode_level(reader: Reader, shape: list[int], channels: int) -> PatchLevel
     per_knot = reader.number("the samples to a knot", 1, MAX_SAMPLES_PER_KNOT)
     layout = Layout.of(shape, per_knot, [reader.number("a patch's side", MIN_SIDE, MAX_SIDE) for _ in shape])
     steps = reader.reals("a step", "f4", 1 if reader.number("a flag", 0, 1) else channels, low=0, high=1e6)
-    decode = functools.partial(decode_tile, layout, np.resize(steps, channels))
-    coded = read_tiles(reader, layout.patches, layout.numbers * channels, decode)
+    decode = functools.partial(decode_chunk, layout, np.resize(steps, channels))
+    coded = read_chunks(reader, layout.patches, layout.numbers * channels, decode)
     require_memory(256 * sum(layout.patches), "decoding this grid")
     return PatchLevel(layout, coded.contents)
 
@@ -115,7 +117,7 @@ def _reach(head: Array) -> int:
 
 
 @jit
-def code_tile(
+def code_chunk(
     state: Array,
     data: Array,
     model: Array,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from inr.export.binary import DamagedFile, Reader, blobs, little_endian, varints
-from inr.export.sections import Tag, decode_model
+from inr.export.sections import Encoded, Tag
 from inr.field.frame import Frame
 from inr.field.sparse import NUMBERS_EACH, SparseModel, with_coefficients
 
@@ -33,7 +33,7 @@ def decode_repaired(payload: bytes, frame: Frame) -> SparseModel:
     tag = reader.number("a section's tag")
     if tag not in REPAIRABLE or not frame.is_shape:
         raise DamagedFile("only a shape's spline can be repaired")
-    model = decode_model(tag, reader.blob(), frame)
+    model = Encoded(tag, reader.blob(), frame).model
     count, spline = min(reader.remaining // BYTES_EACH, MOST_REPAIRS), model.as_spline()
     sizes = spline.levels[-1].lattice.sizes
     places, values = reader.array("u4", count).astype(np.int64), reader.reals("a repair", "f2", count)

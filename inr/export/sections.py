@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from inr.export.binary import DamagedFile
 from inr.field.frame import Frame
@@ -31,36 +33,53 @@ class Tag(enum.IntEnum):
         return range(Tag.SPLINE, Tag.ANCHORS)
 
 
-def decode_model(tag: int, payload: bytes, frame: Frame) -> Model:
-    model: Model
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """A model with its bytes, so that saving it again changes nothing. It is decoded on first use."""
+
+    tag: int
+    payload: bytes
+    frame: Frame
+
+    @functools.cached_property
+    def model(self) -> Model:
+        return _decode_model(self.tag, self.payload, self.frame)
+
+    @property
+    def section(self) -> tuple[int, bytes]:
+        return self.tag, self.payload
+
+    def __reduce__(self) -> tuple[type[Encoded], tuple[int, bytes, Frame]]:
+        """Without the arrays, caches and locks of the decoded form."""
+        return Encoded, (self.tag, self.payload, self.frame)
+
+
+def _decode_model(tag: int, payload: bytes, frame: Frame) -> Model:
     if tag == Tag.SPLINE:
         from inr.export.trained import decode_spline
 
-        model = decode_spline(payload, frame)
-    elif tag == Tag.PATCHES and frame.grid is not None:
+        return decode_spline(payload, frame)
+    if tag == Tag.PATCHES and frame.grid is not None:
         from inr.export.patches import decode_patches
 
-        model = decode_patches(payload, frame.grid)
-    elif tag == Tag.SAMPLES and frame.grid is not None:
+        return decode_patches(payload, frame.grid)
+    if tag == Tag.SAMPLES and frame.grid is not None:
         from inr.export.lossless import StoredSamples
 
-        model = StoredSamples(payload, frame)
-    elif tag == Tag.NETWORK:
+        return StoredSamples(payload, frame)
+    if tag == Tag.NETWORK:
         from inr.export.networks import decode_network
 
-        model = decode_network(payload, frame)
-    elif tag == Tag.PYRAMID and frame.is_shape:
+        return decode_network(payload, frame)
+    if tag == Tag.PYRAMID and frame.is_shape:
         from inr.export.pyramid import decode_pyramid
 
-        model = decode_pyramid(payload)
-    elif tag == Tag.REPAIRED:
+        return decode_pyramid(payload)
+    if tag == Tag.REPAIRED:
         from inr.export.repaired import decode_repaired
 
-        model = decode_repaired(payload, frame)
-    else:
-        raise DamagedFile(f"section {tag} stands where its model should")
-    model.section = tag, payload
-    return model
+        return decode_repaired(payload, frame)
+    raise DamagedFile(f"section {tag} stands where its model should")
 
 
 def decode_overlay(tag: int, payload: bytes, info: GridInfo) -> Overlay:

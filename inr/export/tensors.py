@@ -70,14 +70,14 @@ def read(path: Path) -> Field:
             frame = field.frame
             if "network" in metadata:
                 architecture = Architecture.unpack(bytes.fromhex(metadata["network"]), frame.dims, frame.channels)
-                field.model = Network(architecture, [tensor(f"network.{n}") for n in range(len(architecture.shapes()))])
-                return field
+                arrays = [tensor(f"network.{n}") for n in range(len(architecture.shapes()))]
+                return field.with_model(Network(architecture, arrays))
             lattices = map(read_lattice, metadata.get("lattices", "").splitlines())
             levels = [
                 Level(each, *(tensor(f"levels.{n}.{name}") for name in _LEVEL)) for n, each in enumerate(lattices)
             ]
             depth = itertools.takewhile(lambda n: f"mlp.{n}.weight" in names, itertools.count())
-            field.model = spline = Spline(
+            spline = Spline(
                 levels, tensor("bias"), [(tensor(f"mlp.{n}.weight"), tensor(f"mlp.{n}.bias")) for n in depth]
             )
         check_spline(spline, frame)
@@ -85,4 +85,4 @@ def read(path: Path) -> Field:
         raise
     except (SafetensorError, TypeError, ValueError) as error:
         raise DamagedFile(str(error)) from error
-    return field
+    return field.with_model(spline)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import torch
     import trimesh
 
+    from inr.export.sections import Encoded
     from inr.field.exterior import Exterior
 
 DEFAULT_RESOLUTION = 256
@@ -40,13 +41,30 @@ class Field:
     in the mesh's own units, negative inside. Queries take arrays or tensors and give back the same kind.
     """
 
-    def __init__(self, model: Model, frame: Frame) -> None:
-        self.model, self.frame = model, frame
+    def __init__(self, model: Model | Encoded, frame: Frame) -> None:
+        self._model = model
+        self.frame = frame
         self.overlays: list[Overlay] = []
         self.anchors: np.ndarray | None = None
         """Balls inside a shape, which carry its distances beyond its box."""
         self.report: dict[str, Any] = {}
         """What `inr.fit` measured on the written file. Empty for a loaded field."""
+
+    @property
+    def model(self) -> Model:
+        return self._model if isinstance(self._model, Model) else self._model.model
+
+    @property
+    def encoded(self) -> Encoded | None:
+        """The model's bytes, if it has been quantised or was read from a file."""
+        return None if isinstance(self._model, Model) else self._model
+
+    def with_model(self, model: Model | Encoded) -> Field:
+        """A field of another model, with this one's frame, overlays and anchors."""
+        field = Field(model, self.frame)
+        field.overlays = list(self.overlays)
+        field.anchors = self.anchors
+        return field
 
     @property
     def dims(self) -> int:
@@ -141,7 +159,7 @@ class Field:
         info = frame.grid or self._covering_grid(DEFAULT_RESOLUTION if resolution is None else resolution)
         box = resampling.region_box(region, info.shape)
         shape = resampling.scaled_shape(box, scale)
-        result = info.resampled([(run.start, run.stop) for run in box], shape)
+        result = info.resampled([(interval.start, interval.stop) for interval in box], shape)
         require_memory(16 * math.prod(shape[1:]) * info.channels + 256 * sum(shape), "decoding a slice")
         if frame.grid is None:
             return result, resampling.covering_slabs(self.model, frame, result)
@@ -219,17 +237,13 @@ class Field:
     def __getstate__(self) -> dict[str, Any]:
         """What has been encoded is pickled as its bytes, without the arrays, caches and locks of its decoded form."""
         state = {name: value for name, value in vars(self).items() if name != "_exterior"}
-        state["model"] = self.model.section or self.model
         state["overlays"] = [overlay.section for overlay in self.overlays]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from inr.export.sections import decode_model, decode_overlay
+        from inr.export.sections import decode_overlay
 
         vars(self).update(state)
-        if not isinstance(state["model"], Model):
-            tag, payload = state["model"]
-            self.model = decode_model(tag, payload, self.frame)
         self.overlays = [decode_overlay(tag, payload, state["frame"].grid) for tag, payload in state["overlays"]]
 
     def __repr__(self) -> str:

@@ -1,7 +1,4 @@
-"""A small MLP that mends a fitted grid's samples from the field's value and its differences at each.
-
-It is not smooth, so it applies only to samples decoded at the grid's own scale.
-"""
+"""The post-filter: a small MLP that improves each sample from the model's value and its differences there."""
 
 from __future__ import annotations
 
@@ -76,7 +73,7 @@ class FilteredModel(PatchModel):
 
         def work(start: int, stop: int) -> None:
             values = np.empty((self.channels, stop - start, shape[-1]), np.float32)
-            _mend(*arguments, lines[start:stop], starts[start:stop], self.filter.units, *self.filter.layers, values)
+            _filter(*arguments, lines[start:stop], starts[start:stop], self.filter.units, *self.filter.layers, values)
             out[start:stop] = frame.to_samples(values)
 
         in_parallel(work, len(lines), max(1, (1 << 15) // shape[-1]))
@@ -86,7 +83,8 @@ class FilteredModel(PatchModel):
 def surroundings(model: PatchModel, frame: Frame, box: Box) -> tuple[np.ndarray, np.ndarray]:
     """Values in `box` and `HALO` round it, repeating the grid's edges; and its border flags, (D, longest side)."""
     positions = [
-        np.clip(np.arange(run.start - HALO, run.stop + HALO), 0, last) for run, last in zip(box, frame.bounds[1])
+        np.clip(np.arange(interval.start - HALO, interval.stop + HALO), 0, last)
+        for interval, last in zip(box, frame.bounds[1])
     ]
     borders = np.zeros((len(box), max(box_shape(box))), np.float32)
     for axis, d in zip(model.levels[-1].layout.axes, model.order):
@@ -106,7 +104,7 @@ def _neuron(layer: np.ndarray, row: int, inputs: object) -> object:
 
 
 @jit
-def _mend(
+def _filter(
     padded: np.ndarray,
     channels: np.ndarray,
     offsets: np.ndarray,
@@ -138,5 +136,5 @@ def _mend(
             for row in range(len(second)):
                 store(deeper, row * LANES, larger(_neuron(second, row, hidden), 0))
             for c in range(len(units)):
-                mended = fma(_neuron(third, c, deeper), units[c], load(inputs, (taps + c) * LANES))
-                store_some(out, (c * len(starts) + line) * length + x, mended, count)
+                filtered = fma(_neuron(third, c, deeper), units[c], load(inputs, (taps + c) * LANES))
+                store_some(out, (c * len(starts) + line) * length + x, filtered, count)

@@ -25,9 +25,9 @@ def interpolate(frame: Frame, read: Callable[[], np.ndarray]) -> PatchModel:
     shape, order = frame.grid.shape, lane_order(frame.grid.shape)
     layout = Layout.of([shape[d] for d in order], 1, [MAX_SIDE] * len(shape))
     require_memory(24 * math.prod(layout.patches) * layout.block_size * frame.channels, "interpolating the samples")
-    tile, samples = layout.empty_tile(whole_box(layout.patches), np.ones(frame.channels)), read()
+    chunk, samples = layout.empty_chunk(whole_box(layout.patches), np.ones(frame.channels)), read()
     values = frame.from_samples(samples.transpose(*order, -1))
     for c, plane in enumerate(samples.transpose(-1, *order)):
         fill_missing(values[c], ~((plane >= frame.limits[0, c]) & (plane <= frame.limits[1, c])))
-    layout.interpolate([tile], values, 0, _MARGIN)
-    return PatchModel([PatchLevel.of(layout, [tile])], shape, frame.channels)
+    layout.interpolate([chunk], values, 0, _MARGIN)
+    return PatchModel([PatchLevel.of(layout, [chunk])], shape, frame.channels)

@@ -15,13 +15,13 @@ if TYPE_CHECKING:
     from inr.field.spline import Spline
 
 Box = tuple[slice, ...]
-"""A half-open run of indices along each axis, with every start and stop given."""
+"""A half-open range of indices along each axis, with every start and stop given."""
 Sink = Callable[[Box, np.ndarray], None]
 """Receives a part of a tensor grid: where it lies, and its float32 values, (C, ...). Any thread may call it."""
 
 
 def box_shape(box: Box) -> tuple[int, ...]:
-    return tuple(run.stop - run.start for run in box)
+    return tuple(interval.stop - interval.start for interval in box)
 
 
 def whole_box(shape: Sequence[int]) -> Box:
@@ -52,9 +52,6 @@ class Overlay(Protocol):
 class Model(abc.ABC):
     """A function from a frame's box to its normalised values."""
 
-    section: tuple[int, bytes] | None = None
-    """The part of a .inrz file that this model was read from, so that saving it again changes nothing."""
-
     @property
     @abc.abstractmethod
     def parameters(self) -> int:
@@ -74,7 +71,7 @@ class Model(abc.ABC):
 
     def read(self, frame: Frame, box: Box) -> np.ndarray:
         """A grid's samples in `box`, at its own scale and in its stored type: (..., C)."""
-        return self.read_at(frame, [np.arange(run.start, run.stop, dtype=np.float64) for run in box])
+        return self.read_at(frame, [np.arange(interval.start, interval.stop, dtype=np.float64) for interval in box])
 
     def read_at(self, frame: Frame, positions: Sequence[np.ndarray]) -> np.ndarray:
         """`sample`, rounded and clipped to a grid's stored type: (..., C)."""

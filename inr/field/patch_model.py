@@ -9,7 +9,7 @@ import numpy as np
 
 from inr.field.frame import Frame
 from inr.field.model import Model, Sink, box_shape, whole_box
-from inr.field.patches import Layout, PatchLevel, Tile, lane_order, slab_rows
+from inr.field.patches import Chunk, Layout, PatchLevel, lane_order, slab_rows
 from inr.field.spline import Level, Spline
 from inr.kernels.blocks import DIAGONALS, EXTENTS, RANK
 from inr.runtime.lanes import LANES
@@ -29,17 +29,17 @@ class PatchModel(Model):
         self.levels, self.order, self.channels = levels, lane_order(shape), channels
         self._spline: Spline | None = None
         self._nearby: tuple[list[list[list[int]]], Spline] | None = None
-        """The places of the tiles that were last converted, by level, and their part of the function."""
+        """The places of the chunks that were last converted, by level, and their part of the function."""
         self._allowance = _NEARBY_SHARE * sum(math.prod(level.layout.patches) for level in levels)
 
     @property
     def parameters(self) -> int:
-        return sum(count_parameters(level.layout, tile) for level in self.levels for tile in level.each_tile())
+        return sum(count_parameters(level.layout, chunk) for level in self.levels for chunk in level.each_chunk())
 
     def describe(self) -> dict[str, object]:
         levels = []
         for level in self.levels:
-            heads = np.concatenate([tile.heads for tile in level.each_tile()])
+            heads = np.concatenate([chunk.heads for chunk in level.each_chunk()])
             levels.append(
                 {
                     "samples_per_knot": level.layout.axes[0].per_knot,
@@ -65,7 +65,7 @@ class PatchModel(Model):
 
     def as_spline(self) -> Spline:
         if self._spline is None:
-            self._spline, self._nearby = self._converted([level.each_tile() for level in self.levels]), None
+            self._spline, self._nearby = self._converted([level.each_chunk() for level in self.levels]), None
         return self._spline
 
     def derivatives(self, frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
@@ -81,36 +81,36 @@ class PatchModel(Model):
         self._allowance -= 1  # Looking costs about as much as converting a patch.
         if sum(math.prod(box_shape(box)) for box in boxes) > self._allowance:
             return self.as_spline()
-        tiles = [level.tiles(box) for level, box in zip(self.levels, boxes)]
-        places, nearby = [[tile.places[0].tolist() for tile in each] for each in tiles], self._nearby
+        chunks = [level.chunks(box) for level, box in zip(self.levels, boxes)]
+        places, nearby = [[chunk.places[0].tolist() for chunk in each] for each in chunks], self._nearby
         if nearby is None or nearby[0] != places:
-            self._allowance -= sum(len(tile.places) for each in tiles for tile in each)
+            self._allowance -= sum(len(chunk.places) for each in chunks for chunk in each)
             if self._allowance < 0:
                 return self.as_spline()
-            self._nearby = nearby = places, self._converted(tiles)
+            self._nearby = nearby = places, self._converted(chunks)
         return nearby[1]
 
-    def _converted(self, tiles: Sequence[Iterable[Tile]]) -> Spline:
+    def _converted(self, chunks: Sequence[Iterable[Chunk]]) -> Spline:
         back = np.argsort(self.order)
-        levels = [_evaluation_layout(level.layout, own, back, self.channels) for level, own in zip(self.levels, tiles)]
+        levels = [_evaluation_layout(level.layout, own, back, self.channels) for level, own in zip(self.levels, chunks)]
         return Spline(levels, np.zeros(self.channels, np.float32), [])
 
 
-def count_parameters(layout: Layout, tile: Tile) -> int:
+def count_parameters(layout: Layout, chunk: Chunk) -> int:
     """A term has its factors and a scale. A dense block has the box of frequencies that holds all but its zeros."""
-    in_terms = tile.heads[..., RANK].sum(axis=1) @ (layout.widths(tile.places).sum(axis=1) + 1)
-    extents = tile.heads[..., EXTENTS : EXTENTS + len(layout.axes)][tile.heads[..., DIAGONALS] > 0]
+    in_terms = chunk.heads[..., RANK].sum(axis=1) @ (layout.widths(chunk.places).sum(axis=1) + 1)
+    extents = chunk.heads[..., EXTENTS : EXTENTS + len(layout.axes)][chunk.heads[..., DIAGONALS] > 0]
     return int(in_terms + extents.prod(axis=1).sum())
 
 
-def _as_terms(layout: Layout, tile: Tile) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _as_terms(layout: Layout, chunk: Chunk) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Each term's place, channel, size and unit factors, (terms, D, 16). A dense block is a term for each of
     its rows that is not zero."""
-    slot, channel, term = np.nonzero(np.arange(layout.most_terms) < tile.heads[..., RANK, None])
-    factors, sizes = tile.terms[slot, channel, term, :-1], tile.terms[slot, channel, term, -1, 0] / 2
+    slot, channel, term = np.nonzero(np.arange(layout.most_terms) < chunk.heads[..., RANK, None])
+    factors, sizes = chunk.terms[slot, channel, term, :-1], chunk.terms[slot, channel, term, -1, 0] / 2
 
-    dense = np.nonzero(tile.heads[..., DIAGONALS])
-    rows = tile.blocks[dense].reshape(-1, layout.block_size // LANES, LANES)
+    dense = np.nonzero(chunk.heads[..., DIAGONALS])
+    rows = chunk.blocks[dense].reshape(-1, layout.block_size // LANES, LANES)
     block, row = np.nonzero(rows.any(axis=-1))
     frequencies = np.unravel_index(row, layout.sides[:-1]) if len(layout.axes) > 1 else ()
     fibres = np.stack([*(np.eye(LANES, dtype=np.float32)[k] for k in frequencies), rows[block, row]], axis=1)
@@ -119,19 +119,19 @@ def _as_terms(layout: Layout, tile: Tile) -> tuple[np.ndarray, np.ndarray, np.nd
     lengths = np.sqrt(np.einsum("kdi,kdi->kd", factors, factors))
     sizes = np.concatenate([sizes, lengths[len(sizes) :, -1]])
     slot, channel = np.concatenate([slot, dense[0][block]]), np.concatenate([channel, dense[1][block]])
-    return tile.places[slot], channel, sizes * tile.steps[channel], factors / lengths[..., None]
+    return chunk.places[slot], channel, sizes * chunk.steps[channel], factors / lengths[..., None]
 
 
-def _evaluation_layout(layout: Layout, tiles: Iterable[Tile], back: np.ndarray, channels: int) -> Level:
-    """`back` lists the level's axes in the grid's order. Patches outside `tiles` get no terms."""
+def _evaluation_layout(layout: Layout, chunks: Iterable[Chunk], back: np.ndarray, channels: int) -> Level:
+    """`back` lists the level's axes in the grid's order. Patches outside `chunks` get no terms."""
     axes = [layout.axes[d] for d in back]
     edges = tuple(tuple(axis.edges.tolist()) for axis in axes)
     scale = tuple((axis.samples - 1) / axis.per_knot for axis in axes)
     lattice = Lattice(DEGREE, edges, scale, tuple(0.5 / axis.per_knot + 0.5 for axis in axes))
 
     parts, count = [], 0
-    for tile in tiles:
-        parts.append(_as_terms(layout, tile))
+    for chunk in chunks:
+        parts.append(_as_terms(layout, chunk))
         count += len(parts[-1][0])
         require_memory(4 * count * (2 * sum(lattice.sides) + channels), "preparing point queries")
     places, channel, sizes, factors = (np.concatenate(arrays) for arrays in zip(*parts))

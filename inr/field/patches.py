@@ -23,7 +23,7 @@ _MOST_TERMS = {1: 1, 2: 8, 3: 64, 4: 96}
 """By the number of axes. A dense block is cheaper than more."""
 
 
-class Tile(NamedTuple):
+class Chunk(NamedTuple):
     """A box of patches in C order, as `kernels.blocks` describes."""
 
     heads: np.ndarray
@@ -72,10 +72,10 @@ class Layout:
         """That a patch takes in memory, in each channel."""
         return HEAD + self.block_size + self.most_terms * (len(self.axes) + 1) * LANES
 
-    def empty_tile(self, box: Box, steps: np.ndarray) -> Tile:
+    def empty_chunk(self, box: Box, steps: np.ndarray) -> Chunk:
         channels = len(steps)
-        places = np.indices(box_shape(box)).reshape(len(box), -1).T + [run.start for run in box]
-        return Tile(
+        places = np.indices(box_shape(box)).reshape(len(box), -1).T + [interval.start for interval in box]
+        return Chunk(
             np.zeros((len(places), channels, HEAD), np.int32),
             _sparse_zeros(len(places), channels, self.most_terms, len(box) + 1, LANES),
             aligned_zeros(len(places), channels, self.block_size),
@@ -93,7 +93,7 @@ class Layout:
     def tables(self, positions: Sequence[np.ndarray]) -> Tables:
         return _tables(self, tuple(x.astype(np.float64).tobytes() for x in positions))
 
-    def interpolate(self, tiles: list[Tile], values: np.ndarray, skipped: int, margin: int, least: float = 0) -> None:
+    def interpolate(self, chunks: list[Chunk], values: np.ndarray, skipped: int, margin: int, least: float = 0) -> None:
         """Set the patches of a fine level to the spline through `values`, (C, ...), in dense blocks of real numbers.
 
         `values` starts `skipped` samples along the first axis. A block with less energy than `least` squared steps is
@@ -102,7 +102,7 @@ class Layout:
         tables = self.joined([axis.interpolating(margin) for axis in self.axes])
         source = tables.windows, tables.analysis, values.reshape(len(values), -1), np.array(values.shape[1:]), skipped
         scratch = functools.partial(self.scratch, tables, values.shape[1])
-        in_parallel(lambda n, _: analyse(*tiles[n], self.sides, float(least), *source, *scratch()), len(tiles))
+        in_parallel(lambda n, _: analyse(*chunks[n], self.sides, float(least), *source, *scratch()), len(chunks))
 
     def joined(self, by_axis: list[tuple[np.ndarray, np.ndarray]]) -> Tables:
         windows = np.zeros((len(self.axes), max(self.patches), 3), np.int64)
@@ -144,37 +144,37 @@ def _tables(layout: Layout, positions: tuple[bytes, ...]) -> Tables:
 @dataclass(frozen=True, eq=False)
 class PatchLevel:
     layout: Layout
-    tiles: Callable[[Box], list[Tile]]
+    chunks: Callable[[Box], list[Chunk]]
     """Those that touch a box of patches, always in the same order."""
 
     @staticmethod
-    def of(layout: Layout, tiles: list[Tile]) -> PatchLevel:
-        """A level of just these tiles, which lie side by side."""
-        return PatchLevel(layout, lambda box: tiles)
+    def of(layout: Layout, chunks: list[Chunk]) -> PatchLevel:
+        """A level of just these chunks, which lie side by side."""
+        return PatchLevel(layout, lambda box: chunks)
 
-    def each_tile(self) -> Iterator[Tile]:
+    def each_chunk(self) -> Iterator[Chunk]:
         """All of them, without ever holding more than those beside one row of patches."""
         row, rest = 0, whole_box(self.layout.patches[1:])
         while row < self.layout.patches[0]:
-            tiles = self.tiles((slice(row, row + 1), *rest))
-            yield from tiles
-            row = int(tiles[0].places[-1, 0]) + 1
+            chunks = self.chunks((slice(row, row + 1), *rest))
+            yield from chunks
+            row = int(chunks[0].places[-1, 0]) + 1
 
     def adder(self, positions: Sequence[np.ndarray]) -> Callable[[np.ndarray, int], None]:
         """A function that adds the level, on the tensor grid of `positions`, to a C-contiguous slab, (C, ...), which
         starts so many rows into that grid. A sample's bits do not depend on the slab or the grid."""
         layout = self.layout
         local = threading.local()
-        tables, tiles = layout.tables(positions), self.tiles(layout.reaching(positions))
+        tables, chunks = layout.tables(positions), self.chunks(layout.reaching(positions))
 
         def add(slab: np.ndarray, skipped: int) -> None:
             rows = layout.axes[0].reaching(positions[0][skipped : skipped + slab.shape[1]])
             target = slab.reshape(len(slab), -1), np.array(slab.shape[1:]), skipped
             if getattr(local, "rows", 0) < slab.shape[1]:
                 local.rows, local.scratch = slab.shape[1], layout.scratch(tables, slab.shape[1])
-            for tile in tiles:
-                if tile.places[0, 0] < rows.stop and tile.places[-1, 0] >= rows.start:
-                    synthesise(*tile, layout.sides, tables.windows, tables.synthesis, *target, *local.scratch)
+            for chunk in chunks:
+                if chunk.places[0, 0] < rows.stop and chunk.places[-1, 0] >= rows.start:
+                    synthesise(*chunk, layout.sides, tables.windows, tables.synthesis, *target, *local.scratch)
 
         return add
 

@@ -26,10 +26,12 @@ def region_box(region: Region | None, shape: Sequence[int]) -> Box:
     if isinstance(region, slice | numbers.Number) or len(region) != len(shape):
         raise InrError(f"the region needs one start and stop for each of the {len(shape)} axes")
     box = []
-    for axis, (run, size) in enumerate(zip(region, shape)):
-        ends: Any = (None, None) if run is None else (run.start, run.stop) if isinstance(run, slice) else run
-        if np.shape(ends) != (2,) or (isinstance(run, slice) and run.step not in (None, 1)):
-            raise InrError(f"the region along axis {axis} is {run!r}: give a start and a stop")
+    for axis, (interval, size) in enumerate(zip(region, shape)):
+        ends: Any = (None, None) if interval is None else interval
+        if isinstance(interval, slice):
+            ends = interval.start, interval.stop
+        if np.shape(ends) != (2,) or (isinstance(interval, slice) and interval.step not in (None, 1)):
+            raise InrError(f"the region along axis {axis} is {interval!r}: give a start and a stop")
         start, stop = (0 if ends[0] is None else ends[0]), (size if ends[1] is None else ends[1])
         if not (isinstance(start, numbers.Integral) and isinstance(stop, numbers.Integral)):
             raise InrError(f"the region {start}:{stop} along axis {axis} must be in whole indices")
@@ -64,7 +66,7 @@ def slabs(
             continue
         cells = [np.arange(start, stop), *map(np.arange, shape[1:])]
         widths = np.divide(own, shape)
-        centres = [run.start + (n + 0.5) * width - 0.5 for run, n, width in zip(box, cells, widths)]
+        centres = [interval.start + (n + 0.5) * width - 0.5 for interval, n, width in zip(box, cells, widths)]
         yield _resample(model, frame, centres, widths, frame.grid.shape)
 
 

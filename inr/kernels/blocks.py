@@ -1,6 +1,6 @@
 """Compiled steps on one patch in its stored layout: a block of frequencies, with the last axis in the lanes.
 
-A tile of patches is these arrays, with a slot for each patch:
+A chunk of patches is these arrays, with a slot for each patch:
 
     heads    int32    (slots, C, HEAD)            the entries named below
     terms    float32  (slots, C, most, D + 1, 16) each term's integer factors, then its scale in half steps
@@ -239,7 +239,7 @@ def synthesise(
     scratch: Array,
     starts: Array,
 ) -> None:
-    """Add a tile to `out`, (C, samples), which has `shape` and starts `skipped` samples along the grid's first axis."""
+    """Add a chunk to `out`, (C, samples), which has `shape` and starts `skipped` samples along the first axis."""
     window, last = stack_ints(WINDOW), len(sides) - 1
     a, b = at(scratch, 0), at(scratch, scratch.shape[1])
     for slot in range(len(heads)):
@@ -274,7 +274,7 @@ def analyse(
     scratch: Array,
     starts: Array,
 ) -> None:
-    """Make each patch of an empty tile a dense block: the projection of `values`, which is as `synthesise`'s `out`."""
+    """Make each patch of an empty chunk a dense block: the projection of `values`, which is as `synthesise`'s `out`."""
     window, a, b = stack_ints(WINDOW), at(scratch, 0), at(scratch, scratch.shape[1])
     for slot in range(len(heads)):
         lines = locate(windows, places, slot, shape, skipped, window, starts)

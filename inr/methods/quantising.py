@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable
 
 from inr.export import container
 from inr.export.networks import ModuleModel, Network, NetworkQuantiser
-from inr.export.sections import Tag, decode_model
+from inr.export.sections import Encoded, Tag
 from inr.export.trained import Quantiser
 from inr.field.field import Field
 from inr.methods.base import Job
@@ -34,9 +33,7 @@ def quantised(field: Field, job: Job, error: Callable[[Field], float], is_loss: 
     )
 
     def stored(rounding: float) -> Field:
-        result = copy.copy(field)
-        result.model = decode_model(tag, quantiser.encode(quantiser.step_for(rounding)), field.frame)
-        return result
+        return field.with_model(Encoded(tag, quantiser.encode(quantiser.step_for(rounding)), field.frame))
 
     if (most := job.target.bytes) is not None:
         return stored(_boundary(lambda x: len(container.encode(stored(x))) <= most, _COARSEST, _FINEST))

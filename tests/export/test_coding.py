@@ -11,9 +11,9 @@ from scipy.stats import entropy
 from signals import photo, scan
 
 import inr
+from inr.export.chunks import Chunking
 from inr.export.integers import LARGEST, decode_integers, encode_integers
 from inr.export.lossless import StoredSamples, encode_samples
-from inr.export.tiles import Tiling
 from inr.field.frame import Frame
 from inr.field.model import whole_box
 from inr.formats.grid import DTYPES, Grid
@@ -45,13 +45,13 @@ def test_lossless_samples_keep_every_bit(samples):
 
 
 @given(shape=array_shapes(max_dims=3, max_side=40), most=st.integers(1, 500), data=st.data())
-def test_tiles_cover_an_array_once_and_know_which_a_box_touches(shape, most, data):
-    tiling, owner = Tiling.of(shape, most), np.zeros(shape, int)
-    for tile in range(len(tiling)):
-        assert 0 < owner[tiling.box(tile)].size <= most
-        owner[tiling.box(tile)] += 1 + tile
+def test_chunks_cover_an_array_once_and_know_which_a_box_touches(shape, most, data):
+    chunking, owner = Chunking.of(shape, most), np.zeros(shape, int)
+    for chunk in range(len(chunking)):
+        assert 0 < owner[chunking.box(chunk)].size <= most
+        owner[chunking.box(chunk)] += 1 + chunk
     box = tuple(slice(*sorted(data.draw(st.sets(st.integers(0, n), min_size=2, max_size=2)))) for n in shape)
-    assert tiling.touching(box) == (np.unique(owner[box]) - 1).tolist()
+    assert chunking.touching(box) == (np.unique(owner[box]) - 1).tolist()
 
 
 def with_mlp():

@@ -68,22 +68,22 @@ def test_a_fit_by_the_twin_is_as_good_and_as_small(array, options, monkeypatch):
 
 
 @pytest.mark.parametrize("target", [{"psnr": 45}, {"params": 6000}])
-def test_a_fit_in_bands_keeps_its_terms_and_is_the_same_by_the_twin(target, monkeypatch):
+def test_a_fit_in_slabs_keeps_its_terms_and_is_the_same_by_the_twin(target, monkeypatch):
     array, options = holed(scan((48, 20, 32))), target | {"solver": {"coarse": [0]}}
     resident = inr.fit(array, **options)
     monkeypatch.setattr(solver_grid, "RESIDENT_SAMPLES", 1000)
-    monkeypatch.setattr(solver_grid, "BAND_SAMPLES", 16 * 20 * 32)
-    banded = inr.fit(array, **options)
-    assert_alike(by_twin(monkeypatch, array, **options), banded)
-    assert psnr(array, banded.to_array()) > psnr(array, resident.to_array()) - 1
+    monkeypatch.setattr(solver_grid, "SLAB_SAMPLES", 16 * 20 * 32)
+    in_slabs = inr.fit(array, **options)
+    assert_alike(by_twin(monkeypatch, array, **options), in_slabs)
+    assert psnr(array, in_slabs.to_array()) > psnr(array, resident.to_array()) - 1
 
 
-def test_many_tiles_and_batches_give_the_kernels_tiles(monkeypatch):
-    monkeypatch.setattr(solver_grid, "_TILE_PATCHES", 6)
+def test_many_chunks_and_batches_give_the_kernels_chunks(monkeypatch):
+    monkeypatch.setattr(solver_grid, "_CHUNK_PATCHES", 6)
     monkeypatch.setattr(device, "BATCH_NUMBERS", 5000)
     twin, kernel = (swept(photo(), 0.08, where, 4) for where in (CPU, None))
     for ours, theirs in zip(twin.levels, kernel.levels):
-        heads = [np.concatenate([tile.heads[..., :3] for tile in level.resident]) for level in (ours, theirs)]
+        heads = [np.concatenate([chunk.heads[..., :3] for chunk in level.resident]) for level in (ours, theirs)]
         assert np.mean(heads[0] == heads[1]) > 0.97
     assert twin.squared_error() == pytest.approx(kernel.squared_error(), rel=0.01)
 

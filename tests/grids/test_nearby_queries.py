@@ -11,19 +11,19 @@ from inr.methods.patches import grid
 
 @pytest.mark.parametrize("samples", [lambda: photo(300, 400), lambda: scan((300, 12, 280))], ids=["photo", "thin"])
 def test_nearby_queries_match_the_whole_field_and_decode_little(samples, monkeypatch):
-    monkeypatch.setattr(grid, "_TILE_PATCHES", 6)
-    data, decoded, decode = container.encode(inr.fit(samples(), psnr=40)), [], patches.decode_tile
-    monkeypatch.setattr(patches, "decode_tile", lambda *arguments: decoded.append(1) or decode(*arguments))
+    monkeypatch.setattr(grid, "_CHUNK_PATCHES", 6)
+    data, decoded, decode = container.encode(inr.fit(samples(), psnr=40)), [], patches.decode_chunk
+    monkeypatch.setattr(patches, "decode_chunk", lambda *arguments: decoded.append(1) or decode(*arguments))
     whole, rng = container.decode(data), np.random.default_rng(0)
     low, high = whole.bounds
     points = np.vstack([rng.uniform(low - 3, high + 3, (40, whole.dims)), low, high, np.minimum(high, 127.5)])
-    expected, tiles = whole.derivatives(points, 2), len(decoded)
+    expected, chunks = whole.derivatives(points, 2), len(decoded)
 
     lasting = container.decode(data)
     for n, point in enumerate(points):
         decoded.clear()
         fresh = container.decode(data).derivatives(point, 2)
-        assert 0 < len(decoded) < tiles / 3
+        assert 0 < len(decoded) < chunks / 3
         for results in (fresh, lasting.derivatives(point, 2)):
             for result, true in zip(results, expected):
                 np.testing.assert_allclose(result, true[n], rtol=1e-5, atol=1e-4)

@@ -50,8 +50,8 @@ def test_slabs_join_without_a_trace(kind, monkeypatch):
 
 
 def test_a_region_decodes_only_its_own_chunks(monkeypatch):
-    boxes, decode = [], patches.decode_tile
-    monkeypatch.setattr(patches, "decode_tile", lambda *arguments: boxes.append(arguments[-1]) or decode(*arguments))
+    boxes, decode = [], patches.decode_chunk
+    monkeypatch.setattr(patches, "decode_chunk", lambda *arguments: boxes.append(arguments[-1]) or decode(*arguments))
     field = container.decode(container.encode(fitted("photo")[0]))
     field.to_array([(0, 20), (0, 20)])
     in_region = len(boxes)

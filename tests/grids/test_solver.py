@@ -10,7 +10,7 @@ from signals import photo, psnr, scan
 import inr
 from inr.datamodules.statistics import GridStatistics
 from inr.export import container
-from inr.export.patches import decode_tile, encode_tile
+from inr.export.patches import decode_chunk, encode_chunk
 from inr.formats.reading import grid_from_array
 from inr.kernels.blocks import DIAGONALS, EXTENTS, RANK
 from inr.methods.patches import grid as solver_grid
@@ -54,15 +54,18 @@ def test_each_patch_has_an_orthonormal_basis_of_scipy_splines(samples, per_knot,
 )
 def test_the_decoder_reproduces_the_encoders_integers(array, axes, step, coarse):
     for level in solved(array, step, coarse, axes).levels:
-        for n, tile in enumerate(level.resident):
-            decoded = decode_tile(level.layout, tile.steps, encode_tile(level.layout, tile), level.tiling.box(n))
-            np.testing.assert_array_equal(decoded.heads[..., [RANK, DIAGONALS]], tile.heads[..., [RANK, DIAGONALS]])
-            dense, terms = tile.heads[..., DIAGONALS] > 0, np.arange(tile.terms.shape[2]) < tile.heads[..., RANK, None]
+        for n, chunk in enumerate(level.resident):
+            decoded = decode_chunk(level.layout, chunk.steps, encode_chunk(level.layout, chunk), level.chunking.box(n))
+            np.testing.assert_array_equal(decoded.heads[..., [RANK, DIAGONALS]], chunk.heads[..., [RANK, DIAGONALS]])
+            dense, terms = (
+                chunk.heads[..., DIAGONALS] > 0,
+                np.arange(chunk.terms.shape[2]) < chunk.heads[..., RANK, None],
+            )
             assert dense.any() or terms.any()
-            np.testing.assert_array_equal(decoded.heads[dense][:, EXTENTS:], tile.heads[dense][:, EXTENTS:])
-            np.testing.assert_array_equal(decoded.blocks[dense], tile.blocks[dense])
-            np.testing.assert_array_equal(decoded.terms[terms][:, :-1], tile.terms[terms][:, :-1])
-            np.testing.assert_array_equal(decoded.terms[terms][:, -1, 0], tile.terms[terms][:, -1, 0])
+            np.testing.assert_array_equal(decoded.heads[dense][:, EXTENTS:], chunk.heads[dense][:, EXTENTS:])
+            np.testing.assert_array_equal(decoded.blocks[dense], chunk.blocks[dense])
+            np.testing.assert_array_equal(decoded.terms[terms][:, :-1], chunk.terms[terms][:, :-1])
+            np.testing.assert_array_equal(decoded.terms[terms][:, -1, 0], chunk.terms[terms][:, -1, 0])
 
 
 def test_a_product_of_three_rough_vectors_takes_one_term():
@@ -97,16 +100,16 @@ def test_memory_order_does_not_change_the_file():
 
 
 @pytest.mark.parametrize("coarse", [0, 2])
-def test_a_grid_swept_in_bands_has_no_seams(coarse, monkeypatch, tmp_path):
+def test_a_grid_swept_in_slabs_has_no_seams(coarse, monkeypatch, tmp_path):
     volume = scan((96, 40, 48)).astype(np.float32)
     volume[30:35, 5:9] = np.nan
     np.save(tmp_path / "a.npy", volume)
     options = {"psnr": 55, "solver": {"coarse": [coarse]}}
     resident = inr.fit(volume, **options)
     monkeypatch.setattr(solver_grid, "RESIDENT_SAMPLES", 1000)
-    monkeypatch.setattr(solver_grid, "BAND_SAMPLES", 32 * 40 * 48)
-    banded = inr.fit(np.load(tmp_path / "a.npy", mmap_mode="r"), **options)
-    by_slice, usual = (np.nanmean((field.to_array() - volume) ** 2, axis=(1, 2)) for field in (banded, resident))
-    assert 55 <= psnr(volume, banded.to_array()) <= 55.1
-    assert banded.report["bytes"] < 1.06 * resident.report["bytes"]
+    monkeypatch.setattr(solver_grid, "SLAB_SAMPLES", 32 * 40 * 48)
+    in_slabs = inr.fit(np.load(tmp_path / "a.npy", mmap_mode="r"), **options)
+    by_slice, usual = (np.nanmean((field.to_array() - volume) ** 2, axis=(1, 2)) for field in (in_slabs, resident))
+    assert 55 <= psnr(volume, in_slabs.to_array()) <= 55.1
+    assert in_slabs.report["bytes"] < 1.06 * resident.report["bytes"]
     assert np.all(by_slice < 1.5 * usual)

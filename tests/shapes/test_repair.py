@@ -7,7 +7,7 @@ import trimesh
 
 from inr.export import container
 from inr.export.repaired import encode_repaired, stored
-from inr.export.sections import Tag, decode_model
+from inr.export.sections import Encoded, Tag
 from inr.field.field import Field
 from inr.field.frame import Frame
 from inr.field.sparse import level_of, with_coefficients
@@ -77,8 +77,8 @@ def test_a_small_part_that_is_truly_there_stays_while_a_floater_goes():
 def test_repairs_survive_a_file():
     plain = container.decode(container.encode(field_of(ball)))
     indices, values = np.array([[3, 40, 7], [50, 0, 25]]), stored(np.array([0.3, -0.02]))
-    payload = encode_repaired(plain.model.section, [CELLS + 3] * 3, indices, values)
-    data = container.encode(Field(decode_model(Tag.REPAIRED, payload, FRAME), FRAME))
+    payload = encode_repaired(plain.encoded.section, [CELLS + 3] * 3, indices, values)
+    data = container.encode(Field(Encoded(Tag.REPAIRED, payload, FRAME), FRAME))
     assert (container.encode(plain)[4], data[4]) == (1, 2)
     nodes = np.array([[2, 39, 6]]) / CELLS
     assert (container.decode(data)(nodes) - plain(nodes)).item() == pytest.approx(0.3 * (2 / 3) ** 3, rel=1e-3)

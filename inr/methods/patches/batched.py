@@ -1,7 +1,7 @@
 """The refit of a patch in plain torch, for a batch of B patches on any device: the reference of `terms` and `dense`.
 
 Everything is in units of the step. A block is (B, *sides), with the last side padded to 16; a term is (..., D + 1, 16),
-as `kernels.blocks` describes, and one with a scale of zero is no term. `prices` is (B, 2).
+as `kernels.blocks` describes, and one with a scale of zero is no term. `lambdas` is (B, 2).
 """
 
 from __future__ import annotations
@@ -43,14 +43,14 @@ def expand(terms: Tensor, sides: Sides) -> Tensor:
 
 
 def refit(
-    target: Tensor, terms: Tensor, holding: Sequence[int], sides: Sides, prices: Tensor, most: int
+    target: Tensor, terms: Tensor, holding: Sequence[int], sides: Sides, lambdas: Tensor, most: int
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The cheaper of terms and a dense block for each `target`: the heads, the terms that were tried, the integers of
     the dense blocks, and what the choice adds up to. The first `holding[n]` patches start with an n-th term."""
-    cost, rest = torch.zeros_like(prices[:, 0]), target
+    cost, rest = torch.zeros_like(lambdas[:, 0]), target
     if len(sides) > 1:
-        terms, cost, rest = fit_terms(target, terms, holding, sides, prices, most)
-    integers, dense_cost = fit_dense(target, sides, prices)
+        terms, cost, rest = fit_terms(target, terms, holding, sides, lambdas, most)
+    integers, dense_cost = fit_dense(target, sides, lambdas)
     is_dense = dense_cost < cost + energy(rest)
     integers *= each(is_dense, integers)
     heads = _describe(integers)
@@ -60,17 +60,17 @@ def refit(
 
 
 def fit_terms(
-    target: Tensor, terms: Tensor, holding: Sequence[int], sides: Sides, prices: Tensor, most: int
+    target: Tensor, terms: Tensor, holding: Sequence[int], sides: Sides, lambdas: Tensor, most: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Refit each term against the others, then add more while they pay. Returns them, their cost and what is left."""
-    rest, cost = target - expand(terms, sides), torch.zeros_like(prices[:, 0])
+    """Refit each term against the others, then add more while J falls. Returns them, their cost and the rest."""
+    rest, cost = target - expand(terms, sides), torch.zeros_like(lambdas[:, 0])
     terms = pad(terms, (0, 0, 0, 0, 0, rates.NEW_TERMS))
     for n, count in enumerate(holding):
         own, term = rest[:count], terms[:count, n : n + 1]
         own += expand(term, sides)
-        term[:, 0], price = _take(own, term[:, 0, :-1], sides, prices[:count])
+        term[:, 0], term_cost = _take(own, term[:, 0, :-1], sides, lambdas[:count])
         own -= expand(term, sides)
-        cost[:count] += price
+        cost[:count] += term_cost
     kept = (terms[:, :, -1, 0] > 0).sum(1)
     growing = (kept < most).nonzero()[:, 0]
     for n in range(rates.NEW_TERMS):
@@ -80,24 +80,24 @@ def fit_terms(
         factors = _start(own)
         for _ in range(rates.PASSES):
             factors = _alternate(own, factors, sides, whole=False)[0]
-        term, price = _take(own, factors, sides, prices[growing])
+        term, term_cost = _take(own, factors, sides, lambdas[growing])
         terms[growing, len(holding) + n], rest[growing] = term, own - expand(term[:, None], sides)
-        cost[growing] += price
-        growing = growing[(price > 0) & (kept[growing] + n + 1 < most)]
+        cost[growing] += term_cost
+        growing = growing[(term_cost > 0) & (kept[growing] + n + 1 < most)]
     return _in_order(terms), cost, rest
 
 
-def fit_dense(target: Tensor, sides: Sides, prices: Tensor) -> tuple[Tensor, Tensor]:
+def fit_dense(target: Tensor, sides: Sides, lambdas: Tensor) -> tuple[Tensor, Tensor]:
     """The integers, each rounded against its bits, and their squared error plus their cost."""
-    exact, price = target.abs(), prices[:, PER_BIT]
+    exact, per_bit = target.abs(), lambdas[:, PER_BIT]
     size = (exact + rates.DENSE_ROUNDING).floor()
     is_empty = size.flatten(1).amax(1) == 0
     for _ in range(2):
         mean = (_neighbourhood(size) - size) / (3 ** len(sides) - 1) + rates.OWN_SHARE * (size - 1).relu()
         slope = _rough_log2(1 + 1 / (mean + rates.LEAST_MEAN))
-        size = (exact + 0.5 - 0.5 * each(price, slope) * slope).floor().relu()
+        size = (exact + 0.5 - 0.5 * each(per_bit, slope) * slope).floor().relu()
     bits = rates.HEAD_BITS + (_rough_log2(1 + mean) + size * slope + size.clamp(max=1)).flatten(1).sum(1)
-    cost = energy(exact - size) + price * bits + prices[:, PER_PARAMETER] * math.prod(sides)
+    cost = energy(exact - size) + per_bit * bits + lambdas[:, PER_PARAMETER] * math.prod(sides)
     return size * target.sign(), cost.masked_fill(is_empty, math.inf)
 
 
@@ -128,15 +128,15 @@ def _alternate(blocks: Tensor, factors: Tensor, sides: Sides, whole: bool) -> tu
     return solved, blocks.flatten()
 
 
-def _take(blocks: Tensor, factors: Tensor, sides: Sides, prices: Tensor) -> tuple[Tensor, Tensor]:
-    """A refitted and quantised term for each block, and its cost. Both scale and cost are 0 where it does not pay."""
+def _take(blocks: Tensor, factors: Tensor, sides: Sides, lambdas: Tensor) -> tuple[Tensor, Tensor]:
+    """A refitted and quantised term for each block, and its cost. Scale and cost are 0 where J would not fall."""
     factors, best = _alternate(blocks, factors, sides, whole=True)
     halves, size, entries = (2 * best + 0.5).floor(), factors.abs(), sum(sides)
     bits = (rates.NONZERO_BITS * size.sign() + rates.OCTAVE_BITS * _rough_log2(1 + size)).sum((1, 2))
     bits += rates.HEAD_BITS + rates.ENTRY_BITS * entries
-    cost = prices[:, PER_BIT] * bits + prices[:, PER_PARAMETER] * (entries + 1)
-    pays = halves * (best - halves / 4) > cost
-    return torch.cat([factors, pad(each(halves * pays, factors), (0, LANES - 1))], 1), cost * pays
+    cost = lambdas[:, PER_BIT] * bits + lambdas[:, PER_PARAMETER] * (entries + 1)
+    lowers = halves * (best - halves / 4) > cost
+    return torch.cat([factors, pad(each(halves * lowers, factors), (0, LANES - 1))], 1), cost * lowers
 
 
 def _start(blocks: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from inr.datamodules.statistics import GridStatistics
 from inr.field.frame import Frame
 from inr.methods.patches.device import BATCH_BYTES
 from inr.methods.patches.fitting import sample_box
-from inr.methods.patches.grid import BAND_SAMPLES, RESIDENT_SAMPLES, GridSolver
+from inr.methods.patches.grid import RESIDENT_SAMPLES, SLAB_SAMPLES, GridSolver
 from inr.runtime.devices import usable_gpu
 
 LEAST_SAMPLES = 1 << 26
@@ -28,7 +28,7 @@ def quicker_device(
     samples = math.prod(shape) * frame.channels
     if samples < LEAST_SAMPLES or (gpu := usable_gpu()) is None:
         return None
-    box = sample_box(shape, min(samples / _SHARE, BAND_SAMPLES) / frame.channels)
+    box = sample_box(shape, min(samples / _SHARE, SLAB_SAMPLES) / frame.channels)
 
     def seconds(device: torch.device | None) -> float:
         solver = GridSolver(statistics, frame, coarse, side, box, device)

@@ -1,7 +1,7 @@
 """Quantises one block whole, weighing each entry's error against its bits. Everything is in units of the step.
 
 The entropy coder expects of an entry about the size of its neighbours in frequency, so the bits are modelled by a
-geometric distribution with their mean: a lone entry among zeros is dear, and is dropped sooner.
+geometric distribution with their mean: a lone entry among zeros takes many bits, and is dropped sooner.
 """
 
 from __future__ import annotations
@@ -58,9 +58,9 @@ def _neighbourhood(block: Pointer, sides: Array, out: Pointer, spare: Pointer) -
 
 
 @routine
-def fit_dense(block: Pointer, sides: Array, prices: Array, out: Pointer, a: Pointer, b: Pointer) -> float:
+def fit_dense(block: Pointer, sides: Array, lambdas: Array, out: Pointer, a: Pointer, b: Pointer) -> float:
     """Put the integers in `out`. Returns their squared error plus their cost."""
-    rows, price, share = count_rows(sides), np.float32(prices[PER_BIT]), np.float32(1 / (3 ** len(sides) - 1))
+    rows, per_bit, share = count_rows(sides), np.float32(lambdas[PER_BIT]), np.float32(1 / (3 ** len(sides) - 1))
     peaks = splat(0.0)
     for row in range(rows):
         size = floor(abs(load(block, row * LANES)) + DENSE_ROUNDING)
@@ -76,11 +76,11 @@ def fit_dense(block: Pointer, sides: Array, prices: Array, out: Pointer, a: Poin
             exact, size = load(block, row * LANES), abs(load(out, row * LANES))
             mean = (load(a, row * LANES) - size) * share + OWN_SHARE * larger(size - 1, 0)
             slope = rough_log2(1 + 1 / (mean + LEAST_MEAN))
-            size = larger(floor(abs(exact) + 0.5 - 0.5 * price * slope), 0)
+            size = larger(floor(abs(exact) + 0.5 - 0.5 * per_bit * slope), 0)
             store(out, row * LANES, with_sign(size, exact))
             errors = fma(abs(exact) - size, abs(exact) - size, errors)
             bits += rough_log2(1 + mean) + fma(size, slope, smaller(size, 1))
-    cost = price * (HEAD_BITS + total(bits)) + prices[PER_PARAMETER] * rows * sides[len(sides) - 1]
+    cost = per_bit * (HEAD_BITS + total(bits)) + lambdas[PER_PARAMETER] * rows * sides[len(sides) - 1]
     return total(errors) + cost
 
 

@@ -1,6 +1,6 @@
 """Visits patches on a torch device, many of one colour at once: the twin of `sweep`.
 
-The residual stays on the device. The tiles stay on the host, where they are measured and coded, and only what their
+The residual stays on the device. The chunks stay on the host, where they are measured and coded, and only what their
 patches hold goes back and forth. The host waits a few times for each batch.
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inr.field.patches import Layout, Tables, Tile
+from inr.field.patches import Chunk, Layout, Tables
 from inr.kernels.blocks import DIAGONALS, RANK, TRIED
 from inr.methods.patches.batched import each, energy, expand, padded, refit
 from inr.methods.patches.rates import LEAST_BITS, PER_BIT, PER_PARAMETER
@@ -47,9 +47,11 @@ class DeviceResidual(Residual):
         if self._holes is not None:
             self._on_device().masked_fill_(self._holes, 0)
 
-    def visit(self, layout: Layout, tables: Tables, tiles: list[Tile], steps: np.ndarray, costs: np.ndarray) -> None:
-        places = np.concatenate([tile.places for tile in tiles])
-        owners = np.concatenate([[np.full(len(t.places), n), range(len(t.places))] for n, t in enumerate(tiles)], 1)
+    def visit(
+        self, layout: Layout, tables: Tables, chunks: list[Chunk], steps: np.ndarray, lambdas: np.ndarray
+    ) -> None:
+        places = np.concatenate([chunk.places for chunk in chunks])
+        owners = np.concatenate([[np.full(len(t.places), n), range(len(t.places))] for n, t in enumerate(chunks)], 1)
         colours, channels = (places & 1) @ (1 << np.arange(places.shape[1])), np.flatnonzero(steps)
         widths = tables.windows[:, :, 1].max(axis=1)
         most = max(1, BATCH_NUMBERS // max(widths.prod() + 16 * widths.sum(), layout.numbers))
@@ -59,7 +61,7 @@ class DeviceResidual(Residual):
                 for at in range(0, len(patch), most):
                     own, c = patch[at : at + most], channel[at : at + most]
                     windows = _Windows(self._on_device(), self.skipped, layout, tables, places[own], c)
-                    _visit(windows, layout, tiles, np.stack([*owners[:, own], c]), steps[c], costs[c])
+                    _visit(windows, layout, chunks, np.stack([*owners[:, own], c]), steps[c], lambdas[c])
 
     def _on_device(self) -> Tensor:
         if self._moved is None:
@@ -68,39 +70,39 @@ class DeviceResidual(Residual):
 
 
 def _visit(
-    windows: _Windows, layout: Layout, tiles: list[Tile], where: np.ndarray, steps: np.ndarray, costs: np.ndarray
+    windows: _Windows, layout: Layout, chunks: list[Chunk], where: np.ndarray, steps: np.ndarray, lambdas: np.ndarray
 ) -> None:
-    """`where`, (3, B), has each patch's tile, slot and channel."""
+    """`where`, (3, B), has each patch's chunk, slot and channel."""
     projected, device, sides = windows.project(), windows.device, layout.sides.tolist()
-    heads = _read(tiles, "heads", where)
+    heads = _read(chunks, "heads", where)
     heads[:, TRIED] = np.maximum(heads[:, TRIED], heads[:, RANK])
-    least = LEAST_BITS * (costs[:, PER_BIT] + costs[:, PER_PARAMETER]) * steps**2
+    least = LEAST_BITS * (lambdas[:, PER_BIT] + lambdas[:, PER_PARAMETER]) * steps**2
     busy = np.flatnonzero(heads[:, [TRIED, DIAGONALS]].any(axis=1) | (energy(projected).cpu().numpy() >= least))
     if not len(busy):
         return
     # Those with the most terms first, so that the patches that have an n-th term are a run.
     busy = busy[np.argsort(-heads[busy, TRIED], kind="stable")]
     heads, where, steps, chosen = heads[busy], where[:, busy], steps[busy], _sent(busy, device)
-    ratio, step = _sent(np.stack([_read(tiles, "steps", where[::2]) / steps, steps]), device)
+    ratio, step = _sent(np.stack([_read(chunks, "steps", where[::2]) / steps, steps]), device)
 
     (patch, n), dense = _tried(heads), np.flatnonzero(heads[:, DIAGONALS])
-    terms = projected.new_zeros(len(busy), n.max(initial=0) + 1, *tiles[0].terms.shape[3:])
-    terms[*_sent([patch, n], device)] = _sent(_read(tiles, "terms", np.vstack([where[:, patch], n])), device)
+    terms = projected.new_zeros(len(busy), n.max(initial=0) + 1, *chunks[0].terms.shape[3:])
+    terms[*_sent([patch, n], device)] = _sent(_read(chunks, "terms", np.vstack([where[:, patch], n])), device)
     terms[:, :, -1] *= ratio[:, None, None]
     before = expand(terms, sides)
     before *= each(_sent(heads[:, RANK] > 0, device), before)
-    blocks, rows = _sent(_read(tiles, "blocks", where[:, dense]), device), _sent(dense, device)
+    blocks, rows = _sent(_read(chunks, "blocks", where[:, dense]), device), _sent(dense, device)
     before.flatten(1)[rows] = blocks * ratio[rows, None]
 
-    target, prices = projected[chosen] / each(step, before) + before, _sent(costs[busy], device)
-    new, terms, integers, after = refit(target, terms, np.bincount(n).tolist(), sides, prices, layout.most_terms)
+    target, lambdas = projected[chosen] / each(step, before) + before, _sent(lambdas[busy], device)
+    new, terms, integers, after = refit(target, terms, np.bincount(n).tolist(), sides, lambdas, layout.most_terms)
     windows.add(chosen, (before - after) * each(step, before))
 
     heads = new.cpu().numpy()
     (patch, n), dense = _tried(heads), np.flatnonzero(heads[:, DIAGONALS])
-    _write(tiles, "heads", where, heads)
-    _write(tiles, "terms", np.vstack([where[:, patch], n]), terms[*_sent([patch, n], device)].cpu().numpy())
-    _write(tiles, "blocks", where[:, dense], integers.flatten(1)[_sent(dense, device)].cpu().numpy())
+    _write(chunks, "heads", where, heads)
+    _write(chunks, "terms", np.vstack([where[:, patch], n]), terms[*_sent([patch, n], device)].cpu().numpy())
+    _write(chunks, "blocks", where[:, dense], integers.flatten(1)[_sent(dense, device)].cpu().numpy())
 
 
 class _Windows:
@@ -139,7 +141,7 @@ def _transformed(blocks: Tensor, matrices: list[Tensor]) -> Tensor:
 
 
 def _tried(heads: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The patch and the number of each term in hand."""
+    """The patch and the number of each term in reserve."""
     return np.nonzero(np.arange(heads[:, TRIED].max()) < heads[:, TRIED, None])
 
 
@@ -147,29 +149,29 @@ def _sent(array: ArrayLike, device: torch.device) -> Tensor:
     return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device, copy=True)
 
 
-def _by_tile(tiles: list[Tile], name: str, where: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The array of that name in each tile that `where[0]` has, and which columns of `where` lie in it."""
+def _by_chunk(chunks: list[Chunk], name: str, where: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The array of that name in each chunk that `where[0]` has, and which columns of `where` lie in it."""
     order = np.argsort(where[0], kind="stable")
     numbers, starts = np.unique(where[0, order], return_index=True)
-    return zip((getattr(tiles[n], name) for n in numbers), np.split(order, starts[1:]))
+    return zip((getattr(chunks[n], name) for n in numbers), np.split(order, starts[1:]))
 
 
-def _read(tiles: list[Tile], name: str, where: np.ndarray) -> np.ndarray:
-    like = getattr(tiles[0], name)
+def _read(chunks: list[Chunk], name: str, where: np.ndarray) -> np.ndarray:
+    like = getattr(chunks[0], name)
     out = np.empty((where.shape[1], *like.shape[len(where) - 1 :]), like.dtype)
-    for array, own in _by_tile(tiles, name, where):
+    for array, own in _by_chunk(chunks, name, where):
         out[own] = array[*where[1:, own]]
     return out
 
 
-def _write(tiles: list[Tile], name: str, where: np.ndarray, values: np.ndarray) -> None:
-    for array, own in _by_tile(tiles, name, where):
+def _write(chunks: list[Chunk], name: str, where: np.ndarray, values: np.ndarray) -> None:
+    for array, own in _by_chunk(chunks, name, where):
         array[*where[1:, own]] = values[own]
 
 
 @contextlib.contextmanager
 def _full_precision(device: torch.device) -> Iterator[None]:
-    """With the ten bits of TF32, or under autocast, the residual would drift from what the tiles decode to."""
+    """With the ten bits of TF32, or under autocast, the residual would drift from what the chunks decode to."""
     with contextlib.ExitStack() as stack:
         for matmul in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
             stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)

@@ -1,4 +1,4 @@
-"""Learns the filter of a fitted grid, and keeps it only if it pays for its own bytes."""
+"""Trains the post-filter of a fitted grid, and keeps it only if it lowers J = distortion + λ · bits."""
 
 from __future__ import annotations
 
@@ -12,25 +12,26 @@ from torch import Tensor
 from inr.export.filter import encode_filter
 from inr.field.filtering import HALO, LIMIT, MAX_CHANNELS, stencil, surroundings
 from inr.methods.patches.fitting import GridFit, sample_box
-from inr.methods.patches.rates import BIT_PRICE
+from inr.methods.patches.rates import BIT_LAMBDA
 
 _SEEN = 1 << 24
 _EXAMPLES = 1 << 19
 _SLIGHT, _QUIET_SHARE = 0.02, 0.05
 _BATCH = 4096
-_RATE = 0.012
 _ROUNDED_FROM = 0.7
 """The share of the steps after which the weights are used as they will be stored."""
 
 
-def learn_filter(fit: GridFit, steps: int, seed: int) -> bytes:
-    """The coded filter, or no bytes."""
+def learn_filter(fit: GridFit, seed: int) -> bytes:
+    """The coded post-filter, or no bytes."""
     if fit.frame.channels > MAX_CHANNELS:
         return b""
+    options = fit.options
+    steps = options.filter_steps
     units, size, generator = fit.solver.steps, fit.size(), torch.Generator().manual_seed(seed)
     inputs, wanted, free, weights = _examples(fit, units, generator)
     # A small file can afford only a small filter, coarsely stored.
-    width = int(np.clip(4 * round(math.sqrt(size) / 36), 4, 32))
+    width = options.filter_width or int(np.clip(4 * round(math.sqrt(size) / 36), 4, 32))
     quantum = float(np.clip(2.5 / math.sqrt(size), 0.004, 0.02))
     widths, quanta = [inputs.shape[1], width, width, len(units)], [2 * quantum, 2 * quantum, quantum / 2]
     layers = [torch.randn(m, n + 1, generator=generator) / math.sqrt(n) for n, m in itertools.pairwise(widths)]
@@ -47,7 +48,7 @@ def learn_filter(fit: GridFit, steps: int, seed: int) -> bytes:
 
     optimiser = torch.optim.Adam([layer.requires_grad_() for layer in layers], betas=(0.9, 0.99), fused=True)
     for step in range(steps):
-        optimiser.param_groups[0]["lr"] = _RATE * (1 + math.cos(math.pi * step / steps)) / 2
+        optimiser.param_groups[0]["lr"] = options.filter_lr * (1 + math.cos(math.pi * step / steps)) / 2
         # The examples are in random order already.
         start = int(torch.randint(max(1, len(inputs) - _BATCH), (), generator=generator))
         optimiser.zero_grad()
@@ -55,15 +56,15 @@ def learn_filter(fit: GridFit, steps: int, seed: int) -> bytes:
         optimiser.step()
 
     coded = encode_filter(units, [layer.detach().numpy() for layer in layers], quanta)
-    test, frame = fit.goal.statistics.test, fit.frame
+    test, frame = fit.criterion.statistics.test, fit.frame
     before, after = (test.errors(fit.live_field(each).to_slabs()[1], frame.scale).squared for each in (b"", coded))
     saved = np.sum((before - after) / units**2) * math.prod(fit.solver.shape)
-    return coded if saved > BIT_PRICE * 8 * len(coded) else b""
+    return coded if saved > BIT_LAMBDA * 8 * len(coded) else b""
 
 
 def _examples(fit: GridFit, units: np.ndarray, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """At random samples: the filter's inputs, the changes wanted of it, their free directions, and their weights."""
-    frame, statistics = fit.frame, fit.goal.statistics
+    frame, statistics = fit.frame, fit.criterion.statistics
     box = sample_box(fit.solver.shape, _SEEN / frame.channels)
     padded, borders = surroundings(fit.solver.model(), frame, box)
     true, missing = statistics.normalised(frame, box)

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from inr.export import container
-from inr.export.sections import Tag, decode_model
+from inr.export.sections import Encoded, Tag
 from inr.field.field import Field
 from inr.field.frame import Frame
 from inr.field.model import Box, Overlay, box_shape, even_sides
 from inr.methods.patches.grid import GridSolver
-from inr.methods.patches.rates import BIT_PRICE
-from inr.methods.patches.targets import Goal
+from inr.methods.patches.options import SolverOptions
+from inr.methods.patches.rates import BIT_LAMBDA
+from inr.methods.patches.targets import Criterion
 from inr.training.solver import Solver
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ _AFTER_FILTER = 2
 
 
 class GridFit(Solver):
-    """`coarse` lists the coarse levels to consider, as samples to a knot or 0 for none, the likeliest first.
+    """`options.coarse` lists the coarse levels to consider, as samples to a knot or 0 for none, the likeliest first.
 
     A coarse level is redundant with the fine one. That wastes a third of the bytes of a scan with hard edges, and saves
     nine tenths on a smooth field, so each is tried on a part of the grid. `device` is as for `GridSolver`.
@@ -39,40 +40,44 @@ class GridFit(Solver):
 
     def __init__(
         self,
-        goal: Goal,
+        criterion: Criterion,
         frame: Frame,
         overlays: Sequence[Overlay],
-        coarse: Sequence[int],
-        side: int,
-        sweeps: int,
+        options: SolverOptions,
         device: torch.device | None = None,
-        filter_steps: int = 0,
         seed: int = 0,
     ) -> None:
-        self.device, self._filter_steps, self._seed = device, filter_steps, seed
-        self.goal, self.frame, self.overlays, self._coarse, self._side = goal, frame, list(overlays), coarse, side
-        self.solver, self.steering = self._solver(coarse[0]), goal.steering(sweeps)
+        self.criterion = criterion
+        self.frame = frame
+        self.overlays = list(overlays)
+        self.options = options
+        self.device = device
+        self._seed = seed
+        self.solver = self._solver(options.coarse[0])
+        self.control = criterion.rate_control(options.sweeps)
+        self.control.annealing = options.annealing
         self.filter = b""
-        """The coded filter, if there is one."""
-        self._has_tried = len(coarse) == 1
+        """The coded post-filter, if there is one."""
+        self._wants_filter = options.filter_steps > 0
+        self._has_tried = len(options.coarse) == 1
 
     @property
     def done(self) -> bool:
-        return self.steering.is_finished and not self._filter_steps
+        return self.control.is_finished and not self._wants_filter
 
     @property
     def progress(self) -> float:
-        return min(1, self.steering.sweep / (self.steering.schedule + 1 + bool(self._filter_steps)))
+        return min(1, self.control.sweep / (self.control.schedule + 1 + self._wants_filter))
 
     def step(self) -> dict[str, float]:
-        if self.steering.is_finished:
+        if self.control.is_finished:
             from inr.methods.patches.filter import learn_filter
 
-            self.filter = learn_filter(self, self._filter_steps, self._seed)
-            self._filter_steps = 0
+            self.filter = learn_filter(self, self._seed)
+            self._wants_filter = False
             if not self.filter:
                 return {}
-            self.steering.reopen(_AFTER_FILTER)
+            self.control.reopen(_AFTER_FILTER)
         return self._sweep()
 
     def with_tracked(self, metrics: dict[str, float]) -> dict[str, float]:
@@ -80,14 +85,16 @@ class GridFit(Solver):
         return metrics | {name: measure() for name, measure in measures.items() if name not in metrics}
 
     def _sweep(self) -> dict[str, float]:
-        steps = np.resize(self.steering.steps, self.frame.channels)
-        if not self._has_tried and self.steering.sweep >= min(_TRIAL_AFTER, self.steering.schedule - 1):
+        steps = np.resize(self.control.steps, self.frame.channels)
+        if not self._has_tried and self.control.sweep >= min(_TRIAL_AFTER, self.control.schedule - 1):
             self._has_tried = True
-            self._try_levels(np.resize(np.exp2(self.steering.octaves), self.frame.channels))
-        self.solver.sweep(steps, np.exp2(self.steering.markups), self.goal.by_parameter)
-        excess, figures = self.goal.judge(self.live_field(self.filter), self.size)
-        self.steering.observe(excess)
-        return figures | {"quantiser_step": float(steps.max())}
+            self._try_levels(np.resize(np.exp2(self.control.log_steps), self.frame.channels))
+        self.solver.sweep(
+            steps, self.options.lambda_scale * np.exp2(self.control.log_lambdas), self.criterion.by_parameter
+        )
+        excess, metrics = self.criterion.measure(self.live_field(self.filter), self.size)
+        self.control.observe(excess)
+        return metrics | {"quantiser_step": float(steps.max())}
 
     def live_field(self, filter: bytes) -> Field:
         """A view of the present state with a coded filter or none. It decodes as `field` would, but is not coded."""
@@ -100,26 +107,26 @@ class GridFit(Solver):
 
     def field(self) -> Field:
         return self._with_overlays(
-            Field(decode_model(Tag.PATCHES, self.solver.encode() + self.filter, self.frame), self.frame)
+            Field(Encoded(Tag.PATCHES, self.solver.encode() + self.filter, self.frame), self.frame)
         )
 
     def size(self) -> int:
         return len(container.encode(self.field()))
 
     def psnr(self) -> float:
-        return self.goal.statistics.test.errors(self.live_field(self.filter).to_slabs()[1]).psnr
+        return self.criterion.statistics.test.errors(self.live_field(self.filter).to_slabs()[1]).psnr
 
     def state_dict(self) -> dict[str, Any]:
         own = {"coarse": self.solver.coarse, "has_tried": self._has_tried, "filter": self.filter}
-        own["filter_steps"] = self._filter_steps
-        return own | {"solver": self.solver.state(), "steering": copy.deepcopy(vars(self.steering))}
+        own["wants_filter"] = self._wants_filter
+        return own | {"solver": self.solver.state(), "control": copy.deepcopy(vars(self.control))}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._switch(state["coarse"])
         self._has_tried, self.filter = state["has_tried"], state["filter"]
-        self._filter_steps = state["filter_steps"]
+        self._wants_filter = state["wants_filter"]
         self.solver.restore(state["solver"])
-        vars(self.steering).update(state["steering"])
+        vars(self.control).update(state["control"])
 
     def _with_overlays(self, field: Field) -> Field:
         field.overlays = list(self.overlays)
@@ -128,7 +135,7 @@ class GridFit(Solver):
     def _solver(self, coarse: int, box: Box | None = None) -> GridSolver:
         """A `box` is a trial's, and is too small for a device."""
         return GridSolver(
-            self.goal.statistics, self.frame, coarse, self._side, box, self.device if box is None else None
+            self.criterion.statistics, self.frame, coarse, self.options.patch, box, self.device if box is None else None
         )
 
     def _switch(self, coarse: int) -> None:
@@ -142,22 +149,22 @@ class GridFit(Solver):
         # A trial of most of the grid would double the memory, so the fit starts again after it.
         if restart := 2 * math.prod(box_shape(box)) > math.prod(shape):
             del self.solver
-        bits, errors = np.transpose([self._trial(coarse, box, steps) for coarse in self._coarse])
+        bits, errors = np.transpose([self._trial(coarse, box, steps) for coarse in self.options.coarse])
         totals = bits + errors - errors[0]
         totals[0] *= _TRIAL_MARGIN
-        best = self._coarse[int(totals.argmin())]
+        best = self.options.coarse[int(totals.argmin())]
         if restart:
             self.solver = self._solver(best)
         if best != incumbent:
             self._switch(best)
-            self.steering.reopen(self.steering.schedule)
+            self.control.reopen(self.control.schedule)
 
     def _trial(self, coarse: int, box: Box, steps: np.ndarray) -> tuple[float, float]:
-        """The bits that `box` takes, and its error in the bits that would buy it back."""
+        """The bits that `box` takes, and its distortion over λ."""
         solver = self._solver(coarse, box)
-        for markup in (1.7, 1):
-            solver.sweep(markup * steps)
-        return 8 * len(solver.encode()), solver.squared_error() / (BIT_PRICE * np.exp(2 * np.log(steps).mean()))
+        for coarser in (1.7, 1):
+            solver.sweep(coarser * steps)
+        return 8 * len(solver.encode()), solver.squared_error() / (BIT_LAMBDA * np.exp(2 * np.log(steps).mean()))
 
 
 def sample_box(shape: Sequence[int], samples: float) -> Box:

@@ -1,7 +1,7 @@
 """The solver's state for one grid, and a sweep over its patches.
 
-A grid that fits in memory keeps its residual and its tiles. A larger one keeps only its coded chunks, and is swept a
-band of tiles at a time, against a residual that is made anew from the samples and from all that reaches the band.
+A grid that fits in memory keeps its residual and its chunks. A larger one keeps only its streams, and is swept a
+slab of chunks at a time, against a residual that is made anew from the samples and from all that reaches the slab.
 """
 
 from __future__ import annotations
@@ -14,13 +14,13 @@ import numpy as np
 
 from inr.datamodules.statistics import GridStatistics
 from inr.errors import InrError
-from inr.export.patches import decode_tile, encode_level, encode_tile, join_levels
-from inr.export.tiles import MAX_TILE, LazyTiles, Tiling, map_in_parallel
+from inr.export.chunks import MAX_CHUNK, Chunking, LazyChunks, map_in_parallel
+from inr.export.patches import decode_chunk, encode_chunk, encode_level, join_levels
 from inr.field.frame import Frame
 from inr.field.model import Box, box_shape, whole_box
 from inr.field.patch_model import PatchModel
-from inr.field.patches import Layout, PatchLevel, Tile, lane_order, slab_rows
-from inr.methods.patches.rates import BIT_PRICE, prices
+from inr.field.patches import Chunk, Layout, PatchLevel, lane_order, slab_rows
+from inr.methods.patches.rates import BIT_LAMBDA, lambda_table
 from inr.methods.patches.residual import Residual
 from inr.runtime.memory import require_memory
 from inr.runtime.threads import in_parallel
@@ -29,77 +29,79 @@ if TYPE_CHECKING:
     import torch
 
 RESIDENT_SAMPLES = 1 << 28
-"""Larger grids are swept in bands."""
-BAND_SAMPLES = 1 << 25
-_TILE_PATCHES = 520
-_TILE_NUMBERS = 1 << 23
+"""Larger grids are swept in slabs."""
+SLAB_SAMPLES = 1 << 25
+_CHUNK_PATCHES = 520
+_CHUNK_NUMBERS = 1 << 23
 _SEED_MARGIN = 3
-_FIRST_MARKUP = 10
+_FIRST_LAMBDA_SCALE = 10
 """At first a coarse level takes only what it is far better at than the fine one."""
 
 
 class LevelState:
-    def __init__(self, layout: Layout, channels: int, banded: bool) -> None:
-        self.layout, self.banded = layout, banded
+    def __init__(self, layout: Layout, channels: int, in_slabs: bool) -> None:
+        self.layout, self.in_slabs = layout, in_slabs
         first, *rest = layout.axes
         row = first.per_knot * first.side * math.prod(axis.samples for axis in rest) * channels
-        most = min(_TILE_PATCHES, _TILE_NUMBERS / (layout.numbers * channels))
-        self.tiling = Tiling.of(layout.patches, most, BAND_SAMPLES // row if banded else None)
-        if layout.numbers * channels > MAX_TILE:
+        most = min(_CHUNK_PATCHES, _CHUNK_NUMBERS / (layout.numbers * channels))
+        self.chunking = Chunking.of(layout.patches, most, SLAB_SAMPLES // row if in_slabs else None)
+        if layout.numbers * channels > MAX_CHUNK:
             raise InrError(
                 f"{channels} channels are too many for a grid of {len(layout.axes)} axes; fit them in groups"
             )
         self.tables = layout.tables([np.arange(axis.samples) for axis in layout.axes])
-        self.steps = np.ones((len(self.tiling), channels), np.float32)
-        self.chunks: list[bytes | None] = [b""] * len(self.tiling)
-        """None where a tile has changed since it was coded."""
-        self._lazy = self._from_chunks()
-        self.resident = [] if banded else self._lazy.contents(whole_box(layout.patches))
+        self.steps = np.ones((len(self.chunking), channels), np.float32)
+        self.streams: list[bytes | None] = [b""] * len(self.chunking)
+        """None where a chunk has changed since it was coded."""
+        self._lazy = self._from_streams()
+        self.resident = [] if in_slabs else self._lazy.contents(whole_box(layout.patches))
 
-    def touching(self, box: Box) -> list[Tile]:
-        return self._lazy.contents(box) if self.banded else [self.resident[n] for n in self.tiling.touching(box)]
+    def touching(self, box: Box) -> list[Chunk]:
+        return self._lazy.contents(box) if self.in_slabs else [self.resident[n] for n in self.chunking.touching(box)]
 
-    def bands(self) -> list[Box]:
-        """Boxes of patches, each a row of tiles."""
-        rows = range(0, len(self.tiling), len(self.tiling) // self.tiling.counts[0])
-        return [(self.tiling.box(tile)[0], *whole_box(self.layout.patches[1:])) for tile in rows]
+    def slabs(self) -> list[Box]:
+        """Boxes of patches, each a row of chunks."""
+        rows = range(0, len(self.chunking), len(self.chunking) // self.chunking.counts[0])
+        return [(self.chunking.box(chunk)[0], *whole_box(self.layout.patches[1:])) for chunk in rows]
 
-    def rows_of(self, band: Box) -> slice:
-        """The samples along the first axis that a band reaches."""
+    def rows_of(self, slab: Box) -> slice:
+        """The samples along the first axis that a slab reaches."""
         windows = self.tables.windows[0]
-        return slice(int(windows[band[0].start, 0]), int(windows[band[0].stop - 1, :2].sum()))
+        return slice(int(windows[slab[0].start, 0]), int(windows[slab[0].stop - 1, :2].sum()))
 
-    def visit(self, tiles: list[Tile], residual: Residual, steps: np.ndarray, costs: np.ndarray) -> None:
-        residual.visit(self.layout, self.tables, tiles, steps, costs)
-        for tile in tiles:
-            np.copyto(tile.steps, steps, where=steps > 0)
+    def visit(self, chunks: list[Chunk], residual: Residual, steps: np.ndarray, lambdas: np.ndarray) -> None:
+        residual.visit(self.layout, self.tables, chunks, steps, lambdas)
+        for chunk in chunks:
+            np.copyto(chunk.steps, steps, where=steps > 0)
 
-    def note_changed(self, box: Box, tiles: list[Tile]) -> None:
-        numbers = self.tiling.touching(box)
-        self.steps[numbers] = tiles[0].steps
-        for n, chunk in zip(numbers, self._encode(tiles) if self.banded else [None] * len(tiles)):
-            self.chunks[n] = chunk
+    def note_changed(self, box: Box, chunks: list[Chunk]) -> None:
+        numbers = self.chunking.touching(box)
+        self.steps[numbers] = chunks[0].steps
+        for n, stream in zip(numbers, self._encode(chunks) if self.in_slabs else [None] * len(chunks)):
+            self.streams[n] = stream
 
     def encode(self) -> bytes:
-        chunks = [chunk for chunk in self.chunks if chunk is not None]
-        if len(chunks) < len(self.chunks):
-            self.chunks[:] = chunks = self._encode(self.resident)
-        return encode_level(self.layout, self.steps[0], self.tiling, chunks)
+        streams = [stream for stream in self.streams if stream is not None]
+        if len(streams) < len(self.streams):
+            self.streams[:] = streams = self._encode(self.resident)
+        return encode_level(self.layout, self.steps[0], self.chunking, streams)
 
     def state(self) -> dict[str, Any]:
-        return {"steps": self.steps, "chunks": self.chunks, "tiles": [list(tile) for tile in self.resident]}
+        return {"steps": self.steps, "streams": self.streams, "chunks": [list(chunk) for chunk in self.resident]}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.steps, self.chunks, self.resident = state["steps"], state["chunks"], [Tile(*t) for t in state["tiles"]]
-        self._lazy = self._from_chunks()
+        self.steps, self.streams, self.resident = state["steps"], state["streams"], [Chunk(*t) for t in state["chunks"]]
+        self._lazy = self._from_streams()
 
-    def _encode(self, tiles: list[Tile]) -> list[bytes]:
-        return map_in_parallel(functools.partial(encode_tile, self.layout), tiles)
+    def _encode(self, chunks: list[Chunk]) -> list[bytes]:
+        return map_in_parallel(functools.partial(encode_chunk, self.layout), chunks)
 
-    def _from_chunks(self) -> LazyTiles[Tile]:
-        # Through locals: a cycle back to this object would keep its tiles until the next collection.
-        layout, tiling, steps, chunks = self.layout, self.tiling, self.steps, self.chunks
-        return LazyTiles(tiling, chunks, lambda n: decode_tile(layout, steps[n], chunks[n] or b"", tiling.box(n)))
+    def _from_streams(self) -> LazyChunks[Chunk]:
+        # Through locals: a cycle back to this object would keep its chunks until the next collection.
+        layout, chunking, steps, streams = self.layout, self.chunking, self.steps, self.streams
+        return LazyChunks(
+            chunking, streams, lambda n: decode_chunk(layout, steps[n], streams[n] or b"", chunking.box(n))
+        )
 
 
 class GridSolver:
@@ -122,39 +124,41 @@ class GridSolver:
         self.shape, self.coarse, self.sweeps = box_shape(self._box), coarse, 0
         self._order = lane_order(self.shape)
         shape, samples = [self.shape[d] for d in self._order], math.prod(self.shape) * frame.channels
-        self.banded = samples > RESIDENT_SAMPLES
-        held = min(samples, max(BAND_SAMPLES, samples // shape[0] * side * (coarse or 1))) if self.banded else samples
+        self.in_slabs = samples > RESIDENT_SAMPLES
+        held = min(samples, max(SLAB_SAMPLES, samples // shape[0] * side * (coarse or 1))) if self.in_slabs else samples
         require_memory(16 * held, f"fitting {' x '.join(map(str, self.shape))} samples")
         # A block of 16^4 would leave the cache.
         sides = [side // 2 if len(shape) == 4 and d < 2 and side == 16 else side for d in range(len(shape))]
         knots = [coarse, 1] if coarse else [1]
-        self.levels = [LevelState(Layout.of(shape, n, sides), frame.channels, self.banded) for n in knots]
-        if not self.banded:
+        self.levels = [LevelState(Layout.of(shape, n, sides), frame.channels, self.in_slabs) for n in knots]
+        if not self.in_slabs:
             values, self._missing = self._samples(slice(0, shape[0]))
             self._residual = self._held(values, self._missing, 0)
 
-    def sweep(self, steps: np.ndarray, markups: np.ndarray | float = 1.0, by_parameter: bool = False) -> None:
+    def sweep(self, steps: np.ndarray, lambda_scales: np.ndarray | float = 1.0, by_parameter: bool = False) -> None:
         """Refit every patch at these steps, (C,), in normalised values. A channel whose step is 0 is left alone."""
         steps = steps.astype(np.float32)
         for level in self.levels:
-            wary = self.sweeps == 0 and level is not self.levels[-1]
-            costs = prices(by_parameter, np.resize(markups, len(steps)) * (_FIRST_MARKUP if wary else 1))
-            for band in level.bands() if self.banded else [whole_box(level.layout.patches)]:
-                rows = level.rows_of(band)
-                residual = self._fresh_residual(rows) if self.banded else self._residual
-                tiles = level.touching(band)
-                if self.sweeps == 0 and not wary:
+            is_first_coarse = self.sweeps == 0 and level is not self.levels[-1]
+            lambdas = lambda_table(
+                by_parameter, np.resize(lambda_scales, len(steps)) * (_FIRST_LAMBDA_SCALE if is_first_coarse else 1)
+            )
+            for slab in level.slabs() if self.in_slabs else [whole_box(level.layout.patches)]:
+                rows = level.rows_of(slab)
+                residual = self._fresh_residual(rows) if self.in_slabs else self._residual
+                chunks = level.touching(slab)
+                if self.sweeps == 0 and not is_first_coarse:
                     # From nothing, the patches of the first colour would take their neighbours' share of each border.
-                    least = BIT_PRICE * float(steps.min()) ** 2
-                    level.layout.interpolate(tiles, residual.on_host(), rows.start, _SEED_MARGIN, least)
-                    _subtract([PatchLevel.of(level.layout, tiles)], residual.on_host(), rows)
-                # A band forgets the terms that it was trying, so it gets a second visit to grow them again.
-                for _ in range(1 + self.banded):
-                    level.visit(tiles, residual, steps, costs)
+                    least = BIT_LAMBDA * float(steps.min()) ** 2
+                    level.layout.interpolate(chunks, residual.on_host(), rows.start, _SEED_MARGIN, least)
+                    _subtract([PatchLevel.of(level.layout, chunks)], residual.on_host(), rows)
+                # A slab forgets the terms that it was trying, so it gets a second visit to grow them again.
+                for _ in range(1 + self.in_slabs):
+                    level.visit(chunks, residual, steps, lambdas)
                     if level is self.levels[-1]:
                         residual.free_missing()
-                level.note_changed(band, tiles)
-                del residual, tiles
+                level.note_changed(slab, chunks)
+                del residual, chunks
         self.sweeps += 1
 
     @property
@@ -178,11 +182,15 @@ class GridSolver:
 
     def state(self) -> dict[str, Any]:
         levels = [level.state() for level in self.levels]
-        return {"sweeps": self.sweeps, "levels": levels, "residual": None if self.banded else self._residual.on_host()}
+        return {
+            "sweeps": self.sweeps,
+            "levels": levels,
+            "residual": None if self.in_slabs else self._residual.on_host(),
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.sweeps = state["sweeps"]
-        if not self.banded:
+        if not self.in_slabs:
             self._residual = self._held(state["residual"], self._missing, 0)
         for level, own in zip(self.levels, state["levels"]):
             level.restore(own)

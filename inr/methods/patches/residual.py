@@ -7,11 +7,11 @@ import threading
 
 import numpy as np
 
-from inr.field.patches import Layout, Tables, Tile
+from inr.field.patches import Chunk, Layout, Tables
 from inr.methods.patches.sweep import BUFFERS, visit
 from inr.runtime.threads import in_parallel
 
-_PIECE_SAMPLES = 1 << 19
+_BATCH_SAMPLES = 1 << 19
 
 
 class Residual:
@@ -29,22 +29,24 @@ class Residual:
         if self._missing is not None:
             np.copyto(self._values, 0, where=self._missing)
 
-    def visit(self, layout: Layout, tables: Tables, tiles: list[Tile], steps: np.ndarray, costs: np.ndarray) -> None:
-        """Refit the patches of `tiles`, a colour at a time, at new `steps`. A channel whose step is 0 is left alone."""
+    def visit(
+        self, layout: Layout, tables: Tables, chunks: list[Chunk], steps: np.ndarray, lambdas: np.ndarray
+    ) -> None:
+        """Refit the patches of `chunks`, a colour at a time, at new `steps`. A step of 0 skips its channel."""
         values, local = self._values, threading.local()
         per_patch = layout.block_size * layout.axes[0].per_knot ** len(layout.axes) * len(steps)
-        grain = 2 * max(1, _PIECE_SAMPLES // per_patch)
-        pieces = [
-            (*(part[at : at + grain] for part in tile[:-1]), tile.steps)
-            for tile in tiles
-            for at in range(0, len(tile.heads), grain)
+        grain = 2 * max(1, _BATCH_SAMPLES // per_patch)
+        batches = [
+            (*(part[at : at + grain] for part in chunk[:-1]), chunk.steps)
+            for chunk in chunks
+            for at in range(0, len(chunk.heads), grain)
         ]
         target = values.reshape(len(values), -1), np.array(values.shape[1:]), self.skipped
 
-        def work(colour: int, piece: int, _: int) -> None:
+        def work(colour: int, batch: int, _: int) -> None:
             if not hasattr(local, "scratch"):
                 local.scratch = layout.scratch(tables, values.shape[1], BUFFERS)
-            visit(*pieces[piece], steps, colour, layout.sides, costs, *tables, *target, *local.scratch)
+            visit(*batches[batch], steps, colour, layout.sides, lambdas, *tables, *target, *local.scratch)
 
         for colour in range(1 << len(layout.axes)):
-            in_parallel(functools.partial(work, colour), len(pieces))
+            in_parallel(functools.partial(work, colour), len(batches))

@@ -39,11 +39,11 @@ def _colour(places: Array, slot: int) -> int:
 
 @routine
 def _refit(
-    head: Array, terms: Pointer, most: int, stored: Pointer, sides: Array, prices: Array, ratio: float, scratch: Array
+    head: Array, terms: Pointer, most: int, stored: Pointer, sides: Array, lambdas: Array, ratio: float, scratch: Array
 ) -> None:
     """Choose between terms and a dense block for the target in the scratch's buffer 3.
 
-    Terms that lose are kept in hand all the same, since a few more visits may refine them into the winner.
+    Terms that lose are kept in reserve all the same, since a few more visits may refine them into the winner.
     """
     size, rows = scratch.shape[1], count_rows(sides)
     a, b, target, rest, integers = (
@@ -57,10 +57,10 @@ def _refit(
         store(rest, row * LANES, load(target, row * LANES))
     tried, cost = 0, 0.0
     if len(sides) > 1:
-        in_hand = np.int64(max(head[TRIED], head[RANK]))  # A decoded tile has only the terms in use.
-        tried, cost = fit_terms(rest, sides, prices, terms, (in_hand, most), ratio, a, b)
+        reserve = np.int64(max(head[TRIED], head[RANK]))  # A decoded chunk has only the terms in use.
+        tried, cost = fit_terms(rest, sides, lambdas, terms, (reserve, most), ratio, a, b)
     head[TRIED], head[RANK], head[DIAGONALS] = tried, tried, 0
-    if fit_dense(target, sides, prices, integers, a, b) < cost + energy(rest, rows):
+    if fit_dense(target, sides, lambdas, integers, a, b) < cost + energy(rest, rows):
         head[RANK] = 0
         for row in range(rows):
             store(stored, row * LANES, load(integers, row * LANES))
@@ -77,7 +77,7 @@ def visit(
     new_steps: Array,
     colour: int,
     sides: Array,
-    prices: Array,
+    lambdas: Array,
     windows: Array,
     analysis: Array,
     synthesis: Array,
@@ -99,7 +99,7 @@ def visit(
             head, step, samples = heads[slot, c], new_steps[c], at(residual, c * residual.shape[1])
             if step == 0:
                 continue
-            least = LEAST_BITS * (prices[c, PER_BIT] + prices[c, PER_PARAMETER])
+            least = LEAST_BITS * (lambdas[c, PER_BIT] + lambdas[c, PER_PARAMETER])
             if (
                 not (head[RANK] or head[DIAGONALS])
                 and window_energy(samples, starts, lines, window[2 * last]) < least * step * step
@@ -118,7 +118,7 @@ def visit(
                 terms.shape[2],
                 block_at(blocks, slot, c),
                 sides,
-                prices[c],
+                lambdas[c],
                 np.float64(ratio),
                 scratch,
             )

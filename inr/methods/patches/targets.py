@@ -1,4 +1,4 @@
-"""What a fit is steered toward."""
+"""What rate control aims at, for each kind of target."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from inr.datamodules.statistics import GridStatistics
 from inr.field.field import Field
-from inr.methods.patches.rate_control import Steering
+from inr.methods.patches.rate_control import RateControl
 
 DEFAULT_PSNR = {"picture": 40.0, "measurement": 50.0}
 _FINEST, _COARSEST = -22.0, 10.0
@@ -21,9 +21,9 @@ _BOUND_STEP, _LOSSLESS_STEP = 2.8, 5.0
 """Over the bound, and in whole numbers: where the fit and its corrections together are smallest."""
 
 
-class Goal(abc.ABC):
+class Criterion(abc.ABC):
     by_parameter = False
-    """Whether parameters are priced, and not bits."""
+    """Whether J counts parameters, and not bits."""
 
     def __init__(self, statistics: GridStatistics) -> None:
         self.statistics, info = statistics, statistics.grid.info
@@ -34,14 +34,14 @@ class Goal(abc.ABC):
         self.bounds = np.stack([np.maximum(finest, _FINEST), np.full(len(self.scale), _COARSEST)])
 
     @abc.abstractmethod
-    def steering(self, schedule: int) -> Steering: ...
+    def rate_control(self, schedule: int) -> RateControl: ...
 
     @abc.abstractmethod
-    def judge(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
-        """The excess that `Steering` observes, and figures to log. `size` gives the file's bytes."""
+    def measure(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
+        """The excess that `RateControl` observes, and metrics to log. `size` gives the file's bytes."""
 
 
-class QualityGoal(Goal):
+class QualityCriterion(Criterion):
     """At least `psnr`, or with None the default quality, which refers to the usual range of the samples."""
 
     def __init__(self, statistics: GridStatistics, psnr: float | None) -> None:
@@ -55,44 +55,46 @@ class QualityGoal(Goal):
         if psnr is None:  # Or a wide, flat background would pay for damage to a small subject.
             self.bounds[1] = np.maximum(self.bounds[0], np.log2(2 * _USUAL_STEP * self._error))
 
-    def steering(self, schedule: int) -> Steering:
-        return Steering(np.log2(_USUAL_STEP * self._error), self.bounds, schedule, (1e-6, 0.07), is_floor=True)
+    def rate_control(self, schedule: int) -> RateControl:
+        return RateControl(np.log2(_USUAL_STEP * self._error), self.bounds, schedule, (1e-6, 0.07), is_floor=True)
 
-    def judge(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
+    def measure(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
         errors = self.statistics.test.errors(field.to_slabs()[1], self.peaks)
         with np.errstate(divide="ignore"):
             return -10 * np.log10(errors.squared[: len(self.scale)]) - self.psnr, {"psnr": errors.psnr}
 
 
-class SizeGoal(Goal):
+class SizeCriterion(Criterion):
     """At most so many bytes or parameters. All channels share a step."""
 
     def __init__(self, statistics: GridStatistics, most: int, by_parameter: bool) -> None:
         super().__init__(statistics)
         self.most, self.by_parameter = most, by_parameter
 
-    def steering(self, schedule: int) -> Steering:
+    def rate_control(self, schedule: int) -> RateControl:
         per_sample = self.most * (5 if self.by_parameter else 8) / self.statistics.grid.samples.size
         guess = -4 - 0.5 * math.log2(per_sample / 0.3) - min(per_sample / 2, 20) - 2 * self.by_parameter
-        return Steering(np.array([guess]), self.bounds.min(axis=1, keepdims=True), schedule, (-0.05, 0), is_floor=False)
+        return RateControl(
+            np.array([guess]), self.bounds.min(axis=1, keepdims=True), schedule, (-0.05, 0), is_floor=False
+        )
 
-    def judge(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
+    def measure(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
         name, count = ("parameters", field.parameters) if self.by_parameter else ("bytes", size())
         return np.array([4 * math.log2(max(count, 0.5) / self.most)]), {name: count}
 
 
-class BoundGoal(Goal):
+class BoundCriterion(Criterion):
     """Every sample within `error`, in stored units. The fit gets most of them there, and corrections the rest."""
 
     def __init__(self, statistics: GridStatistics, error: float) -> None:
         super().__init__(statistics)
         self.error = error
 
-    def steering(self, schedule: int) -> Steering:
+    def rate_control(self, schedule: int) -> RateControl:
         whole = np.dtype(self.statistics.grid.info.dtype).kind != "f"
         step = max(_BOUND_STEP * (math.floor(self.error) + 0.5), _LOSSLESS_STEP) if whole else _BOUND_STEP * self.error
-        octaves = np.clip(np.log2(np.maximum(step / self.scale, 2.0**_FINEST)), *self.bounds)
-        return Steering(octaves, np.stack([octaves, octaves]), schedule, (-1, 1), is_floor=True)
+        log_steps = np.clip(np.log2(np.maximum(step / self.scale, 2.0**_FINEST)), *self.bounds)
+        return RateControl(log_steps, np.stack([log_steps, log_steps]), schedule, (-1, 1), is_floor=True)
 
-    def judge(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
+    def measure(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
         return np.zeros(len(self.scale)), {}

@@ -81,21 +81,21 @@ def _alternate(block: Pointer, sides: Array, rounding: float, term: Pointer, a: 
 
 
 @inline
-def term_cost(term: Pointer, sides: Array, prices: Array) -> float:
-    """What storing a term costs, as squared error."""
+def term_cost(term: Pointer, sides: Array, lambdas: Array) -> float:
+    """λ · bits, or λ · parameters, of one term."""
     bits, entries = splat(0.0), 0
     for d in range(len(sides)):
         size = abs(load(term, d * LANES))
         bits += NONZERO_BITS * (size > 0) + OCTAVE_BITS * rough_log2(1 + size)
         entries += sides[d]
-    return prices[PER_BIT] * (HEAD_BITS + ENTRY_BITS * entries + total(bits)) + prices[PER_PARAMETER] * (entries + 1)
+    return lambdas[PER_BIT] * (HEAD_BITS + ENTRY_BITS * entries + total(bits)) + lambdas[PER_PARAMETER] * (entries + 1)
 
 
 @routine
-def _take(block: Pointer, sides: Array, prices: Array, term: Pointer, a: Pointer, b: Pointer) -> float:
-    """Refit and quantise a term, and take it from `block` if it pays. Returns its cost, or 0 if it does not."""
+def _take(block: Pointer, sides: Array, lambdas: Array, term: Pointer, a: Pointer, b: Pointer) -> float:
+    """Refit and quantise a term, and take it from `block` if that lowers J. Returns its cost, or 0 if it does not."""
     best = _alternate(block, sides, TERM_ROUNDING, term, a, b)
-    halves, cost = np.floor(2 * best + 0.5), term_cost(term, sides, prices)
+    halves, cost = np.floor(2 * best + 0.5), term_cost(term, sides, lambdas)
     if not halves * best - 0.25 * halves * halves > cost:
         return 0.0
     term[len(sides) * LANES] = halves
@@ -149,14 +149,14 @@ def _put_in_order(terms: Pointer, count: int, dims: int) -> None:
 def fit_terms(
     block: Pointer,
     sides: Array,
-    prices: Array,
+    lambdas: Array,
     terms: Pointer,
     counts: tuple[int, int],
     ratio: float,
     a: Pointer,
     b: Pointer,
 ) -> tuple[int, float]:
-    """Refit the terms in hand, each against the others, then add more while they pay, leaving the rest in `block`.
+    """Refit the terms in reserve, each against the others, then add more while J falls. The rest stays in `block`.
 
     `counts` is how many there are and the most that there may be; their scales are in steps `ratio` times this one.
     Returns how many there are now, and their cost.
@@ -169,16 +169,16 @@ def fit_terms(
         term = at(terms, kept * size)
         _copy(at(terms, n * size), term, size)
         add_term(block, term, ratio, sides, a)
-        price = _take(block, sides, prices, term, a, b)
-        kept, cost = kept + (price > 0), cost + price
+        own_cost = _take(block, sides, lambdas, term, a, b)
+        kept, cost = kept + (own_cost > 0), cost + own_cost
     for _ in range(min(most - kept, NEW_TERMS)):
         term = at(terms, kept * size)
         _start(block, sides, term)
         for _ in range(PASSES):
             _alternate(block, sides, -1.0, term, a, b)
-        price = _take(block, sides, prices, term, a, b)
-        if price == 0:
+        own_cost = _take(block, sides, lambdas, term, a, b)
+        if own_cost == 0:
             break
-        kept, cost = kept + 1, cost + price
+        kept, cost = kept + 1, cost + own_cost
     _put_in_order(terms, kept, dims)
     return kept, cost

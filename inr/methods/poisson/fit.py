@@ -57,7 +57,7 @@ def prepare(method: Poisson, job: Job) -> Fit:
         if job.target.bytes is not None:
             return quantised(field, job, lambda _: 0.0)
         # A solution is wanted to more digits than the quantiser keeps, so its numbers are stored as they are.
-        field.model = to_network(solution) or field.model
+        field = field.with_model(to_network(solution) or field.model)
         return field
 
     fit = Fit(export, PoissonTest(problem, grid, degree).measure, steps=data.steps, log_every=1, draft=export)

@@ -8,7 +8,7 @@ import numpy as np
 
 from inr.export import container
 from inr.export.repaired import BYTES_EACH, HEADER_BYTES
-from inr.export.sections import Tag, decode_model
+from inr.export.sections import Encoded, Tag
 from inr.field.field import Field
 from inr.field.sparse import NUMBERS_EACH
 from inr.field.spline import Spline
@@ -32,8 +32,8 @@ _USUAL_BYTES = 20_000
 def prepare(method: Pyramid, job: Job) -> Fit:
     target, data = job.target, shape_data(job, method.train, method.shape)
     options, area = method.pyramid, data.area
-    field = Field(Spline([], np.zeros(1, np.float32), []), data.frame)
-    field.anchors = data.anchors
+    empty = Field(Spline([], np.zeros(1, np.float32), []), data.frame)
+    empty.anchors = data.anchors
     if target.bytes is None:
         parameters, least_multiplier = target.params or method.model.budget, options.multiplier * area**0.5
         size = min(
@@ -42,20 +42,20 @@ def prepare(method: Pyramid, job: Job) -> Fit:
     else:
         size, parameters, least_multiplier = target.bytes, 8 * target.bytes, 0
     multiplier = max(_USUAL_LAMBDA * area * (_USUAL_BYTES / size) ** 2, least_multiplier)
-    budget = Budget(multiplier, least_multiplier, parameters, target.bytes or math.inf, container.overhead(field))
+    budget = Budget(multiplier, least_multiplier, parameters, target.bytes or math.inf, container.overhead(empty))
     problem = Problem(data, area, size, method.shape.labels, options.finest, job.seed)
     fit = PyramidFit(problem, budget, round(_SWEEPS * method.train.steps), options.momentum)
 
     def stored(repairs: int) -> Field:
         payload = fit.finish(repairs * BYTES_EACH + bool(repairs) * HEADER_BYTES, repairs)
-        field.model = decode_model(Tag.PYRAMID, payload, data.frame)
-        return field
+        return empty.with_model(Encoded(Tag.PYRAMID, payload, data.frame))
 
     def export() -> Field:
-        result = repaired(stored(0), data, size // _BYTES_A_REPAIR)
+        field = stored(0)
+        result = repaired(field, data, size // _BYTES_A_REPAIR)
         if result is not field and room_left(result, target, method.model.budget) < 0:
             # Making room moves the surface a little, so that it may need a few more.
-            stored(2 + (result.parameters - field.parameters) * 3 // (2 * NUMBERS_EACH))
+            field = stored(2 + (result.parameters - field.parameters) * 3 // (2 * NUMBERS_EACH))
             result = repaired(field, data, room_left(field, target, method.model.budget))
         return result
 

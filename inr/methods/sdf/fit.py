@@ -14,7 +14,7 @@ from inr.datamodules import SdfDataModule
 from inr.errors import InrError
 from inr.export import container
 from inr.export.repaired import MOST_REPAIRS
-from inr.export.sections import Tag, decode_model
+from inr.export.sections import Encoded, Tag
 from inr.field.field import Field
 from inr.field.spline import Spline
 from inr.measures.shapes import ShapeTest
@@ -96,9 +96,7 @@ def _rate_control(target: Target, network: SplineNetwork, demand: TermDemand) ->
 
 
 def _counted(network: SplineNetwork, data: SdfDataModule, rate: RateControl) -> Field:
-    field = Field.from_torch(network, data)
-    field.model = decode_model(Tag.SPLINE, rate.encode(), field.frame)
-    return field
+    return Field.from_torch(network, data).with_model(Encoded(Tag.SPLINE, rate.encode(), data.frame))
 
 
 def _rounded(job: Job, model: nn.Module, data: SdfDataModule) -> Field:

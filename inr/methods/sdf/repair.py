@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 import math
 
 from inr.datamodules import SdfDataModule
 from inr.export import container
 from inr.export.repaired import BYTES_EACH, HEADER_BYTES, MOST_REPAIRS, REPAIRABLE, encode_repaired, stored
-from inr.export.sections import Tag, decode_model
+from inr.export.sections import Encoded, Tag
 from inr.field.field import DEFAULT_RESOLUTION, Field
 from inr.field.sparse import NUMBERS_EACH
 from inr.methods.base import Target
@@ -25,15 +24,15 @@ def room_for_repairs(budget: int) -> int:
 def room_left(field: Field, target: Target, budget: int) -> int:
     """How many more repairs the budget has room for. It is negative if the budget is overspent."""
     if target.bytes is not None:
-        header = 0 if field.model.section and field.model.section[0] == Tag.REPAIRED else HEADER_BYTES
+        header = 0 if field.encoded and field.encoded.tag == Tag.REPAIRED else HEADER_BYTES
         return (target.bytes - len(container.encode(field)) - header) // BYTES_EACH
     return ((target.params or budget) - field.parameters) // NUMBERS_EACH
 
 
 def repaired(field: Field, data: SdfDataModule, most: int) -> Field:
     """`field` is as it will be stored. If it needs no repairs, it is returned itself."""
-    section = field.model.section
-    if section is None or section[0] not in REPAIRABLE:
+    encoded = field.encoded
+    if encoded is None or encoded.tag not in REPAIRABLE:
         return field
     spline = field.model.as_spline()
     sizes = spline.levels[-1].lattice.sizes
@@ -45,6 +44,5 @@ def repaired(field: Field, data: SdfDataModule, most: int) -> Field:
     )
     if not len(values):
         return field
-    field = copy.copy(field)
-    field.model = decode_model(Tag.REPAIRED, encode_repaired(section, sizes, indices, values), field.frame)
-    return field
+    payload = encode_repaired(encoded.section, sizes, indices, values)
+    return field.with_model(Encoded(Tag.REPAIRED, payload, field.frame))

@@ -1,0 +1,31 @@
+"""The patch solver's recipe keys."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from inr.runtime.options import Options, split_list
+
+Spacings = Annotated[tuple[Annotated[int, Field(ge=0, le=16)], ...], BeforeValidator(split_list), Field(min_length=1)]
+
+
+class SolverOptions(Options):
+    """The closed-form solver for grids."""
+
+    sweeps: int = Field(7, ge=1, le=1000, description="Sweeps over all patches; a few more may be needed to converge.")
+    patch: int = Field(16, ge=8, le=16, description="Coefficients along a patch's side.")
+    coarse: Spacings = Field((0, 8), description="Coarse levels to try, as samples to a knot or 0 for none.")
+    filter_steps: int = Field(
+        0, ge=0, le=10**6, description="Steps to train a post-filter on the decoded samples; 0 for none."
+    )
+    filter_width: int = Field(0, ge=0, le=32, description="The post-filter's hidden units; 0 follows the file's size.")
+    filter_lr: float = Field(0.012, gt=0, le=1, description="The post-filter's first learning rate.")
+    lambda_scale: float = Field(
+        1.0, ge=0.1, le=10, description="Multiplies the rate-distortion multiplier, which is 0.13 squared steps a bit."
+    )
+    annealing: float = Field(
+        1.3, ge=0, le=4, description="Octaves by which the first sweep's step is coarser than the last one's."
+    )
+    lossless: bool = Field(True, description="Store the samples themselves where that is smaller.")
