@@ -80,7 +80,7 @@ def fit(
     if output is not None:
         check_suffix(output)
         check_output(output, source_files(path) if path else (), force)
-        check_replaceable(f"{output}.ckpt", force)
+        check_replaceable(f"{output}.ckpt", force or resume)  # Resuming refuses all but its own checkpoint.
     elif resume:
         raise InrError("resume needs the output of the interrupted fit, beside which its checkpoint lies")
 

@@ -22,7 +22,7 @@ from inr.formats.shape import Shape
 from inr.geometry.solid import Solid
 from inr.methods.base import Fit, Job
 from inr.recipes.runner import Run, encode
-from inr.recipes.wandb_runs import log_figures, wandb_run
+from inr.recipes.wandb_runs import log_figures, log_file, wandb_run
 from inr.runtime.files import check_output, suffix
 from inr.training.loggers import CurvesLogger, FusedWandbLogger, SizeCurve, StepLogger
 from inr.training.metrics import is_log_point, steps_done
@@ -78,15 +78,10 @@ class Tracking(pl.Callback):
             logger.record(metrics, step)
         if self._board is None or self._board.fuse.blown or not self._run.recipe.tracking.media:
             return
-        import wandb
-
         run = self._board.run
         with self._board.fuse():
             finite = {name: value for name, value in field.report.items() if math.isfinite(value)}
-            artifact = wandb.Artifact(f"field-{run.id}", "model", metadata=finite)
-            with artifact.new_file("field.inrz" if data.startswith(MAGIC) else "field.safetensors", "wb") as file:
-                file.write(data)
-            run.log_artifact(artifact)
+            log_file(run, "field.inrz" if data.startswith(MAGIC) else "field.safetensors", data, finite)
         with self._board.fuse(), tempfile.TemporaryDirectory() as folder:
             run.log({**dict(_media(self._run.job, fit, field, Path(folder))), "trainer/global_step": step})
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from inr.errors import InrError
@@ -36,6 +39,11 @@ _SETTINGS: dict[str, Any] = {
     "init_timeout": 30,
     "finish_timeout": 300,  # What is not sent by then stays for `wandb sync`.
 }
+_SHARED_FOLDER = "/var/tmp"
+"""Unlike the home folder or TMPDIR, its name says nothing of the user, and it outlasts a restart."""
+_USED_IDS: set[str] = set()
+_STAGED: dict[str, str] = {}
+"""For each online run's id, the folder from which its artifact is sent."""
 
 
 @contextlib.contextmanager
@@ -69,6 +77,8 @@ def wandb_run(options: TrackingOptions, config: Mapping[str, Any], resumed: str 
             return
         settings = wandb.setup().settings
         offline = options.offline or settings.mode in ("offline", "dryrun")
+        # WANDB_RUN_ID names one run, so only the first fit takes it.
+        run_id = resumed or (os.urandom(4).hex() if settings.run_id in _USED_IDS else None)
         with _refusals():
             run = wandb.init(
                 project=options.project or (None if settings.project or settings.sweep_id else "inr"),
@@ -76,13 +86,14 @@ def wandb_run(options: TrackingOptions, config: Mapping[str, Any], resumed: str 
                 group=options.group,
                 name=options.name,
                 dir=options.dir,
-                id=resumed,
-                resume="allow" if resumed and not offline else None,
+                id=run_id,
+                resume="allow" if run_id and not offline else None,
                 mode="offline" if options.offline else None,
                 config=dict(config),
                 reinit="create_new",
                 settings=wandb.Settings(**_SETTINGS),
             )
+        _USED_IDS.add(run.id)
         status = 1
         try:
             yield run
@@ -92,6 +103,31 @@ def wandb_run(options: TrackingOptions, config: Mapping[str, Any], resumed: str 
                 run.finish(status)
             except Exception as error:
                 print(f"inr: the W&B run was not finished; try `wandb sync`: {one_line(error)}", file=sys.stderr)
+            else:
+                if run.id in _STAGED:
+                    shutil.rmtree(_STAGED.pop(run.id), ignore_errors=True)
+
+
+def log_file(run: Any, name: str, data: bytes, metadata: dict[str, Any]) -> None:
+    """Send `data` as the run's artifact.
+
+    An artifact's manifest tells the server where the file lay, and the client would put it in the home folder. An
+    offline run keeps it in its own folder, by a relative path, so that any machine with that folder can send it.
+    """
+    import wandb
+
+    folder = Path(run.dir).resolve().parent
+    if run.offline and folder.parent.parent == Path.cwd():
+        folder = folder.relative_to(Path.cwd())
+    else:
+        folder = Path(tempfile.mkdtemp(prefix="inr-", dir=_SHARED_FOLDER if os.path.isdir(_SHARED_FOLDER) else None))
+        if not run.offline:
+            _STAGED[run.id] = str(folder)
+    path = folder / f"artifact-{os.urandom(4).hex()}"
+    path.write_bytes(data)
+    artifact = wandb.Artifact(f"field-{run.id}", "model", metadata=metadata)
+    artifact.add_file(str(path), name, skip_cache=True, policy="immutable")
+    run.log_artifact(artifact)
 
 
 def log_figures(figures: Mapping[str, Any], config: Mapping[str, Any] | None = None, **tracking: Any) -> None:

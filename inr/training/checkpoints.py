@@ -58,7 +58,9 @@ class Checkpoints(pl.Callback):
             checkpoint = torch.load(self.path, map_location="cpu", weights_only=True)
             fingerprint = checkpoint["fingerprint"]
         except Exception as error:  # An unpickler raises every type there is.
-            raise InrError(f"cannot resume from {self.path}: it is damaged; fit again without --resume") from error
+            raise InrError(
+                f"cannot resume from {self.path}: it is damaged, or inr did not write it; remove it"
+            ) from error
         if fingerprint != self._fingerprint():
             raise InrError(f"{self.path} is of another input or other options; give the same ones, or drop --resume")
         self._current = True

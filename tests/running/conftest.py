@@ -53,14 +53,15 @@ def command(capsys):
 
 @pytest.fixture
 def at_step(monkeypatch):
-    """Arranges for something to happen once, at the end of a training step."""
-    from inr.training.metrics import Figures, steps_done
+    """Arranges for something to happen once, at the end of a step under a Trainer."""
+    from inr.training.divergence import Divergence
+    from inr.training.metrics import steps_done
 
-    usual, planned = Figures.on_train_batch_end, {}
+    usual, planned = Divergence.on_train_batch_end, {}
 
     def hook(self, trainer, *arguments):
         usual(self, trainer, *arguments)
         planned.pop(steps_done(trainer), lambda: None)()
 
-    monkeypatch.setattr(Figures, "on_train_batch_end", hook)
+    monkeypatch.setattr(Divergence, "on_train_batch_end", hook)
     return planned.__setitem__

@@ -13,11 +13,11 @@ import torch
 import trimesh
 
 import inr
-from inr.recipes import runner
+from inr.methods.base import Target, methods
 from inr.training import checkpoints
 
 GRADIENT = "--recipe image-global --train.steps 30 --train.batch 256 --model.rank 4 --model.hidden 8"
-SOLVER = "--recipe image --psnr 34"
+SOLVER = "--recipe image --psnr 34 --resume"  # Or so short a fit would run with no Trainer.
 KEYS = {"train": {"steps": 30, "batch": 256}, "model": {"rank": 4, "hidden": 8}}
 WAVES = np.sin(np.arange(40)[:, None] * np.arange(50) / 300).astype(np.float32)
 
@@ -51,7 +51,7 @@ def test_a_resumed_fit_gives_the_bytes_of_an_unbroken_one(picture, command, at_s
 
 @pytest.mark.parametrize("options", [SOLVER, "--bytes 900 --tracking.csv a.csv", "--max-error 4 --solver.lossless no"])
 def test_the_solver_can_be_interrupted_at_every_sweep(picture, command, at_step, options):
-    command(f"fit {picture()} -o whole.inrz {options}")
+    command(f"fit {picture()} -o whole.inrz {options.removesuffix(' --resume')}")
     for step in range(1, 200):
         at_step(step, send(signal.SIGINT))
         if command(f"fit a.png --resume {options}")[0] != 130:
@@ -74,7 +74,7 @@ def test_a_shape_resumes_to_the_same_bytes(command, at_step):
 def test_a_signal_after_the_training_keeps_it(picture, command, at_step, monkeypatch, options, kept):
     command(f"fit {picture()} -o whole.inrz {options}")
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "_check_promise", lambda *_: signal.raise_signal(signal.SIGTERM))
+        patch.setattr(Target, "check", lambda *_: signal.raise_signal(signal.SIGTERM))
         assert command(f"fit a.png {options}")[0] == 143
     assert sorted(os.listdir()) == ["a.png", kept, "whole.inrz"]
     if kept.endswith(".ckpt"):
@@ -133,7 +133,8 @@ def test_the_checkpoint_of_another_fit_is_refused(picture, command, at_step):
 )
 def test_bad_outputs_and_options_are_refused_before_the_fit(picture, command, monkeypatch, options, cause):
     os.symlink(picture(), "link.inrz")
-    monkeypatch.setattr(runner, "_plan", lambda _: pytest.fail("the fit began"))
+    for method in methods().values():
+        monkeypatch.setattr(method, "prepare", lambda *_: pytest.fail("the fit began"))
     status, out, errors = command(f"fit a.png {options}")
     assert (status, out, errors.count("\n")) == (1, "", 1)
     assert cause in errors

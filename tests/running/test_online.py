@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -36,7 +37,15 @@ class Service(BaseHTTPRequestHandler):
             files = [{"name": name, "uploadUrl": f"{self.server.url}/{name}"} for name in variables["files"]]
             return {"createRunFiles": {"runID": "b", "uploadHeaders": [], "files": files}}
         if "createArtifact(" in query:
-            return {"createArtifact": {"artifact": {"id": "a", "state": "COMMITTED", "artifactSequence": {}}}}
+            return {"createArtifact": {"artifact": {"id": "a", "state": "PENDING", "artifactSequence": {}}}}
+        if "createArtifactManifest(" in query:
+            file = {"id": "f", "uploadUrl": f"{self.server.url}/manifest", "uploadHeaders": []}
+            return {"createArtifactManifest": {"artifactManifest": {"id": "m", "file": file}}}
+        if "createArtifactFiles(" in query:
+            node = {"uploadUrl": f"{self.server.url}/artifact", "uploadHeaders": [], "artifact": {"id": "a"}}
+            return {"createArtifactFiles": {"files": {"edges": [{"node": node}]}}}
+        if "commitArtifact(" in query:
+            return {"commitArtifact": {"artifact": {"id": "a", "digest": ""}}}
         # An account that asks for code to be saved.
         viewer = {"id": "1", "entity": "me", "flags": '{"code_saving_enabled": true}', "teams": {"edges": []}}
         return {"viewer": viewer, "serverInfo": {"features": []}, "project": None, "model": None}
@@ -69,7 +78,20 @@ def test_a_run_goes_on_and_nothing_of_the_machine_is_sent(server, picture, comma
     assert {run.get("program") for run in server.runs} <= {None, "inr"}
     sent = b"".join(body for path, body in server.requests if not path.endswith(".png"))
     assert b"file/psnr" in sent and b"createArtifact(" in sent
-    for private in ("Jane-Doe", "secret-remote", os.getcwd(), sys.prefix, "pytest"):
+    for private in ("Jane-Doe", "secret-remote", os.getcwd(), sys.prefix, "pytest", f"{Path.home()}/"):
         assert private.encode() not in sent
     others = {path for path, _ in server.requests if not path.startswith(("/graphql", "/files/", "/media/"))}
-    assert others == {"/config.yaml", "/wandb-summary.json"}
+    assert others == {"/config.yaml", "/wandb-summary.json", "/manifest", "/artifact"}
+    uploads = dict(server.requests)
+    assert uploads["/artifact"] == Path("Jane-Doe.png.inrz").read_bytes()
+    staged = json.loads(uploads["/manifest"])["contents"]["field.inrz"].get("local_path", "")
+    assert not os.path.exists(os.path.dirname(staged))
+
+
+def test_an_offline_run_is_sent_later_with_its_file_and_no_path(server, picture, command):
+    command(f"fit {picture()} --wandb --tracking.offline")
+    assert not server.requests
+    subprocess.run([sys.executable, "-m", "wandb", "sync", *Path("wandb").glob("offline-run-*")], check=True)
+    uploads = dict(server.requests)
+    assert uploads["/artifact"] == Path("a.png.inrz").read_bytes()
+    assert b"pytest" not in uploads["/manifest"] and b'"/' not in uploads["/manifest"]

@@ -19,7 +19,7 @@ from PIL import Image
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 import inr
-from inr.recipes import runner
+from inr.methods.patches import Patches
 from inr.recipes.library import recipe_keys
 from inr.recipes.tracking import log_figures
 
@@ -74,7 +74,7 @@ def test_a_photograph(picture, command):
     (run,) = runs()
     assert (status, run.header["run_group"], run.header["project"]) == (0, "trial", "inr"), errors
     assert set(run.config) >= set(recipe_keys()) - {"tracking.csv", "tracking.dir"}
-    assert (run.config["psnr"], run.config["method"], run.config["signal.shape"]) == (33, "solver", [512, 768])
+    assert (run.config["psnr"], run.config["method"], run.config["signal.shape"]) == (33, "patches", [512, 768])
     assert min(len(run.curve("psnr")), len(run.curve("bytes"))) > 2
     assert (run.last["file/psnr"], run.last["file/bytes"]) == (report["psnr"], os.path.getsize(report["output"]))
     assert run.artifact() == Path(report["output"]).read_bytes()
@@ -181,12 +181,19 @@ def test_the_death_of_the_client_does_not_cost_the_fit(picture, command, at_step
 
 
 def test_a_missing_login_is_told_at_once(picture, command, monkeypatch):
-    monkeypatch.setattr(runner, "_plan", lambda _: pytest.fail("the fit began"))
+    monkeypatch.setattr(Patches, "prepare", lambda *_: pytest.fail("the fit began"))
     status, _, errors = command(f"fit {picture()} --wandb")
     assert (status, errors.count("\n")) == (1, 1)
     with pytest.raises(inr.InrError, match=r"wandb login.*--tracking.offline"):
         inr.fit("a.png", wandb=True)
     assert os.listdir() == ["a.png"]
+
+
+def test_inputs_do_not_share_the_run_that_the_environment_names(picture, command, monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", "given")
+    command(f"fit {picture('a.png')} {picture('b.png')} {OFFLINE} --tracking.media false")
+    first, second = (run.header["run_id"] for run in runs())
+    assert first == "given" != second
 
 
 def test_many_inputs_with_names_and_without_media(picture, command):
