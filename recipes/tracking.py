@@ -12,7 +12,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 
-from inr.datamodules.statistics import Survey
+from inr.datamodules.statistics import GridStatistics
 from inr.errors import InrError
 from inr.export.container import MAGIC
 from inr.export.sections import Tag
@@ -95,7 +95,7 @@ def _media(job: Job, fit: Fit, field: Field, folder: Path) -> Iterator[tuple[str
 
     size = _SIZES.get(field.kind, _USUAL_SIZE)
     if isinstance(job.signal, Grid):
-        left_out = None if job.mask is None else Survey.of(job.signal, job.mask).left_out
+        left_out = None if job.mask is None else GridStatistics.of(job.signal, job.mask).left_out
         panels = [panel for row in pictures.grid_panels(field, size, job.signal, left_out) for panel in row[1:]]
     else:
         panels = pictures.field_panels(field, size)
