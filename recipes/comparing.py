@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
+from inr.export.architectures import KINDS
 from inr.field.field import Field
 from inr.formats.grid import Grid
 from inr.formats.signals import Scattered, Signal, read_signal, signal_kind
@@ -23,10 +24,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "separable": {"model.residual": False},
     "separable+mlp": {"model.residual": True, "model.path": "mlp"},
     "separable+kan": {"model.residual": True, "model.path": "kan"},
-    "dense": {"model.kind": "dense"},
-    "kan": {"model.kind": "kan"},
-    "siren": {"model.kind": "siren"},
-    "hashgrid": {"model.kind": "hashgrid"},
+    **{kind: {"model.kind": kind} for kind in KINDS if kind != "separable"},
 }
 _TRAINING = {"steps": 1000, "batch": 8192, "lr": None}
 _QUERIES = 1 << 16
@@ -36,7 +34,7 @@ _QUERIES = 1 << 16
 class Entry:
     model: str
     field: Field | None
-    """Its `report` has the figures, measured on its file's bytes."""
+    """Its `report` has the metrics, measured on its file's bytes."""
     refusal: str = ""
     """Why there is no field."""
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from inr.cli.keys import add_keys, given_keys
 from inr.cli.output import printable, summary, to_json
 from inr.errors import InrError
+from inr.export.architectures import KINDS
 from inr.recipes.library import resolve
 from inr.recipes.wandb_runs import client
 
@@ -37,11 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--models",
         metavar="A,B",
-        help="some of patches, separable, separable+mlp, separable+kan, dense, kan, siren and hashgrid, "
-        "or your own as package.module:Class",
+        help=f"some of patches, separable+mlp, separable+kan, {', '.join(KINDS)}, or your own as package.module:Class",
     )
     parser.add_argument("-o", "--output", type=Path, metavar="PICTURE", help="by default INPUT.compare.png")
-    parser.add_argument("--json", action="store_true", help="print the figures as one JSON object")
+    parser.add_argument("--json", action="store_true", help="print the metrics as one JSON object")
     add_keys(parser, "recipe keys, which apply to every model; train.steps is 1000 and train.batch 8192")
 
 

@@ -1,35 +1,78 @@
-"""The built-in networks, each as a fixed name and a few sizes, from which the shapes of its arrays follow."""
+"""The built-in networks. Each is a name and a few sizes, from which the shapes of its arrays follow.
+
+To add one, write its `inr.nn.builtin.BuiltIn` module and give it a row in `KINDS`. Files hold these names and sizes, so
+a row never changes its meaning. Imports neither NumPy nor torch.
+"""
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from inr.export.binary import DamagedFile, Reader, blobs, varints
-from inr.splines.basis import MAX_DEGREE
+from inr.errors import InrError
+from inr.splines.sizes import MAX_DEGREE, geometric_grids
 
 Shapes = list[tuple[int, ...]]
-PATHS = ("none", "mlp", "kan")
-HASH_LEVELS, HASH_FEATURES, HASH_WIDTH, MAX_HASH_DIMS = 16, 2, 64, 7
-KAN_INNER_GRID = 8
-"""The spans of a KAN layer whose inputs are hidden units."""
-MAX_DENSE_DIMS = 8
-_MAX_SIZE, _MAX_SIZES, _MAX_DEPTH = 1 << 30, 200, 64
+_KAN_INNER_GRID = 8
+_MAX_DEPTH = 64
+
+
+@dataclass(frozen=True)
+class Kind:
+    module: str
+    """The import path of its class."""
+    shapes: Callable[..., Shapes]
+    """(dims, channels, *sizes) -> the shapes of the module's parameters, in order. It may raise ValueError."""
+    keys: str
+    """The recipe's keys under `model` that it reads."""
+    max_dims: int = 1 << 30
+    width: int | None = None
+    """The numbers that training holds for each point; by default the longest last axis of its arrays."""
+
+
+def _separable(dims: int, channels: int, degree: int, rank: int, path: int, *rest: int) -> Shapes:
+    """`path` is 0 for no residual path, 1 for an MLP and 2 for a KAN. Then come D grids, and the hidden widths."""
+    grid, hidden = rest[:dims], rest[dims:]
+    _require(path <= 2 and bool(path) == bool(hidden))
+    width, widths = channels + sum(hidden[:1]), [*hidden, channels]
+    residual = _kan_layers(degree, _KAN_INNER_GRID, widths) if path == 2 else _mlp(widths)
+    return [(width,), *_level(dims, width, degree, rank, *grid), *residual]
+
+
+def _dense(dims: int, channels: int, degree: int, *grid: int) -> Shapes:
+    _require(len(grid) == dims)
+    return [(*(_side(spans, degree) for spans in grid), channels)]
+
+
+def _kan(dims: int, channels: int, degree: int, grid: int, *hidden: int) -> Shapes:
+    return _kan_layers(degree, grid, [dims, *hidden, channels])
+
+
+def _siren(dims: int, channels: int, width: int, depth: int) -> Shapes:
+    _require(1 <= depth <= _MAX_DEPTH)
+    return _mlp([dims, *[width] * depth, channels])
+
+
+def _hashgrid(dims: int, channels: int, table: int, finest: int) -> Shapes:
+    _require(finest >= 1)
+    tables = [(2, min(table, (cells + 1) ** dims)) for cells in geometric_grids(min(16, finest), finest, 16)]
+    return [*tables, *_mlp([32, 64, 64, channels])]
+
+
+KINDS = {
+    "separable": Kind("inr.nn.network:SplineNetwork", _separable, "rank grid degree residual path hidden layers"),
+    "dense": Kind("inr.nn.baselines.dense:DenseSpline", _dense, "grid degree", max_dims=8, width=64),
+    "kan": Kind("inr.nn.baselines.kan:AdditiveKAN", _kan, "rank grid degree layers"),
+    "siren": Kind("inr.nn.baselines.siren:Siren", _siren, "rank layers"),
+    "hashgrid": Kind("inr.nn.baselines.hashgrid:HashGrid", _hashgrid, "grid", max_dims=7, width=64),
+}
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """
-    | kind      | sizes                                                     |
-    |-----------|-----------------------------------------------------------|
-    | separable | degree, rank, index in `PATHS`, D grids, hidden widths    |
-    | dense     | degree, D grids                                           |
-    | kan       | degree, grid, hidden widths                               |
-    | siren     | width, depth                                              |
-    | hashgrid  | table, finest                                             |
-    """
-
     kind: str
     dims: int
     channels: int
@@ -43,74 +86,47 @@ class Architecture:
 
     def shapes(self) -> Shapes:
         """In the order of the module's parameters. Raises ValueError if the sizes make no such network."""
-        dims, channels = self.dims, self.channels
-        match self.kind, self.sizes:
-            case "separable", (degree, rank, path, *rest) if path < len(PATHS) and bool(path) == (len(rest) > dims):
-                grid, hidden = rest[:dims], rest[dims:]
-                width, widths = channels + sum(hidden[:1]), [*hidden, channels]
-                residual = _kan(degree, KAN_INNER_GRID, widths) if PATHS[path] == "kan" else _mlp(widths)
-                shapes = [(width,), *self._level(degree, rank, grid, width), *residual]
-            case "dense", (degree, *grid) if len(grid) == dims <= MAX_DENSE_DIMS:
-                shapes = [(*(_side(spans, degree) for spans in grid), channels)]
-            case "kan", (degree, grid, *hidden):
-                shapes = _kan(degree, grid, [dims, *hidden, channels])
-            case "siren", (width, depth) if 1 <= depth <= _MAX_DEPTH:
-                shapes = _mlp([dims, *[width] * depth, channels])
-            case "hashgrid", (table, finest) if dims <= MAX_HASH_DIMS and finest:
-                shapes = [(HASH_FEATURES, min(table, (cells + 1) ** dims)) for cells in hash_cells(finest)]
-                shapes += _mlp([HASH_LEVELS * HASH_FEATURES, HASH_WIDTH, HASH_WIDTH, channels])
-            case _:
-                raise ValueError(self)
-        if self.mask:
-            degree, rank, *grid = self.mask
-            shapes += self._level(degree, rank, grid, channels)
-        if min(map(min, shapes)) < 1:
-            raise ValueError(self)
+        _require(self.kind in KINDS and self.dims <= KINDS[self.kind].max_dims)
+        try:
+            shapes = KINDS[self.kind].shapes(self.dims, self.channels, *self.sizes)
+            shapes += _level(self.dims, self.channels, *self.mask) if self.mask else []
+        except TypeError as error:
+            raise ValueError("too few or too many sizes") from error
+        _require(min(map(min, shapes)) >= 1)
         return shapes
 
-    def pack(self) -> bytes:
-        lists = [varints(len(sizes), *sizes) for sizes in (self.sizes, self.mask) if sizes is not None]
-        return blobs([self.kind.encode()]) + b"".join(lists)
 
-    @staticmethod
-    def unpack(data: bytes, dims: int, channels: int) -> Architecture:
-        reader = Reader(data)
-
-        def sizes() -> tuple[int, ...]:
-            return tuple(reader.number("a size", 0, _MAX_SIZE) for _ in range(reader.number("a count", 0, _MAX_SIZES)))
-
-        found = Architecture(
-            reader.blob().decode("latin-1"), dims, channels, sizes(), sizes() if reader.remaining else None
+def largest_within(family: Callable[[int], Architecture], params: int) -> Architecture:
+    """The largest of `family(1)`, `family(2)`, ..., which never shrink, with at most `params` parameters."""
+    size = bisect.bisect_right(range(1, (1 << 30) + 1), params, key=lambda n: family(n).parameters)
+    if not size:
+        least = family(1)
+        raise InrError(
+            f"this {least.kind} model needs {least.parameters:,} parameters, not {params:,}; "
+            "raise params, or make the model smaller"
         )
-        reader.finish()
-        try:
-            found.shapes()
-        except ValueError as error:
-            raise DamagedFile("its network is of no known kind and size") from error
-        return found
-
-    def _level(self, degree: int, rank: int, grid: list[int], width: int) -> Shapes:
-        if len(grid) != self.dims:
-            raise ValueError(self)
-        return [(sum(_side(spans, degree) for spans in grid), rank), (width, rank)]
+    return family(size)
 
 
-def hash_cells(finest: int) -> list[int]:
-    """The cells along a side of each level, in geometric steps from 16."""
-    coarsest = min(16, finest)
-    return [int(coarsest * (finest / coarsest) ** (level / (HASH_LEVELS - 1)) + 1e-6) for level in range(HASH_LEVELS)]
+def _require(is_valid: bool) -> None:
+    if not is_valid:
+        raise ValueError("the sizes make no network")
 
 
 def _side(spans: int, degree: int) -> int:
-    if spans < 1 or not 1 <= degree <= MAX_DEGREE:
-        raise ValueError(spans, degree)
+    _require(spans >= 1 and 1 <= degree <= MAX_DEGREE)
     return spans + degree
 
 
-def _mlp(widths: list[int]) -> Shapes:
+def _level(dims: int, width: int, degree: int, rank: int, *grid: int) -> Shapes:
+    _require(len(grid) == dims)
+    return [(sum(_side(spans, degree) for spans in grid), rank), (width, rank)]
+
+
+def _mlp(widths: Sequence[int]) -> Shapes:
     return [shape for inputs, outputs in itertools.pairwise(widths) for shape in ((outputs, inputs), (outputs,))]
 
 
-def _kan(degree: int, grid: int, widths: list[int]) -> Shapes:
+def _kan_layers(degree: int, grid: int, widths: Sequence[int]) -> Shapes:
     pairs = enumerate(itertools.pairwise(widths))
-    return [(inputs, _side(KAN_INNER_GRID if n else grid, degree), outputs) for n, (inputs, outputs) in pairs]
+    return [(inputs, _side(_KAN_INNER_GRID if n else grid, degree), outputs) for n, (inputs, outputs) in pairs]

@@ -14,21 +14,24 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.export.architectures import Architecture
-from inr.export.binary import DamagedFile, Reader, blobs, little_endian
+from inr.export.binary import DamagedFile, Reader, blobs, little_endian, varints
 from inr.export.integers import decode_integers, encode_integers
 from inr.export.trained import MAX_NUMBERS
 from inr.field.dense import Dense
 from inr.field.frame import Frame
 from inr.field.model import Model, Sink, whole_box
-from inr.field.spline import Level, Spline
+from inr.field.spline import Spline
 from inr.kernels.orders import up_to
 from inr.runtime.memory import require_memory
 from inr.splines.lattice import Lattice
+from inr.splines.level import Level
 
 if TYPE_CHECKING:
     from torch import nn
 
 _PRECISION = 2.0**-23
+_MAX_SIZE = 1 << 30
+_MAX_SIZES = 200
 _PROBES = 4096
 _SAMPLES_AT_ONCE = 1 << 18
 
@@ -159,11 +162,33 @@ class NetworkQuantiser:
         return encode_network(self.network, [step / gain for gain in self._gains])
 
 
+def pack_architecture(architecture: Architecture) -> bytes:
+    lists = [varints(len(sizes), *sizes) for sizes in (architecture.sizes, architecture.mask) if sizes is not None]
+    return blobs([architecture.kind.encode()]) + b"".join(lists)
+
+
+def unpack_architecture(data: bytes, dims: int, channels: int) -> Architecture:
+    reader = Reader(data)
+
+    def sizes() -> tuple[int, ...]:
+        return tuple(reader.number("a size", 0, _MAX_SIZE) for _ in range(reader.number("a count", 0, _MAX_SIZES)))
+
+    found = Architecture(
+        reader.blob().decode("latin-1"), dims, channels, sizes(), sizes() if reader.remaining else None
+    )
+    reader.finish()
+    try:
+        found.shapes()
+    except ValueError as error:
+        raise DamagedFile("its network is of no known kind and size") from error
+    return found
+
+
 def encode_network(network: Network, steps: Sequence[float]) -> bytes:
     """Each array as whole multiples of its step or, where that is zero, as it is."""
     if network.parameters > MAX_NUMBERS:
         raise InrError(f"a .inrz holds a network of up to {MAX_NUMBERS:,} parameters; make the model smaller")
-    parts = [blobs([network.architecture.pack()])]
+    parts = [blobs([pack_architecture(network.architecture)])]
     for array, step in zip(network.arrays, steps):
         unit = np.float32(step and max(step, _PRECISION * float(np.abs(array).max()), 1e-30))
         parts.append(little_endian(unit, "f4"))
@@ -173,7 +198,7 @@ def encode_network(network: Network, steps: Sequence[float]) -> bytes:
 
 def decode_network(payload: bytes, frame: Frame) -> Network:
     reader = Reader(payload)
-    architecture = Architecture.unpack(reader.blob(), frame.dims, frame.channels)
+    architecture = unpack_architecture(reader.blob(), frame.dims, frame.channels)
     if architecture.parameters > MAX_NUMBERS:
         raise DamagedFile("its network is too large")
     require_memory(24 * architecture.parameters, "loading the network")

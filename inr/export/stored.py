@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
+import pkgutil
 from dataclasses import replace
 
 import torch
 from torch import nn
 
-from inr.export.architectures import PATHS, Architecture
+from inr.errors import InrError
+from inr.export.architectures import KINDS, Architecture, largest_within
 from inr.export.networks import Network
-from inr.nn.baselines.dense import DenseSpline
-from inr.nn.baselines.hashgrid import HashGrid
-from inr.nn.baselines.siren import Siren
 from inr.nn.boundary import BoundaryMask
-from inr.nn.kan import AdditiveKAN, ResidualKAN
+from inr.nn.builtin import BuiltIn, Request
 from inr.nn.level import as_array
-from inr.nn.network import ResidualMLP, SplineNetwork
 from inr.nn.separable import SeparableSpline
+
+
+def class_of(kind: str) -> type[BuiltIn]:
+    return pkgutil.resolve_name(KINDS[kind].module)
+
+
+def nth_architecture(kind: str, request: Request, channels: int, n: int) -> Architecture:
+    """See `BuiltIn.sizes_for`."""
+    dims, most = len(request.finest), KINDS[kind].max_dims
+    if dims > most:
+        raise InrError(f"a {kind} model takes up to {most} dimensions, not {dims}; use the separable layer")
+    return Architecture(kind, dims, channels, class_of(kind).sizes_for(request, n))
+
+
+def sized(kind: str, request: Request, channels: int, params: int) -> Architecture:
+    """The largest model of that kind with at most `params` parameters."""
+    return largest_within(lambda n: nth_architecture(kind, request, channels, n), params)
 
 
 def build(architecture: Architecture) -> nn.Module:
@@ -26,15 +41,7 @@ def build(architecture: Architecture) -> nn.Module:
         mask = architecture.mask
         lift = SeparableSpline(dims, mask[1], mask[2:], mask[0], channels) if mask else None
         return BoundaryMask(build(replace(architecture, mask=None)), lift)
-    match architecture.kind, architecture.sizes:
-        case "separable", (degree, rank, path, *rest):
-            return SplineNetwork.separable(dims, rank, rest[:dims], degree, channels, rest[dims:], PATHS[path])
-        case "dense", (degree, *grid):
-            return DenseSpline(dims, grid, degree, channels)
-        case "kan", (degree, spans, *hidden):
-            return AdditiveKAN(dims, spans, degree, channels, hidden)
-        case kind, sizes:
-            return {"siren": Siren, "hashgrid": HashGrid}[kind](dims, channels, *sizes)
+    return class_of(architecture.kind).from_sizes(dims, channels, architecture.sizes)
 
 
 def from_network(network: Network) -> nn.Module:
@@ -59,31 +66,7 @@ def architecture_of(module: nn.Module) -> Architecture | None:
         inner, lift = architecture_of(module.model), module.lift
         mask = () if lift is None else (lift.degree, lift.rank, *lift.grid)
         return None if inner is None or inner.mask is not None else replace(inner, mask=mask)
-    if type(module) is SplineNetwork:
-        return _separable(module)
-    if type(module) is DenseSpline:
-        return Architecture("dense", module.dims, module.out_features, (module.lattice.degree, *module.lattice.spans))
-    if type(module) is AdditiveKAN:
-        return Architecture("kan", module.dims, module.out_features, (module.degree, module.grid, *module.hidden))
-    if type(module) is Siren:
-        return Architecture("siren", module.dims, module.out_features, (module.width, module.depth))
-    if type(module) is HashGrid:
-        return Architecture("hashgrid", module.dims, module.out_features, (module.table, module.finest))
-    return None
-
-
-def _separable(network: SplineNetwork) -> Architecture | None:
-    (level, *others), residual = network.splines, network.residual
-    lattice = level.lattice
-    if others or lattice != lattice.uniform(lattice.spans, lattice.degree):
+    kind = next((kind for kind in KINDS if type(module) is class_of(kind)), None)
+    if kind is None or not isinstance(module, BuiltIn) or module.sizes is None:
         return None
-    if type(residual) is ResidualKAN and residual.degree == lattice.degree:
-        path, hidden = "kan", [residual.in_features, *residual.hidden]
-    elif type(residual) is ResidualMLP:
-        path, hidden = "mlp", [linear.in_features for linear in residual.linears]
-    elif residual is None:
-        path, hidden = "none", []
-    else:
-        return None
-    sizes = lattice.degree, level.weights.shape[1], PATHS.index(path), *lattice.spans, *hidden
-    return Architecture("separable", network.dims, network.out_features, sizes)
+    return Architecture(kind, module.dims, module.out_features, module.sizes)

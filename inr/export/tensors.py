@@ -11,13 +11,13 @@ from safetensors.numpy import save
 
 from inr.errors import InrError
 from inr.export import container
-from inr.export.architectures import Architecture
 from inr.export.binary import DamagedFile
-from inr.export.networks import ModuleModel, Network
+from inr.export.networks import ModuleModel, Network, pack_architecture, unpack_architecture
 from inr.export.sections import Tag
 from inr.export.trained import check_spline, read_lattice
 from inr.field.field import Field
-from inr.field.spline import Level, Spline
+from inr.field.spline import Spline
+from inr.splines.level import Level
 
 _LEVEL = ("starts", "coefficients", "weights")
 
@@ -30,7 +30,7 @@ def encode(field: Field) -> bytes:
     # The metadata has one entry, because the order of several would vary from run to run.
     if isinstance(model, Network):
         tensors |= {f"network.{n}": array for n, array in enumerate(model.arrays)}
-        metadata = {"network": model.architecture.pack().hex()}
+        metadata = {"network": pack_architecture(model.architecture).hex()}
     elif isinstance(model, ModuleModel):
         import safetensors.torch
         import torch
@@ -69,7 +69,7 @@ def read(path: Path) -> Field:
             field = container.decode(rest, Spline([], np.zeros(0), []))  # A model can be checked only in its frame.
             frame = field.frame
             if "network" in metadata:
-                architecture = Architecture.unpack(bytes.fromhex(metadata["network"]), frame.dims, frame.channels)
+                architecture = unpack_architecture(bytes.fromhex(metadata["network"]), frame.dims, frame.channels)
                 arrays = [tensor(f"network.{n}") for n in range(len(architecture.shapes()))]
                 return field.with_model(Network(architecture, arrays))
             lattices = map(read_lattice, metadata.get("lattices", "").splitlines())

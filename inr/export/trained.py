@@ -21,13 +21,14 @@ from inr.export.coder import has_overrun, open_coder, read_stream, write_stream
 from inr.export.integers import decode_integers, encode_integers
 from inr.export.terms import TERM_CONTEXTS, code_factor, code_scale
 from inr.field.frame import Frame
-from inr.field.spline import Level, Spline
+from inr.field.spline import Spline
 from inr.kernels.cpu import aligned_zeros
 from inr.runtime.compiling import jit
 from inr.runtime.lanes import at
 from inr.runtime.memory import require_memory
 from inr.splines.frequency import from_frequencies, to_frequencies
 from inr.splines.lattice import MAX_DIMS, Lattice
+from inr.splines.level import Level
 
 MAX_NUMBERS = 1 << 28
 """In one level or one layer."""
@@ -136,8 +137,8 @@ def _sensitivities(spline: Spline, z: np.ndarray) -> tuple[np.ndarray, list[floa
         return np.ones(z.shape[-1], np.float32), []
     z, width, rng = z[: max(16, (1 << 22) // z.shape[-1] ** 2)], z.shape[-1], np.random.default_rng(0)
     directions = np.broadcast_to(np.eye(width, dtype=np.float32), (len(z), width, width))
-    slopes = spline.through_mlp(np.concatenate([z, directions], axis=1), width)[:, 1:]
-    gains = np.sqrt(np.square(slopes).sum(axis=2).mean(axis=0))
+    jacobians = spline.through_mlp(np.concatenate([z, directions], axis=1), width)[:, 1:]
+    gains = np.sqrt(np.square(jacobians).sum(axis=2).mean(axis=0))
     layer_gains, nudge = [], 1e-3
     for index, (matrix, bias) in enumerate(spline.layers):
         layers = list(spline.layers)

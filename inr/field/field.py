@@ -288,7 +288,7 @@ class Field:
 
     def _query(self, points: Any, order: int) -> Any:
         if "torch" in sys.modules and isinstance(points, sys.modules["torch"].Tensor):
-            from inr.export.modules import query_tensor
+            from inr.export.tensor_queries import query_tensor
 
             return query_tensor(self, points, order)
         return self.derivatives(points, order)[order]

@@ -10,12 +10,13 @@ import numpy as np
 from inr.field.frame import Frame
 from inr.field.model import Model, Sink, box_shape, whole_box
 from inr.field.patches import Chunk, Layout, PatchLevel, lane_order, slab_rows
-from inr.field.spline import Level, Spline
+from inr.field.spline import Spline
 from inr.kernels.blocks import DIAGONALS, EXTENTS, RANK
 from inr.runtime.lanes import LANES
 from inr.runtime.memory import require_memory
 from inr.runtime.threads import in_parallel
 from inr.splines.lattice import Lattice
+from inr.splines.level import Level
 from inr.splines.patch_axis import DEGREE
 
 _NEARBY_SHARE = 0.25

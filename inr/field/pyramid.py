@@ -12,10 +12,11 @@ import numpy as np
 
 from inr.field.redistancing import redistanced
 from inr.field.sparse import level_of
-from inr.field.spline import Level, Spline
+from inr.field.spline import Spline
 from inr.runtime.compiling import inline
 from inr.runtime.lanes import larger
 from inr.splines.lattice import Lattice
+from inr.splines.level import Level
 
 MOST_LEVELS = 10
 LEVEL, NODE, KIND = 0, 1, 4

@@ -10,9 +10,10 @@ import numpy as np
 
 from inr.field.frame import Frame
 from inr.field.model import Model, Sink
-from inr.field.spline import Level, Spline
+from inr.field.spline import Spline
 from inr.kernels.cpu import aligned_zeros
 from inr.splines.lattice import Lattice
+from inr.splines.level import Level
 
 NUMBERS_EACH = 2
 """The parameters that a single coefficient counts for: its value and its place."""

@@ -1,11 +1,10 @@
-"""The evaluation layout: levels of terms, and the residual MLP, as plain arrays."""
+"""Values and derivatives of a sum of levels with its residual MLP."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,10 +13,8 @@ from inr.field.model import Model, Sink, whole_box
 from inr.kernels import cpu
 from inr.kernels.orders import Orders, hessian_positions, up_to
 from inr.runtime.threads import in_parallel
-from inr.splines.lattice import Lattice
+from inr.splines.level import Level, NetworkArrays
 
-FUSED_OUTPUTS = 4
-"""Past this many outputs, a matrix product with a global level's rank products beats the kernel's own sums."""
 _HIDDEN_AT_ONCE = 1 << 18
 """Few enough numbers that the MLP's temporaries stay in the cache."""
 _SAMPLES_AT_ONCE = 1 << 23
@@ -25,86 +22,12 @@ _SERIAL_PRODUCT = 1 << 18
 """In multiplications."""
 
 
-@dataclass(frozen=True, eq=False)
-class Level:
-    """The arguments of `kernels.reference.evaluate`, as C-contiguous arrays."""
+class Spline(NetworkArrays, Model):
+    """The model that `NetworkArrays` describes, evaluated without torch."""
 
-    lattice: Lattice
-    starts: np.ndarray
-    """int64 (patches + 1,)"""
-    coefficients: np.ndarray
-    """float32 (rows, terms)"""
-    weights: np.ndarray
-    """float32 (width, terms)"""
-
-    @property
-    def parameters(self) -> int:
-        return int(self.lattice.term_widths(self.starts).sum()) + self.weights.size
-
-    def without_empty_terms(self) -> Level:
-        kept = self.weights.any(axis=0)
-        starts = np.append(0, np.cumsum(kept))[self.starts]
-        return Level(self.lattice, starts, self.coefficients.compress(kept, 1), self.weights.compress(kept, 1))
-
-    def add_at(self, points: np.ndarray, orders: Orders, bounds: np.ndarray, out: np.ndarray) -> None:
-        """Add K derivatives at N points of the box `bounds` to `out`, (N, K, width)."""
-        factors = self.lattice, self.starts, self.coefficients
-        if not self.lattice.is_global or len(self.weights) <= FUSED_OUTPUTS:
-            cpu.evaluate(*factors, self.weights, points, orders, bounds, out)
-            return
-
-        def add(start: int, stop: int) -> None:
-            products = cpu.evaluate(*factors, None, points[start:stop], orders, bounds)
-            out[start:stop] += _times(products, self.weights)
-
-        in_parallel(add, len(points), _run(len(orders) * self.weights.shape[1]))
-
-    def add_on_grid(self, units: Sequence[np.ndarray], out: np.ndarray) -> None:
-        """Add the level on a tensor grid of rising points of [0, 1] to `out`, (width, ...). Each factor is evaluated
-        once along its axis."""
-        windows = [self._windows(axis, u) for axis, u in enumerate(units)]
-        for corner in itertools.product(*windows):
-            patch = sum(offset for offset, *_ in corner)
-            terms = slice(self.starts[patch], self.starts[patch + 1])
-            if terms.start < terms.stop:
-                factors = [np.einsum("nj,njk->nk", b, self.coefficients[:, terms][rows]) for _, _, rows, b in corner]
-                leading = self.weights[:, terms]
-                for factor in factors[:-1]:
-                    leading = leading[..., None, :] * factor
-                window = out[:, *(where for _, where, *_ in corner)]
-                window += (leading.reshape(-1, leading.shape[-1]) @ factors[-1].T).reshape(window.shape)
-
-    def _windows(self, axis: int, u: np.ndarray) -> list[tuple[int, slice, np.ndarray, np.ndarray]]:
-        """For each patch along an axis: its offset, the points that it reaches, and their rows and B-splines."""
-        first, splines = self.lattice.weights(axis, u)
-        offsets, rows = np.moveaxis(self.lattice.places[axis][first[:, None] + np.arange(splines.shape[1])], -1, 0)
-        windows = []
-        for offset in np.unique(offsets):
-            reached = slice(np.searchsorted(offsets[:, -1], offset), np.searchsorted(offsets[:, 0], offset, "right"))
-            own = (splines[reached] * (offsets[reached] == offset)).astype(np.float32)
-            windows.append((int(offset), reached, rows[reached], own))
-        return windows
-
-
-@dataclass(eq=False)
-class Spline(Model):
-    """With z = bias + the sum of the levels, the model is `z[:C] + mlp(z[C:])`.
-
-    The MLP's first layer is thus in the terms' weights. Each of `layers`, (matrix, bias), follows a SiLU.
-    """
-
-    levels: list[Level]
-    bias: np.ndarray
-    layers: list[tuple[np.ndarray, np.ndarray]]
-
-    @property
-    def channels(self) -> int:
-        return len(self.layers[-1][1] if self.layers else self.bias)
-
-    @property
-    def parameters(self) -> int:
-        dense = sum(matrix.size + bias.size for matrix, bias in self.layers)
-        return sum(level.parameters for level in self.levels) + self.bias.size + dense
+    @staticmethod
+    def of(arrays: NetworkArrays) -> Spline:
+        return Spline(arrays.levels, arrays.bias, arrays.layers)
 
     def as_spline(self) -> Spline:
         return self
@@ -124,7 +47,7 @@ class Spline(Model):
         def work(start: int, stop: int) -> None:
             out[start:stop] = self.through_mlp(self.level_sum(frame, points[start:stop], highest), frame.dims)
 
-        in_parallel(work, len(points), _run(len(self.bias) * out.shape[1]))
+        in_parallel(work, len(points), _points_at_once(len(self.bias) * out.shape[1]))
         return out
 
     def level_sum(self, frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
@@ -132,7 +55,7 @@ class Spline(Model):
         orders = up_to(frame.dims, highest)
         z = np.zeros((len(points), len(orders), len(self.bias)), np.float32)
         for level in self.levels:
-            level.add_at(points, orders, frame.bounds, z)
+            _add_level(level, points, orders, frame.bounds, z)
         if self.bias.any():
             z[:, 0] += self.bias
         return z
@@ -169,11 +92,25 @@ class Spline(Model):
         def work(start: int, stop: int) -> None:
             out[:, start:stop] = self.through_mlp(z.T[start:stop, None], 0)[:, 0].T
 
-        in_parallel(work, z.shape[1], _run(len(z)))
+        in_parallel(work, z.shape[1], _points_at_once(len(z)))
         return out
 
 
-def _run(numbers_each: int) -> int:
+def _add_level(level: Level, points: np.ndarray, orders: Orders, bounds: np.ndarray, out: np.ndarray) -> None:
+    """Add K derivatives at N points of the box `bounds` to `out`, (N, K, width)."""
+    factors = level.lattice, level.starts, level.coefficients
+    if not level.lattice.is_global or len(level.weights) <= cpu.FUSED_OUTPUTS:
+        cpu.evaluate(*factors, level.weights, points, orders, bounds, out)
+        return
+
+    def add(start: int, stop: int) -> None:
+        products = cpu.evaluate(*factors, None, points[start:stop], orders, bounds)
+        out[start:stop] += _times(products, level.weights)
+
+    in_parallel(add, len(points), _points_at_once(len(orders) * level.weights.shape[1]))
+
+
+def _points_at_once(numbers_each: int) -> int:
     return max(1, _HIDDEN_AT_ONCE // max(1, numbers_each))
 
 

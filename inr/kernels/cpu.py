@@ -15,8 +15,12 @@ from inr.runtime.threads import in_parallel, thread_count
 from inr.splines.lattice import Lattice
 
 Array = np.ndarray
-_LEAST_PIECE, _LONGEST_PIECE = 2048, 65536
-"""In points. Less is not worth waking a thread for, and more would delay Ctrl-C."""
+FUSED_OUTPUTS = 4
+"""Past this many outputs, a matrix product with a global level's rank products beats the kernel's own sums."""
+_LEAST_TASK = 2048
+"""In points. Fewer are not worth waking a thread for."""
+_LONGEST_TASK = 65536
+"""More points would delay Ctrl-C."""
 _NO_WEIGHTS = np.zeros((0, 0), np.float32)
 
 
@@ -41,7 +45,7 @@ def evaluate(
         sums = aligned_zeros(len(mixing), len(orders) * LANES) if len(mixing) > 1 else _NO_WEIGHTS
         forward(points[start:stop], level, coefficients, mixing, _visits(lattice), sums, out[start:stop])
 
-    in_parallel(work, len(points), min(_LONGEST_PIECE, _share(len(points))))
+    in_parallel(work, len(points), min(_LONGEST_TASK, _share(len(points))))
     return out
 
 
@@ -57,14 +61,14 @@ def adjoint(
     """The gradients of `sum(cotangent * evaluate(...))` with respect to the coefficients and the weights."""
     terms = coefficients.shape[1]
     (_, backward), level, coefficients, mixing = _bind(lattice, starts, coefficients, weights, points, orders, None)
-    # Each piece sums into its own copy, and the copies are added in order: the result does not depend on timing.
-    # A piece has enough points to pay for its copy.
+    # Each task sums into its own copy, and the copies are added in order: the result does not depend on timing.
+    # A task has enough points to pay for its copy.
     grain, parts = max(_share(len(points)), coefficients.size // 256), {}
 
     def work(start: int, stop: int) -> None:
-        piece = slice(start, stop)
+        task = slice(start, stop)
         part = parts[start] = aligned_zeros(*coefficients.shape), aligned_zeros(*mixing.shape)
-        backward(points[piece], level, coefficients, mixing, _visits(lattice), cotangent[piece], *part)
+        backward(points[task], level, coefficients, mixing, _visits(lattice), cotangent[task], *part)
 
     in_parallel(work, len(points) or 1, grain)
     to_coefficients, to_weights = parts.pop(0)
@@ -124,4 +128,4 @@ def _visits(lattice: Lattice) -> Array:
 
 
 def _share(points: int) -> int:
-    return _LEAST_PIECE if points <= _LEAST_PIECE else max(_LEAST_PIECE, -(-points // thread_count()))
+    return _LEAST_TASK if points <= _LEAST_TASK else max(_LEAST_TASK, -(-points // thread_count()))

@@ -56,7 +56,7 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
     per_block = per_patch * (1 + local)
 
     @inline
-    def locate(points: Any, count: int, geometry: Array, spans: Any, fractions: Any, slopes: Any) -> None:
+    def locate(points: Any, count: int, geometry: Array, spans: Any, fractions: Any, scales: Any) -> None:
         """Along each axis: a point's span, its fraction of that, and knots per unit, or zero where it is clamped."""
         for d in range(dims):
             low, high, scale, shift, last = (
@@ -75,7 +75,7 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
                 span = np.floor(span if span < last else last)
                 spans[d * BLOCK + i], fractions[d * BLOCK + i] = np.int32(span), t - span
                 if depth > 1:
-                    slopes[d * BLOCK + i] = scale if clamped == x else 0.0
+                    scales[d * BLOCK + i] = scale if clamped == x else 0.0
 
     @inline
     def list_visits(count: int, spans: Any, places: Array, starts: Any, splits: Any, visits: Any) -> int:
@@ -101,7 +101,7 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
         return kept
 
     @inline
-    def fill_basis(fractions: Any, slopes: Any, splits: Any, basis: Any) -> None:
+    def fill_basis(fractions: Any, scales: Any, splits: Any, basis: Any) -> None:
         """The B-splines of the first patch and then of the second. The other patch's taps weigh zero."""
         for lane in range(0, per_axis, LANES):
             gain = splat(1.0)
@@ -115,16 +115,16 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
                     store(basis, slot, value * (load(splits, lane) > j) if local else value)
                     if local:
                         store(basis, per_patch + slot, value - load(basis, slot))
-                gain *= load(slopes, lane)
+                gain *= load(scales, lane)
 
     @inline
     def prepare(points: Any, count: int, level: Any, spans: Any, basis: Any, visits: Array) -> int:
         geometry, places, starts = level
-        fractions, slopes, splits = stack_floats(per_axis), stack_floats(per_axis), stack_floats(per_axis)
-        locate(points, count, geometry, spans, fractions, slopes)
+        fractions, scales, splits = stack_floats(per_axis), stack_floats(per_axis), stack_floats(per_axis)
+        locate(points, count, geometry, spans, fractions, scales)
         if local:
             count = list_visits(count, spans, places, at(starts, 0), splits, at(visits, 0))
-        fill_basis(fractions, slopes, splits, basis)
+        fill_basis(fractions, scales, splits, basis)
         return count
 
     @inline
@@ -229,21 +229,23 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
             ):
                 visit = at(visits, 0)[v] if local else v
                 term, stop = enter(visit, level, terms, spans, basis, own, rows)
-                pulls = at(cotangent, (first + (visit & _POINT)) * outputs * width)
+                cotangents = at(cotangent, (first + (visit & _POINT)) * outputs * width)
                 while term < stop:
                     count = stop - term
                     fill_factors(coefficients, term, count, own, rows, factors)
                     for slot in range(dims * depth):
                         store(to_factors, slot * LANES, splat(0.0))
                     for k in range(outputs):
-                        pull = splat(0.0) if mixed else load_some(pulls, k * width + term, count)
+                        to_product = splat(0.0) if mixed else load_some(cotangents, k * width + term, count)
                         value = product(factors, k, -1)
                         for c in range(channels):
-                            pull = fma(load_some(weights, c * terms + term, count), pulls[k * channels + c], pull)
-                            _add_to(to_weights, c * terms + term, value * pulls[k * channels + c], count)
+                            to_product = fma(
+                                load_some(weights, c * terms + term, count), cotangents[k * channels + c], to_product
+                            )
+                            _add_to(to_weights, c * terms + term, value * cotangents[k * channels + c], count)
                         for d in range(dims):
                             slot = (d * depth + table[k, d]) * LANES
-                            store(to_factors, slot, fma(pull, product(factors, k, d), load(to_factors, slot)))
+                            store(to_factors, slot, fma(to_product, product(factors, k, d), load(to_factors, slot)))
                     scatter(to_factors, own, rows, term, count, to_coefficients)
                     term += LANES
 

@@ -2,7 +2,7 @@
 
 With u = offset + lift + w, where the lift has the boundary values, w satisfies for every test function v
     integral of ∇w·∇v (+ the penalty) = integral of f v - ∇lift·∇v.
-In the elements' modes the left side is diagonal: entry (i_1, ..., i_D) is the sum of the D rates.
+In the elements' modes the left side is diagonal: entry (i_1, ..., i_D) is the sum of the D eigenvalues.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ class WeakForm:
             raise InrError("one span of degree 1 has no function that vanishes at both ends; raise model.grid")
         self.problem, self.grid, self.degree, self.penalty = problem, tuple(grid), degree, penalty
         self.axes = [elements(spans, degree, float(side), penalty) for spans, side in zip(grid, problem.extent)]
-        self.rates = [axis.rates for axis in self.axes]
+        self.eigenvalues = [axis.eigenvalues for axis in self.axes]
         self.nodes = [axis.nodes for axis in self.axes]
 
     @functools.cached_property
@@ -72,7 +72,7 @@ class WeakForm:
     @functools.cached_property
     def diagonal(self) -> np.ndarray:
         """The left side as a whole tensor."""
-        return functools.reduce(np.add.outer, self.rates)
+        return functools.reduce(np.add.outer, self.eigenvalues)
 
     @functools.cached_property
     def scale(self) -> float:
@@ -97,13 +97,13 @@ class WeakForm:
         field = field or [nodes[:, None][:, :0] for nodes in self.nodes]
         masses = joined(load, [axis.mass_rows @ factor for axis, factor in zip(self.axes, field)])
         energies = [axis.energy_rows @ factor for axis, factor in zip(self.axes, field)]
-        lowest, highest, spacing = sum(map(min, self.rates)), sum(map(max, self.rates)), 0.7
+        lowest, highest, spacing = sum(map(min, self.eigenvalues)), sum(map(max, self.eigenvalues)), 0.7
         total = 0.0
         for t in np.exp(np.arange(math.log(1e-3 / highest), math.log(30 / lowest), spacing)):
             # The products in which neither side, one side and both sides have had an axis differentiated so far.
             neither, one, both = np.ones(1), np.zeros(1), np.zeros(1)
-            for rates, mass, energy in zip(self.rates, masses, energies):
-                decay = np.exp(-t * rates)[:, None]
+            for eigenvalues, mass, energy in zip(self.eigenvalues, masses, energies):
+                decay = np.exp(-t * eigenvalues)[:, None]
                 mm, me, ee = mass.T @ (decay * mass), mass.T @ (decay * energy), energy.T @ (decay * energy)
                 neither, one = np.broadcast_to(neither, mm.shape), np.broadcast_to(one, me.shape)
                 crossed = one[count:] * me[count:].T

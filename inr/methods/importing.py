@@ -12,7 +12,7 @@ from typing import Any
 from torch import nn
 
 from inr.errors import InrError
-from inr.export.modules import Framed
+from inr.field.framed import Framed
 from inr.methods.options import ModelOptions
 from inr.nn.queries import outputs_of
 

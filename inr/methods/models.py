@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
-import numpy as np
 import pytorch_lightning as pl
 from torch import nn
 
-from inr.errors import InrError
-from inr.export.architectures import MAX_DENSE_DIMS, PATHS, Architecture
-from inr.export.stored import build
+from inr.export.architectures import KINDS, Architecture
+from inr.export.stored import build, nth_architecture, sized
 from inr.methods.base import Job
 from inr.methods.importing import checked, import_model
 from inr.methods.options import ModelMethod, ModelOptions, TrainOptions
-from inr.nn.baselines.hashgrid import check_hash_dims
+from inr.nn.builtin import Request
 from inr.nn.separable import per_axis
-from inr.nn.sizing import largest_within
 from inr.runtime.memory import require_memory
 from inr.training import ClipFactors, NormaliseFactors
 from inr.training.callbacks import trainable_levels
@@ -73,45 +71,24 @@ def choose_architecture(
     most_terms: int = 1 << 30,
 ) -> Architecture:
     """The sizes of a built-in model. What `most_terms` leaves of the budget goes to a finer grid."""
-    options, dims = method.model, len(finest)
-    kind, degree, grid = options.kind, options.degree, given_grid(options, dims)
-    hidden = options.hidden[: (options.layers or 1) if options.path == "kan" else None] if options.residual else ()
-    path = PATHS.index(options.path) if hidden else 0
+    options, grid = method.model, given_grid(method.model, len(finest))
+    hidden = options.hidden if options.residual else ()
+    request = Request(finest, grid, (), options.rank, most_terms, options.degree, options.layers, options.path, hidden)
 
-    def scaled(share: float) -> list[int]:
-        return grid or np.maximum(1, np.rint(np.array(finest) * min(1.0, share))).astype(int).tolist()
+    def count(spans: Sequence[int], n: int) -> int:
+        return nth_architecture(options.kind, replace(request, spans=spans), channels, n).parameters
 
-    def family(n: int) -> Architecture:
-        """Each kind has one size that takes up the budget."""
-        if kind == "separable":
-            sizes = degree, options.rank or min(n, most_terms), path, *spans, *hidden
-        elif kind == "dense":
-            sizes = degree, *scaled(n / max(finest))
-        elif kind == "kan" and options.layers == 1:
-            sizes = degree, max(scaled(n / max(finest)))
-        elif kind == "kan":
-            sizes = degree, max(spans), *[options.rank or n] * ((options.layers or 2) - 1)
-        elif kind == "siren":
-            sizes = options.rank or n, options.layers or 4
-        else:
-            sizes = n, max(scaled(1))
-        return Architecture(kind, dims, channels, sizes)
-
-    if kind == "hashgrid":
-        check_hash_dims(dims)
-    if kind == "dense" and dims > MAX_DENSE_DIMS:
-        raise InrError(f"a dense grid takes up to {MAX_DENSE_DIMS} dimensions, not {dims}; use the separable layer")
-    spans = scaled(0)
-    fixed = family(1).parameters
+    coarsest = request.scaled(0)
+    fixed = count(coarsest, 1)
     budget = job.target.params or max(fixed, min(options.budget, max(useful or options.budget, least) + fixed))
     free = max(budget - fixed, 0)
     terms = options.rank or min(most_terms, math.sqrt(free / spans_per_term) + 1)
-    spans = scaled(free / terms / sum(finest))
+    spans = request.scaled(free / terms / sum(finest))
     if not job.target.params and (grid or options.rank):  # Sizes that are spelt out are not held to the default budget.
-        budget = max(budget, family(1).parameters)
-    while family(most_terms if terms == most_terms else 1).parameters > budget and spans != scaled(0):
+        budget = max(budget, count(spans, 1))
+    while count(spans, most_terms if terms == most_terms else 1) > budget and spans != coarsest:
         spans = [max(1, n * 49 // 50) for n in spans]
-    architecture = largest_within(family, budget)
-    widest = max(shape[-1] for shape in architecture.shapes()) if kind in ("separable", "kan", "siren") else 64
+    architecture = sized(options.kind, replace(request, spans=spans), channels, budget)
+    widest = KINDS[options.kind].width or max(shape[-1] for shape in architecture.shapes())
     require_memory(48 * architecture.parameters + 32 * method.train.batch * widest, "training this model")
     return architecture

@@ -7,17 +7,9 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from inr.export.architectures import KINDS
 from inr.methods.base import Job, Method
 from inr.runtime.options import Count, Counts, Options, Positive, parse_yaml
-
-_KEYS_OF = {
-    "separable": ["rank", "grid", "degree", "residual", "path", "hidden", "layers"],
-    "dense": ["grid", "degree"],
-    "kan": ["rank", "grid", "degree", "layers"],
-    "siren": ["rank", "layers"],
-    "hashgrid": ["grid"],
-}
-KINDS = tuple(_KEYS_OF)
 
 
 def _known(kind: str) -> str:
@@ -60,7 +52,7 @@ class ModelOptions(Options):
 
     def unread(self) -> dict[str, str]:
         """The keys that this model does not have, each with the reason."""
-        own = {"kind", "budget", *_KEYS_OF.get(self.kind, ["args"])}
+        own = {"kind", "budget", *(["args"] if self.is_imported else KINDS[self.kind].keys.split())}
         reasons = {name: f"model.kind is {self.kind}" for name in ModelOptions.model_fields if name not in own}
         if self.is_bare_layer:
             reasons |= dict.fromkeys(["path", "hidden", "layers"], "model.residual is false")

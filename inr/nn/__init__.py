@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from inr.nn.baselines.dense import DenseSpline
 from inr.nn.baselines.hashgrid import HashGrid
+from inr.nn.baselines.kan import AdditiveKAN, ResidualKAN
 from inr.nn.baselines.siren import Siren
 from inr.nn.boundary import BoundaryMask
-from inr.nn.kan import AdditiveKAN, ResidualKAN
 from inr.nn.level import SplineLevel
 from inr.nn.network import ResidualMLP, SplineNetwork
 from inr.nn.separable import PatchSpline, SeparableSpline
@@ -16,7 +16,6 @@ from inr.nn.separable import PatchSpline, SeparableSpline
 if TYPE_CHECKING:
     from torch.nn import Module
 
-    from inr.field.field import Field
     from inr.runtime.files import PathLike
 
 __all__ = [
@@ -35,8 +34,8 @@ __all__ = [
 ]
 
 
-def load_weights(path: PathLike, module: Module) -> Field:
-    """The field in the .safetensors file of a fit of your own model. `module` is a new one, built in the same way."""
+def load_weights(path: PathLike, module: Module) -> Any:
+    """The `Field` in the .safetensors file of a fit of your own model. `module` is a new one, built in the same way."""
     from inr.export.modules import own_field
 
     with open(path, "rb") as file:

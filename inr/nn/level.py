@@ -12,12 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
-from inr.field.spline import FUSED_OUTPUTS, Level
 from inr.kernels import autograd, reference
+from inr.kernels.cpu import FUSED_OUTPUTS
 from inr.kernels.orders import Orders, up_to
 from inr.kernels.tables import table
 from inr.nn.settings import CheckedSettings
 from inr.splines.lattice import Lattice
+from inr.splines.level import Level
 
 
 class SplineLevel(CheckedSettings):
@@ -124,11 +125,11 @@ class SplineLevel(CheckedSettings):
     def factor_rms(self) -> Tensor:
         """(D, terms): the root mean square of each factor over [0, 1], or over its patch's share of that."""
         c = self.coefficients.to(self._point_dtype)
-        bands = table("mean_squares", c.device, c.dtype, self.lattice.text)
+        diagonals = table("mean_squares", c.device, c.dtype, self.lattice.text)
         with _without_autocast(c):
-            squares = bands[0] @ c.square()
-            for lag in range(1, len(bands)):
-                squares = torch.addmm(squares, bands[lag, :, :-lag], c[:-lag] * c[lag:])
+            squares = diagonals[0] @ c.square()
+            for lag in range(1, len(diagonals)):
+                squares = torch.addmm(squares, diagonals[lag, :, :-lag], c[:-lag] * c[lag:])
         return squares.clamp_min(0).sqrt()
 
     def to_arrays(self) -> Level:

@@ -10,10 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
-from inr.field.spline import Spline
-from inr.nn.kan import ResidualKAN
+from inr.nn.baselines.kan import ResidualKAN
+from inr.nn.builtin import BuiltIn, Request, Sizes
 from inr.nn.level import SplineLevel, as_array
 from inr.nn.separable import SeparableSpline
+from inr.splines.level import NetworkArrays
+
+_PATHS = ("none", "mlp", "kan")
 
 
 class ResidualMLP(nn.Sequential):
@@ -31,7 +34,7 @@ class ResidualMLP(nn.Sequential):
         return [module for module in self if isinstance(module, nn.Linear)]
 
 
-class SplineNetwork(nn.Module):
+class SplineNetwork(BuiltIn):
     """With z = bias + the sum of the levels, the result is `z[:C] + residual(z[C:])`.
 
     The residual path is fed by the rank products: its first linear layer is the terms' weights beyond the first C, so
@@ -66,6 +69,33 @@ class SplineNetwork(nn.Module):
         return SplineNetwork([layer], residual)
 
     @property
+    def sizes(self) -> Sizes | None:
+        (level, *others), residual = self.splines, self.residual
+        lattice = level.lattice
+        if others or lattice != lattice.uniform(lattice.spans, lattice.degree):
+            return None
+        if type(residual) is ResidualKAN and residual.degree == lattice.degree:
+            path, hidden = "kan", [residual.in_features, *residual.hidden]
+        elif type(residual) is ResidualMLP:
+            path, hidden = "mlp", [linear.in_features for linear in residual.linears]
+        elif residual is None:
+            path, hidden = "none", []
+        else:
+            return None
+        return lattice.degree, level.weights.shape[1], _PATHS.index(path), *lattice.spans, *hidden
+
+    @classmethod
+    def from_sizes(cls, dims: int, out_features: int, sizes: Sizes) -> SplineNetwork:
+        degree, rank, path, *rest = sizes
+        return cls.separable(dims, rank, rest[:dims], degree, out_features, rest[dims:], _PATHS[path])
+
+    @staticmethod
+    def sizes_for(request: Request, n: int) -> Sizes:
+        hidden = request.hidden[: request.layers or 1] if request.path == "kan" else request.hidden
+        path = _PATHS.index(request.path if hidden else "none")
+        return request.degree, request.rank or min(n, request.most_terms), path, *request.spans, *hidden
+
+    @property
     def splines(self) -> list[SplineLevel]:
         return cast(list[SplineLevel], list(self.levels))
 
@@ -84,15 +114,15 @@ class SplineNetwork(nn.Module):
         direct, hidden = z.split([self.out_features, len(self.bias) - self.out_features], dim=-1)
         return direct + self.residual(hidden)
 
-    def to_arrays(self) -> Spline:
+    def to_arrays(self) -> NetworkArrays:
         if not isinstance(self.residual, ResidualMLP | None):
             raise InrError(f"a residual path of type {type(self.residual).__name__} cannot be stored; use ResidualMLP")
         linears = [] if self.residual is None else self.residual.linears
         layers = [(as_array(linear.weight), as_array(linear.bias)) for linear in linears]
-        return Spline([level.to_arrays() for level in self.splines], as_array(self.bias), layers)
+        return NetworkArrays([level.to_arrays() for level in self.splines], as_array(self.bias), layers)
 
     @staticmethod
-    def from_arrays(spline: Spline) -> SplineNetwork:
+    def from_arrays(spline: NetworkArrays) -> SplineNetwork:
         residual = None
         if spline.layers:
             with torch.random.fork_rng(devices=[]):

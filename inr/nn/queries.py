@@ -12,7 +12,7 @@ from inr.errors import InrError
 
 _POINTS_AT_ONCE, _NUMBERS_AT_ONCE = 1 << 13, 1 << 24
 _ON_DEVICE = 8
-"""So many times more off the CPU, where a piece need not fit a cache and must repay its launches."""
+"""So many times more off the CPU, where a batch need not fit a cache and must repay its launches."""
 
 
 def outputs_of(module: nn.Module, dims: int) -> int:
@@ -54,13 +54,13 @@ def _channel(value: Tensor, x: Tensor, highest: int) -> Tensor:
     """(N,) -> (N, K)"""
     columns = [value[:, None]]
     if highest >= 1:
-        columns.append(_slopes(value, x, highest > 1))
+        columns.append(_gradient(value, x, highest > 1))
     if highest >= 2:
-        columns += [_slopes(slope, x, False)[:, axis:] for axis, slope in enumerate(columns[1].unbind(1))]
+        columns += [_gradient(column, x, False)[:, axis:] for axis, column in enumerate(columns[1].unbind(1))]
     return torch.cat(columns, 1)
 
 
-def _slopes(value: Tensor, x: Tensor, again: bool) -> Tensor:
+def _gradient(value: Tensor, x: Tensor, again: bool) -> Tensor:
     if not value.requires_grad:
         return torch.zeros_like(x)
     return torch.autograd.grad(value.sum(), x, retain_graph=True, create_graph=again, materialize_grads=True)[0]

@@ -30,7 +30,7 @@ class CheckedSettings(nn.Module, abc.ABC):
     def set_extra_state(self, state: Tensor) -> None:
         """Settings are only compared, and before any parameter is overwritten."""
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         record = state.setdefault(prefix + _KEY, self.get_extra_state())
         # Rounded, since averaging checkpoints turns every entry into floating point.
         saved = json.loads(bytes(map(round, record.tolist())))

@@ -7,8 +7,6 @@ import math
 
 import numpy as np
 
-MAX_DEGREE = 5
-
 
 @functools.cache
 def span_polynomials(degree: int, order: int = 0) -> np.ndarray:

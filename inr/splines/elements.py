@@ -25,14 +25,14 @@ class Elements:
         nodes, weights = gauss_rule(spans, max(degree, 3) + 1)
         self.nodes, self.weights = np.r_[0, nodes, 1], np.r_[0, weights, 0]
         """(Q,): the Gauss nodes, between the two ends."""
-        values, slopes = self.splines(0), self.splines(1)
+        values, derivatives = self.splines(0), self.splines(1)
         self.gram = values.T @ (self.weights[:, None] * values)
-        self.stiffness = slopes.T @ (self.weights[:, None] * slopes) / length**2
+        self.stiffness = derivatives.T @ (self.weights[:, None] * derivatives) / length**2
         """Of the B-splines, like `gram`, and without the penalty."""
         ends = values[[0, -1]]
         space = null_space(ends) if penalty is None else np.eye(spans + degree)
         energy = self.stiffness + self._penalty / length**2 * ends.T @ ends
-        self.rates, modes = eigh(space.T @ energy @ space, space.T @ self.gram @ space)
+        self.eigenvalues, modes = eigh(space.T @ energy @ space, space.T @ self.gram @ space)
         self.modes = space @ modes
         """(spans + degree, modes): the B-spline coefficients of each."""
         self.mass_rows = (values @ self.modes).T * self.weights

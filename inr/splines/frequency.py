@@ -17,12 +17,12 @@ def _gains(size: int, degree: int) -> np.ndarray:
 def to_frequencies(coefficients: np.ndarray, degree: int) -> np.ndarray:
     """Along the last axis."""
     size = coefficients.shape[-1]
-    turned = np.fft.rfft(coefficients, 2 * size)[..., :size] * np.exp(-0.5j * np.pi * np.arange(size) / size)
-    return turned.real * _gains(size, degree)
+    spectrum = np.fft.rfft(coefficients, 2 * size)[..., :size] * np.exp(-0.5j * np.pi * np.arange(size) / size)
+    return spectrum.real * _gains(size, degree)
 
 
 def from_frequencies(frequencies: np.ndarray, degree: int) -> np.ndarray:
     """The inverse of `to_frequencies`."""
     size = frequencies.shape[-1]
-    turned = frequencies / _gains(size, degree) * np.exp(0.5j * np.pi * np.arange(size) / size)
-    return 2 * np.fft.irfft(turned, 2 * size)[..., :size]
+    spectrum = frequencies / _gains(size, degree) * np.exp(0.5j * np.pi * np.arange(size) / size)
+    return 2 * np.fft.irfft(spectrum, 2 * size)[..., :size]

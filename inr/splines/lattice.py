@@ -12,7 +12,8 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from inr.errors import InrError
-from inr.splines.basis import MAX_DEGREE, span_weights
+from inr.splines.basis import span_weights
+from inr.splines.sizes import MAX_DEGREE
 
 MAX_DIMS = 64
 """Of a field in a file."""
@@ -24,7 +25,7 @@ class Lattice:
     `edges[d][p]` up to `edges[d][p + 1]`.
 
     A level keeps its factors in one matrix with a column for each term. Axis d has the rows `rows(d)`, as many as its
-    widest patch has coefficients. Patches are numbered in C order, and each owns a run of columns.
+    widest patch has coefficients. Patches are numbered in C order, and each owns consecutive columns.
     """
 
     degree: int

@@ -40,7 +40,7 @@ def normalise_factors(level: SplineLevel, optimisers: Sequence[torch.optim.Optim
 def _rescale(
     parameter: Tensor, sides: Sequence[int], gains: Tensor, optimisers: Sequence[torch.optim.Optimizer]
 ) -> None:
-    """Multiply each run of rows by its row of `gains`. The gradient scales against its parameter, and so must what an
+    """Multiply each axis's rows by its row of `gains`. The gradient scales against its parameter, and so must what an
     optimiser remembers of it."""
     tensors = [(parameter, -1), (parameter.grad, 1)]
     for optimiser in optimisers:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -19,21 +20,18 @@ from inr.training.losses import Batch, predict
 from inr.training.modules import FitModule, SolverModule
 from inr.training.solver import Solver
 
-_SWEEPS = 20
-_ITERATIONS = 20
-
 
 class GreedyGalerkin(Solver):
-    """The separable layer as the trial space. A step adds a term, up to `rank`, and solves for every axis a few times.
+    """The separable layer as the trial space. A step adds a term, up to `rank`, and makes up to `sweeps` sweeps.
 
     It is done when a step changes the solution by less than `tolerance`, relative and in the energy norm.
     """
 
-    def __init__(self, form: WeakForm, rank: int, tolerance: float, seed: int) -> None:
-        self.form, self.tolerance, self.seed = form, tolerance, seed
+    def __init__(self, form: WeakForm, rank: int, tolerance: float, seed: int, sweeps: int = 20) -> None:
+        self.form, self.tolerance, self.seed, self.sweeps = form, tolerance, seed, sweeps
         # No tensor needs more terms than it has fibres along its longest axis.
-        self.rank = min(rank, math.prod(sorted(map(len, form.rates))[:-1]))
-        self.terms: Terms = [np.zeros((len(rates), 0)) for rates in form.rates]
+        self.rank = min(rank, math.prod(sorted(map(len, form.eigenvalues))[:-1]))
+        self.terms: Terms = [np.zeros((len(eigenvalues), 0)) for eigenvalues in form.eigenvalues]
         self._converged = False
 
     @property
@@ -46,17 +44,17 @@ class GreedyGalerkin(Solver):
 
     @one_blas_thread()
     def step(self) -> dict[str, float]:
-        rates, load, terms = self.form.rates, scaled(self.form.load, 1 / self.form.scale), self.terms
+        eigenvalues, load, terms = self.form.eigenvalues, scaled(self.form.load, 1 / self.form.scale), self.terms
         if (rank := terms[0].shape[1]) < self.rank:
-            terms = with_new_term(terms, rates, np.random.default_rng([self.seed, rank]))
+            terms = with_new_term(terms, eigenvalues, np.random.default_rng([self.seed, rank]))
         total = 0.0
-        for _ in range(_SWEEPS):
-            terms, gain = sweep(terms, rates, load)
+        for _ in range(self.sweeps):
+            terms, gain = sweep(terms, eigenvalues, load)
             total += gain
             if gain <= 1e-3 * total:
                 break
         # If the lift is nearly the solution, the terms are nothing to measure by; a field of unit size has this energy.
-        change = math.sqrt(max(total, 0) / max(energy_of(terms, rates), sum(map(min, rates))))
+        change = math.sqrt(max(total, 0) / max(energy_of(terms, eigenvalues), sum(map(min, eigenvalues))))
         self._converged = change < self.tolerance
         if not (self._converged and rank):
             self.terms = terms
@@ -156,13 +154,13 @@ class WeakResidual:
 
 
 class PoissonModule(FitModule):
-    """Any `model` on the unit cube as the trial function. L-BFGS minimises its `WeakResidual`.
+    """Any `model` on the unit cube as the trial function. L-BFGS minimises its `WeakResidual`, `iterations` a step.
 
     Unless the form has a penalty, the model is inside a `BoundaryMask`.
     """
 
-    def __init__(self, model: nn.Module, form: WeakForm) -> None:
-        super().__init__(model, 1, WeakResidual(form), _lbfgs, schedule=None)
+    def __init__(self, model: nn.Module, form: WeakForm, iterations: int = 20) -> None:
+        super().__init__(model, 1, WeakResidual(form), functools.partial(_lbfgs, iterations=iterations), schedule=None)
         self.form = form
 
     def solution(self) -> nn.Module:
@@ -172,9 +170,9 @@ class PoissonModule(FitModule):
         return BoundaryMask(self.model, _layer(self.form, lift) if lift[0].size else None)
 
 
-def _lbfgs(model: nn.Module, lr: float) -> torch.optim.LBFGS:
+def _lbfgs(model: nn.Module, lr: float, iterations: int) -> torch.optim.LBFGS:
     limits: dict[str, Any] = {"tolerance_grad": 1e-12, "tolerance_change": 1e-15, "history_size": 50}
-    return torch.optim.LBFGS(model.parameters(), lr, _ITERATIONS, line_search_fn="strong_wolfe", **limits)
+    return torch.optim.LBFGS(model.parameters(), lr, iterations, line_search_fn="strong_wolfe", **limits)
 
 
 def _layer(form: WeakForm, terms: Terms) -> SeparableSpline:

@@ -10,13 +10,14 @@ from inr.nn.network import SplineNetwork
 from inr.training.soap import Soap
 
 FACTOR_LR = 0.12
-_WEIGHT_SHARE, _PATH_SHARE = 0.125, 0.04
-"""The rates of the terms' weights and of the residual path, over that of the factors."""
 _USUAL_ERROR = 0.03
 
 
-def soap(network: nn.Module, lr: float, error: float = _USUAL_ERROR) -> Soap:
-    """`Soap` for a global `SplineNetwork`. `lr` is for factors of unit RMS.
+def soap(
+    network: nn.Module, lr: float, error: float = _USUAL_ERROR, weight_lr: float = 0.125, path_lr: float = 0.04
+) -> Soap:
+    """`Soap` for a global `SplineNetwork`. `lr` is for factors of unit RMS. The rates of the terms' weights and of the
+    residual path are `weight_lr` and `path_lr` times that.
 
     `error` is the root mean square error at the start. The smaller it is, the shorter the steps of whatever adds
     directly to the output, so that a close fit is not shaken apart.
@@ -27,10 +28,10 @@ def soap(network: nn.Module, lr: float, error: float = _USUAL_ERROR) -> Soap:
     outputs = [(network.out_features, 0.25 * gain), *([(hidden, 1.0)] if hidden else [])]
     groups: list[dict[str, Any]] = [
         {"params": [layer.coefficients], "lr": lr * gain**0.5, "blocks": [(n, 1.0) for n in layer.lattice.sides]},
-        {"params": [layer.weights, network.bias], "lr": lr * _WEIGHT_SHARE, "blocks": outputs},
+        {"params": [layer.weights, network.bias], "lr": lr * weight_lr, "blocks": outputs},
     ]
     if network.residual is not None:
         *inner, last = (own for each in network.residual.modules() if (own := list(each.parameters(recurse=False))))
-        groups += [{"params": own, "lr": lr * _PATH_SHARE} for own in inner]
-        groups.append({"params": last, "lr": lr * _PATH_SHARE * gain})
+        groups += [{"params": own, "lr": lr * path_lr} for own in inner]
+        groups.append({"params": last, "lr": lr * path_lr * gain})
     return Soap(groups, lr)

@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_MOST_TURNED = 128, 512
-"""More rows or columns than these are left as they are: turning them would cost more than it saves."""
+_MOST_ROTATED = 128, 512
+"""More rows or columns than these are left as they are: rotating them would cost more than it saves."""
 _REFRESH = 20
 
 
 class Soap(torch.optim.Optimizer):
-    """A group's `blocks` cuts each of its matrices into runs of rows: (how many, their share of the rate)."""
+    """A group's `blocks` cuts each of its matrices into consecutive rows: (how many, their share of the rate)."""
 
     def __init__(self, params: Iterable[Any], lr: float, betas: tuple[float, float] = (0.9, 0.99)) -> None:
         super().__init__(params, {"lr": lr, "betas": betas, "blocks": None})
@@ -28,16 +28,16 @@ class Soap(torch.optim.Optimizer):
             loss = None if closure is None else closure()
         for group in self.param_groups:
             for parameter in (each for each in group["params"] if each.grad is not None):
-                matrix, gradient = (each.view(len(each), -1) for each in (parameter, parameter.grad))
+                matrix, gradients = (each.view(len(each), -1) for each in (parameter, parameter.grad))
                 rows, shares = zip(*group["blocks"] or [(len(matrix), 1.0)])
                 state = self.state[parameter]
                 if not state:
                     state.update(step=0, blocks=[_new_block(each) for each in matrix.split(rows)])
                 state["step"] += 1
-                for block, values, slope, share in zip(
-                    state["blocks"], matrix.split(rows), gradient.split(rows), shares
+                for block, values, gradient, share in zip(
+                    state["blocks"], matrix.split(rows), gradients.split(rows), shares
                 ):
-                    _update(block, values, slope, state["step"], share * group["lr"], *group["betas"])
+                    _update(block, values, gradient, state["step"], share * group["lr"], *group["betas"])
         return loss
 
 
@@ -46,24 +46,26 @@ def _new_block(matrix: Tensor) -> dict[str, Any]:
         "mean": torch.zeros_like(matrix),
         "square": torch.zeros_like(matrix),
         "covariances": [
-            matrix.new_zeros(n, n) if 1 < n <= most else None for n, most in zip(matrix.shape, _MOST_TURNED)
+            matrix.new_zeros(n, n) if 1 < n <= most else None for n, most in zip(matrix.shape, _MOST_ROTATED)
         ],
         "bases": [None, None],
     }
 
 
-def _update(block: dict[str, Any], values: Tensor, slope: Tensor, step: int, lr: float, b1: float, b2: float) -> None:
+def _update(
+    block: dict[str, Any], values: Tensor, gradient: Tensor, step: int, lr: float, b1: float, b2: float
+) -> None:
     if step % 4 == 1 or step < _REFRESH:
-        for covariance, side in zip(block["covariances"], (slope, slope.T)):
+        for covariance, side in zip(block["covariances"], (gradient, gradient.T)):
             if covariance is not None:
                 covariance.addmm_(side, side.T, beta=b2**4)
     if step % _REFRESH == 0 or step in (1, 2, 4, 8):
         _refresh(block)
-    turned = _turn(slope, *block["bases"])
-    block["mean"].lerp_(turned, 1 - b1)
-    block["square"].lerp_(turned.square(), 1 - b2)
+    rotated = _rotate(gradient, *block["bases"])
+    block["mean"].lerp_(rotated, 1 - b1)
+    block["square"].lerp_(rotated.square(), 1 - b2)
     change = block["mean"] / block["square"].sqrt().add_(1e-15)
-    values.sub_(_turn(change, *_inverses(block["bases"])), alpha=lr * (1 - b2**step) ** 0.5 / (1 - b1**step))
+    values.sub_(_rotate(change, *_inverses(block["bases"])), alpha=lr * (1 - b2**step) ** 0.5 / (1 - b1**step))
 
 
 def _refresh(block: dict[str, Any]) -> None:
@@ -83,7 +85,7 @@ def _refresh(block: dict[str, Any]) -> None:
             block[name] = block[name] @ matrix if axis else matrix.T @ block[name]
 
 
-def _turn(matrix: Tensor, left: Tensor | None, right: Tensor | None) -> Tensor:
+def _rotate(matrix: Tensor, left: Tensor | None, right: Tensor | None) -> Tensor:
     matrix = matrix if left is None else left.T @ matrix
     return matrix if right is None else matrix @ right
 

@@ -15,7 +15,8 @@ from inr.export import container
 from inr.export.architectures import Architecture
 from inr.export.networks import NetworkQuantiser
 from inr.export.sections import Tag
-from inr.export.stored import architecture_of, build, to_network
+from inr.export.stored import architecture_of, build, sized, to_network
+from inr.nn.builtin import Request
 from inr.nn.level import tensor_grid
 
 ARCHITECTURES = {
@@ -68,11 +69,32 @@ def test_the_hash_grid_interpolates_its_tables():
         np.testing.assert_allclose(seen[0][:, 2 * level : 2 * level + 2], expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", [nn.Siren, nn.HashGrid])
+@pytest.mark.parametrize("kind", ["siren", "hashgrid"])
 def test_a_peer_fills_its_budget(kind):
-    assert 48_000 < sum(p.numel() for p in kind.sized(3, 1, 50_000).parameters()) <= 50_000
+    assert 48_000 < sum(p.numel() for p in build(sized(kind, Request([512] * 3), 1, 50_000)).parameters()) <= 50_000
     with pytest.raises(InrError, match="needs"):
-        kind.sized(3, 1, 5)
+        sized(kind, Request([512] * 3), 1, 5)
+
+
+@pytest.mark.parametrize(
+    ("saved", "other", "message"),
+    [
+        (nn.DenseSpline(2, 8, 3), nn.DenseSpline(2, 9, 2), "degree is 3"),
+        (nn.AdditiveKAN(2, 8, 3), nn.AdditiveKAN(2, 9, 2), "layers.0.degree is 3"),
+        (nn.HashGrid(2, 1, 64, 32), nn.HashGrid(2, 1, 64, 40), "cells is"),
+        (nn.HashGrid(2, 1, 64, 32), nn.HashGrid(3, 1, 64, 32), "dims is 2"),
+    ],
+)
+def test_a_state_dict_does_not_load_into_other_settings_of_the_same_shapes(saved, other, message):
+    with pytest.raises(RuntimeError, match=message):
+        other.load_state_dict(saved.state_dict())
+    assert not other.load_state_dict(dict(saved.named_parameters())).missing_keys
+
+
+def test_the_layers_load_nothing_of_files_or_fields():
+    code = "import sys, inr.nn; print(*{name.split('.')[1] for name in sys.modules if name.startswith('inr.')})"
+    loaded = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
+    assert set(loaded) == {"errors", "runtime", "splines", "kernels", "nn"}
 
 
 @pytest.mark.parametrize("name", ["dense", "additive", "kan", "path"])

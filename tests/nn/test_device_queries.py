@@ -13,10 +13,11 @@ from torch.utils._pytree import tree_leaves
 
 import inr
 from inr.errors import InrError
-from inr.export import modules as framed
-from inr.export.modules import Framed
+from inr.export import tensor_queries
+from inr.export.modules import to_field
 from inr.field import resident
 from inr.field.frame import Frame
+from inr.field.framed import Framed
 from inr.kernels import autograd
 from inr.nn import SeparableSpline, SplineNetwork
 
@@ -26,7 +27,7 @@ KINDS = ["photo", "line", "time", "samples", "global", "scattered", "shape", "si
 
 @pytest.fixture(autouse=True)
 def as_on_a_device(monkeypatch):
-    monkeypatch.setattr(framed, "_on_host", framed._on_device)
+    monkeypatch.setattr(tensor_queries, "_on_host", tensor_queries._on_device)
 
 
 def golden(kind):
@@ -69,13 +70,13 @@ def test_a_device_without_float64_agrees_too(monkeypatch):
 def test_a_long_axis_far_from_the_origin_keeps_its_precision():
     torch.manual_seed(0)
     frame = Frame(np.array([[1e9], [1e9 + 1e6]]), np.array([1e6]), np.ones(1))
-    field = framed.to_field(SeparableSpline(1, 1, 200_000), frame)
+    field = to_field(SeparableSpline(1, 1, 200_000), frame)
     assert_as_on_the_host(field, about(field), 1e-5)
 
 
 def test_nothing_varies_along_an_axis_of_no_length():
     frame = Frame(np.array([[0.0, 5], [2, 5]]), np.zeros(1), np.ones(1))
-    field = framed.to_field(SeparableSpline(2, 2, 4), frame)
+    field = to_field(SeparableSpline(2, 2, 4), frame)
     assert_as_on_the_host(field, np.array([[1, 5.5], [0.5, 5], [0.2, 4]]))
 
 
@@ -140,15 +141,15 @@ def test_nothing_passes_between_host_and_device_after_the_first_query(kind, monk
 
 
 def test_the_copy_goes_with_its_field_and_not_into_its_pickle():
-    field = framed.to_field(SeparableSpline(2, 3, 8))
+    field = to_field(SeparableSpline(2, 3, 8))
     size = len(pickle.dumps(field))
     field(torch.zeros(1, 2))
     assert len(pickle.dumps(field)) < size + 1000
     gc.collect()
-    held = len(framed._RESIDENT)
+    held = len(tensor_queries._RESIDENT)
     del field
     gc.collect()
-    assert len(framed._RESIDENT) == held - 1
+    assert len(tensor_queries._RESIDENT) == held - 1
 
 
 @pytest.mark.parametrize("cast", ["float", "half", "double"])

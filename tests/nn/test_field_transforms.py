@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 import inr
 from inr.errors import InrError
-from inr.export import modules
+from inr.export import tensor_queries
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 
@@ -18,7 +18,7 @@ GOLDEN = Path(__file__).parents[1] / "golden"
 @pytest.fixture(autouse=True, params=["host", "device"])
 def path(request, monkeypatch):
     if request.param == "device":
-        monkeypatch.setattr(modules, "_on_host", modules._on_device)
+        monkeypatch.setattr(tensor_queries, "_on_host", tensor_queries._on_device)
 
 
 def field_and_points(kind):

@@ -9,6 +9,7 @@ from torch import func
 import inr
 from inr.field import spline
 from inr.field.frame import Frame
+from inr.field.spline import Spline
 from inr.nn import ResidualMLP, SplineNetwork
 from inr.splines.lattice import Lattice
 
@@ -29,7 +30,7 @@ def network(request):
 def field(network, monkeypatch):
     monkeypatch.setattr(spline, "_HIDDEN_AT_ONCE", 200)  # Several pieces, even for few points.
     monkeypatch.setattr(spline, "_SAMPLES_AT_ONCE", 200)
-    return inr.Field(network.to_arrays(), Frame(BOUNDS, np.zeros(2), np.ones(2)))
+    return inr.Field(Spline.of(network.to_arrays()), Frame(BOUNDS, np.zeros(2), np.ones(2)))
 
 
 def test_values_gradients_and_hessians(network, field):

@@ -131,6 +131,6 @@ def test_counting_bits_leaves_little_for_the_file_to_round():
     fit = plan("sdf-compact", params=10_000, **{"model.grid": 24})
     train(fit.module, fit.datamodule, fit.callbacks)
     surface = fit.datamodule.surface(2000, np.random.default_rng(0))[0]
-    trained = at(fit.module.model.to_arrays(), surface)
+    trained = at(Spline.of(fit.module.model.to_arrays()), surface)
     stored = at(decode_spline(fit.callbacks[0].encode(), fit.datamodule.frame), surface)
     assert np.abs(stored - trained).mean() < 0.3 * np.abs(trained).mean()

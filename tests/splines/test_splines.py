@@ -8,8 +8,10 @@ from scipy.integrate import quad
 
 from inr.errors import InrError
 from inr.splines.basis import dct, design_matrix, refine
+from inr.splines.decomposition import cp_als
 from inr.splines.frequency import from_frequencies, to_frequencies
 from inr.splines.lattice import Lattice
+from inr.splines.products import expand
 from inr.splines.quadrature import gauss_rule, span_gram
 
 each_degree = pytest.mark.parametrize("degree", range(1, 6))
@@ -79,3 +81,10 @@ def test_a_lattice_places_its_coefficients():
 def test_impossible_lattices_are_refused(arguments, message):
     with pytest.raises(InrError, match=message):
         Lattice.uniform(*arguments)
+
+
+@pytest.mark.parametrize("shape", [(9, 7), (5, 8, 6), (4, 5, 6, 3)])
+def test_alternating_least_squares_recovers_a_low_rank_tensor(shape):
+    rng = np.random.default_rng(0)
+    true, start = ([rng.standard_normal((n, 2)) for n in shape] for _ in range(2))
+    np.testing.assert_allclose(expand(cp_als(expand(true), start, 200, 1e-12)), expand(true), atol=1e-6)

@@ -20,12 +20,14 @@ from benchmarks.results import Table
 from benchmarks.setting import Setting
 from benchmarks.shape_peers import HASH_LOSS, LABELS, TABLES, distance_of, peer, train, without_denormals
 from inr.datamodules import SdfDataModule
+from inr.export.stored import build, sized
 from inr.formats.signals import read_signal
 from inr.geometry.solid import Solid
 from inr.measures.grids import decibels
 from inr.measures.shapes import ShapeTest
 from inr.methods.base import Job
 from inr.nn import HashGrid, Siren
+from inr.nn.builtin import Request
 from inr.nn.level import tensor_grid
 from inr.recipes.library import choose_method, resolve
 from inr.runtime.surroundings import quiet_lightning
@@ -60,8 +62,8 @@ def photo(setting: Setting) -> Iterator[Table]:
     path, limit, rows = setting.data / "kodak" / "kodim19.png", setting.pick(SECONDS, 1), []
     torch.manual_seed(0)
     for name, network, batch in (
-        ("SIREN", Siren.sized(2, 3, PHOTO_PARAMS), 4096),
-        ("hash grid in PyTorch", HashGrid.sized(2, 3, PHOTO_PARAMS, finest=768), 16_384),
+        ("SIREN", build(sized("siren", Request([512, 768]), 3, PHOTO_PARAMS)), 4096),
+        ("hash grid in PyTorch", build(sized("hashgrid", Request([512, 768]), 3, PHOTO_PARAMS)), 16_384),
     ):
         psnr = _psnr_after(limit, network, batch, path)
         _, *reports = (inr.fit(path, psnr=psnr, progress=False).report for _ in range(6))

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from inr.methods.base import Fit, Job
 from inr.methods.options import ModelMethod
-from inr.runtime.options import Options, Positive
+from inr.runtime.options import Count, Options, Positive
 
 
 class PdeOptions(Options):
@@ -26,6 +26,8 @@ class PdeOptions(Options):
     boundary: Literal["mask", "penalty"] = Field("mask", description="Boundary values hold by a mask or a penalty.")
     penalty: Positive | None = Field(None, le=1e10, description="Its weight: 1e7 if solved in closed form, else 1e3.")
     tolerance: Positive = Field(1e-7, description="Stop adding terms at this relative change of the gradient.")
+    sweeps: Count = Field(20, description="The most passes over the axes after each new term.")
+    iterations: Count = Field(20, description="Of L-BFGS in each step, for a model with no closed form.")
 
 
 class Poisson(ModelMethod):
@@ -40,7 +42,9 @@ class Poisson(ModelMethod):
         # The test functions have a grid and a degree, whatever the model is.
         keys = {key: why for key, why in super().unread(job).items() if key not in ("model.grid", "model.degree")}
         if not self.model.is_bare_layer or job.model is not None:
-            keys["pde.tolerance"] = "only the bare separable layer adds terms"
+            keys |= dict.fromkeys(["pde.tolerance", "pde.sweeps"], "only the bare separable layer adds terms")
+        if job.model is None and (self.model.is_bare_layer or self.model.kind == "dense"):
+            keys["pde.iterations"] = "this model is solved in closed form"
         if self.pde.boundary == "mask":
             keys["pde.penalty"] = "pde.boundary is mask"
         return keys | self.train_keys_but("steps")

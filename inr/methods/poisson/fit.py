@@ -47,7 +47,8 @@ def prepare(method: Poisson, job: Job) -> Fit:
     data = PoissonDataModule(problem, grid, degree, penalty, method.train.steps)
     trial: GreedyGalerkin | DiagonalGalerkin | PoissonModule
     if is_layer:
-        trial = GreedyGalerkin(data.form, _free_rank(job.target, data, sizes[1]), method.pde.tolerance, job.seed)
+        rank = _free_rank(job.target, data, sizes[1])
+        trial = GreedyGalerkin(data.form, rank, method.pde.tolerance, job.seed, method.pde.sweeps)
     else:
         trial = DiagonalGalerkin(data.form) if is_closed else _trained(method, job, data)
 
@@ -86,4 +87,4 @@ def _trained(method: Poisson, job: Job, data: PoissonDataModule) -> PoissonModul
     model = build_model(method, job, [spans // 2 for spans in form.grid], 1, form.diagonal.size // 2, 0)
     if isinstance(model, SplineNetwork) and job.model is None:
         start_near_constant(model)
-    return PoissonModule(model, form)
+    return PoissonModule(model, form, method.pde.iterations)

@@ -20,7 +20,7 @@ def manufactured(name: str | None, dims: int) -> Poisson:
     name = name or ("smooth" if dims <= 3 else "products")
     if name in ("rank-one", "products"):
         return _products(1 if name == "rank-one" else 4, dims)
-    return _under_sines(_bump if name == "smooth" else _front, dims)
+    return _under_sines(_peak if name == "smooth" else _front, dims)
 
 
 def _products(rank: int, dims: int) -> Poisson:
@@ -29,13 +29,13 @@ def _products(rank: int, dims: int) -> Poisson:
     def factor(a: float, x: np.ndarray) -> np.ndarray:
         return np.sin(np.pi * x) * np.exp(a * (x - 0.5))
 
-    def bent(a: float, x: np.ndarray) -> np.ndarray:
+    def curvature(a: float, x: np.ndarray) -> np.ndarray:
         return ((np.pi**2 - a**2) * np.sin(np.pi * x) - 2 * a * np.pi * np.cos(np.pi * x)) * np.exp(a * (x - 0.5))
 
     slants = 3 * np.sin(1 + 2.4 * np.arange(rank * dims) ** 2).reshape(rank, dims)
     exact = SumOfProducts([functools.partial(factor, a) for a in row] for row in slants)
     f = SumOfProducts(
-        [functools.partial(bent if d == axis else factor, a) for d, a in enumerate(row)]
+        [functools.partial(curvature if d == axis else factor, a) for d, a in enumerate(row)]
         for row in slants
         for axis in range(dims)
     )
@@ -57,12 +57,12 @@ def _under_sines(profile: _Profile, dims: int) -> Poisson:
     return Poisson(f, dims=dims, exact=exact)
 
 
-def _bump(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """1 / (1 + 16 |y|² + 48 (the sum of y)² / D), with y = x - 0.4: a bump that is tilted against the axes."""
+def _peak(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """1 / (1 + 16 |y|² + 48 (the sum of y)² / D), with y = x - 0.4: a peak that is tilted against the axes."""
     y = x - 0.4
-    slopes = 32 * y + 96 * y.mean(axis=0)
-    value = 1 / (1 + (y * slopes).sum(axis=0) / 2)
-    return value, -(value**2) * slopes, value**2 * (2 * value * np.square(slopes).sum(axis=0) - 32 * len(x) - 96)
+    gradient = 32 * y + 96 * y.mean(axis=0)
+    value = 1 / (1 + (y * gradient).sum(axis=0) / 2)
+    return value, -(value**2) * gradient, value**2 * (2 * value * np.square(gradient).sum(axis=0) - 32 * len(x) - 96)
 
 
 def _front(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

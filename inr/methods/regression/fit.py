@@ -39,11 +39,13 @@ def _on_grid(method: Regression, job: Job) -> Fit:
     # A stored parameter takes about a byte, and a smaller model does better than a coarsely rounded large one.
     useful = min(known // 4, job.target.bytes or method.model.budget)
     least = 0 if job.target.bytes or job.mask is not None else LEAST_BUDGET
-    spans_per_term = _SPANS_PER_TERM["volume" if len(data.shape) > 2 else "image"]
+    options = method.regression
+    spans_per_term = options.spans_per_term or _SPANS_PER_TERM["volume" if len(data.shape) > 2 else "image"]
     model = build_model(method, job, data.shape, data.frame.channels, useful, least, spans_per_term)
     module = FitModule(model, learning_rate(method, model), job.loss)
     if isinstance(model, SplineNetwork) and job.model is None and method.model.kind == "separable":
-        optimiser = functools.partial(soap, error=start_from_grid(model, data.tensors["values"]))
+        error = start_from_grid(model, data.tensors["values"], options.passes, options.ridge)
+        optimiser = functools.partial(soap, error=error, weight_lr=options.weight_lr, path_lr=options.path_lr)
         if method.train.optimiser == "auto":
             module = FitModule(model, learning_rate(method, model, FACTOR_LR), job.loss, optimiser, Schedule("linear"))
     return _against_samples(method, job, module, data, lambda field: measure_grid(field, data.statistics.test))

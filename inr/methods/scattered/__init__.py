@@ -7,14 +7,31 @@ where the norm is that of the Gaussian process that makes the samples most likel
 
 from __future__ import annotations
 
+from pydantic import Field
+
 from inr.methods.base import Fit, Job
 from inr.methods.options import ModelMethod
+from inr.runtime.options import Count, Options
+
+
+class ScatteredOptions(Options):
+    """Penalised least squares on scattered samples."""
+
+    most_terms: Count = Field(128, description="The highest rank, unless model.rank is given.")
+    prior_samples: int = Field(400, ge=40, le=4000, description="Samples from which the Gaussian process is learnt.")
+    decay: float = Field(5.0, gt=1, description="Each step of the search divides the penalty's weight by this.")
+    patience: Count = Field(2, description="Steps with no gain on the held-out samples that end the search.")
+    term_penalty: float = Field(
+        0.05, gt=0, le=1, description="The share of the penalty that is on each term alone, so that none cancel."
+    )
 
 
 class Scattered(ModelMethod):
     signals = ("scattered",)
     targets = "psnr", "bytes", "params"
     family = "gradient"
+
+    scattered: ScatteredOptions = ScatteredOptions()
 
     def unread(self, job: Job) -> dict[str, str]:
         return super().unread(job) | self.train_keys_but("steps", "optimiser")

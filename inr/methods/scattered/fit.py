@@ -14,7 +14,7 @@ from inr.methods.scattered import Scattered
 from inr.methods.scattered.solver import MOST_STEPS, PenaltySearch
 from inr.splines.lattice import Lattice
 
-_LEAST_SPANS, _MOST_TERMS = 32, 128
+_LEAST_SPANS = 32
 
 
 def prepare(method: Scattered, job: Job) -> Fit:
@@ -27,11 +27,13 @@ def prepare(method: Scattered, job: Job) -> Fit:
         return measure_scattered(field, samples)
 
     # A curve needs one term for each channel, and a small problem only a few.
-    most = channels if dims == 1 else min(_MOST_TERMS, 16 * math.ceil((count * channels) ** (1 / 3) / 6))
+    most = (
+        channels if dims == 1 else min(method.scattered.most_terms, 16 * math.ceil((count * channels) ** (1 / 3) / 6))
+    )
     finest = [max(_LEAST_SPANS, side)] * dims
     degree, rank, _, *grid = choose_architecture(method, job, finest, channels, most_terms=most).sizes
     points, values = (data.tensors[name].numpy() for name in ("points", "values"))
-    solver = PenaltySearch(points, values, Lattice.uniform(grid, degree), rank, job.seed, psnr)
+    solver = PenaltySearch(points, values, Lattice.uniform(grid, degree), rank, method.scattered, job.seed, psnr)
 
     def error(field: Field) -> float:
         """With no target: a fit to noisy samples is far nearer the truth than it is to them, and must stay so."""

@@ -13,18 +13,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from inr.field.spline import Level
 from inr.kernels import cpu
 from inr.methods.scattered.prior import Prior
 from inr.splines.lattice import Lattice
+from inr.splines.level import Level
 from inr.splines.products import Terms
 
 _WIDEST = 1100
 """Past this many coefficients the modes are cosines, as if the samples were spread evenly."""
 _GRAM_SAMPLES = 1 << 17
 _HISTORY = 10
-_APART = 0.05
-"""The share of the penalty that is on each term by itself, so that terms do not grow and cancel."""
 
 
 class _Modes:
@@ -46,28 +44,34 @@ class _Modes:
         variances, shapes = np.linalg.eigh(prior.covariance(axis, np.abs(places - places[:, None]))[0])
         kept = variances > 1e-15 * variances[-1]
         root = shapes[:, kept] * np.sqrt(variances[kept])
-        seen, turn = np.linalg.eigh(root.T @ gram @ root / len(first))
-        self._matrix, self.seen = root @ turn, seen.clip(0)
+        seen, rotation = np.linalg.eigh(root.T @ gram @ root / len(first))
+        self._matrix, self.seen = root @ rotation, seen.clip(0)
 
     def coefficients(self, modes: np.ndarray) -> np.ndarray:
         from scipy.fft import idct
 
         return idct(modes * self._gains, axis=0, norm="ortho") if self._matrix is None else self._matrix @ modes
 
-    def gradient(self, slopes: np.ndarray) -> np.ndarray:
+    def gradient(self, gradients: np.ndarray) -> np.ndarray:
         """The transpose of `coefficients`."""
         from scipy.fft import dct
 
-        return dct(slopes, axis=0, norm="ortho") * self._gains if self._matrix is None else self._matrix.T @ slopes
+        return (
+            dct(gradients, axis=0, norm="ortho") * self._gains if self._matrix is None else self._matrix.T @ gradients
+        )
 
 
 class PenalisedFit:
     """For float32 `points`, (N, D), in the unit cube and in random order, and `values`, (N, C), of unit variance.
 
-    Its `Terms` are D matrices of modes, and the (C, rank) weights.
+    Its `Terms` are D matrices of modes, and the (C, rank) weights. The share `term_penalty` of the penalty is on
+    each term by itself, so that terms do not grow and cancel.
     """
 
-    def __init__(self, lattice: Lattice, prior: Prior, points: np.ndarray, values: np.ndarray) -> None:
+    def __init__(
+        self, lattice: Lattice, prior: Prior, points: np.ndarray, values: np.ndarray, term_penalty: float
+    ) -> None:
+        self._term_penalty = term_penalty
         self.lattice, self.points, self.values = lattice, points, values
         self._modes = [_Modes(lattice, axis, prior, u) for axis, u in enumerate(points.T)]
         self._seen = [*(modes.seen for modes in self._modes), np.ones(values.shape[1])]
@@ -93,16 +97,20 @@ class PenalisedFit:
     def improve(self, terms: Terms, weight: float, rows: slice, iterations: int) -> Terms:
         """Lower the squared errors at `rows` plus `weight` times the penalty."""
         terms, count = _balanced(terms), len(self.points[rows])
-        turns, gains = zip(*self._preconditioners(terms, weight, count))
+        rotations, gains = zip(*self._preconditioners(terms, weight, count))
         cuts = np.cumsum([factor.size for factor in terms])[:-1]
 
         def moved(x: np.ndarray) -> Terms:
-            parts = zip(terms, np.split(x, cuts), gains, turns)
-            return [factor + (change.reshape(gain.shape) * gain) @ turn.T for factor, change, gain, turn in parts]
+            parts = zip(terms, np.split(x, cuts), gains, rotations)
+            return [
+                factor + (change.reshape(gain.shape) * gain) @ rotation.T for factor, change, gain, rotation in parts
+            ]
 
         def cost(x: np.ndarray) -> tuple[float, np.ndarray]:
-            value, slopes = self._cost(moved(x), weight, rows)
-            return value, np.concatenate([(a @ turn * gain).ravel() for a, turn, gain in zip(slopes, turns, gains)])
+            value, gradients = self._cost(moved(x), weight, rows)
+            return value, np.concatenate(
+                [(a @ rotation * gain).ravel() for a, rotation, gain in zip(gradients, rotations, gains)]
+            )
 
         with np.errstate(over="ignore", invalid="ignore"):  # A step that overflows is shortened.
             return moved(_descend(cost, np.zeros(sum(factor.size for factor in terms)), 1 / len(terms), iterations))
@@ -112,22 +120,24 @@ class PenalisedFit:
         errors = self.errors(level, rows)
         arguments = self.lattice, level.starts, level.coefficients, level.weights, self.points[rows], self._value
         to_coefficients, to_weights = cpu.adjoint(*arguments, errors[:, None])
-        slopes = [modes.gradient(to_coefficients[self.lattice.rows(d)]) for d, modes in enumerate(self._modes)]
-        others = _penalties(terms)
+        gradients = [modes.gradient(to_coefficients[self.lattice.rows(d)]) for d, modes in enumerate(self._modes)]
+        others = _penalties(terms, self._term_penalty)
         penalty = ((terms[0].T @ terms[0]) * others[0]).sum()
         value = (np.square(errors, dtype=np.float64).sum() + weight * penalty) / 2
-        return value, [slope + weight * a @ other for slope, a, other in zip([*slopes, to_weights], terms, others)]
+        return value, [
+            gradient + weight * a @ other for gradient, a, other in zip([*gradients, to_weights], terms, others)
+        ]
 
     def _preconditioners(self, terms: Terms, weight: float, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each axis, the turn of the terms and the gain of each entry that make its Hessian near the identity."""
+        """For each axis, the rotation of the terms and the gain of each entry that whiten its Hessian."""
         from scipy.linalg import eigh
 
         found = []
         masses = _without_each([factor.T @ (seen[:, None] * factor) for factor, seen in zip(terms, self._seen)])
-        for seen, mass, penalty in zip(self._seen, masses, _penalties(terms)):
+        for seen, mass, penalty in zip(self._seen, masses, _penalties(terms, self._term_penalty)):
             floor = 1e-4 * penalty.diagonal().mean() + 1e-200
-            strengths, turn = eigh(mass + 1e-3 * np.diag(mass.diagonal()), penalty + floor * np.eye(len(mass)))
-            found.append((turn, (count * seen[:, None] * strengths.clip(0) + weight) ** -0.5))
+            strengths, rotation = eigh(mass + 1e-3 * np.diag(mass.diagonal()), penalty + floor * np.eye(len(mass)))
+            found.append((rotation, (count * seen[:, None] * strengths.clip(0) + weight) ** -0.5))
         return found
 
 
@@ -137,9 +147,9 @@ def _balanced(terms: Terms) -> Terms:
     return [*(factor / size for factor, size in zip(terms, sizes)), terms[-1] * np.prod(sizes, axis=0)]
 
 
-def _penalties(terms: Terms) -> list[np.ndarray]:
+def _penalties(terms: Terms, term_penalty: float) -> list[np.ndarray]:
     """For each axis, the penalty's matrix between terms, given the other axes."""
-    shares = 1 - _APART + _APART * np.eye(terms[0].shape[1])
+    shares = 1 - term_penalty + term_penalty * np.eye(terms[0].shape[1])
     return [shares * each for each in _without_each([factor.T @ factor for factor in terms])]
 
 
@@ -154,10 +164,10 @@ def _descend(
     cost: Callable[[np.ndarray], tuple[float, np.ndarray]], x: np.ndarray, scale: float, iterations: int
 ) -> np.ndarray:
     """L-BFGS that only ever shortens a step. Library line searches give up on a cost that is summed in float32."""
-    value, slope = cost(x)
+    value, gradient = cost(x)
     history: list[tuple[np.ndarray, np.ndarray, float]] = []
     for _ in range(iterations):
-        direction, shares = -slope, []
+        direction, shares = -gradient, []
         for step, change, curvature in reversed(history):
             shares.append(step @ direction / curvature)
             direction -= shares[-1] * change
@@ -165,15 +175,15 @@ def _descend(
         for (step, change, curvature), share in zip(history, reversed(shares)):
             direction += (share - change @ direction / curvature) * step
         for length in 0.25 ** np.arange(12):
-            new_value, new_slope = cost(x + length * direction)
+            new_value, new_gradient = cost(x + length * direction)
             if new_value < value:
                 break
         else:
             break
-        step, change = length * direction, new_slope - slope
+        step, change = length * direction, new_gradient - gradient
         if (curvature := step @ change) > 0:
             history, scale = [*history[1 - _HISTORY :], (step, change, curvature)], curvature / (change @ change)
-        x, slope, value, gain = x + step, new_slope, new_value, value - new_value
+        x, gradient, value, gain = x + step, new_gradient, new_value, value - new_value
         if gain < 1e-6 * value:
             break
     return x

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial import polynomial
 
-LOOKED_AT = 400
 _CLUSTERS = 10
 _DENSE_SIDE = 60
 """With more samples than this along a side, the few that are looked at could miss a kink."""
@@ -42,23 +41,24 @@ class Prior:
         return size * (share * power / power.sum() + (1 - share) * (np.arange(size) == 0))
 
 
-def likeliest_prior(points: np.ndarray, values: np.ndarray) -> Prior:
-    """For (N, D) points of the unit cube, in random order, and their (N, C) values of unit variance."""
+def likeliest_prior(points: np.ndarray, values: np.ndarray, samples: int) -> Prior:
+    """For (N, D) points of the unit cube, in random order, and their (N, C) values of unit variance.
+    The likelihood is that of about `samples` of them."""
     from scipy.optimize import minimize
 
-    (count, dims), rows = points.shape, _telling_rows(points)
+    (count, dims), rows = points.shape, _telling_rows(points, samples)
     x, y = points[rows].astype(np.float64), values[rows].astype(np.float64)
     pairs = np.triu_indices(len(x), 1)
     distances = np.abs(x[pairs[0]] - x[pairs[1]]).T.copy()
     usual = np.r_[[math.log(0.5)] * dims, [0.0] * dims, math.log(1e-3)]
-    firmness = np.r_[[0.5] * dims, [0.25] * dims, 0.02]  # Against wild guesses from a few dozen samples.
+    precision = np.r_[[0.5] * dims, [0.25] * dims, 0.02]  # Against wild guesses from a few dozen samples.
 
     def prior_at(theta: np.ndarray, smoothness: int) -> Prior:
         return Prior(smoothness, np.exp(theta[:dims]), 1 / (1 + np.exp(-theta[dims:-1])), math.exp(theta[-1]))
 
     def cost(theta: np.ndarray, smoothness: int) -> tuple[float, np.ndarray]:
-        value, gradient = _surprise(prior_at(theta, smoothness), distances, pairs, y)
-        return value + firmness @ (theta - usual) ** 2 / 2, gradient + firmness * (theta - usual)
+        value, gradient = _negative_log_likelihood(prior_at(theta, smoothness), distances, pairs, y)
+        return value + precision @ (theta - usual) ** 2 / 2, gradient + precision * (theta - usual)
 
     limits = [(-math.log(max(count, 20)), 3.0)] * dims + [(-8.0, 8.0)] * dims + [(math.log(1e-11), 5.0)]
     fits, start = {}, usual - np.r_[[1.0] * dims, [0.0] * dims, -2.0]
@@ -70,16 +70,16 @@ def likeliest_prior(points: np.ndarray, values: np.ndarray) -> Prior:
     return prior_at(start, best)
 
 
-def _telling_rows(points: np.ndarray) -> np.ndarray:
+def _telling_rows(points: np.ndarray, count: int) -> np.ndarray:
     """Half at random, and half in tight clusters, which tell fine detail from noise."""
-    if len(points) <= LOOKED_AT:
+    if len(points) <= count:
         return np.arange(len(points))
-    size = LOOKED_AT // 2 // _CLUSTERS
+    size = count // 2 // _CLUSTERS
     near = [np.argpartition(np.square(points - centre).sum(axis=1), size)[:size] for centre in points[:_CLUSTERS]]
-    return np.unique(np.concatenate([np.arange(LOOKED_AT // 2), *near]))
+    return np.unique(np.concatenate([np.arange(count // 2), *near]))
 
 
-def _surprise(
+def _negative_log_likelihood(
     prior: Prior, distances: np.ndarray, pairs: tuple[np.ndarray, ...], y: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """The negative log likelihood at the best amplitude, and its gradient. `distances` is (D, pairs of samples)."""
@@ -90,10 +90,10 @@ def _surprise(
     matrix[pairs] = product = math.prod(factor for factor, _, _ in factors)
     root = cho_factor(matrix, check_finite=False)
     inverse = cho_solve(root, np.eye(len(y)), check_finite=False)
-    pulls = inverse @ y
-    amplitude = max((pulls * y).mean(), 1e-30)
-    slopes = channels * inverse - pulls @ pulls.T / amplitude
-    shared = slopes[pairs] * product
+    dual_weights = inverse @ y
+    amplitude = max((dual_weights * y).mean(), 1e-30)
+    to_covariance = channels * inverse - dual_weights @ dual_weights.T / amplitude
+    shared = to_covariance[pairs] * product
     gradient = [(shared / factor[0]) @ factor[which] for which in (1, 2) for factor in factors]
     value = y.size * math.log(amplitude) / 2 + channels * np.log(np.diag(root[0])).sum()
-    return value, np.r_[gradient, prior.noise * np.trace(slopes) / 2]
+    return value, np.r_[gradient, prior.noise * np.trace(to_covariance) / 2]

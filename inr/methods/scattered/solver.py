@@ -7,18 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from inr.field.spline import Level, Spline
+from inr.field.spline import Spline
 from inr.measures.grids import decibels
+from inr.methods.scattered import ScatteredOptions
 from inr.methods.scattered.least_squares import PenalisedFit
-from inr.methods.scattered.prior import LOOKED_AT, likeliest_prior
+from inr.methods.scattered.prior import likeliest_prior
 from inr.runtime.blas import one_blas_thread
 from inr.splines.lattice import Lattice
+from inr.splines.level import Level
 from inr.training.solver import Solver
 
 MOST_STEPS = 60
-_FALL, _LIGHTEST = 5.0, 1e-12
-_MOST_HELD_OUT, _MOST_SEARCHED = 1 << 15, 1 << 19
-_PATIENCE, _LAST_STEPS = 2, 3
+_LIGHTEST = 1e-12
+_MOST_HELD_OUT = 1 << 15
+_MOST_SEARCHED = 1 << 19
+_LAST_STEPS = 3
 _STATE = "terms", "best_terms", "weight", "best", "best_weight", "misses", "last_steps", "is_done"
 
 
@@ -31,18 +34,26 @@ class PenaltySearch(Solver):
 
     @one_blas_thread()
     def __init__(
-        self, points: np.ndarray, values: np.ndarray, lattice: Lattice, rank: int, seed: int, psnr: float | None = None
+        self,
+        points: np.ndarray,
+        values: np.ndarray,
+        lattice: Lattice,
+        rank: int,
+        options: ScatteredOptions,
+        seed: int,
+        psnr: float | None = None,
     ) -> None:
+        self._options, self._psnr = options, psnr
         rng, count = np.random.default_rng(seed), len(points)
         order, self._spreads = rng.permutation(count), values.std(axis=0, dtype=np.float64).astype(np.float32)
         points, values = points[order], values[order] / np.where(self._spreads > 0, self._spreads, 1)
-        held = 0 if count <= LOOKED_AT else min(count // 6, _MOST_HELD_OUT)
+        held = 0 if count <= options.prior_samples else min(count // 6, _MOST_HELD_OUT)
         self._held, self._searched = slice(0, held), slice(held, held + _MOST_SEARCHED)
-        self._prior, self._psnr = likeliest_prior(points[:_MOST_SEARCHED], values[:_MOST_SEARCHED]), psnr
-        self._fit = PenalisedFit(lattice, self._prior, points, values)
+        self._prior = likeliest_prior(points[:_MOST_SEARCHED], values[:_MOST_SEARCHED], options.prior_samples)
+        self._fit = PenalisedFit(lattice, self._prior, points, values, options.term_penalty)
         self.terms = self.best_terms = self._fit.start(rank, rng)
         # What a light penalty leaves between the samples is slow to go, so even exact ones start under a heavy one.
-        self.weight = self.best_weight = max(self._prior.noise, min(1e-4 * count, 1.0)) * _FALL
+        self.weight = self.best_weight = max(self._prior.noise, min(1e-4 * count, 1.0)) * self._options.decay
         self.best, self.misses, self.last_steps, self.is_done = math.inf, 0, 0, False
 
     @property
@@ -59,7 +70,7 @@ class PenaltySearch(Solver):
         return self._finish() if self.last_steps else self._search()
 
     def _search(self) -> dict[str, float]:
-        self.weight = max(self.weight / _FALL, _LIGHTEST if self._held.stop else self._prior.noise)
+        self.weight = max(self.weight / self._options.decay, _LIGHTEST if self._held.stop else self._prior.noise)
         self._improve(self._searched)
         if not self._held.stop:
             self.last_steps = int(self.weight <= self._prior.noise)
@@ -70,12 +81,12 @@ class PenaltySearch(Solver):
             self.best, self.best_weight, self.best_terms = error, self.weight, self.terms
         # A heavy penalty can hide all the detail, so while it is heavy, only a clear loss ends the search.
         is_light = self.weight <= self._prior.noise or error > 1.1 * self.best
-        if (self.misses >= _PATIENCE and is_light) or self.weight <= _LIGHTEST:
+        if (self.misses >= self._options.patience and is_light) or self.weight <= _LIGHTEST:
             self.terms, self.weight, self.last_steps = self.best_terms, self.best_weight, 1
         return {"held_out_psnr": decibels(error * float(np.square(self._spreads).mean()))}
 
     def _finish(self) -> dict[str, float]:
-        self.weight /= _FALL if self.last_steps > _LAST_STEPS and self.weight > _LIGHTEST else 1
+        self.weight /= self._options.decay if self.last_steps > _LAST_STEPS and self.weight > _LIGHTEST else 1
         self._improve(slice(None))
         if len(self._fit.points) > 2 * _MOST_SEARCHED:  # So many samples make the preconditioner nearly exact.
             self.last_steps = max(self.last_steps, _LAST_STEPS)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from inr.field.spline import Level
 from inr.splines.basis import design_matrix
+from inr.splines.decomposition import cp_als
 from inr.splines.lattice import Lattice
+from inr.splines.level import Level
 
 _PASSES = 150
 _RIDGE = 3e-4
@@ -21,12 +22,7 @@ def fit_coarse(values: np.ndarray, rank: int, spans: int, degree: int) -> Level:
     basis, triangle = np.linalg.qr(weights * design_matrix(np.linspace(0, spans, count), spans, degree))
     # In an orthonormal basis the problem is a plain low-rank fit of a small core.
     core = np.einsum("ijk,ia,jb,kc->abc", values, *[weights * basis] * 3, optimize=True)
-    factors = list(np.random.default_rng(0).standard_normal((3, len(core), rank)))
-    for _ in range(3 * _PASSES):  # Each pass solves for the first axis, and makes it the last.
-        a, b = (factor / (np.linalg.norm(factor, axis=0) + 1e-30) for factor in factors[1:])
-        contracted = ((core @ b) * a).sum(axis=1)
-        solved = np.linalg.solve((a.T @ a) * (b.T @ b) + _RIDGE * np.eye(rank), contracted.T).T
-        factors, core = [a, b, solved], np.ascontiguousarray(np.moveaxis(core, 0, -1))
+    factors = cp_als(core, list(np.random.default_rng(0).standard_normal((3, len(core), rank))), _PASSES, _RIDGE)
     coefficients = np.concatenate([np.linalg.solve(triangle, factor) for factor in factors]).astype(np.float32)
     return Level(
         Lattice.uniform([spans] * 3, degree), np.array([0, rank]), coefficients, np.ones((1, rank), np.float32)

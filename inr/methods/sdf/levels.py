@@ -13,7 +13,7 @@ from inr.datamodules import SdfDataModule
 from inr.datamodules.shapes import on_faces
 from inr.errors import InrError
 from inr.field.frame import Frame
-from inr.field.spline import Level, Spline
+from inr.field.spline import Spline
 from inr.methods.base import Target
 from inr.methods.models import given_grid
 from inr.methods.options import ModelOptions
@@ -21,6 +21,7 @@ from inr.methods.sdf.coarse import fit_coarse
 from inr.nn import ResidualMLP, SeparableSpline, SplineLevel, SplineNetwork
 from inr.runtime.memory import require_memory
 from inr.splines.lattice import Lattice
+from inr.splines.level import Level
 from inr.training.frequency import MOST_SIDE, smooth_basis
 
 _COARSE_SAMPLES, _COARSE_SIZES, _COARSE_BUDGET = 48, 40, 2800

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from inr.export.trained import ROUNDING, Quantiser
+from inr.field.spline import Spline
 from inr.nn import SplineLevel, SplineNetwork
 from inr.splines.frequency import to_frequencies
 from inr.training.callbacks import normalise_factors
@@ -170,7 +171,7 @@ class RateControl(pl.Callback):
     @torch.no_grad()
     def _encode(self, least: float = 0.0) -> bytes:
         """Without the terms that are shorter than `least` steps."""
-        spline, steps = self._network.to_arrays(), [each.step for each in self._all]
+        spline, steps = Spline.of(self._network.to_arrays()), [each.step for each in self._all]
         return Quantiser(spline).encode(steps, [each.lengths() for each in self._all], least)
 
     def _move(self, device: torch.device) -> None:

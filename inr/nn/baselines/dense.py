@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from inr.kernels import reference
+from inr.nn.builtin import BuiltIn, Request, Sizes
 from inr.nn.separable import per_axis
+from inr.nn.settings import CheckedSettings
 from inr.splines.lattice import Lattice
 
 
-class DenseSpline(nn.Module):
+class DenseSpline(CheckedSettings, BuiltIn):
     """u_c(x) = sum over m of `coefficients[m_1, ..., m_D, c]` * prod over axes d of B_{m_d}(x_d), on [0, 1]^dims.
 
     It has (grid + degree)^dims parameters for each output, and starts at zero.
@@ -26,6 +29,21 @@ class DenseSpline(nn.Module):
         self.dims, self.out_features = dims, out_features
         self.lattice = Lattice.uniform(per_axis(grid, dims, "grid"), degree)
         self.coefficients = nn.Parameter(torch.zeros(*self.lattice.sides, out_features))
+
+    @property
+    def sizes(self) -> Sizes:
+        return self.lattice.degree, *self.lattice.spans
+
+    @classmethod
+    def from_sizes(cls, dims: int, out_features: int, sizes: Sizes) -> DenseSpline:
+        return cls(dims, sizes[1:], sizes[0], out_features)
+
+    @staticmethod
+    def sizes_for(request: Request, n: int) -> Sizes:
+        return request.degree, *request.scaled(n / max(request.finest))
+
+    def _settings(self) -> dict[str, Any]:
+        return {"degree": self.lattice.degree, "grid": self.lattice.spans}
 
     def forward(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., C)"""

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
-from inr.export.architectures import HASH_FEATURES, HASH_LEVELS, HASH_WIDTH, MAX_HASH_DIMS, Architecture, hash_cells
-from inr.nn.sizing import largest_within
+from inr.nn.builtin import BuiltIn, Request, Sizes
+from inr.nn.settings import CheckedSettings
+from inr.splines.sizes import geometric_grids
 
+_FEATURES = 2
 _PRIMES = (1, 2654435761, 805459861, 3674653429, 2097192037, 1434869437, 2165219737)
 
 
-class HashGrid(nn.Module):
+class HashGrid(CheckedSettings, BuiltIn):
     """16 levels of 2 features, from 16 cells a side to `finest`, interpolated linearly and fed to a 2 x 64 ReLU MLP.
 
     A level has at most `table` entries: one for each vertex if they suffice, and otherwise its vertices are hashed.
@@ -25,24 +27,29 @@ class HashGrid(nn.Module):
 
     def __init__(self, dims: int, out_features: int = 1, table: int = 1 << 14, finest: int = 512) -> None:
         super().__init__()
-        check_hash_dims(dims)
+        if not 1 <= dims <= len(_PRIMES):
+            raise InrError(f"a hash grid takes 1 to {len(_PRIMES)} dimensions, not {dims}; use the separable layer")
         self.dims, self.out_features, self.table, self.finest = dims, out_features, table, finest
-        self.cells = hash_cells(finest)
+        self.cells = geometric_grids(min(16, finest), finest, 16)
         self.features = nn.ParameterList(
-            torch.empty(HASH_FEATURES, min(table, (n + 1) ** dims)).uniform_(-1e-4, 1e-4) for n in self.cells
+            torch.empty(_FEATURES, min(table, (n + 1) ** dims)).uniform_(-1e-4, 1e-4) for n in self.cells
         )
-        first, second = nn.Linear(HASH_LEVELS * HASH_FEATURES, HASH_WIDTH), nn.Linear(HASH_WIDTH, HASH_WIDTH)
-        self.mlp = nn.Sequential(first, nn.ReLU(True), second, nn.ReLU(True), nn.Linear(HASH_WIDTH, out_features))
+        first, second = nn.Linear(16 * _FEATURES, 64), nn.Linear(64, 64)
+        self.mlp = nn.Sequential(first, nn.ReLU(True), second, nn.ReLU(True), nn.Linear(64, out_features))
         for linear in (first, second):
             nn.init.xavier_uniform_(linear.weight)
             nn.init.zeros_(linear.bias)
 
+    @property
+    def sizes(self) -> Sizes:
+        return self.table, self.finest
+
     @staticmethod
-    def sized(dims: int, out_features: int, params: int, finest: int = 512) -> HashGrid:
-        """With the largest table that leaves it at most `params` parameters."""
-        check_hash_dims(dims)
-        sizes = largest_within(lambda n: Architecture("hashgrid", dims, out_features, (n, finest)), params).sizes
-        return HashGrid(dims, out_features, *sizes)
+    def sizes_for(request: Request, n: int) -> Sizes:
+        return n, max(request.scaled(1))
+
+    def _settings(self) -> dict[str, Any]:
+        return {"dims": self.dims, "cells": self.cells}
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         return [{"params": list(self.parameters()), "lr": lr, "betas": (0.9, 0.99), "eps": 1e-15}]
@@ -65,10 +72,5 @@ class HashGrid(nn.Module):
             along = ends[axis] * (_PRIMES[axis] if hashed else (cells + 1) ** axis)
             entries = (entries[:, None] ^ (along & 0xFFFFFFFF) if hashed else entries[:, None] + along).flatten(0, 1)
         entries = entries % self.table if hashed else entries
-        corners = features.gather(1, entries.reshape(1, -1).expand(HASH_FEATURES, -1))
-        return (corners.view(HASH_FEATURES, *weights.shape) * weights).sum(1)
-
-
-def check_hash_dims(dims: int) -> None:
-    if not 1 <= dims <= MAX_HASH_DIMS:
-        raise InrError(f"a hash grid takes 1 to {MAX_HASH_DIMS} dimensions, not {dims}; use the separable layer")
+        corners = features.gather(1, entries.reshape(1, -1).expand(_FEATURES, -1))
+        return (corners.view(_FEATURES, *weights.shape) * weights).sum(1)

@@ -9,13 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from inr.export.architectures import Architecture
-from inr.nn.sizing import largest_within
+from inr.nn.builtin import BuiltIn, Request, Sizes
 
 _OMEGA = 30.0
 
 
-class Siren(nn.Module):
+class Siren(BuiltIn):
     """`depth` layers of sin(30 (W x + b)), then a linear one, on [0, 1]^dims: (..., dims) -> (..., out_features)."""
 
     lr = 5e-4
@@ -30,11 +29,13 @@ class Siren(nn.Module):
             nn.init.uniform_(linear.weight, -bound, bound)
         self.linears = nn.ModuleList(linears)
 
+    @property
+    def sizes(self) -> Sizes:
+        return self.width, self.depth
+
     @staticmethod
-    def sized(dims: int, out_features: int, params: int, depth: int = 4) -> Siren:
-        """The widest with at most `params` parameters."""
-        sizes = largest_within(lambda n: Architecture("siren", dims, out_features, (n, depth)), params).sizes
-        return Siren(dims, out_features, *sizes)
+    def sizes_for(request: Request, n: int) -> Sizes:
+        return request.rank or n, request.layers or 4
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         return [{"params": list(self.parameters()), "lr": lr, "betas": (0.9, 0.999), "eps": 1e-8}]

@@ -5,18 +5,22 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
-from inr.export.architectures import KAN_INNER_GRID
 from inr.kernels import autograd
+from inr.nn.builtin import BuiltIn, Request, Sizes
+from inr.nn.settings import CheckedSettings
 from inr.splines.lattice import Lattice
 
+_INNER_GRID = 8
+"""The spans of a layer whose inputs are hidden units."""
 
-class AdditiveLayer(nn.Module):
+
+class AdditiveLayer(CheckedSettings):
     """y_j = sum over inputs i of s[i, j](x_i), on [0, 1]^in_features.
 
     `coefficients` is (inputs, grid + degree, outputs). Each spline starts as a straight line, with a random rise of
@@ -37,6 +41,9 @@ class AdditiveLayer(nn.Module):
             line * torch.randn(in_features, 1, out_features) * rise / math.sqrt(in_features)
         )
 
+    def _settings(self) -> dict[str, Any]:
+        return {"degree": self.degree, "grid": self.grid}
+
     def forward(self, x: Tensor) -> Tensor:
         """(..., inputs) -> (..., outputs)"""
         return self.splines(x, torch.arange(len(self.coefficients), device=x.device)).sum(-2)
@@ -49,7 +56,7 @@ class AdditiveLayer(nn.Module):
         return values.view(*x.shape, values.shape[-1])
 
 
-class AdditiveKAN(nn.Module):
+class AdditiveKAN(BuiltIn):
     """Additive layers on [0, 1]^dims, with a sigmoid between them: (..., dims) -> (..., out_features).
 
     With no `hidden` widths it is one layer, a sum of functions of one coordinate each. The first layer has `grid`
@@ -67,9 +74,24 @@ class AdditiveKAN(nn.Module):
             raise InrError(f"a KAN's widths are {widths} and its grid is {grid}; each must be at least 1")
         self.dims, self.out_features, self.grid, self.degree, self.hidden = dims, out_features, grid, degree, [*hidden]
         self.layers = nn.ModuleList(
-            AdditiveLayer(*sizes, KAN_INNER_GRID if n else grid, degree, 4.0 * (n < len(hidden)))
+            AdditiveLayer(*sizes, _INNER_GRID if n else grid, degree, 4.0 * (n < len(hidden)))
             for n, sizes in enumerate(itertools.pairwise(widths))
         )
+
+    @property
+    def sizes(self) -> Sizes:
+        return self.degree, self.grid, *self.hidden
+
+    @classmethod
+    def from_sizes(cls, dims: int, out_features: int, sizes: Sizes) -> AdditiveKAN:
+        degree, grid, *hidden = sizes
+        return cls(dims, grid, degree, out_features, hidden)
+
+    @staticmethod
+    def sizes_for(request: Request, n: int) -> Sizes:
+        if request.layers == 1:
+            return request.degree, max(request.scaled(n / max(request.finest)))
+        return request.degree, max(request.spans), *[request.rank or n] * ((request.layers or 2) - 1)
 
     def forward(self, points: Tensor) -> Tensor:
         return self._finish(self.layers[0](points))
@@ -92,7 +114,7 @@ class ResidualKAN(AdditiveKAN):
     """An additive KAN as the residual path of a `SplineNetwork`. `widths` are those of its layers' inputs."""
 
     def __init__(self, widths: Sequence[int], out_features: int, degree: int = 3) -> None:
-        super().__init__(widths[0], KAN_INNER_GRID, degree, out_features, widths[1:])
+        super().__init__(widths[0], _INNER_GRID, degree, out_features, widths[1:])
         self.in_features = widths[0]
 
     def forward(self, points: Tensor) -> Tensor:

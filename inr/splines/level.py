@@ -1,0 +1,80 @@
+"""A level, and a sum of levels with its residual MLP, as plain arrays."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from inr.splines.lattice import Lattice
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """The arguments of `kernels.reference.evaluate`, as C-contiguous arrays."""
+
+    lattice: Lattice
+    starts: np.ndarray
+    """int64 (patches + 1,)"""
+    coefficients: np.ndarray
+    """float32 (rows, terms)"""
+    weights: np.ndarray
+    """float32 (width, terms)"""
+
+    @property
+    def parameters(self) -> int:
+        return int(self.lattice.term_widths(self.starts).sum()) + self.weights.size
+
+    def without_empty_terms(self) -> Level:
+        kept = self.weights.any(axis=0)
+        starts = np.append(0, np.cumsum(kept))[self.starts]
+        return Level(self.lattice, starts, self.coefficients.compress(kept, 1), self.weights.compress(kept, 1))
+
+    def add_on_grid(self, units: Sequence[np.ndarray], out: np.ndarray) -> None:
+        """Add the level on a tensor grid of rising points of [0, 1] to `out`, (width, ...). Each factor is evaluated
+        once along its axis."""
+        windows = [self._windows(axis, u) for axis, u in enumerate(units)]
+        for corner in itertools.product(*windows):
+            patch = sum(offset for offset, *_ in corner)
+            terms = slice(self.starts[patch], self.starts[patch + 1])
+            if terms.start < terms.stop:
+                factors = [np.einsum("nj,njk->nk", b, self.coefficients[:, terms][rows]) for _, _, rows, b in corner]
+                leading = self.weights[:, terms]
+                for factor in factors[:-1]:
+                    leading = leading[..., None, :] * factor
+                window = out[:, *(where for _, where, *_ in corner)]
+                window += (leading.reshape(-1, leading.shape[-1]) @ factors[-1].T).reshape(window.shape)
+
+    def _windows(self, axis: int, u: np.ndarray) -> list[tuple[int, slice, np.ndarray, np.ndarray]]:
+        """For each patch along an axis: its offset, the points that it reaches, and their rows and B-splines."""
+        first, splines = self.lattice.weights(axis, u)
+        offsets, rows = np.moveaxis(self.lattice.places[axis][first[:, None] + np.arange(splines.shape[1])], -1, 0)
+        windows = []
+        for offset in np.unique(offsets):
+            reached = slice(np.searchsorted(offsets[:, -1], offset), np.searchsorted(offsets[:, 0], offset, "right"))
+            own = (splines[reached] * (offsets[reached] == offset)).astype(np.float32)
+            windows.append((int(offset), reached, rows[reached], own))
+        return windows
+
+
+@dataclass(eq=False)
+class NetworkArrays:
+    """With z = bias + the sum of the levels, the model is `z[:C] + mlp(z[C:])`.
+
+    The MLP's first layer is thus in the terms' weights. Each of `layers`, (matrix, bias), follows a SiLU.
+    """
+
+    levels: list[Level]
+    bias: np.ndarray
+    layers: list[tuple[np.ndarray, np.ndarray]]
+
+    @property
+    def channels(self) -> int:
+        return len(self.layers[-1][1] if self.layers else self.bias)
+
+    @property
+    def parameters(self) -> int:
+        dense = sum(matrix.size + bias.size for matrix, bias in self.layers)
+        return sum(level.parameters for level in self.levels) + self.bias.size + dense
