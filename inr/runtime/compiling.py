@@ -13,9 +13,10 @@ import numba
 from numba.cpython.unsafe import numbers
 
 from inr.runtime.kernel_cache import keep_on_disk
+from inr.runtime.pipelines import EntryCompiler, InnerCompiler
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-_INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+_INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": InnerCompiler}
 _INLINED: dict[str, Any] = _INNER | {"forceinline": True}
 
 leading_zeros: Any = numbers.leading_zeros
@@ -25,7 +26,7 @@ leading_zeros: Any = numbers.leading_zeros
 def jit(function: Callable[..., Any], variant: str = "") -> Any:
     """Compile an entry point on first use and keep it on disk. Closures of one function need a `variant` each."""
     function.__qualname__ += variant
-    compiled: Any = numba.njit(**_OPTIONS)(function)
+    compiled: Any = numba.njit(**_OPTIONS, pipeline_class=EntryCompiler)(function)
     keep_on_disk(compiled)
     return compiled
 
