@@ -150,20 +150,25 @@ def forward(
 
 
 @triton.jit
-def _scatter(
-    to_coefficients, factors, pulls, splines, rows, term, exists,
+def _to_taps(
+    factors, pulls, splines, AXIS: tl.constexpr,
     ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr, TAPS: tl.constexpr,
 ):  # fmt: skip
-    """Adds what the cotangents of the terms' derivatives, `pulls`, mean for the coefficients."""
-    for d in tl.static_range(DIMS):
-        to_factor = ()
+    """The gradients of the TAPS coefficients along AXIS, from `pulls`, the cotangents of the terms' derivatives."""
+    to_factors = ()
+    for order in tl.static_range(DEPTH):
+        total = tl.zeros(factors[0].shape, tl.float32)
         for k in tl.static_range(OUTPUTS):
-            to_factor = to_factor + (pulls[k] * _product(factors, k, d, ORDERS, DIMS, DEPTH),)
-        for j in tl.static_range(TAPS):
-            change = tl.zeros(term.shape, tl.float32)
-            for k in tl.static_range(OUTPUTS):
-                change += to_factor[k] * splines[(d * DEPTH + ORDERS[k * DIMS + d]) * TAPS + j]
-            tl.atomic_add(to_coefficients + rows[d * TAPS + j] + term, change, exists, sem="relaxed")
+            if order == ORDERS[k * DIMS + AXIS]:
+                total += pulls[k] * _product(factors, k, AXIS, ORDERS, DIMS, DEPTH)
+        to_factors = to_factors + (total,)
+    to_taps = ()
+    for j in tl.static_range(TAPS):
+        total = to_factors[0] * splines[AXIS * DEPTH * TAPS + j]
+        for order in tl.static_range(1, DEPTH):
+            total += to_factors[order] * splines[(AXIS * DEPTH + order) * TAPS + j]
+        to_taps = to_taps + (total,)
+    return to_taps
 
 
 @triton.jit(do_not_specialize=["count", "most"])
@@ -204,7 +209,10 @@ def backward(
                     else:
                         lane = done + tl.arange(0, TERMS)
                         tl.atomic_add(to_weights + c * terms + lane, tl.sum(to_weight, 0), lane < terms, sem="relaxed")
-            _scatter(to_coefficients, factors, pulls, splines, rows, term, exists, ORDERS, DIMS, OUTPUTS, DEPTH, TAPS)
+            for d in tl.static_range(DIMS):
+                to_taps = _to_taps(factors, pulls, splines, d, ORDERS, DIMS, OUTPUTS, DEPTH, TAPS)
+                for j in tl.static_range(TAPS):
+                    tl.atomic_add(to_coefficients + rows[d * TAPS + j] + term, to_taps[j], exists, sem="relaxed")
 
 
 @triton.jit(do_not_specialize=["count", "most"])
