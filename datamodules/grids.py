@@ -24,7 +24,8 @@ _DEFAULTS = ReadOptions()
 
 
 class GridDataModule(SignalDataModule):
-    """`source` is a path or an array. `mask` is true where a sample is to be left out.
+    """`source` is a path or an array. `mask` is true where a sample is to be left out. Labels that the
+    source declares come back exactly, and with `find_labels` so do any others.
 
     A batch is a random tensor grid of about `batch_size` samples, which a separable model evaluates far faster than
     scattered ones: `axes` (D vectors in [0, 1]), `values` (n_1, ..., n_D, C) and, if some are missing, `weights`.
@@ -38,12 +39,13 @@ class GridDataModule(SignalDataModule):
         seed: int = 0,
         mask: Any = None,
         options: ReadOptions = _DEFAULTS,
+        find_labels: bool = False,
     ) -> None:
         super().__init__(batch_size, steps, seed)
         grid = read_signal(source, options)
         if not isinstance(grid, Grid):
             raise InrError("this datamodule is for images and volumes; use SdfDataModule for a shape")
-        self.statistics = GridStatistics.of(grid, mask)
+        self.statistics = GridStatistics.of(grid, mask, find_labels)
         self.frame = self.statistics.frame()
         self.shape = grid.info.shape
 

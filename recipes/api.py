@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any
 from inr.errors import InrError
 from inr.export.files import check_suffix
 from inr.field.field import Field
+from inr.formats.declaring import declared, read_mask
 from inr.formats.equations import Poisson
+from inr.formats.grid import Grid
 from inr.formats.originals import note_inputs
 from inr.formats.reading import source_files
 from inr.formats.signals import Scattered, read_signal, signal_kind
@@ -36,11 +38,14 @@ def fit(
     *,
     psnr: float | None = None,
     max_error: float | None = None,
+    relative_error: float | None = None,
     bytes: int | None = None,
     params: int | None = None,
     points: Any = None,
     values: Any = None,
     mask: Any = None,
+    nodata: float | Sequence[float] | None = None,
+    labels: bool | None = None,
     axes: str | None = None,
     model: nn.Module | Mapping[str, Any] | None = None,
     loss: Loss | None = None,
@@ -57,9 +62,11 @@ def fit(
         source: An image, a volume or a shape (a path, an array or a trimesh object), a `Poisson` problem, or a
             LightningDataModule of your own.
         recipe: A name, a YAML file or a mapping. By default, the recipe for the kind of signal.
-        psnr, max_error, bytes, params: The target that the file must meet. Give at most one.
+        psnr, max_error, relative_error, bytes, params: The target that the file must meet. Give at most one.
         points, values: Scattered samples, (N, D) and (N, C), in place of a source.
-        mask: True where a grid's sample is left out.
+        mask: True where a grid's sample is left out: an array, or the path of a file that is not zero there.
+        nodata: Physical values that mean no data. They are not fitted, and come back exactly.
+        labels: Whether a grid's values are labels, which stay exact. By default that is judged from the grid.
         axes: Names an array's axes, as in "zyx" or "yxc".
         model: A torch module from [0, 1]^D to C values, which is trained in place; or the recipe's `model` keys.
         loss: (model, batch) -> a scalar, in place of the recipe's loss.
@@ -73,13 +80,16 @@ def fit(
     started = time.perf_counter()
     if isinstance(model, Mapping):
         keys["model"], model = model, None
-    named = {"psnr": psnr, "max_error": max_error, "bytes": bytes, "params": params, "input.axes": axes}
+    named: dict[str, Any] = {"psnr": psnr, "max_error": max_error, "bytes": bytes, "params": params, "input.axes": axes}
+    named |= {"relative_error": relative_error, "nodata": nodata, "labels": labels}
     overrides = keys | {key: value for key, value in named.items() if value is not None}
     options = resolve(recipe, overrides)
     path = Path(source) if isinstance(source, str | os.PathLike) else None
+    mask_path = Path(mask) if isinstance(mask, str | os.PathLike) else None
+    inputs = [file for each in (path, mask_path) if each for file in source_files(each)]
     if output is not None:
         check_suffix(output)
-        check_output(output, source_files(path) if path else (), force)
+        check_output(output, inputs, force)
         check_replaceable(f"{output}.ckpt", force or resume)  # Resuming refuses all but its own checkpoint.
     elif resume:
         raise InrError("resume needs the output of the interrupted fit, beside which its checkpoint lies")
@@ -91,8 +101,15 @@ def fit(
         is_trained |= "method" in options.model_fields_set and options.method in ("regression", "gradient")
         recipe = f"{kind}-global" if is_trained and kind in ("image", "volume") else DEFAULTS[kind]
         options = resolve(recipe, overrides)
-    note_inputs(source_files(path) if path else ())
-    job = Job(signal, kind, options.target, options.seed, mask, model=model, loss=loss)
+    note_inputs(inputs)
+    if isinstance(signal, Grid):
+        signal = declared(signal, options.nodata, options.labels)
+        mask = mask if mask_path is None else read_mask(mask_path, signal.info)
+    elif name := next((name for name in ("nodata", "labels") if getattr(options, name) is not None), None):
+        raise InrError(f"{name} is for images and volumes")
+    job = Job(
+        signal, kind, options.target, options.seed, mask, model=model, loss=loss, finds_labels=options.labels is None
+    )
     name, method = choose_method(options, job)
     _check_suited(name, method, job)
     refuse_unread(recipe, overrides, job)

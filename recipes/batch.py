@@ -41,6 +41,10 @@ def input_files(path: Path) -> list[Path]:
     return source_files(path)
 
 
+def input_bytes(path: Path) -> int:
+    return sum(file.stat().st_size for file in input_files(path) if file.is_file())
+
+
 def pair_outputs(
     inputs: Sequence[Path], folder: Path | None, options: ReadOptions
 ) -> tuple[dict[Path, Path], list[Path]]:

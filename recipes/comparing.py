@@ -84,7 +84,9 @@ def compare(
     entries = []
     for name, (recipe, overrides) in fits.items():
         try:
-            field = fit(signal, recipe, progress=progress, **overrides)
+            # Labels that are stored beside a model would hide its errors.
+            unlabelled = {"labels": False} if isinstance(signal, Grid) else {}
+            field = fit(signal, recipe, progress=progress, **unlabelled | overrides)
         except InrError as error:
             entries.append(Entry(name, None, str(error)))
         else:

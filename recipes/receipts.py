@@ -21,9 +21,10 @@ from inr.recipes.schema import Recipe
 from inr.runtime.files import atomic, cache_folder
 
 
-def settings_of(recipe: Recipe) -> str:
+def settings_of(recipe: Recipe, mask: Path | None = None) -> str:
     """A key that is not given takes the value of each input's default recipe, so it differs from any that is."""
-    return importlib.metadata.version("inr") + recipe.model_dump_json(exclude_unset=True, exclude={"description"})
+    keys = recipe.model_dump_json(exclude_unset=True, exclude={"description"})
+    return importlib.metadata.version("inr") + keys + ("" if mask is None else f"{_digest(input_files(mask))}")
 
 
 class Receipt:

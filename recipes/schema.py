@@ -10,9 +10,22 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
 from inr.formats.options import ReadOptions
 from inr.methods.base import Devices, Target, methods
-from inr.runtime.options import Options
+from inr.runtime.options import Options, split_list
 
 _Path = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
+
+
+def _numbers(value: Any) -> Any:
+    """One number or several, from the command line, Python or NumPy. NaN and infinity are no-data in any case."""
+    value = split_list(value.tolist() if hasattr(value, "tolist") else value)
+    values = [value] if isinstance(value, float | int) else value
+    if not isinstance(values, list | tuple | set):
+        return values
+    values = [each.item() if hasattr(each, "item") else each for each in values]
+    return [each for each in values if str(each).strip().lower().lstrip("+-") not in ("nan", "inf")]
+
+
+_Numbers = Annotated[tuple[int | float, ...], BeforeValidator(_numbers)]
 
 
 class TrackingOptions(Options):
@@ -42,6 +55,8 @@ class Recipe(Devices, Target):
         "gradient", description=f"{', '.join(methods())}; or gradient, for the one that suits the input."
     )
     seed: int = Field(0, ge=0, lt=2**63, description="The same input, options and seed give the same file.")
+    nodata: _Numbers | None = Field(None, description="Values that mean no data: not fitted, and given back exactly.")
+    labels: bool | None = Field(None, description="Whether a grid's values are labels; by default, judged from them.")
     share_cores: bool = Field(False, description="Keep a gradient fit quick while other programs use the cores.")
     wandb: bool = Field(False, description="Track the fit with Weights & Biases.")
     input: ReadOptions = ReadOptions()

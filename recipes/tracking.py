@@ -73,14 +73,15 @@ class Tracking(pl.Callback):
 
     def finish(self, fit: Fit, field: Field, data: bytes, step: int) -> None:
         """Log the metrics of the written file, whose bytes are `data`, and to W&B also pictures and the file."""
-        metrics = {f"file/{name}": value for name, value in field.report.items()} | {"bytes": len(data)}
+        numbers = {name: value for name, value in field.report.items() if not isinstance(value, str)}
+        metrics = {f"file/{name}": value for name, value in numbers.items()} | {"bytes": len(data)}
         for logger in self.loggers:
             logger.record(metrics, step)
         if self._board is None or self._board.fuse.blown or not self._run.recipe.tracking.media:
             return
         run = self._board.run
         with self._board.fuse():
-            finite = {name: value for name, value in field.report.items() if math.isfinite(value)}
+            finite = {name: value for name, value in numbers.items() if math.isfinite(value)}
             log_file(run, "field.inrz" if data.startswith(MAGIC) else "field.safetensors", data, finite)
         with self._board.fuse(), tempfile.TemporaryDirectory() as folder:
             run.log({**dict(_media(self._run.job, fit, field, Path(folder))), "trainer/global_step": step})

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import io
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +20,18 @@ from inr.runtime.surroundings import is_first_process
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = (
-        "inr fit INPUT... [-o OUT] [--recipe R] [--psnr DB | --max-error E | --bytes N | --params N] [options]"
-    )
+    targets = "--psnr DB | --max-error E | --relative-error R | --bytes N | --params N"
+    parser.usage = f"inr fit INPUT... [-o OUT] [--recipe R] [{targets}] [options]"
+    # argparse takes -9999 for a value, but -1e30 and -9999,-8888 for options.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")  # type: ignore[attr-defined]
     parser.add_argument(
         "inputs", nargs="*", action="extend", metavar="INPUT", help="pictures, volumes, shapes, or folders of them"
     )
     parser.add_argument("-o", "--output", metavar="OUT", help=".inrz, .safetensors or a folder; by default INPUT.inrz")
     parser.add_argument("--recipe", metavar="R", help="a name from `inr recipes`, or a YAML file")
+    parser.add_argument(
+        "--mask", type=Path, metavar="FILE", help="leave out the samples at which this grid is not zero"
+    )
     parser.add_argument("--resume", action="store_true", help="go on from an interrupted fit's checkpoint")
     parser.add_argument(
         "--force", action="store_true", help="replace a file that inr did not write; refit those that are up to date"
@@ -67,6 +72,15 @@ def _fit(arguments: argparse.Namespace, inputs: list[Path], recipe: Recipe, keys
         return many.run(arguments, inputs, recipe, keys)
     source = inputs[0] if inputs else None
     output = batch.single_output(source or Path(Path(arguments.recipe or "pde").stem), arguments.output)
-    field = fit(source, arguments.recipe, output=output, force=arguments.force, resume=arguments.resume, **keys)
-    print(to_json({"output": str(output), **field.report}) if arguments.json else summary(output, field.report))
+    field = fit(
+        source,
+        arguments.recipe,
+        mask=arguments.mask,
+        output=output,
+        force=arguments.force,
+        resume=arguments.resume,
+        **keys,
+    )
+    report = field.report if source is None else field.report | {"input_bytes": batch.input_bytes(source)}
+    print(to_json({"output": str(output), **report}) if arguments.json else summary(output, report))
     return 0

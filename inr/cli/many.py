@@ -15,7 +15,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from inr.cli.output import print_error, print_table, to_json
 from inr.errors import InrError
 from inr.recipes.api import fit
-from inr.recipes.batch import describe_passed_over, make_folder, pair_outputs
+from inr.recipes.batch import describe_passed_over, input_bytes, make_folder, pair_outputs
 from inr.recipes.receipts import Receipt, settings_of
 from inr.recipes.schema import Recipe
 from inr.runtime.files import suffix
@@ -31,6 +31,12 @@ def run(arguments: argparse.Namespace, inputs: Sequence[Path], recipe: Recipe, k
         raise InrError(f"many inputs cannot share the curves {recipe.tracking.csv}: give tracking.csv a folder")
     folder = None if arguments.output is None else Path(arguments.output)
     outputs, passed_over = pair_outputs(inputs, folder, recipe.input)
+    if arguments.mask is not None:  # It may lie in a folder of inputs, and is then none of them.
+        outputs = {
+            path: out for path, out in outputs.items() if path in inputs or path.resolve() != arguments.mask.resolve()
+        }
+        if not outputs:
+            raise InrError(f"there is nothing to fit but the mask {arguments.mask}")
     if folder is not None:
         make_folder(folder)
     fits, results = _Fits(arguments, recipe, keys, list(outputs.values())), []
@@ -58,7 +64,7 @@ class _Fits:
     def __init__(
         self, arguments: argparse.Namespace, recipe: Recipe, keys: dict[str, Any], outputs: list[Path]
     ) -> None:
-        self._arguments, self._keys, self._settings = arguments, keys, settings_of(recipe)
+        self._arguments, self._keys, self._settings = arguments, keys, settings_of(recipe, arguments.mask)
         self._curves = recipe.tracking.csv
         self._shared = Path(os.path.commonpath([os.path.abspath(output.parent) for output in outputs]))
         self._done: dict[tuple[int, int], Path] = {}
@@ -92,14 +98,16 @@ class _Fits:
         field = fit(
             source,
             arguments.recipe,
+            mask=arguments.mask,
             output=output,
             resume=arguments.resume,
             force=arguments.force,
             progress=False,
             **keys,
         )
-        receipt.keep(field.report)
-        return {"status": "replaced" if existed else "fitted", **field.report}
+        report = field.report | {"input_bytes": input_bytes(source)}
+        receipt.keep(report)
+        return {"status": "replaced" if existed else "fitted", **report}
 
 
 def _identity(path: Path) -> tuple[int, int]:

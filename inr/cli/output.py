@@ -11,6 +11,7 @@ from typing import Any
 from inr.runtime.messages import printable
 
 _HEADLINES = {
+    "guarantee": "{}",
     "psnr": "{:.2f} dB",
     "iou_near": "near-surface IoU {:.4f}",
     "box_error": "box error {:.2g}",
@@ -20,6 +21,7 @@ _HEADLINES = {
     "ratio": "{:.1f}:1",
     "parameters": "{:,} parameters",
     "seconds": "{:.1f} s",
+    "input_bytes": "larger than the input's {:,} bytes",
 }
 
 
@@ -28,16 +30,24 @@ def print_error(message: object) -> None:
 
 
 def summary(name: object, report: Mapping[str, Any]) -> str:
-    return f"{printable(name)}: " + ", ".join(
-        form.format(report[key]) for key, form in _HEADLINES.items() if key in report
-    )
+    return f"{printable(name)}: " + ", ".join(_headlines(report).values())
+
+
+def _headlines(report: Mapping[str, Any]) -> dict[str, str]:
+    """Without what the guarantee has said, and with the input's size only if the output is larger."""
+    untold = {"input_bytes"} if report.get("bytes", 0) <= report.get("input_bytes", 0) else set()
+    if "guarantee" in report:
+        untold |= {"relative_error", "psnr"} if report["psnr"] == math.inf else {"relative_error"}
+    told = (key for key in _HEADLINES if key in report and key not in untold)
+    return {key: printable(_HEADLINES[key].format(report[key])) for key in told}
 
 
 def print_table(results: Sequence[Mapping[str, Any]]) -> None:
     """A line for each fit: its input, its status and its headline metrics."""
-    forms = {key: form for key, form in _HEADLINES.items() if any(key in result for result in results)}
+    rows = [_headlines(result) for result in results]
+    keys = [key for key in _HEADLINES if any(key in row for row in rows)]
     names = [[printable(result["input"]), result["status"]] for result in results]
-    metrics = [[form.format(result[key]) if key in result else "" for key, form in forms.items()] for result in results]
+    metrics = [[row.get(key, "") for key in keys] for row in rows]
     widths = [max(map(len, column)) for column in (*zip(*names), *zip(*metrics))]
     for left, right in zip(names, metrics):
         print("  ".join([*map(str.ljust, left, widths), *map(str.rjust, right, widths[2:])]).rstrip())

@@ -1,4 +1,4 @@
-"""What makes a grid's decoded samples exact at its own scale: corrections, then marks, then verbatim samples."""
+"""What makes a grid's decoded samples exact at its own scale: marks, and verbatim samples."""
 
 from __future__ import annotations
 
@@ -8,64 +8,41 @@ from collections.abc import Callable
 import numpy as np
 
 from inr.export.binary import DamagedFile, Reader, blobs, little_endian, varints
-from inr.export.chunks import Chunking, LazyChunks, map_in_parallel, pack_chunks, read_chunks
+from inr.export.chunks import Chunking, map_in_parallel, pack_chunks, read_chunks
 from inr.export.integers import decode_integers, encode_integers
 from inr.export.sections import Tag
-from inr.field.frame import type_limits
 from inr.field.model import Box, box_shape
 from inr.formats.grid import GridInfo
 from inr.runtime.threads import thread_count
 
-_TILE = 1 << 20
+_CHUNK = 1 << 20
 MAX_MARKS = 16
 
 
-def _integer_tiles(reader: Reader, info: GridInfo) -> LazyChunks[np.ndarray | None]:
-    def decode(chunk: bytes, box: Box) -> np.ndarray | None:
-        return np.moveaxis(decode_integers(chunk, (info.channels, *box_shape(box))), 0, -1) if chunk else None
+class IntegerChunks:
+    """An integer for each sample of a grid, which is the rest of a section."""
 
-    tiles = read_chunks(reader, info.shape, info.channels, decode)
-    reader.finish()
-    return tiles
+    def __init__(self, reader: Reader, info: GridInfo) -> None:
+        def decode(chunk: bytes, box: Box) -> np.ndarray | None:
+            return np.moveaxis(decode_integers(chunk, (info.channels, *box_shape(box))), 0, -1) if chunk else None
+
+        self._chunks = read_chunks(reader, info.shape, info.channels, decode)
+        reader.finish()
+
+    def each(self, box: Box, change: Callable[[Box, np.ndarray], None]) -> None:
+        """Call `change`, on any thread, with each part of `box` and its (..., C) integers, unless all are zero."""
+        parts = [(where, whole[part]) for where, part, whole in self._chunks.within(box) if whole is not None]
+        map_in_parallel(lambda part: change(*part), parts)
 
 
-def encode_integer_tiles(info: GridInfo, integers: Callable[[Box], np.ndarray]) -> bytes:
+def encode_integer_chunks(info: GridInfo, integers: Callable[[Box], np.ndarray]) -> bytes:
     """`integers` gives (..., C) for a box. It may use the threads itself, so it runs between the rounds of coding."""
-    tiling = Chunking.of(info.shape, _TILE / info.channels)
+    chunking = Chunking.of(info.shape, _CHUNK / info.channels)
     chunks, batch = [], 2 * thread_count()
-    for start in range(0, len(tiling), batch):
-        parts = [np.moveaxis(integers(tiling.box(tile)), -1, 0) for tile in range(len(tiling))[start : start + batch]]
+    for start in range(0, len(chunking), batch):
+        parts = [np.moveaxis(integers(chunking.box(n)), -1, 0) for n in range(len(chunking))[start : start + batch]]
         chunks += map_in_parallel(encode_integers, parts)
-    return pack_chunks(tiling, chunks)
-
-
-def _each_tile(tiles: LazyChunks[np.ndarray | None], box: Box, change: Callable[[Box, np.ndarray], None]) -> None:
-    parts = [(in_box, integers[in_tile]) for in_box, in_tile, integers in tiles.within(box) if integers is not None]
-    map_in_parallel(lambda part: change(*part), parts)
-
-
-def corrected(samples: np.ndarray, counts: np.ndarray, quantum: float) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        return np.clip(samples + counts * quantum, *type_limits(samples.dtype.name)).astype(samples.dtype)
-
-
-class Corrections:
-    """A whole number of quanta to add to each sample."""
-
-    rests_on_model = True
-
-    def __init__(self, payload: bytes, info: GridInfo) -> None:
-        self.section: tuple[int, bytes] = Tag.CORRECTIONS, payload
-        reader = Reader(payload)
-        self._quantum = float(reader.reals("the corrections' quantum", "f8", low=0))
-        self._tiles = _integer_tiles(reader, info)
-
-    def apply(self, box: Box, samples: np.ndarray) -> None:
-        def change(where: Box, counts: np.ndarray) -> None:
-            part, wanted = samples[where], np.nonzero(counts)
-            part[wanted] = corrected(part[wanted], counts[wanted], self._quantum)
-
-        _each_tile(self._tiles, box, change)
+    return pack_chunks(chunking, chunks)
 
 
 class Marks:
@@ -73,11 +50,11 @@ class Marks:
 
     rests_on_model = False
 
-    def __init__(self, payload: bytes, info: GridInfo) -> None:
-        self.section: tuple[int, bytes] = Tag.MARKS, payload
+    def __init__(self, tag: int, payload: bytes, info: GridInfo) -> None:
+        self.section: tuple[int, bytes] = tag, payload
         reader = Reader(payload)
         self._values = reader.array(info.dtype, reader.number("the number of marks", 1, MAX_MARKS))
-        self._tiles = _integer_tiles(reader, info)
+        self._marks = IntegerChunks(reader, info)
 
     def apply(self, box: Box, samples: np.ndarray) -> None:
         def change(where: Box, marks: np.ndarray) -> None:
@@ -86,7 +63,7 @@ class Marks:
             for mark, value in enumerate(self._values, 1):
                 np.copyto(samples[where], value, where=marks == mark)
 
-        _each_tile(self._tiles, box, change)
+        self._marks.each(box, change)
 
 
 class Verbatim:
@@ -94,8 +71,8 @@ class Verbatim:
 
     rests_on_model = False
 
-    def __init__(self, payload: bytes, info: GridInfo) -> None:
-        self.section: tuple[int, bytes] = Tag.VERBATIM, payload
+    def __init__(self, tag: int, payload: bytes, info: GridInfo) -> None:
+        self.section: tuple[int, bytes] = tag, payload
         reader, shape = Reader(payload), (*info.shape, info.channels)
         total = int(np.prod(shape))
         count = reader.number("the number of verbatim samples", 1, min(total, len(payload)))
@@ -113,7 +90,9 @@ class Verbatim:
     def of(info: GridInfo, places: np.ndarray, values: np.ndarray) -> Verbatim:
         order = np.argsort(places)
         gaps = zlib.compress(little_endian(np.diff(places[order], prepend=0), "u8"), wbits=-15)
-        return Verbatim(varints(len(places)) + blobs([gaps]) + little_endian(values[order], info.dtype), info)
+        return Verbatim(
+            Tag.VERBATIM, varints(len(places)) + blobs([gaps]) + little_endian(values[order], info.dtype), info
+        )
 
     def apply(self, box: Box, samples: np.ndarray) -> None:
         inside = np.all([(run.start <= at) & (at < run.stop) for run, at in zip(box, self._places)], axis=0)

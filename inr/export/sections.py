@@ -24,9 +24,11 @@ class Tag(enum.IntEnum):
     PYRAMID = 12
     REPAIRED = 13
     ANCHORS = 16
-    CORRECTIONS = 17
+    UNIFORM_CORRECTIONS = 17
     MARKS = 18
     VERBATIM = 19
+    CORRECTIONS = 20
+    LABELS = 21
 
     @staticmethod
     def models() -> range:
@@ -83,8 +85,10 @@ def _decode_model(tag: int, payload: bytes, frame: Frame) -> Model:
 
 
 def decode_overlay(tag: int, payload: bytes, info: GridInfo) -> Overlay:
-    from inr.export import exact
+    from inr.export.corrections import Corrections
+    from inr.export.exact import Marks, Verbatim
+    from inr.export.labels import Labels
 
-    readers: dict[int, Callable[[bytes, GridInfo], Overlay]]
-    readers = {Tag.CORRECTIONS: exact.Corrections, Tag.MARKS: exact.Marks, Tag.VERBATIM: exact.Verbatim}
-    return readers[tag](payload, info)
+    readers: dict[int, Callable[[int, bytes, GridInfo], Overlay]]
+    readers = {Tag.MARKS: Marks, Tag.VERBATIM: Verbatim, Tag.LABELS: Labels}
+    return readers.get(tag, Corrections)(tag, payload, info)

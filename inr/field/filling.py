@@ -1,4 +1,4 @@
-"""Smooth stand-ins for missing samples, so that a hole does not disturb the fit around it."""
+"""Stand-ins for missing samples, so that a hole does not disturb the fit around it."""
 
 from __future__ import annotations
 
@@ -28,3 +28,18 @@ def fill_missing(values: np.ndarray, missing: np.ndarray) -> None:
             smooth[1:] += line[:-1]
             smooth[0] += line[0]
             np.multiply(coarse, 1 / 3, out=values, where=missing)
+
+
+def fill_nearest(samples: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """A copy of (..., C) samples in which each missing one has the value of the nearest along an axis, or else 0."""
+    samples = np.where(missing, samples.dtype.type(0), samples)
+    for axis in reversed(range(samples.ndim - 1)):
+        if not missing.any():
+            break
+        size = samples.shape[axis]
+        at = np.arange(size, dtype=np.int32 if size < 2**29 else np.int64).reshape(-1, *[1] * (samples.ndim - axis - 1))
+        before = np.maximum.accumulate(np.where(missing, -size, at), axis)
+        after = np.flip(np.minimum.accumulate(np.flip(np.where(missing, 2 * size, at), axis), axis), axis)
+        nearest = np.clip(np.where(at - before <= after - at, before, after), 0, size - 1)
+        samples, missing = np.take_along_axis(samples, nearest, axis), np.take_along_axis(missing, nearest, axis)
+    return samples

@@ -18,6 +18,8 @@ from inr.formats.grid import COLOURS, Colour, Grid, GridInfo, check_size
 from inr.formats.options import ReadOptions
 
 PICTURE_DTYPES = ("bool", "uint8", "uint16", "float16", "float32", "float64")
+_UNLIKE = 100
+"""A colour's range is at least that of all three over this."""
 _RAW_SHAPE = re.compile(r"\d+(?:x\d+)+")
 _RAW_DTYPE = re.compile(r"(?<![a-z])(uint|int|float|u|i|f)(8|16|32|64)(?:[_.-]?(be|le))?(?![a-z0-9])")
 
@@ -27,7 +29,20 @@ def from_array(array: np.ndarray, axes: str | None = None) -> Grid:
     check_size(array.shape, array.dtype, loaded=False)
     axes = checked_axes(axes, array.shape) if axes else _guess_axes(array)
     grid = Grid.of(array, axes)
-    return Grid(grid.samples, replace(grid.info, colour=usual_colour(grid.info)))
+    colour = usual_colour(grid.info)
+    return Grid(grid.samples, replace(grid.info, colour=None if colour and _are_unlike(grid.samples) else colour))
+
+
+def _are_unlike(samples: np.ndarray) -> bool:
+    """Whether the first three channels are floats on scales too far apart for colours, as in (u, v, pressure)."""
+    if samples.dtype.kind != "f" or samples.shape[-1] < 3:
+        return False
+    some = samples[tuple(slice(None, None, 1 + size // 64) for size in samples.shape[:-1])][..., :3].reshape(-1, 3)
+    if not len(some := some[np.isfinite(some).all(axis=1)].astype(np.float64)):
+        return False
+    low, high = np.quantile(some / 2, [0.01, 0.99], axis=0, method="nearest")
+    is_unit = low.min() >= 0 and high.max() <= 0.5
+    return not is_unit and bool(np.any((low < high) & (high - low < (high.max() - low.min()) / _UNLIKE)))
 
 
 def from_masked(array: np.ma.MaskedArray, axes: str | None) -> Grid:

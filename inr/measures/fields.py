@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from inr.errors import InrError
 from inr.field.field import Field
-from inr.formats.grid import Grid
+from inr.formats.grid import Grid, stored_values
 from inr.formats.options import ReadOptions
 from inr.formats.signals import Scattered, read_signal, signal_kind
 from inr.measures.grids import GridTest, decibels
@@ -33,9 +34,10 @@ def evaluate(field: Field, source: Any, options: ReadOptions = _DEFAULTS) -> dic
     return measure_shape(*field.distance_queries(), Solid(signal))
 
 
-def measure_grid(field: Field, test: GridTest) -> dict[str, float]:
+def measure_grid(field: Field, test: GridTest, relative: bool = False) -> dict[str, float]:
     errors = test.errors(field.to_slabs()[1])
-    return {"psnr": errors.psnr, "max_error": float(errors.largest.max())}
+    metrics = {"psnr": errors.psnr, "max_error": float(errors.largest.max())}
+    return metrics | {"relative_error": float(errors.relative.max())} if relative else metrics
 
 
 def measure_scattered(field: Field, samples: Scattered) -> dict[str, float]:
@@ -57,6 +59,9 @@ def _evaluate_grid(field: Field, grid: Grid) -> dict[str, float]:
     decoded = np.concatenate(list(field.to_slabs()[1]))
     if (own.slope, own.intercept) != (info.slope, info.intercept):
         decoded = (own.physical(decoded) - info.intercept) / info.slope
+    elif own.nodata:  # The fit may have found codes, or been given some, that the input does not declare.
+        grid = Grid(grid.samples, replace(info, nodata=stored_values([*own.nodata, *(info.nodata or ())], info.dtype)))
     test = GridTest(grid)
     errors = test.errors([decoded])
-    return {"psnr": errors.psnr, "ssim": test.ssim(decoded), "max_error": float(errors.largest.max())}
+    metrics = {"psnr": errors.psnr, "ssim": test.ssim(decoded), "max_error": float(errors.largest.max())}
+    return metrics if field.frame.knee is None else metrics | {"relative_error": float(errors.relative.max())}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from inr.field.frame import stored_zero
 from inr.formats.grid import Grid, GridInfo
 from inr.runtime.compiling import jit
 from inr.runtime.threads import in_parallel
@@ -50,6 +51,8 @@ class Errors:
     """The mean squared error, over the square of the peak. A picture's colours all have their common one."""
     largest: np.ndarray
     """The largest error, in physical units."""
+    relative: np.ndarray
+    """The largest error over the magnitude of its sample. It is infinite if a zero has changed."""
 
     @property
     def psnr(self) -> float:
@@ -75,21 +78,26 @@ class GridTest:
         self.limits = value_limits(grid, left_out)
         self.peaks = peaks(grid.info, self.limits)
 
-    def errors(self, slabs: Iterable[np.ndarray], peak: np.ndarray | None = None) -> Errors:
-        """`slabs` are consecutive runs of decoded samples, (..., C), along the first axis."""
+    def errors(self, slabs: Iterable[np.ndarray], peak: np.ndarray | None = None, pooled: bool = True) -> Errors:
+        """`slabs` are the decoded samples, (..., C), cut along the first axis. A picture's channels are `pooled`."""
         peak = self.peaks if peak is None else peak
         # A constant signal has no range, and any error in it is out of all proportion.
         gains, sums, start = 1 / np.where(peak > 0, peak, 1e-100), [], 0
+        zero = stored_zero(self.grid.info)
         for slab in slabs:
             for part in row_runs(slab.shape):
                 rows = slice(start + part.start, start + part.stop)
-                sums.append(_sums(self.grid.samples[rows], slab[part], _mask(self.grid, self.left_out, rows), gains))
+                sums.append(
+                    _sums(self.grid.samples[rows], slab[part], _mask(self.grid, self.left_out, rows), gains, zero)
+                )
             start += len(slab)
-        squared, count, largest = np.moveaxis(np.concatenate(sums), 1, 0)
+        squared, count, largest, relative = np.moveaxis(np.concatenate(sums), 1, 0)
         squared, count = squared.sum(axis=0), count.sum(axis=0)
-        if self.grid.info.is_picture:
+        if pooled and self.grid.info.is_picture:
             squared, count = np.full_like(squared, squared.sum()), count.sum()
-        return Errors(squared / np.maximum(count, 1), largest.max(axis=0) * abs(self.grid.info.slope))
+        return Errors(
+            squared / np.maximum(count, 1), largest.max(axis=0) * abs(self.grid.info.slope), relative.max(axis=0)
+        )
 
     def ssim(self, decoded: np.ndarray) -> float:
         """scikit-image's, in windows of 7: the mean over a picture's colours, or the worst of other channels."""
@@ -145,11 +153,11 @@ def _mask(grid: Grid, left_out: np.ndarray | None, rows: slice) -> np.ndarray:
     return _NOTHING_LEFT_OUT if mask is None else np.ascontiguousarray(mask).reshape(-1, grid.info.channels)
 
 
-def _sums(true: np.ndarray, decoded: np.ndarray, left_out: np.ndarray, gains: np.ndarray) -> np.ndarray:
+def _sums(true: np.ndarray, decoded: np.ndarray, left_out: np.ndarray, gains: np.ndarray, zero: float) -> np.ndarray:
     true, decoded = _flat(true), _flat(decoded)
-    sums = np.zeros((-(-len(true) // _GRAIN), 3, len(gains)))
+    sums = np.zeros((-(-len(true) // _GRAIN), 4, len(gains)))
     in_parallel(
-        lambda a, b: _compare(true[a:b], decoded[a:b], left_out[a:b], gains, sums[a // _GRAIN]), len(true), _GRAIN
+        lambda a, b: _compare(true[a:b], decoded[a:b], left_out[a:b], gains, zero, sums[a // _GRAIN]), len(true), _GRAIN
     )
     return sums
 
@@ -167,9 +175,11 @@ def _widen(samples: np.ndarray, left_out: np.ndarray, within: np.ndarray, limits
 
 
 @jit
-def _compare(true: np.ndarray, decoded: np.ndarray, left_out: np.ndarray, gains: np.ndarray, sums: np.ndarray) -> None:
+def _compare(
+    true: np.ndarray, decoded: np.ndarray, left_out: np.ndarray, gains: np.ndarray, zero: float, sums: np.ndarray
+) -> None:
     for c in range(len(gains)):
-        squared, count, largest, gain = 0.0, 0, 0.0, gains[c]
+        squared, count, largest, relative, gain = 0.0, 0, 0.0, 0.0, gains[c]
         for n in range(len(true)):
             value = np.float64(true[n, c])
             if value - value == 0 and not (len(left_out) and left_out[n, c]):
@@ -181,4 +191,7 @@ def _compare(true: np.ndarray, decoded: np.ndarray, left_out: np.ndarray, gains:
                 squared += (error * gain) * (error * gain)
                 count += 1
                 largest = error if error > largest else largest
+                if error > relative * abs(value - zero):
+                    relative = error / abs(value - zero)
         sums[0, c], sums[1, c], sums[2, c] = squared, count, largest if squared == squared else np.nan
+        sums[3, c] = relative

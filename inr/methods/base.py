@@ -32,6 +32,9 @@ class Target(Options):
     max_error: float | None = pydantic.Field(
         None, ge=0, description="Keep every sample of a grid this close; 0 is lossless."
     )
+    relative_error: float | None = pydantic.Field(
+        None, ge=0, lt=1, description="Keep every sample of a grid within this share of its size, as in 0.01."
+    )
     bytes: Count | None = pydantic.Field(None, description="Write at most this many bytes.")
     params: Count | None = pydantic.Field(None, description="Store at most this many parameters.")
 
@@ -54,7 +57,10 @@ class Target(Options):
         if self.name == "psnr" and not reached >= wanted:
             raise InrError(f"the fit reached {reached:.2f} dB, not {wanted:g}; lower psnr, or use a larger model")
         if self.name != "psnr" and not reached <= wanted:
-            raise InrError(f"{self.name} is {wanted:g}, but the least that the fit reached is {reached:g}; raise it")
+            instead = ", or set labels to false" * ("labels" in report.get("guarantee", ""))
+            raise InrError(
+                f"{self.name} is {wanted:g}, but the least that the fit reached is {reached:g}; raise it{instead}"
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +80,8 @@ class Job:
     model: nn.Module | None = None
     """The caller's own, in place of the one that the keys describe."""
     loss: Loss | None = None
+    finds_labels: bool = True
+    """Whether a grid that declares no labels may be found to hold some."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +90,7 @@ class Fit:
 
     export: Callable[[], Field]
     """Called after the last step."""
-    measure: Callable[[Field], dict[str, float]]
+    measure: Callable[[Field], dict[str, Any]]
     """Called on the field as it is read back from the written bytes."""
     solver: Solver | None = None
     module: pl.LightningModule | None = None

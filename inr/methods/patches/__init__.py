@@ -7,24 +7,41 @@ over that patch's integers, where Δ is the quantiser's step. Rate control moves
 
 from __future__ import annotations
 
+from pydantic import Field
+
 from inr.methods.base import Fit, Job, Method
 from inr.methods.patches.options import SolverOptions
+from inr.runtime.options import Options
 
 _SHORT = 7 << 26
 """Samples times sweeps: a few seconds, which importing torch and Lightning would double."""
 
+_FILTER_KEYS = "filter_steps", "filter_width", "filter_lr"
+
+
+class QualityOptions(Options):
+    """What a grid gets when there is no target."""
+
+    noise: float = Field(1.0, ge=0, le=100, description="With no target, a measurement's error bound over its noise.")
+    least_psnr: float = Field(50.0, gt=0, le=120, description="With no target, the least dB of a measured channel.")
+    picture_psnr: float = Field(40.0, gt=0, le=120, description="With no target, the dB of a picture for the eye.")
+
 
 class Patches(Method):
     signals = "image", "volume"
-    targets = "psnr", "max_error", "bytes", "params"
+    targets = "psnr", "max_error", "relative_error", "bytes", "params"
     family = "solver"
 
     solver: SolverOptions = SolverOptions()
+    quality: QualityOptions = QualityOptions()
 
     def unread(self, job: Job) -> dict[str, str]:
-        if job.target.name in ("max_error", "params"):
-            return {"solver.filter_steps": f"a post-filter does not help to meet {job.target.name}"}
-        return {}
+        if (name := job.target.name) is None:
+            return {}
+        keys = {f"quality.{key}": f"{name} replaces the default quality" for key in QualityOptions.model_fields}
+        if name in ("max_error", "relative_error", "params"):
+            keys |= {f"solver.{key}": f"a post-filter does not help to meet {name}" for key in _FILTER_KEYS}
+        return keys
 
     def is_short(self, job: Job) -> bool:
         is_small = job.signal.samples.size * self.solver.sweeps < _SHORT

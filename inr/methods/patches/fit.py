@@ -2,33 +2,48 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from inr.datamodules.exact import ExactSamples
+from inr.datamodules.bounds import Bound, absolute_bound, noise_bound, relative_bound
+from inr.datamodules.exact import ExactSamples, known_samples
+from inr.datamodules.guarantee import with_guarantee
 from inr.datamodules.statistics import GridStatistics
 from inr.export import container
 from inr.export.lossless import encode_samples
 from inr.export.sections import Encoded, Tag
 from inr.field.field import Field
 from inr.field.frame import Frame
+from inr.formats.grid import Grid
 from inr.measures.fields import measure_grid
 from inr.methods.base import Fit, Job, Target
-from inr.methods.patches import Patches
+from inr.methods.patches import Patches, QualityOptions
 from inr.methods.patches.fitting import GridFit
 from inr.methods.patches.targets import BoundCriterion, Criterion, QualityCriterion, SizeCriterion
+from inr.training.solver import Solver
 
 if TYPE_CHECKING:
     import torch
 
 
+_APART = 8
+"""A common value is left out of the fit if it lies this many bounds from the others."""
+
+
 def prepare(method: Patches, job: Job) -> Fit:
-    options, statistics = method.solver, GridStatistics.of(job.signal, job.mask)
-    frame, exact, criterion = statistics.frame(), ExactSamples(statistics), _criterion(job.target, statistics)
-    device = None if method.is_short(job) else _device(method, criterion, frame)
-    if isinstance(criterion, BoundCriterion) or criterion.by_parameter:
+    options, target = method.solver, job.target
+    statistics = GridStatistics.of(job.signal, job.mask, _finds_labels(method, job))
+    if len(statistics.labels) == statistics.grid.info.channels:
+        measure = functools.partial(_measure, target, statistics, None)
+        return Fit(lambda: _stored(statistics, math.inf), measure, _Nothing(), log_every=1)  # type: ignore[arg-type,return-value]
+    frame, criterion = _criterion(method.quality, target, statistics)
+    bound = criterion.bound if isinstance(criterion, BoundCriterion) else None
+    exact, device = ExactSamples(statistics), None if method.is_short(job) else _device(method, criterion, frame)
+    is_fixed = isinstance(criterion, BoundCriterion) and (frame.knee is not None or not criterion.is_controlled.any())
+    if is_fixed or criterion.by_parameter:
         # A post-filter lowers the mean error for a few bytes: it neither tightens a bound nor saves parameters.
         options = options.model_copy(update={"filter_steps": 0})
     fit = GridFit(criterion, frame, exact.overlays(), options, device, job.seed)
@@ -36,12 +51,28 @@ def prepare(method: Patches, job: Job) -> Fit:
     def export() -> Field:
         field = fit.field()
         del fit.solver
-        if isinstance(criterion, BoundCriterion):
-            field.overlays = exact.within(criterion.error, lambda box: field.model.read(field.frame, box))
-        size = len(container.encode(field))
-        return (options.lossless and _lossless(job.target, statistics, size, fit.control.meets_target)) or field
+        if bound is not None:
+            field.overlays = exact.within(bound, lambda box: field.model.read(field.frame, box))
+        if not options.lossless:
+            return field
+        most = _lossless_bytes(target, statistics, len(container.encode(field)), fit.control.meets_target)
+        return (most and _stored(statistics, most)) or field
 
-    return Fit(export, lambda field: measure_grid(field, statistics.test), fit, log_every=1, export_keeps_state=False)
+    return Fit(
+        export, functools.partial(_measure, target, statistics, bound), fit, log_every=1, export_keeps_state=False
+    )
+
+
+def _finds_labels(method: Patches, job: Job) -> bool:
+    """Not against a budget, which they might exceed, nor in a drawing for which a quality is given."""
+    info, name = job.signal.info, job.target.name
+    is_drawing = info.is_picture and info.dtype == "uint8" and name is not None
+    return job.finds_labels and method.solver.lossless and name not in ("bytes", "params") and not is_drawing
+
+
+def _measure(target: Target, statistics: GridStatistics, bound: Bound | None, field: Field) -> dict[str, Any]:
+    metrics = measure_grid(field, statistics.test, relative=target.relative_error is not None)
+    return with_guarantee(metrics, statistics, bound)
 
 
 def _device(method: Patches, criterion: Criterion, frame: Frame) -> torch.device | None:
@@ -56,33 +87,68 @@ def _device(method: Patches, criterion: Criterion, frame: Frame) -> torch.device
     return quicker_device(criterion.statistics, frame, options.coarse[0], options.patch, steps)
 
 
-def _criterion(target: Target, statistics: GridStatistics) -> Criterion:
+def _criterion(quality: QualityOptions, target: Target, statistics: GridStatistics) -> tuple[Frame, Criterion]:
+    """With the frame in which the fit is made."""
     if target.max_error is not None:
-        # A hair is left for the rounding of physical values.
-        hair = 1 - 1e-9 * statistics.grid.info.is_scaled
-        return BoundCriterion(statistics, target.max_error / abs(statistics.grid.info.slope) * hair)
+        frame = statistics.frame()
+        return frame, BoundCriterion(statistics, frame, absolute_bound(statistics, target.max_error))
     if most := target.bytes or target.params:
-        return SizeCriterion(statistics, most, by_parameter=target.bytes is None)
-    return QualityCriterion(statistics, target.psnr)
+        frame = statistics.frame()
+        return frame, SizeCriterion(statistics, frame, most, by_parameter=target.bytes is None)
+    if target.psnr is not None or (target.name is None and statistics.is_for_the_eye):
+        frame = statistics.frame()
+        return frame, QualityCriterion(statistics, frame, target.psnr or quality.picture_psnr, target.psnr is None)
+
+    statistics.find_common(only_zero=target.name is not None)
+    if target.relative_error is not None:
+        bound, least_psnr = relative_bound(statistics, target.relative_error), -math.inf
+    else:
+        bound, least_psnr = noise_bound(statistics, quality.noise, quality.least_psnr), quality.least_psnr
+    statistics.leave_out_common(bound, _APART)
+    errors = bound.transformed + 0.5 * (statistics.is_whole & (bound.knee == 0))
+    if target.name is None:  # The largest of errors that are uniform and just reach that PSNR.
+        loosest = math.sqrt(3) * statistics.usual_peaks * 10 ** (-least_psnr / 20)
+        errors = np.where(bound.knee > 0, errors, np.minimum(errors, loosest))
+    frame = statistics.frame(knee=bound.knee, errors=errors)
+    return frame, BoundCriterion(statistics, frame, bound, least_psnr)
 
 
-def _lossless(target: Target, statistics: GridStatistics, fitted: int, meets_target: bool) -> Field | None:
-    """The samples themselves, if they serve the target better than a fit of `fitted` bytes."""
+def _lossless_bytes(target: Target, statistics: GridStatistics, fitted: int, meets_target: bool) -> float:
+    """Up to how many bytes the samples themselves serve the target better than a fit of `fitted` bytes."""
     samples = statistics.grid.samples
-    if statistics.left_out is not None or samples.size > (target.params or math.inf):
-        return None
     # float64, in which fits are decoded and measured, cannot tell larger whole numbers apart.
     too_large = samples.dtype.kind in "iu" and np.abs(statistics.test.limits).max() >= 2**53
-    if target.bytes is not None:
-        most: float = target.bytes
-    elif target.params is not None or too_large or not meets_target:
-        most = math.inf
-    elif target.name is not None:
-        most = fitted
-    else:
-        most = math.inf if samples.dtype == bool else 2 * fitted
-    if (payload := encode_samples(statistics.grid, most)) is None:
+    if target.name not in ("bytes", "params") and (too_large or not meets_target):
+        return math.inf
+    if statistics.left_out is not None:  # A fit bridges what is left out, and more smoothly.
+        return 0
+    if target.params is not None:
+        return math.inf if samples.size <= target.params else 0
+    if target.name is None and statistics.is_for_the_eye:
+        return math.inf if samples.dtype == bool else 2 * fitted
+    return target.bytes or fitted
+
+
+def _stored(statistics: GridStatistics, most: float) -> Field | None:
+    """The samples themselves, if they take at most so many bytes."""
+    if (payload := encode_samples(Grid(known_samples(statistics), statistics.grid.info), most)) is None:
         return None
     frame = statistics.frame(decorrelate=False)
     field = Field(Encoded(Tag.SAMPLES, payload, frame), frame)
     return field if len(container.encode(field)) <= most else None
+
+
+class _Nothing(Solver):
+    """For a grid of labels alone, in which there is nothing to fit."""
+
+    done = True
+    progress = 1.0
+
+    def step(self) -> dict[str, float]:
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass

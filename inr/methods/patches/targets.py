@@ -8,29 +8,34 @@ from collections.abc import Callable
 
 import numpy as np
 
+from inr.datamodules.bounds import Bound
 from inr.datamodules.statistics import GridStatistics
 from inr.field.field import Field
+from inr.field.frame import Frame
 from inr.methods.patches.rate_control import RateControl
 
-DEFAULT_PSNR = {"picture": 40.0, "measurement": 50.0}
 _FINEST, _COARSEST = -22.0, 10.0
 """Octaves of the peak. Finer integers would not be exact in float32."""
 _USUAL_STEP = 4.5
 """Over the root mean square error, on data that has detail everywhere."""
 _BOUND_STEP, _LOSSLESS_STEP = 2.8, 5.0
 """Over the bound, and in whole numbers: where the fit and its corrections together are smallest."""
+_PSNR_WINDOW = 1e-6, 0.07
+"""Decibels above a PSNR within which a fit has converged."""
+_WIDEST_STEP = 2
+"""With no target, over the usual step. A wide, flat background would otherwise pay for damage to a small subject."""
 
 
 class Criterion(abc.ABC):
     by_parameter = False
     """Whether J counts parameters, and not bits."""
 
-    def __init__(self, statistics: GridStatistics) -> None:
-        self.statistics, info = statistics, statistics.grid.info
-        self.scale = statistics.frame_scale[: 1 if info.is_picture else None]
+    def __init__(self, statistics: GridStatistics, frame: Frame) -> None:
+        self.statistics = statistics
+        self.scale = frame.scale[: 1 if frame.mixing is not None else None]
         """For each group of channels that has its own step."""
         # An eighth of a whole number is as good as exact.
-        finest = np.log2(0.125 / self.scale) if np.dtype(info.dtype).kind != "f" else np.full(len(self.scale), -np.inf)
+        finest = np.log2(0.125 / self.scale) if statistics.is_whole and frame.knee is None else -np.inf * self.scale
         self.bounds = np.stack([np.maximum(finest, _FINEST), np.full(len(self.scale), _COARSEST)])
 
     @abc.abstractmethod
@@ -42,21 +47,18 @@ class Criterion(abc.ABC):
 
 
 class QualityCriterion(Criterion):
-    """At least `psnr`, or with None the default quality, which refers to the usual range of the samples."""
+    """At least `psnr`. As a default quality, that refers to the usual range of the samples."""
 
-    def __init__(self, statistics: GridStatistics, psnr: float | None) -> None:
-        super().__init__(statistics)
-        default = DEFAULT_PSNR["picture" if statistics.grid.info.is_picture else "measurement"]
-        self.psnr = default if psnr is None else psnr
-        self.peaks: np.ndarray = statistics.usual_peaks if psnr is None else statistics.peaks
-        self._error = np.where(self.peaks > 0, self.peaks / statistics.frame_scale, 1)[: len(self.scale)] * 10 ** (
-            -self.psnr / 20
-        )
-        if psnr is None:  # Or a wide, flat background would pay for damage to a small subject.
-            self.bounds[1] = np.maximum(self.bounds[0], np.log2(2 * _USUAL_STEP * self._error))
+    def __init__(self, statistics: GridStatistics, frame: Frame, psnr: float, is_default: bool) -> None:
+        super().__init__(statistics, frame)
+        self.psnr = psnr
+        self.peaks: np.ndarray = statistics.usual_peaks if is_default else statistics.peaks
+        self._error = np.where(self.peaks > 0, self.peaks / frame.scale, 1)[: len(self.scale)] * 10 ** (-psnr / 20)
+        if is_default:
+            self.bounds[1] = np.maximum(self.bounds[0], np.log2(_WIDEST_STEP * _USUAL_STEP * self._error))
 
     def rate_control(self, schedule: int) -> RateControl:
-        return RateControl(np.log2(_USUAL_STEP * self._error), self.bounds, schedule, (1e-6, 0.07), is_floor=True)
+        return RateControl(np.log2(_USUAL_STEP * self._error), self.bounds, schedule, _PSNR_WINDOW, is_floor=True)
 
     def measure(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
         errors = self.statistics.test.errors(field.to_slabs()[1], self.peaks)
@@ -67,8 +69,8 @@ class QualityCriterion(Criterion):
 class SizeCriterion(Criterion):
     """At most so many bytes or parameters. All channels share a step."""
 
-    def __init__(self, statistics: GridStatistics, most: int, by_parameter: bool) -> None:
-        super().__init__(statistics)
+    def __init__(self, statistics: GridStatistics, frame: Frame, most: int, by_parameter: bool) -> None:
+        super().__init__(statistics, frame)
         self.most, self.by_parameter = most, by_parameter
 
     def rate_control(self, schedule: int) -> RateControl:
@@ -84,17 +86,45 @@ class SizeCriterion(Criterion):
 
 
 class BoundCriterion(Criterion):
-    """Every sample within `error`, in stored units. The fit gets most of them there, and corrections the rest."""
+    """Every sample within `bound`. The fit gets most of them there, and corrections the rest.
 
-    def __init__(self, statistics: GridStatistics, error: float) -> None:
-        super().__init__(statistics)
-        self.error = error
+    In a channel where that would not give `least_psnr` over its usual range, rate control makes the step finer.
+    """
+
+    def __init__(self, statistics: GridStatistics, frame: Frame, bound: Bound, least_psnr: float = -math.inf) -> None:
+        super().__init__(statistics, frame)
+        self.bound, self._least_psnr = bound, least_psnr
+        error, is_linear = bound.transformed, bound.knee == 0
+        step, variance = _BOUND_STEP * error, (error / frame.scale) ** 2 / 3
+        if statistics.is_whole:
+            step = np.where(is_linear, np.maximum(_BOUND_STEP * (error + 0.5), _LOSSLESS_STEP), step)
+            variance = error * (error + 1) / frame.scale**2 / 3
+        is_fitted = (statistics.peaks_apart > 0) & ~np.isin(range(frame.channels), statistics.labels)
+        allowed = np.where(is_fitted, statistics.usual_peaks / frame.scale, 1) * 10 ** (-least_psnr / 20)
+        # Errors are at worst uniform within the bound, and common values have none.
+        share = np.maximum(statistics.share_fitted(), _WIDEST_STEP**-2)
+        self.is_controlled = is_fitted & is_linear & (variance * share > (0.95 * allowed) ** 2)
+        """(C,)"""
+        usual = np.where(self.is_controlled, _USUAL_STEP * allowed, np.inf)
+        step = np.where(is_fitted, step / frame.scale, np.inf)
+        self._start, self.bounds[1] = (
+            np.clip(np.log2(np.maximum(self._least(np.minimum(step, factor * usual)), 2.0**_FINEST)), *self.bounds)
+            for factor in (1, _WIDEST_STEP)
+        )
 
     def rate_control(self, schedule: int) -> RateControl:
-        whole = np.dtype(self.statistics.grid.info.dtype).kind != "f"
-        step = max(_BOUND_STEP * (math.floor(self.error) + 0.5), _LOSSLESS_STEP) if whole else _BOUND_STEP * self.error
-        log_steps = np.clip(np.log2(np.maximum(step / self.scale, 2.0**_FINEST)), *self.bounds)
-        return RateControl(log_steps, np.stack([log_steps, log_steps]), schedule, (-1, 1), is_floor=True)
+        bounds = np.where(self._least(~self.is_controlled), self._start, self.bounds)
+        return RateControl(self._start, bounds, schedule, _PSNR_WINDOW, is_floor=True)
 
     def measure(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
-        return np.zeros(len(self.scale)), {}
+        converged = np.full(len(self.scale), np.mean(_PSNR_WINDOW))
+        if not self.is_controlled.any():
+            return converged, {}
+        errors = self.statistics.test.errors(field.to_slabs()[1], self.statistics.usual_peaks, pooled=False)
+        with np.errstate(divide="ignore"):
+            excess = np.where(self.is_controlled, -10 * np.log10(errors.squared) - self._least_psnr, np.inf)
+        return np.where(self._least(~self.is_controlled), converged, self._least(excess)), {}
+
+    def _least(self, values: np.ndarray) -> np.ndarray:
+        """Of each group of channels."""
+        return values.reshape(len(self.scale), -1).min(axis=1)

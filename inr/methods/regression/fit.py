@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from inr.datamodules import GridDataModule, ScatteredDataModule
+from inr.datamodules.guarantee import with_guarantee
 from inr.errors import InrError
 from inr.field.field import Field
 from inr.measures.fields import measure_grid, measure_scattered
@@ -34,7 +35,10 @@ def prepare(method: Regression, job: Job) -> Fit:
 
 
 def _on_grid(method: Regression, job: Job) -> Fit:
-    data = GridDataModule(job.signal, method.train.batch, method.train.steps, job.seed, job.mask)
+    finds_labels = job.finds_labels and job.target.name is None
+    data = GridDataModule(
+        job.signal, method.train.batch, method.train.steps, job.seed, job.mask, find_labels=finds_labels
+    )
     known = int(data.tensors["weights"].sum()) if "weights" in data.tensors else data.tensors["values"].numel()
     # A stored parameter takes about a byte, and a smaller model does better than a coarsely rounded large one.
     useful = min(known // 4, job.target.bytes or method.model.budget)
@@ -48,7 +52,13 @@ def _on_grid(method: Regression, job: Job) -> Fit:
         optimiser = functools.partial(soap, error=error, weight_lr=options.weight_lr, path_lr=options.path_lr)
         if method.train.optimiser == "auto":
             module = FitModule(model, learning_rate(method, model, FACTOR_LR), job.loss, optimiser, Schedule("linear"))
-    return _against_samples(method, job, module, data, lambda field: measure_grid(field, data.statistics.test))
+    return _against_samples(
+        method,
+        job,
+        module,
+        data,
+        lambda field: with_guarantee(measure_grid(field, data.statistics.test), data.statistics),
+    )
 
 
 def _on_samples(method: Regression, job: Job) -> Fit:
