@@ -51,9 +51,12 @@ class ExactSamples:
 
         self._fixed: list[Overlay] = []
         if self._marked:
-            values = little_endian([value for value, _ in self._marked], samples.dtype)
-            payload = varints(len(self._marked)) + values + encode_integer_chunks(info, self._marks)
-            self._fixed.append(Marks(Tag.MARKS, payload, info))
+            shares = np.append(statistics.common_shares().mean(axis=1), 0)
+            background = 1 + len(outliers) + int(shares.argmax()) if shares.max() > 0.5 else 0
+            payload = varints(len(self._marked)) + little_endian([value for value, _ in self._marked], samples.dtype)
+            payload += varints(background) if background else b""
+            payload += encode_integer_chunks(info, lambda box: self._marks(box, background))
+            self._fixed.append(Marks(Tag.BACKGROUND_MARKS if background else Tag.MARKS, payload, info))
         if statistics.labels:
             self._fixed.append(Labels.of(info, statistics.labels, known_samples(statistics, statistics.labels)))
         self._listed = [np.zeros(0, np.int64)]
@@ -110,13 +113,15 @@ class ExactSamples:
         outliers[..., statistics.labels] = False
         return outliers if statistics.left_out is None else outliers & ~statistics.left_out[box]
 
-    def _marks(self, box: Box) -> np.ndarray:
+    def _marks(self, box: Box, background: int = 0) -> np.ndarray:
+        """With the mark `background` and zero swapped."""
         samples = self._statistics.grid.samples[box]
-        marks = np.zeros(samples.shape, np.int8)
+        marks = np.full(samples.shape, background, np.int8)
         for mark, (value, channels) in enumerate(self._marked, 1):
-            np.copyto(marks, mark, where=(samples == value if value == value else np.isnan(samples)) & channels)
+            is_marked = (samples == value if value == value else np.isnan(samples)) & channels
+            np.copyto(marks, 0 if mark == background else mark, where=is_marked)
         if self._statistics.left_out is not None:
-            marks[self._statistics.left_out[box]] = 0
+            marks[self._statistics.left_out[box]] = background
         return marks
 
 

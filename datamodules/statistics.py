@@ -75,7 +75,7 @@ class GridStatistics:
         """Values that come back exactly, each with the channels in which it does, (C,) booleans."""
         self.inner_limits = self.limits
         """(2, C): `limits` of the samples that have no common value."""
-        self._unfitted_common: dict[float, np.ndarray] = {}
+        self._bridged_common: dict[float, np.ndarray] = {}
 
     @staticmethod
     def of(grid: Grid, mask: Any = None, find_labels: bool = False) -> GridStatistics:
@@ -124,8 +124,8 @@ class GridStatistics:
             within = np.where(ends, np.nextafter(self.limits, self.limits[::-1]), self.limits)
             self.inner_limits = np.clip(value_limits(self.grid, self.left_out, within), *self.limits)
 
-    def leave_out_common(self, bound: Bound, gaps: float) -> None:
-        """Do not fit a common value that lies over `gaps` bounds from the nearest others, as its edges would ring."""
+    def bridge_common(self, bound: Bound, gaps: float) -> None:
+        """Treat a common value as a hole if it lies over `gaps` bounds from the others, as its edges would ring."""
         zero = stored_zero(self.grid.info)
         for value, channels in self.common.items():
             is_apart = channels.copy()
@@ -134,15 +134,12 @@ class GridStatistics:
                 gap = np.quantile(np.abs(others - value), _FEW) if len(others) else 0
                 is_apart[c] = gap > gaps * max(bound.absolute[c], bound.relative[c] * abs(value - zero), self.is_whole)
             if is_apart.any():
-                self._unfitted_common[value] = is_apart
+                self._bridged_common[value] = is_apart
 
-    def share_fitted(self) -> np.ndarray:
-        """(C,): the share of each channel's valid samples that have no common value."""
-        counts = np.array([max(len(values), 1) for values in self._channels])
-        shares = np.ones(len(counts))
-        for value, channels in self.common.items():
-            shares -= channels * (self._picked == value).sum(axis=0) / counts
-        return shares
+    def common_shares(self) -> np.ndarray:
+        """(K, C): the share of each channel's valid samples that have each common value."""
+        counts = [channels * (self._picked == value).sum(axis=0) for value, channels in self.common.items()]
+        return np.reshape(counts, (-1, len(self._channels))) / [max(len(values), 1) for values in self._channels]
 
     def is_outlier(self, samples: np.ndarray) -> np.ndarray:
         """Where (..., C) samples are NaN, infinite, no-data or far from all the rest."""
@@ -154,17 +151,21 @@ class GridStatistics:
         """Whether that is certain. Floating-point samples may be NaN."""
         return self.is_whole and not self.grid.info.nodata and np.array_equal(self.limits, self.test.limits)
 
-    def missing(self, box: Box) -> np.ndarray | None:
-        """Where the samples of `box` are not to be fitted, or None if all are."""
+    def missing(self, box: Box, only_holes: bool = False) -> np.ndarray | None:
+        """Where the samples of `box` are not to be fitted, or None if all are.
+
+        All those are holes, which need a stand-in, but for common values that lie close to the others.
+        """
         has_labels = 0 < len(self.labels) < self.grid.info.channels
-        if self.has_no_outliers and self.left_out is None and not self._unfitted_common and not has_labels:
+        common = self._bridged_common if only_holes else self.common
+        if self.has_no_outliers and self.left_out is None and not common and not has_labels:
             return None
         samples = self.grid.samples[box]
         missing = np.zeros(samples.shape, bool) if self.has_no_outliers else self.is_outlier(samples)
         if self.left_out is not None:
             missing |= self.left_out[box]
-        for value, channels in self._unfitted_common.items():
-            missing |= (samples == value) & channels
+        for value, channels in common.items():
+            missing |= (samples == samples.dtype.type(value)) & channels
         missing[..., self.labels if has_labels else ()] = True
         return missing if missing.any() else None
 
@@ -176,10 +177,11 @@ class GridStatistics:
         runs = list(row_runs(samples.shape, 1 << 18))
 
         in_parallel(lambda n, _: np.copyto(values[:, runs[n]], frame.from_samples(samples[runs[n]])), len(runs))
-        if (missing := self.missing(box)) is not None:
-            missing = np.moveaxis(missing, -1, 0)
-            for plane, holes in zip(values, missing):
-                fill_missing(plane, holes)
+        holes = self.missing(box, only_holes=True)
+        for c in range(0 if holes is None else len(values)):
+            fill_missing(values[c], holes[..., c])  # type: ignore[index]
+        missing = self.missing(box) if self.common else holes
+        missing = None if missing is None else np.moveaxis(missing, -1, 0)
         if frame.mixing is not None:
             inverse = np.linalg.inv(frame.mixing).astype(np.float32)
             in_parallel(
@@ -198,7 +200,7 @@ class GridStatistics:
         """
         info, picked, limits = self.grid.info, self._picked, self.limits
         is_ordinary = (picked >= limits[0]) & (picked <= limits[1])
-        for value, channels in self._unfitted_common.items():
+        for value, channels in self._bridged_common.items():
             is_ordinary &= ~((picked == value) & channels)
         ordinary, scale = picked[is_ordinary.all(axis=1)], self.peaks
         if knee is not None and not knee.any():

@@ -51,6 +51,8 @@ def makers() -> dict[str, Callable[[], inr.Field]]:
         "mended": with_repairs,
         "millimetres": in_millimetres,
         "declared": declared,
+        "measured": measured,
+        "relative": lambda: inr.fit((volume[:20, :, 4:9] * 3e4).astype(np.int32), axes="zyx", relative_error=0.01),
         "siren": lambda: inr.fit(photo, "image-global", params=300, model={"kind": "siren"}, train=brief),
     }
 
@@ -78,6 +80,15 @@ def declared() -> inr.Field:
     header = headers.keep("tiff", {"GeoKeyDirectoryTag": (1, 1, 0, 0), "GeoAsciiParamsTag": "WGS 84|"})
     details = {"colour": "grey+alpha", "white": 1023, "inverted": True, "straight_alpha": True, "header": header}
     return inr.fit(Grid.of(pixels, "yxc", nodata=(1023,), labels=(1,), value_unit="K", **details), psnr=35)
+
+
+def measured() -> inr.Field:
+    """A channel that spans decades, one with a fill code, both mostly zero, and one of labels."""
+    grey = skimage.data.camera()[80:128, 200:256].astype(np.float32)
+    y, x = np.indices(grey.shape)
+    inside = np.hypot(y - 24, x - 28) < 13
+    channels = np.exp(x / 2 + grey / 100) * inside, np.where(y < 15, -9999, grey + 0.25) * inside, y // 9 * 77 + x // 11
+    return inr.fit(np.stack(channels).astype(np.float32), axes="cyx")
 
 
 def main() -> None:

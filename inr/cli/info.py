@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
         facts |= {name: getattr(grid, name) for name in ("value_unit", "nodata", "labels") if getattr(grid, name)}
         if field.frame.knee is not None:
             facts["asinh_knee"] = (abs(grid.slope) * field.frame.knee).tolist()
-        facts["exact"] = [Tag(overlay.section[0]).name.lower().removeprefix("uniform_") for overlay in field.overlays]
+        facts["exact"] = [Tag(overlay.section[0]).name.lower().rpartition("_")[2] for overlay in field.overlays]
     elif field.unit is not None:
         facts["unit"] = field.unit
     print_metrics(facts | field.model.describe(), arguments.json)

@@ -29,9 +29,13 @@ class IntegerChunks:
         self._chunks = read_chunks(reader, info.shape, info.channels, decode)
         reader.finish()
 
-    def each(self, box: Box, change: Callable[[Box, np.ndarray], None]) -> None:
-        """Call `change`, on any thread, with each part of `box` and its (..., C) integers, unless all are zero."""
-        parts = [(where, whole[part]) for where, part, whole in self._chunks.within(box) if whole is not None]
+    def each(self, box: Box, change: Callable[[Box, np.ndarray], None], skip_zeros: bool = True) -> None:
+        """Call `change`, on any thread, with each part of `box` and its (..., C) integers."""
+        parts = [
+            (where, np.zeros((), np.int32) if whole is None else whole[part])
+            for where, part, whole in self._chunks.within(box)
+            if whole is not None or not skip_zeros
+        ]
         map_in_parallel(lambda part: change(*part), parts)
 
 
@@ -46,7 +50,10 @@ def encode_integer_chunks(info: GridInfo, integers: Callable[[Box], np.ndarray])
 
 
 class Marks:
-    """A small number for each sample: zero, or which of a few values it has, such as NaN or opaque."""
+    """A small number for each sample: zero, or which of a few values it has, such as NaN or opaque.
+
+    Rows of zeros are coded at once. So where most samples have one value, its mark and zero change places.
+    """
 
     rests_on_model = False
 
@@ -54,6 +61,8 @@ class Marks:
         self.section: tuple[int, bytes] = tag, payload
         reader = Reader(payload)
         self._values = reader.array(info.dtype, reader.number("the number of marks", 1, MAX_MARKS))
+        is_swapped = tag == Tag.BACKGROUND_MARKS
+        self._background = reader.number("the background's mark", 1, len(self._values)) if is_swapped else 0
         self._marks = IntegerChunks(reader, info)
 
     def apply(self, box: Box, samples: np.ndarray) -> None:
@@ -61,9 +70,9 @@ class Marks:
             if marks.min() < 0 or marks.max() > len(self._values):
                 raise DamagedFile("a mark is out of range")
             for mark, value in enumerate(self._values, 1):
-                np.copyto(samples[where], value, where=marks == mark)
+                np.copyto(samples[where], value, where=marks == (0 if mark == self._background else mark))
 
-        self._marks.each(box, change)
+        self._marks.each(box, change, skip_zeros=not self._background)
 
 
 class Verbatim:

@@ -29,6 +29,7 @@ class Tag(enum.IntEnum):
     VERBATIM = 19
     CORRECTIONS = 20
     LABELS = 21
+    BACKGROUND_MARKS = 22
 
     @staticmethod
     def models() -> range:
@@ -90,5 +91,5 @@ def decode_overlay(tag: int, payload: bytes, info: GridInfo) -> Overlay:
     from inr.export.labels import Labels
 
     readers: dict[int, Callable[[int, bytes, GridInfo], Overlay]]
-    readers = {Tag.MARKS: Marks, Tag.VERBATIM: Verbatim, Tag.LABELS: Labels}
+    readers = {Tag.MARKS: Marks, Tag.BACKGROUND_MARKS: Marks, Tag.VERBATIM: Verbatim, Tag.LABELS: Labels}
     return readers.get(tag, Corrections)(tag, payload, info)

@@ -13,8 +13,8 @@ def fill_missing(values: np.ndarray, missing: np.ndarray) -> None:
     if not missing.any() or missing.all():
         return
     sums, counts = values, (~missing).astype(np.float32)
-    for axis, size in enumerate(values.shape):
-        sums, counts = (np.add.reduceat(array, np.arange(0, size, 2), axis) for array in (sums, counts))
+    for axis in range(values.ndim):
+        sums, counts = _pair_sums(sums, axis), _pair_sums(counts, axis)
     coarse = sums / np.maximum(counts, 1)
     fill_missing(coarse, counts == 0)
     for axis, size in enumerate(values.shape):
@@ -28,6 +28,13 @@ def fill_missing(values: np.ndarray, missing: np.ndarray) -> None:
             smooth[1:] += line[:-1]
             smooth[0] += line[0]
             np.multiply(coarse, 1 / 3, out=values, where=missing)
+
+
+def _pair_sums(array: np.ndarray, axis: int) -> np.ndarray:
+    before = (slice(None),) * axis
+    sums = array[*before, ::2].copy()
+    sums[*before, : array.shape[axis] // 2] += array[*before, 1::2]
+    return sums
 
 
 def fill_nearest(samples: np.ndarray, missing: np.ndarray) -> np.ndarray:

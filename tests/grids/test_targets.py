@@ -109,7 +109,13 @@ def test_masked_samples_are_ignored_and_filled_from_their_neighbours(recipe, tmp
     files = []
     for junk in (0, 255):
         spoilt = np.where(mask[..., None], junk, picture).astype(np.uint8)
-        field = inr.fit(spoilt, recipe, mask=mask, train={"steps": 200}, output=tmp_path / "a.inrz")
+        field = inr.fit(
+            spoilt,
+            recipe,
+            mask=mask,
+            **({"train": {"steps": 200}} if "global" in recipe else {}),
+            output=tmp_path / "a.inrz",
+        )
         files.append((tmp_path / "a.inrz").read_bytes())
     assert files[0] == files[1]
     assert psnr(picture[mask], field.to_array()[mask], 255) > 24

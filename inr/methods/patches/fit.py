@@ -29,8 +29,13 @@ if TYPE_CHECKING:
     import torch
 
 
-_APART = 8
-"""A common value is left out of the fit if it lies this many bounds from the others."""
+_APART = 64
+"""A common value is bridged like a hole if it lies this many bounds from the others."""
+_STRIP_ROWS = 16
+_STRIP_PERIOD = 17
+"""A prime, so that the strips fall on other rows of each slice."""
+_STRIP_MARGIN = 1.15
+"""Strips compress a little worse than the whole."""
 
 
 def prepare(method: Patches, job: Job) -> Fit:
@@ -56,7 +61,9 @@ def prepare(method: Patches, job: Job) -> Fit:
         if not options.lossless:
             return field
         most = _lossless_bytes(target, statistics, len(container.encode(field)), fit.control.meets_target)
-        return (most and _stored(statistics, most)) or field
+        if not most or (not statistics.is_for_the_eye and _likely_larger(statistics.grid.samples, most)):
+            return field
+        return _stored(statistics, most) or field
 
     return Fit(
         export, functools.partial(_measure, target, statistics, bound), fit, log_every=1, export_keeps_state=False
@@ -104,7 +111,7 @@ def _criterion(quality: QualityOptions, target: Target, statistics: GridStatisti
         bound, least_psnr = relative_bound(statistics, target.relative_error), -math.inf
     else:
         bound, least_psnr = noise_bound(statistics, quality.noise, quality.least_psnr), quality.least_psnr
-    statistics.leave_out_common(bound, _APART)
+    statistics.bridge_common(bound, _APART)
     errors = bound.transformed + 0.5 * (statistics.is_whole & (bound.knee == 0))
     if target.name is None:  # The largest of errors that are uniform and just reach that PSNR.
         loosest = math.sqrt(3) * statistics.usual_peaks * 10 ** (-least_psnr / 20)
@@ -127,6 +134,18 @@ def _lossless_bytes(target: Target, statistics: GridStatistics, fitted: int, mee
     if target.name is None and statistics.is_for_the_eye:
         return math.inf if samples.dtype == bool else 2 * fitted
     return target.bytes or fitted
+
+
+def _likely_larger(samples: np.ndarray, most: float) -> bool:
+    """Whether the samples themselves take over `most` bytes, judged from strips of rows all over the grid."""
+    if samples.ndim < 3 or most == math.inf:
+        return False
+    rows = np.arange(math.prod(samples.shape[:-2]))
+    rows = rows[rows // _STRIP_ROWS % _STRIP_PERIOD == _STRIP_PERIOD // 2]
+    if len(rows) < 4 * _STRIP_ROWS:
+        return False
+    strips = Grid.of(samples[np.unravel_index(rows, samples.shape[:-2])], "yxc")
+    return encode_samples(strips, _STRIP_MARGIN * most * strips.samples.size / samples.size) is None
 
 
 def _stored(statistics: GridStatistics, most: float) -> Field | None:

@@ -102,7 +102,7 @@ class BoundCriterion(Criterion):
         is_fitted = (statistics.peaks_apart > 0) & ~np.isin(range(frame.channels), statistics.labels)
         allowed = np.where(is_fitted, statistics.usual_peaks / frame.scale, 1) * 10 ** (-least_psnr / 20)
         # Errors are at worst uniform within the bound, and common values have none.
-        share = np.maximum(statistics.share_fitted(), _WIDEST_STEP**-2)
+        share = np.maximum(1 - statistics.common_shares().sum(axis=0), _WIDEST_STEP**-2)
         self.is_controlled = is_fitted & is_linear & (variance * share > (0.95 * allowed) ** 2)
         """(C,)"""
         usual = np.where(self.is_controlled, _USUAL_STEP * allowed, np.inf)
