@@ -72,7 +72,7 @@ def _relative_knee(values: np.ndarray) -> float:
     if not len(values):
         return 1.0
     magnitudes, crossing = np.abs(values), min(np.mean(values < 0), np.mean(values > 0))
-    return max(np.quantile(magnitudes, max(crossing, _DIM)), 1e-30 * magnitudes.max(), 1e-300)
+    return max(np.quantile(magnitudes, max(1.5 * crossing, _DIM)), 1e-30 * magnitudes.max(), 1e-300)
 
 
 def noise_bound(statistics: GridStatistics, factor: float, least_psnr: float) -> Bound:
