@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import runpy
 from collections.abc import Callable
 from pathlib import Path
 
@@ -92,6 +93,7 @@ def measured() -> inr.Field:
 
 
 def main() -> None:
+    model_alone = runpy.run_path(str(FOLDER.with_name("golden_values.py")))["model_alone"]
     for name, make in makers().items():
         if not any(FOLDER.glob(f"v*-{name}.inrz")):
             data = container.encode(make())
@@ -101,7 +103,7 @@ def main() -> None:
             points = np.random.default_rng(0).uniform(
                 *(field.bounds * 1.2 - 0.2 * field.bounds[::-1]), (40, field.dims)
             )
-            arrays = {"points": points, "values": field(points), "affine": field.affine}
+            arrays = {"points": points, "values": model_alone(field)(points), "affine": field.affine}
             if field.encoded and field.encoded.tag in (Tag.PATCHES, Tag.SAMPLES):
                 arrays["sha256"] = np.array(hashlib.sha256(field.to_array().tobytes()).hexdigest())
             np.savez_compressed(path.with_suffix(".npz"), allow_pickle=False, **arrays)

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from inr.export.binary import DamagedFile, Reader, blobs, varints
-from inr.field.model import Box
+from inr.field.model import Box, overlap
 from inr.runtime.threads import in_parallel
 
 MAX_CHUNK = 1 << 26
@@ -81,7 +81,7 @@ class LazyChunks(Generic[Content]):
     def within(self, box: Box) -> list[tuple[Box, Box, Content]]:
         """For each chunk that `box` touches: their overlap, counted from the start of each, and its content."""
         parts = zip(self.chunking.touching(box), self.contents(box))
-        return [(*_overlap(box, self.chunking.box(chunk)), content) for chunk, content in parts]
+        return [(*overlap(box, self.chunking.box(chunk)), content) for chunk, content in parts]
 
 
 def read_chunks(
@@ -100,12 +100,3 @@ def map_in_parallel(function: Callable[[Item], Content], items: Sequence[Item]) 
     results: dict[int, Content] = {}
     in_parallel(lambda n, _: results.__setitem__(n, function(items[n])), len(items))
     return [results[n] for n in range(len(items))]
-
-
-def _overlap(a: Box, b: Box) -> tuple[Box, Box]:
-    """What two boxes share, counted from the start of each."""
-    shared = [slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in zip(a, b)]
-    first, second = (
-        tuple(slice(s.start - own.start, s.stop - own.start) for s, own in zip(shared, box)) for box in (a, b)
-    )
-    return first, second

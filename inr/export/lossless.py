@@ -9,17 +9,14 @@ import functools
 import lzma
 import math
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from inr.export.binary import DamagedFile, Reader, little_endian, varints
 from inr.export.chunks import Chunking, map_in_parallel, pack_chunks, read_chunks
 from inr.field.frame import Frame
-from inr.field.interpolation import interpolate
-from inr.field.model import Box, Model, Sink, box_shape, whole_box
-from inr.field.patch_model import PatchModel
-from inr.field.spline import Spline
+from inr.field.model import Box, SampledModel, box_shape
 from inr.formats.grid import Grid
 from inr.runtime.threads import thread_count
 
@@ -29,12 +26,12 @@ _STRIPS, _STRIP_BYTES = 12, 1 << 13
 _FEED_BYTES = 1 << 17
 
 
-class StoredSamples(Model):
-    """Between its samples it is the natural cubic spline through them."""
+class StoredSamples(SampledModel):
+    is_lossless = True
 
     def __init__(self, payload: bytes, frame: Frame) -> None:
         assert frame.grid is not None
-        self._frame, self._info, reader = frame, frame.grid, Reader(payload)
+        self._info, reader = frame.grid, Reader(payload)
         self._chunks = read_chunks(reader, self._info.shape, self._info.channels, self._decode)
         reader.finish()
 
@@ -50,16 +47,6 @@ class StoredSamples(Model):
         for in_box, in_chunk, samples in self._chunks.within(box):
             out[in_box] = samples[in_chunk]
         return out
-
-    def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
-        self._interpolant.sample(frame, positions, sink)
-
-    def as_spline(self) -> Spline:
-        return self._interpolant.as_spline()
-
-    @functools.cached_property
-    def _interpolant(self) -> PatchModel:
-        return interpolate(self._frame, lambda: self.read(self._frame, whole_box(self._info.shape)))
 
     def _decode(self, stream: bytes, box: Box) -> np.ndarray:
         reader, shape, channels = Reader(stream), box_shape(box), self._info.channels

@@ -23,11 +23,10 @@ from inr.nn.queries import outputs_of
 
 
 def to_module(field: Field) -> Framed:
-    model = field.model
-    own = (
-        copy.deepcopy(model.module) if isinstance(model, ModuleModel) else SplineNetwork.from_arrays(model.as_spline())
-    )
-    return Framed(own, field.frame)
+    if isinstance(field.model, ModuleModel):
+        return Framed(copy.deepcopy(field.model.module), field.frame)
+    spline, frame = field.as_spline()
+    return Framed(SplineNetwork.from_arrays(spline), frame)
 
 
 def to_field(module: nn.Module, frame: Frame | None = None) -> Field:

@@ -69,6 +69,7 @@ def _on_device(field: Field, points: Tensor, highest: int) -> list[Tensor]:
     copies = _RESIDENT.setdefault(field, {})
     if points.device not in copies:
         with torch.inference_mode(False), torch.device("cpu"):  # The copy outlives the caller's modes.
-            copies[points.device] = ResidentField(to_module(field).network, field.frame, field.anchors, points.device)
+            module = to_module(field)
+            copies[points.device] = ResidentField(module.network, module.frame, field.anchors, points.device)
     results = copies[points.device].derivatives(points.reshape(-1, field.dims), highest)
     return [result.reshape(*points.shape[:-1], *result.shape[1:]).contiguous() for result in results]

@@ -25,7 +25,8 @@ _LEVEL = ("starts", "coefficients", "weights")
 def encode(field: Field) -> bytes:
     """The tensor `inrz` is a container with all that the other tensors do not hold."""
     model, frame = field.model, field.frame
-    whole = not isinstance(model, Spline | ModuleModel)  # Such a model is more than its spline.
+    # Such a model cannot be told from its spline.
+    whole = not isinstance(model, Spline | ModuleModel) or bool(field.encoded and field.interpolant)
     tensors = {"inrz": np.frombuffer(container.encode(field, with_model=whole), np.uint8)}
     # The metadata has one entry, because the order of several would vary from run to run.
     if isinstance(model, Network):
@@ -38,7 +39,7 @@ def encode(field: Field) -> bytes:
         state = {name: tensor.clone().contiguous() for name, tensor in model.module.state_dict().items()}
         return safetensors.torch.save(state | {"inrz": torch.tensor(tensors["inrz"])}, {"module": "own"})
     else:
-        spline = model.as_spline()
+        spline, frame = field.as_spline() if whole else (model.as_spline(), frame)
         tensors["bias"] = spline.bias
         for n, level in enumerate(spline.levels):
             tensors |= {f"levels.{n}.{name}": getattr(level, name) for name in _LEVEL}

@@ -13,7 +13,8 @@ import numpy as np
 from inr.errors import InrError
 from inr.field import resampling
 from inr.field.frame import Frame
-from inr.field.model import Box, Model, Overlay
+from inr.field.interpolation import Interpolant
+from inr.field.model import Box, Model, Overlay, SampledModel, box_shape
 from inr.field.resampling import Region, Scale
 from inr.field.sparse import SparseModel
 from inr.field.spline import Spline
@@ -44,6 +45,7 @@ class Field:
     def __init__(self, model: Model | Encoded, frame: Frame) -> None:
         self._model = model
         self.frame = frame
+        self._interpolant: Interpolant | None = None
         self.overlays: list[Overlay] = []
         self.anchors: np.ndarray | None = None
         """Balls inside a shape, which carry its distances beyond its box."""
@@ -58,6 +60,22 @@ class Field:
     def encoded(self) -> Encoded | None:
         """The model's bytes, if it has been quantised or was read from a file."""
         return None if isinstance(self._model, Model) else self._model
+
+    @property
+    def interpolant(self) -> Interpolant | None:
+        """What answers a grid's queries, so that they agree with its samples. None where the model does that itself."""
+        is_stored = isinstance(self.model, Spline) and bool(self.encoded or self.overlays)
+        if self.frame.grid is None or not (is_stored or isinstance(self.model, SampledModel)):
+            return None
+        if self._interpolant is None or self._interpolant.overlays != self.overlays:
+            self._interpolant = Interpolant(self.model, self.frame, self.overlays)
+        return self._interpolant
+
+    def as_spline(self) -> tuple[Spline, Frame]:
+        """The field as levels of terms, and the frame that gives their values a meaning."""
+        if interpolant := self.interpolant:
+            return interpolant.as_spline(), interpolant.frame
+        return self.model.as_spline(), self.frame
 
     def with_model(self, model: Model | Encoded) -> Field:
         """A field of another model, with this one's frame, overlays and anchors."""
@@ -121,8 +139,11 @@ class Field:
         """The value, then the gradient and the Hessian as far as `highest` is 1 or 2, as float64 arrays."""
         array = self._checked(points)
         flat = array.reshape(-1, self.dims)
-        raw = self.model.derivatives(self.frame, flat, highest)
-        results = self.frame.value_map.derivatives(raw, highest, hessian_positions(self.dims))
+        value_map, hessian = self.frame.value_map, hessian_positions(self.dims)
+        if interpolant := self.interpolant:
+            results = value_map.chain(interpolant.derivatives(flat, highest), highest, hessian)
+        else:
+            results = value_map.derivatives(self.model.derivatives(self.frame, flat, highest), highest, hessian)
         results = [np.ascontiguousarray(result) for result in results]
         if self._exterior is not None:
             results = [result[:, None] for result in self._exterior.extend(flat, [result[:, 0] for result in results])]
@@ -160,10 +181,11 @@ class Field:
         box = resampling.region_box(region, info.shape)
         shape = resampling.scaled_shape(box, scale)
         result = info.resampled([(interval.start, interval.stop) for interval in box], shape)
-        require_memory(16 * math.prod(shape[1:]) * info.channels + 256 * sum(shape), "decoding a slice")
+        per_index = 0 if frame.grid is not None and shape == box_shape(box) else 256  # Positions and their weights.
+        require_memory(16 * math.prod(shape[1:]) * info.channels + per_index * sum(shape), "decoding a slice")
         if frame.grid is None:
             return result, resampling.covering_slabs(self.model, frame, result)
-        return result, resampling.slabs(self.model, frame, box, shape, self.read)
+        return result, resampling.slabs(self, box, shape)
 
     def read(self, box: Box) -> np.ndarray:
         """A grid's stored samples in `box`, (..., C)."""
@@ -237,6 +259,7 @@ class Field:
     def __getstate__(self) -> dict[str, Any]:
         """What has been encoded is pickled as its bytes, without the arrays, caches and locks of its decoded form."""
         state = {name: value for name, value in vars(self).items() if name != "_exterior"}
+        state["_interpolant"] = None
         state["overlays"] = [overlay.section for overlay in self.overlays]
         return state
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from inr.field.frame import Frame
-from inr.field.model import Box, box_shape
+from inr.field.model import Box, Sink, box_shape, whole_box, widened
 from inr.field.patch_model import PatchModel
 from inr.field.patches import PatchLevel
 from inr.runtime.compiling import inline, jit
@@ -62,35 +63,37 @@ class FilteredModel(PatchModel):
     def describe(self) -> dict[str, object]:
         return super().describe() | {"filter": [len(layer) for layer in self.filter.layers]}
 
-    def read(self, frame: Frame, box: Box) -> np.ndarray:
+    def decode(self, frame: Frame, box: Box, sink: Sink) -> None:
         assert frame.grid is not None
-        (padded, borders), shape = surroundings(self, frame, box), box_shape(box)
+        padded, borders = surroundings(PatchModel(self.levels, frame.grid.shape, self.channels), frame, box)
+        shape = box_shape(box)
         strides, taps = np.array(padded.strides) // padded.itemsize, stencil(len(shape), self.channels)
-        lines = np.ascontiguousarray(np.indices(shape[:-1]).reshape(len(shape) - 1, int(np.prod(shape[:-1]))).T)
+        lines = np.ascontiguousarray(np.indices(shape[:-1]).reshape(len(shape) - 1, math.prod(shape[:-1])).T)
         starts = (lines + HALO) @ strides[1:-1] + HALO
-        out = np.empty((len(lines), shape[-1], self.channels), frame.grid.dtype)
         arguments = padded.reshape(self.channels, -1), taps[:, 0].copy(), taps[:, 1:] @ strides[1:], borders
+        rows = shape[0] if len(shape) > 1 else 1
+        per_row = len(lines) // rows
 
         def work(start: int, stop: int) -> None:
-            values = np.empty((self.channels, stop - start, shape[-1]), np.float32)
-            _filter(*arguments, lines[start:stop], starts[start:stop], self.filter.units, *self.filter.layers, values)
-            out[start:stop] = frame.to_samples(values)
+            own = slice(start * per_row, stop * per_row)
+            values = np.empty((self.channels, (stop - start) * per_row, shape[-1]), np.float32)
+            _filter(*arguments, lines[own], starts[own], self.filter.units, *self.filter.layers, values)
+            where = (slice(start, stop), *whole_box(shape[1:])) if len(shape) > 1 else whole_box(shape)
+            sink(where, values.reshape(self.channels, *box_shape(where)))
 
-        in_parallel(work, len(lines), max(1, (1 << 15) // shape[-1]))
-        return out.reshape(*shape, self.channels)
+        in_parallel(work, rows, max(1, (1 << 15) // (per_row * shape[-1])))
 
 
 def surroundings(model: PatchModel, frame: Frame, box: Box) -> tuple[np.ndarray, np.ndarray]:
     """Values in `box` and `HALO` round it, repeating the grid's edges; and its border flags, (D, longest side)."""
-    positions = [
-        np.clip(np.arange(interval.start - HALO, interval.stop + HALO), 0, last)
-        for interval, last in zip(box, frame.bounds[1])
-    ]
+    assert frame.grid is not None
+    wider = widened(box, HALO, frame.grid.shape)
+    beyond = [(HALO - (own.start - wide.start), HALO - (wide.stop - own.stop)) for own, wide in zip(box, wider)]
     borders = np.zeros((len(box), max(box_shape(box))), np.float32)
     for axis, d in zip(model.levels[-1].layout.axes, model.order):
         x, cuts = np.arange(box[d].start, box[d].stop), axis.cuts[1:-1] * axis.per_knot
         borders[d, : len(x)] = np.isin(x + 1, cuts).astype(np.float32) - np.isin(x, cuts)
-    return model.values_at(frame, positions), borders
+    return np.pad(model.values_in(frame, wider), [(0, 0), *beyond], "edge"), borders
 
 
 @inline

@@ -33,7 +33,7 @@ class ValueMap(NamedTuple):
 
     def __call__(self, m: Any) -> Any:
         """(..., C) -> (..., C)"""
-        w = self._linear(m) + self.offset
+        w = self.linear(m) + self.offset
         return w if self.gain is None else self._transform(w)[0]
 
     def derivatives(self, m: Any, highest: int, hessian_positions: Any) -> list[Any]:
@@ -41,8 +41,14 @@ class ValueMap(NamedTuple):
 
         `m` is (N, K, C), the model's derivatives `orders.up_to(D, highest)` in the signal's coordinates.
         """
-        w = self._linear(m).mT
-        results = [w[..., 0] + self.offset]
+        w = self.linear(m)
+        w[:, 0] += self.offset
+        return self.chain(w, highest, hessian_positions)
+
+    def chain(self, w: Any, highest: int, hessian_positions: Any) -> list[Any]:
+        """`derivatives`, from those of w."""
+        w = w.mT
+        results = [w[..., 0]]
         if highest >= 1:
             results.append(w[..., 1 : 1 + len(hessian_positions)])
         if highest >= 2:
@@ -57,7 +63,8 @@ class ValueMap(NamedTuple):
             results[1] = first[..., None] * results[1]
         return results
 
-    def _linear(self, m: Any) -> Any:
+    def linear(self, m: Any) -> Any:
+        """w without its offset."""
         if self.mixing is None:
             return m * self.scale
         if isinstance(m, np.ndarray):
@@ -138,10 +145,10 @@ class Frame:
         offset, scale = np.where(is_linear, offset, self.offset), np.where(is_linear, scale, self.scale)
         return ValueMap(offset, scale, self.mixing, slope * self.knee)
 
-    def from_samples(self, samples: np.ndarray) -> np.ndarray:
-        """What the model stands for before mixing, float32 (C, ...), at a grid's stored samples, (..., C)."""
+    def from_samples(self, samples: np.ndarray, dtype: type = np.float32) -> np.ndarray:
+        """What the model stands for before mixing, (C, ...), at a grid's stored samples, (..., C)."""
         assert self.grid is not None
-        values = np.empty((self.channels, *samples.shape[:-1]), np.float32)
+        values = np.empty((self.channels, *samples.shape[:-1]), dtype)
         with np.errstate(all="ignore"):
             for c, plane in enumerate(np.moveaxis(samples, -1, 0)):
                 if self.knee is not None and self.knee[c]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from inr.errors import InrError
 from inr.field.frame import Frame
 
 if TYPE_CHECKING:
@@ -26,6 +27,20 @@ def box_shape(box: Box) -> tuple[int, ...]:
 
 def whole_box(shape: Sequence[int]) -> Box:
     return tuple(slice(0, n) for n in shape)
+
+
+def widened(box: Box, margin: int, shape: Sequence[int]) -> Box:
+    """`box` and a margin round it, as far as they lie in a grid of `shape`."""
+    return tuple(slice(max(own.start - margin, 0), min(own.stop + margin, n)) for own, n in zip(box, shape))
+
+
+def overlap(a: Box, b: Box) -> tuple[Box, Box]:
+    """What two boxes share, counted from the start of each."""
+    shared = [slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in zip(a, b)]
+    first, second = (
+        tuple(slice(s.start - own.start, s.stop - own.start) for s, own in zip(shared, box)) for box in (a, b)
+    )
+    return first, second
 
 
 @functools.cache
@@ -69,15 +84,21 @@ class Model(abc.ABC):
         """The derivatives `orders.up_to(D, highest)` at (N, D) points, clamped to the box: float32 (N, K, C)."""
         return self.as_spline().derivatives(frame, points, highest)
 
-    def read(self, frame: Frame, box: Box) -> np.ndarray:
-        """A grid's samples in `box`, at its own scale and in its stored type: (..., C)."""
-        return self.read_at(frame, [np.arange(interval.start, interval.stop, dtype=np.float64) for interval in box])
+    def decode(self, frame: Frame, box: Box, sink: Sink) -> None:
+        """`sample` at a grid's own samples in `box`."""
+        self.sample(frame, [np.arange(interval.start, interval.stop, dtype=np.float64) for interval in box], sink)
 
-    def read_at(self, frame: Frame, positions: Sequence[np.ndarray]) -> np.ndarray:
-        """`sample`, rounded and clipped to a grid's stored type: (..., C)."""
+    def read(self, frame: Frame, box: Box) -> np.ndarray:
+        """`decode`, rounded and clipped to the grid's stored type: (..., C)."""
         assert frame.grid is not None
-        out = np.empty((*map(len, positions), frame.channels), frame.grid.dtype)
-        self.sample(frame, positions, lambda where, values: np.copyto(out[where], frame.to_samples(values)))
+        out = np.empty((*box_shape(box), frame.channels), frame.grid.dtype)
+        self.decode(frame, box, lambda where, values: np.copyto(out[where], frame.to_samples(values)))
+        return out
+
+    def values_in(self, frame: Frame, box: Box) -> np.ndarray:
+        """`decode` as one array: (C, ...)."""
+        out = np.empty((frame.channels, *box_shape(box)), np.float32)
+        self.decode(frame, box, lambda where, values: np.copyto(out[:, *where], values))
         return out
 
     def values_at(self, frame: Frame, positions: Sequence[np.ndarray]) -> np.ndarray:
@@ -89,3 +110,16 @@ class Model(abc.ABC):
     def describe(self) -> dict[str, object]:
         """What `inr info` tells of the model."""
         return self.as_spline().describe()
+
+
+class SampledModel(Model):
+    """A model of a grid's samples alone. Between them, its field is an `Interpolant`."""
+
+    is_lossless = False
+    """Whether `read` gives the samples as they were, and there is nothing to `decode`."""
+
+    def as_spline(self) -> Spline:
+        raise InrError("this model holds only a grid's samples; use its field's as_spline")
+
+    def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
+        self.as_spline().sample(frame, positions, sink)

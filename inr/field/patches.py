@@ -17,7 +17,7 @@ from inr.kernels.blocks import HEAD, analyse, synthesise
 from inr.kernels.cpu import aligned_zeros
 from inr.runtime.lanes import LANES
 from inr.runtime.threads import in_parallel
-from inr.splines.patch_axis import PatchAxis
+from inr.splines.patch_axis import PatchAxis, Windows
 
 _MOST_TERMS = {1: 1, 2: 8, 3: 64, 4: 96}
 """By the number of axes. A dense block is cheaper than more."""
@@ -34,11 +34,13 @@ class Chunk(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """How a level's patches reach a tensor grid, as `kernels.blocks` describes."""
+    """How a level's patches reach the samples, as `kernels.blocks` describes."""
 
     windows: np.ndarray
     analysis: np.ndarray
     synthesis: np.ndarray
+    widest: np.ndarray
+    """(D,): the most samples that a patch reaches along each axis."""
 
 
 @dataclass(frozen=True)
@@ -87,11 +89,13 @@ class Layout:
         """(slots, D): how many frequencies each patch has along each axis."""
         return np.stack([axis.cuts[at + 1] - axis.cuts[at] for axis, at in zip(self.axes, places.T)], axis=1)
 
-    def reaching(self, positions: Sequence[np.ndarray]) -> Box:
-        return tuple(axis.reaching(x) for axis, x in zip(self.axes, positions))
+    def reaching(self, box: Box) -> Box:
+        """The patches that reach a box of samples."""
+        return tuple(axis.reaching(interval) for axis, interval in zip(self.axes, box))
 
-    def tables(self, positions: Sequence[np.ndarray]) -> Tables:
-        return _tables(self, tuple(x.astype(np.float64).tobytes() for x in positions))
+    @functools.cached_property
+    def tables(self) -> Tables:
+        return self.joined([axis.windows for axis in self.axes])
 
     def interpolate(self, chunks: list[Chunk], values: np.ndarray, skipped: int, margin: int, least: float = 0) -> None:
         """Set the patches of a fine level to the spline through `values`, (C, ...), in dense blocks of real numbers.
@@ -100,29 +104,25 @@ class Layout:
         left empty, and `margin` is that of `PatchAxis.interpolating`.
         """
         tables = self.joined([axis.interpolating(margin) for axis in self.axes])
-        source = tables.windows, tables.analysis, values.reshape(len(values), -1), np.array(values.shape[1:]), skipped
-        scratch = functools.partial(self.scratch, tables, values.shape[1])
+        source = tables.windows, tables.analysis, *located(values, [skipped])
+        scratch = functools.partial(self.scratch, tables)
         in_parallel(lambda n, _: analyse(*chunks[n], self.sides, float(least), *source, *scratch()), len(chunks))
 
-    def joined(self, by_axis: list[tuple[np.ndarray, np.ndarray]]) -> Tables:
+    def joined(self, by_axis: list[Windows]) -> Tables:
         windows = np.zeros((len(self.axes), max(self.patches), 3), np.int64)
-        parts: list[np.ndarray] = []
-        for d, (spans, values) in enumerate(by_axis):
-            windows[d, : len(spans), :2] = spans
-            windows[d, : len(spans), 2] = sum(map(len, parts)) + spans[:, 1].cumsum() - spans[:, 1]
-            parts.append(values)
-        count = sum(map(len, parts))
+        parts, count = [each.values for each in by_axis], 0
+        for d, (starts, stops, rows, values) in enumerate(by_axis):
+            windows[d, : len(starts)] = np.column_stack([starts, stops - starts, count + rows])
+            count += len(values)
         # An odd number of vectors in a row keeps the rows from sharing cache sets.
         analysis, synthesis = aligned_zeros(count, LANES), aligned_zeros(LANES, (count // LANES + 2 | 1) * LANES)
         np.concatenate(parts, out=analysis)
         synthesis[:, :count] = analysis.T
-        return Tables(windows, analysis, synthesis)
+        return Tables(windows, analysis, synthesis, windows[:, :, 1].max(axis=1))
 
-    def scratch(self, tables: Tables, first: int, buffers: int = 2) -> tuple[np.ndarray, np.ndarray]:
-        """Room for a kernel's blocks and for its rows' starts, where at most `first` samples of axis 0 are in play."""
-        counts = tables.windows[:, :, 1].max(axis=1)
-        counts[0] = min(counts[0], first)
-        rows = int(np.maximum(counts, self.sides)[:-1].prod())
+    def scratch(self, tables: Tables, buffers: int = 2) -> tuple[np.ndarray, np.ndarray]:
+        """Room for a kernel's blocks, and for where its rows start."""
+        rows = int(np.maximum(tables.widest, self.sides)[:-1].prod())
         return aligned_zeros(buffers, (rows + 2) * LANES), np.empty(rows, np.int64)
 
 
@@ -134,11 +134,6 @@ def _sparse_zeros(*shape: int) -> np.ndarray:
 @functools.lru_cache(maxsize=16)
 def _layout(shape: tuple[int, ...], per_knot: int, sides: tuple[int, ...]) -> Layout:
     return Layout(tuple(PatchAxis(n, per_knot, side) for n, side in zip(shape, sides)))
-
-
-@functools.lru_cache(maxsize=8)
-def _tables(layout: Layout, positions: tuple[bytes, ...]) -> Tables:
-    return layout.joined([axis.windows(np.frombuffer(x)) for axis, x in zip(layout.axes, positions)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,23 +155,37 @@ class PatchLevel:
             yield from chunks
             row = int(chunks[0].places[-1, 0]) + 1
 
-    def adder(self, positions: Sequence[np.ndarray]) -> Callable[[np.ndarray, int], None]:
-        """A function that adds the level, on the tensor grid of `positions`, to a C-contiguous slab, (C, ...), which
-        starts so many rows into that grid. A sample's bits do not depend on the slab or the grid."""
-        layout = self.layout
-        local = threading.local()
-        tables, chunks = layout.tables(positions), self.chunks(layout.reaching(positions))
 
-        def add(slab: np.ndarray, skipped: int) -> None:
-            rows = layout.axes[0].reaching(positions[0][skipped : skipped + slab.shape[1]])
-            target = slab.reshape(len(slab), -1), np.array(slab.shape[1:]), skipped
-            if getattr(local, "rows", 0) < slab.shape[1]:
-                local.rows, local.scratch = slab.shape[1], layout.scratch(tables, slab.shape[1])
-            for chunk in chunks:
-                if chunk.places[0, 0] < rows.stop and chunk.places[-1, 0] >= rows.start:
-                    synthesise(*chunk, layout.sides, tables.windows, tables.synthesis, *target, *local.scratch)
+def located(values: np.ndarray, origin: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A kernel's arguments for C-contiguous `values`, (C, ...), that start at `origin`: 0 along axes that it omits."""
+    shape = values.shape[1:]
+    return values.reshape(len(values), -1), np.array(shape), np.array([*origin, *[0] * (len(shape) - len(origin))])
 
-        return add
+
+def synthesise_slabs(
+    levels: Sequence[PatchLevel], box: Box, channels: int, sink: Callable[[slice, np.ndarray], None]
+) -> None:
+    """Pass the sum of the levels in a box of samples to `sink`, in slabs, (C, ...), each with its rows of the box.
+
+    A sample's bits depend neither on the slab nor on the box.
+    """
+    shape, local = box_shape(box), threading.local()
+    chunks = [level.chunks(level.layout.reaching(box)) for level in levels]
+    rows_of = [np.array([chunk.places[[0, -1], 0] for chunk in own]).T for own in chunks]
+
+    def work(start: int, stop: int) -> None:
+        if not hasattr(local, "scratch"):
+            local.scratch = [level.layout.scratch(level.layout.tables) for level in levels]
+        slab = np.zeros((channels, stop - start, *shape[1:]), np.float32)
+        target = located(slab, [box[0].start + start, *(interval.start for interval in box[1:])])
+        for level, own, (first, last), scratch in zip(levels, chunks, rows_of, local.scratch):
+            layout, tables = level.layout, level.layout.tables
+            rows = layout.axes[0].reaching(slice(box[0].start + start, box[0].start + stop))
+            for n in np.flatnonzero((first < rows.stop) & (last >= rows.start)):
+                synthesise(*own[n], layout.sides, tables.windows, tables.synthesis, *target, *scratch)
+        sink(slice(start, stop), slab)
+
+    in_parallel(work, shape[0], _slab_rows(shape))
 
 
 def lane_order(shape: Sequence[int]) -> tuple[int, ...]:
@@ -185,7 +194,7 @@ def lane_order(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(order if max(shape) >= LANES else sorted(order, key=lambda d: shape[d]))
 
 
-def slab_rows(shape: Sequence[int]) -> int:
+def _slab_rows(shape: Sequence[int]) -> int:
     """Enough that few patches are expanded twice, and few enough to stay in the cache and to share among threads."""
     row = math.prod(shape[1:])
     return max(8 if row > 1 << 18 else 32, (3 << 15) // row)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from inr.errors import InrError
 from inr.field.frame import Frame
 from inr.field.model import Box, Model, box_shape
 from inr.formats.grid import MAX_SAMPLES, GridInfo
+from inr.kernels.cardinal import filter_along
+
+if TYPE_CHECKING:
+    from inr.field.field import Field
 
 Region = Sequence[Any]
 """For each axis a `slice`, a (start, stop) pair or None. A missing start or stop is that end of the axis."""
@@ -51,23 +55,20 @@ def scaled_shape(box: Box, scale: Scale) -> tuple[int, ...]:
     return tuple(int(n) for n in sizes)
 
 
-def slabs(
-    model: Model, frame: Frame, box: Box, shape: Sequence[int], read: Callable[[Box], np.ndarray]
-) -> Iterator[np.ndarray]:
-    """`box` cut into `shape` cells, as consecutive slabs along the first axis. `read` gives the grid's own samples."""
-    assert frame.grid is not None
+def slabs(field: Field, box: Box, shape: Sequence[int]) -> Iterator[np.ndarray]:
+    """`box` cut into `shape` cells, as consecutive slabs along the first axis."""
     own = box_shape(box)
     finest = [max(sizes) for sizes in zip(own, shape)]
-    step = max(1, SLAB_SAMPLES * shape[0] // (math.prod(finest) * frame.channels))
+    step = max(1, SLAB_SAMPLES * shape[0] // (math.prod(finest) * field.channels))
     for start in range(0, shape[0], step):
         stop = min(start + step, shape[0])
         if tuple(shape) == own:
-            yield read((slice(box[0].start + start, box[0].start + stop), *box[1:]))
+            yield field.read((slice(box[0].start + start, box[0].start + stop), *box[1:]))
             continue
         cells = [np.arange(start, stop), *map(np.arange, shape[1:])]
         widths = np.divide(own, shape)
         centres = [interval.start + (n + 0.5) * width - 0.5 for interval, n, width in zip(box, cells, widths)]
-        yield _resample(model, frame, centres, widths, frame.grid.shape)
+        yield _resample(field, centres, widths)
 
 
 def covering_slabs(model: Model, frame: Frame, info: GridInfo) -> Iterator[np.ndarray]:
@@ -80,21 +81,37 @@ def covering_slabs(model: Model, frame: Frame, info: GridInfo) -> Iterator[np.nd
         yield frame.value_map(values).astype(np.float32)
 
 
-def _resample(
-    model: Model, frame: Frame, centres: list[np.ndarray], widths: np.ndarray, sizes: Sequence[int]
-) -> np.ndarray:
-    positions = [np.clip(x, 0, size - 1) for x, size in zip(centres, sizes)]
-    filters = {axis: _low_pass(centres[axis], width, sizes[axis]) for axis, width in enumerate(widths) if width > 1}
-    if not filters:
-        return model.read_at(frame, positions)
+def _resample(field: Field, centres: list[np.ndarray], widths: np.ndarray) -> np.ndarray:
+    """The samples of cells with these `centres` and `widths`: the field there, low-passed along axes that shrink."""
+    frame, info = field.frame, field.frame.grid
+    assert info is not None
+    positions = [np.clip(x, 0, size - 1) for x, size in zip(centres, info.shape)]
+    nearest = [np.floor(x + 0.5).astype(np.int64) for x in positions]
+    filters = {d: _low_pass(centres[d], width, info.shape[d]) for d, width in enumerate(widths) if width > 1}
     for axis, (taps, _) in filters.items():
         positions[axis] = np.arange(taps.min(), taps.max() + 1.0)
-    values = model.values_at(frame, positions)
+    if interpolant := field.interpolant:
+        frame, values = interpolant.frame, interpolant.values_at(positions)
+    else:
+        values = field.model.values_at(frame, positions)
     for axis, (taps, weights) in filters.items():
-        spread = (-1, *[1] * (frame.dims - axis - 1))
-        parts = (values.take(at, axis + 1) * weight.reshape(spread) for at, weight in zip(taps - taps.min(), weights))
-        values = sum(parts, start=next(parts))
-    return frame.to_samples(values)
+        values = filter_along(values, axis + 1, (taps - taps.min()).T, weights.T)
+    samples = frame.to_samples(values)
+    if field.overlays or info.labels:
+        _keep_nearest(field, nearest, samples)
+    return samples
+
+
+def _keep_nearest(field: Field, nearest: list[np.ndarray], samples: np.ndarray) -> None:
+    """Give a cell its nearest sample where that is a label, or a value outside the limits that is not no-data."""
+    info, limits = field.frame.grid, field.frame.limits
+    assert info is not None and limits is not None
+    own = field.read(tuple(slice(int(at[0]), int(at[-1]) + 1) for at in nearest))
+    is_kept = ((own < limits[0]) | (own > limits[1])) & np.isfinite(own) & ~info.is_nodata(own)
+    is_kept[..., list(info.labels or ())] = True
+    if is_kept.any():
+        index = np.ix_(*(at - at[0] for at in nearest))
+        np.copyto(samples, own[index], where=is_kept[index])
 
 
 def _low_pass(centres: np.ndarray, width: float, size: int) -> tuple[np.ndarray, np.ndarray]:

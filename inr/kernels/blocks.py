@@ -10,7 +10,7 @@ A chunk of patches is these arrays, with a slot for each patch:
 
 In each channel a patch has terms, a dense block or nothing.
 
-`sides` has the block's size along each axis, and `rows` is the product of all but the last. The tables of a tensor grid
+`sides` has the block's size along each axis, and `rows` is the product of all but the last. A level's tables
 are `windows`, (D, patches, 3): a patch's first sample, their number, and where they start in `analysis`, (total, 16),
 and in its padded transpose, `synthesis`.
 """
@@ -132,8 +132,10 @@ def _four_rows(rows: tuple[Pointer, ...], count: int, matrix: Pointer, stride: i
 
 
 @routine
-def locate(windows: Array, places: Array, slot: int, shape: Array, skipped: int, window: Pointer, starts: Array) -> int:
-    """Where a patch lies in an array of `shape` that starts `skipped` samples along the first axis of the grid.
+def locate(
+    windows: Array, places: Array, slot: int, shape: Array, origin: Array, window: Pointer, starts: Array
+) -> int:
+    """Where a patch lies in an array of `shape` that starts at the grid's sample `origin`.
 
     Fills `window` with each axis's (number of samples, place in the tables), and `starts` with where each row of the
     window starts in the array. Returns the number of rows, which is 0 if the patch misses the array.
@@ -142,7 +144,7 @@ def locate(windows: Array, places: Array, slot: int, shape: Array, skipped: int,
     starts[0] = 0
     for d in range(dims):
         patch = places[slot, d]
-        first = windows[d, patch, 0] - (skipped if d == 0 else 0)
+        first = windows[d, patch, 0] - origin[d]
         low, high = max(first, 0), min(first + windows[d, patch, 1], shape[d])
         if low >= high:
             return 0
@@ -235,11 +237,11 @@ def synthesise(
     synthesis: Array,
     out: Array,
     shape: Array,
-    skipped: int,
+    origin: Array,
     scratch: Array,
     starts: Array,
 ) -> None:
-    """Add a chunk to `out`, (C, samples), which has `shape` and starts `skipped` samples along the first axis."""
+    """Add a chunk to `out`, (C, samples), which has `shape` and starts at the grid's sample `origin`."""
     window, last = stack_ints(WINDOW), len(sides) - 1
     a, b = at(scratch, 0), at(scratch, scratch.shape[1])
     for slot in range(len(heads)):
@@ -247,7 +249,7 @@ def synthesise(
         for c in range(len(steps)):
             head = heads[slot, c]
             if head[RANK] or head[DIAGONALS]:
-                if not (located or locate(windows, places, slot, shape, skipped, window, starts)):
+                if not (located or locate(windows, places, slot, shape, origin, window, starts)):
                     break
                 located = True
                 expand(heads, terms, blocks, slot, c, sides, a, b)
@@ -270,14 +272,14 @@ def analyse(
     analysis: Array,
     values: Array,
     shape: Array,
-    skipped: int,
+    origin: Array,
     scratch: Array,
     starts: Array,
 ) -> None:
     """Make each patch of an empty chunk a dense block: the projection of `values`, which is as `synthesise`'s `out`."""
     window, a, b = stack_ints(WINDOW), at(scratch, 0), at(scratch, scratch.shape[1])
     for slot in range(len(heads)):
-        lines = locate(windows, places, slot, shape, skipped, window, starts)
+        lines = locate(windows, places, slot, shape, origin, window, starts)
         for c in range(len(steps)):
             samples = at(values, c * values.shape[1])
             if window_energy(samples, starts, lines, window[2 * len(sides) - 2]) > least * steps[c] * steps[c]:

@@ -5,11 +5,10 @@ Decoded samples rest on these numbers, so they are computed in a fixed order and
 
 from __future__ import annotations
 
-import bisect
 import functools
-import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +22,16 @@ _GHOSTS = 2
 """Coefficients beyond each end, which are extrapolated linearly from the free ones."""
 _NARROWEST = 4
 """Patches with one between them must not overlap."""
+
+
+class Windows(NamedTuple):
+    """Patch p reaches the samples from `starts[p]` up to `stops[p]`. Its `values` start at `rows[p]`."""
+
+    starts: np.ndarray
+    stops: np.ndarray
+    rows: np.ndarray
+    values: np.ndarray
+    """float32 (rows, MAX_SIDE), with a column for each frequency."""
 
 
 @dataclass(frozen=True)
@@ -66,13 +75,17 @@ class PatchAxis:
         """(coefficients that the patch owns, MAX_SIDE): its B-spline coefficients for each frequency."""
         return _synthesis(*self._kind(patch))
 
-    def interpolating(self, margin: int) -> tuple[np.ndarray, np.ndarray]:
-        """With a knot to each sample, tables like those of `windows` that take samples to the frequencies of the spline
-        through them. A patch looks `margin` samples past its ends, and each one more cuts its error 3.7 times."""
-        starts, stops = np.maximum(self.cuts[:-1] - margin, 0), np.minimum(self.cuts[1:] + margin, self.samples)
-        parts = zip(range(self.patches), (self.cuts[:-1] - starts).tolist(), (stops - starts).tolist())
-        values = np.concatenate([_interpolating(self._kind(patch), *window) for patch, *window in parts])
-        return np.stack([starts, stops - starts], axis=1), values
+    def interpolating(self, margin: int) -> Windows:
+        """With a knot to each sample, tables that take samples to the frequencies of the spline through them.
+
+        A patch looks `margin` samples past its ends, and each one more cuts its error 3.7 times.
+        """
+
+        def table(patch: int) -> tuple[int, np.ndarray]:
+            start, stop = max(self.cuts[patch] - margin, 0), min(self.cuts[patch + 1] + margin, self.samples)
+            return start, _interpolating(self._kind(patch), int(self.cuts[patch] - start), int(stop - start))
+
+        return self._shared(table)
 
     def _kind(self, patch: int) -> tuple[int, int, bool, int | None]:
         start, stop = map(int, self.cuts[patch : patch + 2])
@@ -83,28 +96,39 @@ class PatchAxis:
             self.samples - start * self.per_knot if stop == self.free else None,
         )
 
-    def reaching(self, x: np.ndarray) -> slice:
-        """The patches that touch the rising indices `x`."""
-        first, last = (math.floor(self.knots(float(end))) for end in (x[0], x[-1]))
-        return slice(bisect.bisect(self.edges, first) - 1, bisect.bisect(self.edges, last + DEGREE))
+    @functools.cached_property
+    def windows(self) -> Windows:
+        """The value of each patch's basis functions at the samples that they reach."""
+        return self._shared(self._spline_table)
 
-    def windows(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """How the patches reach the rising indices `x`: for each, the first of them and their number, (patches, 2);
-        and for one such window after another, the value of each frequency at each, (total, MAX_SIDE)."""
-        near, edges = self.reaching(x), self.edges
+    def reaching(self, samples: slice) -> slice:
+        """The patches that reach these samples."""
+        starts, stops, *_ = self.windows
+        return slice(int(stops.searchsorted(samples.start, "right")), int(starts.searchsorted(samples.stop)))
+
+    def _spline_table(self, patch: int) -> tuple[int, np.ndarray]:
+        """The first sample that a patch reaches, and its basis functions from there on, (samples, MAX_SIDE)."""
+        start, stop = (self.cuts[patch : patch + 2] + np.array([-DEGREE, DEGREE])) * self.per_knot
+        x, (low, high) = np.arange(max(start, 0), min(stop, self.samples)), self.edges[patch : patch + 2]
         first, weights = span_weights(self.knots(x), self.free + 1, DEGREE)
-        last = first + DEGREE - (weights[:, -1] == 0)
-        starts, stops = np.searchsorted(last, edges[:-1]), np.searchsorted(first, edges[1:])
-        counts = np.maximum(stops - starts, 0)
-        patch = np.repeat(np.arange(self.patches), counts)
-        sample = np.arange(counts.sum()) + np.repeat(starts - (counts.cumsum() - counts), counts)
-        rows = np.concatenate([self.synthesis(p) for p in range(near.start, near.stop)])
-        values = np.zeros((len(sample), MAX_SIDE))
+        rows, values = self.synthesis(patch), np.zeros((len(x), MAX_SIDE))
         for tap in range(DEGREE + 1):
-            m = first[sample] + tap
-            owned = (edges[patch] <= m) & (m < edges[patch + 1])
-            values += (weights[sample, tap] * owned)[:, None] * rows[m - edges[near.start]]
-        return np.stack([starts, counts], axis=1), values.astype(np.float32)
+            m = first + tap
+            values += (weights[:, tap] * ((low <= m) & (m < high)))[:, None] * rows.take(m - low, 0, mode="clip")
+        is_reached = (first + DEGREE - (weights[:, -1] == 0) >= low) & (first < high)
+        return x[is_reached][0], values[is_reached]
+
+    def _shared(self, table: Callable[[int], tuple[int, np.ndarray]]) -> Windows:
+        """All patches but the first and the last two are shifts of the second, and share its table."""
+        original = np.arange(self.patches)
+        if self.per_knot.bit_count() == 1:  # Otherwise a sample's position is rounded differently in each.
+            original[1:-2] = 1
+        distinct, kind = np.unique(original, return_inverse=True)
+        starts, tables = zip(*map(table, distinct.tolist()))
+        counts = np.array([len(each) for each in tables])
+        firsts = np.array(starts)[kind] + (self.cuts[:-1] - self.cuts[original]) * self.per_knot
+        values = np.concatenate(tables).astype(np.float32)
+        return Windows(firsts, firsts + counts[kind], (counts.cumsum() - counts)[kind], values)
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from inr.viz.drawing import Panel
 
 if TYPE_CHECKING:
     from inr.field.field import Field
+from inr.field.patch_model import PatchModel
 
 _AT_ONCE = 1 << 22
 _WINDOW = 0.1, 99.9
@@ -80,10 +81,13 @@ def cut_panel(field: Field, size: int) -> Panel:
 def rank_panels(field: Field, size: int) -> list[Panel]:
     """For each level of patches, the rank of each; in a volume, the highest along the line of sight."""
     info, panels = field.frame.grid, []
-    for n, level in enumerate(field.model.as_spline().levels):
-        if level.lattice.is_global:
+    if isinstance(field.model, PatchModel):
+        levels = field.model.ranks()
+    else:
+        levels = [np.diff(level.starts).reshape(level.lattice.patches) for level in field.model.as_spline().levels]
+    for n, ranks in enumerate(levels):
+        if ranks.size == 1:
             continue
-        ranks = np.diff(level.starts).reshape(level.lattice.patches)
         plane = _planes(info)[0] if info else _Plane((0, 1)[: field.dims], {})
         seen = np.atleast_2d(ranks.max(axis=tuple(set(range(field.dims)) - set(plane.axes))))
         pixels = drawing.heat(seen, ranks.max())

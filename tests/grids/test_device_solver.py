@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import inr
 from inr.datamodules.statistics import GridStatistics
+from inr.field.model import whole_box
 from inr.formats.reading import grid_from_array
 from inr.methods.patches import Patches, choosing, device, residual
 from inr.methods.patches import fit as solving
@@ -98,7 +99,7 @@ def test_the_residual_is_the_samples_less_the_model_whatever_modes_the_caller_ch
     finally:
         torch.set_float32_matmul_precision("highest")
     frame = GridStatistics(grid_from_array(array, None)).frame()
-    values = solver.model().values_at(frame, [np.arange(n, dtype=float) for n in array.shape])
+    values = solver.model().values_in(frame, whole_box(array.shape))
     true = np.sum(((array - frame.offset) / frame.scale - values) ** 2)
     assert solver.squared_error() == pytest.approx(true, rel=0.01)
 

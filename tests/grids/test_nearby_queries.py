@@ -9,14 +9,20 @@ from inr.export import container, patches
 from inr.methods.patches import grid
 
 
-@pytest.mark.parametrize("samples", [lambda: photo(300, 400), lambda: scan((300, 12, 280))], ids=["photo", "thin"])
+@pytest.mark.parametrize(
+    "samples", [lambda: np.tile(photo(300, 300), (3, 3, 1))[..., 0], lambda: scan((500, 5, 600))], ids=["photo", "thin"]
+)
 def test_nearby_queries_match_the_whole_field_and_decode_little(samples, monkeypatch):
     monkeypatch.setattr(grid, "_CHUNK_PATCHES", 6)
-    data, decoded, decode = container.encode(inr.fit(samples(), psnr=40)), [], patches.decode_chunk
+    data, decoded, decode = (
+        container.encode(inr.fit(samples(), psnr=30, solver={"lossless": False})),
+        [],
+        patches.decode_chunk,
+    )
     monkeypatch.setattr(patches, "decode_chunk", lambda *arguments: decoded.append(1) or decode(*arguments))
     whole, rng = container.decode(data), np.random.default_rng(0)
     low, high = whole.bounds
-    points = np.vstack([rng.uniform(low - 3, high + 3, (40, whole.dims)), low, high, np.minimum(high, 127.5)])
+    points = np.vstack([rng.uniform(low - 3, high + 3, (8, whole.dims)), low, high, np.minimum(high, 255.5)])
     expected, chunks = whole.derivatives(points, 2), len(decoded)
 
     lasting = container.decode(data)

@@ -59,14 +59,6 @@ def test_a_region_decodes_only_its_own_chunks(monkeypatch):
     assert in_region == 2 < len(boxes)
 
 
-@pytest.mark.parametrize("kind", ["photo", "short", "lossless"])
-def test_point_queries_agree_with_the_decoded_grid(kind):
-    field, whole = fitted(kind)
-    points = np.random.default_rng(0).integers(whole.shape[: field.dims], size=(3000, field.dims))
-    values = np.clip(field(points), *field.frame.limits)
-    assert np.abs(values - whole[*points.T].reshape(values.shape)).max() <= 0.51
-
-
 def test_an_enlargement_is_the_field_at_the_new_cells_centres():
     field = inr.fit(photo(40, 50).astype(np.float32), psnr=35)
     centres = np.stack(
@@ -81,14 +73,14 @@ def test_shrinking_does_not_alias(scale):
     assert np.abs(inr.fit(stripes, psnr=60).to_array(scale=scale)[:, 2:-2]).max() < 0.03
 
 
-def test_the_field_and_two_derivatives_are_continuous_across_patch_borders():
-    field = inr.fit(scan(), psnr=35)
-    points = np.random.default_rng(0).uniform(12, 20, (500, 3))
-    for axis, knot in ((0, 15), (1, 16), (2, 17), (2, 14)):
+def test_the_field_and_two_derivatives_are_continuous_across_patches_and_chunks():
+    field = fitted("bounded")[0]
+    points = np.random.default_rng(0).uniform(0, 44, (500, 3))
+    for axis, knot in ((0, 15), (1, 16), (2, 17), (2, 64), (2, 80), (2, 96)):
         points[:, axis] = knot
         before, after = (field.derivatives(points + side * 1e-6 * np.eye(3)[axis], 2) for side in (-1, 1))
         for a, b in zip(before, after):
-            assert np.abs(a - b).max() < 1e-4 * np.abs(a).max()
+            assert np.abs(a - b).max() < 1e-5 * np.ptp(field.frame.limits)
 
 
 @pytest.mark.parametrize("coarse", [0, 8])

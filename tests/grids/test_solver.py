@@ -1,5 +1,7 @@
 """The solver's parts against independent mathematics, and its invariants."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +13,7 @@ import inr
 from inr.datamodules.statistics import GridStatistics
 from inr.export import container
 from inr.export.patches import decode_chunk, encode_chunk
+from inr.field.model import whole_box
 from inr.formats.reading import grid_from_array
 from inr.kernels.blocks import DIAGONALS, EXTENTS, RANK
 from inr.methods.patches import grid as solver_grid
@@ -26,20 +29,20 @@ def solved(array, step, coarse=0, axes=None, sweeps=3):
     return solver
 
 
-@given(samples=st.integers(1, 300), per_knot=st.sampled_from([1, 2, 8, 16]), side=st.sampled_from([8, 13, 16]))
+@given(samples=st.integers(1, 300), per_knot=st.sampled_from([1, 2, 3, 8, 16]), side=st.sampled_from([8, 13, 16]))
 def test_each_patch_has_an_orthonormal_basis_of_scipy_splines(samples, per_knot, side):
     axis, x = PatchAxis(samples, per_knot, side), np.arange(samples)
-    spans, values = axis.windows(x.astype(float))
-    for patch, window in enumerate(np.split(values, spans[:-1, 1].cumsum())):
-        width = axis.cuts[patch + 1] - axis.cuts[patch]
+    starts, stops, rows, values = axis.windows
+    for patch, (start, stop, row) in enumerate(zip(starts, stops, rows)):
+        window, width = values[row : row + stop - start], axis.cuts[patch + 1] - axis.cuts[patch]
         np.testing.assert_allclose(window.T @ window, np.diag(np.arange(16) < width), atol=1e-5)
         coefficients, whole = np.zeros((axis.free + 4, 16)), np.zeros((samples, 16))
         coefficients[axis.edges[patch] : axis.edges[patch + 1]] = axis.synthesis(patch)
-        whole[spans[patch, 0] : spans[patch].sum()] = window
+        whole[start:stop] = window
         np.testing.assert_allclose(
             whole, BSpline(np.arange(-3, axis.free + 5), coefficients, 3)(axis.knots(x)), atol=1e-5
         )
-    assert np.all(spans[:-2].sum(axis=1) <= spans[2:, 0]), "patches of one colour overlap"
+    assert np.all(stops[:-2] <= starts[2:]), "patches of one colour overlap"
 
 
 @pytest.mark.parametrize(
@@ -80,7 +83,7 @@ def test_a_product_of_three_rough_vectors_takes_one_term():
 def test_the_residual_is_the_samples_less_the_model():
     statistics = GridStatistics(grid_from_array(scan()))
     solver, frame = solved(scan(), 0.05, 8), statistics.frame()
-    values = solver.model().values_at(frame, [np.arange(n, dtype=float) for n in scan().shape])
+    values = solver.model().values_in(frame, whole_box(scan().shape))
     assert solver.squared_error() == pytest.approx(
         np.sum(((scan() - frame.offset) / frame.scale - values) ** 2), rel=1e-3
     )
@@ -113,3 +116,17 @@ def test_a_grid_swept_in_slabs_has_no_seams(coarse, monkeypatch, tmp_path):
     assert 55 <= psnr(volume, in_slabs.to_array()) <= 55.1
     assert in_slabs.report["bytes"] < 1.06 * resident.report["bytes"]
     assert np.all(by_slice < 1.5 * usual)
+
+
+@pytest.mark.parametrize("shape", [(1 << 16,), (1, 1 << 16)])
+def test_a_line_takes_little_more_memory_than_a_square(shape):
+    def peak(shape):
+        samples = np.sin(np.arange(1 << 16) / 7).reshape(shape).astype(np.float32)
+        tracemalloc.start()
+        inr.fit(samples, psnr=40, solver={"lossless": False})
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    inr.fit(np.ones(shape, np.float32)[..., :40].cumsum(-1), psnr=40), inr.fit(np.eye(40, dtype=np.float32), psnr=40)
+    assert peak(shape) < 1.5 * peak((256, 256))

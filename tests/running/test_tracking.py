@@ -83,8 +83,7 @@ def test_a_photograph(picture, command):
     assert np.array_equal(run.picture("reconstruction"), field.to_array())
     errors = np.abs(field.to_array().astype(int) - np.asarray(Image.open(name))).max(axis=-1)
     assert np.corrcoef(errors.ravel(), run.picture("error").sum(axis=-1).ravel())[0, 1] > 0.95
-    levels = field.model.as_spline().levels
-    assert run.last["rank/level0.caption"].endswith(f"0 to {np.diff(levels[0].starts).max()})")
+    assert run.last["rank/level0.caption"].endswith(f"0 to {field.model.ranks()[0].max()})")
     assert run.picture("rank/level0").std() > 0
 
     assert "Doe" not in run.text and os.getcwd() not in run.text

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inr.field.patches import Chunk, Layout, Tables
+from inr.field.patches import Chunk, Layout
 from inr.kernels.blocks import DIAGONALS, RANK, TRIED
 from inr.methods.patches.batched import each, energy, expand, padded, refit
 from inr.methods.patches.rates import LEAST_BITS, PER_BIT, PER_PARAMETER
@@ -47,20 +47,18 @@ class DeviceResidual(Residual):
         if self._holes is not None:
             self._on_device().masked_fill_(self._holes, 0)
 
-    def visit(
-        self, layout: Layout, tables: Tables, chunks: list[Chunk], steps: np.ndarray, lambdas: np.ndarray
-    ) -> None:
+    def visit(self, layout: Layout, chunks: list[Chunk], steps: np.ndarray, lambdas: np.ndarray) -> None:
         places = np.concatenate([chunk.places for chunk in chunks])
         owners = np.concatenate([[np.full(len(t.places), n), range(len(t.places))] for n, t in enumerate(chunks)], 1)
         colours, channels = (places & 1) @ (1 << np.arange(places.shape[1])), np.flatnonzero(steps)
-        widths = tables.windows[:, :, 1].max(axis=1)
+        widths = layout.tables.widest
         most = max(1, BATCH_NUMBERS // max(widths.prod() + 16 * widths.sum(), layout.numbers))
         with _full_precision(self._device):
             for colour in np.unique(colours):
                 patch, channel = (a.ravel() for a in np.meshgrid(np.flatnonzero(colours == colour), channels))
                 for at in range(0, len(patch), most):
                     own, c = patch[at : at + most], channel[at : at + most]
-                    windows = _Windows(self._on_device(), self.skipped, layout, tables, places[own], c)
+                    windows = _Windows(self._on_device(), self.skipped, layout, places[own], c)
                     _visit(windows, layout, chunks, np.stack([*owners[:, own], c]), steps[c], lambdas[c])
 
     def _on_device(self) -> Tensor:
@@ -109,7 +107,7 @@ class _Windows:
     """The samples that a batch of patches reach. A short window repeats its last sample, with a weight of zero."""
 
     def __init__(
-        self, residual: Tensor, skipped: int, layout: Layout, tables: Tables, places: np.ndarray, channels: np.ndarray
+        self, residual: Tensor, skipped: int, layout: Layout, places: np.ndarray, channels: np.ndarray
     ) -> None:
         self._samples, self.device = residual.view(-1), residual.device
         self._matrices: list[Tensor] = []
@@ -117,10 +115,10 @@ class _Windows:
         self._index = _sent(channels, self.device)
         for d, side in enumerate(padded(layout.sides.tolist())):
             distinct, which = np.unique(places[:, d], return_inverse=True)
-            first, count, start = tables.windows[d, distinct].T[..., None]
+            first, count, start = layout.tables.windows[d, distinct].T[..., None]
             along, kinds = np.arange(count.max()), _sent(which, self.device)
             real = np.minimum(along, count - 1)
-            matrices = tables.analysis[start + real, :side] * (along < count)[..., None]
+            matrices = layout.tables.analysis[start + real, :side] * (along < count)[..., None]
             self._matrices.append(_sent(matrices, self.device)[kinds])
             samples = _sent(first + real - (0 if d else skipped), self.device)[kinds]
             self._index = self._index[..., None] * residual.shape[1 + d] + samples.view(len(places), *[1] * d, -1)

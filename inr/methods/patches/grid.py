@@ -19,11 +19,10 @@ from inr.export.patches import decode_chunk, encode_chunk, encode_level, join_le
 from inr.field.frame import Frame
 from inr.field.model import Box, box_shape, whole_box
 from inr.field.patch_model import PatchModel
-from inr.field.patches import Chunk, Layout, PatchLevel, lane_order, slab_rows
+from inr.field.patches import Chunk, Layout, PatchLevel, lane_order, synthesise_slabs
 from inr.methods.patches.rates import BIT_LAMBDA, lambda_table
 from inr.methods.patches.residual import Residual
 from inr.runtime.memory import require_memory
-from inr.runtime.threads import in_parallel
 
 if TYPE_CHECKING:
     import torch
@@ -49,7 +48,6 @@ class LevelState:
             raise InrError(
                 f"{channels} channels are too many for a grid of {len(layout.axes)} axes; fit them in groups"
             )
-        self.tables = layout.tables([np.arange(axis.samples) for axis in layout.axes])
         self.steps = np.ones((len(self.chunking), channels), np.float32)
         self.streams: list[bytes | None] = [b""] * len(self.chunking)
         """None where a chunk has changed since it was coded."""
@@ -66,11 +64,11 @@ class LevelState:
 
     def rows_of(self, slab: Box) -> slice:
         """The samples along the first axis that a slab reaches."""
-        windows = self.tables.windows[0]
-        return slice(int(windows[slab[0].start, 0]), int(windows[slab[0].stop - 1, :2].sum()))
+        windows = self.layout.axes[0].windows
+        return slice(int(windows.starts[slab[0].start]), int(windows.stops[slab[0].stop - 1]))
 
     def visit(self, chunks: list[Chunk], residual: Residual, steps: np.ndarray, lambdas: np.ndarray) -> None:
-        residual.visit(self.layout, self.tables, chunks, steps, lambdas)
+        residual.visit(self.layout, chunks, steps, lambdas)
         for chunk in chunks:
             np.copyto(chunk.steps, steps, where=steps > 0)
 
@@ -219,13 +217,7 @@ class GridSolver:
 
 
 def _subtract(levels: list[PatchLevel], residual: np.ndarray, rows: slice) -> None:
-    positions = [np.arange(rows.start, rows.stop), *map(np.arange, residual.shape[2:])]
-    adders = [level.adder(positions) for level in levels]
+    def subtract(own: slice, slab: np.ndarray) -> None:
+        residual[:, own] -= slab
 
-    def subtract(start: int, stop: int) -> None:
-        slab = np.zeros_like(residual[:, start:stop], order="C")
-        for add in adders:
-            add(slab, start)
-        residual[:, start:stop] -= slab
-
-    in_parallel(subtract, residual.shape[1], slab_rows(residual.shape[1:]))
+    synthesise_slabs(levels, (rows, *whole_box(residual.shape[2:])), len(residual), subtract)

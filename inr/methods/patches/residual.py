@@ -7,7 +7,7 @@ import threading
 
 import numpy as np
 
-from inr.field.patches import Chunk, Layout, Tables
+from inr.field.patches import Chunk, Layout, located
 from inr.methods.patches.sweep import BUFFERS, visit
 from inr.runtime.threads import in_parallel
 
@@ -29,11 +29,9 @@ class Residual:
         if self._missing is not None:
             np.copyto(self._values, 0, where=self._missing)
 
-    def visit(
-        self, layout: Layout, tables: Tables, chunks: list[Chunk], steps: np.ndarray, lambdas: np.ndarray
-    ) -> None:
+    def visit(self, layout: Layout, chunks: list[Chunk], steps: np.ndarray, lambdas: np.ndarray) -> None:
         """Refit the patches of `chunks`, a colour at a time, at new `steps`. A step of 0 skips its channel."""
-        values, local = self._values, threading.local()
+        values, tables, local = self._values, layout.tables, threading.local()
         per_patch = layout.block_size * layout.axes[0].per_knot ** len(layout.axes) * len(steps)
         grain = 2 * max(1, _BATCH_SAMPLES // per_patch)
         batches = [
@@ -41,12 +39,12 @@ class Residual:
             for chunk in chunks
             for at in range(0, len(chunk.heads), grain)
         ]
-        target = values.reshape(len(values), -1), np.array(values.shape[1:]), self.skipped
+        target = located(values, [self.skipped])
 
         def work(colour: int, batch: int, _: int) -> None:
             if not hasattr(local, "scratch"):
-                local.scratch = layout.scratch(tables, values.shape[1], BUFFERS)
-            visit(*batches[batch], steps, colour, layout.sides, lambdas, *tables, *target, *local.scratch)
+                local.scratch = layout.scratch(tables, BUFFERS)
+            visit(*batches[batch], steps, colour, layout.sides, lambdas, *tables[:3], *target, *local.scratch)
 
         for colour in range(1 << len(layout.axes)):
             in_parallel(functools.partial(work, colour), len(batches))

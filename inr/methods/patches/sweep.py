@@ -83,7 +83,7 @@ def visit(
     synthesis: Array,
     residual: Array,
     shape: Array,
-    skipped: int,
+    origin: Array,
     scratch: Array,
     starts: Array,
 ) -> None:
@@ -94,7 +94,7 @@ def visit(
     window, size, rows, last = stack_ints(WINDOW), scratch.shape[1], count_rows(sides), len(sides) - 1
     a, b, before, target = at(scratch, 0), at(scratch, size), at(scratch, 2 * size), at(scratch, 3 * size)
     for slot in range(len(heads)):
-        lines = locate(windows, places, slot, shape, skipped, window, starts) if _colour(places, slot) == colour else 0
+        lines = locate(windows, places, slot, shape, origin, window, starts) if _colour(places, slot) == colour else 0
         for c in range(len(steps) if lines else 0):
             head, step, samples = heads[slot, c], new_steps[c], at(residual, c * residual.shape[1])
             if step == 0:

@@ -1,0 +1,19 @@
+"""What the `values` beside a golden file are of."""
+
+import dataclasses
+
+import numpy as np
+
+import inr
+from inr.export.lossless import StoredSamples
+from inr.field.patch_model import PatchModel
+
+
+def model_alone(field):
+    """A grid's field without clipping, overlays or post-filter."""
+    model, frame = field.model, field.frame
+    if frame.grid is None or isinstance(model, StoredSamples):
+        return field
+    if isinstance(model, PatchModel):
+        model = PatchModel(model.levels, frame.grid.shape, frame.channels)
+    return inr.Field(model, dataclasses.replace(frame, limits=np.outer([-np.inf, np.inf], np.ones(frame.channels))))
