@@ -52,12 +52,9 @@ def test_a_full_cache_drops_chunks_and_gives_the_same_bits(monkeypatch):
     monkeypatch.setattr(coefficients, "_SMALL_BYTES", 0)
     monkeypatch.setattr(coefficients, "MOST_BYTES", 20_000)
     bounded = Coefficients((200, 200), 1, np.float32, lambda box: values[box])
-    tracemalloc.start()
     for _ in range(2):
         np.testing.assert_array_equal(query(bounded, points), expected)
-    kept = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, coefficients.__file__)])
-    tracemalloc.stop()
-    assert sum(trace.size for trace in kept.traces) < values.nbytes / 3  # All chunks take 0.75 of it.
+    assert sum(cells.nbytes for _, cells, _ in bounded._chunks.values()) < 25_000  # The bound, and the last chunk.
 
 
 def hot():
