@@ -18,6 +18,7 @@ from inr.measures.fields import measure_scattered
 from inr.methods.base import Job
 from inr.recipes.api import fit
 from inr.recipes.library import DEFAULTS, resolve, unread_keys
+from inr.runtime.surroundings import import_torch
 
 MODELS: dict[str, dict[str, Any]] = {
     "patches": {},
@@ -69,6 +70,7 @@ def compare(
     shared = {f"train.{key}": value for key, value in _TRAINING.items()} | given.dotted(exclude_unset=True)
     signal, held = _split(signal, given.seed)
 
+    import_torch()
     import inr.recipes.training  # noqa: F401  (Or the first model's time would include torch's import.)
 
     job, fits = Job(signal, kind, given.target), {}

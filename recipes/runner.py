@@ -20,6 +20,7 @@ from inr.recipes.schema import Recipe
 from inr.runtime.files import atomic, require_space
 from inr.runtime.ownership import check_replaceable
 from inr.runtime.progress import progress_bar
+from inr.runtime.surroundings import import_torch
 
 if TYPE_CHECKING:
     import pytorch_lightning as pl
@@ -50,6 +51,7 @@ def run_fit(run: Run) -> Field:
     """A short closed-form fit that nobody watches runs in a plain loop, and any other under a Trainer."""
     is_watched = run.recipe.wandb or run.recipe.tracking.csv is not None or run.resume or run.callbacks
     if is_watched or not run.method.is_short(run.job):
+        import_torch()
         from inr.recipes.training import train
 
         return train(run)

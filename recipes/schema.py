@@ -57,7 +57,7 @@ class Recipe(Devices, Target):
     seed: int = Field(0, ge=0, lt=2**63, description="The same input, options and seed give the same file.")
     nodata: _Numbers | None = Field(None, description="Values that mean no data: not fitted, and given back exactly.")
     labels: bool | None = Field(None, description="Whether a grid's values are labels; by default, judged from them.")
-    share_cores: bool = Field(False, description="Keep a gradient fit quick while other programs use the cores.")
+    share_cores: bool = Field(False, description="If torch is already imported, keep it quick on crowded cores.")
     wandb: bool = Field(False, description="Track the fit with Weights & Biases.")
     input: ReadOptions = ReadOptions()
     tracking: TrackingOptions = TrackingOptions()

@@ -10,6 +10,8 @@ import warnings
 from collections.abc import Iterator
 
 _IMPORTED_BY = os.getpid()
+_SPINS = "10000"
+"""Some tens of microseconds: enough to bridge the gap between two of a training step's operations."""
 
 
 def is_forked() -> bool:
@@ -37,6 +39,17 @@ def environment(**values: str) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+def import_torch() -> None:
+    """With a short spin for its threads, unless it is loaded already or the user has chosen one.
+
+    GNU OpenMP reads this only when it is loaded. By default its threads spin for milliseconds while they wait for each
+    other, so that one other busy program makes a training step tens of times slower.
+    """
+    is_chosen = {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & os.environ.keys()
+    with contextlib.nullcontext() if is_chosen else environment(GOMP_SPINCOUNT=_SPINS):
+        import torch  # noqa: F401
 
 
 @contextlib.contextmanager

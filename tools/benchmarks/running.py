@@ -17,18 +17,22 @@ from inr.cli import main
 def start(setting: Setting) -> Iterator[Table]:
     """A first run has an empty folder for its compiled kernels."""
     scratch, fitted, rows = setting.scratch, setting.scratch / "start.inrz", []
+    volume = setting.data / "volumes/bonsai.nii.gz"
     lines = {
         '`python -c "import pytorch_lightning"`': ["-c", "import pytorch_lightning"],
         "`inr --help`": ["-m", "inr", "--help"],
         "`inr fit kodim05.png`": ["-m", "inr", "fit", setting.data / "kodak/kodim05.png", "-o", fitted],
+        "`inr fit` on a 256³ volume": ["-m", "inr", "fit", volume, "-o", scratch / "volume.inrz"],
         "`inr decode` to PNG": ["-m", "inr", "decode", fitted, "-o", scratch / "start.png"],
         "`inr demo`": ["-m", "inr", "demo", scratch / "demo"],
     }
     for number, (name, words) in enumerate(list(lines.items())[: setting.pick(None, 2)]):
         kernels, runs = scratch / f"start{number}", 2 if "demo" in name or setting.quick else 3
-        first, *later = (python(*words, NUMBA_CACHE_DIR=kernels).seconds for _ in range(runs))
-        rows.append([name, first, min(later)])
-    yield Table("start", ["command", "first run, s", "later, s"], rows)
+        first, *later = (python(*words, NUMBA_CACHE_DIR=kernels) for _ in range(runs))
+        best = min(later)
+        rows.append([name, first.seconds, best.seconds, best.seconds / (rows[0][2] if rows else best.seconds)])
+        rows[-1].append(round(best.megabytes))
+    yield Table("start", ["command", "first run, s", "later, s", "over Lightning's import", "peak, MB"], rows)
 
 
 def folder(setting: Setting) -> Iterator[Table]:
