@@ -10,8 +10,8 @@ import warnings
 from collections.abc import Iterator
 
 _IMPORTED_BY = os.getpid()
-_SPINS = "10000"
-"""Some tens of microseconds: enough to bridge the gap between two of a training step's operations."""
+_SPINS = "2000"
+"""A training step takes about 6% longer on idle cores, and twice as long, not tens of times, beside a busy program."""
 
 
 def is_forked() -> bool:
