@@ -10,7 +10,7 @@ from pathlib import Path
 
 from inr.errors import InrError
 from inr.export.files import SUFFIXES
-from inr.formats.folders import is_dicom_folder, natural_key
+from inr.formats.folders import natural_key
 from inr.formats.options import ReadOptions
 from inr.formats.reading import is_grid_path, is_volume_folder, source_files
 from inr.formats.shape import SHAPE_SUFFIXES
@@ -127,4 +127,4 @@ def _inputs_in(folder: Path, passed_over: list[Path]) -> Iterator[Path]:
     passed_over += [path for path in entries if path not in taken]
     yield from (file for file in files if file not in companions)
     for each in folders:
-        yield from [each] if is_dicom_folder(each) else _inputs_in(each, passed_over)
+        yield from [each] if is_volume_folder(each) else _inputs_in(each, passed_over)

@@ -57,17 +57,32 @@ def decode(
     """Returns what the output's format lost, if it lost anything."""
     from inr.export import files
     from inr.formats import originals
-    from inr.runtime.files import check_output, suffix
+    from inr.runtime.files import FOLDER_SUFFIXES, check_output, suffix
 
-    check_output(output, [file], force)
+    if suffix(output) in FOLDER_SUFFIXES and output.is_dir():
+        _check_store(output, file, force)
+    else:
+        check_output(output, [file], force)
     field = files.load(file)
     write = functools.partial(_write, field, region=region, scale=scale, resolution=resolution, force=force)
-    if suffix(output) in files.SUFFIXES:
+    if suffix(output) in (*files.SUFFIXES, *FOLDER_SUFFIXES):
         return write(output)
     if not force and _may_be_original(output, field, file):
         return _confirm_unchanged(output, write, file)
     with originals.decoding(output, file):
         return write(output)
+
+
+def _check_store(output: Path, file: Path, force: bool) -> None:
+    """Writing a store deletes all that its folder held."""
+    from inr.formats.folders import is_zarr
+
+    if not any(output.iterdir()):
+        return
+    if not is_zarr(output) or file.resolve().is_relative_to(output.resolve()):
+        raise InrError(f"{output} is a folder that holds more than a Zarr store: choose another output")
+    if not force:
+        raise InrError(f"{output} exists, and may hold originals: choose another output, or replace it with --force")
 
 
 def _may_be_original(output: Path, field: Field, file: Path) -> bool:

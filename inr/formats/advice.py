@@ -7,9 +7,7 @@ from pathlib import Path
 from inr.runtime.files import suffix
 
 _READ_IN_PYTHON = {
-    ".nc .nc4 .cdf": ("NetCDF", "xarray.open_dataset(path)[name].values"),
-    ".zarr": ("Zarr", "zarr.open_array(path)[...]"),
-    ".grib .grib2 .grb .grb2": ("GRIB", "xarray.open_dataset(path, engine='cfgrib')[name].values"),
+    ".grib .grib2 .grb .grb2": ("GRIB", "xarray.open_dataset(path, engine='cfgrib')[name]"),
     ".hdf .hdf4 .h4": ("HDF4", "pyhdf.SD.SD(path).select(name).get()"),
     ".fits .fit .fts .fz": ("FITS", "astropy.io.fits.getdata(path)"),
     ".mgz .mgh": ("FreeSurfer's MGH", "nibabel.load(path).get_fdata()"),

@@ -34,6 +34,11 @@ def visible_files(folder: Path, deep: bool = True) -> Iterator[Path]:
         yield from (Path(root, name) for name in sorted(files, key=natural_key) if name[0] != ".")
 
 
+def is_zarr(path: Path) -> bool:
+    """Whether it is the folder of a Zarr group or array."""
+    return any(os.path.isfile(path / name) for name in ("zarr.json", ".zarray", ".zgroup"))
+
+
 def is_dicom(path: Path) -> bool:
     if not path.is_file() or not os.access(path, os.R_OK):
         return False
@@ -88,6 +93,8 @@ def stack(files: list[Path], read: Callable[[Path], Grid]) -> Grid:
             spacing=first.spacing and (1.0, *first.spacing),
             origin=first.origin and (0.0, *first.origin),
             nodata=tuple(sorted(nodata)) or None,
+            dimensions=None,
+            coordinate_variables=None,
         ),
     )
 

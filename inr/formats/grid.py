@@ -12,6 +12,7 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.formats import headers
+from inr.formats.coordinates import Coordinate
 from inr.runtime.memory import require_memory
 
 Colour = Literal["grey", "grey+alpha", "rgb", "rgba"]
@@ -25,7 +26,7 @@ MAX_CHANNELS = 4096
 MAX_SIDE = 2**31 - 1
 MAX_SAMPLES = 2**36
 _READ_BYTES = 1 << 22
-_SINCE_VERSION_3 = ("nodata", "labels", "value_unit", "white", "inverted", "straight_alpha", "header")
+_SINCE_VERSION_3 = ("nodata", "labels", "value_unit", "white", "inverted", "straight_alpha", "header", "dimensions")
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,10 @@ class GridInfo:
     """Whether a file of floats says that its colours are not multiplied by alpha. A bare array does not say."""
     header: headers.Header | None = None
     """Other fields of the input's header, which only its own format can hold."""
+    dimensions: tuple[str, ...] | None = None
+    """A labelled array's name for each of `axes`, such as time, lat and lon."""
+    coordinate_variables: tuple[Coordinate, ...] | None = None
+    """Its coordinates along those. Their attributes are in `header`."""
 
     @property
     def version(self) -> int:
@@ -174,6 +179,14 @@ class GridInfo:
         moved = (start != 0) | (stop != self.shape) | (step != 1)
         changes["header"] = headers.without_axes(self.header, "".join(itertools.compress(self.coordinates, moved)))
         axis = {letter: index for index, letter in enumerate(self.coordinates)}
+        if self.dimensions and self.coordinate_variables and moved.any():
+            names = [name for name, letter in zip(self.dimensions, self.axes) if letter != "c"]
+            indices = {names[d]: first[d] + step[d] * np.arange(shape[d]) for d in np.flatnonzero(moved)}
+            units = self.kept("cf")
+            found = (
+                each.at(indices, self.dimensions, units.get(f"{each.name}/units")) for each in self.coordinate_variables
+            )
+            changes["coordinate_variables"] = tuple(filter(None, found)) or None
         if self.placement is not None:
             to_old = np.eye(4)
             for row, letter in enumerate("xyz"):

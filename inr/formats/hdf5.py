@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats import headers, layout
+from inr.formats import cf, headers, layout
 from inr.formats.arrays import from_array
 from inr.formats.choices import choose_key
 from inr.formats.grid import Grid, GridInfo, check_size, stored_values
@@ -56,24 +56,12 @@ def _with_attributes(array: np.ndarray, attributes: dict[str, Any], axes: str | 
         if layout.sizes(info, info.axes) == array.shape and info.dtype == array.dtype.name:
             return Grid(Grid.of(array, info.axes).samples, info)
     details: dict[str, Any] = {}
-    voxel = _numbers(attributes, "element_size_um")  # Fiji's and ilastik's convention.
+    voxel = cf.numbers(attributes, "element_size_um")  # Fiji's and ilastik's convention.
     grid = from_array(array, axes or ("zyx" if len(voxel) == array.ndim == 3 else None))
     if len(voxel) == 3:
         details = {**layout.aligned_geometry(grid.info.axes, dict(zip("zyx", voxel))), "unit": "um"}
-    for field, name in (("slope", "scale_factor"), ("intercept", "add_offset")):
-        if name in attributes:
-            details[field] = float(np.ravel(attributes[name])[0])
-    fills = [*_numbers(attributes, "_FillValue"), *_numbers(attributes, "missing_value")]
-    details.update(nodata=stored_values(fills, array.dtype), header=headers.keep("hdf5", attributes))
-    details["value_unit"] = layout.one_line(next(iter(np.ravel(attributes.get("units", ""))), None))
-    if "flag_values" in attributes or "flag_masks" in attributes:
-        details["labels"] = tuple(range(grid.info.channels))
+    details.update(cf.declared(attributes, grid.info), header=headers.keep("hdf5", attributes))
     return Grid(grid.samples, replace(grid.info, **details))
-
-
-def _numbers(attributes: dict[str, Any], name: str) -> list[Any]:
-    values = np.ravel(attributes.get(name, []))
-    return values.tolist() if values.dtype.kind in "biuf" else []
 
 
 def write_hdf5(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:

@@ -49,6 +49,12 @@ _ONE = _exactly(1)
 _ANY = range(1, 2**20)
 _UINT16 = range(2**16)
 _INT32 = range(-(2**31), 2**31)
+_GRID_MAPPING = (
+    "(grid_north_pole_|north_pole_grid_)(lat|long)itude|(latitude|longitude|scale_factor)_(of|at)_[a-z_]+|false_(east|north)ing"
+    "|earth_radius|semi_(major|minor)_axis|inverse_flattening|standard_parallel|straight_vertical_longitude_from_pole"
+    "|perspective_point_height|azimuth_of_central_line|towgs84"
+)
+"""The numbers of a map projection, from appendix F of the CF conventions."""
 
 _ALLOWED = {
     "tiff": (
@@ -98,6 +104,18 @@ _ALLOWED = {
     "hdf5": (
         _Key("standard_name|flag_meanings"),
         _Key("flag_values|flag_masks", _ANY),
+    ),
+    # NetCDF's and Zarr's attributes. Those of a coordinate variable follow its name and a slash.
+    "cf": (
+        _Key("name|unpacked"),  # The variable's, and the type of its scale factor.
+        _Key("(.+/)?(long_name|standard_name|cell_methods|flag_meanings|grid_mapping)"),
+        _Key("(.+/)?(flag_values|flag_masks|valid_range|valid_min|valid_max)", _ANY),
+        _Key(".+/(units|calendar|dtype|axis|positive|bounds|climatology)"),
+        _Key(
+            ".+/(grid_mapping_name|crs_wkt|spatial_ref|(sweep|fixed)_angle_axis|[a-z_]+_(crs|datum|ellipsoid|meridian)_name)"
+        ),
+        _Key(f".+/({_GRID_MAPPING})", range(1, 8)),
+        _Key(".+/GeoTransform", axes="xy"),
     ),
 }
 

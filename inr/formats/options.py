@@ -28,7 +28,7 @@ class ReadOptions:
         None, "Sample type of a .raw file: uint8, int16, float32 and so on; >u2 for big-endian uint16."
     )
     offset: int = _option(0, "Bytes of header to skip in a .raw file.")
-    key: str | None = _option(None, "Which array of a .npz or HDF5 file, or which part of an EXR file.")
+    key: str | None = _option(None, "Which array of a .npz, HDF5, NetCDF or Zarr file, or which part of an EXR file.")
     series: int | None = _option(
         None, "Which series of a DICOM folder, or a TIFF or HEIC file, counting from 0 in the list shown without it."
     )

@@ -25,6 +25,11 @@ def is_rotated(info: GridInfo) -> bool:
     return bool(np.abs(np.tril(directions, -1)).max() > layout.SAME_DIRECTION)
 
 
+def nearest_axes(info: GridInfo) -> str:
+    """The grid's `axes`, each named for the nearest world axis."""
+    return _plan(info)[0].axes
+
+
 def _plan(info: GridInfo) -> tuple[GridInfo, tuple[int, ...]]:
     """The description of the reordered grid, and the axes of the array to reverse."""
     # LAS is left-handed, so its numbers alone would describe the mirror image.

@@ -102,7 +102,7 @@ def _has_other_arrays(path: Path) -> bool:
     if suffix(path).endswith((".tif", ".tiff")):
         with contextlib.suppress(InrError):
             return read_grid(path, ReadOptions(series=1)) is not None
-    return suffix(path) in (".h5", ".hdf5", ".nc", ".raw")
+    return suffix(path) in (".h5", ".hdf5", ".nc", ".nc4", ".raw")
 
 
 def may_hold_shape(path: Path, bounds: np.ndarray) -> bool:

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats import headers
+from inr.formats import coordinates, headers
 from inr.formats.grid import COLOURS, DTYPES, MAX_AXES, MAX_CHANNELS, MAX_SAMPLES, MAX_SIDE, GridInfo, stored_values
+from inr.formats.layout import sizes
 
 MAX_PACKED = 1 << 24
 """Bytes before deflating. The largest real profiles and the longest animations take a few megabytes."""
@@ -38,6 +39,8 @@ def pack(info: GridInfo) -> bytes:
         for field in fields(info)
         if field.name not in (*_ALWAYS, "icc") and getattr(info, field.name) != field.default
     }
+    if info.coordinate_variables:
+        details["coordinate_variables"] = coordinates.to_json(info.coordinate_variables)
     head = [getattr(info, name) for name in _ALWAYS]
     text = json.dumps([*head, details], separators=(",", ":"), default=lambda scalar: scalar.item()).encode()
     deflater = zlib.compressobj(9, wbits=-15, zdict=_DICTIONARY)
@@ -55,6 +58,8 @@ def unpack(data: bytes) -> GridInfo:
             raise ValueError("wrong length")
         shape, channels, dtype, axes, colour, details = json.loads(text.decode("ascii"))
         details = {name: _tuples(value) for name, value in details.items()}
+        if "coordinate_variables" in details:
+            details["coordinate_variables"] = coordinates.from_json(details["coordinate_variables"])
         info = GridInfo(
             tuple(shape), channels, dtype, axes, colour, icc=_recode_curves(icc, forward=False) or None, **details
         )
@@ -129,6 +134,15 @@ def invalid_field(info: GridInfo) -> str | None:
         "inverted": lambda v: type(v) is bool,
         "straight_alpha": lambda v: v is False or (v is True and info.has_alpha),
         "header": lambda v: v is None or (headers.is_valid(v) and len(json.dumps(v)) <= _MAX_HEADER),
+        "dimensions": lambda v: v is None or (_several(v, len(info.axes), _word) and len(set(v)) == len(v)),
+        "coordinate_variables": lambda v: (
+            v is None
+            or (
+                info.dimensions is not None
+                and _some(v, lambda each: all(map(_word, (each.name, *each.dimensions))))
+                and coordinates.are_consistent(v, dict(zip(info.dimensions, sizes(info, info.axes))))
+            )
+        ),
     }
     return next((name for name, rule in rules.items() if not rule(getattr(info, name))), None)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import logging
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats import arrays, folders, layout
+from inr.formats import arrays, folders, labelled, layout, spooling
 from inr.formats.advice import advice
 from inr.formats.grid import COLOURS, Grid
 from inr.formats.options import ReadOptions
@@ -39,6 +40,7 @@ _SUFFIXES = {
     "arrays.read_npz": ".npz",
     "arrays.read_raw": ".raw",
     "hdf5.read_hdf5": ".h5 .hdf5 .hdf .he5",
+    "netcdf.read_netcdf": ".nc .nc4 .nc3 .cdf .netcdf",
 }
 _READERS = {ending: reader for reader, endings in _SUFFIXES.items() for ending in endings.split()}
 _PICTURE_STARTS = {
@@ -61,13 +63,19 @@ def is_grid_path(path: PathLike) -> bool:
 
 
 def is_volume_folder(path: PathLike, options: ReadOptions = _DEFAULTS) -> bool:
-    """Whether `path` is a folder that holds one grid (DICOM, or slices to stack) and not separate inputs."""
-    return Path(path).is_dir() and (options.stack or folders.is_dicom_folder(Path(path)))
+    """Whether `path` is a folder that holds one grid (Zarr, DICOM, or slices to stack) and not separate inputs."""
+    return Path(path).is_dir() and (options.stack or _is_store(Path(path)) or folders.is_dicom_folder(Path(path)))
+
+
+def _is_store(folder: Path) -> bool:
+    return suffix(folder).endswith(".zarr") or folders.is_zarr(folder)
 
 
 def source_files(path: PathLike) -> list[Path]:
     """Every file that reading `path` may touch, none of which an output may replace."""
     path = Path(path)
+    if path.is_dir() and _is_store(path):
+        return sorted(file for file in path.rglob("*") if file.is_file())
     if path.is_dir():
         return [file for file in folders.visible_files(path) if is_grid_path(file)]
     if suffix(path) == ".nhdr":
@@ -85,18 +93,30 @@ def read_grid(path: PathLike, options: ReadOptions = _DEFAULTS) -> Grid:
         return _finished(_read_folder(path, options) if path.is_dir() else _read_file(path, options), options)
 
 
-def grid_from_array(array: Any, axes: str | None = None, colour: bool | None = None) -> Grid:
-    """Wrap an array, a tensor or a Pillow image. The masked entries of a masked array become NaN or no-data."""
+def grid_from_array(array: Any, axes: str | None = None, colour: bool | None = None, key: str | None = None) -> Grid:
+    """Wrap an array, a tensor or a Pillow image. The masked entries of a masked array become NaN or no-data.
+
+    A lazy array, such as Dask's or Zarr's, is copied a block at a time. `key` picks a variable of xarray's Dataset.
+    """
+    options = ReadOptions(axes, colour, key=key)
     with _one_line_errors("the array"):
+        if labelled.is_labelled(array):
+            return _finished(labelled.from_labelled(array, options), options)
+        if "zarr" in sys.modules and isinstance(array, sys.modules["zarr"].Array):
+            from inr.formats.zarr import from_zarr_array
+
+            return _finished(from_zarr_array(array, options), options)
+        if spooling.is_chunked(array):
+            array = spooling.spooled(array)
         if arrays.is_pillow_image(array):
             from inr.formats.pictures import from_pillow
 
-            return _finished(from_pillow(array), ReadOptions(axes, colour))
+            return _finished(from_pillow(array), options)
         if hasattr(array, "detach"):
             array = array.detach().cpu()
         if hasattr(array, "filled") and np.ma.is_masked(array):
-            return _finished(arrays.from_masked(array, axes), ReadOptions(axes, colour))
-        return _finished(arrays.from_array(np.asarray(array), axes), ReadOptions(axes, colour))
+            return _finished(arrays.from_masked(array, axes), options)
+        return _finished(arrays.from_array(array if isinstance(array, np.memmap) else np.asarray(array), axes), options)
 
 
 def _read_file(path: Path, options: ReadOptions) -> Grid:
@@ -124,14 +144,16 @@ def _read_file(path: Path, options: ReadOptions) -> Grid:
 
 
 def _read_folder(path: Path, options: ReadOptions) -> Grid:
+    if _is_store(path):
+        from inr.formats.zarr import read_zarr
+
+        return read_zarr(path, options)
     if folders.is_dicom_folder(path):
         from inr.formats.dicom import read_dicom
 
         return read_dicom(path, options)
     if not options.stack:
-        raise InrError(
-            advice(path) or "it is a folder: to read its files as the slices of one volume, give --input.stack true"
-        )
+        raise InrError("it is a folder: to read its files as the slices of one volume, give --input.stack true")
     files = [file for file in folders.visible_files(path, deep=False) if suffix(file) in _READERS]
     return folders.stack(files, lambda file: read_grid(file, replace(options, axes=None, colour=None)))
 

@@ -63,7 +63,7 @@ def read_signal(source: Any, options: ReadOptions = _DEFAULTS) -> Signal:
         from inr.formats.meshes import shape_from_trimesh
 
         return shape_from_trimesh(source)
-    return grid_from_array(source, options.axes, options.colour)
+    return grid_from_array(source, options.axes, options.colour, options.key)
 
 
 def signal_kind(signal: Signal) -> str:

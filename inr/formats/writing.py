@@ -13,7 +13,7 @@ import numpy as np
 from inr.errors import InrError
 from inr.formats import layout, orientation
 from inr.formats.grid import DTYPES, MAX_SIDE, Grid, GridInfo
-from inr.runtime.files import PathLike, atomic, require_space, suffix
+from inr.runtime.files import FOLDER_SUFFIXES, PathLike, atomic, atomic_folder, require_space, suffix
 from inr.runtime.importing import import_extra
 
 
@@ -91,10 +91,13 @@ _FORMATS = (
         alpha=False, rotations=False,
     ),
     _Format("HDF5", ".h5 .hdf5", "hdf5.write_hdf5", extra=("h5py", "hdf5")),
+    _Format("NetCDF", ".nc .nc4", "netcdf.write_netcdf", rotations=False, extra=("h5netcdf", "netcdf")),
+    _Format("Zarr", ".zarr", "zarr.write_zarr", rotations=False, extra=("zarr", "zarr")),
+    _Format("OME-Zarr", ".ome.zarr", "ome_zarr.write_ome_zarr", rotations=False, extra=("zarr", "zarr")),
     _Format("raw", ".raw", "arrays.write_raw"),
 )  # fmt: skip
 _BY_SUFFIX = {ending: entry for entry in _FORMATS for ending in entry.suffixes.split()}
-_COMPRESSED = (".png", ".apng", ".jpg", ".jpeg", ".webp", ".hdr", ".exr", ".nii.gz")
+_COMPRESSED = (".png", ".apng", ".jpg", ".jpeg", ".webp", ".hdr", ".exr", ".nii.gz", *FOLDER_SUFFIXES)
 """Their size is not known before they are written."""
 
 
@@ -132,13 +135,14 @@ def write_grid_slabs(info: GridInfo, slabs: layout.Slabs, path: PathLike) -> str
     """
     check_writable(info, path)
     if suffix(path) not in _COMPRESSED:
-        # The least that any of them takes. NIfTI can keep the stored type, and TIFF packs booleans.
-        item = np.dtype(info.dtype if suffix(path) == ".nii" else _narrowest_dtype(info)).itemsize
+        # The least that any of them takes. NIfTI and NetCDF keep the stored type, and TIFF packs booleans.
+        item = np.dtype(info.dtype if suffix(path) in (".nii", ".nc", ".nc4") else _narrowest_dtype(info)).itemsize
         bits = 1 if info.dtype == "bool" and suffix(path) in (".tif", ".tiff") else 8 * item
         require_space(path, math.prod(info.shape) * info.channels * bits // 8)
     module, function = _BY_SUFFIX[suffix(path)].writer.split(".")
     write = getattr(importlib.import_module(f"inr.formats.{module}"), function)
-    with atomic(path) as temporary, warnings.catch_warnings(action="ignore"):
+    replacing = atomic_folder if suffix(path) in FOLDER_SUFFIXES else atomic
+    with replacing(path) as temporary, warnings.catch_warnings(action="ignore"):
         try:
             return write(info, _checked(info, slabs), temporary)
         except InrError as error:

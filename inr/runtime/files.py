@@ -14,7 +14,10 @@ from inr.runtime.ownership import check_replaceable
 
 PathLike = str | os.PathLike[str]
 
-_DOUBLE_SUFFIXES = (".nii.gz", ".ome.tif", ".ome.tiff", ".mrc.gz", ".map.gz")
+FOLDER_SUFFIXES = (".zarr", ".ome.zarr")
+"""Outputs that are folders."""
+
+_DOUBLE_SUFFIXES = (".nii.gz", ".ome.tif", ".ome.tiff", ".ome.zarr", ".mrc.gz", ".map.gz")
 
 
 def suffix(path: PathLike) -> str:
@@ -70,6 +73,29 @@ def atomic(path: PathLike) -> Iterator[Path]:
     finally:
         if temporary is not None:
             temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: PathLike) -> Iterator[Path]:
+    """Yield an empty sibling folder, which replaces `path` and all in it only if the block succeeds."""
+    target = Path(os.path.realpath(path))
+    temporary, replaced = (target.with_name(f".inr-{os.urandom(6).hex()}") for _ in range(2))
+    try:
+        if target.exists() and not target.is_dir():
+            raise InrError(f"cannot write {path}: it is not a folder; choose another output")
+        temporary.mkdir()
+        yield temporary
+        if target.exists():
+            shutil.copymode(target, temporary)
+            target.rename(replaced)
+        temporary.rename(target)
+    except OSError as error:
+        raise InrError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        if replaced.exists() and not target.exists():
+            replaced.rename(target)
+        for folder in (temporary, replaced):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def require_space(path: PathLike, n_bytes: float) -> None:

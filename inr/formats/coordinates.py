@@ -1,0 +1,135 @@
+"""The coordinate variables of a labelled array, as NetCDF and xarray have them: latitudes, times, names of bands."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import math
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+MAX_BYTES = 1 << 28
+"""Of all of a grid's coordinate variables."""
+LONGITUDE = r"degrees?_?e(ast)?"
+"""Its units, in lower case."""
+
+_DTYPE = re.compile(r"\|[biu]1|<[iuf][248]|<U[1-9]\d{0,3}")
+_MAX_DIMENSIONS = 6
+_EVEN = 1e-3
+"""Values are evenly spaced if they are within this share of a step of a straight line, or within their rounding."""
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    """An array along some of the grid's named dimensions, or none. Cell bounds have one more, of their own."""
+
+    name: str
+    dimensions: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: str
+    data: bytes = field(repr=False)
+
+    @staticmethod
+    def of(name: str, dimensions: Sequence[str], values: np.ndarray) -> Coordinate:
+        values = values.astype(values.dtype.newbyteorder("<"), copy=False)
+        return Coordinate(name, tuple(dimensions), values.shape, values.dtype.str, values.tobytes())
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
+
+    def step_and_origin(self) -> tuple[float, float] | None:
+        """Of a vector of evenly spaced numbers. A single number has the step 1."""
+        values = self.values
+        if values.ndim != 1 or values.dtype.kind not in "iuf" or not (np.abs(values) < 1e30).all():
+            return None
+        first, last = float(values[0]), float(values[-1])
+        step = (last - first) / (len(values) - 1) if len(values) > 1 else 1.0
+        tolerance = _EVEN * abs(step) + (np.spacing(np.abs(values).max()) if values.dtype.kind == "f" else 0)
+        return (
+            (step, first)
+            if step and np.abs(values - np.linspace(first, last, len(values))).max() <= tolerance
+            else None
+        )
+
+    def at(self, indices: Mapping[str, np.ndarray], own: Sequence[str], units: str | None) -> Coordinate | None:
+        """At fractional `indices` along some dimensions, by linear interpolation; None if that would mean nothing, as
+        for text or cell bounds. `own` are the grid's dimensions."""
+        values, is_longitude = self.values, re.fullmatch(LONGITUDE, (units or "").lower())
+        for axis, dimension in enumerate(self.dimensions):
+            if (wanted := indices.get(dimension)) is None:
+                continue
+            if len(wanted) and np.array_equal(wanted, np.arange(len(wanted)) + round(wanted[0])):
+                values = values.take(wanted.astype(np.int64), axis)
+            elif values.dtype.kind in "iuf" and set(self.dimensions) <= set(own):
+                values = values.astype(np.float64)
+                values = _interpolated(
+                    np.unwrap(values, axis=axis, period=360) if is_longitude else values, wanted, axis
+                )
+            else:
+                return None
+        return Coordinate.of(self.name, self.dimensions, values)
+
+
+def _interpolated(values: np.ndarray, indices: np.ndarray, axis: int) -> np.ndarray:
+    """Beyond the ends, the nearest two values are extrapolated."""
+    last = values.shape[axis] - 1
+    below = np.clip(np.floor(indices), 0, max(last - 1, 0)).astype(np.int64)
+    low, high = values.take(below, axis), values.take(np.minimum(below + 1, last), axis)
+    return low + (high - low) * (indices - below).reshape(-1, *[1] * (values.ndim - axis - 1))
+
+
+@functools.lru_cache(maxsize=1)  # Rate control packs one description many times.
+def to_json(coordinates: tuple[Coordinate, ...]) -> list[list[Any]]:
+    """The values are stored as second differences of their bits, which are near zero for smooth ones."""
+    entries = []
+    for each in coordinates:
+        width = _word_width(each.dtype)
+        words = np.frombuffer(each.data, f"<i{width}")
+        differences = np.diff(words, 2, prepend=np.zeros(2, words.dtype))
+        folded = (differences << 1) ^ (differences >> (8 * width - 1))
+        planes = folded.astype(words.dtype).view(np.uint8).reshape(-1, width).T
+        text = base64.b64encode(zlib.compress(planes.tobytes(), wbits=-15)).decode()
+        entries.append([each.name, each.dimensions, each.shape, each.dtype, text])
+    return entries
+
+
+def from_json(entries: Any) -> tuple[Coordinate, ...]:
+    """The inverse of `to_json`. Raises ValueError, TypeError or zlib.error for anything else."""
+    coordinates, left = [], MAX_BYTES
+    for name, dimensions, shape, dtype, text in entries:
+        if (
+            not _DTYPE.fullmatch(dtype)
+            or len(shape) > _MAX_DIMENSIONS
+            or any(type(n) is not int or n < 1 for n in shape)
+        ):
+            raise ValueError("a coordinate's type or shape")
+        size, width = math.prod(shape) * np.dtype(dtype).itemsize, _word_width(dtype)
+        if (left := left - size) < 0:
+            raise ValueError("a coordinate's size")
+        planes = np.frombuffer(zlib.decompressobj(wbits=-15).decompress(base64.b64decode(text), size), np.uint8)
+        folded = np.ascontiguousarray(planes.reshape(width, size // width).T).view(f"<u{width}").ravel()
+        differences = (folded >> 1) ^ -(folded & 1)
+        words = differences.cumsum(dtype=folded.dtype).cumsum(dtype=folded.dtype)
+        coordinates.append(Coordinate(name, tuple(dimensions), tuple(shape), dtype, words.tobytes()))
+    return tuple(coordinates)
+
+
+def are_consistent(coordinates: Sequence[Coordinate], sizes: Mapping[str, int]) -> bool:
+    """Whether their names differ, and they agree with each other and with the grid's `sizes` on each dimension."""
+    sizes = dict(sizes)
+    return len({each.name for each in coordinates}) == len(coordinates) and all(
+        len(set(each.dimensions)) == len(each.dimensions) == len(each.shape) <= _MAX_DIMENSIONS
+        and _DTYPE.fullmatch(each.dtype)
+        and all(sizes.setdefault(dimension, n) == n for dimension, n in zip(each.dimensions, each.shape))
+        for each in coordinates
+    )
+
+
+def _word_width(dtype: str) -> int:
+    return 4 if "U" in dtype else np.dtype(dtype).itemsize

@@ -1,0 +1,112 @@
+"""`xarray.open_dataset("file.inrz")`. xarray imports this whenever it opens any file, so it imports little itself."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray
+from xarray.backends import BackendArray, BackendEntrypoint
+from xarray.backends.locks import SerializableLock
+from xarray.core import indexing
+
+if TYPE_CHECKING:
+    from inr.field.field import Field
+    from inr.formats.grid import GridInfo
+
+_GAP = 32
+"""Wanted indices that are further apart than this are decoded separately, without the samples between them."""
+
+
+class InrBackend(BackendEntrypoint):
+    description = "Open inr's fitted .inrz files lazily"
+
+    def guess_can_open(self, filename_or_obj: Any) -> bool:
+        return isinstance(filename_or_obj, str | os.PathLike) and str(filename_or_obj).lower().endswith(".inrz")
+
+    def open_dataset(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        mask_and_scale: bool = True,
+        decode_times: Any = True,
+        decode_timedelta: Any = None,
+        decode_coords: Any = True,
+        concat_characters: bool = True,
+        use_cftime: bool | None = None,
+    ) -> xarray.Dataset:
+        """The dataset that `inr decode` would write as NetCDF. The keywords are those of `xarray.decode_cf`."""
+        from inr.export.files import load
+        from inr.formats.labelled_out import dimension_names, to_dataset, variable_name
+        from inr.formats.ome_zarr import chunk_shape
+
+        field = load(os.path.expanduser(filename_or_obj))
+        info = field.frame.grid or field.to_slabs()[0]
+        dataset = to_dataset(info, indexing.LazilyIndexedArray(_Samples(field, info)))
+        chunks = dict(zip(dimension_names(info), chunk_shape(info, info.axes)))
+        # A chunk of the file holds every channel.
+        chunks |= {name: info.channels for name, letter in zip(chunks, info.axes) if letter == "c"}
+        dataset.variables[variable_name(info)].encoding["preferred_chunks"] = chunks
+        return xarray.decode_cf(
+            dataset,
+            concat_characters,
+            mask_and_scale,
+            decode_times,
+            decode_coords,
+            drop_variables,
+            use_cftime,
+            decode_timedelta,
+        )
+
+
+class _Samples(BackendArray):
+    """A field's stored samples. It pickles as the file's bytes, so Dask's workers need no access to the file."""
+
+    def __init__(self, field: Field, info: GridInfo) -> None:
+        from inr.formats.layout import sizes
+
+        self.shape = sizes(info, info.axes)
+        self.dtype = np.dtype(info.dtype)
+        self._field = field
+        self._info = info
+        self._lock = SerializableLock()
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> np.ndarray:
+        """xarray gives each axis an integer, a rising slice or rising indices."""
+        chosen = [
+            np.arange(*each.indices(n)) if isinstance(each, slice) else np.asarray(each) % n
+            for n, each in zip(self.shape, key)
+        ]
+        wanted = dict(zip(self._info.axes, map(np.atleast_1d, chosen)))
+        channels = wanted.pop("c", np.zeros(1, np.int64))
+        out = np.empty([*map(len, wanted.values()), len(channels)], self.dtype)
+        for places in itertools.product(*map(_runs, wanted.values())) if out.size else ():
+            self._fill(out[places], [indices[place] for indices, place in zip(wanted.values(), places)], channels)
+        return self._info.to_user(out)[tuple(slice(None) if indices.ndim else 0 for indices in chosen)]
+
+    def _fill(self, out: np.ndarray, indices: list[np.ndarray], channels: np.ndarray) -> None:
+        """Decode the box around `indices` a slab at a time, and keep the samples that they name."""
+        region = [(int(each[0]), int(each[-1]) + 1) for each in indices]
+        rows, *others = (each - each[0] for each in indices)
+        start = 0
+        with self._lock:
+            for slab in self._field.to_slabs(region)[1]:
+                first, last = np.searchsorted(rows, [start, start + len(slab)])
+                picks = [rows[first:last] - start, *others, channels]
+                start += len(slab)
+                for axis, pick in enumerate(picks):
+                    if not np.array_equal(pick, np.arange(slab.shape[axis])):
+                        slab = slab.take(pick, axis)
+                out[first:last] = slab
+
+
+def _runs(indices: np.ndarray) -> list[slice]:
+    cuts = [0, *(np.flatnonzero(np.diff(indices) > _GAP) + 1), len(indices)]
+    return [slice(*ends) for ends in itertools.pairwise(cuts)]
