@@ -54,6 +54,7 @@ def makers() -> dict[str, Callable[[], inr.Field]]:
         "declared": declared,
         "measured": measured,
         "relative": lambda: inr.fit((volume[:20, :, 4:9] * 3e4).astype(np.int32), axes="zyx", relative_error=0.01),
+        "coordinates": with_coordinates,
         "siren": lambda: inr.fit(photo, "image-global", params=300, model={"kind": "siren"}, train=brief),
     }
 
@@ -90,6 +91,15 @@ def measured() -> inr.Field:
     inside = np.hypot(y - 24, x - 28) < 13
     channels = np.exp(x / 2 + grey / 100) * inside, np.where(y < 15, -9999, grey + 0.25) * inside, y // 9 * 77 + x // 11
     return inr.fit(np.stack(channels).astype(np.float32), axes="cyx")
+
+
+def with_coordinates() -> inr.Field:
+    import xarray
+
+    lat, days = np.linspace(50, 40.5, 20, dtype="f4"), np.array(["2001-01-01", "2001-02-01", "2001-03-01"], "M8[ns]")
+    labels = {"time": days, "lat": ("lat", lat, {"units": "degrees_north"}), "month": ("time", ["Jan", "Feb", "Mär"])}
+    values = np.sin(lat) * [[1], [2], [3]]
+    return inr.fit(xarray.DataArray(values, labels, ("time", "lat"), "tas", {"units": "K"}), max_error=0.01)
 
 
 def main() -> None:

@@ -43,6 +43,17 @@ class Coordinate:
     def values(self) -> np.ndarray:
         return np.frombuffer(self.data, self.dtype).reshape(self.shape)
 
+    @functools.cached_property
+    def packed(self) -> list[Any]:
+        """For JSON. The values are stored as second differences of their bits, which are near zero for smooth ones."""
+        width = _word_width(self.dtype)
+        words = np.frombuffer(self.data, f"<i{width}")
+        differences = np.diff(words, 2, prepend=np.zeros(2, words.dtype))
+        folded = (differences << 1) ^ (differences >> (8 * width - 1))
+        planes = folded.astype(words.dtype).view(np.uint8).reshape(-1, width).T
+        text = base64.b64encode(zlib.compress(planes.tobytes(), wbits=-15)).decode()
+        return [self.name, self.dimensions, self.shape, self.dtype, text]
+
     def step_and_origin(self) -> tuple[float, float] | None:
         """Of a vector of evenly spaced numbers. A single number has the step 1."""
         values = self.values
@@ -84,23 +95,8 @@ def _interpolated(values: np.ndarray, indices: np.ndarray, axis: int) -> np.ndar
     return low + (high - low) * (indices - below).reshape(-1, *[1] * (values.ndim - axis - 1))
 
 
-@functools.lru_cache(maxsize=1)  # Rate control packs one description many times.
-def to_json(coordinates: tuple[Coordinate, ...]) -> list[list[Any]]:
-    """The values are stored as second differences of their bits, which are near zero for smooth ones."""
-    entries = []
-    for each in coordinates:
-        width = _word_width(each.dtype)
-        words = np.frombuffer(each.data, f"<i{width}")
-        differences = np.diff(words, 2, prepend=np.zeros(2, words.dtype))
-        folded = (differences << 1) ^ (differences >> (8 * width - 1))
-        planes = folded.astype(words.dtype).view(np.uint8).reshape(-1, width).T
-        text = base64.b64encode(zlib.compress(planes.tobytes(), wbits=-15)).decode()
-        entries.append([each.name, each.dimensions, each.shape, each.dtype, text])
-    return entries
-
-
-def from_json(entries: Any) -> tuple[Coordinate, ...]:
-    """The inverse of `to_json`. Raises ValueError, TypeError or zlib.error for anything else."""
+def unpacked(entries: Any) -> tuple[Coordinate, ...]:
+    """From the `packed` form of each. Raises ValueError, TypeError or zlib.error for anything else."""
     coordinates, left = [], MAX_BYTES
     for name, dimensions, shape, dtype, text in entries:
         if (

@@ -151,7 +151,7 @@ def _coordinates(variables: Mapping[str, Any]) -> tuple[tuple[Coordinate, ...], 
             values = np.array(words, str).reshape(values.shape)
         found.append(Coordinate.of(name, [*map(_name, encoded.dims)], values))
         attributes[name] = _attributes(encoded)
-    if (size := sum(len(entry[-1]) for entry in coordinates.to_json(tuple(found)))) > _MAX_PACKED:
+    if (size := sum(len(each.packed[-1]) for each in found)) > _MAX_PACKED:
         raise InrError(too_large.format(f"{format_bytes(size)} when compressed", format_bytes(_MAX_PACKED)))
     return tuple(found), attributes
 

@@ -17,9 +17,22 @@ from inr.formats.spooling import gathered, spooled
 from inr.runtime.importing import import_extra
 
 _UNITS = {
-    "angstrom": "angstrom", "picometer": "pm", "nanometer": "nm", "micrometer": "um", "millimeter": "mm",
-    "centimeter": "cm", "meter": "m", "kilometer": "km", "inch": "inch", "foot": "foot",
-    "nanosecond": "ns", "microsecond": "us", "millisecond": "ms", "second": "s", "minute": "min", "hour": "h",
+    "angstrom": "angstrom",
+    "picometer": "pm",
+    "nanometer": "nm",
+    "micrometer": "um",
+    "millimeter": "mm",
+    "centimeter": "cm",
+    "meter": "m",
+    "kilometer": "km",
+    "inch": "inch",
+    "foot": "foot",
+    "nanosecond": "ns",
+    "microsecond": "us",
+    "millisecond": "ms",
+    "second": "s",
+    "minute": "min",
+    "hour": "h",
 }
 _SPELLED = {ours: theirs for theirs, ours in _UNITS.items()}
 _TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}

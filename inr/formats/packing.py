@@ -39,10 +39,8 @@ def pack(info: GridInfo) -> bytes:
         for field in fields(info)
         if field.name not in (*_ALWAYS, "icc") and getattr(info, field.name) != field.default
     }
-    if info.coordinate_variables:
-        details["coordinate_variables"] = coordinates.to_json(info.coordinate_variables)
     head = [getattr(info, name) for name in _ALWAYS]
-    text = json.dumps([*head, details], separators=(",", ":"), default=lambda scalar: scalar.item()).encode()
+    text = json.dumps([*head, details], separators=(",", ":"), default=_plain).encode()
     deflater = zlib.compressobj(9, wbits=-15, zdict=_DICTIONARY)
     return (
         deflater.compress(text + (b"\0" + _recode_curves(info.icc, forward=True) if info.icc else b""))
@@ -58,8 +56,8 @@ def unpack(data: bytes) -> GridInfo:
             raise ValueError("wrong length")
         shape, channels, dtype, axes, colour, details = json.loads(text.decode("ascii"))
         details = {name: _tuples(value) for name, value in details.items()}
-        if "coordinate_variables" in details:
-            details["coordinate_variables"] = coordinates.from_json(details["coordinate_variables"])
+        if details.get("coordinate_variables") is not None:
+            details["coordinate_variables"] = coordinates.unpacked(details["coordinate_variables"])
         info = GridInfo(
             tuple(shape), channels, dtype, axes, colour, icc=_recode_curves(icc, forward=False) or None, **details
         )
@@ -68,6 +66,10 @@ def unpack(data: bytes) -> GridInfo:
     if name := invalid_field(info):
         raise InrError(f"the description of the grid is damaged: bad {name}")
     return info
+
+
+def _plain(value: Any) -> Any:
+    return value.packed if isinstance(value, coordinates.Coordinate) else value.item()
 
 
 def _tuples(value: Any) -> Any:

@@ -37,7 +37,6 @@ def read_zarr(path: Path, options: ReadOptions) -> Grid:
 
 def from_zarr_array(array: Any, options: ReadOptions) -> Grid:
     """An array with no group: it may have dimension names and attributes, but no coordinates."""
-    _refuse_pickle(array)
     attributes = dict(array.attrs)
     if dimensions := _dimensions(array):
         xarray = import_extra("xarray", "zarr")
@@ -61,8 +60,6 @@ def _from_group(path: Path, root: Any, options: ReadOptions) -> Grid:
     images, datasets, bare = {}, {}, {}
     for group in _groups(root):
         arrays = {array.path: array for _, array in group.arrays()}
-        for array in arrays.values():
-            _refuse_pickle(array)
         if levels := ome_zarr.levels(group):
             # The coarser levels, and the labels of an image, are read only if the key names them.
             is_offered = "labels" not in group.path.split("/") or key == group.path
@@ -80,7 +77,6 @@ def _from_group(path: Path, root: Any, options: ReadOptions) -> Grid:
             shapes |= {name: array.shape for name, array in arrays.items() if array.dtype.kind in "biufc"}
     name = choose_key(dict(sorted(shapes.items())), options.key)
     if name in images:
-        _refuse_pickle(images[name].array)
         return ome_zarr.read_level(images[name])
     return from_zarr_array(bare[name], options) if name in bare else from_datasets(datasets, replace(options, key=name))
 
@@ -94,12 +90,6 @@ def _groups(group: Any) -> Iterator[Any]:
 def _dimensions(array: Any) -> list[str] | None:
     names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
     return list(names) if names and all(names) else None
-
-
-def _refuse_pickle(array: Any) -> None:
-    codecs = (*array.filters, *array.compressors)
-    if any(getattr(codec, "codec_id", None) == "pickle" for codec in codecs):
-        raise InrError(f"its array {array.path or '/'} is pickled, and reading it could run code: store it as numbers")
 
 
 def write_zarr(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:

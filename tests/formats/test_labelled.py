@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from fuzzing import GOLDEN
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -223,7 +224,7 @@ def test_what_cannot_be_read_is_refused_by_name(tmp_path):
     xr.DataArray(np.ones((2,) * 6), name="v").to_netcdf("six.nc", engine="scipy")
     (tmp_path / "short.nc").write_bytes(bytes(weather().to_netcdf(engine="scipy"))[:-2000])
     causes = {
-        "a.zarr": "pickled",
+        "a.zarr": "pickle",
         "empty.zarr": "no Zarr",
         "five.nc": "CDF-5",
         "six.nc": "6 dimensions",
@@ -278,7 +279,7 @@ def test_xarray_decodes_only_what_is_read(monkeypatch):
 )
 def test_coordinates_are_stored_to_the_bit(values):
     found = (Coordinate.of("a", "pqr"[: values.ndim], values),)
-    assert coordinates.from_json(json.loads(json.dumps(coordinates.to_json(found)))) == found
+    assert coordinates.unpacked(json.loads(json.dumps([found[0].packed]))) == found
 
 
 def test_regular_coordinates_cost_few_bytes_and_wrong_ones_are_refused():
@@ -287,3 +288,10 @@ def test_regular_coordinates_cost_few_bytes_and_wrong_ones_are_refused():
     assert len(labelled.pack()) < 400 and GridInfo.unpack(labelled.pack()) == labelled
     with pytest.raises(inr.InrError, match="bad coordinate_variables"):
         GridInfo.unpack(replace(labelled, shape=(9,)).pack())
+
+
+def test_the_golden_file_keeps_its_coordinates():
+    array = xr.load_dataarray(GOLDEN / "v3-coordinates.inrz")
+    assert (array.name, array.units, array.lat.units) == ("tas", "K", "degrees_north")
+    assert array.sel(time="2001-03-01").month == "Mär"
+    np.testing.assert_array_equal(array.lat, np.linspace(50, 40.5, 20, dtype="f4"), strict=True)
