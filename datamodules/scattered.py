@@ -36,9 +36,17 @@ class PointsDataModule(SignalDataModule):
 class ScatteredDataModule(PointsDataModule):
     """(N, C) `values` at (N, D) `points`. A batch has `points` in the unit cube, which is their box, and `values`."""
 
-    def __init__(self, points: Any, values: Any, batch_size: int = 1 << 14, steps: int = 1000, seed: int = 0) -> None:
+    def __init__(
+        self,
+        points: Any,
+        values: Any,
+        batch_size: int = 1 << 14,
+        steps: int = 1000,
+        seed: int = 0,
+        names: tuple[str, ...] | None = None,
+    ) -> None:
         super().__init__(batch_size, steps, seed)
         self.samples = samples = Scattered.of(points, values)
         bounds, ranges = np.stack([samples.points.min(0), samples.points.max(0)]), np.ptp(samples.values, axis=0)
-        self.frame = Frame(bounds, samples.values.mean(axis=0), np.where(ranges > 0, ranges, 1.0))
+        self.frame = Frame(bounds, samples.values.mean(axis=0), np.where(ranges > 0, ranges, 1.0), names=names)
         self.hold(samples.points, samples.values)

@@ -105,6 +105,8 @@ def fit(
     if isinstance(signal, Grid):
         signal = declared(signal, options.nodata, options.labels)
         mask = mask if mask_path is None else read_mask(mask_path, signal.info)
+    elif isinstance(signal, Scattered) and options.nodata and options.labels is None:
+        signal = signal.without(options.nodata)
     elif name := next((name for name in ("nodata", "labels") if getattr(options, name) is not None), None):
         raise InrError(f"{name} is for images and volumes")
     job = Job(

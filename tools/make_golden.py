@@ -18,6 +18,7 @@ from inr.export.repaired import encode_repaired, stored
 from inr.export.sections import Encoded, Tag
 from inr.formats import headers
 from inr.formats.grid import Grid
+from inr.formats.signals import Scattered
 
 FOLDER = Path(__file__).parents[1] / "tests" / "golden"
 
@@ -52,6 +53,9 @@ def makers() -> dict[str, Callable[[], inr.Field]]:
         "mended": with_repairs,
         "millimetres": in_millimetres,
         "declared": declared,
+        "table": lambda: inr.fit(
+            Scattered.of(points, np.sin(3 * points[:, 0]), ("x", "y (µm)", "=height")), params=300
+        ),
         "measured": measured,
         "relative": lambda: inr.fit((volume[:20, :, 4:9] * 3e4).astype(np.int32), axes="zyx", relative_error=0.01),
         "coordinates": with_coordinates,

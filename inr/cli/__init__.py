@@ -13,8 +13,9 @@ from inr.errors import InrError, Interrupted
 
 _COMMANDS = {
     "demo": "fit, export and decode a sample image, shape and volume",
-    "fit": "fit an image, a volume or a shape, and write a .inrz file",
+    "fit": "fit an image, a volume, a shape or a table, and write a .inrz file",
     "decode": "write a fitted file as a picture, a volume or a mesh",
+    "query": "give a fitted file's values and gradients at the points of a table",
     "eval": "measure a fitted file against its input",
     "info": "describe a fitted file",
     "compare": "fit our layers, SIREN and a hash grid to one input, at one budget",

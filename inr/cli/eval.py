@@ -7,6 +7,7 @@ from pathlib import Path
 
 from inr.cli.keys import add_keys, given_keys
 from inr.cli.output import print_metrics
+from inr.errors import InrError
 from inr.recipes.library import resolve
 
 
@@ -39,6 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     signal = read_signal(arguments.input, options)
     metrics = {"bytes": arguments.file.stat().st_size, "parameters": field.parameters, **evaluate(field, signal)}
     if arguments.report is not None:
-        assert not isinstance(signal, Scattered)
+        if isinstance(signal, Scattered):
+            raise InrError("--report draws images, volumes and shapes, not tables; drop it")
         write_report(field, signal, metrics, arguments.report)
     print_metrics(metrics, arguments.json)

@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> None:
     facts |= {"dims": field.dims, "channels": field.channels, "bounds": field.bounds.tolist()}
     if (grid := field.frame.grid) is not None:
         facts |= {"shape": list(grid.shape), "axes": grid.axes, "dtype": grid.dtype, "affine": grid.affine.tolist()}
-        optional = "colour", "unit", "space", "value_unit", "nodata", "labels"
+        optional = "colour", "unit", "space", "value_unit", "nodata", "labels", "dimensions"
         facts |= {name: getattr(grid, name) for name in optional if getattr(grid, name)}
         facts |= {name: getattr(grid, name) for name in ("value_unit", "nodata", "labels") if getattr(grid, name)}
         if field.frame.knee is not None:
@@ -31,4 +31,6 @@ def run(arguments: argparse.Namespace) -> None:
         facts["exact"] = [Tag(overlay.section[0]).name.lower().rpartition("_")[2] for overlay in field.overlays]
     elif field.unit is not None:
         facts["unit"] = field.unit
+    if names := field.frame.names:
+        facts |= {"points": list(names[: field.dims]), "values": list(names[field.dims :])}
     print_metrics(facts | field.model.describe(), arguments.json)

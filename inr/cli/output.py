@@ -13,6 +13,8 @@ from inr.runtime.messages import printable
 _HEADLINES = {
     "guarantee": "{}",
     "psnr": "{:.2f} dB",
+    "held_out_psnr": "{:.2f} dB on held-out samples",
+    "held_out_rmse": "held-out RMS error {:.3g}",
     "iou_near": "near-surface IoU {:.4f}",
     "box_error": "box error {:.2g}",
     "relative_error": "relative error {:.2g}",

@@ -97,14 +97,14 @@ def _model_section(model: Model) -> tuple[int, bytes]:
 def _frame_version(frame: Frame) -> int:
     if frame.grid is not None:
         return frame.grid.version if frame.knee is None else 3
-    return 1 if frame.length_unit is None else 3
+    return 1 if frame.length_unit is None and frame.names is None else 3
 
 
 def _frame_section(frame: Frame) -> tuple[int, bytes]:
     if frame.grid is None:
         numbers = little_endian([*frame.bounds.ravel(), *frame.offset, *frame.scale], "f8")
-        unit = b"" if frame.length_unit is None else blobs([frame.length_unit.encode()])
-        return Tag.SHAPE if frame.is_shape else Tag.BOX, varints(frame.dims, frame.channels) + numbers + unit
+        words = blobs(word.encode() for word in (*(frame.names or ()), frame.length_unit) if word is not None)
+        return Tag.SHAPE if frame.is_shape else Tag.BOX, varints(frame.dims, frame.channels) + numbers + words
     assert frame.limits is not None
     out = blobs([frame.grid.pack()]) + varints((frame.mixing is not None) + 2 * (frame.knee is not None))
     arrays = frame.limits, frame.offset, frame.scale, frame.mixing, frame.knee
@@ -129,7 +129,9 @@ def _read_frame(tag: int, payload: bytes) -> Frame:
         bounds = reader.reals("the box", "f8", 2, dims, low=-1e150, high=1e150)
         offset, scale = reader.reals("the frame", "f8", 2, channels)
         unit = reader.blob().decode("latin-1") if tag == Tag.SHAPE and reader.remaining else None
-        frame = Frame(bounds, offset, scale, is_shape=tag == Tag.SHAPE, length_unit=unit)
+        count = dims + channels if tag == Tag.BOX and reader.remaining else 0
+        names = tuple(reader.blob().decode(errors="replace") for _ in range(count)) or None
+        frame = Frame(bounds, offset, scale, is_shape=tag == Tag.SHAPE, length_unit=unit, names=names)
         valid = np.all(bounds[0] <= bounds[1]) & (unit is None or unit in METRES)
         valid &= not frame.is_shape or ((dims, channels) == (3, 1) and np.all(bounds[0] < bounds[1]))
     reader.finish()

@@ -105,6 +105,8 @@ class Frame:
     """Of a shape's coordinates and distances, if its file said. A grid's is in `grid`."""
     knee: np.ndarray | None = None
     """(C,), for a grid: the magnitude at which its transform turns from linear to logarithmic; 0 for no transform."""
+    names: tuple[str, ...] | None = None
+    """Of the D coordinates and then the C values, for a field that was fitted to a table."""
 
     @staticmethod
     def unit(dims: int, channels: int) -> Frame:

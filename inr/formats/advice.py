@@ -30,7 +30,7 @@ _OTHER = {
     ".iges .igs .brep .sldprt .f3d .ipt .dwg": "it is a CAD model: export it as STL or 3MF from a CAD program",
     ".fbx .blend .dae .usd .usda .usdc .usdz .3ds": "it is a 3-D scene: export it as GLB, OBJ or STL",
     ".las .laz .e57 .pcd": "it is a point cloud: export it as PLY or XYZ, for example with CloudCompare",
-    ".csv .tsv .parquet .xlsx": "it is a table: pass its columns to inr.fit(points=, values=) in Python",
+    ".parquet .xlsx .xls .ods": "it is a table: save it as CSV, or pass its columns to inr.fit(points=, values=)",
     ".svg .pdf .eps": "it is a drawing or a document: render it as PNG",
     ".img": "it holds bare samples: fit its .hdr file if that is Analyze or NIfTI, or else name it .raw",
     ".zip .tar .tgz .gz .bz2 .xz .7z": "it is an archive: unpack it first",

@@ -61,7 +61,8 @@ def from_datasets(groups: Mapping[str, Any], options: ReadOptions) -> Grid:
     home = next(group for group in groups if path in shapes[group])
     dataset = groups[home]
     name = next(name for name in dataset.variables if f"{home}/{name}".strip("/") == path)
-    variable, others = dataset.variables[name], {}
+    variable = dataset.variables[name]
+    others: dict[Any, Any] = {}
     sizes = variable.sizes.items()
     for group in sorted((group for group in groups if f"{home}/".startswith(f"{group.rstrip('/')}/")), key=len):
         # A group inherits the coordinates of those above it.

@@ -70,7 +70,7 @@ def _own_coordinates(info: GridInfo) -> dict[str, tuple[list[str], np.ndarray, d
 
 def _made_coordinates(info: GridInfo) -> dict[str, tuple[list[str], np.ndarray, dict[str, Any]]]:
     """From the geometry of a grid of another format. A rotated one gets the distances along its own axes."""
-    variables = {}
+    variables: dict[str, tuple[list[str], np.ndarray, dict[str, Any]]] = {}
     matrix, is_rotated = layout.world_matrix(info, "RAS"), orientation.is_rotated(info)
     for letter, name, size in zip(info.axes, dimension_names(info), layout.sizes(info, info.axes)):
         if letter == "c":

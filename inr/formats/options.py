@@ -12,7 +12,7 @@ def _option(default: Any, description: str) -> Any:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read an image or a volume whose file leaves something open."""
+    """How to read an input whose file leaves something open."""
 
     axes: str | None = _option(
         None, "One letter for each axis of the array, from x, y, z, t (time) and c (channels): yxc, zyx, tzcyx."
@@ -33,3 +33,5 @@ class ReadOptions:
         None, "Which series of a DICOM folder, or a TIFF or HEIC file, counting from 0 in the list shown without it."
     )
     stack: bool = _option(False, "Read a folder of slices as one volume, in natural order (1, 2, 10).")
+    values: str | None = _option(None, "The columns of a table that hold values, between commas; by default the last.")
+    points: str | None = _option(None, "The columns of a table that hold coordinates; by default all other numbers.")

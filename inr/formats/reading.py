@@ -81,7 +81,7 @@ def source_files(path: PathLike) -> list[Path]:
     if suffix(path) == ".nhdr":
         from inr.formats.nrrd import data_file
 
-        with _one_line_errors(path):
+        with one_line_errors(path):
             return [path, data_file(path)]
     return [path, path.with_suffix(".img")] if suffix(path) == ".hdr" else [path]
 
@@ -89,7 +89,7 @@ def source_files(path: PathLike) -> list[Path]:
 def read_grid(path: PathLike, options: ReadOptions = _DEFAULTS) -> Grid:
     """Read an image, a volume or a folder of slices. The samples may be read-only and mapped from the file."""
     path = Path(path)
-    with _one_line_errors(path):
+    with one_line_errors(path):
         return _finished(_read_folder(path, options) if path.is_dir() else _read_file(path, options), options)
 
 
@@ -99,7 +99,7 @@ def grid_from_array(array: Any, axes: str | None = None, colour: bool | None = N
     A lazy array, such as Dask's or Zarr's, is copied a block at a time. `key` picks a variable of xarray's Dataset.
     """
     options = ReadOptions(axes, colour, key=key)
-    with _one_line_errors("the array"):
+    with one_line_errors("the array"):
         if labelled.is_labelled(array):
             return _finished(labelled.from_labelled(array, options), options)
         if "zarr" in sys.modules and isinstance(array, sys.modules["zarr"].Array):
@@ -202,7 +202,7 @@ def _renamed(grid: Grid, axes: str) -> Grid:
 
 
 @contextmanager
-def _one_line_errors(source: object) -> Iterator[None]:
+def one_line_errors(source: object) -> Iterator[None]:
     """Turn whatever a library raises on a bad file into one line that names it, and keep its remarks quiet."""
     chatty = [logging.getLogger(name) for name in ("tifffile", "imagecodecs", "nibabel.global", "pydicom")]
     was_disabled = [logger.disabled for logger in chatty]

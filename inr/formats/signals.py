@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
+from inr.formats.columns import points_and_values
 from inr.formats.grid import MAX_CHANNELS, Grid, GridInfo
 from inr.formats.options import ReadOptions
-from inr.formats.reading import grid_from_array, read_grid
+from inr.formats.reading import grid_from_array, one_line_errors, read_grid
 from inr.formats.shape import SHAPE_SUFFIXES, Shape
+from inr.formats.tables import TABLE_SUFFIXES, read_table
 from inr.runtime.files import suffix
 from inr.splines.lattice import MAX_DIMS
 
@@ -27,9 +30,11 @@ class Scattered:
 
     points: np.ndarray
     values: np.ndarray
+    names: tuple[str, ...] | None = None
+    """Of a table's D + C columns."""
 
     @staticmethod
-    def of(points: Any, values: Any) -> Scattered:
+    def of(points: Any, values: Any, names: tuple[str, ...] | None = None) -> Scattered:
         """Samples with a NaN or infinite value are left out."""
         if points is None or values is None:
             raise InrError("scattered samples need both points= and values=")
@@ -43,7 +48,11 @@ class Scattered:
         known = np.isfinite(y).all(axis=1)
         if not known.any():
             raise InrError("there are no finite values to fit")
-        return Scattered(x[known], y[known])
+        return Scattered(x[known], y[known], names)
+
+    def without(self, nodata: Sequence[float]) -> Scattered:
+        """Without the samples that have one of these values."""
+        return Scattered.of(self.points, np.where(np.isin(self.values, nodata), np.nan, self.values), self.names)
 
 
 Signal = Grid | Shape | Scattered
@@ -54,6 +63,8 @@ def read_signal(source: Any, options: ReadOptions = _DEFAULTS) -> Signal:
     if isinstance(source, Signal):
         return source
     if isinstance(source, str | os.PathLike):
+        if suffix(source) in TABLE_SUFFIXES:
+            return _from_table(Path(source), options)
         if suffix(source) not in SHAPE_SUFFIXES:
             return read_grid(source, options)
         from inr.formats.meshes import read_shape
@@ -64,6 +75,14 @@ def read_signal(source: Any, options: ReadOptions = _DEFAULTS) -> Signal:
 
         return shape_from_trimesh(source)
     return grid_from_array(source, options.axes, options.colour, options.key)
+
+
+def _from_table(path: Path, options: ReadOptions) -> Scattered:
+    with one_line_errors(path):
+        table = read_table(path)
+        points, values = points_and_values(table, options)
+        names = tuple(table.names[column] for column in points + values)
+        return Scattered.of(table.numbers(points, is_complete=True), table.numbers(values), names)
 
 
 def signal_kind(signal: Signal) -> str:

@@ -56,8 +56,11 @@ def _is_array(path: Path) -> bool:
 
 
 def _from_group(path: Path, root: Any, options: ReadOptions) -> Grid:
-    key, shapes = (options.key or "").strip("/"), {}
-    images, datasets, bare = {}, {}, {}
+    key = (options.key or "").strip("/")
+    shapes: dict[str, tuple[int, ...]] = {}
+    images: dict[str, ome_zarr.Level] = {}
+    datasets: dict[str, Any] = {}
+    bare: dict[str, Any] = {}
     for group in _groups(root):
         arrays = {array.path: array for _, array in group.arrays()}
         if levels := ome_zarr.levels(group):

@@ -41,6 +41,9 @@ def measure_grid(field: Field, test: GridTest, relative: bool = False) -> dict[s
 
 
 def measure_scattered(field: Field, samples: Scattered) -> dict[str, float]:
+    if (names := field.frame.names) and samples.names and samples.names != names and set(samples.names) == set(names):
+        columns = np.hstack([samples.points, samples.values])[:, [*map(samples.names.index, names)]]
+        samples = Scattered(columns[:, : field.dims], columns[:, field.dims :])
     if samples.values.shape[1] != field.channels:
         raise InrError(f"the field has {field.channels} channels, but the values have {samples.values.shape[1]}")
     errors, ranges = field(samples.points) - samples.values, np.ptp(samples.values, axis=0)

@@ -63,7 +63,7 @@ def _on_grid(method: Regression, job: Job) -> Fit:
 
 def _on_samples(method: Regression, job: Job) -> Fit:
     samples, train = job.signal, method.train
-    data = ScatteredDataModule(samples.points, samples.values, train.batch, train.steps, job.seed)
+    data = ScatteredDataModule(samples.points, samples.values, train.batch, train.steps, job.seed, samples.names)
     (count, dims), channels = samples.points.shape, samples.values.shape[1]
     # With no penalty there must be far fewer unknowns than samples, or the field would be right only at them.
     finest = [max(2, round(count ** (1 / dims)) // 2)] * dims

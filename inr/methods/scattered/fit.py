@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from inr.datamodules import ScatteredDataModule
@@ -11,6 +12,7 @@ from inr.methods.base import Fit, Job
 from inr.methods.models import choose_architecture
 from inr.methods.quantising import quantised
 from inr.methods.scattered import Scattered
+from inr.methods.scattered.held_out import held_out_metrics
 from inr.methods.scattered.solver import MOST_STEPS, PenaltySearch
 from inr.splines.lattice import Lattice
 
@@ -19,7 +21,7 @@ _LEAST_SPANS = 32
 
 def prepare(method: Scattered, job: Job) -> Fit:
     samples, psnr = job.signal, job.target.psnr
-    data = ScatteredDataModule(samples.points, samples.values)
+    data = ScatteredDataModule(samples.points, samples.values, names=samples.names)
     (count, dims), channels = samples.points.shape, samples.values.shape[1]
     side = round(count ** (1 / dims))
 
@@ -43,4 +45,7 @@ def prepare(method: Scattered, job: Job) -> Fit:
     def export() -> Field:
         return quantised(Field(solver.spline(), data.frame), job, error)
 
-    return Fit(export, measure, solver, steps=min(method.train.steps, MOST_STEPS), log_every=1, draft=export)
+    def report(field: Field) -> dict[str, float]:
+        return measure(field) | held_out_metrics(job, solver, functools.partial(prepare, method))
+
+    return Fit(export, report, solver, steps=min(method.train.steps, MOST_STEPS), log_every=1, draft=export)

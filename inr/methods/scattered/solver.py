@@ -101,6 +101,12 @@ class PenaltySearch(Solver):
         iterations = int(np.clip(3000 * len(self._fit.points[rows]) ** -0.37, 8, 150))
         self.terms = self._fit.improve(self.terms, self.weight, rows, iterations)
 
+    def held_out_errors(self) -> np.ndarray:
+        """(N, C), of the best step of the search, which did not fit those samples."""
+        if not self._held.stop:
+            return np.zeros((0, len(self._spreads)))
+        return self._fit.errors(self._fit.level(self.best_terms), self._held) * self._spreads
+
     def spline(self) -> Spline:
         level = self._fit.level(self.terms)
         scaled = Level(level.lattice, level.starts, level.coefficients, level.weights * self._spreads[:, None])
