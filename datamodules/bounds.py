@@ -28,9 +28,8 @@ _LEAST_BOUND = 1e-5
 _DECADES = 100
 """Values span decades if the largest is this many times the level of the dim blocks."""
 _MOST_RELATIVE = 0.01
+"""Also that of colours: about one level of an 8-bit display, at any exposure."""
 _LEAST_RELATIVE = 1e-4
-_LEAST_RELATIVE_COLOUR = 0.005
-"""Under one level of an 8-bit display, at any exposure."""
 _DIM, _DIM_ERROR = 0.02, 0.05
 """Of values that span decades and have one sign, all but this share keep at least this relative error."""
 
@@ -93,8 +92,10 @@ def noise_bound(statistics: GridStatistics, factor: float, least_psnr: float) ->
         noise = factor * top * _least_quiet(noises)
         bounds[0, c] = max(noise, _LEAST_BOUND * np.ptp(np.quantile(values, [_DIM, 1 - _DIM])))
         # Whole numbers have no finer detail in their dim parts than in their bright ones.
-        if not (values + zero == np.floor(values + zero)).all() and _DECADES * _quiet(levels) < 1:
-            least = _LEAST_RELATIVE_COLOUR if info.is_picture and info.channels > 2 else _LEAST_RELATIVE
+        is_whole = statistics.is_whole or (values + zero == np.floor(values + zero)).all()
+        is_colour = statistics.is_colour and c < 3
+        if not is_whole and (is_colour or _DECADES * _quiet(levels) < 1):
+            least = _MOST_RELATIVE if is_colour else _LEAST_RELATIVE
             most = min(_MOST_RELATIVE, math.sqrt(3 / np.mean((values / top) ** 2)) * 10 ** (-least_psnr / 20))
             relative = np.clip(factor * _least_quiet(noises / levels), max(least, np.finfo(info.dtype).eps), most)
             dim = _DIM_ERROR * np.quantile(np.abs(values), _DIM)

@@ -85,12 +85,16 @@ class GridStatistics:
         return GridStatistics(grid, None if mask is None else _left_out(mask, grid), find_labels)
 
     @property
+    def is_colour(self) -> bool:
+        return self.grid.info.colour in ("rgb", "rgba")
+
+    @property
     def is_for_the_eye(self) -> bool:
         """Whether it is a picture of 8 bits, of 16-bit colour, or of float colour within 0 to 1, and no measurement."""
         info = self.grid.info
         if not info.is_picture or info.dtype in ("uint8", "bool"):
             return info.is_picture
-        return info.channels > 2 and (self.is_whole or bool(self.limits.min() >= 0 and self.limits.max() <= 1))
+        return self.is_colour and (self.is_whole or bool(self.limits.min() >= 0 and self.limits.max() <= 1))
 
     @functools.cached_property
     def nonzero(self) -> list[np.ndarray]:

@@ -17,6 +17,15 @@ def scan(shape=(40, 37, 50), seed=0):
     return (2000 * gaussian_filter((blobs > 0.3 * blobs.std()) * texture, 0.9)).round().astype(np.uint16)
 
 
+def smooth(shape, width=4, seed=0):
+    field = gaussian_filter(np.random.default_rng(seed).normal(size=shape), width)
+    return field / field.std()
+
+
+def noise(shape, seed=1):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
 def psnr(true, decoded, peak=None):
     finite = np.isfinite(true)
     true, decoded = true[finite].astype(float), decoded[finite].astype(float)

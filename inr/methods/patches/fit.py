@@ -47,8 +47,8 @@ def prepare(method: Patches, job: Job) -> Fit:
     frame, criterion = _criterion(method.quality, target, statistics)
     bound = criterion.bound if isinstance(criterion, BoundCriterion) else None
     exact, device = ExactSamples(statistics), None if method.is_short(job) else _device(method, criterion, frame)
-    is_fixed = isinstance(criterion, BoundCriterion) and (frame.knee is not None or not criterion.is_controlled.any())
-    if is_fixed or criterion.by_parameter:
+    is_fixed = isinstance(criterion, BoundCriterion) and not criterion.is_controlled.any()
+    if is_fixed or criterion.by_parameter or frame.knee is not None:
         # A post-filter lowers the mean error for a few bytes: it neither tightens a bound nor saves parameters.
         options = options.model_copy(update={"filter_steps": 0})
     fit = GridFit(criterion, frame, exact.overlays(), options, device, job.seed)
@@ -100,7 +100,9 @@ def _criterion(quality: QualityOptions, target: Target, statistics: GridStatisti
         frame = statistics.frame()
         return frame, BoundCriterion(statistics, frame, absolute_bound(statistics, target.max_error))
     if most := target.bytes or target.params:
-        frame = statistics.frame()
+        # Least squares on radiance would spend the whole budget on the sun.
+        is_hdr = statistics.is_colour and not statistics.is_for_the_eye
+        frame = statistics.frame(knee=noise_bound(statistics, 1, quality.picture_psnr).knee if is_hdr else None)
         return frame, SizeCriterion(statistics, frame, most, by_parameter=target.bytes is None)
     if target.psnr is not None or (target.name is None and statistics.is_for_the_eye):
         frame = statistics.frame()
