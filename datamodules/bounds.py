@@ -23,6 +23,9 @@ _BLOCK_SAMPLES = 1 << 19
 _LEAST_BLOCKS = 256
 _QUIET = 0.1
 """The quantile of the blocks that stands for the noise. The others have signal too."""
+_QUIETEST = 0.01
+_QUIETEST_FACTOR = 4
+"""The noise is at most this many times that quantile, for a small region that is much quieter than the rest."""
 _LEAST_BOUND = 1e-5
 """Of the range of most samples, for data with no noise."""
 _DECADES = 100
@@ -71,49 +74,57 @@ def _relative_knee(values: np.ndarray) -> float:
     if not len(values):
         return 1.0
     magnitudes, crossing = np.abs(values), min(np.mean(values < 0), np.mean(values > 0))
-    return max(np.quantile(magnitudes, max(1.5 * crossing, _DIM)), 1e-30 * magnitudes.max(), 1e-300)
+    return max(np.quantile(magnitudes, max(1.5 * crossing, _DIM)), 1e-200 * magnitudes.max(), 1e-300)
 
 
 def noise_bound(statistics: GridStatistics, factor: float, least_psnr: float) -> Bound:
     """`factor` times each channel's noise. A relative bound is also tight enough for `least_psnr`."""
     info, blocks = statistics.grid.info, _blocks(statistics)
-    zero, bounds = stored_zero(info), np.zeros((2, info.channels))
-    for c, values in enumerate(statistics.nonzero):
-        if c in statistics.labels or not len(values) or statistics.limits[0, c] == statistics.limits[1, c]:
-            continue
-        samples = statistics.grid.samples[*blocks, c]
-        is_valid = (
-            (statistics.limits[0, c] <= samples) & (samples <= statistics.limits[1, c]) & ~info.is_nodata(samples)
-        )
-        if statistics.left_out is not None:
-            is_valid &= ~statistics.left_out[*blocks, c]
-        top = np.abs(statistics.limits[:, c] - zero).max()
-        noises, levels = _block_noises(np.where(is_valid, samples - zero, np.nan) / top)
-        noise = factor * top * _least_quiet(noises)
-        bounds[0, c] = max(noise, _LEAST_BOUND * np.ptp(np.quantile(values, [_DIM, 1 - _DIM])))
-        # Whole numbers have no finer detail in their dim parts than in their bright ones.
-        is_whole = statistics.is_whole or (values + zero == np.floor(values + zero)).all()
-        is_colour = statistics.is_colour and c < 3
-        if not is_whole and (is_colour or _DECADES * _quiet(levels) < 1):
-            least = _MOST_RELATIVE if is_colour else _LEAST_RELATIVE
-            most = min(_MOST_RELATIVE, math.sqrt(3 / np.mean((values / top) ** 2)) * 10 ** (-least_psnr / 20))
-            relative = np.clip(factor * _least_quiet(noises / levels), max(least, np.finfo(info.dtype).eps), most)
-            dim = _DIM_ERROR * np.quantile(np.abs(values), _DIM)
-            is_one_signed = min(np.mean(values < 0), np.mean(values > 0)) < _DIM
-            absolute = max(min(noise, dim), relative * dim, 1e-30 * top) if is_one_signed else bounds[0, c]
-            bounds[:, c] = absolute, relative if absolute < relative * top / 10 else 0
-    absolute, relative = bounds
+    absolute, relative = np.transpose(
+        [_channel_bound(statistics, c, blocks, factor, least_psnr) for c in range(info.channels)]
+    )
     slope = abs(info.slope)
     absolute = np.floor(absolute + 0.5) if statistics.is_whole else _rounded_down(absolute * slope) / slope
     relative = _rounded_down(relative)
-    if info.is_picture and relative.any():  # Colours share a transform, so that they stay correlated.
-        colours = slice(info.channels - info.has_alpha)
-        knees = absolute[relative > 0] / relative[relative > 0]
-        if statistics.peaks_apart[colours].min() > statistics.peaks_apart[colours].max() / _DECADES:
-            relative[colours] = relative[relative > 0].min()
-            absolute[colours] = min(absolute[colours].min(), _rounded_down(knees.min() * relative[0]))
+    ranges = statistics.peaks_apart[:3]
+    if statistics.is_colour and relative[:3].any() and ranges.min() > ranges.max() / _DECADES:
+        # Colours share a transform, so that they stay correlated.
+        absolute[:3], relative[:3] = absolute[:3].min(), relative[:3][relative[:3] > 0].min()
     knee = np.divide(absolute, relative, out=np.zeros(info.channels), where=relative > 0)
     return Bound(absolute, np.where(knee > 0, relative, 0), knee)
+
+
+def _channel_bound(
+    statistics: GridStatistics, c: int, blocks: list[np.ndarray], factor: float, least_psnr: float
+) -> tuple[float, float]:
+    """The absolute bound, and the relative one or zero."""
+    info, values, (low, high) = statistics.grid.info, statistics.nonzero[c], statistics.limits[:, c]
+    if c in statistics.labels or not len(values) or low == high:
+        return 0.0, 0.0
+    samples, zero = statistics.grid.samples[*blocks, c], stored_zero(info)
+    is_valid = (low <= samples) & (samples <= high) & ~info.is_nodata(samples)
+    if statistics.left_out is not None:
+        is_valid &= ~statistics.left_out[*blocks, c]
+    top = max(abs(low - zero), abs(high - zero))
+    noises, levels = _block_noises(np.where(is_valid, samples - zero, np.nan) / top)
+    noise = factor * top * _least_quiet(noises)
+    absolute = max(noise, _LEAST_BOUND * np.ptp(np.quantile(values, [_DIM, 1 - _DIM])))
+
+    # Whole numbers have no finer detail in their dim parts than in their bright ones.
+    is_whole = statistics.is_whole or (values + zero == np.floor(values + zero)).all()
+    is_colour = statistics.is_colour and c < 3
+    if is_whole or not (is_colour or _DECADES * _quiet(levels) < 1):
+        return absolute, 0.0
+    least = max(_MOST_RELATIVE if is_colour else _LEAST_RELATIVE, float(np.finfo(info.dtype).eps))
+    # Uniform errors within R |x| have an RMS of R RMS(x) / √3.
+    most = (
+        math.sqrt(3) * 10 ** (-least_psnr / 20) * (high - low) / top / max(np.sqrt(np.mean((values / top) ** 2)), 1e-9)
+    )
+    relative = min(max(factor * _least_quiet(noises / levels), least), most, _MOST_RELATIVE)
+    if min(np.mean(values < 0), np.mean(values > 0)) < _DIM:
+        dim = _DIM_ERROR * np.quantile(np.abs(values), _DIM)
+        absolute = max(min(noise, dim), relative * dim, 1e-30 * top)
+    return absolute, relative if absolute < relative * top / 10 else 0.0
 
 
 def _blocks(statistics: GridStatistics) -> list[np.ndarray]:
@@ -157,7 +168,7 @@ def _block_noises(blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _quiet(values: np.ndarray) -> float:
     known = values[values == values]
-    return float(np.quantile(known, _QUIET)) if len(known) else math.inf
+    return float(np.min(np.quantile(known, [_QUIET, _QUIETEST]) * [1, _QUIETEST_FACTOR])) if len(known) else math.inf
 
 
 def _least_quiet(noises: np.ndarray) -> float:

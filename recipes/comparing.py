@@ -87,7 +87,7 @@ def compare(
     for name, (recipe, overrides) in fits.items():
         try:
             # Labels that are stored beside a model would hide its errors.
-            unlabelled = {"labels": False} if isinstance(signal, Grid) else {}
+            unlabelled: dict[str, Any] = {"labels": False} if isinstance(signal, Grid) else {}
             field = fit(signal, recipe, progress=progress, **unlabelled | overrides)
         except InrError as error:
             entries.append(Entry(name, None, str(error)))

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     targets = "--psnr DB | --max-error E | --relative-error R | --bytes N | --params N"
     parser.usage = f"inr fit INPUT... [-o OUT] [--recipe R] [{targets}] [options]"
     # argparse takes -9999 for a value, but -1e30 and -9999,-8888 for options.
-    parser._negative_number_matcher = re.compile(r"-\.?\d")  # type: ignore[attr-defined]
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
     parser.add_argument(
         "inputs", nargs="*", action="extend", metavar="INPUT", help="pictures, volumes, shapes, or folders of them"
     )

@@ -9,16 +9,21 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.field.field import Field
+from inr.formats.equations import Poisson
 from inr.formats.grid import Grid, stored_values
+from inr.formats.layout import unit_ratio
 from inr.formats.options import ReadOptions
 from inr.formats.signals import Scattered, read_signal, signal_kind
 from inr.measures.grids import GridTest, decibels
 
 _DEFAULTS = ReadOptions()
+_QUADRATURE_SPANS = 128
 
 
 def evaluate(field: Field, source: Any, options: ReadOptions = _DEFAULTS) -> dict[str, float]:
-    """Every measure of `field` against `source`, which is anything that `inr.fit` takes."""
+    """Every measure of `field` against `source`, which is a grid, a shape, scattered samples or a `Poisson` problem."""
+    if isinstance(source, Poisson):
+        return _evaluate_solution(field, source)
     signal = read_signal(source, options)
     if isinstance(signal, Scattered):
         return measure_scattered(field, signal)
@@ -31,6 +36,8 @@ def evaluate(field: Field, source: Any, options: ReadOptions = _DEFAULTS) -> dic
     from inr.geometry.solid import Solid
     from inr.measures.shapes import measure_shape
 
+    if field.unit and signal.unit and field.unit != signal.unit:
+        signal = replace(signal, vertices=signal.vertices * unit_ratio(signal.unit, field.unit), unit=field.unit)
     return measure_shape(*field.distance_queries(), Solid(signal))
 
 
@@ -49,6 +56,16 @@ def measure_scattered(field: Field, samples: Scattered) -> dict[str, float]:
     errors, ranges = field(samples.points) - samples.values, np.ptp(samples.values, axis=0)
     squared = np.square(errors / np.where(ranges > 0, ranges, 1)).mean(axis=0)
     return {"psnr": decibels(float(squared.max())), "max_error": float(np.abs(errors).max())}
+
+
+def _evaluate_solution(field: Field, problem: Poisson) -> dict[str, float]:
+    from inr.measures.equations import PoissonTest
+
+    if field.channels != 1 or not np.array_equal(field.bounds, problem.bounds):
+        raise InrError(f"this {field.kind} is not on the problem's box, {problem.bounds.tolist()}, with one channel")
+    if problem.exact is None:
+        raise InrError("the problem has no exact solution to compare with; the fit's report has its weak residual")
+    return {"relative_error": PoissonTest(problem, [_QUADRATURE_SPANS] * field.dims).relative_error(field)}
 
 
 def _evaluate_grid(field: Field, grid: Grid) -> dict[str, float]:

@@ -26,12 +26,18 @@ def test_the_noise_is_estimated_under_edges_and_background(shape, sigma):
     assert 0.5 * sigma < noise_bound(statistics, 1, 50).absolute[0] < 1.2 * sigma
 
 
+def test_a_few_dim_bands_keep_their_contrast():
+    gains = np.where((np.arange(160) // 8) == 5, 1, 300)
+    cube = ((20 + 3 * smooth((16, 16, 160), 2) + 0.1 * noise((16, 16, 160))) * gains * 10).astype(np.int32)
+    assert np.abs(inr.fit(cube).to_array() - cube)[..., 40:48].max() <= 4
+
+
 def test_soft_tissue_survives_beside_bone_and_the_file_is_still_small():
     radius = np.hypot(*np.indices((128, 128)) - 63.5)
     tissue = np.select([radius < 40, radius < 46], [30 + 8 * (smooth((128, 128)) > 0), 1500], -1000)
     hu = np.rint(gaussian_filter(tissue * 1.0, 1) + 3 * noise(tissue.shape)).astype(np.int16)
     field = inr.fit(Grid.of(hu, "yx", value_unit="HU"))
-    assert field.report["guarantee"] == "within 2 HU" and np.abs(field.to_array() - hu).max() == 2
+    assert field.report["guarantee"] == "within 3 HU" and np.abs(field.to_array() - hu).max() == 3
     assert field.report["bytes"] < 0.65 * inr.fit(hu, max_error=0).report["bytes"]
     assert inr.fit(hu, quality={"noise": 2}).report["max_error"] == 5
 

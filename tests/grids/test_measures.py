@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
+import trimesh
+from fuzzing import GOLDEN
 from signals import photo, scan
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import inr
+from inr.formats.shape import Shape
 from inr.measures import grids
+from inr.methods.poisson.problems import manufactured
 
 
 @pytest.mark.parametrize(("true", "peak", "axis"), [(photo(), 255, -1), (scan(), int(scan().max()), None)])
@@ -20,3 +24,17 @@ def test_psnr_and_ssim_are_scikit_images_even_in_slabs(true, peak, axis, monkeyp
 def test_another_input_is_refused():
     with pytest.raises(inr.InrError, match=r"\(96, 128\).*\(50, 50\)"):
         inr.evaluate(inr.fit(photo(), psnr=30), photo(50, 50))
+
+
+def test_a_shape_is_measured_in_its_own_unit():
+    field = inr.load(GOLDEN / "v3-millimetres.inrz")
+    ring = trimesh.creation.torus(0.002, 0.0007)
+    assert inr.evaluate(field, Shape(ring.vertices, ring.faces, unit="m"))["iou"] > 0.9
+
+
+def test_a_solution_is_measured_against_its_problem():
+    problem = manufactured("rank-one", 2)
+    field = inr.fit(problem, model={"grid": 8})
+    assert inr.evaluate(field, problem)["relative_error"] == pytest.approx(field.report["relative_error"], rel=0.01)
+    with pytest.raises(inr.InrError, match="box"):
+        inr.evaluate(field, manufactured("rank-one", 3))

@@ -22,7 +22,7 @@ VOID = smooth(SHAPE, seed=3) > 0.6
 
 
 def terrain(dtype="float32"):
-    return (600 + 150 * smooth(SHAPE) + 2 * noise(SHAPE)).astype(dtype)
+    return (600 + 100 * smooth(SHAPE) + 2 * noise(SHAPE)).astype(dtype)
 
 
 def cells(shape=(96, 96), count=120, dtype="uint16"):

@@ -35,6 +35,8 @@ PARTS = {
     "volume-sizes": Part("volumes:sizes", "volume-sizes volumes.png", 8, "bytes against SPERR and SZ3"),
     "volume-bounds": Part("volumes:bounds", "volume-bounds", 2, "bounded errors against SZ3; lossless against zstd"),
     "volume-speeds": Part("volumes:speeds", "volume-speeds", 0.5, "time to fit and decode, beside SPERR"),
+    "default-sizes": Part("measurements:defaults", "default-sizes", 0.5, "measured data with no target"),
+    "relative-sizes": Part("measurements:relative", "relative-sizes", 0.3, "relative bounds against SZ"),
     "shape-default": Part("shape_queries:default_fit", "shape-default shape-queries", 1, "the default fit; queries"),
     "shape-accuracy": Part("shapes:accuracy", "shape-accuracy", 11, "IoU at half a hash grid's parameters"),
     "shape-sizes": Part("shapes:sizes", "shape-sizes", 6, "bytes against decimation and Draco"),
