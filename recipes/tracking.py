@@ -22,10 +22,10 @@ from inr.formats.shape import Shape
 from inr.geometry.solid import Solid
 from inr.methods.base import Fit, Job
 from inr.recipes.runner import Run, encode
-from inr.recipes.wandb_runs import log_figures, log_file, wandb_run
 from inr.runtime.files import check_output, suffix
 from inr.training.loggers import CurvesLogger, FusedWandbLogger, SizeCurve, StepLogger
 from inr.training.metrics import is_log_point, steps_done
+from inr.training.wandb_runs import log_figures, log_file, wandb_run
 
 __all__ = ["Tracking", "log_figures", "tracked"]
 

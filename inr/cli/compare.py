@@ -14,7 +14,7 @@ from inr.cli.output import printable, summary, to_json
 from inr.errors import InrError
 from inr.export.architectures import KINDS
 from inr.recipes.library import resolve
-from inr.recipes.wandb_runs import client
+from inr.training.wandb_runs import client
 
 if TYPE_CHECKING:
     from inr.formats.signals import Signal

@@ -15,8 +15,8 @@ from inr.cli.output import summary, to_json
 from inr.errors import InrError, Interrupted
 from inr.recipes.library import resolve
 from inr.recipes.schema import Recipe
-from inr.recipes.wandb_runs import client
 from inr.runtime.surroundings import is_first_process
+from inr.training.wandb_runs import client
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,15 +63,16 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _fit(arguments: argparse.Namespace, inputs: list[Path], recipe: Recipe, keys: dict[str, Any]) -> int:
-    from inr.recipes import batch
+    from inr.cli.inputs import are_many, single_output
+    from inr.formats.signals import input_bytes
     from inr.recipes.api import fit
 
-    if batch.are_many(inputs, recipe.input):
+    if are_many(inputs, recipe.input):
         from inr.cli import many
 
         return many.run(arguments, inputs, recipe, keys)
     source = inputs[0] if inputs else None
-    output = batch.single_output(source or Path(Path(arguments.recipe or "pde").stem), arguments.output)
+    output = single_output(source or Path(Path(arguments.recipe or "pde").stem), arguments.output)
     field = fit(
         source,
         arguments.recipe,
@@ -81,6 +82,6 @@ def _fit(arguments: argparse.Namespace, inputs: list[Path], recipe: Recipe, keys
         resume=arguments.resume,
         **keys,
     )
-    report = field.report if source is None else field.report | {"input_bytes": batch.input_bytes(source)}
+    report = field.report if source is None else field.report | {"input_bytes": input_bytes(source)}
     print(to_json({"output": str(output), **report}) if arguments.json else summary(output, report))
     return 0

@@ -12,11 +12,12 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
+from inr.cli.inputs import describe_passed_over, make_folder, pair_outputs
 from inr.cli.output import print_error, print_table, to_json
+from inr.cli.receipts import Receipt, settings_of
 from inr.errors import InrError
+from inr.formats.signals import input_bytes
 from inr.recipes.api import fit
-from inr.recipes.batch import describe_passed_over, input_bytes, make_folder, pair_outputs
-from inr.recipes.receipts import Receipt, settings_of
 from inr.recipes.schema import Recipe
 from inr.runtime.files import suffix
 from inr.runtime.messages import printable
@@ -70,7 +71,7 @@ class _Fits:
         self._done: dict[tuple[int, int], Path] = {}
 
     def result(self, source: Path, output: Path) -> dict[str, Any]:
-        """The status, and the figures or the error."""
+        """The status, and the metrics or the error."""
         try:
             result = self._fit(source, output)
         except Exception as error:  # Whatever one file does, the others are still wanted.

@@ -15,7 +15,7 @@ from inr.errors import InrError
 from inr.formats.columns import points_and_values
 from inr.formats.grid import MAX_CHANNELS, Grid, GridInfo
 from inr.formats.options import ReadOptions
-from inr.formats.reading import grid_from_array, one_line_errors, read_grid
+from inr.formats.reading import grid_from_array, one_line_errors, read_grid, source_files
 from inr.formats.shape import SHAPE_SUFFIXES, Shape
 from inr.formats.tables import TABLE_SUFFIXES, read_table
 from inr.runtime.files import suffix
@@ -83,6 +83,19 @@ def _from_table(path: Path, options: ReadOptions) -> Scattered:
         points, values = points_and_values(table, options)
         names = tuple(table.names[column] for column in points + values)
         return Scattered.of(table.numbers(points, is_complete=True), table.numbers(values), names)
+
+
+def input_files(path: Path) -> list[Path]:
+    """Every file that reading `path` may touch."""
+    if suffix(path) == ".gltf":
+        from inr.formats.meshes import shape_files
+
+        return shape_files(path)
+    return source_files(path)
+
+
+def input_bytes(path: Path) -> int:
+    return sum(file.stat().st_size for file in input_files(path) if file.is_file())
 
 
 def signal_kind(signal: Signal) -> str:

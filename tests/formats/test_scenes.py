@@ -17,7 +17,7 @@ from inr.formats.gltf import read_gltf
 from inr.formats.gltf_data import Document
 from inr.formats.meshes import read_shape
 from inr.formats.parts import assemble
-from inr.recipes.batch import input_files
+from inr.formats.signals import input_files
 
 CUBE = solids.box((1, 1, 1))
 QUARTER_TURN = [0, 0, 0.5**0.5, 0.5**0.5]

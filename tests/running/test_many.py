@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import inr
+from inr.cli.inputs import pair_outputs
 from inr.formats.options import ReadOptions
-from inr.recipes.batch import pair_outputs
 
 OPTIONS = "--recipe image-global --train.steps 5 --train.batch 256 --model.rank 4 --model.hidden 8"
 

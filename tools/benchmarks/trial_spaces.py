@@ -21,7 +21,7 @@ from benchmarks.timing import one_thread, seconds
 from inr.kernels import autograd, reference
 from inr.measures.equations import PoissonTest
 from inr.methods.poisson.problems import manufactured
-from inr.recipes.wandb_runs import log_figures
+from inr.training.wandb_runs import log_figures
 
 Row = dict[str, Any]
 PROBLEMS = "rank-one", "smooth", "front"

@@ -12,8 +12,9 @@ from inr.errors import InrError
 from inr.export.files import SUFFIXES
 from inr.formats.folders import natural_key
 from inr.formats.options import ReadOptions
-from inr.formats.reading import is_grid_path, is_volume_folder, source_files
+from inr.formats.reading import is_grid_path, is_volume_folder
 from inr.formats.shape import SHAPE_SUFFIXES
+from inr.formats.signals import input_files
 from inr.runtime.files import suffix
 
 _OURS = tuple(ending + more for ending in SUFFIXES for more in ("", ".ckpt"))
@@ -30,19 +31,6 @@ def single_output(source: Path, given: str | None) -> Path:
     if os.path.isdir(given) or given.endswith(("/", os.sep)):
         return make_folder(Path(given)) / _with_ending(source).name
     return Path(given)
-
-
-def input_files(path: Path) -> list[Path]:
-    """Every file that reading `path` may touch."""
-    if suffix(path) == ".gltf":
-        from inr.formats.meshes import shape_files
-
-        return shape_files(path)
-    return source_files(path)
-
-
-def input_bytes(path: Path) -> int:
-    return sum(file.stat().st_size for file in input_files(path) if file.is_file())
 
 
 def pair_outputs(

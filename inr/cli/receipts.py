@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from inr.errors import InrError
-from inr.recipes.batch import input_files
+from inr.formats.signals import input_files
 from inr.recipes.schema import Recipe
 from inr.runtime.files import atomic, cache_folder
 
@@ -36,7 +36,7 @@ class Receipt:
         self._output, self._order = output, _digest(input_files(source), settings)
 
     def report(self) -> dict[str, Any] | None:
-        """The output's figures, if it is still what this input and these options made."""
+        """The output's metrics, if it is still what this input and these options made."""
         with contextlib.suppress(OSError, ValueError, LookupError):
             kept = json.loads(self._path.read_bytes())
             if self._order and (kept["order"], kept["output"]) == (self._order, _digest([self._output])):

@@ -9,11 +9,13 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
 
 from inr.errors import InrError
-from inr.recipes.schema import TrackingOptions
 from inr.runtime.messages import one_line
+from inr.runtime.options import Options
 from inr.runtime.surroundings import environment
 
 _OR_OFFLINE = "or add --tracking.offline to keep the run on this machine"
@@ -44,6 +46,22 @@ _SHARED_FOLDER = "/var/tmp"
 _USED_IDS: set[str] = set()
 _STAGED: dict[str, str] = {}
 """For each online run's id, the folder from which its artifact is sent."""
+
+
+_Path = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
+
+
+class TrackingOptions(Options):
+    """Where the curves go. All but `csv` take effect only with `wandb`."""
+
+    csv: _Path | None = Field(None, description="Write the curves to this .csv file, or into this folder.")
+    project: str | None = Field(None, description="The W&B project; by default WANDB_PROJECT, or inr.")
+    entity: str | None = Field(None, description="The W&B user or team.")
+    group: str | None = Field(None, description="The W&B group of the run.")
+    name: str | None = Field(None, description="The run's name, in which {output} stands for the output's file name.")
+    offline: bool = Field(False, description="Keep the run on this machine, for `wandb sync`. Needs no login.")
+    dir: _Path | None = Field(None, description="Where W&B makes its folder; by default WANDB_DIR, or here.")
+    media: bool = Field(True, description="Send W&B pictures and the fitted file; if false, only numbers.")
 
 
 @contextlib.contextmanager
@@ -131,7 +149,7 @@ def log_file(run: Any, name: str, data: bytes, metadata: dict[str, Any]) -> None
 
 
 def log_figures(figures: Mapping[str, Any], config: Mapping[str, Any] | None = None, **tracking: Any) -> None:
-    """Make one run of a script's own `figures`. The keywords are a recipe's `tracking` keys, such as `group`."""
+    """Make one run of a script's own metrics. The keywords are a recipe's `tracking` keys, such as `group`."""
     with wandb_run(TrackingOptions(**tracking), config or {}) as run:
         run.log(dict(figures))
 
