@@ -84,7 +84,9 @@ def noise_bound(statistics: GridStatistics, factor: float, least_psnr: float) ->
         [_channel_bound(statistics, c, blocks, factor, least_psnr) for c in range(info.channels)]
     )
     slope = abs(info.slope)
-    absolute = np.floor(absolute + 0.5) if statistics.is_whole else _rounded_down(absolute * slope) / slope
+    absolute = (
+        _rounded_down(np.floor(absolute + 0.5)) if statistics.is_whole else _rounded_down(absolute * slope) / slope
+    )
     relative = _rounded_down(relative)
     ranges = statistics.peaks_apart[:3]
     if statistics.is_colour and relative[:3].any() and ranges.min() > ranges.max() / _DECADES:

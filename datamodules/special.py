@@ -54,7 +54,7 @@ class Histogram:
         """The values that fill a large share of the channel; and zero, if it stands out or is a rare extreme."""
         total, found = self.counts.sum(), []
         for at in np.argsort(-self.counts, kind="stable")[:_MOST_COMMON]:
-            value, share = float(self.values[at]), self.counts[at] / total
+            value, share = float(self.values[at]) + 0.0, self.counts[at] / total
             if share >= _LARGE_SHARE or (share >= _COMMON_SHARE and self.stands_out(value)):
                 found.append(value)
         is_special = self.stands_out(zero) or (zero in limits and self.count(zero) < _LEAST_COUNT)

@@ -112,18 +112,18 @@ class GridStatistics:
     def find_common(self, only_zero: bool) -> None:
         """Find the values that fill a large share of a channel, such as zero. They then come back exactly."""
         info, zero = self.grid.info, float(stored_zero(self.grid.info))
-        for c, values in enumerate(self._channels):
-            for value in Histogram(values).common(self.limits[:, c], zero) if c not in self.labels else ():
+        for c in (c for c in range(info.channels) if c not in self.labels):
+            histogram = Histogram(self._channels[c])
+            found = histogram.common(self.limits[:, c], zero)
+            if only_zero:  # Among floats, no number of relative steps leads to zero.
+                found = [zero] * (zero in found or (not self.is_whole and histogram.count(zero) > 1))
+            for value in found:
                 is_held = stored_values([value], info.dtype) == (value,) and (not self.is_whole or abs(value) < 2**53)
-                if (
-                    is_held
-                    and (value == zero or not only_zero)
-                    and (value in self.common or len(self.common) < _MOST_COMMON)
-                ):
+                if is_held and (value in self.common or len(self.common) < _MOST_COMMON):
                     self.common.setdefault(value, np.zeros(info.channels, bool))[c] = True
         ends = np.zeros(self.limits.shape, bool)
         for value, channels in self.common.items():
-            ends |= (self.limits == value) & channels
+            ends |= (self.limits == value) & channels & (self.peaks_apart > 0)
         if ends.any():
             within = np.where(ends, np.nextafter(self.limits, self.limits[::-1]), self.limits)
             self.inner_limits = np.clip(value_limits(self.grid, self.left_out, within), *self.limits)

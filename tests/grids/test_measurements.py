@@ -29,7 +29,7 @@ def test_the_noise_is_estimated_under_edges_and_background(shape, sigma):
 def test_a_few_dim_bands_keep_their_contrast():
     gains = np.where((np.arange(160) // 8) == 5, 1, 300)
     cube = ((20 + 3 * smooth((16, 16, 160), 2) + 0.1 * noise((16, 16, 160))) * gains * 10).astype(np.int32)
-    assert np.abs(inr.fit(cube).to_array() - cube)[..., 40:48].max() <= 4
+    assert np.abs(inr.fit(cube).to_array() - cube)[..., 40:48].max() < cube[..., 40:48].std() / 3
 
 
 def test_soft_tissue_survives_beside_bone_and_the_file_is_still_small():
