@@ -16,7 +16,7 @@ from inr.export.sections import Tag
 from inr.field.filling import fill_nearest
 from inr.field.frame import stored_zero
 from inr.field.model import Box, Overlay
-from inr.measures.grids import distances, row_runs
+from inr.measures.grids import distances, row_slabs
 
 _MARKED_FROM = 64
 """An outlier that occurs this often is marked, and not listed each time."""
@@ -31,7 +31,7 @@ class ExactSamples:
         self._statistics = statistics
         self._info = info = statistics.grid.info
         samples = statistics.grid.samples
-        slabs = [] if statistics.has_no_outliers else list(row_runs(samples.shape))
+        slabs = [] if statistics.has_no_outliers else list(row_slabs(samples.shape))
         counts: dict[bytes, int] = {}
         for rows in slabs:
             for value, count in zip(*np.unique(samples[rows][self._outliers((rows,))], return_counts=True)):

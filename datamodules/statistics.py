@@ -15,7 +15,7 @@ from inr.field.filling import fill_missing
 from inr.field.frame import Frame, stored_zero, type_limits
 from inr.field.model import Box
 from inr.formats.grid import Grid, GridInfo, stored_values
-from inr.measures.grids import GridTest, peaks, row_runs, value_limits
+from inr.measures.grids import GridTest, peaks, row_slabs, value_limits
 from inr.runtime.threads import in_parallel
 
 if TYPE_CHECKING:
@@ -178,9 +178,9 @@ class GridStatistics:
         that is. Mixed colours count as missing only where all of them are."""
         samples = self.grid.samples[box]
         values = np.empty((samples.shape[-1], *samples.shape[:-1]), np.float32)
-        runs = list(row_runs(samples.shape, 1 << 18))
+        slabs = list(row_slabs(samples.shape, 1 << 18))
 
-        in_parallel(lambda n, _: np.copyto(values[:, runs[n]], frame.from_samples(samples[runs[n]])), len(runs))
+        in_parallel(lambda n, _: np.copyto(values[:, slabs[n]], frame.from_samples(samples[slabs[n]])), len(slabs))
         holes = self.missing(box, only_holes=True)
         for c in range(0 if holes is None else len(values)):
             fill_missing(values[c], holes[..., c])  # type: ignore[index]
@@ -189,7 +189,8 @@ class GridStatistics:
         if frame.mixing is not None:
             inverse = np.linalg.inv(frame.mixing).astype(np.float32)
             in_parallel(
-                lambda n, _: np.copyto(part := values[:, runs[n]], np.einsum("ij,j...->i...", inverse, part)), len(runs)
+                lambda n, _: np.copyto(part := values[:, slabs[n]], np.einsum("ij,j...->i...", inverse, part)),
+                len(slabs),
             )
             missing = None if missing is None else np.broadcast_to(missing.all(axis=0), missing.shape)
         return values, missing

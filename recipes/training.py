@@ -18,7 +18,7 @@ import torch
 from inr.errors import InrError
 from inr.field.field import Field
 from inr.kernels.crowding import sharing_cores
-from inr.measures.grids import row_runs
+from inr.measures.grids import row_slabs
 from inr.methods.base import Fit, Target
 from inr.recipes.runner import Run, deliver
 from inr.recipes.tracking import Tracking, tracked
@@ -141,7 +141,7 @@ def _fingerprint(run: Run) -> str:
     parts.append([getattr(job.loss, "__qualname__", type(job.loss).__qualname__)])
     for part in (*parts, None if job.mask is None else np.asarray(job.mask)):
         if isinstance(part, np.ndarray):
-            for rows in row_runs(part.shape):
+            for rows in row_slabs(part.shape):
                 digest.update(np.ascontiguousarray(part[rows]).data)
         elif not isinstance(part, str):  # A shape's name is how its path was spelt.
             digest.update(repr(part).encode())

@@ -10,7 +10,7 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.formats import dicom_series, folders
-from inr.formats.dicom_series import Frame
+from inr.formats.dicom_series import DicomFrame
 from inr.formats.grid import Grid, check_size, stored_values
 from inr.formats.options import ReadOptions
 from inr.runtime.importing import import_extra
@@ -72,8 +72,8 @@ def _open(path: Path, **settings: Any) -> Any:
     return dataset
 
 
-def _all_frames(files: list[Path]) -> list[Frame]:
-    frames: dict[tuple[Any, ...], Frame] = {}
+def _all_frames(files: list[Path]) -> list[DicomFrame]:
+    frames: dict[tuple[Any, ...], DicomFrame] = {}
     for file in files:
         dataset = _open(file, stop_before_pixels=True)
         kind = getattr(dataset.file_meta.get("MediaStorageSOPClassUID"), "name", "")

@@ -25,7 +25,7 @@ _OFF_GRID = 0.1
 
 
 @dataclass(frozen=True)
-class Frame:
+class DicomFrame:
     """One 2-D image of a file, and where it lies."""
 
     path: Path
@@ -55,7 +55,7 @@ class Frame:
     """Its number in a segmentation; otherwise 0."""
 
 
-def frames_of(dataset: Any, path: Path) -> Iterator[Frame]:
+def frames_of(dataset: Any, path: Path) -> Iterator[DicomFrame]:
     """The frames of a classic or an enhanced multi-frame file."""
     count = int(dataset.get("NumberOfFrames") or 1)
     shared = _items(dataset.get("SharedFunctionalGroupsSequence", [])[:1])
@@ -75,7 +75,7 @@ def frames_of(dataset: Any, path: Path) -> Iterator[Frame]:
         pixel = pixel if pixel and len(pixel) == 2 and min(pixel) > 0 else None
         slope = _number(sources, "RescaleSlope") or _number(sources, "DoseGridScaling") or 1.0
         times = ("TemporalPositionIdentifier", "TemporalPositionIndex", "EchoNumbers", "TriggerTime", "InstanceNumber")
-        yield Frame(
+        yield DicomFrame(
             path=path,
             index=index,
             series=(
@@ -122,9 +122,9 @@ def _number(sources: list[Any], key: str) -> float:
     return (_numbers(sources, key) or (0.0,))[0]
 
 
-def choose(frames: list[Frame], choice: int | None) -> list[Frame]:
+def choose(frames: list[DicomFrame], choice: int | None) -> list[DicomFrame]:
     """The frames of the series that was asked for, or of the only one that is not a scout."""
-    by_series: dict[Any, list[list[Frame]]] = {}
+    by_series: dict[Any, list[list[DicomFrame]]] = {}
     for frame in frames:
         groups = by_series.setdefault((frame.series, "LOCALIZER" in frame.kinds), [])
         facing = frame.orientation or (0,) * 6
@@ -141,7 +141,7 @@ def choose(frames: list[Frame], choice: int | None) -> list[Frame]:
     return found[choose_series(titles, choice)]
 
 
-def arrange(frames: list[Frame]) -> tuple[list[Frame], tuple[int, ...], str, dict[str, Any]]:
+def arrange(frames: list[DicomFrame]) -> tuple[list[DicomFrame], tuple[int, ...], str, dict[str, Any]]:
     """The frames in the array's order, the lengths of the axes before y and x, all the axes, and the geometry."""
     first = frames[0]
     if "MOSAIC" in first.kinds:
@@ -169,7 +169,7 @@ def arrange(frames: list[Frame]) -> tuple[list[Frame], tuple[int, ...], str, dic
     return ordered, tuple(lengths.values()), axes, {**details, **layout.aligned_geometry(axes, steps)}
 
 
-def _with_empty_segments(frames: list[Frame]) -> list[Frame]:
+def _with_empty_segments(frames: list[DicomFrame]) -> list[DicomFrame]:
     """A segmentation leaves out the frames where a segment is absent. They are added with an index of -1."""
     first = frames[0]
     normal = np.cross(*np.reshape(first.orientation or (), (2, 3)))
@@ -195,12 +195,12 @@ def _with_empty_segments(frames: list[Frame]) -> list[Frame]:
     ]
 
 
-def _slices(frames: list[Frame], normal: np.ndarray) -> tuple[list[list[Frame]], np.ndarray]:
+def _slices(frames: list[DicomFrame], normal: np.ndarray) -> tuple[list[list[DicomFrame]], np.ndarray]:
     """The frames at each position along `normal`, and the step between positions, which a tilted gantry shears."""
     heights = np.array([frame.position for frame in frames]) @ normal
     levels = np.sort(heights)
     starts = levels[np.diff(levels, prepend=-np.inf) > _SAME_PLACE]
-    table: list[list[Frame]] = [[] for _ in starts]
+    table: list[list[DicomFrame]] = [[] for _ in starts]
     for frame, level in zip(frames, np.searchsorted(starts, heights, side="right") - 1):
         table[level].append(frame)
     counts = [len(level) for level in table]

@@ -21,8 +21,8 @@ _EXACT_INTEGERS = 2.0**53
 """float64 holds every integer up to this."""
 
 
-def row_runs(shape: tuple[int, ...], samples: int = _AT_ONCE) -> Iterator[slice]:
-    """The first axis in runs of about `samples` samples, so that a mapped file is never loaded whole."""
+def row_slabs(shape: tuple[int, ...], samples: int = _AT_ONCE) -> Iterator[slice]:
+    """The first axis in slabs of about `samples` samples, so that a mapped file is never loaded whole."""
     step = max(1, samples // math.prod(shape[1:]))
     return (slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step))
 
@@ -31,7 +31,7 @@ def value_limits(grid: Grid, left_out: np.ndarray | None = None, within: np.ndar
     """(2, C): each channel's lowest and highest finite sample, of those `within` (2, C) if given; or zeros."""
     bounds = np.tile([[-np.inf], [np.inf]], grid.info.channels) if within is None else within
     limits = np.tile([[np.inf], [-np.inf]], grid.info.channels)
-    for rows in row_runs(grid.samples.shape):
+    for rows in row_slabs(grid.samples.shape):
         _widen(_flat(grid.samples[rows]), _mask(grid, left_out, rows), bounds, limits)
     return np.where(limits[0] <= limits[1], limits, 0.0)
 
@@ -85,7 +85,7 @@ class GridTest:
         gains, sums, start = 1 / np.where(peak > 0, peak, 1e-100), [], 0
         zero = stored_zero(self.grid.info)
         for slab in slabs:
-            for part in row_runs(slab.shape):
+            for part in row_slabs(slab.shape):
                 rows = slice(start + part.start, start + part.stop)
                 sums.append(
                     _sums(self.grid.samples[rows], slab[part], _mask(self.grid, self.left_out, rows), gains, zero)
@@ -115,7 +115,7 @@ class GridTest:
             parts = []
             for index in np.ndindex(planes[0].shape[: len(short)]):
                 length, *rest = planes[0][index].shape
-                for rows in row_runs((length - halo, *rest)):
+                for rows in row_slabs((length - halo, *rest)):
                     true, fitted, *mask = (plane[index][rows.start : rows.stop + halo] for plane in planes)
                     counts = np.isfinite(true) & ~mask[0] if mask else np.isfinite(true)
                     if info.nodata:

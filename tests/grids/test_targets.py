@@ -1,4 +1,4 @@
-"""Targets are promises about the written file."""
+"""A target holds for the written file."""
 
 import io
 
