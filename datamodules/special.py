@@ -96,10 +96,10 @@ def fill_codes(grid: Grid, left_out: np.ndarray | None, limits: np.ndarray, hist
 
 def _is_suspect(info: GridInfo, value: float, histogram: Histogram) -> bool:
     is_exact = np.dtype(info.dtype).kind == "f" or abs(value) < 2**53
-    return is_exact and value not in (0, stored_zero(info)) and (_is_customary(value) or histogram.stands_out(value))
+    return is_exact and value not in (0, stored_zero(info)) and (is_customary(value) or histogram.stands_out(value))
 
 
-def _is_customary(value: float) -> bool:
+def is_customary(value: float) -> bool:
     """-9999, 999.9, -8888000 and the like, or an end of a 16-bit or wider integer type."""
     ends = (-(2**31), 1 - 2**31, -32768, -32767, 32767, 65535, 2**31 - 1, 2**32 - 1)
     return value in ends or (abs(value) >= 99 and bool(_CUSTOMARY.fullmatch(f"{value:.7g}".replace(".", ""))))
@@ -108,7 +108,7 @@ def _is_customary(value: float) -> bool:
 def _least_gap(info: GridInfo, value: float, is_lowest: bool) -> float:
     if value in type_limits(info.dtype):  # It may also be where a sensor saturates.
         return _GAP if value > 0 else _CODE_GAP
-    if _is_customary(value):
+    if is_customary(value):
         return _CODE_GAP
     # A repeated positive value is a material or a plateau more often than a code, unless it is absurdly far.
     return _GAP if is_lowest and value * info.slope + info.intercept < 0 else 256.0

@@ -41,7 +41,7 @@ _HOMES = {
     "evaluate": "measures.fields",
     "fit": "recipes.api",
     "load": "export.files",
-} | dict.fromkeys(["datamodules", "nn", "training"], "")
+} | dict.fromkeys(["datamodules", "nn", "training", "zarr"], "")
 __getattr__ = on_first_use(__name__, _HOMES)
 
 

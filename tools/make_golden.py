@@ -106,7 +106,24 @@ def with_coordinates() -> inr.Field:
     return inr.fit(xarray.DataArray(values, labels, ("time", "lat"), "tas", {"units": "K"}), max_error=0.01)
 
 
+def write_chunks(path: Path) -> None:
+    """A Zarr array with an edge chunk, and with parts that are fitted, masked and stored as they are."""
+    import zarr
+
+    from inr.zarr import InrCodec
+
+    grey = skimage.data.camera()[100:140, 200:240].astype(np.float32)
+    settings: dict = {"serializer": InrCodec(max_error=4), "compressors": None, "fill_value": np.nan}
+    array = zarr.create_array(path, shape=(40, 40), dtype="f4", chunks=(32, 40), **settings)
+    array[:, :36] = grey[:, :36]
+    array[4:30:2, 5:] = grey[4:30:2, :35]
+    array[9, 9] = -1
+    np.save(path.with_suffix(".npy"), array[...])
+
+
 def main() -> None:
+    if not (chunks := FOLDER / "v3-chunks.zarr").exists():
+        write_chunks(chunks)
     model_alone = runpy.run_path(str(FOLDER.with_name("golden_values.py")))["model_alone"]
     for name, make in makers().items():
         if not any(FOLDER.glob(f"v*-{name}.inrz")):

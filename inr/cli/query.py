@@ -149,6 +149,6 @@ def _rows(
         if rates is not None:
             results[1] = (results[1] * rates[part, None]).reshape(len(results[0]), -1)
         for index, (cells, numbers) in enumerate(zip(table.rows[part], np.hstack(results).tolist()), start):
-            if table.has_decimal_commas:
+            if table.decimal_mark == ",":
                 cells = [str(given[n][index]) if n in given else cell for n, cell in enumerate(cells)]
             yield [*cells, *numbers]

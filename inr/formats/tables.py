@@ -25,8 +25,15 @@ _LOOKED_AT = 200
 _BYTES_PER_BYTE = 16
 """Python's strings and lists, over the file's size."""
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "--", "–", "—", "?", "."}
-_NUMBER = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)([ed][-+]?\d+)?|inf(inity)?)", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+_GROUPERS = " '’\xa0\u202f"
+_NUMBER = re.compile(
+    rf"[-+−]?((\d+[.,]?\d*|[.,]\d+)([ed][-+]?\d+)?|inf(inity)?"
+    rf"|[1-9]\d{{0,2}}(?P<grouper>[.,{_GROUPERS}])\d{{3}}((?P=grouper)\d{{3}})*((?!(?P=grouper))[.,]\d+)?)",
+    re.IGNORECASE | re.ASCII,
+)
+_IN_DOUBT = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+"""Its mark may part decimals or thousands."""
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
 _FORMULA_STARTS = tuple("=+-@\t\r")
 
 
@@ -37,7 +44,8 @@ class Table:
     """All of one length."""
     lines: list[int]
     """Of each row in the file, from 1."""
-    has_decimal_commas: bool
+    decimal_mark: str | None
+    """A point or a comma, if the numbers leave no doubt. Otherwise a point is one, and a comma is refused."""
 
     @property
     def names(self) -> list[str]:
@@ -79,10 +87,9 @@ class Table:
         out = np.empty((len(self.rows), len(columns)))
         for index, column in enumerate(columns):
             cells = [row[column] for row in self.rows]
-            try:
-                out[:, index] = np.array(cells, float)
-            except ValueError:
-                out[:, index] = [self._number(cell, row, column) for row, cell in enumerate(cells)]
+            if self.decimal_mark == "," or (plain := _plain_numbers(cells)) is None:
+                plain = np.array([self._number(cell, row, column) for row, cell in enumerate(cells)])
+            out[:, index] = plain
             if is_complete and not (is_finite := np.isfinite(out[:, index])).all():
                 raise InrError(
                     f"line {self.lines[is_finite.argmin()]} has no {self.names[column]}: fill it in, or delete it"
@@ -92,8 +99,9 @@ class Table:
     def _number(self, cell: str, row: int, column: int) -> float:
         if cell.lower() in _MISSING:
             return np.nan
-        if _NUMBER.fullmatch(cell) and (self.has_decimal_commas or "," not in cell):
-            return float(cell.lower().replace(",", ".").replace("−", "-").replace("d", "e"))
+        if _NUMBER.fullmatch(cell) and (self.decimal_mark or "," not in cell):
+            groupers = _GROUPERS + ("." if self.decimal_mark == "," else ",")
+            return float(cell.lower().translate(str.maketrans(",−d", ".-e", groupers)))
         cause = "whose comma may mark decimals or thousands" if _NUMBER.fullmatch(cell) else "which is no plain number"
         raise InrError(
             f"line {self.lines[row]} has {cell[:40]!r} for {self.names[column]}, {cause}: "
@@ -123,14 +131,22 @@ def read_table(path: Path) -> Table:
         if len(row) < width or _width(row) > width:
             raise InrError(f"line {line} has {len(row)} cells, and {'the header' if header else 'other rows'} {width}")
         del row[width:]
-    return Table(
-        header, rows, lines, _has_decimal_commas(rows) if "," in text and (delimiter != "," or '"' in text) else False
-    )
+    if total := next((cell for cell in rows[-1] if _TOTAL.fullmatch(cell)), None):
+        raise InrError(f"line {lines[-1]} has {total!r}, so it is no sample: delete it")
+    has_commas = "," in text and (delimiter != "," or '"' in text)
+    return Table(header, rows, lines, _decimal_mark(rows) if has_commas else None)
+
+
+def _plain_numbers(cells: list[str]) -> np.ndarray | None:
+    try:
+        return np.array(cells, float)
+    except ValueError:
+        return None
 
 
 def _delimiter(text: str) -> str:
     """Of those that split most rows, the one that leaves the largest share of numbers."""
-    lines = [line for line in text[-(1 << 18) :].split("\n")[-_LOOKED_AT:] if line.strip() and line[0] != "#"]
+    lines = [line for line in text[-(1 << 18) :].split("\n")[-_LOOKED_AT:] if line.strip() and not line.startswith("# ")]
 
     def score(delimiter: str) -> float:
         rows = [next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True)) for line in lines]
@@ -186,14 +202,20 @@ def _header(above: list[list[str]], width: int) -> list[str] | None:
     return [one_line(" ".join(name.split())) or "" for name in names[: max(_width(row), width)]]
 
 
-def _has_decimal_commas(rows: list[list[str]]) -> bool:
-    """Whether some comma cannot mark thousands, and no number has a decimal point."""
-    numbers = [cell for row in rows for cell in row if ("," in cell or "." in cell) and _NUMBER.fullmatch(cell)]
-    return not any("." in cell for cell in numbers) and not all(map(_THOUSANDS.fullmatch, numbers))
+def _decimal_mark(rows: list[list[str]]) -> str | None:
+    marks = set()
+    for cell in (cell for row in rows for cell in row if "," in cell or "." in cell):
+        if _NUMBER.fullmatch(cell) and not _IN_DOUBT.fullmatch(cell):
+            last, other = ".," if cell.rfind(".") > cell.rfind(",") else ",."
+            marks.add(last if cell.count(last) == 1 else other)
+    return marks.pop() if len(marks) == 1 else None
 
 
 def _is_comment(row: list[str]) -> bool:
-    return row[0].startswith("#") and row[0].lower() not in _MISSING
+    """A spreadsheet's #DIV/0! is none, and nor is a label such as #12 that has numbers beside it."""
+    if not row[0].startswith("#") or re.fullmatch(r"#N/A|#[A-Z/0]+[!?]", row[0]):
+        return False
+    return row[0][1:2] in ("", " ") or not any(map(_NUMBER.fullmatch, row[1:]))
 
 
 def _width(row: list[str]) -> int:
