@@ -35,7 +35,7 @@ _MOST_COMMON = 6
 class GridStatistics:
     """`left_out`, of the samples' shape, is true where the user wants a sample ignored.
 
-    Its `grid` also declares the fill codes that were found. Labels that are not declared are sought if `find_labels`.
+    Its `grid` also declares the fill codes that were found, and with `find_labels` the labels.
     """
 
     def __init__(self, grid: Grid, left_out: np.ndarray | None = None, find_labels: bool = False) -> None:
@@ -47,6 +47,9 @@ class GridStatistics:
         self.labels = info.labels or (self._find_labels() if find_labels else ())
         """The channels that are stored as they are."""
         is_eight_bit_picture = info.is_picture and info.dtype == "uint8"
+        # Other scales take the nearest of declared labels, which would make a drawing jagged.
+        if self.labels and not is_eight_bit_picture and info.dtype != "bool":
+            self.grid = Grid(grid.samples, replace(info, labels=self.labels))
         if not is_eight_bit_picture and len(self.labels) < info.channels:
             self._declare_fill_codes()
         channels = self._sorted()

@@ -124,6 +124,10 @@ def test_amounts_are_not_taken_for_labels(array):
     assert not GridStatistics(Grid.of(array, "zyx"[-array.ndim :]), find_labels=True).labels
 
 
+def test_found_labels_are_not_blended_at_another_scale():
+    np.testing.assert_array_equal(inr.fit(7 * cells()).to_array(scale=2), 7 * cells().repeat(2, 0).repeat(2, 1))
+
+
 def test_the_labels_key_settles_doubt():
     assert inr.fit(terrain("int16"), labels=True, psnr=30).report["guarantee"] == "lossless: labels"
     declared = Grid.of(cells(), "yx", labels=(0,))
