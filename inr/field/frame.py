@@ -150,7 +150,7 @@ class Frame:
     def from_samples(self, samples: np.ndarray, dtype: type = np.float32) -> np.ndarray:
         """What the model stands for before mixing, (C, ...), at a grid's stored samples, (..., C)."""
         assert self.grid is not None
-        values = np.empty((self.channels, *samples.shape[:-1]), dtype)
+        values: np.ndarray = np.empty((self.channels, *samples.shape[:-1]), dtype)
         with np.errstate(all="ignore"):
             for c, plane in enumerate(np.moveaxis(samples, -1, 0)):
                 if self.knee is not None and self.knee[c]:
