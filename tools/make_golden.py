@@ -100,9 +100,10 @@ def measured() -> inr.Field:
 def with_coordinates() -> inr.Field:
     import xarray
 
-    lat, days = np.linspace(50, 40.5, 20, dtype="f4"), np.array(["2001-01-01", "2001-02-01", "2001-03-01"], "M8[ns]")
-    labels = {"time": days, "lat": ("lat", lat, {"units": "degrees_north"}), "month": ("time", ["Jan", "Feb", "Mär"])}
-    values = np.sin(lat) * [[1], [2], [3]]
+    lat, days = np.linspace(50, 40.5, 20, dtype="f4"), np.arange("2001-01", "2001-10", dtype="M8[M]").astype("M8[ns]")
+    labels = {"time": days, "lat": ("lat", lat, {"units": "degrees_north"}), "month": ("time", [*"JFÄAMJJAS"])}
+    labels["product"] = ("lat", "time"), lat[:, None] * np.arange(9, dtype="f4")
+    values = np.sin(lat) * np.arange(9)[:, None]
     return inr.fit(xarray.DataArray(values, labels, ("time", "lat"), "tas", {"units": "K"}), max_error=0.01)
 
 

@@ -15,7 +15,7 @@ _COORDINATE = re.compile(
     r"\d*([ _(\[/].*)?|points:\d"
 )
 _ROW_NUMBER = re.compile(r"#|index|no\.?|row ?(number|no\.?)|(.*[ _])?id|unnamed: 0")
-_AMOUNT = re.compile(r"\W{0,2}\d.*|\d*\W?\d+[-/.]\w+[-/.]\d+.*")
+_AMOUNT = re.compile(r"[^\w#]{0,2}\d.*")
 """A date, or a number with more to it."""
 
 

@@ -22,6 +22,7 @@ LONGITUDE = r"degrees?_?e(ast)?"
 
 _DTYPE = re.compile(r"\|[biu]1|<[iuf][248]|<U[1-9]\d{0,3}")
 _MAX_DIMENSIONS = 6
+_SMOOTH_SIDE = 8
 _EVEN = 1e-3
 """Values are evenly spaced if they are within this share of a step of a straight line, or within their rounding."""
 
@@ -49,10 +50,13 @@ class Coordinate:
     def packed(self) -> list[Any]:
         """For JSON. The values are stored as second differences of their bits, which are near zero for smooth ones."""
         width = _word_width(self.dtype)
-        words = np.frombuffer(self.data, f"<i{width}")
-        differences = np.diff(words, 2, prepend=np.zeros(2, words.dtype))
+        shape, order, axes = _differencing(self.shape, self.dtype)
+        differences = np.frombuffer(self.data, f"<i{width}").reshape(shape).transpose(order)
+        for axis in axes * 2:
+            differences = np.diff(differences, axis=axis, prepend=differences.dtype.type(0))
+        differences = differences.ravel()
         folded = (differences << 1) ^ (differences >> (8 * width - 1))
-        planes = folded.astype(words.dtype).view(np.uint8).reshape(-1, width).T
+        planes = folded.astype(f"<i{width}").view(np.uint8).reshape(-1, width).T
         text = base64.b64encode(zlib.compress(planes.tobytes(), wbits=-15)).decode()
         return [self.name, self.dimensions, self.shape, self.dtype, text]
 
@@ -126,8 +130,11 @@ def unpacked(entries: Any) -> tuple[Coordinate, ...]:
             raise ValueError("a coordinate's size")
         planes = np.frombuffer(zlib.decompressobj(wbits=-15).decompress(base64.b64decode(text), size), np.uint8)
         folded = np.ascontiguousarray(planes.reshape(width, size // width).T).view(f"<u{width}").ravel()
-        differences = (folded >> 1) ^ -(folded & 1)
-        words = differences.cumsum(dtype=folded.dtype).cumsum(dtype=folded.dtype)
+        sides, order, axes = _differencing(shape, dtype)
+        words = ((folded >> 1) ^ -(folded & 1)).reshape([sides[axis] for axis in order])
+        for axis in axes * 2:
+            words = words.cumsum(axis, folded.dtype)
+        words = words.transpose(np.argsort(order))
         coordinates.append(Coordinate(name, tuple(dimensions), tuple(shape), dtype, words.tobytes()))
     return tuple(coordinates)
 
@@ -141,6 +148,13 @@ def are_consistent(coordinates: Sequence[Coordinate], sizes: Mapping[str, int]) 
         and all(sizes.setdefault(dimension, n) == n for dimension, n in zip(each.dimensions, each.shape))
         for each in coordinates
     )
+
+
+def _differencing(shape: Sequence[int], dtype: str) -> tuple[list[int], list[int], list[int]]:
+    """The shape of the words, their axes from the shortest to the longest, and which of those are differenced."""
+    sides = [math.prod(shape) * np.dtype(dtype).itemsize // 4] if "U" in dtype else list(shape) or [1]
+    order = sorted(range(len(sides)), key=sides.__getitem__)
+    return sides, order, [-1, -2] if len(sides) > 1 and sides[order[-2]] >= _SMOOTH_SIDE else [-1]
 
 
 def _word_width(dtype: str) -> int:

@@ -113,7 +113,7 @@ def grid_kind(info: GridInfo) -> str:
 def raw_bytes(signal: Signal) -> int:
     """The size as plain arrays, against which a file's ratio is taken. A mesh counts as float32 and int32."""
     if isinstance(signal, Grid):
-        return signal.info.nbytes
+        return signal.info.nbytes + sum(len(each.data) for each in signal.info.coordinate_variables or ())
     parts = (
         (signal.vertices, signal.faces, signal.normals) if isinstance(signal, Shape) else (signal.points, signal.values)
     )

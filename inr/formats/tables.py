@@ -146,7 +146,9 @@ def _plain_numbers(cells: list[str]) -> np.ndarray | None:
 
 def _delimiter(text: str) -> str:
     """Of those that split most rows, the one that leaves the largest share of numbers."""
-    lines = [line for line in text[-(1 << 18) :].split("\n")[-_LOOKED_AT:] if line.strip() and not line.startswith("# ")]
+    lines = [
+        line for line in text[-(1 << 18) :].split("\n")[-_LOOKED_AT:] if line.strip() and not line.startswith("# ")
+    ]
 
     def score(delimiter: str) -> float:
         rows = [next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True)) for line in lines]

@@ -40,18 +40,23 @@ def fit_samples(
     grid = Grid.of(samples.reshape(shape), axes, nodata=stored_values(nodata, samples.dtype))
     job = Job(grid, grid_kind(grid.info), Target(**target), mask=None if left_out is None else left_out.reshape(shape))
     try:
-        fit = _method(job.kind).prepare(job)
-        assert fit.solver is not None
-        while not fit.solver.done:
-            fit.solver.step()
-        field = fit.export()
-        if job.target.psnr is not None:  # A bound is checked on each sample as its corrections are made.
-            job.target.check(fit.measure(field))
+        field, data = solve(job)
     except InrError:
         return None
     if codes := _fill_codes(field) - set(nodata) if is_first else None:
         return fit_samples(samples, left_out, target, [*nodata, *codes], is_first=False)
-    return container.encode(field)
+    return data
+
+
+def solve(job: Job) -> tuple[Field, bytes]:
+    fit = _method(job.kind).prepare(job)
+    assert fit.solver is not None
+    while not fit.solver.done:
+        fit.solver.step()
+    field = fit.export()
+    if job.target.psnr is not None:  # A bound is checked on each sample as its corrections are made.
+        job.target.check(fit.measure(field))
+    return field, container.encode(field)
 
 
 def _fill_codes(field: Field) -> set[float]:

@@ -274,7 +274,8 @@ def test_xarray_decodes_only_what_is_read(monkeypatch):
 
 @given(
     arrays.arrays(
-        st.sampled_from(["?", "i1", "u2", ">i4", "i8", "f2", "f4", "f8", "U3"]), arrays.array_shapes(min_dims=0)
+        st.sampled_from(["?", "i1", "u2", ">i4", "i8", "f2", "f4", "f8", "U3"]),
+        arrays.array_shapes(min_dims=0, max_side=9),
     )
 )
 def test_coordinates_are_stored_to_the_bit(values):
@@ -293,5 +294,6 @@ def test_regular_coordinates_cost_few_bytes_and_wrong_ones_are_refused():
 def test_the_golden_file_keeps_its_coordinates():
     array = xr.load_dataarray(GOLDEN / "v3-coordinates.inrz")
     assert (array.name, array.units, array.lat.units) == ("tas", "K", "degrees_north")
-    assert array.sel(time="2001-03-01").month == "Mär"
+    assert array.sel(time="2001-03-01").month == "Ä"
+    np.testing.assert_array_equal(array["product"], array.lat.values[:, None] * np.arange(9, dtype="f4"))
     np.testing.assert_array_equal(array.lat, np.linspace(50, 40.5, 20, dtype="f4"), strict=True)

@@ -54,7 +54,9 @@ def test_a_full_cache_drops_chunks_and_gives_the_same_bits(monkeypatch):
     bounded = Coefficients((200, 200), 1, np.float32, lambda box: values[box])
     for _ in range(2):
         np.testing.assert_array_equal(query(bounded, points), expected)
-    assert sum(cells.nbytes for _, cells, _ in bounded._chunks.values()) < 70_000  # The bound and one batch, of 240,000.
+    assert (
+        sum(cells.nbytes for _, cells, _ in bounded._chunks.values()) < 70_000
+    )  # The bound and one batch, of 240,000.
 
 
 def hot():
