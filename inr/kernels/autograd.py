@@ -57,6 +57,7 @@ def is_compiled(
         and (weights is None or weights.dtype == torch.float32)
         and lattice.dims <= _MAX_COMPILED_DIMS
         and not is_transformed()
+        and not ("torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export())  # ONNX has no operation of ours.
     )
 
 

@@ -91,8 +91,8 @@ def _local(
         in_first, splines = patch == patch[:, :1], splines.to(coefficients.dtype)
         both = [(patch[:, 0], row, splines * in_first), (patch[:, -1], row, splines * ~in_first)]
         choices.append(both[: lattice.patches[d]])
-    slots = torch.arange(int(_Largest.apply(starts.diff())), device=points.device)
-    result = coefficients.new_zeros(len(points), coefficients.shape[1] if weights is None else len(weights))
+    slots = torch.arange(_Largest.apply(starts[1:] - starts[:-1]).item(), device=points.device)
+    result = coefficients.new_zeros(points.shape[0], coefficients.shape[1] if weights is None else len(weights))
     for corner in itertools.product(*choices):
         patch = torch.stack([offset for offset, _, _ in corner]).sum(0)
         term = starts[patch][:, None] + slots
