@@ -92,6 +92,7 @@ def _media(job: Job, fit: Fit, field: Field, folder: Path) -> Iterator[tuple[str
     from PIL import Image
 
     from inr.viz import pictures
+    from inr.viz.page import MOST_EMBEDDED_SAMPLES, to_page
     from inr.viz.report import surface_error_panel
 
     size = _SIZES.get(field.kind, _USUAL_SIZE)
@@ -109,6 +110,9 @@ def _media(job: Job, fit: Fit, field: Field, folder: Path) -> Iterator[tuple[str
     for n, panel in enumerate(panels):
         Image.fromarray(panel.pixels).save(folder / f"{n}.png", compress_level=1)
         yield panel.name, wandb.Image(folder / f"{n}.png", caption=panel.caption)
+    with contextlib.suppress(InrError):  # The viewer cannot show it.
+        (folder / "viewer.html").write_text(to_page(field, most=MOST_EMBEDDED_SAMPLES), "ascii")
+        yield "viewer", wandb.Html(str(folder / "viewer.html"), inject=False)
     if field.frame.is_shape:
         with contextlib.suppress(InrError):  # It has no surface.
             mesh = field.to_mesh(_MESH_RESOLUTION)

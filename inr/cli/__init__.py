@@ -18,6 +18,7 @@ _COMMANDS = {
     "query": "give a fitted file's values and gradients at the points of a table",
     "eval": "measure a fitted file against its input",
     "info": "describe a fitted file",
+    "view": "open a fitted file in a browser, or write it as one web page",
     "compare": "fit our layers, SIREN and a hash grid to one input, at one budget",
     "recipes": "list the recipes, or print one to edit",
 }

@@ -123,14 +123,16 @@ def _write(
     force: bool,
 ) -> str | None:
     from inr.export import files
+    from inr.export.glsl import write_glsl
+    from inr.export.onnx import write_onnx
     from inr.formats.grid import Grid
     from inr.formats.shape import MESH_OUTPUT_SUFFIXES, SHAPE_SUFFIXES
     from inr.formats.writing import write_grid, write_grid_slabs
     from inr.runtime.files import suffix
 
-    ending = suffix(output)
+    ending, exporters = suffix(output), {".onnx": write_onnx, ".glsl": write_glsl}
     rendered = field.kind == "shape" and ending in (".png", ".jpg", ".jpeg", ".webp")
-    if not (rendered or ending in (*SHAPE_SUFFIXES, *files.SUFFIXES)):
+    if not (rendered or ending in (*SHAPE_SUFFIXES, *files.SUFFIXES, *exporters)):
         return write_grid_slabs(*field.to_slabs(region, scale, resolution), output)
     if region is not None or scale != 1:
         raise InrError(f"--region and --scale are for arrays of samples, and do not apply to {ending} here")
@@ -139,6 +141,10 @@ def _write(
         write_grid(Grid.of(picture, "yxc", colour="rgb"), output)
     elif ending in files.SUFFIXES:
         field.save(output, force)
+    elif ending in exporters:
+        if resolution is not None:
+            raise InrError(f"--resolution does not apply to {ending}, which holds the field itself")
+        exporters[ending](field, output)
     elif ending in MESH_OUTPUT_SUFFIXES:
         from inr.formats.meshes_out import write_mesh
 

@@ -274,10 +274,10 @@ class Field:
         size = f"{' x '.join(map(str, info.shape))} {info.dtype}" if info else f"{self.dims}-D"
         return f"<inr.Field: {self.kind}, {size}, {self.channels} channel{'s' * (self.channels > 1)}>"
 
-    def _repr_html_(self) -> str:
-        from inr.viz.preview import to_html
+    def _repr_html_(self) -> str | None:
+        from inr.viz.page import to_notebook
 
-        return to_html(self)
+        return to_notebook(self)
 
     @functools.cached_property
     def _exterior(self) -> Exterior | None:

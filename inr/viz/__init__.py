@@ -1,1 +1,1 @@
-"""Pictures of fields: reports, renderings and notebook previews."""
+"""Pictures of fields: reports, renderings and the browser viewer."""

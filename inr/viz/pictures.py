@@ -1,4 +1,4 @@
-"""Small 8-bit pictures of any field, for notebooks, reports and tracking."""
+"""Small 8-bit pictures of any field, for reports and tracking."""
 
 from __future__ import annotations
 

@@ -15,7 +15,6 @@ from inr.runtime.files import PathLike, atomic, suffix
 from inr.viz import drawing
 from inr.viz.drawing import Panel
 from inr.viz.pictures import grid_panels
-from inr.viz.preview import figure_text
 
 if TYPE_CHECKING:
     from inr.geometry.solid import Solid
@@ -43,9 +42,13 @@ def write_report(field: Field, signal: Grid | Shape, figures: Mapping[str, Any],
         original = render(solid.signed_distance, lambda points: solid.closest(points)[1], signal.box, size)
         pair = Panel("original", "", original), Panel("reconstruction", "", field.render(size))
         rows = [[*pair, surface_error_panel(field, solid, size)]]
-    picture = drawing.sheet(rows, [f"{name}: {figure_text(value)}" for name, value in figures.items()])
+    picture = drawing.sheet(rows, [f"{name}: {_metric_text(value)}" for name, value in figures.items()])
     with atomic(path) as temporary:
         picture.save(temporary, quality=95)
+
+
+def _metric_text(value: object) -> str:
+    return f"{value:.5g}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def surface_error_panel(field: Field, solid: Solid, size: int) -> Panel:

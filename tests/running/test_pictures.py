@@ -1,8 +1,4 @@
-import base64
-import dataclasses
-import io
 import os
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
@@ -12,25 +8,10 @@ from PIL import Image
 
 import inr
 from inr.formats.reading import grid_from_array
-from inr.viz.pictures import grid_panels
+from inr.viz.pictures import field_panels, grid_panels
 
 QUICK = {"train": {"steps": 2, "batch": 64}, "model": {"rank": 2, "residual": False}}
 NOISE = np.random.default_rng(0)
-
-
-class Page(HTMLParser):
-    def __init__(self, field):
-        super().__init__()
-        self.tags, self.pictures, self.text = set(), [], ""
-        self.feed(field._repr_html_())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        if tag == "img":
-            self.pictures.append(np.asarray(Image.open(io.BytesIO(base64.b64decode(dict(attributes)["src"][22:])))))
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def test_a_report_shows_the_original_the_reconstruction_and_the_error(picture, command):
@@ -54,16 +35,15 @@ def test_a_report_never_replaces_the_input(picture, command):
     assert sorted(os.listdir()) == ["a.inrz", "a.png"]
 
 
-def test_a_shape_in_a_report_and_a_notebook(command):
+def test_a_shape_in_a_report(command):
     trimesh.creation.icosphere(2).export("ball.ply")
     keys = {"params": 3000, "train": {"steps": 100, "batch": 2048}, "shape": {"labels": 30_000}}
-    field = inr.fit("ball.ply", output="ball.inrz", **keys)
+    inr.fit("ball.ply", output="ball.inrz", **keys)
     assert command("eval ball.inrz ball.ply --report report.png")[0] == 0
     sheet = np.asarray(Image.open("report.png"))
     for left in (12, 408, 804):
         covered = (sheet[36:420, left : left + 384] != 255).any(axis=-1).mean()
         assert covered == pytest.approx(np.pi / 4 / 1.1**2, abs=0.06)
-    assert len(Page(field).pictures) == 2
 
 
 @pytest.mark.parametrize(
@@ -83,7 +63,7 @@ def test_any_grid_can_be_shown(shape, axes, dtype, planes):
     if dtype == "float32":
         array.flat[::17] = np.nan
     field = inr.fit(array, "image-global", axes=axes, **QUICK)
-    assert len(Page(field).pictures) == planes
+    assert len(field_panels(field, 64)) == planes
     rows = grid_panels(field, 64, grid_from_array(array, axes))
     assert [len(row) for row in rows] == [3] * planes
     assert all(max(panel.pixels.shape[:2]) == 64 for row in rows for panel in row)
@@ -98,15 +78,6 @@ def test_one_wrong_sample_shows_in_a_shrunken_error():
     assert error.pixels[-1, 0].sum() > 300 > 20 > error.pixels[0, -1].sum()
 
 
-def test_texts_from_a_file_stay_text():
-    field, attack = inr.fit(NOISE.random((9, 9), np.float32), "image-global", **QUICK), "<script>alert(1)</script>"
-    grid = dataclasses.replace(field.frame.grid, unit=attack, channel_names=('"><b>',))
-    field.frame = dataclasses.replace(field.frame, grid=grid)
-    page = Page(field)
-    assert page.tags.isdisjoint({"script", "b"})
-    assert attack in page.text
-
-
 @pytest.mark.parametrize("dims", [1, 2, 5])
 def test_a_field_shows_itself_and_takes_tensors(dims):
     points = NOISE.random((300, dims))
@@ -116,7 +87,7 @@ def test_a_field_shows_itself_and_takes_tensors(dims):
         model={"rank": 2, "grid": 4},
         train={"steps": 20, "optimiser": "adam"},
     )
-    assert Page(field).pictures[0].std() > 5
+    assert field_panels(field, 64)[0].pixels.std() > 5
     tensor = torch.tensor(0.1 + 0.8 * points[:12].reshape(3, 4, dims), requires_grad=True)
     array = tensor.detach().numpy()
     for query in (field, field.gradient, field.hessian):

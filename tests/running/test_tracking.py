@@ -86,7 +86,9 @@ def test_a_photograph(picture, command):
     assert run.last["rank/level0.caption"].endswith(f"0 to {field.model.ranks()[0].max()})")
     assert run.picture("rank/level0").std() > 0
 
-    assert "Doe" not in run.text and os.getcwd() not in run.text
+    page = run.file("viewer").read_text()
+    assert f"{report['psnr']:.2f} dB" in page
+    assert all("Jane-Doe" not in text and os.getcwd() not in text for text in (run.text, page))
     assert f'"{socket.gethostname()}"' not in run.text
     assert {record["type"] for record in run.records}.isdisjoint({"environment", "stats", "output_raw"})
     assert os.listdir(run.folder / "files") == ["media"]
@@ -114,7 +116,7 @@ def test_nothing_that_is_sent_depends_on_what_the_mask_leaves_out():
         inr.fit(secret.astype(np.float32), mask=mask, psnr=40, wandb=True, tracking={"offline": True})
     first, second = runs()
     media = [{key: value for key, value in run.last.items() if key.endswith(("sha256", "caption"))} for run in runs()]
-    assert {"error.sha256", "error.caption", "reconstruction.sha256"} <= set(media[0])
+    assert {"error.sha256", "error.caption", "reconstruction.sha256", "viewer.sha256"} <= set(media[0])
     assert media[0] == media[1]
     assert first.artifact() == second.artifact()
 

@@ -1,0 +1,134 @@
+"""A field's levels and MLP as one array of RGBA texels, which `shaders/levels.glsl` reads.
+
+A place in the array is a whole number, which float32 holds exactly. Terms go four to a texel. With L levels and D axes:
+
+| texels                    | content                                                                               |
+|---------------------------|---------------------------------------------------------------------------------------|
+| 1 + D for each level      | (degree, place of its blocks, rows, rows + width); (scale, shift, spans, their place) |
+| 1 for each dense layer    | (inputs, outputs, place, 0)                                                           |
+| 1                         | (place of the bias, place of the anchors, their number, 0)                            |
+| 2 for each span           | for each patch under it: (patch offset, row of tap 0, first tap, last tap + 1)        |
+| 1 for 4 blocks of patches | the place of each block's patches; all empty blocks have the same                     |
+| 1 for 2 patches           | (place of its terms, number of groups of four), twice                                 |
+| for each group of terms   | a texel for each row of coefficients, then one for each row of weights                |
+| for each dense output     | its bias, then its weights                                                            |
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from inr.field.exterior import Exterior
+from inr.field.field import Field
+from inr.field.spline import Spline
+from inr.splines.lattice import Lattice
+from inr.splines.level import Level
+
+_BLOCK = 8
+"""Patches in a block of the table, which is sparse since a shape's fine levels are empty away from its surface."""
+
+
+@dataclass(frozen=True)
+class Texels:
+    array: np.ndarray
+    """float32 (N, 4)"""
+    defines: dict[str, int]
+    """The sizes that the shader is compiled for."""
+
+
+def texel_count(spline: Spline) -> int:
+    """About how many texels `pack` makes."""
+    return sum(int(_groups(level).sum()) * (len(level.coefficients) + len(level.weights)) for level in spline.levels)
+
+
+def pack(field: Field, spline: Spline) -> Texels:
+    """The shader gives `spline`'s values, after the frame's mixing and before its offset and scale."""
+    spline = mixed(spline, field.frame.mixing)
+    table = _Table(len(spline.levels) * (1 + field.dims) + len(spline.layers) + 1)
+    head: list[tuple[float, ...]] = []
+    for level in spline.levels:
+        lattice, rows = level.lattice, len(level.coefficients)
+        head.append((lattice.degree, _add_terms(table, level), rows, rows + len(level.weights)))
+        for axis, numbers in enumerate(zip(lattice.scale, lattice.shift, lattice.spans)):
+            head.append((*numbers, table.add(_spans(lattice, axis))))
+    for matrix, bias in spline.layers:
+        weights = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % 4)))
+        head.append((*matrix.shape[::-1], table.add(np.hstack([bias[:, None] * [1, 0, 0, 0], weights])), 0))
+    balls = np.zeros((0, 4)) if field.anchors is None else unit_balls(field)
+    head.append((table.add(spline.bias[:, None] * [1, 0, 0, 0]), table.add(balls), len(balls), 0))
+    defines = {
+        "INR_DIMS": field.dims,
+        "INR_CHANNELS": field.channels,
+        "INR_LEVELS": len(spline.levels),
+        "INR_TAPS": 1 + max((level.lattice.degree for level in spline.levels), default=1),
+        "INR_LAYERS": len(spline.layers),
+        "INR_HIDDEN": len(spline.bias) - field.channels,
+        "INR_WIDEST": max((max(matrix.shape) for matrix, _ in spline.layers), default=0),
+    }
+    return Texels(np.concatenate([np.array(head), *table.parts], dtype=np.float32), defines)
+
+
+def mixed(spline: Spline, mixing: np.ndarray | None) -> Spline:
+    """`mixing @ spline`"""
+    if mixing is None:
+        return spline
+
+    def mix(rows: np.ndarray) -> np.ndarray:
+        return np.concatenate([mixing @ rows[: len(mixing)], rows[len(mixing) :]], dtype=np.float32)
+
+    levels = [Level(level.lattice, level.starts, level.coefficients, mix(level.weights)) for level in spline.levels]
+    last = [(mix(matrix), mix(bias)) for matrix, bias in spline.layers[-1:]]
+    return Spline(levels, mix(spline.bias), [*spline.layers[:-1], *last])
+
+
+def unit_balls(field: Field) -> np.ndarray:
+    """A shape's anchors: (K, 4) centres from the low corner of its box, and radii, over the longest side."""
+    assert field.anchors is not None
+    balls = Exterior(field.anchors, field.bounds)._balls[: len(field.anchors)]
+    return (balls - np.append(field.bounds[0], 0)) / field.frame.extent.max()
+
+
+class _Table:
+    def __init__(self, start: int) -> None:
+        self.parts: list[np.ndarray] = []
+        self._end = start
+
+    def add(self, numbers: np.ndarray) -> int:
+        """Append them, filling up the last texel, and return their place."""
+        self.parts.append(np.pad(numbers.ravel(), (0, -numbers.size % 4)).reshape(-1, 4))
+        self._end += len(self.parts[-1])
+        return self._end - len(self.parts[-1])
+
+
+def _groups(level: Level) -> np.ndarray:
+    return -(-np.diff(level.starts) // 4)
+
+
+def _add_terms(table: _Table, level: Level) -> int:
+    """Returns the place of the level's table of blocks."""
+    groups, columns = _groups(level), np.vstack([level.coefficients, level.weights])
+    first_groups = np.cumsum(groups) - groups
+    slots = np.arange(columns.shape[1]) + np.repeat(4 * first_groups - level.starts[:-1], np.diff(level.starts))
+    terms = np.zeros((groups.sum(), len(columns), 4), np.float32)
+    terms[slots // 4, :, slots % 4] = columns.T
+    places = table.add(terms) + len(columns) * first_groups
+
+    patches = np.zeros((_BLOCK * math.ceil(len(groups) / _BLOCK), 2), np.int32)
+    patches[: len(groups)] = np.column_stack([places * (groups > 0), groups])
+    blocks = patches.reshape(-1, 2 * _BLOCK)
+    is_used = blocks.any(axis=1)
+    start = table.add(np.vstack([np.zeros_like(blocks[:1]), blocks[is_used]]))
+    return table.add(start + _BLOCK // 2 * np.cumsum(is_used) * is_used)
+
+
+def _spans(lattice: Lattice, axis: int) -> np.ndarray:
+    """(spans, 2, 4)"""
+    taps = lattice.degree + 1
+    offsets, rows = np.moveaxis(lattice.places[axis][np.arange(lattice.spans[axis])[:, None] + np.arange(taps)], -1, 0)
+    split = (offsets == offsets[:, :1]).sum(axis=1)
+    first = offsets[:, 0], rows[:, 0], np.zeros_like(split), split
+    second = offsets[:, -1], rows[:, -1] - lattice.degree, split, np.full_like(split, taps)
+    return np.transpose([first, second], (2, 0, 1))

@@ -1,0 +1,182 @@
+"""The numbers that the viewer's page holds: a field's levels, a grid of its samples, or both.
+
+The page evaluates the levels if it has them, and else the natural cubic spline through the samples. Beside levels,
+samples only guide the rays of a 3-D view and tell where data is missing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.export.glsl import distance_defines
+from inr.export.texels import Texels, pack, texel_count
+from inr.field.field import Field
+from inr.field.filling import fill_missing
+from inr.field.frame import ValueMap
+from inr.field.model import SampledModel
+from inr.field.spline import Spline
+from inr.formats.grid import MAX_AXES
+from inr.splines.level import Level
+
+_MAX_SIDE = 1 << 18
+"""Of the samples. A float32 coordinate then still tells 64 places between two of them apart."""
+_MAX_VOLUME_SIDE = 2048
+"""Of a 3-D texture."""
+_SHORT_SIDE = 32
+"""Axes this short, such as time, are the last to be reduced."""
+_SAMPLED = 1 << 19
+"""Points at which a model with no levels and no grid is sampled."""
+_MAX_SAMPLED_SIDE = 4096
+_LEAST_LEVELS = 2048
+"""Over the range of a channel of integers."""
+_FARTHEST = 2.0**24
+"""In the model's units. A sample beyond this is bridged, as in the field itself."""
+_GUIDE_SIDE = 64
+_GUIDE_STEP = 1 / 6
+"""The precision of a shape's guiding samples, in cells."""
+SHAPE_MARGIN = 0.08
+"""How far a shape's view reaches beyond its box, over the longest side: room for an offset surface."""
+_EXACT_NUMBERS = 1 << 16
+_TERM_ERROR = 2.0**-17
+"""In larger layouts, what rounding may change in a term, in the model's units."""
+_MLP_GAIN = 16
+"""A generous guess at how much an MLP magnifies that change."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Samples:
+    values: np.ndarray
+    """float32 (C, ...), in the model's units, with stand-ins where they are missing."""
+    scale: np.ndarray
+    shift: np.ndarray
+    """The point u of the unit cube has the index `scale * u + shift`."""
+    steps: list[float]
+    """The precision that each channel is kept to, or 0 for one that follows the size of each value."""
+    missing: np.ndarray | None = None
+
+
+@dataclasses.dataclass
+class Layout:
+    value_map: ValueMap
+    """From the page's values, which are mixed already, to physical ones."""
+    defines: dict[str, object]
+    texels: Texels | None = None
+    samples: Samples | None = None
+    notes: list[str] = dataclasses.field(default_factory=list)
+    """How the page differs from the field."""
+
+
+def lay_out(field: Field, most: int) -> Layout:
+    """At most about `most` samples, and half as many numbers in levels."""
+    frame, is_sampled = field.frame, isinstance(field.model, SampledModel)
+    layout = Layout(frame.value_map._replace(mixing=None), {"INR_DIMS": field.dims, "INR_TAPS": 4})
+    if frame.is_shape:
+        layout.value_map = ValueMap(np.zeros(1), frame.extent.max(keepdims=True), None, None)
+    spline = None
+    if not is_sampled:
+        with contextlib.suppress(InrError):  # It has no levels.
+            spline = field.as_spline()[0]
+    if spline is not None and 8 * texel_count(spline) <= most:
+        layout.texels = pack(field, _rounded(spline))
+        layout.defines = {**layout.texels.defines, **(distance_defines(field) if frame.is_shape else {})}
+    why = "has too many terms for a page" if spline else "is not made of spline levels"
+
+    if frame.grid is not None:
+        layout.samples = _grid_samples(field, most)
+        own, shape = frame.grid.shape, layout.samples.values.shape[1:]
+        if shape != own:
+            factor, part = max(np.divide(own, shape)), " (the 3-D view and the samples only)" * bool(layout.texels)
+            layout.notes.append(f"Reduced {factor:.3g} times{part}: the page has {_size(shape)} of {_size(own)}.")
+        elif layout.texels is None and not is_sampled:
+            layout.notes.append(f"The model {why}, so this is the cubic spline through its samples.")
+    elif layout.texels is None:
+        if field.dims > MAX_AXES:
+            name = field.model.describe().get("model", "spline")
+            raise InrError(f"cannot show this {name} model: it {why}, and has too many axes to be sampled")
+        count = (most // 4 if spline else min(most, _SAMPLED)) // field.channels
+        layout.samples = _box_samples(field, layout.value_map, min(int(count ** (1 / field.dims)), _MAX_SAMPLED_SIDE))
+        shape = layout.samples.values.shape[1:]
+        layout.notes.append(f"The model {why}, so this is the cubic spline through {_size(shape)} samples of it.")
+    elif frame.is_shape:
+        layout.samples = _box_samples(field, layout.value_map, _GUIDE_SIDE, _GUIDE_STEP / _GUIDE_SIDE)
+    return layout
+
+
+def _size(shape: tuple[int, ...]) -> str:
+    return " × ".join(map(str, shape))
+
+
+def _rounded(spline: Spline) -> Spline:
+    """With zeros for the last bits of its coefficients, so that they deflate."""
+    if spline.parameters <= _EXACT_NUMBERS:
+        return spline
+    levels = []
+    for level in spline.levels:
+        lattice, coefficients = level.lattice, level.coefficients.copy()
+        factors = [coefficients[lattice.rows(axis)] for axis in range(lattice.dims)]
+        peaks = np.array([np.abs(factor).max(axis=0) for factor in factors], np.float64)
+        size = np.abs(level.weights).max(axis=0) * peaks.prod(axis=0) * (_MLP_GAIN if spline.layers else 1)
+        precision = np.clip(_TERM_ERROR / np.maximum(size, 1e-30), 2.0**-30, 2.0**-8)
+        for factor, peak in zip(factors, peaks):
+            step = np.exp2(np.floor(np.log2(np.maximum(peak, 1e-30) * precision)))
+            factor[:] = np.rint(factor / step) * step + 0.0
+        levels.append(Level(lattice, level.starts, coefficients, level.weights))
+    return Spline(levels, spline.bias, spline.layers)
+
+
+def _reduced_shape(shape: tuple[int, ...], most: int) -> tuple[int, ...]:
+    sizes = np.array(shape)
+    least = np.minimum(sizes, min(_SHORT_SIDE, max(1, int(most ** (1 / len(shape))))))
+    factor = 1.0
+    while True:
+        reduced = np.clip(np.rint(sizes / factor), least, _MAX_SIDE if len(shape) < 3 else _MAX_VOLUME_SIDE)
+        if math.prod(reduced) <= most:
+            return tuple(int(n) for n in reduced)
+        factor *= 1.02
+
+
+def _grid_samples(field: Field, most: int) -> Samples:
+    frame, info = field.frame, field.frame.grid
+    assert info is not None and frame.limits is not None
+    shape = _reduced_shape(info.shape, max(1, most // info.channels))
+    widths = np.divide(info.shape, shape)
+    stored = np.concatenate(list(field.to_slabs(scale=(1 / widths).tolist())[1]))
+    missing = np.moveaxis(~np.isfinite(stored) | info.is_nodata(stored), -1, 0)
+    if shape == info.shape and isinstance(field.model, SampledModel) and field.interpolant:
+        values = field.interpolant.values_at([np.arange(float(n)) for n in shape]).astype(np.float32, "C")
+    else:
+        values = frame.from_samples(stored)
+        for plane, holes in zip(values, missing):
+            fill_missing(plane, holes | ~(np.abs(plane) < _FARTHEST))
+    if info.is_picture:
+        colours = missing[: info.channels - info.has_alpha]
+        missing = np.broadcast_to((np.any if stored.dtype.kind == "f" else np.all)(colours, axis=0), values.shape)
+    is_whole = np.full(info.channels, stored.dtype.kind != "f") & (frame.knee is None or frame.knee == 0)
+    steps = [_step(plane, 1 / scale) if whole else 0 for plane, scale, whole in zip(values, frame.scale, is_whole)]
+    return Samples(values, frame.extent / widths, 0.5 / widths - 0.5, steps, missing if missing.any() else None)
+
+
+def _step(values: np.ndarray, one: float) -> float:
+    """For integer samples, in which `one` is a difference of 1. A lossy file's values lie between the integers."""
+    counts = (values - values.min()) / one
+    if counts.max() > 1 << 20:
+        return 0
+    if np.abs(counts - np.rint(counts)).max() < 0.01:
+        return one
+    return one / 2 ** max(0, math.ceil(math.log2(_LEAST_LEVELS / max(counts.max(), 1) / 1.1)))
+
+
+def _box_samples(field: Field, value_map: ValueMap, side: int, step: float = 0) -> Samples:
+    frame = field.frame
+    margins = SHAPE_MARGIN * frame.is_shape * frame.extent.max() / frame.extent
+    spans = np.maximum(frame.extent / frame.extent.max(), 1 / 8) if frame.is_shape else np.ones(field.dims)
+    shape = np.maximum(2, np.rint(side * spans)).astype(int)
+    units = np.stack(np.meshgrid(*map(np.linspace, -margins, 1 + margins, shape), indexing="ij"), axis=-1)
+    values = (field(frame.bounds[0] + units * frame.extent) - value_map.offset) / value_map.scale
+    scale = (shape - 1) / (1 + 2 * margins)
+    return Samples(np.moveaxis(values, -1, 0).astype(np.float32), scale, margins * scale, [step] * field.channels)

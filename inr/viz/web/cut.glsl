@@ -1,0 +1,70 @@
+// The field on a plane along two of its axes; or, for a field of one axis, its graph.
+uniform ivec2 plane;
+uniform vec2 centre, per_pixel;  // In the unit cube. Up a graph, in shares of the window.
+uniform vec2 margin;  // Half a sample: so far a grid reaches beyond the unit cube.
+uniform ivec3 gradient_axes;
+uniform int gradient_count;
+uniform vec3 gradient_scale;
+uniform vec4 gradient_weights;  // Of the channels, so that 1 is the top of the colour map.
+uniform bool is_nearest, is_linear, is_premultiplied, has_labels, has_contours;
+
+const vec3 MISSING = vec3(0.25, 0.45, 0.7);
+const float CONTOURS = 12.0;
+
+vec3 label_colour(float label) {
+    if (label == 0.0) return vec3(0);
+    return 0.58 + 0.38 * cos(6.2832 * (0.618034 * label + vec3(0, 0.33, 0.67)));
+}
+
+vec3 picture_colour(vec4 shares) {
+    vec3 light = COLOURS == 3 ? shares.rgb : shares.rrr;
+    light = is_linear ? to_srgb(light) : clamp(light, 0.0, 1.0);
+    if (INR_SHOWN == 1) return mapped(light.r);
+    if (INR_SHOWN == COLOURS) return light;
+    float alpha = clamp(shares[INR_SHOWN - 1], 0.0, 1.0);
+    vec2 square = floor(pixel() / 10.0);
+    return light * (is_premultiplied ? 1.0 : alpha) + (0.7 + 0.2 * mod(square.x + square.y, 2.0)) * (1.0 - alpha);
+}
+
+vec3 graph_colour(float height, float share, float derivative) {
+    float away = abs(height - share) / per_pixel.y / length(vec2(1, derivative * per_pixel.x / per_pixel.y));
+    float ink = 1.0 - smoothstep(0.5, 1.5, away);
+    return mix(BACKGROUND + 0.025, vec3(0.35, 0.68, 1.0), max(ink, height < share ? 0.12 : 0.0));
+}
+
+void main() {
+    vec2 point = centre + per_pixel * pixel();
+    colour = vec4(BACKGROUND, 1);
+    if (any(greaterThan(abs(point - 0.5), 0.5 + margin))) return;
+    float u[INR_DIMS];
+    for (int d = 0; d < INR_DIMS; d++) u[d] = d == plane.x ? point.x : d == plane.y ? point.y : at[d];
+    if (is_missing(u)) {
+        colour.rgb = MISSING * (INR_DIMS == 1 ? 0.4 : 1.0);
+        return;
+    }
+    if (is_nearest) snap(u);
+
+    vec4 value, derivative;
+    vec3 gradient = vec3(0), on_screen = vec3(0);
+    for (int n = 0; n < gradient_count; n++) {
+        field(u, gradient_axes[n], value, derivative);
+        derivative *= stretch(value);
+        gradient[n] = length(derivative * gradient_weights) * gradient_scale[n];
+        on_screen[n] = derivative.x * window_scale.x;
+    }
+    vec4 shares = windowed(value);
+    if (INR_DIMS == 1) {
+        float share = shows_gradient ? gradient.x : shares.x;
+        colour.rgb = graph_colour(point.y, share, shows_gradient || is_nearest ? 0.0 : on_screen.x);
+    } else if (shows_gradient) {
+        colour.rgb = mapped(length(gradient));
+    } else if (has_labels) {
+        colour.rgb = label_colour(round(shares.x));
+    } else {
+        colour.rgb = picture_colour(shares);
+        if (has_contours) {
+            float away = abs(fract(CONTOURS * shares.x) - 0.5) / (CONTOURS * length(on_screen.xy * per_pixel) + 1e-9);
+            colour.rgb *= 0.6 + 0.4 * smoothstep(0.2, 1.0, away);
+        }
+    }
+}

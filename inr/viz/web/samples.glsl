@@ -1,0 +1,33 @@
+// The cubic spline through a grid of samples. The data has its B-spline coefficients, a channel after another, with
+// one more than the samples at each end of each axis.
+void inr_model(float u[INR_DIMS], int axis, int channel, out vec2 values[INR_SHOWN]) {
+    mat2x4 splines[INR_DIMS];
+    int start = 0, size = 1, strides[INR_DIMS];
+    for (int d = INR_DIMS - 1; d >= 0; d--) {
+        float last = float(SAMPLES[d] - 1);
+        float t = clamp(u[d] * SAMPLE_SCALE[d] + SAMPLE_SHIFT[d], 0.0, last);
+        float span = max(min(floor(t), last - 1.0), 0.0);
+        mat2x4 b[1];
+        inr_basis(t - span, 3, d == axis ? SAMPLE_SCALE[d] : 0.0, b);
+        splines[d] = b[0];
+        strides[d] = size;
+        start += int(span) * size;
+        size *= max(SAMPLES[d], 2) + 2;
+    }
+    for (int k = 0; k < INR_SHOWN; k++) values[k] = vec2(0);
+    for (int line = 0; line < 1 << (2 * INR_DIMS - 2); line++) {
+        vec2 weight = vec2(1, 0);
+        int place = start + channel * size;
+        for (int d = 0; d < INR_DIMS - 1; d++) {
+            int j = (line >> (2 * d)) & 3;
+            vec2 b = vec2(splines[d][0][j], splines[d][1][j]);
+            weight = vec2(weight.x * b.x, weight.x * b.y + weight.y * b.x);
+            place += j * strides[d];
+        }
+        for (int k = 0; k < INR_SHOWN; k++, place += size) {
+            vec4 taps = vec4(inr_texel(place).x, inr_texel(place + 1).x, inr_texel(place + 2).x, inr_texel(place + 3).x);
+            vec2 sum = taps * splines[INR_DIMS - 1];
+            values[k] += vec2(weight.x * sum.x, weight.x * sum.y + weight.y * sum.x);
+        }
+    }
+}

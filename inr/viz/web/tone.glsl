@@ -1,0 +1,33 @@
+// What the views share: where a fragment lies, and how values become colours.
+uniform vec3 fragment;  // CSS pixels from the middle of the pane, y up, are gl_FragCoord.xy * z + xy.
+uniform float at[INR_DIMS];  // The point of the unit cube that the cuts pass through.
+uniform vec4 has_sinh, sinh_scale, sinh_offset, window_scale, window_offset;
+uniform sampler2D colour_map;
+uniform bool shows_gradient;
+out vec4 colour;
+
+const vec3 BACKGROUND = vec3(13, 15, 19) / 255.0;
+
+vec2 pixel() {
+    return gl_FragCoord.xy * fragment.z + fragment.xy;
+}
+
+// From the model's units to shares of the window.
+vec4 windowed(vec4 value) {
+    return mix(value, sinh(sinh_scale * value + sinh_offset), bvec4(has_sinh)) * window_scale + window_offset;
+}
+
+// The derivative of the step before the window.
+vec4 stretch(vec4 value) {
+    return mix(vec4(1), sinh_scale * cosh(sinh_scale * value + sinh_offset), bvec4(has_sinh));
+}
+
+vec3 mapped(float share) {
+    float stops = float(textureSize(colour_map, 0).x);
+    return textureLod(colour_map, vec2((0.5 + clamp(share, 0.0, 1.0) * (stops - 1.0)) / stops, 0.5), 0.0).rgb;
+}
+
+vec3 to_srgb(vec3 light) {
+    light = clamp(light, 0.0, 1.0);
+    return mix(12.92 * light, 1.055 * pow(light, vec3(1.0 / 2.4)) - 0.055, step(0.0031308, light));
+}

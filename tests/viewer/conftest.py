@@ -1,0 +1,64 @@
+"""A real browser: Playwright, with the chromium on PATH in software rendering."""
+
+import os
+import shutil
+
+import pytest
+
+from inr.viz.page import to_page
+
+FLAGS = [
+    *("--use-angle=swiftshader", "--enable-unsafe-swiftshader"),
+    # Without these, chromium itself calls its makers.
+    *("--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"),
+    "--disable-sync",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("the viewer's tests need chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    page = browser.new_page(has_touch=True)
+    page.set_default_timeout(120_000)
+    return page
+
+
+@pytest.fixture
+def show(tab, tmp_path):
+    """Opens a field's page, or any other HTML. By default the window has no room to draw in, which saves time.
+
+    Afterwards it checks that the page raised no error and asked for nothing but itself.
+    """
+    path, requests, errors = tmp_path / "page.html", [], []
+    listeners = {
+        "request": lambda request: requests.append(request.url),
+        "pageerror": lambda error: errors.append(error),
+        "console": lambda message: message.type == "error" and errors.append(message.text),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+
+    def open_page(field, size=(100, 40), **options):
+        path.write_text(field if isinstance(field, str) else to_page(field, **options))
+        tab.goto("about:blank")
+        tab.set_viewport_size({"width": size[0], "height": size[1]})
+        tab.goto(path.as_uri())
+        if not isinstance(field, str):
+            body = tab.wait_for_selector("body:not([data-state=loading])", state="attached")
+            assert body.get_attribute("data-state") != "failed", tab.text_content("#message")
+        return tab
+
+    yield open_page
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert (set(requests) - {path.as_uri()}, errors) == (set(), [])

@@ -1,0 +1,118 @@
+"""What the shaders compute, against `field(points)`."""
+
+import numpy as np
+import pytest
+import torch
+from fields import FILES, assert_agrees, golden, points_for, random_field, random_fields
+
+import inr
+from inr.cli import main
+from inr.nn import Siren
+from inr.splines.lattice import Lattice
+from inr.viz.page import to_page
+
+RUN_SDF = """([source, points]) => {
+  const gl = document.createElement("canvas").getContext("webgl2"), program = gl.createProgram();
+  const sources = {
+    VERTEX_SHADER: "void main() { gl_Position = vec4((gl_VertexID & 1) * 4 - 1, (gl_VertexID & 2) * 2 - 1, 0, 1); }",
+    FRAGMENT_SHADER: `${source} uniform vec3 points[${points.length}]; out vec4 bytes;
+      void main() {
+        uint bits = floatBitsToUint(sdf(points[int(gl_FragCoord.x)]));
+        bytes = vec4((uvec4(bits) >> uvec4(0, 8, 16, 24)) & 255u) / 255.0;
+      }`,
+  };
+  for (const [kind, text] of Object.entries(sources)) {
+    const shader = gl.createShader(gl[kind]);
+    gl.shaderSource(shader, `#version 300 es\\n${text}`);
+    gl.compileShader(shader);
+    if (!gl.getShaderParameter(shader, gl.COMPILE_STATUS)) throw new Error(gl.getShaderInfoLog(shader));
+    gl.attachShader(program, shader);
+  }
+  gl.linkProgram(program);
+  gl.useProgram(program);
+  gl.uniform3fv(gl.getUniformLocation(program, "points"), points.flat());
+  gl.viewport(0, 0, points.length, 1);
+  gl.drawArrays(gl.TRIANGLES, 0, 3);
+  const bytes = new Uint8Array(4 * points.length);
+  gl.readPixels(0, 0, points.length, 1, gl.RGBA, gl.UNSIGNED_BYTE, bytes);
+  return Array.from(new Float32Array(bytes.buffer), (distance) => [distance]);
+}"""
+
+
+def check(page, field, value_share, gradient_share):
+    points = points_for(field)
+    assert_agrees(page.evaluate("points => inr.evaluate(points)", points.tolist()), field(points), value_share)
+    inside = points[((points > field.bounds[0]) & (points < field.bounds[1])).all(axis=1) | field.frame.is_shape]
+    gradient = page.evaluate("points => inr.gradient(points)", inside.tolist())
+    assert_agrees(gradient, field.gradient(inside), gradient_share)
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_every_golden_file(show, path):
+    field = inr.load(path)
+    page = show(field)
+    if "spline through" in page.text_content("#notes"):  # Only a model that has no levels may be sampled.
+        with pytest.raises(inr.InrError):
+            field.as_spline()
+        points = points_for(field)
+        assert_agrees(page.evaluate("points => inr.evaluate(points)", points.tolist()), field(points), 0.03)
+    elif field.frame.grid is None:
+        check(page, field, 2e-5, 1e-3)
+    else:
+        check(page, field, 1e-3, 2e-2)
+
+
+@pytest.mark.parametrize("name", ["line", "degrees", "many axes"])
+def test_any_levels_with_an_mlp(show, name):
+    field = random_fields()[name]
+    check(show(field), field, 2e-5, 2e-5)
+
+
+def test_the_rounding_of_many_coefficients_changes_little(show):
+    field = random_field([Lattice.uniform([100] * 3, 3, 8)])
+    assert field.parameters > 100_000
+    check(show(field), field, 2e-5, 1e-4)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 7), (2, 3, 1, 2)])
+def test_axes_of_one_or_two_samples(show, shape):
+    samples = np.random.default_rng(0).integers(-999, 999, shape).astype(np.int16)
+    field = inr.fit(samples, axes="tzyx"[-len(shape) :], max_error=0, labels=False)
+    points = points_for(field)
+    assert_agrees(show(field).evaluate("points => inr.evaluate(points)", points.tolist()), field(points), 1e-4)
+
+
+def test_dim_values_beside_bright_ones_are_right_relatively(show):
+    y, x = np.indices((40, 50))
+    field = inr.fit(np.exp(9 * np.sin(x / 9) * np.cos(y / 7)).astype(np.float32), relative_error=0.01)
+    points = points_for(field)
+    assert np.allclose(show(field).evaluate("points => inr.evaluate(points)", points.tolist()), field(points), 2e-3, 0)
+
+
+def test_a_large_grid_is_reduced_and_the_page_says_by_how_much(show):
+    y, x = np.indices((120, 200))
+    field = inr.fit((np.sin(x / 20) * np.cos(y / 15)).astype(np.float32), psnr=70)
+    page, points = show(field, most=6000), np.random.default_rng(0).uniform(4, 115, (200, 2))
+    assert page.text_content("#notes") == "Reduced 2 times: the page has 60 × 100 of 120 × 200."
+    assert_agrees(page.evaluate("points => inr.evaluate(points)", points.tolist()), field(points), 2e-3)
+
+
+def test_a_model_without_levels_is_sampled_or_refused_by_name(show):
+    torch.manual_seed(0)
+    field = inr.Field.from_torch(Siren(2, 1, 8, 1))
+    page = show(field, most=40_000)
+    assert "200 × 200 samples" in page.text_content("#notes")
+    check(page, field, 5e-3, 0.1)
+    field = inr.Field.from_torch(Siren(5, 1, 8, 1))
+    with pytest.raises(inr.InrError, match="siren"):
+        to_page(field)
+    assert field._repr_html_() is None
+
+
+def test_the_glsl_file_compiles_alone_and_gives_the_distances(show, tmp_path):
+    field = golden("v2-mended")
+    field.save(tmp_path / "shape.inrz")
+    assert main(["decode", str(tmp_path / "shape.inrz"), "-o", str(tmp_path / "shape.glsl")]) == 0
+    points = points_for(field, 90)
+    distances = show("").evaluate(RUN_SDF, [(tmp_path / "shape.glsl").read_text(), points.tolist()])
+    assert_agrees(distances, field(points), 1e-5)
