@@ -94,6 +94,15 @@ def test_a_write_changes_no_other_sample_so_errors_never_add_up(keys, layout, dt
         assert np.array_equal(after, before) and abs(after - expected).max() <= 3
 
 
+@pytest.mark.skipif(not hasattr(zarr.core.codec_pipeline, "FusedCodecPipeline"), reason="needs a later zarr")
+def test_the_fused_pipeline_writes_whole_chunks_and_refuses_parts():
+    with zarr.config.set({"codec_pipeline.path": "zarr.core.codec_pipeline.FusedCodecPipeline"}):
+        (array := create(waves(), (32, 32, 16), InrCodec(max_error=0.1)))[...] = waves()
+        with pytest.raises(inr.InrError, match="whole chunks"):
+            array[3] = 0
+        assert abs(array[...] - waves()).max() <= 0.1
+
+
 def test_many_small_writes_leave_a_bounded_number_of_parts(monkeypatch):
     monkeypatch.setattr(chunk, "MOST_PARTS", 8)
     values, store = waves((30, 30)), {}

@@ -84,8 +84,11 @@ class InrCodec(ArrayBytesCodec):
         batch = list(chunks_and_specs)
         _just_decoded.set(decoded := await asyncio.gather(*(_on_thread(_decode, *each) for each in batch)))
         return [
-            each
-            and spec.prototype.nd_buffer.from_numpy_array(each.samples.astype(spec.dtype.to_native_dtype(), copy=False))
+            None
+            if each is None
+            else spec.prototype.nd_buffer.from_numpy_array(
+                each.samples.astype(spec.dtype.to_native_dtype(), copy=False)
+            )
             for each, (_, spec) in zip(decoded, batch)
         ]
 
@@ -94,6 +97,17 @@ class InrCodec(ArrayBytesCodec):
         _just_decoded.set(())
         olds = before if len(before) == len(batch) else [None] * len(batch)
         return await asyncio.gather(*(_on_thread(self._encode, *each, old) for each, old in zip(batch, olds)))
+
+    async def _decode_single(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
+        (decoded,) = await self.decode([(chunk_data, chunk_spec)])
+        assert decoded is not None
+        return decoded
+
+    async def _encode_single(self, chunk_data: NDBuffer, chunk_spec: ArraySpec) -> Buffer | None:
+        """For a pipeline that gives chunks singly, and so does not show which of them it has decoded and changed."""
+        if _just_decoded.get():
+            raise InrError("InrCodec changes part of a chunk only in Zarr's BatchedCodecPipeline: write whole chunks")
+        return (await self.encode([(chunk_data, chunk_spec)]))[0]
 
     @property
     def _target(self) -> dict[str, float]:

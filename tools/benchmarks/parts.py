@@ -37,6 +37,8 @@ PARTS = {
     "volume-speeds": Part("volumes:speeds", "volume-speeds", 0.5, "time to fit and decode, beside SPERR"),
     "default-sizes": Part("measurements:defaults", "default-sizes", 0.5, "measured data with no target"),
     "relative-sizes": Part("measurements:relative", "relative-sizes", 0.3, "relative bounds against SZ"),
+    "zarr": Part("chunks:codec", "zarr-chunking zarr-peers zarr-cost", 1, "the Zarr codec beside SZ3, SPERR and ZFP"),
+    "dask": Part("cluster:scaling", "dask", 2.5, "4 GB through the codec on one worker and on two"),
     "shape-default": Part("shape_queries:default_fit", "shape-default shape-queries", 1, "the default fit; queries"),
     "shape-accuracy": Part("shapes:accuracy", "shape-accuracy", 11, "IoU at half a hash grid's parameters"),
     "shape-sizes": Part("shapes:sizes", "shape-sizes", 6, "bytes against decimation and Draco"),
