@@ -18,6 +18,7 @@ from inr.field.model import Box, Model, Overlay, SampledModel, box_shape
 from inr.field.resampling import Region, Scale
 from inr.field.sparse import SparseModel
 from inr.field.spline import Spline
+from inr.formats.columns import with_column_names
 from inr.formats.grid import MAX_AXES, GridInfo
 from inr.formats.shape import TRIMESH_UNITS
 from inr.formats.signals import grid_kind
@@ -296,7 +297,8 @@ class Field:
         origin = tuple((self.frame.bounds[0] + spacing / 2).tolist())
         sizes = tuple(int(n) for n in shape)
         steps = tuple(spacing.tolist())
-        return GridInfo(sizes, self.channels, "float32", axes, spacing=steps, origin=origin, unit=self.unit)
+        info = GridInfo(sizes, self.channels, "float32", axes, spacing=steps, origin=origin, unit=self.unit)
+        return info if self.frame.names is None else with_column_names(info, self.frame.names)
 
     def _checked(self, points: Any) -> np.ndarray:
         try:

@@ -138,6 +138,12 @@ def test_a_labelled_grid_is_queried_at_its_coordinates(capsys):
     np.testing.assert_allclose(np.array(row[2:], float), [107.6, 2, 3], rtol=1e-3)
 
 
+def test_a_fitted_table_is_gridded_under_its_own_names():
+    assert main(["decode", str(GOLDEN / "v3-table.inrz"), "-o", "a.nc", "--resolution", "20"]) == 0
+    array = xr.load_dataarray("a.nc")
+    assert array.dims == ("x", "y (µm)") and abs(array - np.sin(3 * array.x)).max() < 0.01
+
+
 def test_tables_in_a_folder_are_not_fitted(capsys):
     Path("in").mkdir()
     Path("in/a.csv").write_text("x,v\n1,2\n3,4\n")
