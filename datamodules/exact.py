@@ -98,7 +98,9 @@ class ExactSamples:
                     listed.append(np.ravel_multi_index((*places, np.full(failed.sum(), c)), samples.shape))
             return result
 
-        corrections = Corrections(Tag.CORRECTIONS, steps.pack() + encode_integer_chunks(info, counts), info)
+        corrections = Corrections(
+            Tag.CORRECTIONS, steps.pack() + encode_integer_chunks(info, counts, is_grouped=True), info
+        )
         return [corrections, *self._fixed, *self._verbatim(listed)]
 
     def _verbatim(self, listed: list[np.ndarray]) -> list[Overlay]:

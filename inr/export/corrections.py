@@ -15,6 +15,8 @@ from inr.field.frame import stored_zero, type_limits
 from inr.field.model import Box
 from inr.formats.grid import GridInfo
 
+_SPARSE = 0.1
+
 
 @dataclass(frozen=True, eq=False)
 class Steps:
@@ -89,12 +91,14 @@ class Corrections:
             self._steps = Steps(info, zeros + step, zeros, zeros, np.add.outer(type_limits(info.dtype), zeros))
         else:
             self._steps = Steps.read(reader, info)
-        self._counts = IntegerChunks(reader, info)
+        self._counts = IntegerChunks(reader, info, is_grouped=tag == Tag.CORRECTIONS)
 
     def apply(self, box: Box, samples: np.ndarray) -> None:
         def change(where: Box, counts: np.ndarray) -> None:
             for c in range(samples.shape[-1]):
                 plane, wanted = samples[where][..., c], counts[..., c] != 0
+                if np.count_nonzero(wanted) < _SPARSE * wanted.size:  # Then indices are quicker than a mask.
+                    wanted = np.unravel_index(np.flatnonzero(wanted), wanted.shape)
                 plane[wanted] = self._steps.corrected(c, plane[wanted], counts[..., c][wanted])
 
         if self.section[0] != Tag.UNIFORM_CORRECTIONS:

@@ -22,9 +22,10 @@ MAX_MARKS = 16
 class IntegerChunks:
     """An integer for each sample of a grid, which is the rest of a section."""
 
-    def __init__(self, reader: Reader, info: GridInfo) -> None:
+    def __init__(self, reader: Reader, info: GridInfo, is_grouped: bool = False) -> None:
         def decode(chunk: bytes, box: Box) -> np.ndarray | None:
-            return np.moveaxis(decode_integers(chunk, (info.channels, *box_shape(box))), 0, -1) if chunk else None
+            shape = info.channels, *box_shape(box)
+            return np.moveaxis(decode_integers(chunk, shape, is_grouped), 0, -1) if chunk else None
 
         self._chunks = read_chunks(reader, info.shape, info.channels, decode)
         reader.finish()
@@ -39,13 +40,13 @@ class IntegerChunks:
         map_in_parallel(lambda part: change(*part), parts)
 
 
-def encode_integer_chunks(info: GridInfo, integers: Callable[[Box], np.ndarray]) -> bytes:
+def encode_integer_chunks(info: GridInfo, integers: Callable[[Box], np.ndarray], is_grouped: bool = False) -> bytes:
     """`integers` gives (..., C) for a box. It may use the threads itself, so it runs between the rounds of coding."""
     chunking = Chunking.of(info.shape, _CHUNK / info.channels)
     chunks, batch = [], 2 * thread_count()
     for start in range(0, len(chunking), batch):
         parts = [np.moveaxis(integers(chunking.box(n)), -1, 0) for n in range(len(chunking))[start : start + batch]]
-        chunks += map_in_parallel(encode_integers, parts)
+        chunks += map_in_parallel(lambda part: encode_integers(part, is_grouped), parts)
     return pack_chunks(chunking, chunks)
 
 

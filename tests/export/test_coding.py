@@ -24,7 +24,9 @@ from inr.nn import PatchSpline, SeparableSpline, SplineNetwork
     arrays(np.int32, array_shapes(min_dims=2, max_dims=5), elements=st.integers(-LARGEST, LARGEST) | st.integers(-2, 2))
 )
 def test_integers_round_trip(values):
-    np.testing.assert_array_equal(decode_integers(encode_integers(values), values.shape), values)
+    for is_grouped in (False, True):
+        stream = encode_integers(values, is_grouped)
+        np.testing.assert_array_equal(decode_integers(stream, values.shape, is_grouped), values)
 
 
 @pytest.mark.parametrize("spread", [0.2, 1, 300])
