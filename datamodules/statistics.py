@@ -12,7 +12,7 @@ import numpy as np
 from inr.datamodules.special import Histogram, fill_codes, is_label_map
 from inr.errors import InrError
 from inr.field.filling import fill_missing
-from inr.field.frame import Frame, stored_zero, type_limits
+from inr.field.frame import Frame, channel_groups, stored_zero, type_limits
 from inr.field.model import Box
 from inr.formats.grid import Grid, GridInfo, stored_values
 from inr.measures.grids import GridTest, peaks, row_slabs, value_limits
@@ -191,10 +191,13 @@ class GridStatistics:
         missing = None if missing is None else np.moveaxis(missing, -1, 0)
         if frame.mixing is not None:
             inverse = np.linalg.inv(frame.mixing).astype(np.float32)
-            in_parallel(
-                lambda n, _: np.copyto(part := values[:, slabs[n]], np.einsum("ij,j...->i...", inverse, part)),
-                len(slabs),
-            )
+
+            def unmix(n: int, _: int) -> None:
+                for group in channel_groups(len(values)):
+                    part = values[group, slabs[n]]
+                    part[:] = np.einsum("ij,j...->i...", inverse[group, group], part)
+
+            in_parallel(unmix, len(slabs))
             missing = None if missing is None else np.broadcast_to(missing.all(axis=0), missing.shape)
         return values, missing
 

@@ -3,6 +3,7 @@ method: patches
 solver:
   sweeps: 30
   patch: 16
+  overlap: 4
   coarse: [16, 8, 0]
   filter_steps: 5000
   lossless: true

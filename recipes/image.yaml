@@ -3,6 +3,7 @@ method: patches
 solver:
   sweeps: 7
   patch: 16
+  overlap: 4
   coarse: [16, 8]
   filter_steps: 0
   lossless: true

@@ -3,6 +3,7 @@ method: patches
 solver:
   sweeps: 30
   patch: 16
+  overlap: 3
   coarse: [0, 8, 16]
   filter_steps: 5000
   lossless: true

@@ -3,6 +3,7 @@ method: patches
 solver:
   sweeps: 7
   patch: 16
+  overlap: 3
   coarse: [0, 8]
   filter_steps: 0
   lossless: true

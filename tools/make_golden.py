@@ -53,6 +53,8 @@ def makers() -> dict[str, Callable[[], inr.Field]]:
         "mended": with_repairs,
         "millimetres": in_millimetres,
         "declared": declared,
+        "lapped": lambda: inr.fit(skimage.data.astronaut()[60:143, 170:240], psnr=34),
+        "bands": bands,
         "table": lambda: inr.fit(
             Scattered.of(points, np.sin(3 * points[:, 0]), ("x", "y (µm)", "=height")), params=300
         ),
@@ -77,6 +79,13 @@ def in_millimetres() -> inr.Field:
     field = inr.load(FOLDER / "v1-shape.inrz")
     field.frame = dataclasses.replace(field.frame, length_unit="mm")
     return field
+
+
+def bands() -> inr.Field:
+    """A lapped volume whose channels are mixed in two groups."""
+    colours = skimage.data.astronaut()[60:126, 170:240].reshape(3, 22, 70, 3).astype(np.float32)
+    spectra = np.cos(np.outer([1, 2, 3], np.arange(35)) / 20).astype(np.float32)
+    return inr.fit(colours @ spectra, axes="zyxc", psnr=30)
 
 
 def declared() -> inr.Field:
@@ -136,7 +145,7 @@ def main() -> None:
                 *(field.bounds * 1.2 - 0.2 * field.bounds[::-1]), (40, field.dims)
             )
             arrays = {"points": points, "values": model_alone(field)(points), "affine": field.affine}
-            if field.encoded and field.encoded.tag in (Tag.PATCHES, Tag.SAMPLES):
+            if field.encoded and field.encoded.tag in (Tag.PATCHES, Tag.LAPPED, Tag.SAMPLES):
                 arrays["sha256"] = np.array(hashlib.sha256(field.to_array().tobytes()).hexdigest())
             np.savez_compressed(path.with_suffix(".npz"), allow_pickle=False, **arrays)
             print(path.name, path.stat().st_size, field.model.describe())

@@ -2,6 +2,7 @@
 
 The priors are part of the file format: changing them needs a new format version. They are learned from the photographs
 that scikit-image bundles and from generated volumes and shapes, and from none of the benchmarks' data.
+The patch priors that ship were learned from version 1's levels. Learning them from lapped ones saves under 0.5%.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ from inr.export.patches import PATCH_CONTEXTS, PRIORS, code_chunk, coder_argumen
 from inr.export.sections import Tag
 from inr.formats.reading import grid_from_array
 from inr.methods.patches.grid import GridSolver
+from inr.methods.patches.options import SolverOptions
 
 SIDE = 128
 PASSES = 3
@@ -82,7 +84,7 @@ def shapes(rng: np.random.Generator) -> Iterator[trimesh.Trimesh]:
 
 def solved(array: np.ndarray, step: float, coarse: int) -> GridSolver:
     statistics = GridStatistics(grid_from_array(array))
-    solver = GridSolver(statistics, statistics.frame(), coarse, 16)
+    solver = GridSolver(statistics, statistics.frame(), coarse, SolverOptions())
     for coarser in np.append(np.geomspace(2.5, 1, 5), [1, 1]):
         solver.sweep(np.full(statistics.grid.info.channels, coarser * step))
     return solver

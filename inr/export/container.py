@@ -14,7 +14,7 @@ from inr.export.sections import Encoded, Tag, decode_overlay
 from inr.export.trained import Quantiser
 from inr.field.exterior import MAX_ANCHORS
 from inr.field.field import Field
-from inr.field.frame import Frame, type_limits
+from inr.field.frame import MOST_COLOURS, MOST_MIXED, Frame, channel_groups, type_limits
 from inr.field.model import Model
 from inr.formats.grid import MAX_CHANNELS, GridInfo
 from inr.formats.shape import METRES
@@ -22,7 +22,14 @@ from inr.splines.lattice import MAX_DIMS
 
 MAGIC = b"INRZ"
 VERSION = 3
-_SINCE: dict[int, int] = {Tag.PYRAMID: 2, Tag.REPAIRED: 2, Tag.CORRECTIONS: 3, Tag.LABELS: 3, Tag.BACKGROUND_MARKS: 3}
+_SINCE: dict[int, int] = {
+    Tag.PYRAMID: 2,
+    Tag.REPAIRED: 2,
+    Tag.LAPPED: 3,
+    Tag.CORRECTIONS: 3,
+    Tag.LABELS: 3,
+    Tag.BACKGROUND_MARKS: 3,
+}
 """The first version with each section. A file has the lowest that knows all of it, so older releases can read it."""
 DEFAULT_ERROR = 1e-5
 """Of a trained model that is saved with no data to measure against, relative to the spread of its values."""
@@ -95,6 +102,8 @@ def _model_section(model: Model) -> tuple[int, bytes]:
 
 
 def _frame_version(frame: Frame) -> int:
+    if frame.mixing is not None and frame.channels > MOST_COLOURS:
+        return 3
     if frame.grid is not None:
         return frame.grid.version if frame.knee is None else 3
     return 1 if frame.length_unit is None and frame.names is None else 3
@@ -107,8 +116,16 @@ def _frame_section(frame: Frame) -> tuple[int, bytes]:
         return Tag.SHAPE if frame.is_shape else Tag.BOX, varints(frame.dims, frame.channels) + numbers + words
     assert frame.limits is not None
     out = blobs([frame.grid.pack()]) + varints((frame.mixing is not None) + 2 * (frame.knee is not None))
-    arrays = frame.limits, frame.offset, frame.scale, frame.mixing, frame.knee
+    groups = [] if frame.mixing is None else [frame.mixing[group, group] for group in channel_groups(frame.channels)]
+    arrays = frame.limits, frame.offset, frame.scale, *groups, frame.knee
     return Tag.GRID, out + b"".join(narrowed(array) for array in arrays if array is not None)
+
+
+def _read_mixing(reader: Reader, channels: int) -> np.ndarray:
+    mixing = np.zeros((channels, channels))
+    for group in channel_groups(channels):
+        mixing[group, group] = reader.narrowed(*mixing[group, group].shape)
+    return mixing
 
 
 def _read_frame(tag: int, payload: bytes) -> Frame:
@@ -117,10 +134,10 @@ def _read_frame(tag: int, payload: bytes) -> Frame:
         info = GridInfo.unpack(reader.blob())
         channels = info.channels
         has_knee, is_mixed = divmod(reader.number("the frame's flags", 0, 3), 2)
-        if is_mixed and channels > 4:
+        if is_mixed and channels > MOST_MIXED:
             raise DamagedFile("its frame mixes too many channels")
         limits, offset, scale = (reader.narrowed(*shape) for shape in ((2, channels), (channels,), (channels,)))
-        mixing = reader.narrowed(channels, channels) if is_mixed else None
+        mixing = _read_mixing(reader, channels) if is_mixed else None
         frame = Frame.of_grid(info, limits, offset, scale, mixing, reader.narrowed(channels) if has_knee else None)
         lowest, highest = type_limits(info.dtype)
         valid = np.all((lowest <= limits[0]) & (limits[0] <= limits[1]) & (limits[1] <= highest))

@@ -74,7 +74,9 @@ def decode_chunk(layout: Layout, steps: np.ndarray, stream: bytes, box: Box) -> 
 
 def encode_level(layout: Layout, steps: np.ndarray, chunking: Chunking, streams: Sequence[bytes]) -> bytes:
     same = bool(np.all(steps == steps[0]))
-    head = varints(layout.axes[0].per_knot, *(axis.side for axis in layout.axes), same)
+    first = layout.axes[0]
+    kind = (first.per_knot,) if first.overlap is None else (0, first.overlap)
+    head = varints(*kind, *(axis.side for axis in layout.axes), same)
     return head + little_endian(steps[0] if same else steps, "f4") + pack_chunks(chunking, streams)
 
 
@@ -82,10 +84,11 @@ def join_levels(levels: Sequence[bytes]) -> bytes:
     return varints(len(levels)) + b"".join(levels)
 
 
-def decode_patches(payload: bytes, info: GridInfo) -> PatchModel:
+def decode_patches(payload: bytes, info: GridInfo, may_lap: bool) -> PatchModel:
     reader, shape = Reader(payload), [info.shape[d] for d in lane_order(info.shape)]
     levels = [
-        _decode_level(reader, shape, info.channels) for _ in range(reader.number("the level count", 1, MAX_LEVELS))
+        _decode_level(reader, shape, info.channels, may_lap)
+        for _ in range(reader.number("the level count", 1, MAX_LEVELS))
     ]
     if not reader.remaining:
         return PatchModel(levels, info.shape, info.channels)
@@ -95,9 +98,11 @@ def decode_patches(payload: bytes, info: GridInfo) -> PatchModel:
     return FilteredModel(levels, info.shape, decode_filter(reader, len(shape), info.channels))
 
 
-def _decode_level(reader: Reader, shape: list[int], channels: int) -> PatchLevel:
-    per_knot = reader.number("the samples to a knot", 1, MAX_SAMPLES_PER_KNOT)
-    layout = Layout.of(shape, per_knot, [reader.number("a patch's side", MIN_SIDE, MAX_SIDE) for _ in shape])
+def _decode_level(reader: Reader, shape: list[int], channels: int, may_lap: bool) -> PatchLevel:
+    per_knot = reader.number("the samples to a knot", 0 if may_lap else 1, MAX_SAMPLES_PER_KNOT)
+    overlap = None if per_knot else reader.number("the overlap", 0, MAX_SIDE // 2)
+    sides = [reader.number("a patch's side", MIN_SIDE, MAX_SIDE) for _ in shape]
+    layout = Layout.of(shape, per_knot or 1, sides, overlap)
     steps = reader.reals("a step", "f4", 1 if reader.number("a flag", 0, 1) else channels, low=0, high=1e6)
     decode = functools.partial(decode_chunk, layout, np.resize(steps, channels))
     coded = read_chunks(reader, layout.patches, layout.numbers * channels, decode)

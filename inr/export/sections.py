@@ -23,6 +23,7 @@ class Tag(enum.IntEnum):
     NETWORK = 11
     PYRAMID = 12
     REPAIRED = 13
+    LAPPED = 14
     ANCHORS = 16
     UNIFORM_CORRECTIONS = 17
     MARKS = 18
@@ -62,10 +63,10 @@ def _decode_model(tag: int, payload: bytes, frame: Frame) -> Model:
         from inr.export.trained import decode_spline
 
         return decode_spline(payload, frame)
-    if tag == Tag.PATCHES and frame.grid is not None:
+    if tag in (Tag.PATCHES, Tag.LAPPED) and frame.grid is not None:
         from inr.export.patches import decode_patches
 
-        return decode_patches(payload, frame.grid)
+        return decode_patches(payload, frame.grid, tag == Tag.LAPPED)
     if tag == Tag.SAMPLES and frame.grid is not None:
         from inr.export.lossless import StoredSamples
 

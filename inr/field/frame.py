@@ -12,9 +12,16 @@ import numpy as np
 
 from inr.field.elementary import sinh
 from inr.formats.grid import GridInfo
+from inr.kernels.cardinal import filter_along
 from inr.runtime.compiling import jit
 
 Floats = tuple[float, ...]
+
+MOST_COLOURS = 4
+"""Up to so many channels are mixed in float64, as their samples are rounded."""
+MOST_MIXED = 2048
+_GROUP = 32
+"""Channels are mixed only within groups of this many, so that time and bytes are linear in their number."""
 
 
 class ValueMap(NamedTuple):
@@ -95,7 +102,7 @@ class Frame:
     scale: np.ndarray
     """(C,)"""
     mixing: np.ndarray | None = None
-    """(C, C), for up to four channels; None for the identity."""
+    """(C, C), zero outside its `channel_groups`; None for the identity."""
     grid: GridInfo | None = None
     limits: np.ndarray | None = None
     """(2, C): a grid's decoded samples are clipped to these."""
@@ -184,7 +191,9 @@ class Frame:
         """`offset + scale * (mixing @ planes)`, rounded to `dtype` and clipped: (C, N) -> (N, C)."""
         out = np.empty(planes.shape[::-1], dtype)
         kernel = _sample_kernel(out.dtype.kind != "f")
-        if self.mixing is None:
+        if self.mixing is not None and self.channels > MOST_COLOURS:
+            planes = mixed(self.mixing, planes)
+        if self.mixing is None or self.channels > MOST_COLOURS:
             for c, numbers in enumerate(zip(self.scale, self.offset, *limits)):
                 kernel(planes[c : c + 1], *((number,) for number in numbers), out.reshape(-1)[c :: self.channels])
         else:
@@ -199,6 +208,18 @@ class Frame:
         codes = np.sort(np.array(self.grid.nodata or (), self.grid.dtype))
         codes = codes[((self.limits[0] < codes[:, None]) & (codes[:, None] < self.limits[1])).any(axis=1)]
         return list(zip(codes, np.nextafter(codes, np.inf) if codes.dtype.kind == "f" else codes + 1))
+
+
+def channel_groups(channels: int) -> list[slice]:
+    return [slice(start, min(start + _GROUP, channels)) for start in range(0, channels, _GROUP)]
+
+
+def mixed(matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`matrix @ values`, (C, ...), for a matrix that is zero outside its `channel_groups`. Sums are in rising order."""
+    rows = np.arange(len(matrix))[:, None]
+    columns = rows // _GROUP * _GROUP + np.arange(min(_GROUP, len(matrix)))
+    taps = np.minimum(columns, len(matrix) - 1)
+    return filter_along(values, 0, taps, matrix[rows, taps] * (taps == columns))
 
 
 def stored_zero(info: GridInfo) -> np.float64:

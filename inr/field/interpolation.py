@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from inr.field.coefficients import Coefficients
-from inr.field.frame import Frame
+from inr.field.frame import Frame, mixed
 from inr.field.model import Box, Model, Overlay, SampledModel, whole_box
 from inr.field.spline import Spline
 from inr.kernels.cardinal import filter_along
@@ -104,7 +104,7 @@ def _values(model: Model, frame: Frame, overlays: Sequence[Overlay], dtype: type
         samples, smooth = model.read(frame, box), None
     else:
         raw = model.values_in(frame, box)
-        smooth = raw if frame.mixing is None else np.einsum("ck,k...->c...", frame.mixing.astype(np.float32), raw)
+        smooth = raw if frame.mixing is None else mixed(frame.mixing, raw)
         samples = frame.to_samples(raw) if overlays else None
     if smooth is not None:
         values = smooth if isinstance(model, SampledModel) else smooth.copy()

@@ -31,6 +31,7 @@ class PatchModel(SampledModel):
             levels.append(
                 {
                     "samples_per_knot": level.layout.axes[0].per_knot,
+                    "overlap": level.layout.axes[0].overlap,
                     "patches": [level.layout.patches[d] for d in np.argsort(self.order)],
                     "terms": int(heads[..., RANK].sum()),
                     "dense_blocks": int(np.count_nonzero(heads[..., DIAGONALS])),

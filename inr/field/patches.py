@@ -50,8 +50,8 @@ class Layout:
     axes: tuple[PatchAxis, ...]
 
     @staticmethod
-    def of(shape: Sequence[int], per_knot: int, sides: Sequence[int]) -> Layout:
-        return _layout(tuple(shape), per_knot, tuple(sides))
+    def of(shape: Sequence[int], per_knot: int, sides: Sequence[int], overlap: int | None = None) -> Layout:
+        return _layout(tuple(shape), per_knot, tuple(sides), overlap)
 
     @functools.cached_property
     def patches(self) -> tuple[int, ...]:
@@ -97,13 +97,13 @@ class Layout:
     def tables(self) -> Tables:
         return self.joined([axis.windows for axis in self.axes])
 
-    def interpolate(self, chunks: list[Chunk], values: np.ndarray, skipped: int, margin: int, least: float = 0) -> None:
-        """Set the patches of a fine level to the spline through `values`, (C, ...), in dense blocks of real numbers.
+    def interpolate(self, chunks: list[Chunk], values: np.ndarray, skipped: int, least: float) -> None:
+        """Set the patches of a lapped level to the transform of `values`, (C, ...), in dense blocks of real numbers.
 
         `values` starts `skipped` samples along the first axis. A block with less energy than `least` squared steps is
-        left empty, and `margin` is that of `PatchAxis.interpolating`.
+        left empty.
         """
-        tables = self.joined([axis.interpolating(margin) for axis in self.axes])
+        tables = self.joined([axis.duals for axis in self.axes])
         source = tables.windows, tables.analysis, *located(values, [skipped])
         scratch = functools.partial(self.scratch, tables)
         in_parallel(lambda n, _: analyse(*chunks[n], self.sides, float(least), *source, *scratch()), len(chunks))
@@ -132,8 +132,8 @@ def _sparse_zeros(*shape: int) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=16)
-def _layout(shape: tuple[int, ...], per_knot: int, sides: tuple[int, ...]) -> Layout:
-    return Layout(tuple(PatchAxis(n, per_knot, side) for n, side in zip(shape, sides)))
+def _layout(shape: tuple[int, ...], per_knot: int, sides: tuple[int, ...], overlap: int | None) -> Layout:
+    return Layout(tuple(PatchAxis(n, per_knot, side, overlap) for n, side in zip(shape, sides)))
 
 
 @dataclass(frozen=True, eq=False)

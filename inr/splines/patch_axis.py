@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from inr.splines.basis import dct, design_matrix, span_weights
+from inr.splines.lapping import dual_basis, lapped_basis, orthonormalised
 
 DEGREE = 3
 MAX_SIDE = 16
@@ -36,11 +37,15 @@ class Windows(NamedTuple):
 
 @dataclass(frozen=True)
 class PatchAxis:
-    """`samples` samples have `ceil(samples / per_knot)` free, cell-centred coefficients, in patches of `side`."""
+    """`samples` samples have `ceil(samples / per_knot)` free, cell-centred coefficients, in patches of `side`.
+
+    Without an `overlap` they are those of cubic B-splines. With one they are the samples themselves, in lapped bases.
+    """
 
     samples: int
     per_knot: int
     side: int
+    overlap: int | None = None
 
     @property
     def free(self) -> int:
@@ -75,17 +80,10 @@ class PatchAxis:
         """(coefficients that the patch owns, MAX_SIDE): its B-spline coefficients for each frequency."""
         return _synthesis(*self._kind(patch))
 
-    def interpolating(self, margin: int) -> Windows:
-        """With a knot to each sample, tables that take samples to the frequencies of the spline through them.
-
-        A patch looks `margin` samples past its ends, and each one more cuts its error 3.7 times.
-        """
-
-        def table(patch: int) -> tuple[int, np.ndarray]:
-            start, stop = max(self.cuts[patch] - margin, 0), min(self.cuts[patch + 1] + margin, self.samples)
-            return start, _interpolating(self._kind(patch), int(self.cuts[patch] - start), int(stop - start))
-
-        return self._shared(table)
+    @functools.cached_property
+    def duals(self) -> Windows:
+        """Of a lapped axis: the tables that take samples to their exact frequencies."""
+        return self._shared(functools.partial(self._lapped_table, dual_basis))
 
     def _kind(self, patch: int) -> tuple[int, int, bool, int | None]:
         start, stop = map(int, self.cuts[patch : patch + 2])
@@ -99,7 +97,9 @@ class PatchAxis:
     @functools.cached_property
     def windows(self) -> Windows:
         """The value of each patch's basis functions at the samples that they reach."""
-        return self._shared(self._spline_table)
+        if self.overlap is None:
+            return self._shared(self._spline_table)
+        return self._shared(functools.partial(self._lapped_table, lapped_basis))
 
     def reaching(self, samples: slice) -> slice:
         """The patches that reach these samples."""
@@ -118,11 +118,17 @@ class PatchAxis:
         is_reached = (first + DEGREE - (weights[:, -1] == 0) >= low) & (first < high)
         return x[is_reached][0], values[is_reached]
 
+    def _lapped_table(self, basis: Callable[[int, int, int], np.ndarray], patch: int) -> tuple[int, np.ndarray]:
+        assert self.overlap is not None
+        left, width, right = np.diff(self.cuts.take(np.arange(patch - 1, patch + 3), mode="clip")).tolist()
+        before, after = (min(self.overlap, width // 2, other // 2) for other in (left, right))
+        return self.cuts[patch] - before, np.pad(basis(before, width, after), ((0, 0), (0, MAX_SIDE - width)))
+
     def _shared(self, table: Callable[[int], tuple[int, np.ndarray]]) -> Windows:
-        """All patches but the first and the last two are shifts of the second, and share its table."""
+        """All patches but the first and the last three are shifts of the second, and share its table."""
         original = np.arange(self.patches)
         if self.per_knot.bit_count() == 1:  # Otherwise a sample's position is rounded differently in each.
-            original[1:-2] = 1
+            original[1:-3] = 1
         distinct, kind = np.unique(original, return_inverse=True)
         starts, tables = zip(*map(table, distinct.tolist()))
         counts = np.array([len(each) for each in tables])
@@ -146,19 +152,5 @@ def _synthesis(per_knot: int, width: int, is_first: bool, tail: int | None) -> n
     splines = design_matrix((samples + 0.5) / per_knot + 2.5, width + 5, DEGREE)[:, 2 if is_first else 4 :]
     values = np.cumsum(splines.T[: len(rows), :, None] * coefficients[:, None], axis=0)[-1]
 
-    # Modified Gram-Schmidt on the values, with the coefficients taking the same steps. cumsum fixes the sums' order.
-    both, count = np.concatenate([values, coefficients]), len(values)
-    for k in range(width):
-        both[:, k] /= np.sqrt(np.cumsum(both[:count, k] * both[:count, k])[-1])
-        both[:, k + 1 :] -= both[:, k, None] * np.cumsum(both[:count, k, None] * both[:count, k + 1 :], axis=0)[-1]
+    both, count = orthonormalised(np.concatenate([values, coefficients]), len(values)), len(values)
     return np.pad(both[count:], ((0, 0), (0, MAX_SIDE - width)))
-
-
-@functools.cache
-def _interpolating(kind: tuple[int, int, bool, int | None], before: int, count: int) -> np.ndarray:
-    # A sample is (1, 4, 1) / 6 of three coefficients. With linear extrapolation, the end ones equal their samples.
-    collocation = (4 * np.eye(count) + np.eye(count, k=1) + np.eye(count, k=-1)) / 6
-    collocation[[0, -1]] = np.eye(count)[[0, -1]]
-    _, width, is_first, _ = kind
-    to_frequencies = np.linalg.pinv(_synthesis(*kind)[_GHOSTS * is_first :][:width])
-    return (to_frequencies @ np.linalg.inv(collocation)[before : before + width]).T.astype(np.float32)

@@ -57,7 +57,7 @@ def test_a_used_field_pickles_to_about_its_file(path):
     points = np.load(path.with_suffix(".npz"))["points"]
     gradients = field.gradient(points)
     samples = field.to_array() if field.frame.grid else None
-    assert len(pickle.dumps(field)) < path.stat().st_size + 2000
+    assert len(pickle.dumps(field)) < path.stat().st_size + len(pickle.dumps(field.frame)) + 1000
     for other in (pickle.loads(pickle.dumps(field)), copy.deepcopy(field)):
         np.testing.assert_array_equal(other.gradient(points), gradients)
         np.testing.assert_array_equal(other.to_array() if field.frame.grid else None, samples)

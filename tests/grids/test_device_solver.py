@@ -10,10 +10,11 @@ import inr
 from inr.datamodules.statistics import GridStatistics
 from inr.field.model import whole_box
 from inr.formats.reading import grid_from_array
-from inr.methods.patches import Patches, choosing, device, residual
+from inr.methods.patches import Patches, choosing, device, fitting, residual
 from inr.methods.patches import fit as solving
 from inr.methods.patches import grid as solver_grid
 from inr.methods.patches.grid import GridSolver
+from inr.methods.patches.options import SolverOptions
 from inr.recipes import training
 from inr.runtime import devices
 
@@ -33,9 +34,9 @@ def by_twin(monkeypatch, array, **options):
         return inr.fit(array, **options)
 
 
-def swept(array, step, where, coarse=0, sweeps=2):
+def swept(array, step, where, coarse=0, sweeps=2, relaxation=1.8):
     statistics = GridStatistics(grid_from_array(array, None))
-    solver = GridSolver(statistics, statistics.frame(), coarse, 16, device=where)
+    solver = GridSolver(statistics, statistics.frame(), coarse, SolverOptions(relaxation=relaxation), device=where)
     for _ in range(sweeps):
         solver.sweep(np.full(statistics.grid.info.channels, step))
     return solver
@@ -63,6 +64,7 @@ def assert_alike(twin, kernel):
 )
 def test_a_fit_by_the_twin_is_as_good_and_as_small(array, options, monkeypatch):
     options = options | {"solver": {"coarse": [0], "lossless": False} | options.get("solver", {})}
+    monkeypatch.setattr(fitting, "_STEP_MOVES", ())  # Trials are too small for a device.
     kernel = inr.fit(array, **options)
     monkeypatch.setattr(residual, "visit", lambda *_: pytest.fail("the kernel ran"))
     assert_alike(by_twin(monkeypatch, array, **options), kernel)
@@ -94,7 +96,7 @@ def test_the_residual_is_the_samples_less_the_model_whatever_modes_the_caller_ch
     torch.set_float32_matmul_precision("medium")
     try:
         with torch.autocast("cpu"), torch.device("meta"):
-            solver = swept(array, 1e-4, CPU)
+            solver = swept(array, 1e-4, CPU, relaxation=0)
         assert torch.get_float32_matmul_precision() == "medium"
     finally:
         torch.set_float32_matmul_precision("highest")
@@ -190,9 +192,9 @@ def test_a_small_grid_does_not_start_cuda(name, monkeypatch, twin_visits):
 def test_a_named_device_gets_the_sweeps(monkeypatch):
     asked, usual = set(), device.DeviceResidual.__init__
 
-    def on_the_cpu(self, values, missing, skipped, where):
+    def on_the_cpu(self, values, free, skipped, slack, where):
         asked.add(where)
-        usual(self, values, missing, skipped, CPU)
+        usual(self, values, free, skipped, slack, CPU)
 
     monkeypatch.setattr(device.DeviceResidual, "__init__", on_the_cpu)
     for module in (devices, training):

@@ -18,12 +18,13 @@ from inr.formats.reading import grid_from_array
 from inr.kernels.blocks import DIAGONALS, EXTENTS, RANK
 from inr.methods.patches import grid as solver_grid
 from inr.methods.patches.grid import GridSolver
+from inr.methods.patches.options import SolverOptions
 from inr.splines.patch_axis import PatchAxis
 
 
-def solved(array, step, coarse=0, axes=None, sweeps=3):
+def solved(array, step, coarse=0, axes=None, sweeps=3, relaxation=1.8):
     statistics = GridStatistics(grid_from_array(array, axes))
-    solver = GridSolver(statistics, statistics.frame(), coarse, 16)
+    solver = GridSolver(statistics, statistics.frame(), coarse, SolverOptions(relaxation=relaxation))
     for _ in range(sweeps):
         solver.sweep(np.full(statistics.grid.info.channels, step))
     return solver
@@ -82,7 +83,7 @@ def test_a_product_of_three_rough_vectors_takes_one_term():
 
 def test_the_residual_is_the_samples_less_the_model():
     statistics = GridStatistics(grid_from_array(scan()))
-    solver, frame = solved(scan(), 0.05, 8), statistics.frame()
+    solver, frame = solved(scan(), 0.05, 8, relaxation=0), statistics.frame()
     values = solver.model().values_in(frame, whole_box(scan().shape))
     assert solver.squared_error() == pytest.approx(
         np.sum(((scan() - frame.offset) / frame.scale - values) ** 2), rel=1e-3

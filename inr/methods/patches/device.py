@@ -19,6 +19,7 @@ from inr.kernels.blocks import DIAGONALS, RANK, TRIED
 from inr.methods.patches.batched import each, energy, expand, padded, refit
 from inr.methods.patches.rates import LEAST_BITS, PER_BIT, PER_PARAMETER
 from inr.methods.patches.residual import Residual
+from inr.methods.patches.slack import ABOVE, BELOW
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -30,12 +31,15 @@ BATCH_BYTES = 64 * BATCH_NUMBERS
 
 
 class DeviceResidual(Residual):
-    def __init__(self, values: np.ndarray, missing: np.ndarray | None, skipped: int, device: torch.device) -> None:
-        super().__init__(values, missing, skipped)
+    def __init__(
+        self, values: np.ndarray, free: np.ndarray | None, skipped: int, slack: np.ndarray | None, device: torch.device
+    ) -> None:
+        super().__init__(values, free, skipped, slack)
         self._device = device
         self._moved: Tensor | None = None
         """While there is one, the host's values are out of date."""
-        self._holes = None if missing is None else _sent(missing, device)
+        self._flags = None if free is None else _sent(free, device)
+        self._moved_slack = _sent(self._slack, device)
 
     def on_host(self) -> np.ndarray:
         if self._moved is not None:
@@ -43,9 +47,18 @@ class DeviceResidual(Residual):
             self._moved = None
         return self._values
 
-    def free_missing(self) -> None:
-        if self._holes is not None:
-            self._on_device().masked_fill_(self._holes, 0)
+    def slack_on_host(self) -> np.ndarray:
+        return self._moved_slack.cpu().numpy().copy()
+
+    def relax(self, omega: float) -> None:
+        if self._flags is None:
+            return
+        arrays = self._on_device(), self._moved_slack, self._flags
+        for residual, slack, free in zip(*(array.view(-1).split(BATCH_NUMBERS) for array in arrays)):
+            new = slack - omega * residual
+            new *= torch.where(new < 0, free & BELOW, free & ABOVE) != 0
+            residual += new - slack
+            slack.copy_(new)
 
     def visit(self, layout: Layout, chunks: list[Chunk], steps: np.ndarray, lambdas: np.ndarray) -> None:
         places = np.concatenate([chunk.places for chunk in chunks])

@@ -21,6 +21,7 @@ from inr.formats.grid import Grid
 from inr.measures.fields import measure_grid
 from inr.methods.base import Fit, Job, Target
 from inr.methods.patches import Patches, QualityOptions
+from inr.methods.patches.decorrelation import decorrelated
 from inr.methods.patches.fitting import GridFit
 from inr.methods.patches.targets import BoundCriterion, Criterion, QualityCriterion, SizeCriterion
 from inr.training.solver import Solver
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     import torch
 
 
+_BUDGET_ERROR = 0.01
+"""Over the range: a guess at the error that a budget of bytes or parameters leaves."""
 _APART = 64
 """A common value is bridged like a hole if it lies this many bounds from the others."""
 _STRIP_ROWS = 16
@@ -91,22 +94,25 @@ def _device(method: Patches, criterion: Criterion, frame: Frame) -> torch.device
         return None if (device := named_device(method.device)).type == "cpu" else device
     options = method.solver
     steps = np.resize(np.exp2(criterion.rate_control(options.sweeps).log_steps), frame.channels)
-    return quicker_device(criterion.statistics, frame, options.coarse[0], options.patch, steps)
+    return quicker_device(criterion.statistics, frame, options, steps)
 
 
 def _criterion(quality: QualityOptions, target: Target, statistics: GridStatistics) -> tuple[Frame, Criterion]:
     """With the frame in which the fit is made."""
     if target.max_error is not None:
-        frame = statistics.frame()
-        return frame, BoundCriterion(statistics, frame, absolute_bound(statistics, target.max_error))
+        frame, bound = statistics.frame(), absolute_bound(statistics, target.max_error)
+        frame = decorrelated(statistics, frame, (bound.transformed + 0.5 * statistics.is_whole) / frame.scale)
+        return frame, BoundCriterion(statistics, frame, bound)
     if most := target.bytes or target.params:
         # Least squares on radiance would spend the whole budget on the sun.
         is_hdr = statistics.is_colour and not statistics.is_for_the_eye
         frame = statistics.frame(knee=noise_bound(statistics, 1, quality.picture_psnr).knee if is_hdr else None)
+        frame = decorrelated(statistics, frame, _BUDGET_ERROR)
         return frame, SizeCriterion(statistics, frame, most, by_parameter=target.bytes is None)
     if target.psnr is not None or (target.name is None and statistics.is_for_the_eye):
-        frame = statistics.frame()
-        return frame, QualityCriterion(statistics, frame, target.psnr or quality.picture_psnr, target.psnr is None)
+        psnr = target.psnr or quality.picture_psnr
+        frame = decorrelated(statistics, statistics.frame(), 10 ** (-psnr / 20))
+        return frame, QualityCriterion(statistics, frame, psnr, target.psnr is None)
 
     statistics.find_common(only_zero=target.name is not None)
     if target.relative_error is not None:
@@ -119,6 +125,7 @@ def _criterion(quality: QualityOptions, target: Target, statistics: GridStatisti
         loosest = math.sqrt(3) * statistics.usual_peaks * 10 ** (-least_psnr / 20)
         errors = np.where(bound.knee > 0, errors, np.minimum(errors, loosest))
     frame = statistics.frame(knee=bound.knee, errors=errors)
+    frame = decorrelated(statistics, frame, errors / frame.scale)
     return frame, BoundCriterion(statistics, frame, bound, least_psnr)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from inr.export import container
+from inr.export.integers import LARGEST, encode_integers
 from inr.export.sections import Encoded, Tag
 from inr.field.field import Field
 from inr.field.frame import Frame
@@ -27,6 +29,10 @@ _TRIAL_AFTER = 2
 """Sweeps, by which the step is roughly known."""
 _TRIAL_SAMPLES = {1: 1 << 16, 2: 1 << 17, 3: 1 << 20, 4: 1 << 21}
 _TRIAL_MARGIN = 0.9
+_LEAST_TRIAL = 1 << 14
+_STEP_MOVES = 0.7, -0.4
+"""Octaves by which a bound's step is tried coarser and, if that does not help, finer."""
+_FARTHEST_STEP = 0.75
 _AFTER_FILTER = 2
 
 
@@ -60,6 +66,7 @@ class GridFit(Solver):
         """The coded post-filter, if there is one."""
         self._wants_filter = options.filter_steps > 0
         self._has_tried = len(options.coarse) == 1
+        self._has_tried_steps = False
 
     @property
     def done(self) -> bool:
@@ -85,6 +92,9 @@ class GridFit(Solver):
         return metrics | {name: measure() for name, measure in measures.items() if name not in metrics}
 
     def _sweep(self) -> dict[str, float]:
+        if not (self._has_tried_steps or self.criterion.correction_steps is None):
+            self._try_steps(self.criterion.correction_steps)
+        self._has_tried_steps = True
         steps = np.resize(self.control.steps, self.frame.channels)
         if not self._has_tried and self.control.sweep >= min(_TRIAL_AFTER, self.control.schedule - 1):
             self._has_tried = True
@@ -107,7 +117,7 @@ class GridFit(Solver):
 
     def field(self) -> Field:
         return self._with_overlays(
-            Field(Encoded(Tag.PATCHES, self.solver.encode() + self.filter, self.frame), self.frame)
+            Field(Encoded(Tag.LAPPED, self.solver.encode() + self.filter, self.frame), self.frame)
         )
 
     def size(self) -> int:
@@ -124,6 +134,7 @@ class GridFit(Solver):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._switch(state["coarse"])
         self._has_tried, self.filter = state["has_tried"], state["filter"]
+        self._has_tried_steps = True  # A state is saved only after a step.
         self._wants_filter = state["wants_filter"]
         self.solver.restore(state["solver"])
         vars(self.control).update(state["control"])
@@ -135,7 +146,7 @@ class GridFit(Solver):
     def _solver(self, coarse: int, box: Box | None = None) -> GridSolver:
         """A `box` is a trial's, and is too small for a device."""
         return GridSolver(
-            self.criterion.statistics, self.frame, coarse, self.options.patch, box, self.device if box is None else None
+            self.criterion.statistics, self.frame, coarse, self.options, box, self.device if box is None else None
         )
 
     def _switch(self, coarse: int) -> None:
@@ -161,10 +172,37 @@ class GridFit(Solver):
 
     def _trial(self, coarse: int, box: Box, steps: np.ndarray) -> tuple[float, float]:
         """The bits that `box` takes, and its distortion over λ."""
+        solver = self._solved(coarse, box, steps)
+        return 8 * len(solver.encode()), solver.squared_error() / (BIT_LAMBDA * np.exp(2 * np.log(steps).mean()))
+
+    def _try_steps(self, corrections: np.ndarray) -> None:
+        """Move the step to where a part of the grid and its corrections take the fewest bytes.
+
+        Smooth data wants a fine step and few corrections. Noise is coded better by corrections than by the fit.
+        """
+        shape, steps = self.solver.shape, np.resize(np.exp2(self.control.log_steps), self.frame.channels)
+        samples = np.clip(math.prod(shape) / 8, _LEAST_TRIAL, _TRIAL_SAMPLES[len(shape)] / 2)
+        box = sample_box(shape, samples / math.sqrt(self.frame.channels))
+
+        @functools.cache
+        def size(octaves: float) -> int:
+            solver = self._solved(self.solver.coarse, box, steps * 2**octaves)
+            counts = np.rint(solver.errors() / corrections.reshape(-1, *[1] * len(shape)))
+            return len(solver.encode()) + len(encode_integers(counts.clip(-LARGEST, LARGEST)))
+
+        best = 0.0
+        for move in _STEP_MOVES:
+            if best == 0:
+                while abs(best) < _FARTHEST_STEP and size(best + move) < size(best):
+                    best += move
+        self.control.log_steps = self.control.log_steps + best
+        self.control.bounds = self.control.bounds + best
+
+    def _solved(self, coarse: int, box: Box, steps: np.ndarray) -> GridSolver:
         solver = self._solver(coarse, box)
         for coarser in (1.7, 1):
             solver.sweep(coarser * steps)
-        return 8 * len(solver.encode()), solver.squared_error() / (BIT_LAMBDA * np.exp(2 * np.log(steps).mean()))
+        return solver
 
 
 def sample_box(shape: Sequence[int], samples: float) -> Box:

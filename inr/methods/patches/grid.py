@@ -20,8 +20,10 @@ from inr.field.frame import Frame
 from inr.field.model import Box, box_shape, whole_box
 from inr.field.patch_model import PatchModel
 from inr.field.patches import Chunk, Layout, PatchLevel, lane_order, synthesise_slabs
+from inr.methods.patches.options import SolverOptions
 from inr.methods.patches.rates import BIT_LAMBDA, lambda_table
 from inr.methods.patches.residual import Residual
+from inr.methods.patches.slack import ABOVE, BELOW
 from inr.runtime.memory import require_memory
 
 if TYPE_CHECKING:
@@ -32,7 +34,8 @@ RESIDENT_SAMPLES = 1 << 28
 SLAB_SAMPLES = 1 << 25
 _CHUNK_PATCHES = 520
 _CHUNK_NUMBERS = 1 << 23
-_SEED_MARGIN = 3
+_LEAST_FREE = 0.005
+"""The share of samples on a limit from which their slack is worth its time and memory."""
 _FIRST_LAMBDA_SCALE = 10
 """At first a coarse level takes only what it is far better at than the fine one."""
 
@@ -113,25 +116,27 @@ class GridSolver:
         statistics: GridStatistics,
         frame: Frame,
         coarse: int,
-        side: int,
+        options: SolverOptions,
         box: Box | None = None,
         device: torch.device | None = None,
     ) -> None:
-        self._device = device
+        self._relaxation = options.relaxation
+        self._device, side = device, options.patch
         self._statistics, self._frame, self._box = statistics, frame, box or whole_box(statistics.grid.info.shape)
         self.shape, self.coarse, self.sweeps = box_shape(self._box), coarse, 0
         self._order = lane_order(self.shape)
         shape, samples = [self.shape[d] for d in self._order], math.prod(self.shape) * frame.channels
         self.in_slabs = samples > RESIDENT_SAMPLES
         held = min(samples, max(SLAB_SAMPLES, samples // shape[0] * side * (coarse or 1))) if self.in_slabs else samples
-        require_memory(16 * held, f"fitting {' x '.join(map(str, self.shape))} samples")
+        require_memory(21 * held, f"fitting {' x '.join(map(str, self.shape))} samples")
         # A block of 16^4 would leave the cache.
         sides = [side // 2 if len(shape) == 4 and d < 2 and side == 16 else side for d in range(len(shape))]
-        knots = [coarse, 1] if coarse else [1]
-        self.levels = [LevelState(Layout.of(shape, n, sides), frame.channels, self.in_slabs) for n in knots]
+        layouts = [Layout.of(shape, coarse, sides)] if coarse else []
+        layouts.append(Layout.of(shape, 1, sides, options.overlap))
+        self.levels = [LevelState(layout, frame.channels, self.in_slabs) for layout in layouts]
         if not self.in_slabs:
-            values, self._missing = self._samples(slice(0, shape[0]))
-            self._residual = self._held(values, self._missing, 0)
+            values, self._free = self._samples(slice(0, shape[0]))
+            self._residual = self._held(values, self._free, 0)
 
     def sweep(self, steps: np.ndarray, lambda_scales: np.ndarray | float = 1.0, by_parameter: bool = False) -> None:
         """Refit every patch at these steps, (C,), in normalised values. A channel whose step is 0 is left alone."""
@@ -146,15 +151,15 @@ class GridSolver:
                 residual = self._fresh_residual(rows) if self.in_slabs else self._residual
                 chunks = level.touching(slab)
                 if self.sweeps == 0 and not is_first_coarse:
-                    # From nothing, the patches of the first colour would take their neighbours' share of each border.
+                    # Neighbours are not quite orthogonal, so from nothing it would take many sweeps to converge.
                     least = BIT_LAMBDA * float(steps.min()) ** 2
-                    level.layout.interpolate(chunks, residual.on_host(), rows.start, _SEED_MARGIN, least)
+                    level.layout.interpolate(chunks, residual.on_host(), rows.start, least)
                     _subtract([PatchLevel.of(level.layout, chunks)], residual.on_host(), rows)
                 # A slab forgets the terms that it was trying, so it gets a second visit to grow them again.
                 for _ in range(1 + self.in_slabs):
                     level.visit(chunks, residual, steps, lambdas)
                     if level is self.levels[-1]:
-                        residual.free_missing()
+                        residual.relax(self._relaxation)
                 level.note_changed(slab, chunks)
                 del residual, chunks
         self.sweeps += 1
@@ -164,9 +169,13 @@ class GridSolver:
         """(C,), of the last sweep."""
         return self.levels[-1].steps[0].copy()
 
+    def errors(self) -> np.ndarray:
+        """Of a resident grid, (C, ...) in lane order, before rounding. The slack is first set to its best."""
+        self._residual.relax(min(self._relaxation, 1.0))
+        return self._residual.on_host()
+
     def squared_error(self) -> float:
-        """Summed over a resident grid, before rounding and clipping."""
-        errors = self._residual.on_host().ravel()
+        errors = self.errors().ravel()
         return float(np.einsum("i,i", errors, errors, dtype=np.float64))
 
     def model(self) -> PatchModel:
@@ -183,37 +192,56 @@ class GridSolver:
         return {
             "sweeps": self.sweeps,
             "levels": levels,
-            "residual": None if self.in_slabs else self._residual.on_host(),
+            "residual": None if self.in_slabs else [self._residual.on_host(), self._residual.slack_on_host()],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.sweeps = state["sweeps"]
         if not self.in_slabs:
-            self._residual = self._held(state["residual"], self._missing, 0)
+            values, slack = state["residual"]
+            self._residual = self._held(values, self._free, 0, slack)
         for level, own in zip(self.levels, state["levels"]):
             level.restore(own)
 
     def _samples(self, rows: slice) -> tuple[np.ndarray, np.ndarray | None]:
-        """Normalised, (C, ...) in lane order, and where they are missing."""
+        """Normalised, (C, ...) in lane order, and the flags of their slack if they have any."""
         box, start = list(self._box), self._box[self._order[0]].start
         box[self._order[0]] = slice(start + rows.start, start + rows.stop)
         values, missing = self._statistics.normalised(self._frame, tuple(box))
+        free = self._flags(tuple(box), missing)
         axes = 0, *(1 + d for d in self._order)
-        return np.ascontiguousarray(values.transpose(axes)), None if missing is None else missing.transpose(axes)
+        values = np.ascontiguousarray(values.transpose(axes))
+        return values, None if free is None else np.ascontiguousarray(free.transpose(axes))
+
+    def _flags(self, box: Box, missing: np.ndarray | None) -> np.ndarray | None:
+        samples, limits = self._statistics.grid.samples[box], self._frame.limits
+        assert limits is not None
+        free = np.zeros((samples.shape[-1], *samples.shape[:-1]), np.uint8)
+        if self._frame.mixing is None:  # A limit of one channel is none of a mixture.
+            for flags, plane, (low, high) in zip(free, np.moveaxis(samples, -1, 0), limits.T.astype(samples.dtype)):
+                np.equal(plane, low, out=flags.view(bool))
+                flags[plane == high] |= ABOVE
+        if missing is not None:
+            free[missing] = BELOW | ABOVE
+        is_useful = missing is not None or np.count_nonzero(free) > _LEAST_FREE * free.size
+        return free if is_useful else None
 
     def _fresh_residual(self, rows: slice) -> Residual:
-        residual, missing = self._samples(rows)
-        _subtract(self.model().levels, residual, rows)
-        if missing is not None and self.sweeps:
-            np.copyto(residual, 0, where=missing)
-        return self._held(residual, missing, rows.start)
+        values, free = self._samples(rows)
+        _subtract(self.model().levels, values, rows)
+        residual = self._held(values, free, rows.start)
+        if self.sweeps:
+            residual.relax(1.0)
+        return residual
 
-    def _held(self, values: np.ndarray, missing: np.ndarray | None, skipped: int) -> Residual:
+    def _held(
+        self, values: np.ndarray, free: np.ndarray | None, skipped: int, slack: np.ndarray | None = None
+    ) -> Residual:
         if self._device is None:
-            return Residual(values, missing, skipped)
+            return Residual(values, free, skipped, slack)
         from inr.methods.patches.device import DeviceResidual
 
-        return DeviceResidual(values, missing, skipped, self._device)
+        return DeviceResidual(values, free, skipped, slack, self._device)
 
 
 def _subtract(levels: list[PatchLevel], residual: np.ndarray, rows: slice) -> None:

@@ -8,6 +8,7 @@ import threading
 import numpy as np
 
 from inr.field.patches import Chunk, Layout, located
+from inr.methods.patches.slack import relax
 from inr.methods.patches.sweep import BUFFERS, visit
 from inr.runtime.threads import in_parallel
 
@@ -15,19 +16,31 @@ _BATCH_SAMPLES = 1 << 19
 
 
 class Residual:
-    """`values`, (C, ...) in lane order, start `skipped` samples along the grid's first axis."""
+    """`values`, (C, ...) in lane order, start `skipped` samples along the grid's first axis.
 
-    def __init__(self, values: np.ndarray, missing: np.ndarray | None, skipped: int) -> None:
-        self._values, self._missing, self.skipped = values, missing, skipped
+    `free` has the flags of `slack` for each of them, or is None if none has any slack.
+    """
+
+    def __init__(
+        self, values: np.ndarray, free: np.ndarray | None, skipped: int, slack: np.ndarray | None = None
+    ) -> None:
+        self._values = values
+        self._free = free
+        self._slack = np.zeros(0 if free is None else values.shape, np.float32) if slack is None else slack
+        self.skipped = skipped
 
     def on_host(self) -> np.ndarray:
         """The values, which may be changed in place."""
         return self._values
 
-    def free_missing(self) -> None:
-        """Where samples are missing, the field may go where it likes."""
-        if self._missing is not None:
-            np.copyto(self._values, 0, where=self._missing)
+    def slack_on_host(self) -> np.ndarray:
+        return self._slack
+
+    def relax(self, omega: float) -> None:
+        """One step of the slack."""
+        if self._free is not None:
+            arrays = [array.reshape(-1) for array in (self._values, self._slack, self._free)]
+            in_parallel(lambda a, b: relax(*(each[a:b] for each in arrays), omega), self._free.size, _BATCH_SAMPLES)
 
     def visit(self, layout: Layout, chunks: list[Chunk], steps: np.ndarray, lambdas: np.ndarray) -> None:
         """Refit the patches of `chunks`, a colour at a time, at new `steps`. A step of 0 skips its channel."""

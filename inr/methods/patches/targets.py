@@ -19,7 +19,7 @@ _FINEST, _COARSEST = -22.0, 10.0
 _USUAL_STEP = 4.5
 """Over the root mean square error, on data that has detail everywhere."""
 _BOUND_STEP, _LOSSLESS_STEP = 2.8, 5.0
-"""Over the bound, and in whole numbers: where the fit and its corrections together are smallest."""
+"""Over the bound, and in whole numbers: where the fit and its corrections together are usually smallest."""
 _PSNR_WINDOW = 1e-6, 0.07
 """Decibels above a PSNR within which a fit has converged."""
 _WIDEST_STEP = 2
@@ -29,6 +29,8 @@ _WIDEST_STEP = 2
 class Criterion(abc.ABC):
     by_parameter = False
     """Whether J counts parameters, and not bits."""
+    correction_steps: np.ndarray | None = None
+    """(C,), in normalised values, if corrections alone meet the target. The fit's step is then free."""
 
     def __init__(self, statistics: GridStatistics, frame: Frame) -> None:
         self.statistics = statistics
@@ -44,6 +46,10 @@ class Criterion(abc.ABC):
     @abc.abstractmethod
     def measure(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
         """The excess that `RateControl` observes, and metrics to log. `size` gives the file's bytes."""
+
+    def _least(self, values: np.ndarray) -> np.ndarray:
+        """Of each group of channels."""
+        return values.reshape(len(self.scale), -1).min(axis=1)
 
 
 class QualityCriterion(Criterion):
@@ -63,7 +69,7 @@ class QualityCriterion(Criterion):
     def measure(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
         errors = self.statistics.test.errors(field.to_slabs()[1], self.peaks)
         with np.errstate(divide="ignore"):
-            return -10 * np.log10(errors.squared[: len(self.scale)]) - self.psnr, {"psnr": errors.psnr}
+            return self._least(-10 * np.log10(errors.squared)) - self.psnr, {"psnr": errors.psnr}
 
 
 class SizeCriterion(Criterion):
@@ -105,6 +111,9 @@ class BoundCriterion(Criterion):
         share = np.maximum(1 - statistics.common_shares().sum(axis=0), _WIDEST_STEP**-2)
         self.is_controlled = is_fitted & is_linear & (variance * share > (0.95 * allowed) ** 2)
         """(C,)"""
+        if not self.is_controlled.any():
+            widths = np.maximum((2 * error + (statistics.is_whole & is_linear)) / frame.scale, 2.0**_FINEST)
+            self.correction_steps = np.where(is_fitted, widths, np.inf)
         usual = np.where(self.is_controlled, _USUAL_STEP * allowed, np.inf)
         step = np.where(is_fitted, step / frame.scale, np.inf)
         self._start, self.bounds[1] = (
@@ -124,7 +133,3 @@ class BoundCriterion(Criterion):
         with np.errstate(divide="ignore"):
             excess = np.where(self.is_controlled, -10 * np.log10(errors.squared) - self._least_psnr, np.inf)
         return np.where(self._least(~self.is_controlled), converged, self._least(excess)), {}
-
-    def _least(self, values: np.ndarray) -> np.ndarray:
-        """Of each group of channels."""
-        return values.reshape(len(self.scale), -1).min(axis=1)
