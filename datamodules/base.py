@@ -13,6 +13,8 @@ from inr.field.frame import Frame
 from inr.field.model import Overlay
 from inr.training.losses import Batch
 
+_VALIDATION_BATCHES = 8
+
 
 class SignalDataModule(pl.LightningDataModule, abc.ABC):
     """An epoch is `steps` batches. Pass the datamodule as `like` to `Field.from_torch` to give a model its frame."""
@@ -31,6 +33,29 @@ class SignalDataModule(pl.LightningDataModule, abc.ABC):
 
     def train_dataloader(self) -> _Batches:
         return _Batches(self)
+
+    def val_dataloader(self) -> _ValidationBatches:
+        """The same few batches each time. They measure the fit to the signal, whose samples training draws too."""
+        return _ValidationBatches(self)
+
+    def draw_validation(self, generator: torch.Generator) -> Batch:
+        return self.draw(generator)
+
+
+class _ValidationBatches:
+    def __init__(self, data: SignalDataModule) -> None:
+        self._data = data
+
+    def __len__(self) -> int:
+        return _VALIDATION_BATCHES
+
+    def __iter__(self) -> Iterator[Batch]:
+        trainer = self._data.trainer
+        generator = torch.Generator(trainer.strategy.root_device if trainer else "cpu").manual_seed(self._data.seed)
+        for _ in range(len(self)):
+            with torch.inference_mode(False):  # The datamodule keeps for training what it makes here.
+                batch = self._data.draw_validation(generator)
+            yield batch
 
 
 class _Batches:

@@ -13,10 +13,12 @@ from inr.datamodules.base import SignalDataModule
 from inr.datamodules.exact import ExactSamples
 from inr.datamodules.statistics import GridStatistics
 from inr.errors import InrError
+from inr.field.field import Field
 from inr.field.model import Overlay, even_sides, whole_box
 from inr.formats.grid import Grid
 from inr.formats.options import ReadOptions
 from inr.formats.signals import read_signal
+from inr.measures.fields import measure_grid
 from inr.runtime.memory import require_memory
 from inr.training.losses import Batch
 
@@ -64,6 +66,14 @@ class GridDataModule(SignalDataModule):
         values, missing = self.statistics.normalised(self.frame, whole_box(self.shape))
         arrays = {"values": values} | ({} if missing is None else {"weights": ~missing})
         return {name: torch.from_numpy(array).movedim(0, -1).contiguous() for name, array in arrays.items()}
+
+    @property
+    def grid_values(self) -> Tensor:
+        """(n_1, ..., n_D, C), normalised by `frame`, for `start_from_grid`."""
+        return self.tensors["values"]
+
+    def measure(self, field: Field) -> dict[str, float]:
+        return measure_grid(field, self.statistics.test)
 
     def draw(self, generator: torch.Generator) -> Batch:
         device = generator.device

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 
 from inr.datamodules.base import SignalDataModule
+from inr.errors import InrError
+from inr.field.field import Field
 from inr.field.frame import Frame
 from inr.formats.signals import Scattered
+from inr.measures.fields import measure_scattered
 from inr.training.losses import Batch
 
 
@@ -26,15 +30,21 @@ class PointsDataModule(SignalDataModule):
 
     def draw(self, generator: torch.Generator) -> Batch:
         self.tensors = {name: tensor.to(generator.device) for name, tensor in self.tensors.items()}
-        count = len(self.tensors["points"])
+        return self._rows_of(self.tensors, generator)
+
+    def _rows_of(self, tensors: Batch, generator: torch.Generator) -> Batch:
+        count = len(tensors["points"])
         if count <= self.batch_size:
-            return dict(self.tensors)
+            return dict(tensors)
         rows = torch.randint(count, (self.batch_size,), generator=generator, device=generator.device)
-        return {name: tensor.index_select(0, rows) for name, tensor in self.tensors.items()}
+        return {name: tensor.index_select(0, rows) for name, tensor in tensors.items()}
 
 
 class ScatteredDataModule(PointsDataModule):
-    """(N, C) `values` at (N, D) `points`. A batch has `points` in the unit cube, which is their box, and `values`."""
+    """(N, C) `values` at (N, D) `points`. A batch has `points` in the unit cube, which is their box, and `values`.
+
+    The share `held_out` of the samples is kept from training, and is what the validation loader draws.
+    """
 
     def __init__(
         self,
@@ -44,9 +54,25 @@ class ScatteredDataModule(PointsDataModule):
         steps: int = 1000,
         seed: int = 0,
         names: tuple[str, ...] | None = None,
+        held_out: float = 0,
     ) -> None:
         super().__init__(batch_size, steps, seed)
         self.samples = samples = Scattered.of(points, values)
         bounds, ranges = np.stack([samples.points.min(0), samples.points.max(0)]), np.ptp(samples.values, axis=0)
         self.frame = Frame(bounds, samples.values.mean(axis=0), np.where(ranges > 0, ranges, 1.0), names=names)
         self.hold(samples.points, samples.values)
+        count = len(samples.points)
+        held = math.ceil(held_out * count) if 0 <= held_out < 1 else count
+        if held >= count:
+            raise InrError(f"held_out is {held_out}; give a share from 0 that leaves some of the {count} samples")
+        self._held_out = self.tensors
+        if held:
+            order = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
+            self._held_out = {name: tensor[order[:held]] for name, tensor in self.tensors.items()}
+            self.tensors = {name: tensor[order[held:]] for name, tensor in self.tensors.items()}
+
+    def draw_validation(self, generator: torch.Generator) -> Batch:
+        return self._rows_of({name: tensor.to(generator.device) for name, tensor in self._held_out.items()}, generator)
+
+    def measure(self, field: Field) -> dict[str, float]:
+        return measure_scattered(field, self.samples)

@@ -56,10 +56,10 @@ def _siren(dims: int, channels: int, width: int, depth: int) -> Shapes:
     return _mlp([dims, *[width] * depth, channels])
 
 
-def _hashgrid(dims: int, channels: int, table: int, finest: int) -> Shapes:
-    _require(finest >= 1)
-    tables = [(2, min(table, (cells + 1) ** dims)) for cells in geometric_grids(min(16, finest), finest, 16)]
-    return [*tables, *_mlp([32, 64, 64, channels])]
+def _hashgrid(dims: int, channels: int, table: int, finest: int, levels: int = 16, width: int = 64) -> Shapes:
+    _require(finest >= 1 and 1 <= levels <= _MAX_DEPTH)
+    tables = [(2, min(table, (cells + 1) ** dims)) for cells in geometric_grids(min(16, finest), finest, levels)]
+    return [*tables, *_mlp([2 * levels, width, width, channels])]
 
 
 KINDS = {

@@ -9,13 +9,15 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.export.binary import DamagedFile, Reader, blobs, little_endian, narrowed, varints
-from inr.export.networks import Network, encode_network
+from inr.export.heads import head_header
+from inr.export.networks import Network, encode_network, network_version
 from inr.export.sections import Encoded, Tag, decode_overlay
 from inr.export.trained import Quantiser
 from inr.field.exterior import MAX_ANCHORS
 from inr.field.field import Field
 from inr.field.frame import MOST_COLOURS, MOST_MIXED, Frame, channel_groups, type_limits
 from inr.field.model import Model
+from inr.field.spline import HeadedSpline
 from inr.formats.grid import MAX_CHANNELS, GridInfo
 from inr.formats.shape import METRES
 from inr.splines.lattice import MAX_DIMS
@@ -42,9 +44,11 @@ def encode(field: Field, with_model: bool = True) -> bytes:
     sections = [_frame_section(field.frame)]
     if with_model:
         sections.append(field.encoded.section if field.encoded else _model_section(field.model))
+    networks = (network_version(payload) for tag, payload in sections if tag == Tag.NETWORK)
+    version = max([_frame_version(field.frame), *networks])
     if field.anchors is not None:
         sections.append((Tag.ANCHORS, field.anchors.tobytes()))
-    return assemble([*sections, *(overlay.section for overlay in field.overlays)], _frame_version(field.frame))
+    return assemble([*sections, *(overlay.section for overlay in field.overlays)], version)
 
 
 def overhead(field: Field) -> int:
@@ -97,8 +101,9 @@ def split(data: bytes) -> list[tuple[int, bytes]]:
 def _model_section(model: Model) -> tuple[int, bytes]:
     if isinstance(model, Network):  # With no data to measure against, nothing is rounded.
         return Tag.NETWORK, encode_network(model, [0.0] * len(model.arrays))
-    quantiser = Quantiser(model.as_spline())
-    return Tag.SPLINE, quantiser.encode(quantiser.step_for(DEFAULT_ERROR * quantiser.spread))
+    quantiser = Quantiser(model if isinstance(model, HeadedSpline) else model.as_spline())
+    payload = quantiser.encode(quantiser.step_for(DEFAULT_ERROR * quantiser.spread))
+    return (Tag.NETWORK, head_header(model) + payload) if isinstance(model, HeadedSpline) else (Tag.SPLINE, payload)
 
 
 def _frame_version(frame: Frame) -> int:

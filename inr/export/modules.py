@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import dataclasses
 
 import numpy as np
 import safetensors.torch
@@ -10,46 +12,57 @@ from torch import nn
 
 from inr.errors import InrError
 from inr.export import container
-from inr.export.networks import ModuleModel
+from inr.export.files import load
+from inr.export.networks import ModuleModel, Network
+from inr.export.sequential import to_sequential, to_spline
 from inr.export.stored import to_network
 from inr.field.field import Field
 from inr.field.frame import Frame
 from inr.field.framed import Framed
 from inr.field.model import Model
-from inr.field.spline import Spline
+from inr.field.spline import HeadedSpline, Spline
+from inr.nn.bounds import bounds_of, is_unit
 from inr.nn.level import SplineLevel
 from inr.nn.network import ResidualMLP, SplineNetwork
 from inr.nn.queries import outputs_of
+from inr.runtime.files import PathLike
 
 
 def to_module(field: Field) -> Framed:
     if isinstance(field.model, ModuleModel):
         return Framed(copy.deepcopy(field.model.module), field.frame)
+    if isinstance(field.model, HeadedSpline):
+        return Framed(to_sequential(field.model), field.frame)
     spline, frame = field.as_spline()
     return Framed(SplineNetwork.from_arrays(spline), frame)
 
 
 def to_field(module: nn.Module, frame: Frame | None = None) -> Field:
-    """A field of a copy of the module's numbers. Without a frame of its own or given, it is on the unit cube."""
+    """A field of a copy of the module's numbers. Without a frame of its own or given, it is on the module's bounds."""
     module = getattr(module, "_orig_mod", module)  # Looks through torch.compile.
     if isinstance(module, Framed):
         return to_field(module.network, module.frame)
     if not all(parameter.isfinite().all() for parameter in module.parameters()):
         raise InrError("the model holds NaN or infinity, so its fit diverged; lower the learning rate")
-    model: Model
-    if isinstance(module, SplineLevel):
-        sizes = module.dims, module.out_features
-        model = Spline([module.to_arrays()], np.zeros(module.out_features, np.float32), [])
-    elif isinstance(module, SplineNetwork) and isinstance(module.residual, ResidualMLP | None):
-        model, sizes = Spline.of(module.to_arrays()), (module.dims, module.out_features)
-    elif (network := to_network(module)) is not None:
-        model, sizes = network, (network.architecture.dims, network.architecture.channels)
+    model: Model | None = _storable(module)
+    bounds = bounds_of(module)
+    if isinstance(model, Spline):
+        sizes = model.levels[0].lattice.dims, model.channels
+    elif isinstance(model, Network):
+        sizes = model.architecture.dims, model.architecture.channels
+    elif not is_unit(bounds):
+        raise InrError(f"a field can hold this {type(module).__name__} only on the unit cube; drop bounds=")
     elif frame is not None:
         model = ModuleModel(copy.deepcopy(module).cpu().eval())
         sizes = frame.dims, outputs_of(model.module, frame.dims)
     else:
-        raise InrError(f"the coordinates of a {type(module).__name__} are not known; give its signal as like=")
-    frame = frame or Frame.unit(*sizes)
+        raise InrError(
+            f"a {type(module).__name__} of this form can be saved only as .safetensors, with its signal as like=; "
+            "a .inrz holds the models of inr.nn, and a Sequential of one with Linear layers and usual activations"
+        )
+    if frame is None:
+        frame = Frame.unit(*sizes)
+        frame = frame if bounds is None else dataclasses.replace(frame, bounds=np.array(bounds))
     if (frame.dims, frame.channels) != sizes:
         raise InrError(
             f"the module maps {sizes[0]} coordinates to {sizes[1]} values, "
@@ -60,9 +73,15 @@ def to_field(module: nn.Module, frame: Frame | None = None) -> Field:
 
 def is_storable(module: nn.Module) -> bool:
     """Whether a .inrz can hold it, so that it loads without its code."""
-    module = getattr(module, "_orig_mod", module)
-    is_spline = isinstance(module, SplineNetwork) and isinstance(module.residual, ResidualMLP | None)
-    return is_spline or isinstance(module, SplineLevel) or to_network(module) is not None
+    return _storable(getattr(module, "_orig_mod", module)) is not None
+
+
+def _storable(module: nn.Module) -> Spline | Network | None:
+    if isinstance(module, SplineLevel):
+        return Spline([module.to_arrays()], np.zeros(module.out_features, np.float32), [])
+    if isinstance(module, SplineNetwork) and isinstance(module.residual, ResidualMLP | None):
+        return Spline.of(module.to_arrays())
+    return to_spline(module) or to_network(module)
 
 
 def own_field(data: bytes, module: nn.Module) -> Field:
@@ -76,3 +95,12 @@ def own_field(data: bytes, module: nn.Module) -> Field:
         cause = " ".join(str(error).split())
         raise InrError(f"the file does not hold a fit of this {type(module).__name__}: {cause}") from error
     return container.decode(rest, ModuleModel(module))
+
+
+def load_own(path: PathLike, module: nn.Module) -> Field:
+    """`inr.nn.load_weights`. A module that a .inrz can hold was saved without its code, and loads without it."""
+    if is_storable(module):
+        with contextlib.suppress(InrError):
+            return load(path)
+    with open(path, "rb") as file:
+        return own_field(file.read(), module)

@@ -5,6 +5,7 @@ A dense grid, a one-layer KAN and a bare global layer are evaluated with NumPy. 
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ import numpy as np
 from inr.errors import InrError
 from inr.export.architectures import Architecture
 from inr.export.binary import DamagedFile, Reader, blobs, little_endian, varints
+from inr.export.heads import HEAD, decode_head
 from inr.export.integers import decode_integers, encode_integers
 from inr.export.trained import MAX_NUMBERS
 from inr.field.dense import Dense
@@ -45,6 +47,17 @@ class ModuleModel(Model):
     @property
     def parameters(self) -> int:
         return sum(parameter.numel() for parameter in self.module.parameters())
+
+    @functools.cached_property
+    def arrays(self) -> list[np.ndarray]:
+        """Its parameters in float32, each with at least one axis."""
+        return [np.atleast_1d(each.detach().float().numpy()) for each in self.module.parameters() if each.numel()]
+
+    def with_arrays(self, arrays: Sequence[np.ndarray]) -> ModuleModel:
+        module = copy.deepcopy(self.module)
+        for parameter, array in zip([each for each in module.parameters() if each.numel()], arrays, strict=True):
+            parameter.data = parameter.new_tensor(array).view_as(parameter)
+        return ModuleModel(module)
 
     def as_spline(self) -> Spline:
         raise InrError(
@@ -99,6 +112,9 @@ class Network(ModuleModel):
     def parameters(self) -> int:
         return self.architecture.parameters
 
+    def with_arrays(self, arrays: Sequence[np.ndarray]) -> Network:
+        return Network(self.architecture, arrays)
+
     def describe(self) -> dict[str, object]:
         masked = {} if self.architecture.mask is None else {"boundary_mask": True}
         return {"model": self.architecture.kind, "arrays": [list(array.shape) for array in self.arrays], **masked}
@@ -143,15 +159,17 @@ class Network(ModuleModel):
 class NetworkQuantiser:
     """Gives each array the step at which one of its numbers moves the output as much as any other array's does."""
 
-    def __init__(self, network: Network) -> None:
-        self.network, architecture, rng = network, network.architecture, np.random.default_rng(0)
-        frame, probes = Frame.unit(architecture.dims, architecture.channels), rng.random((_PROBES, architecture.dims))
-        values = network.derivatives(frame, probes, 0)
+    def __init__(self, network: ModuleModel, frame: Frame) -> None:
+        self.network, rng = network, np.random.default_rng(0)
+        unit, probes = Frame.unit(frame.dims, frame.channels), rng.random((_PROBES, frame.dims))
+        values, own = network.derivatives(unit, probes, 0), network.arrays
+        self.spread = float(values.std(axis=0).max())
+        """The standard deviation of the widest output."""
         self._gains = []
-        for index, array in enumerate(network.arrays):
-            arrays, nudge = list(network.arrays), 1e-3 * float(np.abs(array).mean()) + 1e-7
+        for index, array in enumerate(own):
+            arrays, nudge = list(own), 1e-3 * float(np.abs(array).mean()) + 1e-7
             arrays[index] = array + nudge * rng.standard_normal(array.shape, np.float32)
-            change = Network(architecture, arrays).derivatives(frame, probes, 0) - values
+            change = network.with_arrays(arrays).derivatives(unit, probes, 0) - values
             self._gains.append(math.sqrt(np.square(change).sum() / (_PROBES * array.size)) / nudge + 1e-9)
 
     def step_for(self, error: float) -> float:
@@ -159,7 +177,14 @@ class NetworkQuantiser:
         return error * math.sqrt(12 / self.network.parameters)
 
     def encode(self, step: float) -> bytes:
+        assert isinstance(self.network, Network)
         return encode_network(self.network, [step / gain for gain in self._gains])
+
+    def rounded(self, step: float) -> tuple[ModuleModel, int]:
+        """For a module that no file can hold: what rounding leaves of it, and the bytes that its arrays would take."""
+        arrays = self.network.arrays
+        data = _encode_arrays(arrays, [step / gain for gain in self._gains])
+        return self.network.with_arrays(_decode_arrays(Reader(data), [array.shape for array in arrays])), len(data)
 
 
 def pack_architecture(architecture: Architecture) -> bytes:
@@ -188,29 +213,48 @@ def encode_network(network: Network, steps: Sequence[float]) -> bytes:
     """Each array as whole multiples of its step or, where that is zero, as it is."""
     if network.parameters > MAX_NUMBERS:
         raise InrError(f"a .inrz holds a network of up to {MAX_NUMBERS:,} parameters; make the model smaller")
-    parts = [blobs([pack_architecture(network.architecture)])]
-    for array, step in zip(network.arrays, steps):
+    return blobs([pack_architecture(network.architecture)]) + _encode_arrays(network.arrays, steps)
+
+
+def _encode_arrays(arrays: Sequence[np.ndarray], steps: Sequence[float]) -> bytes:
+    parts = []
+    for array, step in zip(arrays, steps):
         unit = np.float32(step and max(step, _PRECISION * float(np.abs(array).max()), 1e-30))
         parts.append(little_endian(unit, "f4"))
         parts.append(blobs([encode_integers(np.rint(_planes(array) / unit))]) if unit else little_endian(array, "f4"))
     return b"".join(parts)
 
 
-def decode_network(payload: bytes, frame: Frame) -> Network:
+def network_version(payload: bytes) -> int:
+    """The first format version that can read the section."""
+    if payload.startswith(HEAD):
+        return 3
+    reader = Reader(Reader(payload).blob())
+    return 3 if reader.blob() == b"hashgrid" and reader.number("a count") > 2 else 1
+
+
+def decode_network(payload: bytes, frame: Frame) -> Model:
+    if payload.startswith(HEAD):
+        return decode_head(payload, frame)
     reader = Reader(payload)
     architecture = unpack_architecture(reader.blob(), frame.dims, frame.channels)
     if architecture.parameters > MAX_NUMBERS:
         raise DamagedFile("its network is too large")
     require_memory(24 * architecture.parameters, "loading the network")
+    arrays = _decode_arrays(reader, architecture.shapes())
+    reader.finish()
+    return Network(architecture, arrays)
+
+
+def _decode_arrays(reader: Reader, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:
     arrays = []
-    for shape in architecture.shapes():
+    for shape in shapes:
         if unit := reader.reals("a step", "f4", low=0, high=1e28):
             arrays.append(array := np.empty(shape, np.float32))
             _planes(array)[:] = decode_integers(reader.blob(), _planes(array).shape).astype(np.float32) * unit
         else:
             arrays.append(reader.array("f4", *shape))
-    reader.finish()
-    return Network(architecture, arrays)
+    return arrays
 
 
 def _planes(array: np.ndarray) -> np.ndarray:

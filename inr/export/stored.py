@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import pkgutil
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from inr.export.architectures import KINDS, Architecture, largest_within
 from inr.export.networks import Network
 from inr.nn.boundary import BoundaryMask
 from inr.nn.builtin import BuiltIn, Request
-from inr.nn.level import as_array
+from inr.nn.level import as_array, with_coefficients
 from inr.nn.separable import SeparableSpline
 
 
@@ -46,7 +47,7 @@ def build(architecture: Architecture) -> nn.Module:
 
 def from_network(network: Network) -> nn.Module:
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
-        module = build(network.architecture).float()
+        module = with_coefficients(build(network.architecture).float())
         for parameter, array in zip(module.parameters(), network.arrays, strict=True):
             parameter.data = torch.tensor(array)
     return module
@@ -57,7 +58,8 @@ def to_network(module: nn.Module) -> Network | None:
     architecture = architecture_of(module)
     if architecture is None or [tuple(each.shape) for each in module.parameters()] != architecture.shapes():
         return None
-    return Network(architecture, [as_array(parameter) for parameter in module.parameters()])
+    plain = with_coefficients(copy.deepcopy(module))
+    return Network(architecture, [as_array(parameter) for parameter in plain.parameters()])
 
 
 def architecture_of(module: nn.Module) -> Architecture | None:

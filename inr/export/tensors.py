@@ -12,11 +12,12 @@ from safetensors.numpy import save
 from inr.errors import InrError
 from inr.export import container
 from inr.export.binary import DamagedFile
+from inr.export.heads import activation_table, read_activations
 from inr.export.networks import ModuleModel, Network, pack_architecture, unpack_architecture
 from inr.export.sections import Tag
 from inr.export.trained import check_spline, read_lattice
 from inr.field.field import Field
-from inr.field.spline import Spline
+from inr.field.spline import HeadedSpline, Spline
 from inr.splines.level import Level
 
 _LEVEL = ("starts", "coefficients", "weights")
@@ -39,7 +40,11 @@ def encode(field: Field) -> bytes:
         state = {name: tensor.clone().contiguous() for name, tensor in model.module.state_dict().items()}
         return safetensors.torch.save(state | {"inrz": torch.tensor(tensors["inrz"])}, {"module": "own"})
     else:
-        spline, frame = field.as_spline() if whole else (model.as_spline(), frame)
+        spline: Spline
+        if isinstance(model, HeadedSpline):
+            spline, tensors["activations"] = model, activation_table(model)
+        else:
+            spline, frame = field.as_spline() if whole else (model.as_spline(), frame)
         tensors["bias"] = spline.bias
         for n, level in enumerate(spline.levels):
             tensors |= {f"levels.{n}.{name}": getattr(level, name) for name in _LEVEL}
@@ -81,6 +86,8 @@ def read(path: Path) -> Field:
             spline = Spline(
                 levels, tensor("bias"), [(tensor(f"mlp.{n}.weight"), tensor(f"mlp.{n}.bias")) for n in depth]
             )
+            if "activations" in names:
+                spline = HeadedSpline(levels, spline.bias, spline.layers, read_activations(tensor("activations")))
         check_spline(spline, frame)
     except InrError:
         raise

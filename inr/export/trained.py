@@ -20,8 +20,9 @@ from inr.export.binary import DamagedFile, Reader, blobs, little_endian, varints
 from inr.export.coder import has_overrun, open_coder, read_stream, write_stream
 from inr.export.integers import decode_integers, encode_integers
 from inr.export.terms import TERM_CONTEXTS, code_factor, code_scale
+from inr.field.activations import Activation
 from inr.field.frame import Frame
-from inr.field.spline import Spline
+from inr.field.spline import HeadedSpline, Spline
 from inr.kernels.cpu import aligned_zeros
 from inr.runtime.compiling import jit
 from inr.runtime.lanes import at
@@ -79,14 +80,16 @@ class Quantiser:
         return out
 
 
-def decode_spline(payload: bytes, frame: Frame) -> Spline:
+def decode_spline(payload: bytes, frame: Frame, activations: list[Activation] | None = None) -> Spline:
+    """With `activations`, the layers are a head, and no output comes directly from the levels."""
+    direct = 0 if activations else frame.channels
     reader = Reader(payload)
-    levels, width = reader.number("the level count", 1, 64), reader.number("the width", frame.channels, MAX_WIDTH)
+    levels, width = reader.number("the level count", 1, 64), reader.number("the width", max(direct, 1), MAX_WIDTH)
     depth = reader.number("the MLP's depth", 0, 64)
     bias = reader.reals("a bias", "f4", width)
     gains = reader.reals("a gain", "f4", width, low=1e-30) if depth else np.ones(width)
     spline = Spline([_decode_level(reader, frame.dims, gains) for _ in range(levels)], bias, [])
-    inputs = width - frame.channels
+    inputs = width - direct
     for _ in range(depth):
         outputs = reader.number("a layer's width", 1, MAX_WIDTH)
         numbers = reader.reals("a layer's bias", "f4", 1 + outputs, low=-1e20, high=1e20)
@@ -95,14 +98,18 @@ def decode_spline(payload: bytes, frame: Frame) -> Spline:
         spline.layers.append((matrix, numbers[1:]))
         inputs = outputs
     reader.finish()
+    if activations:
+        spline = HeadedSpline(spline.levels, spline.bias, spline.layers, activations)
     check_spline(spline, frame)
     return spline
 
 
 def check_spline(spline: Spline, frame: Frame) -> None:
     """Refuse arrays from a file that would take a kernel out of bounds, or are not finite."""
-    widths = [len(spline.bias) - frame.channels, *(len(bias) for _, bias in spline.layers)]
+    is_head = isinstance(spline, HeadedSpline)
+    widths = [len(spline.bias) - (0 if is_head else frame.channels), *(len(bias) for _, bias in spline.layers)]
     valid = bool(spline.levels) and spline.bias.ndim == 1 and spline.channels == frame.channels
+    valid &= not isinstance(spline, HeadedSpline) or len(spline.activations) == len(spline.layers) + 1 > 1
     valid &= min(widths) > 0 or not spline.layers
     valid &= all(m.shape == (*b.shape, inputs) for (m, b), inputs in zip(spline.layers, widths))
     arrays = [spline.bias, *itertools.chain(*spline.layers)]
@@ -145,7 +152,7 @@ def _sensitivities(spline: Spline, z: np.ndarray) -> tuple[np.ndarray, list[floa
         layers[index] = matrix + nudge * rng.standard_normal(matrix.shape, np.float32), bias
         change = replace(spline, layers=layers).through_mlp(z, width) - spline.through_mlp(z, width)
         layer_gains.append(math.sqrt(np.square(change).sum() / (len(z) * matrix.size)) / nudge + 1e-6)
-    return np.maximum(gains, 1e-4 * gains.max()), layer_gains
+    return np.maximum(gains, max(1e-4 * gains.max(), 1e-12)), layer_gains
 
 
 def _factor_rows(lattice: Lattice, width: int) -> np.ndarray:

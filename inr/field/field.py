@@ -198,7 +198,8 @@ class Field:
     @property
     def mesh_resolution(self) -> int:
         """A cell to each span of the finest level, so that a mesh loses no wall which the field holds."""
-        levels = self.model.as_spline().levels if isinstance(self.model, Spline | SparseModel) else []
+        spline = self.model.as_spline() if isinstance(self.model, SparseModel) else self.model
+        levels = spline.levels if isinstance(spline, Spline) else []
         finest = max((max(level.lattice.spans) for level in levels), default=0)
         return min(max(finest, DEFAULT_RESOLUTION), 4 * DEFAULT_RESOLUTION)
 
@@ -231,11 +232,20 @@ class Field:
             raise InrError(f"only a shape has a surface, and this is a fitted {self.kind}; decode it to an array")
         return (lambda points: self(points)[:, 0]), (lambda points: self.gradient(points)[:, 0])
 
-    def save(self, path: PathLike, force: bool = False) -> None:
-        """Write a .inrz or a .safetensors file, atomically. Only `force` replaces another program's safetensors."""
+    def save(self, path: PathLike, force: bool = False, *, psnr: float | None = None, bytes: int | None = None) -> None:
+        """Write a .inrz or a .safetensors file, atomically. Only `force` replaces another program's safetensors.
+
+        With `psnr`, in dB against this field, the .inrz is as small as that allows. With `bytes`, it is at most that.
+        """
         from inr.export.files import save
 
-        save(self, path, force)
+        if psnr is None and bytes is None:
+            return save(self, path, force)
+        from inr.export.quantising import check_target
+        from inr.recipes.shrinking import shrunk
+
+        check_target(path, psnr, bytes)
+        return save(shrunk(self, psnr, bytes), path, force)
 
     def to_torch(self) -> torch.nn.Module:
         """A trainable copy of the smooth field inside its bounds, with the same coordinates and values."""

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from inr.errors import InrError
+from inr.field.activations import IDENTITY, SILU, Activation
 from inr.field.frame import Frame
 from inr.field.model import Model, Sink, whole_box
 from inr.kernels import cpu
-from inr.kernels.orders import Orders, hessian_positions, up_to
+from inr.kernels.orders import Orders, up_to
 from inr.runtime.threads import in_parallel
 from inr.splines.level import Level, NetworkArrays
 
@@ -64,7 +66,7 @@ class Spline(NetworkArrays, Model):
         """The model's derivatives from those of z: (N, K, width) -> (N, K, C)."""
         hidden = z[..., self.channels :]
         for matrix, bias in self.layers:
-            hidden = _times(_silu(hidden, dims), matrix)
+            hidden = _times(SILU(hidden, dims), matrix)
             hidden[:, 0] += bias
         return z[..., : self.channels] + hidden
 
@@ -96,6 +98,31 @@ class Spline(NetworkArrays, Model):
         return out
 
 
+@dataclass(eq=False)
+class HeadedSpline(Spline):
+    """With z = bias + the sum of the levels, the model is f_n(L_n(... f_1(L_1(f_0(z))))), where L are the `layers`."""
+
+    activations: list[Activation]
+    """The functions f: one more than there are layers."""
+
+    def as_spline(self) -> Spline:
+        if self.activations != [*[SILU] * len(self.layers), IDENTITY]:
+            names = ", ".join(name for name, _ in self.activations if name != "identity") or "no activation"
+            raise InrError(f"this model has a head with {names}, so it is not a sum of levels with a SiLU path")
+        direct = (self.channels, 0)
+        levels = [replace(level, weights=np.pad(level.weights, (direct, (0, 0)))) for level in self.levels]
+        return Spline(levels, np.pad(self.bias, direct), self.layers)
+
+    def describe(self) -> dict[str, object]:
+        return super().describe() | {"activations": [name for name, _ in self.activations]}
+
+    def through_mlp(self, z: np.ndarray, dims: int) -> np.ndarray:
+        for activation, (matrix, bias) in zip(self.activations, self.layers):
+            z = _times(activation(z, dims), matrix)
+            z[:, 0] += bias
+        return self.activations[-1](z, dims)
+
+
 def _add_level(level: Level, points: np.ndarray, orders: Orders, bounds: np.ndarray, out: np.ndarray) -> None:
     """Add K derivatives at N points of the box `bounds` to `out`, (N, K, width)."""
     factors = level.lattice, level.starts, level.coefficients
@@ -123,22 +150,3 @@ def _times(x: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     np.matmul(flat[:whole].reshape(stacks, rows, len(columns)), columns, out[:whole].reshape(stacks, rows, len(matrix)))
     np.matmul(flat[whole:], columns, out[whole:])
     return out.reshape(*x.shape[:-1], len(matrix))
-
-
-def _silu(x: np.ndarray, dims: int) -> np.ndarray:
-    """x * sigmoid(x) and, by the chain rule, its derivatives, for x of shape (N, K, width)."""
-    if x.shape[1] == 1:
-        half = 0.5 * x
-        out = np.tanh(half)
-        out *= half
-        out += half
-        return out
-    value = np.ascontiguousarray(x[:, :1])
-    sigmoid = 0.5 + 0.5 * np.tanh(0.5 * value)
-    out = x * (sigmoid * (1 + value * (1 - sigmoid)))
-    out[:, :1] = value * sigmoid
-    if x.shape[1] > 1 + dims:
-        curvature, places = (sigmoid * (1 - sigmoid) * (2 + value * (1 - 2 * sigmoid)))[:, 0], hessian_positions(dims)
-        for i, j in itertools.combinations_with_replacement(range(dims), 2):
-            out[:, places[i][j]] += curvature * x[:, 1 + i] * x[:, 1 + j]
-    return out

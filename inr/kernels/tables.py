@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -47,6 +48,7 @@ def _mean_squares(text: str) -> np.ndarray:
 _BUILDERS: dict[str, Any] = {
     "polynomials": span_polynomials,
     "hessian_positions": hessian_positions,
+    "span_gram": span_gram,
     "places": _places,
     "knots": _knots,
     "mean_squares": _mean_squares,
@@ -81,6 +83,12 @@ def _numbers(name: str, *arguments: int | str) -> tuple[tuple[int, ...], tuple[f
 
 @functools.lru_cache(maxsize=256)
 def _tensor(name: str, device: torch.device, dtype: torch.dtype, *arguments: int | str) -> Tensor:
-    # It outlives whatever mode or transform first asks for it, so it must be an ordinary tensor.
-    with torch.inference_mode(False), torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch():
+    with ordinary_tensors():
         return torch.tensor(_BUILDERS[name](*arguments), dtype=dtype, device=device)
+
+
+@contextlib.contextmanager
+def ordinary_tensors() -> Iterator[None]:
+    """For making a cached tensor, which outlives whatever mode or transform first asks for it."""
+    with torch.inference_mode(False), torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch():
+        yield

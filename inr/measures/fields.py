@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.field.field import Field
+from inr.field.model import whole_box
 from inr.formats.equations import Poisson
 from inr.formats.grid import Grid, stored_values
 from inr.formats.layout import unit_ratio
@@ -66,6 +68,21 @@ def _evaluate_solution(field: Field, problem: Poisson) -> dict[str, float]:
     if problem.exact is None:
         raise InrError("the problem has no exact solution to compare with; the fit's report has its weak residual")
     return {"relative_error": PoissonTest(problem, [_QUADRATURE_SPANS] * field.dims).relative_error(field)}
+
+
+def decoded_grid(field: Field) -> Grid:
+    assert field.frame.grid is not None
+    return Grid(field.read(whole_box(field.frame.grid.shape)), field.frame.grid)
+
+
+def psnr_against(field: Field) -> Callable[[Field], float]:
+    """A measure with `field` as the truth: at a grid's samples, or else at random points of its box."""
+    if field.frame.grid is not None:
+        test = GridTest(decoded_grid(field))
+        return lambda each: measure_grid(each, test)["psnr"]
+    points = np.random.default_rng(0).uniform(field.bounds[0], field.bounds[1], (1 << 16, field.dims))
+    samples, margin = Scattered(points, field(points)), 0.1  # In dB, for what the points fail to show.
+    return lambda each: measure_scattered(each, samples)["psnr"] - margin
 
 
 def _evaluate_grid(field: Field, grid: Grid) -> dict[str, float]:

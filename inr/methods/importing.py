@@ -14,6 +14,7 @@ from torch import nn
 from inr.errors import InrError
 from inr.field.framed import Framed
 from inr.methods.options import ModelOptions
+from inr.nn.bounds import check_unit_bounds
 from inr.nn.queries import outputs_of
 
 
@@ -38,6 +39,7 @@ def checked(model: nn.Module, name: str, params: int | None, dims: int, channels
     """`model` itself, if it suits the signal and has at most `params` parameters."""
     if isinstance(model, Framed):
         raise InrError("a fit's model works on the unit cube; of a module from to_torch, give its .network")
+    check_unit_bounds(model)
     if (outputs := outputs_of(model, dims)) != channels:
         raise InrError(f"{name} has {outputs} outputs, but the signal has {channels}; let it take out_features")
     count = sum(parameter.numel() for parameter in model.parameters())

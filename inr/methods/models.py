@@ -50,8 +50,9 @@ def learning_rate(method: ModelMethod, model: nn.Module, usual: float = 1e-2) ->
     return method.train.lr or getattr(model, "lr", usual if trainable_levels(model) else 1e-3)
 
 
-def factor_callbacks(train: TrainOptions) -> list[pl.Callback]:
-    callbacks: list[pl.Callback] = [NormaliseFactors()] if train.normalise else []
+def factor_callbacks(train: TrainOptions, tolerance: float = 1) -> list[pl.Callback]:
+    """The optimisers of the recipes' own models are tuned for factors of unit RMS."""
+    callbacks: list[pl.Callback] = [NormaliseFactors(tolerance=tolerance)] if train.normalise else []
     return callbacks if train.clip is None else [*callbacks, ClipFactors(train.clip)]
 
 

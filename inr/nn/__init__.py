@@ -1,4 +1,4 @@
-"""The layers and their peers, as torch modules on [0, 1]^D."""
+"""The layers and their peers, as torch modules."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from inr.nn.baselines.hashgrid import HashGrid
 from inr.nn.baselines.kan import AdditiveKAN, ResidualKAN
 from inr.nn.baselines.siren import Siren
 from inr.nn.boundary import BoundaryMask
+from inr.nn.encoding import SplineEncoding
 from inr.nn.level import SplineLevel
 from inr.nn.network import ResidualMLP, SplineNetwork
 from inr.nn.separable import PatchSpline, SeparableSpline
@@ -28,6 +29,7 @@ __all__ = [
     "ResidualMLP",
     "SeparableSpline",
     "Siren",
+    "SplineEncoding",
     "SplineLevel",
     "SplineNetwork",
     "load_weights",
@@ -36,7 +38,6 @@ __all__ = [
 
 def load_weights(path: PathLike, module: Module) -> Any:
     """The `Field` in the .safetensors file of a fit of your own model. `module` is a new one, built in the same way."""
-    from inr.export.modules import own_field
+    from inr.export.modules import load_own
 
-    with open(path, "rb") as file:
-        return own_field(file.read(), module)
+    return load_own(path, module)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import operator
+import functools
+import math
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import torch
@@ -14,24 +16,37 @@ from torch import Tensor, nn
 from inr.errors import InrError
 from inr.kernels import autograd, reference
 from inr.kernels.cpu import FUSED_OUTPUTS
-from inr.kernels.orders import Orders, up_to
+from inr.kernels.orders import Orders
 from inr.kernels.tables import table
+from inr.nn.amplitudes import gradient_to_amplitudes, gradient_to_coefficients, to_amplitudes, to_coefficients
+from inr.nn.bounds import checked_bounds, is_unit, to_unit
+from inr.nn.derivatives import Differentiable, checked_orders, orders_up_to
 from inr.nn.settings import CheckedSettings
+from inr.nn.views import LinearMap, LiveView
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level
 
+_Module = TypeVar("_Module", bound=nn.Module)
+_LEAST_CHECKED = 64
+"""So many points show whether a caller's coordinates are meant for another box."""
 
-class SplineLevel(CheckedSettings):
-    """u_c(x) = sum over terms k of `weights[c, k]` * prod over axes d of s[k, d](x_d), on [0, 1]^D.
 
-    `coefficients` is (rows, terms), with axis d in the rows `lattice.rows(d)`. Points outside the cube are clamped.
+class SplineLevel(CheckedSettings, Differentiable):
+    """u_c(x) = sum over terms k of `weights[c, k]` * prod over axes d of s[k, d](x_d), on the box `bounds`.
+
+    `coefficients` is (rows, terms), with axis d in the rows `lattice.rows(d)`. It is a parameter or, after
+    `store("amplitudes")`, a view of one. Points outside the box are clamped.
     """
 
     starts: Tensor
 
-    def __init__(self, lattice: Lattice, ranks: Sequence[int] | np.ndarray, out_features: int = 1) -> None:
+    def __init__(
+        self, lattice: Lattice, ranks: Sequence[int] | np.ndarray, out_features: int = 1, bounds: Any = (0, 1)
+    ) -> None:
         """`ranks` has the number of terms of each patch."""
         super().__init__()
+        self.bounds = checked_bounds(bounds, lattice.dims)
+        self._checks_points = False
         given = np.asarray(ranks)
         fits = given.shape in (lattice.patches, (np.prod(lattice.patches),))
         if not fits or given.min() < 0 or (given != np.floor(given)).any():
@@ -54,7 +69,6 @@ class SplineLevel(CheckedSettings):
     @lattice.setter
     def lattice(self, lattice: Lattice) -> None:
         self._lattice = lattice
-        self._orders = [up_to(lattice.dims, highest) for highest in range(3)]
         _ = lattice.text, lattice.sides  # Filled now, as torch.compile cannot trace the filling of a cache.
 
     @property
@@ -65,46 +79,69 @@ class SplineLevel(CheckedSettings):
     def out_features(self) -> int:
         return self.weights.shape[0]
 
+    @property
+    def stored(self) -> Tensor:
+        """The parameter that holds the factors: `coefficients` or `amplitudes`."""
+        return self.amplitudes if self.stores_amplitudes else self.coefficients  # type: ignore[return-value]
+
+    @property
+    def stores_amplitudes(self) -> bool:
+        return "amplitudes" in self._parameters
+
+    def store(self, name: Literal["amplitudes", "coefficients"]) -> Self:
+        """Train the factors as DCT amplitudes (see `inr.nn.amplitudes`) or as B-spline coefficients. Returns the layer.
+
+        The function is unchanged, and so is the parameter's identity. Call it before an optimiser's first step.
+        """
+        if name not in ("amplitudes", "coefficients"):
+            raise InrError(f"a layer stores amplitudes or coefficients, not {name!r}")
+        if name not in self._parameters:
+            stored, convert = self.stored, to_coefficients if self.stores_amplitudes else to_amplitudes
+            with torch.no_grad(), _without_autocast(stored):
+                stored.copy_(convert(stored, self.lattice))
+            stored.grad = None
+            self._parameters = {name if each is stored else key: each for key, each in self._parameters.items()}
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "coefficients" or not self.stores_amplitudes:
+            return super().__getattr__(name)
+        maps = to_coefficients, to_amplitudes, gradient_to_coefficients, gradient_to_amplitudes
+        return LiveView.of(self.stored, LinearMap(*(functools.partial(each, lattice=self.lattice) for each in maps)))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "coefficients" and self.stores_amplitudes:
+            if isinstance(value, LiveView) and value.is_view_of(self.stored):  # As in `layer.coefficients *= 2`.
+                return
+            if not isinstance(value, nn.Parameter):
+                raise InrError('this layer trains `amplitudes`; give those, or call store("coefficients") first')
+            self.store("coefficients")
+        super().__setattr__(name, value)
+
     def forward(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., C)"""
-        return self._mixed(points, self._orders[0]).squeeze(-2)
-
-    def value_and_gradient(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """(..., C) and (..., C, D), in one pass."""
-        both = self._mixed(points, self._orders[1])
-        return both[..., 0, :], both[..., 1:, :].mT
-
-    def gradient(self, points: Tensor) -> Tensor:
-        """(..., D) -> (..., C, D)"""
-        return self.value_and_gradient(points)[1]
-
-    def hessian(self, points: Tensor) -> Tensor:
-        """(..., D) -> (..., C, D, D)"""
-        positions = table("hessian_positions", self.starts.device, torch.int64, self.dims)
-        return (
-            self._mixed(points, self._orders[2]).mT.index_select(-1, positions.flatten()).unflatten(-1, positions.shape)
-        )
+        return self._derivatives(points, orders_up_to(self.dims, 0)).squeeze(-2)
 
     def products(self, points: Tensor) -> Tensor:
         """The terms before their weights: (..., D) -> (..., terms)"""
-        return self._evaluate(points, None, self._orders[0]).squeeze(-2)
-
-    def derivatives(self, points: Tensor, orders: Sequence[Sequence[int]]) -> Tensor:
-        """Any K analytic derivatives: (..., D) -> (..., K, C). The order (0, 2) is d²/dy²."""
-        return self._mixed(points, self._checked(orders))
+        return self._evaluate(points, None, orders_up_to(self.dims, 0)).squeeze(-2)
 
     def on_grid(self, axes: Sequence[Tensor], order: Sequence[int] | None = None) -> Tensor:
         """The level, or one derivative of it, on the tensor grid of D vectors of coordinates: (n_1, ..., n_D, C)."""
         if len(axes) != self.dims or not all(isinstance(x, Tensor) and x.ndim == 1 for x in axes):
             raise InrError(f"give a tensor with a vector of coordinates for each of the {self.dims} axes")
-        orders = self._orders[0] if order is None else self._checked([order])
-        axes = [x.to(self._point_dtype) for x in axes]
+        orders = orders_up_to(self.dims, 0) if order is None else checked_orders([order], self.dims)
         if not self.lattice.is_global:
-            return self._mixed(tensor_grid(axes), orders).squeeze(-2)
+            return self._derivatives(tensor_grid([x.to(axes[0].dtype) for x in axes]), orders).squeeze(-2)
+        if not is_unit(self.bounds):
+            axes = [(x - low) / (high - low) for x, low, high in zip(axes, *self.bounds)]
         with _without_autocast(self.starts):
+            coefficients = self._coefficients()
             *leading, last = (
-                reference.factor(self.lattice, self.coefficients, d, x, orders[0][d]) for d, x in enumerate(axes)
+                reference.factor(self.lattice, coefficients, d, x.to(self._point_dtype), orders[0][d])
+                for d, x in enumerate(axes)
             )
+            last = last * self._per_unit(orders[0])
             # The weights join the last factor, so that no (n_1, ..., n_D, terms) array is ever formed.
             result = last.new_ones(last.shape[1])
             for factor in leading:
@@ -124,7 +161,7 @@ class SplineLevel(CheckedSettings):
 
     def factor_rms(self) -> Tensor:
         """(D, terms): the root mean square of each factor over [0, 1], or over its patch's share of that."""
-        c = self.coefficients.to(self._point_dtype)
+        c = self._coefficients().to(self._point_dtype)
         diagonals = table("mean_squares", c.device, c.dtype, self.lattice.text)
         with _without_autocast(c):
             squares = diagonals[0] @ c.square()
@@ -133,7 +170,7 @@ class SplineLevel(CheckedSettings):
         return squares.clamp_min(0).sqrt()
 
     def to_arrays(self) -> Level:
-        coefficients = as_array(self.coefficients * self.used_rows())
+        coefficients = as_array(self._coefficients() * self.used_rows())
         return Level(self.lattice, self.starts.cpu().numpy().copy(), coefficients, as_array(self.weights))
 
     @staticmethod
@@ -146,6 +183,7 @@ class SplineLevel(CheckedSettings):
     def extra_repr(self) -> str:
         patches = "" if self.lattice.is_global else f", patches={self.lattice.patches}"
         shape = f"grid={self.lattice.spans}, degree={self.lattice.degree}{patches}"
+        shape += "" if is_unit(self.bounds) else f", bounds={self.bounds}"
         return f"{shape}, terms={self.weights.shape[1]}, out_features={self.out_features}"
 
     def _settings(self) -> dict[str, Any]:
@@ -156,23 +194,32 @@ class SplineLevel(CheckedSettings):
             "patch_edges": lattice.edges,
             "scale": lattice.scale,
             "shift": lattice.shift,
+            "bounds": None if is_unit(self.bounds) else self.bounds,
         }
+
+    def _prepare_to_load(self, state: dict[str, Any], prefix: str) -> None:
+        """The layer stores what the `state_dict` does, so that an optimiser's saved state keeps its meaning."""
+        if prefix + "coefficients" in state:
+            self.store("coefficients")
+        elif prefix + "amplitudes" in state:
+            self.store("amplitudes")
 
     @property
     def _point_dtype(self) -> torch.dtype:
         """Half precision could not even number the spans of a fine grid."""
         return torch.float64 if self.weights.dtype == torch.float64 else torch.float32
 
-    def _checked(self, orders: Sequence[Sequence[int]]) -> Orders:
-        try:
-            whole = tuple(tuple(operator.index(n) for n in order) for order in orders)
-        except TypeError:
-            whole = ()
-        if not whole or any(len(order) != self.dims or min(order) < 0 for order in whole):
-            raise InrError(f"orders are {orders}; each must be {self.dims} whole numbers of zero or more")
-        return whole
+    def _coefficients(self) -> Tensor:
+        if not self.stores_amplitudes:
+            return self.stored
+        with _without_autocast(self.starts):
+            return to_coefficients(self.stored, self.lattice)
 
-    def _mixed(self, points: Tensor, orders: Orders) -> Tensor:
+    def _per_unit(self, order: tuple[int, ...]) -> float:
+        """A derivative in the layer's coordinates, over that in the unit cube."""
+        return math.prod([(high - low) ** -n for n, low, high in zip(order, *self.bounds)])
+
+    def _derivatives(self, points: Tensor, orders: Orders) -> Tensor:
         if not self.lattice.is_global or self.out_features <= FUSED_OUTPUTS:
             return self._evaluate(points, self.weights, orders)
         with _without_autocast(self.starts):
@@ -185,18 +232,42 @@ class SplineLevel(CheckedSettings):
             raise InrError(
                 f"points have shape {tuple(points.shape)}; the last axis must be their {self.dims} coordinates"
             )
-        coefficients, shape = self.coefficients, (sum(self.lattice.sides), self._terms)
-        if coefficients.shape != shape or (
+        stored, shape = self.stored, (sum(self.lattice.sides), self._terms)
+        if stored.shape != shape or (
             weights is not None and weights.shape[1:] != shape[1:]
         ):  # The kernels check no bounds.
             raise InrError(
-                f"coefficients and weights have shapes {tuple(coefficients.shape)} and {tuple(self.weights.shape)}; "
+                f"coefficients and weights have shapes {tuple(stored.shape)} and {tuple(self.weights.shape)}; "
                 f"this layer has {shape[0]} rows and {shape[1]} terms, so make a new one for other sizes"
             )
-        flat = points.reshape(-1, self.dims).to(self._point_dtype)
+        flat = to_unit(points.reshape(-1, self.dims), self.bounds).to(self._point_dtype)
+        if not torch.compiler.is_compiling() and self._checks_points:
+            self._check_points(flat)
         with _without_autocast(flat):
-            result = autograd.evaluate(self.lattice, self.starts, coefficients, weights, flat, orders)
+            result = autograd.evaluate(self.lattice, self.starts, self._coefficients(), weights, flat, orders)
+        if not is_unit(self.bounds) and any(map(any, orders)):
+            result = torch.stack([each * self._per_unit(order) for each, order in zip(result.unbind(1), orders)], 1)
         return result.reshape(*points.shape[:-1], *result.shape[1:])
+
+    def _check_points(self, units: Tensor) -> None:
+        """Only the first large batch is looked at, since that makes the host wait for the device."""
+        if len(units) < _LEAST_CHECKED or units.is_meta or autograd.is_transformed():
+            return
+        self._checks_points = False
+        if (share := ((units < -0.01) | (units > 1.01)).any(1).float().mean().item()) > 0.4:
+            warnings.warn(
+                f"{share:.0%} of the points lie outside the layer's bounds {self.bounds}, and are clamped to them; "
+                "give the layer their box, as in bounds=(-1, 1)",
+                stacklevel=2,
+            )
+
+
+def with_coefficients(module: _Module) -> _Module:
+    """`module` itself, after each of its levels has been made to store its coefficients."""
+    for level in module.modules():
+        if isinstance(level, SplineLevel):
+            level.store("coefficients")
+    return module
 
 
 def _without_autocast(like: Tensor) -> Any:

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
+from inr.kernels.orders import Orders
 from inr.nn.baselines.kan import ResidualKAN
+from inr.nn.bounds import Bounds
 from inr.nn.builtin import BuiltIn, Request, Sizes
+from inr.nn.derivatives import Differentiable
 from inr.nn.level import SplineLevel, as_array
-from inr.nn.separable import SeparableSpline
+from inr.nn.separable import SeparableSpline, refine_layers
 from inr.splines.level import NetworkArrays
 
 _PATHS = ("none", "mlp", "kan")
+_HIDDEN_GAIN = 10
+"""The inputs of a residual path start so many times larger than the outputs, to reach where its activations bend."""
 
 
 class ResidualMLP(nn.Sequential):
@@ -34,7 +39,7 @@ class ResidualMLP(nn.Sequential):
         return [module for module in self if isinstance(module, nn.Linear)]
 
 
-class SplineNetwork(BuiltIn):
+class SplineNetwork(BuiltIn, Differentiable):
     """With z = bias + the sum of the levels, the result is `z[:C] + residual(z[C:])`.
 
     The residual path is fed by the rank products: its first linear layer is the terms' weights beyond the first C, so
@@ -43,8 +48,8 @@ class SplineNetwork(BuiltIn):
 
     def __init__(self, levels: Sequence[SplineLevel], residual: nn.Module | None = None) -> None:
         super().__init__()
-        if len({(level.dims, level.out_features) for level in levels}) != 1:
-            raise InrError("a network needs at least one level, and all with the same dims and out_features")
+        if len({(level.dims, level.out_features, level.bounds) for level in levels}) != 1:
+            raise InrError("a network needs at least one level, and all with the same dims, out_features and bounds")
         self.levels = nn.ModuleList(levels)
         self.residual = residual
         self.bias = nn.Parameter(torch.zeros(levels[0].out_features))
@@ -60,11 +65,14 @@ class SplineNetwork(BuiltIn):
         out_features: int = 1,
         hidden: Sequence[int] = (),
         path: str = "mlp",
+        bounds: Any = (0, 1),
     ) -> SplineNetwork:
         """One global layer, with a residual `path`, mlp or kan, of the `hidden` widths if there are any."""
-        layer = SeparableSpline(dims, rank, grid, degree, out_features + sum(hidden[:1]))
+        layer = SeparableSpline(dims, rank, grid, degree, out_features + sum(hidden[:1]), bounds)
         if not hidden:
             return SplineNetwork([layer])
+        layer.weights.data[out_features:] *= _HIDDEN_GAIN
+        layer.mark_fresh()
         residual = ResidualKAN(hidden, out_features, degree) if path == "kan" else ResidualMLP(hidden, out_features)
         return SplineNetwork([layer], residual)
 
@@ -99,6 +107,15 @@ class SplineNetwork(BuiltIn):
     def splines(self) -> list[SplineLevel]:
         return cast(list[SplineLevel], list(self.levels))
 
+    @property
+    def bounds(self) -> Bounds:
+        return self.splines[0].bounds
+
+    def refine(self, factor: int | Sequence[int] = 2) -> SplineNetwork:
+        """`SeparableSpline.refine` for each global layer. Patch levels stay as they are. Returns the network."""
+        refine_layers(self, factor)
+        return self
+
     def forward(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., C)"""
         return self._finish([level(points) for level in self.splines])
@@ -106,6 +123,12 @@ class SplineNetwork(BuiltIn):
     def on_grid(self, axes: Sequence[Tensor]) -> Tensor:
         """The network on a tensor grid: (n_1, ..., n_D, C)."""
         return self._finish([level.on_grid(axes) for level in self.splines])
+
+    def _derivatives(self, points: Tensor, orders: Orders) -> Tensor:
+        if self.residual is not None:
+            return super()._derivatives(points, orders)
+        first, *others = (level.derivatives(points, orders) for level in self.splines)
+        return sum(others, start=first) + torch.stack([self.bias * (not any(order)) for order in orders])
 
     def _finish(self, parts: list[Tensor]) -> Tensor:
         z = sum(parts, start=self.bias)

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
+from inr.kernels.orders import up_to
+from inr.nn.derivatives import at_orders
 
 _POINTS_AT_ONCE, _NUMBERS_AT_ONCE = 1 << 13, 1 << 24
 _ON_DEVICE = 8
@@ -41,26 +43,9 @@ def by_autograd(module: nn.Module, units: Tensor, highest: int) -> Tensor:
     """`derivatives`, on the module's device."""
     # A KAN layer, (inputs, coefficients, outputs), holds a value for each of its splines at each point.
     widest = max(math.prod(each.shape[:3:2]) for each in module.parameters())
-    parts, count = [], int(np.clip(_NUMBERS_AT_ONCE // widest, 1, _POINTS_AT_ONCE))
-    like = next(module.parameters())
-    with torch.inference_mode(False), torch.set_grad_enabled(highest > 0):
-        for x in units.nan_to_num().to(like).split(count if like.is_cpu else _ON_DEVICE * count):
-            values = module(x.requires_grad_(highest > 0).clamp(0, 1))
-            parts.append(torch.stack([_channel(value, x, highest) for value in values.unbind(-1)], -1).detach())
+    count = int(np.clip(_NUMBERS_AT_ONCE // widest, 1, _POINTS_AT_ONCE))
+    like, orders = next(module.parameters()), up_to(units.shape[1], highest)
+    with torch.inference_mode(False), torch.no_grad():
+        batches = units.nan_to_num().to(like).split(count if like.is_cpu else _ON_DEVICE * count)
+        parts = [at_orders(lambda x: module(x.clamp(0, 1)), batch.detach(), orders) for batch in batches]
     return torch.cat(parts).float()
-
-
-def _channel(value: Tensor, x: Tensor, highest: int) -> Tensor:
-    """(N,) -> (N, K)"""
-    columns = [value[:, None]]
-    if highest >= 1:
-        columns.append(_gradient(value, x, highest > 1))
-    if highest >= 2:
-        columns += [_gradient(column, x, False)[:, axis:] for axis, column in enumerate(columns[1].unbind(1))]
-    return torch.cat(columns, 1)
-
-
-def _gradient(value: Tensor, x: Tensor, again: bool) -> Tensor:
-    if not value.requires_grad:
-        return torch.zeros_like(x)
-    return torch.autograd.grad(value.sum(), x, retain_graph=True, create_graph=again, materialize_grads=True)[0]

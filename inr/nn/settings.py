@@ -42,7 +42,11 @@ class CheckedSettings(nn.Module, abc.ABC):
                     "construct the layer as the saved one was"
                 )
                 return
+        self._prepare_to_load(state, prefix)
         super()._load_from_state_dict(state, prefix, *others)
+
+    def _prepare_to_load(self, state: dict[str, Any], prefix: str) -> None:
+        """Called once the settings have been found to agree."""
 
 
 def _short(value: object) -> str:

@@ -11,9 +11,13 @@ from torch import Tensor, nn
 
 from inr.errors import InrError
 from inr.export.files import check_suffix
+from inr.export.networks import ModuleModel
+from inr.export.quantising import check_target, for_target
 from inr.field.field import Field
+from inr.measures.fields import psnr_against
+from inr.nn.bounds import check_unit_bounds
 from inr.nn.level import SplineLevel
-from inr.runtime.files import PathLike, check_output
+from inr.runtime.files import PathLike, check_output, suffix
 from inr.training.metrics import is_logging_step
 
 _STATE_POWERS = {"exp_avg": 1, "momentum_buffer": 1, "exp_inf": 1, "grad_avg": 1} | dict.fromkeys(
@@ -24,15 +28,29 @@ _STATE_POWERS = {"exp_avg": 1, "momentum_buffer": 1, "exp_inf": 1, "grad_avg": 1
 
 def trainable_levels(module: nn.Module) -> list[SplineLevel]:
     levels = (level for level in module.modules() if isinstance(level, SplineLevel))
-    return [level for level in levels if level.coefficients.requires_grad and level.weights.shape[1]]
+    return [level for level in levels if level.stored.requires_grad and level.weights.shape[1]]
+
+
+def gradient_power(optimiser: torch.optim.Optimizer, name: str) -> int:
+    """The power of the gradient in that entry of the optimiser's state."""
+    # RMSprop's momentum is of steps that it has already made free of scale.
+    is_free = isinstance(optimiser, torch.optim.RMSprop) and name == "momentum_buffer"
+    return 0 if is_free else _STATE_POWERS.get(name, 0)
 
 
 @torch.no_grad()
-def normalise_factors(level: SplineLevel, optimisers: Sequence[torch.optim.Optimizer] = ()) -> Tensor:
-    """Give each factor unit RMS and move its scale into its term's weights. Returns their former RMS, (D, terms)."""
+def normalise_factors(
+    level: SplineLevel, optimisers: Sequence[torch.optim.Optimizer] = (), tolerance: float = 1
+) -> Tensor:
+    """Give each factor unit RMS and move its scale into its term's weights. Returns their former RMS, (D, terms).
+
+    With a `tolerance` above 1, a term stays as it is while the RMS of each of its factors is within that factor of 1.
+    """
     rms = level.factor_rms()
     scales = torch.where((rms > 0) & rms.isfinite(), rms, 1)
-    _rescale(level.coefficients, level.lattice.sides, 1 / scales, optimisers)
+    if tolerance > 1:
+        scales = torch.where(((scales > tolerance) | (scales < 1 / tolerance)).any(0), scales, 1)
+    _rescale(level.stored, level.lattice.sides, 1 / scales, optimisers)
     _rescale(level.weights, [level.out_features], scales.prod(0, keepdim=True), optimisers)
     return rms
 
@@ -44,9 +62,8 @@ def _rescale(
     optimiser remembers of it."""
     tensors = [(parameter, -1), (parameter.grad, 1)]
     for optimiser in optimisers:
-        # RMSprop's momentum is of steps that it has already made free of scale.
-        powers = _STATE_POWERS | ({"momentum_buffer": 0} if isinstance(optimiser, torch.optim.RMSprop) else {})
-        tensors += [(value, powers.get(name, 0)) for name, value in optimiser.state.get(parameter, {}).items()]
+        state = optimiser.state.get(parameter, {})
+        tensors += [(value, gradient_power(optimiser, name)) for name, value in state.items()]
     for tensor, power in tensors:
         if power and tensor is not None:
             for rows, gain in zip(tensor.split(list(sides)), gains**-power):
@@ -56,8 +73,8 @@ def _rescale(
 @torch.no_grad()
 def clip_factors(level: SplineLevel, max_norm: float | Tensor) -> Tensor:
     """Shorten each factor's gradient to at most `max_norm`. Returns where that was needed, (D, terms)."""
-    assert level.coefficients.grad is not None
-    gradients = level.coefficients.grad.split(level.lattice.sides)
+    assert level.stored.grad is not None
+    gradients = level.stored.grad.split(level.lattice.sides)
     norms = torch.stack([gradient.square().sum(0) for gradient in gradients]).sqrt()
     for gradient, gain in zip(gradients, (max_norm / norms).clamp(max=1)):
         gradient *= gain
@@ -65,34 +82,46 @@ def clip_factors(level: SplineLevel, max_norm: float | Tensor) -> Tensor:
 
 
 class NormaliseFactors(pl.Callback):
-    """Keeps every factor at unit RMS, before training and `every` few steps, without changing the function.
+    """Moves the scale of a term's factors into its weights, without changing the function.
 
-    A product is blind to how its scale is shared among its factors, but an optimiser is not.
+    A product is blind to how its scale is shared among its factors, but an optimiser is not. Before training and
+    `every` few steps, a term gets factors of unit RMS if one of them is more than `tolerance` times larger or smaller
+    than that. A tolerance of 1 normalises every term each time. Any other does so once, when training ends.
     """
 
-    def __init__(self, every: int = 10) -> None:
+    def __init__(self, every: int = 10, tolerance: float = 10) -> None:
         if every < 1:
             raise InrError(f"every is {every}; it must be at least 1 step")
-        self.every = every
+        if not tolerance >= 1:
+            raise InrError(f"tolerance is {tolerance}; it must be at least 1")
+        self.every, self.tolerance = every, tolerance
+
+    def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        if self.tolerance > 1 and not _has_history(trainer):
+            for level in self._levels:
+                normalise_factors(level, trainer.optimizers)
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         self._step = self._logged = trainer.global_step
         self._levels = [level for level in trainable_levels(module) if level.weights.requires_grad]
         if trainer.global_step == 0:
             for level in self._levels:
-                normalise_factors(level, trainer.optimizers)
+                normalise_factors(level, trainer.optimizers, self.tolerance)
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
         # The step stands still while gradients accumulate, and leaps with several optimisers.
         before, self._step = self._step, trainer.global_step
-        # L-BFGS keeps a history of steps that no rescaling can keep valid, and needs none.
-        has_history = any(isinstance(optimiser, torch.optim.LBFGS) for optimiser in trainer.optimizers)
-        if self._step // self.every > before // self.every and not has_history:
-            norms = [normalise_factors(level, trainer.optimizers) for level in self._levels]
+        if self._step // self.every > before // self.every and not _has_history(trainer):
+            norms = [normalise_factors(level, trainer.optimizers, self.tolerance) for level in self._levels]
             log_every = getattr(trainer, "log_every_n_steps", 0)
             if trainer.loggers and log_every and self._step // log_every > self._logged // log_every:
                 self._logged = self._step
                 module.log_dict(_by_axis("factor_rms", norms))
+
+
+def _has_history(trainer: pl.Trainer) -> bool:
+    """L-BFGS keeps a history of steps that no rescaling can keep valid, and needs none."""
+    return any(isinstance(optimiser, torch.optim.LBFGS) for optimiser in trainer.optimizers)
 
 
 class ClipFactors(pl.Callback):
@@ -107,7 +136,7 @@ class ClipFactors(pl.Callback):
         self._levels = trainable_levels(module)
 
     def on_before_optimizer_step(self, trainer: pl.Trainer, module: pl.LightningModule, optimiser: Any) -> None:
-        levels = [level for level in self._levels if level.coefficients.grad is not None]
+        levels = [level for level in self._levels if level.stored.grad is not None]
         clipped = [
             clip_factors(level, self._limit(trainer, optimiser, level)) for level in levels if _steps(optimiser, level)
         ]
@@ -119,12 +148,12 @@ class ClipFactors(pl.Callback):
         scaler = getattr(trainer.precision_plugin, "scaler", None)
         if scaler is None or not getattr(optimiser, "_step_supports_amp_scaling", False):
             return self.max_norm
-        return scaler.scale(level.coefficients.new_full((), self.max_norm))  # `get_scale` would wait for the device.
+        return scaler.scale(level.stored.new_full((), self.max_norm))  # `get_scale` would wait for the device.
 
 
 def _steps(optimiser: torch.optim.Optimizer, level: SplineLevel) -> bool:
     """The gradients of another optimiser's level may be at another loss scale."""
-    return any(parameter is level.coefficients for group in optimiser.param_groups for parameter in group["params"])
+    return any(parameter is level.stored for group in optimiser.param_groups for parameter in group["params"])
 
 
 def _by_axis(name: str, levels: Sequence[Tensor]) -> dict[str, Tensor]:
@@ -140,24 +169,53 @@ class ExportField(pl.Callback):
 
     The frame comes from `like`, or else from the Trainer's datamodule if that is one of `inr.datamodules`.
     A .safetensors file that inr did not write is replaced only with `force`.
+
+    `psnr` or `bytes` is the target of a .inrz. The PSNR is against the datamodule's samples if it has them, and
+    otherwise against the model itself. If the target cannot be met, the nearest file is written before the error.
     """
 
-    def __init__(self, path: PathLike, model: str = "model", like: Any = None, force: bool = False) -> None:
+    def __init__(
+        self,
+        path: PathLike,
+        model: str = "model",
+        like: Any = None,
+        force: bool = False,
+        *,
+        psnr: float | None = None,
+        bytes: int | None = None,
+    ) -> None:
+        check_target(path, psnr, bytes)
         self.path, self.model, self.like, self.force = path, model, like, force
+        self.psnr, self.bytes = psnr, bytes
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         check_suffix(self.path)
         check_output(self.path, force=self.force)
-        self._field(trainer, module)  # A model that cannot be exported should fail now, and not after its fit.
+        # A model that cannot be exported should fail now, and not after its fit.
+        if type(model := self._field(trainer, module).model) is ModuleModel and suffix(self.path) == ".inrz":
+            model.as_spline()
 
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        if trainer.is_global_zero:
-            self._field(trainer, module).save(self.path, force=self.force)
+        if not trainer.is_global_zero:
+            return
+        field, miss = self._field(trainer, module), None
+        if self.psnr is not None or self.bytes is not None:
+            measure = getattr(self._like(trainer), "measure", None)
+            against = psnr_against(field) if measure is None else lambda each: measure(each)["psnr"]
+            field, miss = for_target(field, self.psnr, self.bytes, against)
+        field.save(self.path, force=self.force)
+        if miss:
+            raise InrError(f"{miss}; {self.path} holds that")
+
+    def _like(self, trainer: pl.Trainer) -> Any:
+        data = getattr(trainer, "datamodule", None)
+        return self.like or (data if hasattr(data, "frame") else None)
 
     def _field(self, trainer: pl.Trainer, module: pl.LightningModule) -> Field:
         try:
             model = module.get_submodule(self.model)
         except AttributeError as error:
             raise InrError(f"the LightningModule has no {self.model!r}; tell ExportField its name by model=") from error
-        data = getattr(trainer, "datamodule", None)
-        return Field.from_torch(model, self.like or (data if hasattr(data, "frame") else None))
+        if self.like is None and self._like(trainer) is not None:
+            check_unit_bounds(model)
+        return Field.from_torch(model, self._like(trainer))

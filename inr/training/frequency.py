@@ -25,6 +25,7 @@ def level_groups(level: SplineLevel, lr: float) -> list[dict[str, Any]]:
 
     `lr` is for factors of unit RMS. Terms are about as large as their knot spacing, or as they start if that is more.
     """
+    level.store("coefficients")
     sides = list(level.lattice.sides) if max(level.lattice.sides) <= MOST_SIDE else None
     size = max(1 / float(np.mean(level.lattice.scale)), level.weights.detach()[0].square().mean().sqrt().item())
     gains = [1.0] + [_HIDDEN_GAIN] * (level.out_features - 1) if level.out_features > 1 else None

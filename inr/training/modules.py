@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,17 +10,26 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
+from inr.nn.bounds import check_unit_bounds
+from inr.training.fine_tuning import FACTOR_LR, soap_for_layer
 from inr.training.losses import Loss, SquaredError
 from inr.training.metrics import is_logging_step, log_metrics
 from inr.training.optimisers import Optimiser, Schedule, adam
 from inr.training.solver import Solver
+from inr.training.start import global_layer, start_from_grid
 
 _COSINE = Schedule()
+_ADAM_LR = 1e-2
 
 
 class FitModule(pl.LightningModule):
-    """Minimises `loss(model, batch)` by gradient descent.
+    """Minimises `loss(model, batch)` by gradient descent, and logs that loss on a validation loader as `val_loss`.
+
+    By default it uses Adam at 0.01 and a cosine decay. If the model is one global layer, or a `SplineNetwork` of one,
+    and the loss is the squared error on a `GridDataModule`, it does as the recipes do: a layer that is still at its
+    random start is set by least squares, and unless `lr` or `optimiser` is given, it is trained by SOAP.
 
     Args:
         model: Maps points of [0, 1]^D to C values.
@@ -27,32 +37,54 @@ class FitModule(pl.LightningModule):
         loss: (model, batch) -> a scalar. By default, the mean squared error on a batch of `inr.datamodules`.
         optimiser: A class of `torch.optim`, or a function (model, lr) -> optimiser.
         schedule: (step, steps) -> the share of `lr`; None for a constant rate.
+        least_squares: Whether to do as the recipes do, where that applies.
     """
 
     def __init__(
         self,
         model: nn.Module,
-        lr: float = 1e-2,
+        lr: float | None = None,
         loss: Loss | None = None,
-        optimiser: Optimiser | type[torch.optim.Optimizer] = adam,
+        optimiser: Optimiser | type[torch.optim.Optimizer] | None = None,
         schedule: Callable[[int, float], float] | None = _COSINE,
+        least_squares: bool = True,
     ) -> None:
         super().__init__()
         self.model = model
-        self.lr = lr
+        self.lr = _ADAM_LR if lr is None else lr
         self.loss = SquaredError() if loss is None else loss
-        self.optimiser = optimiser
+        self.optimiser = optimiser or adam
         self.schedule = schedule
+        self._least_squares = least_squares
+        self._chooses_optimiser = lr is None and optimiser is None
         self.probe: Callable[[], dict[str, float]] = dict
         """Gives more metrics to log, if there is a logger."""
 
     def forward(self, points: Tensor) -> Tensor:
         return self.model(points)
 
+    def setup(self, stage: str) -> None:
+        data, layer = getattr(self.trainer, "datamodule", None), global_layer(self.model)
+        if hasattr(data, "frame"):
+            check_unit_bounds(self.model)
+        values = getattr(data, "grid_values", None)
+        is_regression = stage == "fit" and values is not None and type(self.loss) is SquaredError
+        is_trained_whole = all(parameter.requires_grad for parameter in self.model.parameters())
+        if not (self._least_squares and is_regression and is_trained_whole and layer is not None and layer.is_fresh):
+            return
+        error = start_from_grid(self.model, values)  # type: ignore[arg-type]
+        if self._chooses_optimiser and type(self).configure_optimizers is FitModule.configure_optimizers:
+            self.lr, self.optimiser = FACTOR_LR, functools.partial(soap_for_layer, error=error)
+            self.schedule = Schedule("linear") if self.schedule is _COSINE else self.schedule
+
     @property
     def progress(self) -> float:
         """The share of the steps that are done."""
-        return self.global_step / self._steps
+        return min(1, self.global_step / self._steps)
+
+    @functools.cached_property
+    def _steps(self) -> float:
+        return max(1, self.trainer.estimated_stepping_batches)
 
     def training_step(self, batch: Any, batch_index: int) -> Tensor:
         loss = self.loss(self.model, batch | {"progress": self.progress} if isinstance(batch, dict) else batch)
@@ -63,8 +95,22 @@ class FitModule(pl.LightningModule):
             log_metrics(self, {"loss": value, **derived, **(self.probe() if self.trainer.loggers else {})})
         return loss
 
+    def validation_step(self, batch: Any, batch_index: int) -> None:
+        with torch.inference_mode(False), torch.enable_grad():  # A loss may differentiate the model.
+            loss = self.loss(self.model, tree_map_only(Tensor, Tensor.clone, batch)).detach()
+        self._validation_losses.append(loss)
+
+    def on_validation_epoch_start(self) -> None:
+        self._validation_losses: list[Tensor] = []
+
+    def on_validation_epoch_end(self) -> None:
+        if self._validation_losses:
+            value = float(self.trainer.strategy.reduce(torch.stack(self._validation_losses).mean()))
+            derived = self.loss.metrics(value) if hasattr(self.loss, "metrics") else {}
+            log_metrics(self, {f"val_{name}": each for name, each in {"loss": value, **derived}.items()})
+
     def configure_optimizers(self) -> Any:
-        self._steps = max(1, self.trainer.estimated_stepping_batches)
+        vars(self).pop("_steps", None)  # That of an earlier Trainer.
         make: Any = self.optimiser
         optimiser = make(self.model.parameters() if isinstance(make, type) else self.model, self.lr)
         if self.schedule is None:

@@ -180,7 +180,7 @@ def _layer(form: WeakForm, terms: Terms) -> SeparableSpline:
     terms = terms if terms[0].size else [np.zeros((len(factor), 1)) for factor in terms]
     sizes = [np.sqrt(np.square(factor).mean(axis=0)) for factor in terms]
     with torch.random.fork_rng(devices=[]):
-        layer = SeparableSpline(len(terms), terms[0].shape[1], form.grid, form.degree)
+        layer = SeparableSpline(len(terms), terms[0].shape[1], form.grid, form.degree).store("coefficients")
     layer.coefficients.data.copy_(
         torch.from_numpy(np.vstack([a / np.where(b > 0, b, 1) for a, b in zip(terms, sizes)]))
     )

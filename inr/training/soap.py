@@ -5,7 +5,7 @@ Terms of a layer are far from orthogonal, so their gradients are strongly correl
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -39,6 +39,17 @@ class Soap(torch.optim.Optimizer):
                 ):
                     _update(block, values, gradient, state["step"], share * group["lr"], *group["betas"])
         return loss
+
+    def resize(self, group: dict[str, Any], parameter: Tensor, sides: Sequence[int]) -> None:
+        """Follow a parameter whose blocks now have `sides` rows. What is known of its columns stays."""
+        if group["blocks"]:
+            group["blocks"] = [(side, share) for side, (_, share) in zip(sides, group["blocks"], strict=True)]
+        blocks = self.state[parameter].get("blocks", [])
+        for block, matrix in zip(blocks, parameter.split(list(sides)) if group["blocks"] else [parameter]):
+            new = _new_block(matrix)
+            new["square"] += block["square"].mean(0)
+            new["covariances"][1], new["bases"][1] = block["covariances"][1], block["bases"][1]
+            block.update(new)
 
 
 def _new_block(matrix: Tensor) -> dict[str, Any]:

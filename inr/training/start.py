@@ -6,9 +6,11 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from inr.errors import InrError
 from inr.nn.network import SplineNetwork
+from inr.nn.separable import SeparableSpline
 from inr.runtime.blas import one_blas_thread
 from inr.splines.basis import span_weights
 from inr.splines.decomposition import cp_als
@@ -19,14 +21,27 @@ _MOST_SIDE = 4096
 _PROBES = 1 << 14
 
 
+def global_layer(model: nn.Module) -> SeparableSpline | None:
+    """The model itself if it is a global layer, or the only level of a `SplineNetwork` if that is one."""
+    levels = model.splines if type(model) is SplineNetwork else [model]
+    return levels[0] if len(levels) == 1 and type(levels[0]) is SeparableSpline else None
+
+
 @torch.no_grad()
-def start_from_grid(network: SplineNetwork, values: Tensor, passes: int = 12, ridge: float = 1e-3) -> float:
-    """Set a network of one global layer to a least-squares fit of `values`, (n_1, ..., n_D, C). In 2-D with one
+def start_from_grid(
+    model: SplineNetwork | SeparableSpline, values: Tensor, passes: int = 12, ridge: float = 1e-3
+) -> float:
+    """Set a global layer, or a network of one, to a least-squares fit of `values`, (n_1, ..., n_D, C). In 2-D with one
     channel that tends to the truncated SVD. `passes` and `ridge` are those of `cp_als`.
 
     Returns the root mean square error.
     """
-    layer, channels = network.splines[0], network.out_features
+    layer, channels = global_layer(model), model.out_features
+    if layer is None or values.shape[layer.dims :] != (channels,):
+        raise InrError(f"a start needs one global layer whose axes and outputs are those of {tuple(values.shape)}")
+    stores_amplitudes = layer.stores_amplitudes
+    layer.store("coefficients")
+    values = values.cpu()
     thinning = max(1.0, (values.numel() / _MOST_SAMPLES) ** (1 / layer.dims))
     picks = [np.linspace(0, n - 1, min(_MOST_SIDE, math.ceil(n / thinning))).round() for n in values.shape[:-1]]
     units = [pick / max(n - 1, 1) for pick, n in zip(picks, values.shape)]
@@ -46,13 +61,16 @@ def start_from_grid(network: SplineNetwork, values: Tensor, passes: int = 12, ri
     layer.weights[channels:] = torch.randn_like(layer.weights[channels:]) * (strength / strength.norm())
     probes = [torch.randint(len(u), (_PROBES,)) for u in units]
     points = torch.stack([torch.from_numpy(u).float()[rows] for u, rows in zip(units, probes)], dim=1)
-    return float((layer(points)[:, :channels] - values[tuple(probes)]).square().mean().sqrt())
+    points = torch.tensor(layer.bounds[0]).lerp(torch.tensor(layer.bounds[1]), points).to(layer.weights.device)
+    if stores_amplitudes:
+        layer.store("amplitudes")
+    return float((layer(points)[:, :channels].cpu() - values[tuple(probes)]).square().mean().sqrt())
 
 
 @torch.no_grad()
 def start_near_constant(network: SplineNetwork) -> None:
     """Small terms of nearly flat factors, which leave no noise between sparse samples."""
-    layer = network.splines[0]
+    layer = network.splines[0].store("coefficients")
     layer.coefficients.normal_(1, 0.1)
     layer.weights.normal_(std=0.1 / math.sqrt(layer.weights.shape[1]))
 

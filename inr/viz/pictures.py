@@ -84,7 +84,8 @@ def rank_panels(field: Field, size: int) -> list[Panel]:
     if isinstance(field.model, PatchModel):
         levels = field.model.ranks()
     else:
-        levels = [np.diff(level.starts).reshape(level.lattice.patches) for level in field.model.as_spline().levels]
+        spline = field.model if isinstance(field.model, Spline) else field.model.as_spline()
+        levels = [np.diff(level.starts).reshape(level.lattice.patches) for level in spline.levels]
     for n, ranks in enumerate(levels):
         if ranks.size == 1:
             continue

@@ -16,6 +16,7 @@ from inr.export.architectures import Architecture
 from inr.export.networks import NetworkQuantiser
 from inr.export.sections import Tag
 from inr.export.stored import architecture_of, build, sized, to_network
+from inr.field.frame import Frame
 from inr.nn.builtin import Request
 from inr.nn.level import tensor_grid
 
@@ -140,7 +141,7 @@ def test_splines_are_read_without_torch(tmp_path):
 @functools.cache
 def sections(name):
     frame = container.split(container.encode(inr.Field.from_torch(trained(name))))[0]
-    return frame, NetworkQuantiser(to_network(trained(name))).encode(1e-3)
+    return frame, NetworkQuantiser(to_network(trained(name)), Frame.unit(2, 2)).encode(1e-3)
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)

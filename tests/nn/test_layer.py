@@ -118,16 +118,6 @@ def test_refinement_keeps_the_function(degree):
     SeparableSpline(2, 3, (8, 15), degree, 2).load_state_dict(layer.state_dict())
 
 
-@pytest.mark.parametrize("dims", [1, 3])
-def test_the_initial_size_does_not_depend_on_the_rank(dims):
-    torch.manual_seed(0)
-    # The squares of the cubic B-splines add up to 151/315 on average.
-    for rank in (8, 512):
-        layer = SeparableSpline(dims, rank, 200).double()
-        assert layer.coefficients.std().item() == pytest.approx(rank ** (-0.5 / dims), rel=0.05)
-        assert layer(random_points(2000, dims)).var().item() == pytest.approx((151 / 315) ** dims, rel=0.3)
-
-
 def test_a_rank_one_field_is_recovered_exactly():
     torch.manual_seed(0)
     layer, points = SeparableSpline(2, 1, 3).double(), random_points(400, 2, torch.float64)

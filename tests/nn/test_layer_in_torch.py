@@ -155,9 +155,7 @@ def test_an_ensemble_with_patches_whose_ranks_differ():
     values.sum().backward()
     for n, layer in enumerate(layers):
         assert_close(values[n], scipy_values(layer, POINTS, (0, 0)))
-        assert_close(
-            parameters["coefficients"].grad[n], torch.autograd.grad(layer(POINTS).sum(), layer.coefficients)[0]
-        )
+        assert_close(parameters["amplitudes"].grad[n], torch.autograd.grad(layer(POINTS).sum(), layer.amplitudes)[0])
 
 
 @pytest.mark.parametrize(

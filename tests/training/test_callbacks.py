@@ -139,7 +139,7 @@ def test_frozen_layers_are_left_alone():
 
 def test_the_callbacks_log_for_each_axis(tmp_path):
     logger = pl.loggers.CSVLogger(tmp_path)
-    callbacks = [NormaliseFactors(2), ClipFactors(1e-9)]
+    callbacks = [NormaliseFactors(2, tolerance=1), ClipFactors(1e-9)]
     trainer = fit(SeparableSpline(2, 3, 5), ADAM, callbacks, 4, logger=logger, log_every_n_steps=2)
     assert trainer.logged_metrics["clipping_rate/level0_axis1"] == 1
     assert trainer.logged_metrics["factor_rms/level0_axis0"] == pytest.approx(1, abs=0.2)

@@ -5,25 +5,25 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable
 from typing import Any
 
+import pytorch_lightning as pl
 import torch
+from torch import nn
 
 from inr.datamodules import GridDataModule, ScatteredDataModule
-from inr.datamodules.guarantee import with_guarantee
 from inr.errors import InrError
 from inr.field.field import Field
-from inr.measures.fields import measure_grid, measure_scattered
 from inr.methods.base import Fit, Job
 from inr.methods.models import LEAST_BUDGET, build_model, factor_callbacks, learning_rate
 from inr.methods.quantising import quantised
 from inr.methods.regression import Regression
 from inr.nn import SplineLevel, SplineNetwork
-from inr.training import FitModule
+from inr.nn.level import with_coefficients
+from inr.training import FitModule, NormaliseFactors
+from inr.training.fine_tuning import FACTOR_LR, soap_for_layer
 from inr.training.optimisers import Schedule
-from inr.training.refining import FACTOR_LR, soap
-from inr.training.start import start_from_grid, start_near_constant
+from inr.training.start import global_layer, start_from_grid, start_near_constant
 
 _SPANS_PER_TERM = {"image": 7.0, "volume": 1.8}
 _MEASURED_BATCHES = 4
@@ -46,19 +46,17 @@ def _on_grid(method: Regression, job: Job) -> Fit:
     options = method.regression
     spans_per_term = options.spans_per_term or _SPANS_PER_TERM["volume" if len(data.shape) > 2 else "image"]
     model = build_model(method, job, data.shape, data.frame.channels, useful, least, spans_per_term)
-    module = FitModule(model, learning_rate(method, model), job.loss)
+    module = _module(method, job, model)
     if isinstance(model, SplineNetwork) and job.model is None and method.model.kind == "separable":
-        error = start_from_grid(model, data.tensors["values"], options.passes, options.ridge)
-        optimiser = functools.partial(soap, error=error, weight_lr=options.weight_lr, path_lr=options.path_lr)
+        error = start_from_grid(with_coefficients(model), data.grid_values, options.passes, options.ridge)
         if method.train.optimiser == "auto":
+            # A small squared error says nothing of how far another loss has to move the model.
+            error = error if job.loss is None else math.inf
+            optimiser = functools.partial(
+                soap_for_layer, error=error, weight_lr=options.weight_lr, path_lr=options.path_lr
+            )
             module = FitModule(model, learning_rate(method, model, FACTOR_LR), job.loss, optimiser, Schedule("linear"))
-    return _against_samples(
-        method,
-        job,
-        module,
-        data,
-        lambda field: with_guarantee(measure_grid(field, data.statistics.test), data.statistics),
-    )
+    return _against_samples(method, job, module, data)
 
 
 def _on_samples(method: Regression, job: Job) -> Fit:
@@ -70,17 +68,26 @@ def _on_samples(method: Regression, job: Job) -> Fit:
     model = build_model(method, job, finest, channels, count * channels // 4, 0)
     if isinstance(model, SplineNetwork) and job.model is None:
         start_near_constant(model)
-    module = FitModule(model, learning_rate(method, model), job.loss)
-    return _against_samples(method, job, module, data, lambda field: measure_scattered(field, samples))
+    return _against_samples(method, job, _module(method, job, model), data)
 
 
-def _against_samples(
-    method: Regression, job: Job, module: FitModule, data: Any, measure: Callable[[Field], dict[str, float]]
-) -> Fit:
+def _module(method: Regression, job: Job, model: nn.Module) -> FitModule:
+    """With no rate of its own, a caller's global layer gets what `FitModule` chooses for it."""
+    is_open = method.train.lr is None and global_layer(model) is not None
+    return FitModule(model, None if is_open else learning_rate(method, model), job.loss)
+
+
+def _callbacks(method: Regression, job: Job) -> list[pl.Callback]:
+    is_own = job.model is not None or method.model.is_imported
+    return factor_callbacks(method.train, NormaliseFactors().tolerance if is_own else 1)
+
+
+def _against_samples(method: Regression, job: Job, module: FitModule, data: Any) -> Fit:
     def export() -> Field:
-        return quantised(Field.from_torch(module.model, data), job, lambda field: 10 ** (-measure(field)["psnr"] / 20))
+        field = Field.from_torch(module.model, data)
+        return quantised(field, job, lambda stored: 10 ** (-data.measure(stored)["psnr"] / 20))
 
-    return Fit(export, measure, None, module, data, factor_callbacks(method.train), data.steps, draft=export)
+    return Fit(export, data.measure, None, module, data, _callbacks(method, job), data.steps, draft=export)
 
 
 def _on_batches(method: Regression, job: Job) -> Fit:
@@ -93,7 +100,7 @@ def _on_batches(method: Regression, job: Job) -> Fit:
     like = data if hasattr(data, "frame") else None
     start = Field.from_torch(model, like)
     build_model(method, job, [1] * start.dims, start.channels)  # Only checks it.
-    module = FitModule(model, learning_rate(method, model), job.loss)
+    module = _module(method, job, model)
 
     @functools.cache
     def batches() -> list[Any]:
@@ -111,4 +118,4 @@ def _on_batches(method: Regression, job: Job) -> Fit:
 
     train = method.train
     steps = train.steps if "steps" in train.model_fields_set else getattr(data, "steps", train.steps)
-    return Fit(export, lambda field: {"loss": loss(field)}, None, module, data, factor_callbacks(train), steps)
+    return Fit(export, lambda field: {"loss": loss(field)}, None, module, data, _callbacks(method, job), steps)

@@ -1,0 +1,81 @@
+"""Factors stored as DCT amplitudes, so that one learning rate suits a whole model.
+
+A step of Adam moves each parameter by about the learning rate, but a factor must move by about its own size. So a layer
+trains the amplitudes a, and its B-spline coefficients along an axis are
+
+    c = gain · DCT · diag((1 + k / 4)^-0.5) · a,
+
+with the diagonal scaled to unit RMS. Low frequencies k move fastest, which keeps a factor smooth between the samples.
+For n coefficients the gain is 2 √min(n, 128), since a coarse grid is for smooth fields, which want precise steps. Past
+three dimensions it falls as 3 / D, since the changes of a term's factors add up.
+
+Factors are 1-D, so the cost of this does not grow with the number of points.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from inr.kernels.tables import ordinary_tensors
+from inr.splines.lattice import Lattice
+
+_GAIN = 2.0
+_LONG_SIDE = 128
+_KNEE = 4.0
+_MOST_ROWS = 320
+"""A longer axis is transformed in equal parts, so that the cost stays linear in its length."""
+
+
+def to_coefficients(amplitudes: Tensor, lattice: Lattice) -> Tensor:
+    """(rows, terms) -> (rows, terms)"""
+    return _transformed(amplitudes, lattice, 1, False)
+
+
+def to_amplitudes(coefficients: Tensor, lattice: Lattice) -> Tensor:
+    """The inverse of `to_coefficients`."""
+    return _transformed(coefficients, lattice, -1, True)
+
+
+def gradient_to_coefficients(gradient: Tensor, lattice: Lattice) -> Tensor:
+    """A gradient with respect to the amplitudes, as one with respect to the coefficients."""
+    return _transformed(gradient, lattice, -1, False)
+
+
+def gradient_to_amplitudes(gradient: Tensor, lattice: Lattice) -> Tensor:
+    """The inverse of `gradient_to_coefficients`."""
+    return _transformed(gradient, lattice, 1, True)
+
+
+def part_sizes(side: int) -> list[int]:
+    """The rows of each part of an axis that is transformed on its own."""
+    count = -(-side // _MOST_ROWS)
+    return [side // count + (n < side % count) for n in range(count)]
+
+
+def _transformed(matrix: Tensor, lattice: Lattice, power: int, transposed: bool) -> Tensor:
+    wide = matrix if matrix.dtype == torch.float64 else matrix.float()
+    basis = _basis if torch.compiler.is_compiling() else _cached_basis
+    parts = []
+    for rows in wide.split([size for side in lattice.sides for size in part_sizes(side)]):
+        transform = basis(len(rows), lattice.dims, power, wide.device, wide.dtype)
+        parts.append((transform.T if transposed else transform) @ rows)
+    return torch.cat(parts).to(matrix.dtype)
+
+
+def _basis(size: int, dims: int, power: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """The orthonormal DCT-II, with each frequency's column times that power of its gain."""
+    k = torch.arange(size, device=device)
+    cosines = (((2 * k[:, None] + 1) * k % (4 * size)).to(dtype) * (math.pi / (2 * size))).cos()
+    squares = 1 / (1 + k.to(dtype) / _KNEE)
+    gains = _GAIN * math.sqrt(min(size, _LONG_SIDE)) * min(1, 3 / dims) * (squares / squares.mean()).sqrt()
+    return cosines * ((1 + (k > 0).to(dtype)) / size).sqrt() * gains**power
+
+
+@functools.lru_cache(maxsize=128)
+def _cached_basis(size: int, dims: int, power: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    with ordinary_tensors():
+        return _basis(size, dims, power, device, dtype)

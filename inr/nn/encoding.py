@@ -1,0 +1,79 @@
+"""Separable layers at several resolutions, as an encoding in place of a hash grid."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from inr.errors import InrError
+from inr.kernels.orders import Orders
+from inr.nn.bounds import Bounds
+from inr.nn.derivatives import Differentiable
+from inr.nn.separable import SeparableSpline, per_axis
+from inr.splines.sizes import geometric_grids
+
+_START_GAIN = 3.0
+
+
+class SplineEncoding(Differentiable):
+    """The outputs of `levels` separable layers, side by side: (..., dims) -> (..., out_features).
+
+    Args:
+        dims: The number of coordinates.
+        finest: The spans of the last level, for all axes or for each.
+        coarsest: Those of the first level, if that is not finer. The levels between are in geometric steps.
+        levels: The number of resolutions.
+        features: The outputs of each level, so `out_features` is `levels * features`.
+        bounds: (low, high) of the coordinates, each for all axes or for each.
+        rank: The terms of each level. It sets the capacity, as the size of its table does for a hash grid.
+        degree: Of the B-splines. The features have `degree - 1` continuous derivatives.
+    """
+
+    def __init__(
+        self,
+        dims: int,
+        finest: int | Sequence[int] = 256,
+        coarsest: int | Sequence[int] = 16,
+        levels: int = 4,
+        features: int = 8,
+        bounds: Any = (0, 1),
+        rank: int = 32,
+        degree: int = 3,
+    ) -> None:
+        super().__init__()
+        for name, count in (("levels", levels), ("features", features)):
+            if not isinstance(count, numbers.Integral) or count < 1:
+                raise InrError(f"{name} is {count}; it must be a whole number of at least 1")
+        ends = zip(per_axis(coarsest, dims, "coarsest"), per_axis(finest, dims, "finest"))
+        grids = np.transpose([geometric_grids(min(low, high), high, levels) for low, high in ends])
+        self.dims, self.out_features = dims, levels * features
+        self.levels = nn.ModuleList(SeparableSpline(dims, rank, grid, degree, features, bounds) for grid in grids)
+        for layer in self.splines:
+            layer.weights.data *= _START_GAIN
+
+    @property
+    def splines(self) -> list[SeparableSpline]:
+        return cast(list[SeparableSpline], list(self.levels))
+
+    @property
+    def bounds(self) -> Bounds:
+        return self.splines[0].bounds
+
+    def forward(self, points: Tensor) -> Tensor:
+        return torch.cat([layer(points) for layer in self.splines], -1)
+
+    def on_grid(self, axes: Sequence[Tensor]) -> Tensor:
+        """The features on the tensor grid of D vectors of coordinates: (n_1, ..., n_D, out_features)."""
+        return torch.cat([layer.on_grid(axes) for layer in self.splines], -1)
+
+    def smoothness(self, order: int | None = None) -> Tensor:
+        """A penalty to add to a loss: the mean over the levels of `SeparableSpline.smoothness`."""
+        return torch.stack([layer.smoothness(order) for layer in self.splines]).mean()
+
+    def _derivatives(self, points: Tensor, orders: Orders) -> Tensor:
+        return torch.cat([layer.derivatives(points, orders) for layer in self.splines], -1)

@@ -1,0 +1,102 @@
+"""Fitting from coarse to fine: a callback that refines the knots while a Trainer runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from torch import Tensor, nn
+
+from inr.errors import InrError
+from inr.nn.amplitudes import gradient_to_amplitudes, gradient_to_coefficients, part_sizes
+from inr.nn.separable import SeparableSpline, refinable_layers
+from inr.splines.basis import refine
+from inr.splines.lattice import Lattice
+from inr.training.callbacks import gradient_power
+from inr.training.soap import Soap
+
+
+class RefineKnots(pl.Callback):
+    """Cuts each span of every global layer into `factor`, once at each of the shares `at` of the steps.
+
+    The function is unchanged, and the optimiser's state carries over. To resume, construct the layers as at the start.
+    """
+
+    def __init__(self, at: Sequence[float] = (0.2,), factor: int = 2) -> None:
+        if not all(0 < share < 1 for share in at) or not isinstance(factor, int) or factor < 2:
+            raise InrError(f"at is {at} and factor is {factor}; give shares between 0 and 1, and a whole factor over 1")
+        self.at, self.factor = tuple(at), factor
+
+    def setup(self, trainer: pl.Trainer, module: pl.LightningModule, stage: str) -> None:
+        if stage == "fit" and trainer.world_size > 1:
+            raise InrError("RefineKnots runs on one device, since DDP cannot follow a parameter that changes its shape")
+        self._hook = module.register_load_state_dict_pre_hook(self._catch_up)
+
+    def _catch_up(self, module: nn.Module, state: dict[str, Any], *_: Any) -> None:
+        """Refine the layers as far as those of a checkpoint."""
+        for name, layer in module.named_modules():
+            saved = state.get(f"{name}.amplitudes", state.get(f"{name}.coefficients"))
+            while isinstance(layer, SeparableSpline) and saved is not None and len(layer.stored) < len(saved):
+                layer.refine(self.factor)
+
+    def teardown(self, trainer: pl.Trainer, module: pl.LightningModule, stage: str) -> None:
+        self._hook.remove()
+
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        self._hook.remove()
+        if not math.isfinite(steps := trainer.estimated_stepping_batches):
+            raise InrError("RefineKnots needs to know the number of steps; give the Trainer max_steps")
+        self._layers = refinable_layers(module)
+        self._due = sorted(step for share in self.at if (step := int(share * steps)) >= trainer.global_step)
+
+    def on_train_batch_start(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
+        while self._due and self._due[0] <= trainer.global_step:
+            del self._due[0]
+            for layer in self._layers:
+                refine_knots(layer, self.factor, trainer.optimizers)
+
+
+@torch.no_grad()
+def refine_knots(layer: SeparableSpline, factor: int, optimisers: Sequence[torch.optim.Optimizer] = ()) -> None:
+    """`layer.refine(factor)`, with the new parameter put in the old one's place in the optimisers."""
+    if any(isinstance(optimiser, torch.optim.LBFGS) for optimiser in optimisers):
+        raise InrError("L-BFGS's history cannot follow a refinement; call refine, and make a new optimiser")
+    old, coarse = layer.stored, layer.lattice
+    new = layer.refine(factor).stored
+    for optimiser in optimisers:
+        for group in optimiser.param_groups:
+            if not any(parameter is old for parameter in group["params"]):
+                continue
+            group["params"] = [new if parameter is old else parameter for parameter in group["params"]]
+            state = optimiser.state[new] = optimiser.state.pop(old, {})
+            if isinstance(optimiser, Soap):
+                optimiser.resize(group, new, layer.lattice.sides)
+            for name, value in state.items():
+                if isinstance(value, Tensor) and value.shape == old.shape:
+                    state[name] = _carried(value, gradient_power(optimiser, name), coarse, layer, factor)
+
+
+def _carried(value: Tensor, power: int, coarse: Lattice, layer: SeparableSpline, factor: int) -> Tensor:
+    """An estimate, on the layer's new knots, of a running mean of that power of the gradient."""
+    fine = layer.lattice
+    if not layer.stores_amplitudes:  # A B-spline that is `factor` times narrower gets that much less of the gradient.
+        return _subdivided(value, coarse, factor) / factor ** min(power, 1)
+    if power == 1:
+        return gradient_to_amplitudes(
+            _subdivided(gradient_to_coefficients(value, coarse), coarse, factor) / factor, fine
+        )
+    # Each frequency keeps its own, and the new ones take that of the highest.
+    parts = []
+    for rows, side in zip(value.split(list(coarse.sides)), fine.sides):
+        highest = part_sizes(len(rows))[0] - 1
+        parts += [rows[torch.arange(size).clamp(max=highest)] for size in part_sizes(side)]
+    return torch.cat(parts)
+
+
+def _subdivided(matrix: Tensor, lattice: Lattice, factor: int) -> Tensor:
+    axes = matrix.to("cpu", torch.float64).split(list(lattice.sides))
+    return torch.from_numpy(np.concatenate([refine(rows.numpy(), lattice.degree, factor) for rows in axes])).to(matrix)
