@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,11 +11,15 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
+from inr.export import container
 from inr.export.architectures import KINDS
+from inr.export.networks import ModuleModel, NetworkQuantiser
+from inr.export.quantising import FINEST, SHARE, Roundings
 from inr.field.field import Field
 from inr.formats.grid import Grid
-from inr.formats.signals import Scattered, Signal, read_signal, signal_kind
-from inr.measures.fields import measure_scattered
+from inr.formats.shape import Shape
+from inr.formats.signals import Scattered, Signal, raw_bytes, read_signal, signal_kind
+from inr.measures.fields import evaluate, measure_scattered
 from inr.methods.base import Job
 from inr.recipes.api import fit
 from inr.recipes.library import DEFAULTS, resolve, unread_keys
@@ -25,6 +30,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "separable": {"model.residual": False},
     "separable+mlp": {"model.residual": True, "model.path": "mlp"},
     "separable+kan": {"model.residual": True, "model.path": "kan"},
+    "tensorf": {"model.residual": True, "model.degree": 1, "train.optimiser": "adam"},
     **{kind: {"model.kind": kind} for kind in KINDS if kind != "separable"},
 }
 _TRAINING = {"steps": 1000, "batch": 8192, "lr": None}
@@ -92,6 +98,7 @@ def compare(
         except InrError as error:
             entries.append(Entry(name, None, str(error)))
         else:
+            field = field if name in MODELS else _rounded(field, signal)
             field.report |= (measure_scattered(field, held) if held else {}) | {
                 "queries_per_second": _query_rate(field)
             }
@@ -109,6 +116,24 @@ def _keys_of(name: str, is_grid: bool) -> dict[str, Any]:
     if name not in MODELS and "." not in name and ":" not in name:
         raise InrError(f"there is no model {name!r}: give {', '.join(MODELS)}, or a path such as package.module:Class")
     return MODELS.get(name, {"model.kind": name})
+
+
+def _rounded(field: Field, signal: Signal) -> Field:
+    """A caller's model by the rule of the others. Its bytes are those of its coded parameters and the frame."""
+    if isinstance(signal, Shape):
+        own = math.sqrt(np.square(field(signal.vertices)).mean()) / field.frame.scale[0]
+    else:
+        own = 10 ** (-field.report["psnr"] / 20)
+    error = max(SHARE * own, FINEST)
+    if type(field.model) is ModuleModel:
+        quantiser = NetworkQuantiser(field.model, field.frame)
+        model, size = quantiser.rounded(quantiser.step_for(error))
+        rounded, size = field.with_model(model), size + container.overhead(field)
+    else:
+        size = len(container.encode(rounded := Roundings(field).at(error)))
+    metrics = {name: value for name, value in evaluate(rounded, signal).items() if name in field.report}
+    rounded.report = field.report | metrics | {"bytes": size, "ratio": raw_bytes(signal) / size}
+    return rounded
 
 
 def _split(signal: Signal, seed: int) -> tuple[Signal, Scattered | None]:

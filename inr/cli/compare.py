@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--models",
         metavar="A,B",
-        help=f"some of patches, separable+mlp, separable+kan, {', '.join(KINDS)}, or your own as package.module:Class",
+        help=f"some of patches, separable+mlp, separable+kan, tensorf, {', '.join(KINDS)}, or your own as package.module:Class",
     )
     parser.add_argument("-o", "--output", type=Path, metavar="PICTURE", help="by default INPUT.compare.png")
     parser.add_argument("--json", action="store_true", help="print the metrics as one JSON object")
@@ -93,18 +93,20 @@ def _table(rows: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _draw(signal: Signal, entries: Sequence[Entry], path: Path) -> None:
-    """Each model's reconstruction and, for a grid, its error beneath it."""
+    """Each model's reconstruction and, for a grid, its error beneath it, all on one scale."""
     from inr.formats.grid import Grid
     from inr.runtime.files import atomic
     from inr.viz.drawing import Panel, sheet
-    from inr.viz.pictures import grid_panels
+    from inr.viz.pictures import grid_panels, usual_error
 
+    fields = {entry.model: entry.field for entry in entries if entry.field}
+    top = max(usual_error(field, _SIZE, signal) for field in fields.values()) if isinstance(signal, Grid) else 0
     columns: list[list[Panel]] = []
-    for name, field in ((entry.model, entry.field) for entry in entries if entry.field):
+    for name, field in fields.items():
         key = next(key for key in _COLUMNS if key in field.report)
         quality = " ".join(_COLUMNS[key]).format(field.report[key])
         if isinstance(signal, Grid):
-            original, fitted, error = grid_panels(field, _SIZE, signal)[0]
+            original, fitted, error = grid_panels(field, _SIZE, signal, error_top=top)[0]
             columns = columns or [[original, Panel("", "", 0 * original.pixels + 255)]]
             columns.append([Panel(name, quality, fitted.pixels), error])
         else:

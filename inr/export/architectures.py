@@ -29,6 +29,8 @@ class Kind:
     keys: str
     """The recipe's keys under `model` that it reads."""
     max_dims: int = 1 << 30
+    since: int = 1
+    """The first format version that has it."""
     width: int | None = None
     """The numbers that training holds for each point; by default the longest last axis of its arrays."""
 
@@ -62,12 +64,18 @@ def _hashgrid(dims: int, channels: int, table: int, finest: int, levels: int = 1
     return [*tables, *_mlp([2 * levels, width, width, channels])]
 
 
+def _fourier(dims: int, channels: int, width: int, depth: int, finest: int) -> Shapes:
+    _require(1 <= depth <= _MAX_DEPTH)
+    return [(width, dims), *_mlp([2 * width, *[width] * depth, channels])]
+
+
 KINDS = {
     "separable": Kind("inr.nn.network:SplineNetwork", _separable, "rank grid degree residual path hidden layers"),
     "dense": Kind("inr.nn.baselines.dense:DenseSpline", _dense, "grid degree", max_dims=8, width=64),
     "kan": Kind("inr.nn.baselines.kan:AdditiveKAN", _kan, "rank grid degree layers"),
     "siren": Kind("inr.nn.baselines.siren:Siren", _siren, "rank layers"),
     "hashgrid": Kind("inr.nn.baselines.hashgrid:HashGrid", _hashgrid, "grid", max_dims=7, width=64),
+    "fourier": Kind("inr.nn.baselines.fourier:FourierFeatures", _fourier, "rank layers grid", since=3),
 }
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from inr.errors import InrError
-from inr.export.architectures import Architecture
+from inr.export.architectures import KINDS, Architecture
 from inr.export.binary import DamagedFile, Reader, blobs, little_endian, varints
 from inr.export.heads import HEAD, decode_head
 from inr.export.integers import decode_integers, encode_integers
@@ -230,7 +230,8 @@ def network_version(payload: bytes) -> int:
     if payload.startswith(HEAD):
         return 3
     reader = Reader(Reader(payload).blob())
-    return 3 if reader.blob() == b"hashgrid" and reader.number("a count") > 2 else 1
+    kind = reader.blob().decode()
+    return 3 if kind == "hashgrid" and reader.number("a count") > 2 else KINDS[kind].since
 
 
 def decode_network(payload: bytes, frame: Frame) -> Model:

@@ -33,10 +33,12 @@ class ModelOptions(Options):
         "separable", description=f"{', '.join(KINDS)}, or your own: package.module:Class or file.py:Class."
     )
     args: Annotated[dict[str, Any], BeforeValidator(_mapping)] = Field({}, description="Keywords for your own model.")
-    rank: Count | None = Field(None, description="Terms, or a KAN's or SIREN's width; by default from the budget.")
+    rank: Count | None = Field(None, description="Terms, or a network's width; by default from the budget.")
     grid: Counts | None = Field(None, description="Spans, for all axes or for each; by default from the budget.")
     degree: int = Field(3, ge=1, le=5, description="Of the B-splines.")
-    layers: int | None = Field(None, ge=1, le=32, description="Of a KAN (2), a residual KAN (1) or a SIREN (4).")
+    layers: int | None = Field(
+        None, ge=1, le=32, description="Of a KAN (2), a residual KAN (1), a SIREN (4) or fourier (3)."
+    )
     budget: Count = Field(100_000, description="The most parameters to spend if neither rank nor params is given.")
     residual: bool = Field(False, description="Add a residual path, fed by the rank products, to the separable layer.")
     path: Literal["mlp", "kan"] = Field("mlp", description="The residual path: mlp or kan.")

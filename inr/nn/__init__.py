@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from inr.nn.baselines.dense import DenseSpline
+from inr.nn.baselines.fourier import FourierFeatures
 from inr.nn.baselines.hashgrid import HashGrid
 from inr.nn.baselines.kan import AdditiveKAN, ResidualKAN
 from inr.nn.baselines.siren import Siren
@@ -23,6 +24,7 @@ __all__ = [
     "AdditiveKAN",
     "BoundaryMask",
     "DenseSpline",
+    "FourierFeatures",
     "HashGrid",
     "PatchSpline",
     "ResidualKAN",

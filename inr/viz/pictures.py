@@ -16,6 +16,7 @@ from inr.viz.drawing import Panel
 if TYPE_CHECKING:
     from inr.field.field import Field
 from inr.field.patch_model import PatchModel
+from inr.field.spline import Spline
 
 _AT_ONCE = 1 << 22
 _WINDOW = 0.1, 99.9
@@ -33,12 +34,13 @@ def field_panels(field: Field, size: int) -> list[Panel]:
 
 
 def grid_panels(
-    field: Field, size: int, original: Grid | None = None, left_out: np.ndarray | None = None
+    field: Field, size: int, original: Grid | None = None, left_out: np.ndarray | None = None, error_top: float = 0
 ) -> list[list[Panel]]:
     """A row for each middle plane of a grid: its reconstruction or, given the `original`, that, it and the error.
 
     Only those planes are decoded. A pixel shows the mean of the samples that it covers, and their largest error.
     Where `left_out`, of the samples' shape, is true, the original is missing: no pixel, window or caption uses it.
+    The error's colours reach to its largest value, or to `error_top` if that is given.
     """
     info = field.frame.grid
     assert info is not None
@@ -52,11 +54,19 @@ def grid_panels(
                 pixels = drawing.plot(values, window, size) if plane.is_line else _colours(values, window, info)
                 row.append(Panel(name + plane.suffix, plane.place, plane.upright(pixels, info, size)))
         if error is not None:
-            top = float(np.nanmax(error, initial=0))
+            top = error_top or float(np.nanmax(error, initial=0))
             pixels = drawing.plot(error, (0, top), size) if plane.is_line else drawing.heat(error[..., 0], top)
             row.append(Panel("error" + plane.suffix, f"0 to {top:.3g}", plane.upright(pixels, info, size)))
         rows.append(row)
     return rows
+
+
+def usual_error(field: Field, size: int, original: Grid) -> float:
+    """What 99.5% of the pixels in the first error panel of `grid_panels` are within."""
+    assert field.frame.grid is not None
+    error = _reduced(field, original, None, _planes(field.frame.grid)[0], size)[2]
+    assert error is not None
+    return float(np.percentile(np.nan_to_num(error), 99.5))
 
 
 def cut_panel(field: Field, size: int) -> Panel:

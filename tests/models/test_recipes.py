@@ -56,10 +56,11 @@ def test_a_rank_one_field_is_recovered_exactly():
 
 
 @pytest.mark.parametrize(
-    "model", [{}, {"path": "kan", "hidden": 4}, *({"kind": kind} for kind in ("dense", "kan", "siren", "hashgrid"))]
+    "model",
+    [{}, {"path": "kan", "hidden": 4}, *({"kind": kind} for kind in ("dense", "kan", "siren", "hashgrid", "fourier"))],
 )
 def test_every_model_fits_a_picture_within_its_budget(tmp_path, model):
-    budget = 8000 if model.get("kind") == "hashgrid" else 3000
+    budget = 3000
     field = inr.fit(WAVES, "image-global", params=budget, model=model, train=QUICK, output=tmp_path / "a.inrz")
     errors = inr.load(tmp_path / "a.inrz").to_array() - WAVES.astype(float)
     assert field.parameters <= budget
@@ -105,13 +106,17 @@ def test_compare_gives_a_table_and_a_picture(tmp_path, monkeypatch, capsys):
     words = ["compare", "a.png", "--params", "600", "--train.steps", "10"]
     assert main([*words, "--json"]) == 0
     rows = {row["model"]: row for row in json.loads(capsys.readouterr().out)["models"]}
-    assert "needs" in rows["hashgrid"]["refused"]
-    assert all(rows[name]["parameters"] <= 600 for name in ("patches", "separable", "dense", "kan", "siren"))
+    assert all(rows[name]["parameters"] <= 600 for name in rows if name not in ("separable+mlp", "tensorf"))
+    assert "needs" in rows["separable+mlp"]["refused"]
+    assert rows["hashgrid"]["parameters"] > 500
     alone = inr.fit("a.png", params=600, model={"kind": "siren"}, train={"steps": 10, "batch": 8192})
     assert rows["siren"]["psnr"] == alone.report["psnr"]
     assert np.asarray(Image.open("a.png.compare.png")).std() > 10
     assert main([*words, "--models", "siren,net.py:tiny"]) == 0
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[:3]] == ["model", "siren", "net.py:tiny"]
+    (own,) = inr.compare(WAVES, params=600, models="net.py:tiny", model={"args": {"width": 99}}, train={"steps": 10})
+    assert own.figures["bytes"] < 1.5 * own.figures["parameters"]
+    assert own.figures["psnr"] == inr.evaluate(own.field, WAVES)["psnr"]
     assert main(["compare", "a.png"]) == main([*words, "--models", "sirn"]) == 1
 
 

@@ -19,7 +19,8 @@ from inr.field import resident
 from inr.field.frame import Frame
 from inr.field.framed import Framed
 from inr.kernels import autograd
-from inr.nn import SeparableSpline, SplineNetwork
+from inr.nn import SeparableSpline, SplineLevel, SplineNetwork
+from inr.splines.lattice import Lattice
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 KINDS = ["photo", "line", "time", "samples", "global", "scattered", "shape", "siren"]
@@ -70,7 +71,7 @@ def test_a_device_without_float64_agrees_too(monkeypatch):
 def test_a_long_axis_far_from_the_origin_keeps_its_precision():
     torch.manual_seed(0)
     frame = Frame(np.array([[1e9], [1e9 + 1e6]]), np.array([1e6]), np.ones(1))
-    field = to_field(SeparableSpline(1, 1, 200_000), frame)
+    field = to_field(SplineLevel(Lattice.uniform([200_000]), [1]), frame)
     assert_as_on_the_host(field, about(field), 1e-5)
 
 

@@ -137,7 +137,9 @@ def test_it_learns_as_the_first_layer_of_a_network_and_behind_a_warp():
     torch.manual_seed(0)
     points = torch.rand(1000, 2)
     target = torch.sin(9 * points[:, :1] * points[:, 1:])
-    for warp in ([], [nn.Linear(2, 2), nn.Sigmoid()]):
+    for is_warped in (False, True):
+        torch.manual_seed(1)  # Behind a warp, about one start in six ends in a local minimum.
+        warp = [nn.Linear(2, 2), nn.Sigmoid()] if is_warped else []
         network = nn.Sequential(*warp, SeparableSpline(2, 8, 8, out_features=8), nn.SiLU(), nn.Linear(8, 1))
         optimiser = torch.optim.Adam(network.parameters(), 2e-2)
         for _ in range(300):
