@@ -38,7 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--models",
         metavar="A,B",
-        help=f"some of patches, separable+mlp, separable+kan, tensorf, {', '.join(KINDS)}, or your own as package.module:Class",
+        help=f"some of the names patches, separable+mlp, separable+kan, tensorf, {', '.join(KINDS)}, "
+        "or your own as package.module:Class",
     )
     parser.add_argument("-o", "--output", type=Path, metavar="PICTURE", help="by default INPUT.compare.png")
     parser.add_argument("--json", action="store_true", help="print the metrics as one JSON object")
