@@ -19,9 +19,9 @@ _HEADER = """\
 // float sdf(vec3 p): a fitted shape's signed distance, written by inr. For GLSL ES 3.00 and GLSL 3.30 or later.
 // Paste it after your #version line. The shape lies in the box from {low} to {high}.
 //
-// The data is in the constant arrays below, which some GPUs read slowly. To read it from a texture, store
-// inr_constant(i) for each i < INR_TEXELS in one, and define INR_FETCH(i) before this text, for example as
-// texelFetch(my_texture, ivec2((i) % 512, (i) / 512), 0).
+// The data is in the constant arrays below. Browsers compile large ones slowly or not at all, so there put their
+// INR_TEXELS rows in an RGBA32F texture (in Python they are inr.export.glsl.sdf_texels(field)), and before this text:
+// #define INR_FETCH(i) texelFetch(my_texture, ivec2((i) % 1024, (i) / 1024), 0)
 precision highp float;
 precision highp int;
 """
@@ -33,16 +33,29 @@ def write_glsl(field: Field, path: PathLike) -> None:
         temporary.write_text(text, "ascii")
 
 
-def to_glsl(field: Field) -> str:
+def sdf_texels(field: Field) -> np.ndarray:
+    """The data of a shape's .glsl file, for a texture: float32 (N, 4)."""
+    return _packed(field).array
+
+
+def _packed(field: Field) -> Texels:
     if not field.frame.is_shape:
         raise InrError(f"only a shape can be written as .glsl, and this is a fitted {field.kind}; use .onnx")
-    spline = field.model.as_spline()
+    try:
+        spline = field.model.as_spline()
+    except InrError as error:
+        name = field.model.describe()["model"]
+        raise InrError(f"cannot write this {name} model as .glsl, as it is not made of spline levels") from error
     if (count := texel_count(spline)) > MAX_TEXELS:
         raise InrError(
             f"the shape needs {4 * count:,} numbers in .glsl, over the limit of {4 * MAX_TEXELS:,}; "
             "fit it with fewer parameters, or use .onnx"
         )
-    texels = pack(field, spline)
+    return pack(field, spline)
+
+
+def to_glsl(field: Field) -> str:
+    texels = _packed(field)
     low, high = (_vector(corner) for corner in field.bounds)
     own = {"INR_SHOWN": 1, "INR_TEXELS": len(texels.array), "INR_LOW": low, "INR_SIZE": field.frame.extent.max()}
     head = _HEADER.format(low=low, high=high), define(texels.defines | distance_defines(field) | own)
@@ -78,5 +91,5 @@ def _constants(texels: Texels) -> str:
     return (
         "#ifndef INR_FETCH\n#define INR_FETCH(i) inr_constant(i)\n"
         f"{''.join(arrays)}\nvec4 inr_constant(int i) {{\n{''.join(cases)}    return vec4(0);\n}}\n#endif\n\n"
-        "vec4 inr_texel(int i) {\n    return INR_FETCH(i);\n}\n"
+        "vec4 inr_texel(int i) {\n    return INR_FETCH(max(i, 0));\n}\n"
     )

@@ -66,11 +66,14 @@ def facts(field: Field, metrics: Mapping[str, Any]) -> list[tuple[str, str]]:
         if info is not None:
             unit = "pixel" if info.is_picture else "sample"
             count = math.prod(info.shape) * (1 if info.is_picture else info.channels)
-            rows.append(("Rate", f"{8 * size / count:.3g} bits per {unit}, {info.nbytes / size:,.1f} : 1"))
+            rows += [("Rate", f"{8 * size / count:.3g} bits per {unit}"), ("Ratio", f"{info.nbytes / size:,.1f} : 1")]
     if field.encoded and field.encoded.tag == Tag.SAMPLES:
         return [*rows, ("Quality", "lossless")]
     rows.append(("Parameters", f"{field.parameters:,}"))
-    return rows + [(name, form.format(metrics[key])) for key, (name, form) in _METRICS.items() if key in metrics]
+    measured = [(name, form.format(metrics[key])) for key, (name, form) in _METRICS.items() if key in metrics]
+    if not measured and (info is not None or field.frame.is_shape):
+        measured = [("Quality", "not in the file; measure it by inr view FILE INPUT")]
+    return rows + measured
 
 
 def _axes(field: Field) -> list[dict[str, Any]]:

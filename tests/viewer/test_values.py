@@ -1,5 +1,8 @@
 """What the shaders compute, against `field(points)`."""
 
+import dataclasses
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -7,11 +10,12 @@ from fields import FILES, assert_agrees, golden, points_for, random_field, rando
 
 import inr
 from inr.cli import main
+from inr.export.glsl import sdf_texels, to_glsl
 from inr.nn import Siren
 from inr.splines.lattice import Lattice
 from inr.viz.page import to_page
 
-RUN_SDF = """([source, points]) => {
+RUN_SDF = """([source, points, texels]) => {
   const gl = document.createElement("canvas").getContext("webgl2"), program = gl.createProgram();
   const sources = {
     VERTEX_SHADER: "void main() { gl_Position = vec4((gl_VertexID & 1) * 4 - 1, (gl_VertexID & 2) * 2 - 1, 0, 1); }",
@@ -31,6 +35,11 @@ RUN_SDF = """([source, points]) => {
   gl.linkProgram(program);
   gl.useProgram(program);
   gl.uniform3fv(gl.getUniformLocation(program, "points"), points.flat());
+  const rows = Math.ceil(texels.length / 4096), numbers = new Float32Array(rows * 4096);
+  numbers.set(texels);
+  gl.bindTexture(gl.TEXTURE_2D, gl.createTexture());
+  for (const side of ["MIN", "MAG"]) gl.texParameteri(gl.TEXTURE_2D, gl[`TEXTURE_${side}_FILTER`], gl.NEAREST);
+  gl.texImage2D(gl.TEXTURE_2D, 0, gl.RGBA32F, 1024, rows, 0, gl.RGBA, gl.FLOAT, numbers);
   gl.viewport(0, 0, points.length, 1);
   gl.drawArrays(gl.TRIANGLES, 0, 3);
   const bytes = new Uint8Array(4 * points.length);
@@ -110,9 +119,21 @@ def test_a_model_without_levels_is_sampled_or_refused_by_name(show):
 
 
 def test_the_glsl_file_compiles_alone_and_gives_the_distances(show, tmp_path):
-    field = golden("v2-mended")
+    field = random_field([Lattice.uniform([4] * 3), Lattice.uniform([5, 2, 2], 3, 4)])
+    field.frame = dataclasses.replace(field.frame, is_shape=True)
+    field.anchors = np.uint8([[100, 120, 90, 30], [200, 40, 130, 0]])
     field.save(tmp_path / "shape.inrz")
     assert main(["decode", str(tmp_path / "shape.inrz"), "-o", str(tmp_path / "shape.glsl")]) == 0
     points = points_for(field, 90)
-    distances = show("").evaluate(RUN_SDF, [(tmp_path / "shape.glsl").read_text(), points.tolist()])
+    distances = show("").evaluate(RUN_SDF, [(tmp_path / "shape.glsl").read_text(), points.tolist(), []])
+    assert_agrees(distances, inr.load(tmp_path / "shape.inrz")(points), 1e-5)
+
+
+def test_a_large_glsl_file_has_the_texels_that_a_texture_can_hold_in_their_place(show):
+    field = golden("v2-mended")
+    text, texels, points = to_glsl(field), sdf_texels(field), points_for(field, 90)
+    assert np.array_equal(np.float32([row.split(",") for row in re.findall(r"^vec4\((.*?)\)", text, re.M)]), texels)
+    (fetch,) = re.findall(r"^// (#define INR_FETCH.*)", text, re.M)
+    source = f"uniform highp sampler2D my_texture;\n{fetch}\n{text}"
+    distances = show("").evaluate(RUN_SDF, [source, points.tolist(), texels.ravel().tolist()])
     assert_agrees(distances, field(points), 1e-5)

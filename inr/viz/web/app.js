@@ -14,7 +14,7 @@ class App {
       isNearest: false,
       hasContours: view === "cut",
       up: view === "shape" ? 1 : 2,
-      method: 2,
+      method: COMPOSITE,
       level: view === "shape" ? 0 : 0.4,
       cutAxis: -1,
       cutAt: 0.5,
@@ -43,11 +43,16 @@ class App {
     return this.field.content.view !== "volume" && this.state.space.some(({ axis }) => axis === d);
   }
 
-  moveTo(point, panes = this.panes.slice(0, 3)) {
+  // The panes that show where the cuts are: all but the 3-D view.
+  get cuts() {
+    return this.panes.filter((pane) => pane instanceof CutPane);
+  }
+
+  moveTo(point) {
     this.pointed ??= point;
     this.change(() => this.field.axes.forEach(({ low, extent, count }, d) => {
       this.state.at[d] = count ? clamp(Math.round(point[d]), 0, count - 1) : clamp(point[d], low, low + extent);
-    }), panes);
+    }), this.cuts);
   }
 
   step(axis, steps) {

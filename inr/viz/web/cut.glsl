@@ -6,15 +6,10 @@ uniform ivec3 gradient_axes;
 uniform int gradient_count;
 uniform vec3 gradient_scale;
 uniform vec4 gradient_weights;  // Of the channels, so that 1 is the top of the colour map.
-uniform bool is_nearest, is_linear, is_premultiplied, has_labels, has_contours;
+uniform bool is_nearest, is_linear, is_premultiplied, has_contours;
 
 const vec3 MISSING = vec3(0.25, 0.45, 0.7);
 const float CONTOURS = 12.0;
-
-vec3 label_colour(float label) {
-    if (label == 0.0) return vec3(0);
-    return 0.58 + 0.38 * cos(6.2832 * (0.618034 * label + vec3(0, 0.33, 0.67)));
-}
 
 vec3 picture_colour(vec4 shares) {
     vec3 light = COLOURS == 3 ? shares.rgb : shares.rrr;
@@ -27,8 +22,8 @@ vec3 picture_colour(vec4 shares) {
 }
 
 vec3 graph_colour(float height, float share, float derivative) {
-    float away = abs(height - share) / per_pixel.y / length(vec2(1, derivative * per_pixel.x / per_pixel.y));
-    float ink = 1.0 - smoothstep(0.5, 1.5, away);
+    float away = (abs(height - share) - 0.6 * abs(derivative * per_pixel.x)) / per_pixel.y;
+    float ink = 1.0 - smoothstep(0.4, 1.2, away);
     return mix(BACKGROUND + 0.025, vec3(0.35, 0.68, 1.0), max(ink, height < share ? 0.12 : 0.0));
 }
 
@@ -57,7 +52,7 @@ void main() {
         float share = shows_gradient ? gradient.x : shares.x;
         colour.rgb = graph_colour(point.y, share, shows_gradient || is_nearest ? 0.0 : on_screen.x);
     } else if (shows_gradient) {
-        colour.rgb = mapped(length(gradient));
+        colour.rgb = look_up(gradient_map, length(gradient));
     } else if (has_labels) {
         colour.rgb = label_colour(round(shares.x));
     } else {

@@ -101,9 +101,9 @@ class CutPane extends Pane {
   }
 
   draw(target, box, fragment) {
-    const { tone, state } = this, asLabels = tone.hasLabels && !this.isGraph;
+    const { tone, state } = this;
     this.field.program("tone", "cut")(target, box, {
-      ...tone.uniforms(asLabels),
+      ...tone.uniforms(),
       ...tone.gradientUniforms(),
       fragment,
       plane: this.axes.map(({ axis }) => axis),
@@ -113,7 +113,6 @@ class CutPane extends Pane {
       is_nearest: this.isNearest,
       is_linear: tone.isLinear,
       is_premultiplied: tone.picture?.isPremultiplied ?? false,
-      has_labels: asLabels,
       has_contours: state.hasContours,
     });
   }

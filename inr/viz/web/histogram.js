@@ -59,7 +59,7 @@ function drawHistogram(canvas, tone, [from, to]) {
 // The key to the gradient layer.
 function gradientKey(controls, tone) {
   const bar = element("div"), top = element("output");
-  bar.style.cssText = `flex:1;height:10px;background:linear-gradient(90deg,#${COLOUR_MAPS.inferno.replaceAll(" ", ",#")})`;
+  bar.style.cssText = `flex:1;height:10px;background:linear-gradient(90deg,#${COLOUR_MAPS[GRADIENT_MAP].replaceAll(" ", ",#")})`;
   controls.updates.push(() => {
     if (tone.state.showsGradient) top.textContent = formatNumber(tone.gradientTop, tone.gradientTop / 100);
   });

@@ -17,5 +17,5 @@ async function start() {
   if (window === window.top) app.panes[0].element.focus({ focusVisible: false });
 }
 
-window.addEventListener("error", fail);
+window.addEventListener("error", ({ error }) => error && fail(error));
 start().catch(fail);

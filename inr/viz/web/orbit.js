@@ -1,5 +1,6 @@
 // The 3-D view of a shape or a volume, with a camera that orbits it. rays.glsl says what space is.
 
+const [PROJECTION, ISOSURFACE, COMPOSITE] = [0, 1, 2];  // As in volume.glsl.
 const FOCAL = 1.6;  // In the shorter side of the pane.
 
 const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
@@ -119,7 +120,7 @@ class OrbitPane extends Pane {
     if (key !== this.loaded) {
       const format = [gpu.gl.getExtension("OES_texture_float_linear") ? "R32F" : "R16F", "RED", "FLOAT"];
       const block = samples.block(axes, this.field.toUnit(at), channel);
-      gpu.texture("coarse", format, axes.map((axis) => samples.shape[axis]), block, "LINEAR");
+      gpu.texture("coarse", format, axes.map((axis) => samples.shape[axis]), block, this.tone.hasLabels ? "NEAREST" : "LINEAR");
       this.loaded = key;
     }
     const cells = axes.map((axis, n) => Math.abs(this.sides[n]) / samples.scale[axis]);
@@ -145,7 +146,7 @@ class OrbitPane extends Pane {
       ...this.coarse(),
       ...{ fragment, jitter, camera, eye, focal, sides, reach, cut },
       space_axes: this.space.map(({ axis }) => axis),
-      method: state.method,
+      method: this.tone.hasLabels ? COMPOSITE : state.method,
       level: state.level,
       is_picking: isPicking,
     });

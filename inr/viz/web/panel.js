@@ -46,7 +46,7 @@ function positionRows(controls, app) {
     const isInSpace = () => state.space.some((each) => each.axis === axis), isWanted = () => view === "volume" || !isInSpace();
     if (!isWanted() && !hasMenus) return;
     const steps = count ? { min: 0, max: count - 1, step: 1 } : { min: low, max: low + extent };
-    const row = controls.slider(name === "t" ? "Time" : name, [state.at, axis], steps);
+    const row = controls.slider(name === "t" ? "Time" : name, [state.at, axis], { ...steps, panes: isInSpace() ? app.cuts : app.panes });
     if (count > 1 && !isInSpace()) row.insertBefore(playButton(app, axis), row.children[1]);
     rows.push(controls.when(isWanted, row));
   });
@@ -110,11 +110,12 @@ function shapeRows(controls, { field, state, panes: [pane] }) {
 }
 
 function volumeRows(controls, { state, tone, panes }) {
-  const pane = panes.at(-1), effects = { panes: [pane] }, methods = [["Volume", 2], ["Maximum", 0], ["Isosurface", 1]];
+  const pane = panes.at(-1), effects = { panes: [pane] }, hasLevel = () => state.method === ISOSURFACE && !tone.hasLabels;
+  const methods = [["Volume", COMPOSITE], ["Maximum", PROJECTION], ["Isosurface", ISOSURFACE]];
   const text = (share) => formatNumber(tone.low + share * (tone.high - tone.low), (tone.high - tone.low) / 400);
   return [
-    controls.choices("", [state, "method"], methods, effects),
-    controls.when(() => state.method === 1, controls.slider("Level", [state, "level"], { min: 0, max: 1, text, ...effects })),
+    controls.when(() => !tone.hasLabels, controls.choices("", [state, "method"], methods, effects)),
+    controls.when(hasLevel, controls.slider("Level", [state, "level"], { min: 0, max: 1, text, ...effects })),
     ...cutRows(controls, state, pane),
   ];
 }

@@ -2,8 +2,9 @@
 uniform vec3 fragment;  // CSS pixels from the middle of the pane, y up, are gl_FragCoord.xy * z + xy.
 uniform float at[INR_DIMS];  // The point of the unit cube that the cuts pass through.
 uniform vec4 has_sinh, sinh_scale, sinh_offset, window_scale, window_offset;
-uniform sampler2D colour_map;
+uniform sampler2D colour_map, gradient_map;
 uniform bool shows_gradient;
+uniform bool has_labels;  // Shares of the window are then the labels themselves.
 out vec4 colour;
 
 const vec3 BACKGROUND = vec3(13, 15, 19) / 255.0;
@@ -22,9 +23,18 @@ vec4 stretch(vec4 value) {
     return mix(vec4(1), sinh_scale * cosh(sinh_scale * value + sinh_offset), bvec4(has_sinh));
 }
 
+vec3 look_up(sampler2D map, float share) {
+    float stops = float(textureSize(map, 0).x);
+    return textureLod(map, vec2((0.5 + clamp(share, 0.0, 1.0) * (stops - 1.0)) / stops, 0.5), 0.0).rgb;
+}
+
 vec3 mapped(float share) {
-    float stops = float(textureSize(colour_map, 0).x);
-    return textureLod(colour_map, vec2((0.5 + clamp(share, 0.0, 1.0) * (stops - 1.0)) / stops, 0.5), 0.0).rgb;
+    return look_up(colour_map, share);
+}
+
+// Hues a golden angle apart, and black for 0.
+vec3 label_colour(float label) {
+    return label == 0.0 ? vec3(0) : 0.62 + 0.3 * cos(6.2832 * (0.618034 * label + vec3(0, 0.33, 0.67)));
 }
 
 vec3 to_srgb(vec3 light) {

@@ -8,6 +8,7 @@ const COLOUR_MAPS = {
   inferno: "000004 210c4a 57106e 8a226a bc3754 e45a31 f98e09 f9cb35 fcffa4",
   "cool-warm": "3b4cc0 6282ea 8db0fe b8d0f9 dddddd f5c4ad f49a7b de604d b40426",
 };
+const GRADIENT_MAP = "inferno";
 const SURVEYED = 4096;
 const MID_GREY = 0.18;
 
@@ -19,7 +20,7 @@ const scattered = (n, dims) => range(dims).map((d) => (0.5 + n * Math.sqrt([2, 3
 class Tone {
   constructor(field, state) {
     const { picture, isInverted, view } = field.content;
-    Object.assign(this, { field, state, picture, exposure: 0, low: 0, high: 1, sorted: [] });
+    Object.assign(this, { field, state, picture, exposure: 0, low: 0, high: 1, sorted: [], loaded: {} });
     this.map = view === "cut" ? "viridis" : isInverted ? "inverted" : "grey";
     this.isLinear = false;
     if (view === "shape") return;
@@ -67,7 +68,7 @@ class Tone {
     } else if (picture && (!picture.isDeep || (picture.colours === 3 && top > picture.white / 2 && top < 1.1 * picture.white))) {
       [this.low, this.high] = [0, picture.white];
     } else {
-      this.fit(this.field.axes[0].count ? 0.001 : 0);
+      this.fit(this.field.axes[0].count && this.field.axes.length > 1 ? 0.001 : 0);
     }
   }
 
@@ -97,31 +98,35 @@ class Tone {
   }
 
   get hasLabels() {
-    return this.field.shown === 1 && this.field.content.channels[this.state.channel].hasLabels;
+    return this.field.shown === 1 && this.field.axes.length > 1 && this.field.content.channels[this.state.channel].hasLabels;
   }
 
   get stops() {
-    return COLOUR_MAPS[this.state.showsGradient ? "inferno" : this.map].split(" ");
+    return COLOUR_MAPS[this.map].split(" ");
   }
 
-  // With `asLabels`, shares of the window are the physical values themselves.
-  uniforms(asLabels = false) {
-    const { field, state, picture, stops } = this;
-    if (this.loaded !== stops.join()) {
-      const bytes = Uint8Array.from(stops.join("").match(/../g), (pair) => parseInt(pair, 16));
-      field.gpu.texture("colour_map", ["RGB8", "RGB", "UNSIGNED_BYTE"], [stops.length, 1], bytes, "LINEAR");
-      this.loaded = stops.join();
-    }
+  load(name, map) {
+    if (this.loaded[name] === map) return;
+    const bytes = Uint8Array.from(COLOUR_MAPS[map].match(/\w\w/g), (pair) => parseInt(pair, 16));
+    this.field.gpu.texture(name, ["RGB8", "RGB", "UNSIGNED_BYTE"], [bytes.length / 3, 1], bytes, "LINEAR");
+    this.loaded[name] = map;
+  }
+
+  uniforms() {
+    const { field, state, picture, hasLabels } = this;
+    this.load("colour_map", this.map);
+    this.load("gradient_map", GRADIENT_MAP);
     const channels = range(4).map((k) => field.content.channels[state.channel + Math.min(k, field.shown - 1)]);
     const windows = channels.map(({ offset, scale, gain }, k) => {
       const isAlpha = picture && k >= picture.colours;
-      const [low, high] = asLabels ? [0, 1] : isAlpha ? [0, picture.white] : [this.low, this.high];
-      const factor = (isAlpha || asLabels ? 1 : 2 ** this.exposure) / (high - low);
+      const [low, high] = hasLabels ? [0, 1] : isAlpha ? [0, picture.white] : [this.low, this.high];
+      const factor = (isAlpha || hasLabels ? 1 : 2 ** this.exposure) / (high - low);
       return gain ? [gain * factor, -low * factor] : [scale * factor, (offset - low) * factor];
     });
     return {
       channel: state.channel,
       at: field.toUnit(state.at),
+      has_labels: hasLabels,
       shows_gradient: state.showsGradient,
       has_sinh: channels.map(({ gain }) => gain !== 0),
       sinh_scale: channels.map(({ gain, scale }) => (gain ? scale : 0)),

@@ -32,19 +32,21 @@ vec4 projection(vec3 direction, vec2 ends) {
     return vec4(mix(backdrop(), mapped(share), smoothstep(0.0, 0.1, share)), depth);
 }
 
-// Emission and absorption, with an opacity that rises through the window.
+// Emission and absorption. Opacity rises through the window; labels are clear within, and tinted at their borders.
 vec4 composite(vec3 direction, vec2 ends) {
     vec3 sum = vec3(0);
-    float clear = 1.0, depth = NOTHING;
+    float clear = 1.0, depth = NOTHING, before = 0.0;
     for (float t = ends.x + jitter * cell; t < ends.y && clear > 0.02; t += cell) {
         vec3 point = eye + t * direction;
-        float share = clamp(share_at(point), 0.0, 1.0), opacity = 1.0 - exp(-60.0 * cell * share * share);
+        float share = has_labels ? round(share_at(point)) : clamp(share_at(point), 0.0, 1.0);
+        float opacity = has_labels ? 0.4 * float(share != before && share != 0.0) : 1.0 - exp(-60.0 * cell * share * share);
+        before = share;
         if (opacity < 0.002) continue;
-        vec3 gradient = rough_gradient(point);
+        vec3 gradient = rough_gradient(point), emitted = has_labels ? label_colour(share) : mapped(0.3 + 0.7 * share);
         float facing = abs(dot(gradient, camera * KEY)) / (length(gradient) + 1e-9);
-        sum += clear * opacity * mapped(0.3 + 0.7 * share) * mix(1.0, 0.45 + 0.8 * facing, min(6.0 * length(gradient), 1.0));
+        sum += clear * opacity * emitted * mix(1.0, 0.45 + 0.8 * facing, min(6.0 * length(gradient), 1.0));
         clear *= 1.0 - opacity;
-        depth = clear < 0.5 ? min(depth, t) : depth;
+        depth = clear < 0.7 ? min(depth, t) : depth;
     }
     return vec4(sum + clear * backdrop(), depth);
 }
