@@ -144,7 +144,7 @@ def _write(
     elif ending in exporters:
         if resolution is not None:
             raise InrError(f"--resolution does not apply to {ending}, which holds the field itself")
-        exporters[ending](field, output)
+        return exporters[ending](field, output)
     elif ending in MESH_OUTPUT_SUFFIXES:
         from inr.formats.meshes_out import write_mesh
 

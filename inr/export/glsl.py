@@ -19,7 +19,7 @@ _HEADER = """\
 // float sdf(vec3 p): a fitted shape's signed distance, written by inr. For GLSL ES 3.00 and GLSL 3.30 or later.
 // Paste it after your #version line. The shape lies in the box from {low} to {high}.
 //
-// The data is in the constant arrays below. Browsers compile large ones slowly or not at all, so there put their
+// The data is in the constant arrays below. Large ones compile slowly or not at all. To avoid them, put their
 // INR_TEXELS rows in an RGBA32F texture (in Python they are inr.export.glsl.sdf_texels(field)), and before this text:
 // #define INR_FETCH(i) texelFetch(my_texture, ivec2((i) % 1024, (i) / 1024), 0)
 precision highp float;
@@ -27,10 +27,18 @@ precision highp int;
 """
 
 
-def write_glsl(field: Field, path: PathLike) -> None:
-    text = to_glsl(field)
+def write_glsl(field: Field, path: PathLike) -> str | None:
+    """Returns advice, if the data is more than every compiler takes as constants."""
+    texels = _packed(field)
     with atomic(path) as temporary:
-        temporary.write_text(text, "ascii")
+        temporary.write_text(_source(field, texels), "ascii")
+    if len(texels.array) <= _ARRAY:
+        return None
+    return f"its {texels.array.size:,} constants may compile slowly; its first lines say how to use a texture instead"
+
+
+def to_glsl(field: Field) -> str:
+    return _source(field, _packed(field))
 
 
 def sdf_texels(field: Field) -> np.ndarray:
@@ -54,8 +62,7 @@ def _packed(field: Field) -> Texels:
     return pack(field, spline)
 
 
-def to_glsl(field: Field) -> str:
-    texels = _packed(field)
+def _source(field: Field, texels: Texels) -> str:
     low, high = (_vector(corner) for corner in field.bounds)
     own = {"INR_SHOWN": 1, "INR_TEXELS": len(texels.array), "INR_LOW": low, "INR_SIZE": field.frame.extent.max()}
     head = _HEADER.format(low=low, high=high), define(texels.defines | distance_defines(field) | own)

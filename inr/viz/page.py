@@ -22,7 +22,7 @@ MOST_EMBEDDED_SAMPLES = 1 << 22
 
 _SCRIPTS = (
     *("unpacking", "samples", "gpu", "field", "format", "tone", "renderer", "gestures", "pane", "marks", "cut"),
-    *("slice", "orbit", "controls", "histogram", "panel", "app", "main"),
+    *("slice", "orbit", "controls", "histogram", "panel", "readout", "app", "main"),
 )
 _VIEW_SHADERS = {"shape": ["rays", "shape"], "volume": ["cut", "rays", "volume"]}
 

@@ -57,7 +57,8 @@ void inr_add_level(int head, float u[INR_DIMS], int axis, int channel, inout vec
                 mat2x4 s = mat2x4(0);
                 for (int q = 0; q < INR_QUADS; q++) {
                     int i = place + rows[d] + 4 * q;
-                    s += mat4(inr_texel(i), inr_texel(i + 1), inr_texel(i + 2), inr_texel(i + 3)) * own[d * INR_QUADS + q];
+                    mat4 taps = mat4(inr_texel(i), inr_texel(i + 1), inr_texel(i + 2), inr_texel(i + 3));
+                    s += taps * own[d * INR_QUADS + q];
                 }
                 derivative = derivative * s[0] + product * s[1];
                 product *= s[0];

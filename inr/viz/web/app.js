@@ -1,6 +1,4 @@
-// The viewer's state, its panes and the value under the pointer.
-
-const LISTED_AXES = 4;
+// The viewer's state and its panes.
 
 class App {
   constructor(field) {
@@ -20,7 +18,14 @@ class App {
       cutAt: 0.5,
     };
     this.tone = new Tone(field, this.state);
-    const slices = view === "volume" ? [[0, 2], [1, 2], [0, 1]].map((which) => new SlicePane(this, which)) : [];
+    const slices =
+      view === "volume"
+        ? [
+            [0, 2],
+            [1, 2],
+            [0, 1],
+          ].map((which) => new SlicePane(this, which))
+        : [];
     this.panes = [...slices, view === "volume" || view === "shape" ? new OrbitPane(this) : new CutPane(this, "View")];
     this.enlarged = null;
     byId("panes").append(...this.panes.map((pane) => pane.element));
@@ -50,20 +55,27 @@ class App {
 
   moveTo(point) {
     this.pointed ??= point;
-    this.change(() => this.field.axes.forEach(({ low, extent, count }, d) => {
-      this.state.at[d] = count ? clamp(Math.round(point[d]), 0, count - 1) : clamp(point[d], low, low + extent);
-    }), this.cuts);
+    this.change(
+      () =>
+        this.field.axes.forEach(({ low, extent, count }, d) => {
+          this.state.at[d] = count ? clamp(Math.round(point[d]), 0, count - 1) : clamp(point[d], low, low + extent);
+        }),
+      this.cuts,
+    );
   }
 
   step(axis, steps) {
-    const { extent, count } = this.field.axes[axis], point = [...this.state.at];
+    const { extent, count } = this.field.axes[axis],
+      point = [...this.state.at];
     point[axis] += steps * (count ? 1 : extent / 40);
     this.moveTo(point);
   }
 
   enlarge(pane) {
     if (this.panes.length === 1) return this.reset();
-    this.change(() => { this.enlarged = this.enlarged ? null : pane; });
+    this.change(() => {
+      this.enlarged = this.enlarged ? null : pane;
+    });
     this.arrange();
   }
 
@@ -82,23 +94,6 @@ class App {
 
   showValue(point) {
     this.pointed = point;
-    if (!point) return byId("readout").replaceChildren("Point or tap to read a value.");
-    const { field, state } = this, { channels, valueUnit, view, isWhole } = field.content;
-    const item = (name, text) => element("span", {}, `${name} `, element("b", {}, text));
-    const listed = field.axes.length > LISTED_AXES ? state.space.map(({ axis }) => axis) : range(field.axes.length);
-    const isOnSample = field.axes[0].count && point.every(Number.isInteger), [results] = field.probe([point], state.channel);
-    const values = results.map(({ value }, k) => {
-      const { name } = channels[state.channel + k], step = isWhole && isOnSample ? 1 : field.precision(value, state.channel + k);
-      const text = field.isMissing(point, state.channel + k) ? "no data" : withUnit(formatNumber(value, step), valueUnit);
-      return item(name ?? (view === "shape" ? "distance" : "value"), text);
-    });
-    const length = this.tone.steepness(results), texts = state.space.map(({ axis }) => results[0].gradient[axis])
-      .map((x, n) => formatNumber(x / field.axes[state.space[n].axis].spacing, length / 100));
-    byId("readout").replaceChildren(
-      ...listed.map((d) => item(field.axes[d].name, formatNumber(point[d], field.axes[d].count ? 0.01 : field.axes[d].extent / 1e4))),
-      ...values,
-      results.length > 1 ? item("|gradient|", formatNumber(length, length / 100))
-        : item(`gradient (${state.space.map(({ axis }) => field.axes[axis].name).join(", ")})`, texts.join(", ")),
-    );
+    byId("readout").replaceChildren(...(point ? readout(this, point) : ["Point or tap to read a value."]));
   }
 }

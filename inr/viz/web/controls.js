@@ -15,12 +15,19 @@ class Controls {
   }
 
   row(label, ...children) {
-    return element("div", { className: "row" }, ...(label ? [element("span", { title: label }, label)] : []), ...children);
+    return element(
+      "div",
+      { className: "row" },
+      ...(label ? [element("span", { title: label }, label)] : []),
+      ...children,
+    );
   }
 
   // A row that is there only while `condition()` holds.
   when(condition, row) {
-    this.updates.push(() => { row.hidden = !condition(); });
+    this.updates.push(() => {
+      row.hidden = !condition();
+    });
     return row;
   }
 
@@ -34,7 +41,8 @@ class Controls {
   }
 
   slider(label, bound, { min, max, step = (max - min) / 400, text = (x) => formatNumber(x, step), ...effects }) {
-    const input = element("input", { type: "range", min, max, step, ariaLabel: label }), output = element("output");
+    const input = element("input", { type: "range", min, max, step, ariaLabel: label }),
+      output = element("output");
     input.oninput = () => this.set(bound, input.valueAsNumber, effects);
     this.updates.push(() => {
       input.value = bound[0][bound[1]];
@@ -47,7 +55,9 @@ class Controls {
   choices(label, bound, options, effects = {}) {
     const buttons = options.map(([text, value]) => {
       const button = element("button", { onclick: () => this.set(bound, value, effects) }, text);
-      this.updates.push(() => { button.ariaPressed = bound[0][bound[1]] === value; });
+      this.updates.push(() => {
+        button.ariaPressed = bound[0][bound[1]] === value;
+      });
       return button;
     });
     return this.row(label, element("div", { className: "choices", role: "group", ariaLabel: label }, ...buttons));
@@ -56,7 +66,9 @@ class Controls {
   menu(label, bound, options, effects = {}) {
     const select = element("select", { ariaLabel: label }, ...options.map(([text]) => element("option", {}, text)));
     select.onchange = () => this.set(bound, options[select.selectedIndex][1], effects);
-    this.updates.push(() => { select.selectedIndex = options.findIndex(([, value]) => value === bound[0][bound[1]]); });
+    this.updates.push(() => {
+      select.selectedIndex = options.findIndex(([, value]) => value === bound[0][bound[1]]);
+    });
     return this.row(label, select);
   }
 

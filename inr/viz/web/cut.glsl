@@ -21,10 +21,21 @@ vec3 picture_colour(vec4 shares) {
     return light * (is_premultiplied ? 1.0 : alpha) + (0.7 + 0.2 * mod(square.x + square.y, 2.0)) * (1.0 - alpha);
 }
 
-vec3 graph_colour(float height, float share, float derivative) {
-    float away = (abs(height - share) - 0.6 * abs(derivative * per_pixel.x)) / per_pixel.y;
-    float ink = 1.0 - smoothstep(0.4, 1.2, away);
-    return mix(BACKGROUND + 0.025, vec3(0.35, 0.68, 1.0), max(ink, height < share ? 0.12 : 0.0));
+// The curve is inked from its lowest to its highest point over the width of the line.
+vec3 graph_colour(vec2 point) {
+    float lowest = 1e30, highest = -1e30;
+    for (float n = -2.0; n <= 2.0; n++) {
+        float u[INR_DIMS];
+        u[0] = point.x + 0.35 * n * per_pixel.x;
+        if (is_nearest) snap(u);
+        vec4 value, derivative;
+        field(u, 0, value, derivative);
+        float share = shows_gradient ? length(derivative * stretch(value) * gradient_weights) : windowed(value).x;
+        lowest = min(lowest, share);
+        highest = max(highest, share);
+    }
+    float ink = 1.0 - smoothstep(0.3, 1.1, max(lowest - point.y, point.y - highest) / per_pixel.y);
+    return mix(BACKGROUND + 0.025, vec3(0.35, 0.68, 1.0), max(ink, point.y < lowest ? 0.12 : 0.0));
 }
 
 void main() {
@@ -35,6 +46,10 @@ void main() {
     for (int d = 0; d < INR_DIMS; d++) u[d] = d == plane.x ? point.x : d == plane.y ? point.y : at[d];
     if (is_missing(u)) {
         colour.rgb = MISSING * (INR_DIMS == 1 ? 0.4 : 1.0);
+        return;
+    }
+    if (INR_DIMS == 1) {
+        colour.rgb = graph_colour(point);
         return;
     }
     if (is_nearest) snap(u);
@@ -48,10 +63,7 @@ void main() {
         on_screen[n] = derivative.x * window_scale.x;
     }
     vec4 shares = windowed(value);
-    if (INR_DIMS == 1) {
-        float share = shows_gradient ? gradient.x : shares.x;
-        colour.rgb = graph_colour(point.y, share, shows_gradient || is_nearest ? 0.0 : on_screen.x);
-    } else if (shows_gradient) {
+    if (shows_gradient) {
         colour.rgb = look_up(gradient_map, length(gradient));
     } else if (has_labels) {
         colour.rgb = label_colour(round(shares.x));

@@ -43,12 +43,13 @@ class CutPane extends Pane {
 
   // The step in the unit square for one pixel.
   get perPixel() {
-    const { axes, margin, lengths, fitted } = this, sides = margin.map((each) => 1 + 2 * each);
+    const { axes, margin, lengths, fitted } = this,
+      sides = margin.map((each) => 1 + 2 * each);
     const room = this.size.map((side, k) => Math.max(20, side - (this.hasAxes ? AXES_ROOM[k] : 24)));
     const isStretched = this.isGraph || (this.hasAxes && Math.max(...lengths) > MOST_STRETCH * Math.min(...lengths));
     const scale = Math.min(room[0] / fitted[0], room[1] / fitted[1]);
     const pixels = isStretched ? room : lengths.map((length) => length * scale);
-    return axes.map(({ sign, axis }, k) => sign * sides[k] / pixels[k] / (axis < 0 ? 1 : this.magnified));
+    return axes.map(({ sign, axis }, k) => (sign * sides[k]) / pixels[k] / (axis < 0 ? 1 : this.magnified));
   }
 
   toUnit(position) {
@@ -58,12 +59,14 @@ class CutPane extends Pane {
   // Where the pen draws coordinate x of the axis across (k = 0) or up.
   toPen(x, k) {
     const { low, extent } = this.axes[k];
-    return ((x - low) / extent - this.centre[k]) / this.perPixel[k] * (k ? -1 : 1);
+    return (((x - low) / extent - this.centre[k]) / this.perPixel[k]) * (k ? -1 : 1);
   }
 
   // The field's coordinates under a position, or null beside the field.
   locate(position) {
-    const point = [...this.state.at], units = this.toUnit(position), { margin } = this;
+    const point = [...this.state.at],
+      units = this.toUnit(position),
+      { margin } = this;
     for (const [k, { axis, low, extent, count }] of this.axes.entries()) {
       if (axis < 0) continue;
       if (Math.abs(units[k] - 0.5) > 0.5 + margin[k]) return null;
@@ -80,13 +83,16 @@ class CutPane extends Pane {
   }
 
   isSmooth(ratio) {
-    const { perPixel } = this, isEnlarged = ({ extent }, k) => Math.abs(perPixel[k]) * extent < 1.01 * ratio;
+    const { perPixel } = this,
+      isEnlarged = ({ extent }, k) => Math.abs(perPixel[k]) * extent < 1.01 * ratio;
     return !this.hasAxes && !this.isNearest && this.axes.every(isEnlarged);
   }
 
   pan(move) {
     const { perPixel, margin } = this;
-    this.centre = this.centre.map((u, k) => (k && this.isGraph ? u : clamp(u - perPixel[k] * move[k], -margin[k], 1 + margin[k])));
+    this.centre = this.centre.map((u, k) =>
+      k && this.isGraph ? u : clamp(u - perPixel[k] * move[k], -margin[k], 1 + margin[k]),
+    );
     this.moved();
   }
 
@@ -118,22 +124,28 @@ class CutPane extends Pane {
   }
 
   annotate() {
-    const pen = this.pen(), [{ extent, spacing, unit }] = this.axes;
+    const pen = this.pen(),
+      [{ extent, spacing, unit }] = this.axes;
     if (this.hasAxes) this.drawAxes(pen);
-    else drawScaleBar(pen, this.size, Math.abs(this.perPixel[0]) * extent * spacing, unit ?? (spacing === 1 ? "px" : ""));
+    else
+      drawScaleBar(pen, this.size, Math.abs(this.perPixel[0]) * extent * spacing, unit ?? (spacing === 1 ? "px" : ""));
     return pen;
   }
 
   // Ticks stay on the field's lower and left edges or, once those are out of sight, on the pane's.
   drawAxes(pen) {
-    const { axes, margin, size } = this, halves = size.map((side) => side / 2);
+    const { axes, margin, size } = this,
+      halves = size.map((side) => side / 2);
     const left = Math.max(this.toPen(axes[0].low - margin[0] * axes[0].extent, 0), 62 - halves[0]);
     const bottom = Math.min(this.toPen(axes[1].low - margin[1] * axes[1].extent, 1), halves[1] - 42);
     axes.forEach(({ low, extent, name }, k) => {
-      const [from, to] = [-1, 1].map((side) => low + extent * clamp(this.centre[k] + side * halves[k] * this.perPixel[k], 0, 1));
+      const [from, to] = [-1, 1].map(
+        (side) => low + extent * clamp(this.centre[k] + side * halves[k] * this.perPixel[k], 0, 1),
+      );
       const [start, end] = [from, to].map((x) => this.toPen(x, k));
       for (const [x, text] of ticks(from, to, Math.abs(end - start))) {
-        const at = this.toPen(x, k), point = (away) => (k ? [left - away, at] : [at, bottom + away]);
+        const at = this.toPen(x, k),
+          point = (away) => (k ? [left - away, at] : [at, bottom + away]);
         drawLine(pen, point(0), point(5), FAINT);
         drawText(pen, text, point(k ? 9 : 15), k ? "right" : "center");
       }

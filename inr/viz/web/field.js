@@ -8,20 +8,25 @@ class Field {
     const field = Object.assign(new Field(), { content, gpu, programs: new Map() });
     field.axes = content.axes;
     field.shown = content.picture ? content.channels.length : 1;
-    field.samples = content.samples && await Samples.unpack(content.samples);
+    field.samples = content.samples && (await Samples.unpack(content.samples));
     if (content.texels) {
       gpu.array("data", ["RGBA32F", "RGBA", "FLOAT"], new Float32Array((await inflate(content.texels, 16)).buffer), 4);
     } else {
       gpu.array("data", FLOATS, field.samples.coefficients());
     }
     if (field.samples?.missing) gpu.array("missing", ["R8UI", "RED_INTEGER", "UNSIGNED_BYTE"], field.samples.missing);
-    field.results = gpu.target("results", [POINTS_AT_ONCE, field.axes.length + 1], ["RGBA32UI", "RGBA_INTEGER", "UNSIGNED_INT"]);
+    field.results = gpu.target(
+      "results",
+      [POINTS_AT_ONCE, field.axes.length + 1],
+      ["RGBA32UI", "RGBA_INTEGER", "UNSIGNED_INT"],
+    );
     return field;
   }
 
   // The program of these shader files, compiled when it is first needed.
   program(...names) {
-    const { shaders, picture } = this.content, key = names.join();
+    const { shaders, picture } = this.content,
+      key = names.join();
     if (!this.programs.has(key)) {
       const sizes = `#define INR_SHOWN ${this.shown}\n#define COLOURS ${picture?.colours ?? 1}`;
       const parts = [sizes, this.samples?.defines ?? "", shaders.field, ...names.map((name) => shaders[name])];
@@ -36,7 +41,8 @@ class Field {
 
   // A physical value from the model's, and its derivative.
   physical(m, channel) {
-    const { offset, scale, gain } = this.content.channels[channel], w = offset + scale * m;
+    const { offset, scale, gain } = this.content.channels[channel],
+      w = offset + scale * m;
     return gain ? [gain * Math.sinh(w), gain * Math.cosh(w) * scale] : [w, scale];
   }
 
@@ -59,15 +65,21 @@ class Field {
       const parts = [points.slice(0, POINTS_AT_ONCE), points.slice(POINTS_AT_ONCE)];
       return parts.flatMap((part) => this.probe(part, channel, withGradient));
     }
-    const gl = this.gpu.gl, dims = this.axes.length, count = points.length, rows = withGradient ? dims + 1 : 1;
+    const gl = this.gpu.gl,
+      dims = this.axes.length,
+      count = points.length,
+      rows = withGradient ? dims + 1 : 1;
     this.gpu.texture("points", FLOATS, [dims, count], new Float32Array(points.flatMap((point) => this.toUnit(point))));
     this.program("probe")(this.results, [0, 0, count, rows], { channel });
-    const bits = new Uint32Array(4 * count * rows), numbers = new Float32Array(bits.buffer);
+    const bits = new Uint32Array(4 * count * rows),
+      numbers = new Float32Array(bits.buffer);
     gl.readPixels(0, 0, count, rows, gl.RGBA_INTEGER, gl.UNSIGNED_INT, bits);
-    return points.map((_, n) => range(this.shown).map((k) => {
-      const [value, stretch] = this.physical(numbers[4 * n + k], channel + k);
-      const along = (d) => stretch * numbers[4 * ((d + 1) * count + n) + k] / this.axes[d].extent;
-      return { value, gradient: range(rows - 1).map(along) };
-    }));
+    return points.map((_, n) =>
+      range(this.shown).map((k) => {
+        const [value, stretch] = this.physical(numbers[4 * n + k], channel + k);
+        const along = (d) => (stretch * numbers[4 * ((d + 1) * count + n) + k]) / this.axes[d].extent;
+        return { value, gradient: range(rows - 1).map(along) };
+      }),
+    );
   }
 }

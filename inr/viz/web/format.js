@@ -5,7 +5,8 @@ function formatNumber(x, step = Math.abs(x) * 1e-4) {
   if (!Number.isFinite(x) || x === 0) return String(x);
   const digits = Math.floor(Math.log10(Math.abs(x))) - Math.floor(Math.log10(step)) + 1;
   if (digits < 1) return Math.abs(x) < step / 2 ? "0" : formatNumber(x, Math.abs(x));
-  const rounded = Number(x.toPrecision(Math.min(digits, 15))), size = Math.abs(rounded);
+  const rounded = Number(x.toPrecision(Math.min(digits, 15))),
+    size = Math.abs(rounded);
   return (size < 1e-4 || (size >= 1e7 && digits < 7) ? rounded.toExponential() : String(rounded)).replace("e+", "e");
 }
 

@@ -4,7 +4,8 @@ const TAP_PIXELS = 5;
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
 
 function listen(pane) {
-  const target = pane.element, held = new Map();
+  const target = pane.element,
+    held = new Map();
   let travelled = 0;
   const on = (name, handler) => target.addEventListener(name, handler, { passive: false });
   const position = (event) => {
@@ -25,7 +26,8 @@ function listen(pane) {
     if (!held.has(event.pointerId)) return pane.hover(position(event));
     const before = fingers();
     held.set(event.pointerId, position(event));
-    const { middle, apart } = fingers(), move = [middle[0] - before.middle[0], middle[1] - before.middle[1]];
+    const { middle, apart } = fingers(),
+      move = [middle[0] - before.middle[0], middle[1] - before.middle[1]];
     travelled += Math.hypot(...move);
     if (held.size === 1 && event.buttons === 1 && !event.shiftKey) return pane.drag(move, middle);
     pane.pan(move);
@@ -42,7 +44,8 @@ function listen(pane) {
     if (window !== window.top && !document.hasFocus()) return;
     event.preventDefault();
     const pixels = event.deltaY * (event.deltaMode ? 30 : 1);
-    if (event.ctrlKey) pane.zoom(Math.exp(-clamp(pixels, -25, 25) / 100), position(event));  // Also a touchpad's pinch.
+    if (event.ctrlKey)
+      pane.zoom(Math.exp(-clamp(pixels, -25, 25) / 100), position(event)); // Also a touchpad's pinch.
     else pane.wheel(pixels, position(event));
   });
   on("keydown", (event) => {
@@ -53,7 +56,10 @@ function listen(pane) {
     else if ("+=-".includes(key)) pane.zoom(key === "-" ? 0.8 : 1.25, [0, 0]);
     else if (key === "PageUp" || key === "PageDown") pane.step(key === "PageUp" ? 1 : -1);
     else if (key === "0") pane.app.reset();
-    else if (key === "g") pane.app.change(() => { pane.state.showsGradient = !pane.state.showsGradient; });
+    else if (key === "g")
+      pane.app.change(() => {
+        pane.state.showsGradient = !pane.state.showsGradient;
+      });
     else return;
     event.preventDefault();
   });

@@ -5,7 +5,7 @@ void main() { gl_Position = vec4((gl_VertexID & 1) * 4 - 1, (gl_VertexID & 2) * 
 
 class Gpu {
   constructor(canvas) {
-    const gl = this.gl = canvas.getContext("webgl2", { antialias: false, alpha: false, depth: false });
+    const gl = (this.gl = canvas.getContext("webgl2", { antialias: false, alpha: false, depth: false }));
     if (!gl) throw new Error("this browser has no WebGL 2, or it is switched off");
     this.rowBits = Math.min(13, Math.floor(Math.log2(gl.getParameter(gl.MAX_TEXTURE_SIZE))));
     this.units = new Map();
@@ -14,8 +14,10 @@ class Gpu {
 
   // Replace the texture that shaders know by `name`. `size` has two or three sides.
   texture(name, [inner, format, type], size, values = null, filter = "NEAREST") {
-    const gl = this.gl, kind = size.length === 2 ? gl.TEXTURE_2D : gl.TEXTURE_3D;
-    const old = this.units.get(name), entry = { unit: old?.unit ?? this.units.size, texture: gl.createTexture() };
+    const gl = this.gl,
+      kind = size.length === 2 ? gl.TEXTURE_2D : gl.TEXTURE_3D;
+    const old = this.units.get(name),
+      entry = { unit: old?.unit ?? this.units.size, texture: gl.createTexture() };
     gl.deleteTexture(old?.texture ?? null);
     this.units.set(name, entry);
     gl.activeTexture(gl.TEXTURE0 + entry.unit);
@@ -29,7 +31,8 @@ class Gpu {
 
   // A long array of texels, each of `width` numbers, in the rows of a texture.
   array(name, format, values, width = 1) {
-    const row = 2 ** this.rowBits, rows = Math.ceil(values.length / width / row);
+    const row = 2 ** this.rowBits,
+      rows = Math.ceil(values.length / width / row);
     const padded = new values.constructor(rows * row * width);
     padded.set(values);
     this.texture(name, format, [row, rows], padded);
@@ -38,7 +41,8 @@ class Gpu {
   target(name, size, format = ["RGBA8", "RGBA", "UNSIGNED_BYTE"]) {
     const gl = this.gl;
     gl.deleteFramebuffer(this.units.get(name)?.buffer ?? null);
-    const texture = this.texture(name, format, size), buffer = this.units.get(name).buffer = gl.createFramebuffer();
+    const texture = this.texture(name, format, size),
+      buffer = (this.units.get(name).buffer = gl.createFramebuffer());
     gl.bindFramebuffer(gl.FRAMEBUFFER, buffer);
     gl.framebufferTexture2D(gl.FRAMEBUFFER, gl.COLOR_ATTACHMENT0, gl.TEXTURE_2D, texture, 0);
     return buffer;
@@ -46,10 +50,14 @@ class Gpu {
 
   // Returns a function that draws the shader, with some uniforms, into a rectangle of a target.
   compile(source) {
-    const gl = this.gl, program = gl.createProgram();
+    const gl = this.gl,
+      program = gl.createProgram();
     const head = `#version 300 es\nprecision highp float;\nprecision highp int;
       const int ROW_BITS = ${this.rowBits}, ROW = 1 << ROW_BITS;\n`;
-    const shaders = [[gl.VERTEX_SHADER, VERTEX_SHADER], [gl.FRAGMENT_SHADER, head + source]].map(([kind, text]) => {
+    const shaders = [
+      [gl.VERTEX_SHADER, VERTEX_SHADER],
+      [gl.FRAGMENT_SHADER, head + source],
+    ].map(([kind, text]) => {
       const shader = gl.createShader(kind);
       gl.shaderSource(shader, text);
       gl.compileShader(shader);
@@ -71,12 +79,20 @@ class Gpu {
   }
 
   setter(program, index) {
-    const gl = this.gl, { name, type } = gl.getActiveUniform(program, index);
-    const place = gl.getUniformLocation(program, name), key = name.replace("[0]", "");
+    const gl = this.gl,
+      { name, type } = gl.getActiveUniform(program, index);
+    const place = gl.getUniformLocation(program, name),
+      key = name.replace("[0]", "");
     const numbers = (uniforms) => [uniforms[key]].flat(2).map(Number);
     const kind = {
-      [gl.FLOAT]: "1f", [gl.FLOAT_VEC2]: "2f", [gl.FLOAT_VEC3]: "3f", [gl.FLOAT_VEC4]: "4f",
-      [gl.INT]: "1i", [gl.INT_VEC2]: "2i", [gl.INT_VEC3]: "3i", [gl.BOOL]: "1i",
+      [gl.FLOAT]: "1f",
+      [gl.FLOAT_VEC2]: "2f",
+      [gl.FLOAT_VEC3]: "3f",
+      [gl.FLOAT_VEC4]: "4f",
+      [gl.INT]: "1i",
+      [gl.INT_VEC2]: "2i",
+      [gl.INT_VEC3]: "3i",
+      [gl.BOOL]: "1i",
     }[type];
     if (kind) return (uniforms) => gl[`uniform${kind}v`](place, numbers(uniforms));
     if (type === gl.FLOAT_MAT3) return (uniforms) => gl.uniformMatrix3fv(place, false, numbers(uniforms));

@@ -3,19 +3,24 @@
 const BINS = 96;
 
 function windowRows(controls, tone) {
-  const canvas = element("canvas", { className: "histogram", width: 512, height: 128 }), { app } = controls;
-  let held = null, span = [0, 1];
+  const canvas = element("canvas", { className: "histogram", width: 512, height: 128 }),
+    { app } = controls;
+  let held = null,
+    span = [0, 1];
 
   const valueAt = (event) => span[0] + (span[1] - span[0]) * clamp(event.offsetX / canvas.clientWidth, 0, 1);
-  const setEnd = (key, value) => app.change(() => {
-    if (key === "low" ? value < tone.high : value > tone.low) tone[key] = value;
-  });
+  const setEnd = (key, value) =>
+    app.change(() => {
+      if (key === "low" ? value < tone.high : value > tone.low) tone[key] = value;
+    });
   canvas.onpointerdown = (event) => {
     canvas.setPointerCapture(event.pointerId);
     held = valueAt(event) < (tone.low + tone.high) / 2 ? "low" : "high";
   };
   canvas.onpointermove = (event) => held && setEnd(held, valueAt(event));
-  canvas.onpointerup = canvas.onpointercancel = () => { held = null; };
+  canvas.onpointerup = canvas.onpointercancel = () => {
+    held = null;
+  };
 
   const inputs = ["low", "high"].map((key) => {
     const input = element("input", { type: "number", step: "any", ariaLabel: `Window ${key}` });
@@ -26,23 +31,39 @@ function windowRows(controls, tone) {
     return input;
   });
   controls.updates.push(() => {
-    if (!held) span = [Math.min(tone.low, quantile(tone.sorted, 0.001)), Math.max(tone.high, quantile(tone.sorted, 0.999))];
+    if (!held)
+      span = [Math.min(tone.low, quantile(tone.sorted, 0.001)), Math.max(tone.high, quantile(tone.sorted, 0.999))];
     drawHistogram(canvas, tone, span);
   });
-  const auto = element("button", { onclick: () => app.change(() => { tone.survey(); tone.fit(0.001); }) }, "Auto");
+  const auto = element(
+    "button",
+    {
+      onclick: () =>
+        app.change(() => {
+          tone.survey();
+          tone.fit(0.001);
+        }),
+    },
+    "Auto",
+  );
   return element("div", {}, canvas, controls.row("Window", ...inputs, auto));
 }
 
 function drawHistogram(canvas, tone, [from, to]) {
-  const pen = canvas.getContext("2d"), { width, height } = canvas, floor = height - 18, counts = new Array(BINS).fill(0);
-  const toX = (value) => 4 + (width - 8) * (value - from) / (to - from), [low, high] = [tone.low, tone.high].map(toX);
+  const pen = canvas.getContext("2d"),
+    { width, height } = canvas,
+    floor = height - 18,
+    counts = new Array(BINS).fill(0);
+  const toX = (value) => 4 + ((width - 8) * (value - from)) / (to - from),
+    [low, high] = [tone.low, tone.high].map(toX);
   for (const value of tone.sorted) {
-    if (value >= from && value <= to) counts[Math.min(BINS - 1, Math.floor(BINS * (value - from) / (to - from)))]++;
+    if (value >= from && value <= to) counts[Math.min(BINS - 1, Math.floor((BINS * (value - from)) / (to - from)))]++;
   }
   pen.clearRect(0, 0, width, height);
   const tallest = Math.log1p(Math.max(...counts));
   counts.forEach((count, n) => {
-    const x = 4 + (width - 8) * n / BINS, tall = (floor - 10) * Math.log1p(count) / tallest;
+    const x = 4 + ((width - 8) * n) / BINS,
+      tall = ((floor - 10) * Math.log1p(count)) / tallest;
     pen.fillStyle = x + 2 >= low && x <= high ? "#6c7890" : "#333a49";
     pen.fillRect(x, floor - tall, (width - 8) / BINS + 0.5, tall);
   });
@@ -58,7 +79,8 @@ function drawHistogram(canvas, tone, [from, to]) {
 
 // The key to the gradient layer.
 function gradientKey(controls, tone) {
-  const bar = element("div"), top = element("output");
+  const bar = element("div"),
+    top = element("output");
   bar.style.cssText = `flex:1;height:10px;background:linear-gradient(90deg,#${COLOUR_MAPS[GRADIENT_MAP].replaceAll(" ", ",#")})`;
   controls.updates.push(() => {
     if (tone.state.showsGradient) top.textContent = formatNumber(tone.gradientTop, tone.gradientTop / 100);

@@ -1,7 +1,7 @@
 // The 3-D view of a shape or a volume, with a camera that orbits it. rays.glsl says what space is.
 
-const [PROJECTION, ISOSURFACE, COMPOSITE] = [0, 1, 2];  // As in volume.glsl.
-const FOCAL = 1.6;  // In the shorter side of the pane.
+const [PROJECTION, ISOSURFACE, COMPOSITE] = [0, 1, 2]; // As in volume.glsl.
+const FOCAL = 1.6; // In the shorter side of the pane.
 
 const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
 const along = (from, direction, length) => from.map((x, n) => x + direction[n] * length);
@@ -10,11 +10,12 @@ class OrbitPane extends Pane {
   constructor(app) {
     super(app, "3-D");
     this.element.classList.add("orbit");
-    const { field } = this, { margin, view } = field.content;
+    const { field } = this,
+      { margin, view } = field.content;
     this.isShape = view === "shape";
     this.space = this.state.space.map((each) => ({ ...field.axes[each.axis], ...each }));
     this.longest = Math.max(...this.space.map(({ extent, spacing }) => extent * spacing));
-    this.sides = this.space.map(({ extent, spacing, sign }) => sign * extent * spacing / this.longest);
+    this.sides = this.space.map(({ extent, spacing, sign }) => (sign * extent * spacing) / this.longest);
     this.reach = this.sides.map((side) => Math.abs(side) / 2 + margin);
     this.picked = field.gpu.target("picked", [1, 1]);
     this.home = this.isShape ? this.boundingBall() : { centre: [0, 0, 0], radius: 0.92 * Math.hypot(...this.reach) };
@@ -22,30 +23,48 @@ class OrbitPane extends Pane {
   }
 
   reset() {
-    const azimuth = this.space[0].ends ? Math.PI - 0.5 : 0.5;  // A patient is seen from the front.
+    const azimuth = this.space[0].ends ? Math.PI - 0.5 : 0.5; // A patient is seen from the front.
     const { centre, radius } = this.home;
     Object.assign(this, { azimuth, elevation: 0.35, target: centre, distance: 2.15 * FOCAL * radius });
   }
 
   // Of the samples that are near or under a shape's surface.
   boundingBall() {
-    const { values, shape, scale, shift } = this.field.samples, strides = stridesOf(shape), points = [];
+    const { values, shape, scale, shift } = this.field.samples,
+      strides = stridesOf(shape),
+      points = [];
     const near = 0.5 / Math.max(...scale);
     values.forEach((distance, n) => {
       if (Math.abs(distance) > near) return;
-      points.push(this.sides.map((side, d) => side * ((Math.floor(n / strides[d]) % shape[d] - shift[d]) / scale[d] - 0.5)));
+      points.push(
+        this.sides.map((side, d) => side * (((Math.floor(n / strides[d]) % shape[d]) - shift[d]) / scale[d] - 0.5)),
+      );
     });
     if (!points.length) return { centre: [0, 0, 0], radius: Math.hypot(...this.reach) };
     const end = (pick, d) => points.reduce((best, point) => pick(best, point[d]), points[0][d]);
     const centre = range(3).map((d) => (end(Math.min, d) + end(Math.max, d)) / 2);
-    return { centre, radius: points.reduce((most, point) => Math.max(most, Math.hypot(...along(point, centre, -1))), near) };
+    return {
+      centre,
+      radius: points.reduce((most, point) => Math.max(most, Math.hypot(...along(point, centre, -1))), near),
+    };
   }
 
   // Right, up, and towards the viewer.
   get camera() {
     const [s, c, S, C] = [this.azimuth, this.elevation].flatMap((angle) => [Math.sin(angle), Math.cos(angle)]);
-    const upright = [[c, 0, -s], [-s * S, C, -c * S], [s * C, S, c * C]];
-    return upright.map(([x, y, z]) => [[y, -x, z], [x, y, z], [x, -z, y]][this.state.up]);
+    const upright = [
+      [c, 0, -s],
+      [-s * S, C, -c * S],
+      [s * C, S, c * C],
+    ];
+    return upright.map(
+      ([x, y, z]) =>
+        [
+          [y, -x, z],
+          [x, y, z],
+          [x, -z, y],
+        ][this.state.up],
+    );
   }
 
   get eye() {
@@ -67,14 +86,16 @@ class OrbitPane extends Pane {
   }
 
   pan([x, y]) {
-    const [right, up] = this.camera, perPixel = this.distance / this.focal;
+    const [right, up] = this.camera,
+      perPixel = this.distance / this.focal;
     this.target = along(along(this.target, right, -x * perPixel), up, -y * perPixel);
     this.moved();
   }
 
   // Towards the pointer. The target first moves to the depth of the surface there, so that a zoom stops short of it.
   zoom(factor, position) {
-    const depth = factor > 1 ? this.depthAt(position) : null, { eye } = this;
+    const depth = factor > 1 ? this.depthAt(position) : null,
+      { eye } = this;
     if (depth) {
       this.distance = -depth * dot(this.direction(position), this.camera[2]);
       this.target = along(eye, this.camera[2], -this.distance);
@@ -91,12 +112,14 @@ class OrbitPane extends Pane {
   }
 
   direction([x, y]) {
-    const [right, up, back] = this.camera, length = Math.hypot(x, y, this.focal);
+    const [right, up, back] = this.camera,
+      length = Math.hypot(x, y, this.focal);
     return range(3).map((n) => (x * right[n] + y * up[n] - this.focal * back[n]) / length);
   }
 
   depthAt([x, y]) {
-    const gl = this.field.gpu.gl, bytes = new Uint8Array(4);
+    const gl = this.field.gpu.gl,
+      bytes = new Uint8Array(4);
     this.draw(this.picked, [0, 0, 1, 1], [x - 0.5, y - 0.5, 1], 0.5, true);
     gl.readPixels(0, 0, 1, 1, gl.RGBA, gl.UNSIGNED_BYTE, bytes);
     const [depth] = new Float32Array(bytes.buffer);
@@ -104,7 +127,8 @@ class OrbitPane extends Pane {
   }
 
   locate(position) {
-    const depth = this.depthAt(position), point = [...this.state.at];
+    const depth = this.depthAt(position),
+      point = [...this.state.at];
     if (depth === null) return null;
     along(this.eye, this.direction(position), depth).forEach((x, n) => {
       const { axis, low, extent } = this.space[n];
@@ -115,12 +139,20 @@ class OrbitPane extends Pane {
 
   // The texture of samples at this time and channel, and its uniforms.
   coarse() {
-    const { samples, gpu } = this.field, { at, channel } = this.state, axes = this.space.map(({ axis }) => axis);
+    const { samples, gpu } = this.field,
+      { at, channel } = this.state,
+      axes = this.space.map(({ axis }) => axis);
     const key = [channel, ...at.filter((_, axis) => !axes.includes(axis))].join();
     if (key !== this.loaded) {
       const format = [gpu.gl.getExtension("OES_texture_float_linear") ? "R32F" : "R16F", "RED", "FLOAT"];
       const block = samples.block(axes, this.field.toUnit(at), channel);
-      gpu.texture("coarse", format, axes.map((axis) => samples.shape[axis]), block, this.tone.hasLabels ? "NEAREST" : "LINEAR");
+      gpu.texture(
+        "coarse",
+        format,
+        axes.map((axis) => samples.shape[axis]),
+        block,
+        this.tone.hasLabels ? "NEAREST" : "LINEAR",
+      );
       this.loaded = key;
     }
     const cells = axes.map((axis, n) => Math.abs(this.sides[n]) / samples.scale[axis]);
@@ -135,7 +167,8 @@ class OrbitPane extends Pane {
   get cut() {
     const { cutAxis, cutAt } = this.state;
     if (cutAxis < 0) return [0, 0, 0, 1];
-    const place = (cutAt - 0.5) * this.sides[cutAxis], side = this.eye[cutAxis] > place ? 1 : -1;
+    const place = (cutAt - 0.5) * this.sides[cutAxis],
+      side = this.eye[cutAxis] > place ? 1 : -1;
     return [...range(3).map((n) => side * (n === cutAxis)), side * place];
   }
 
@@ -153,9 +186,12 @@ class OrbitPane extends Pane {
   }
 
   annotate() {
-    const pen = this.pen(), [right, up, back] = this.camera, corner = [40 - this.size[0] / 2, this.size[1] / 2 - 38];
+    const pen = this.pen(),
+      [right, up, back] = this.camera,
+      corner = [40 - this.size[0] / 2, this.size[1] / 2 - 38];
     for (const n of range(3).sort((a, b) => back[a] - back[b])) {
-      const { name, ends, sign } = this.space[n], towards = ends ? 1 : sign;
+      const { name, ends, sign } = this.space[n],
+        towards = ends ? 1 : sign;
       const tip = (length) => [corner[0] + towards * length * right[n], corner[1] - towards * length * up[n]];
       drawLine(pen, corner, tip(20), AXIS_COLOURS[n], 1.5);
       drawText(pen, ends?.[1] ?? name, tip(28), "center", AXIS_COLOURS[n]);

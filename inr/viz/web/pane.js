@@ -48,7 +48,8 @@ class Pane {
 
   // A pen for lines and text over the view, with the origin in the middle and y down.
   pen() {
-    const [width, height] = this.size, pen = this.marks.getContext("2d");
+    const [width, height] = this.size,
+      pen = this.marks.getContext("2d");
     [this.marks.width, this.marks.height] = this.size.map((side) => side * devicePixelRatio);
     pen.scale(devicePixelRatio, devicePixelRatio);
     pen.translate(width / 2, height / 2);

@@ -15,7 +15,8 @@ class Renderer {
   }
 
   resize() {
-    const { canvas } = this.gl, outer = canvas.getBoundingClientRect();
+    const { canvas } = this.gl,
+      outer = canvas.getBoundingClientRect();
     this.ratio = Math.min(devicePixelRatio, 2);
     const size = [outer.width, outer.height].map((side) => Math.max(1, Math.round(side * this.ratio)));
     [canvas.width, canvas.height] = size;
@@ -44,7 +45,9 @@ class Renderer {
   }
 
   frame() {
-    const waiting = [...this.jobs].filter(([pane, job]) => job.box && (job.pass < 1 || job.row || job.pass < this.passes(pane, job)));
+    const waiting = [...this.jobs].filter(
+      ([pane, job]) => job.box && (job.pass < 1 || job.row || job.pass < this.passes(pane, job)),
+    );
     if (!waiting.length) {
       document.body.dataset.state = "settled";
       return;
@@ -59,25 +62,30 @@ class Renderer {
   }
 
   passes(pane, { box, msPerPixel }) {
-    return pane.isSmooth(this.ratio) ? 1 : Math.min(Math.floor(REFINING_MS / (msPerPixel * box[2] * box[3])), MOST_PASSES);
+    return pane.isSmooth(this.ratio)
+      ? 1
+      : Math.min(Math.floor(REFINING_MS / (msPerPixel * box[2] * box[3])), MOST_PASSES);
   }
 
   drawDraft(pane, job, budget) {
     const [, , width, height] = job.box;
-    const shrink = job.msPerPixel === null ? COARSEST / 2 : Math.sqrt(job.msPerPixel * width * height / budget);
+    const shrink = job.msPerPixel === null ? COARSEST / 2 : Math.sqrt((job.msPerPixel * width * height) / budget);
     const factor = Math.ceil(clamp(shrink, 1, COARSEST * this.ratio));
-    const box = [0, 0, Math.ceil(width / factor), Math.ceil(height / factor)], step = width / box[2] / this.ratio;
-    this.timed(job, box, () => pane.draw(this.draft, box, [-step * box[2] / 2, -step * box[3] / 2, step], 0.5));
+    const box = [0, 0, Math.ceil(width / factor), Math.ceil(height / factor)],
+      step = width / box[2] / this.ratio;
+    this.timed(job, box, () => pane.draw(this.draft, box, [(-step * box[2]) / 2, (-step * box[3]) / 2, step], 0.5));
     this.copy(this.draft, box, this.picture, job.box);
     job.pass = factor === 1 ? 1 : 0;
     pane.annotate();
   }
 
   drawStrip(pane, job) {
-    const gl = this.gl, [x, y, width, height] = job.box;
+    const gl = this.gl,
+      [x, y, width, height] = job.box;
     const rows = Math.min(height - job.row, Math.max(16, 2 * Math.floor(FRAME_MS / job.msPerPixel / width / 2)));
     job.row += rows;
-    const box = [x, y + height - job.row, width, rows], [dx, dy, jitter] = scattered(job.pass, 3);
+    const box = [x, y + height - job.row, width, rows],
+      [dx, dy, jitter] = scattered(job.pass, 3);
     const fragment = [dx - 0.5 - x - width / 2, dy - 0.5 - y - height / 2, 1].map((n) => n / this.ratio);
     gl.enable(gl.BLEND);
     gl.blendColor(0, 0, 0, 1 / (job.pass + 1));
@@ -89,7 +97,8 @@ class Renderer {
 
   // Reading a pixel waits for the GPU. The estimate rises faster than it falls, as a strip may be all background.
   timed(job, box, draw) {
-    const gl = this.gl, start = performance.now();
+    const gl = this.gl,
+      start = performance.now();
     draw();
     gl.readPixels(box[0], box[1], 1, 1, gl.RGBA, gl.UNSIGNED_BYTE, new Uint8Array(4));
     const cost = Math.max(performance.now() - start, 0.1) / (box[2] * box[3]);

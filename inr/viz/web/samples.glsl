@@ -1,3 +1,7 @@
+vec4 four_from(int i) {
+    return vec4(inr_texel(i).x, inr_texel(i + 1).x, inr_texel(i + 2).x, inr_texel(i + 3).x);
+}
+
 // The cubic spline through a grid of samples. The data has its B-spline coefficients, a channel after another, with
 // one more than the samples at each end of each axis.
 void inr_model(float u[INR_DIMS], int axis, int channel, out vec2 values[INR_SHOWN]) {
@@ -25,8 +29,7 @@ void inr_model(float u[INR_DIMS], int axis, int channel, out vec2 values[INR_SHO
             place += j * strides[d];
         }
         for (int k = 0; k < INR_SHOWN; k++, place += size) {
-            vec4 taps = vec4(inr_texel(place).x, inr_texel(place + 1).x, inr_texel(place + 2).x, inr_texel(place + 3).x);
-            vec2 sum = taps * splines[INR_DIMS - 1];
+            vec2 sum = four_from(place) * splines[INR_DIMS - 1];
             values[k] += vec2(weight.x * sum.x, weight.x * sum.y + weight.y * sum.x);
         }
     }

@@ -4,12 +4,13 @@ const stridesOf = (shape) => shape.map((_, axis) => product(shape.slice(axis + 1
 
 class Samples {
   static async unpack(packed) {
-    const missing = packed.missing && await inflate(packed.missing);
+    const missing = packed.missing && (await inflate(packed.missing));
     return Object.assign(new Samples(), packed, { values: await unpackSamples(packed), missing });
   }
 
   get defines() {
-    const list = (type, numbers) => `${type}[${numbers.length}](${numbers.map((n) => `${type}(${n.toExponential()})`)})`;
+    const list = (type, numbers) =>
+      `${type}[${numbers.length}](${numbers.map((n) => `${type}(${n.toExponential()})`)})`;
     return `const int SAMPLES[] = ${list("int", this.shape)};
       const float SAMPLE_SCALE[] = ${list("float", this.scale)};
       const float SAMPLE_SHIFT[] = ${list("float", this.shift)};
@@ -28,9 +29,14 @@ class Samples {
 
   // The samples along three axes through the point u, the first axis being the fastest.
   block(axes, u, channel) {
-    const strides = stridesOf(this.shape), [a, b, c] = axes.map((axis) => strides[axis]);
-    const [width, height, depth] = axes.map((axis) => this.shape[axis]), out = new Float32Array(width * height * depth);
-    const start = this.place(u.map((x, axis) => (axes.includes(axis) ? -Infinity : x)), channel);
+    const strides = stridesOf(this.shape),
+      [a, b, c] = axes.map((axis) => strides[axis]);
+    const [width, height, depth] = axes.map((axis) => this.shape[axis]),
+      out = new Float32Array(width * height * depth);
+    const start = this.place(
+      u.map((x, axis) => (axes.includes(axis) ? -Infinity : x)),
+      channel,
+    );
     for (let k = 0, n = 0; k < depth; k++) {
       for (let j = 0; j < height; j++) {
         for (let i = 0; i < width; i++) out[n++] = this.values[start + i * a + j * b + k * c];
@@ -41,12 +47,15 @@ class Samples {
 
   // The B-spline coefficients of the natural cubic spline through the samples.
   coefficients() {
-    const shape = [this.channels.length, ...this.shape], padded = shape.map((n, d) => (d ? Math.max(n, 2) + 2 : n));
-    const strides = stridesOf(padded), out = new Float32Array(product(padded)), width = shape.at(-1);
+    const shape = [this.channels.length, ...this.shape],
+      padded = shape.map((n, d) => (d ? Math.max(n, 2) + 2 : n));
+    const strides = stridesOf(padded),
+      out = new Float32Array(product(padded)),
+      width = shape.at(-1);
     for (let row = 0; row < this.values.length / width; row++) {
       let place = 1;
       for (let d = shape.length - 2, rest = row; d >= 0; rest = Math.floor(rest / shape[d--])) {
-        place += (rest % shape[d] + (d > 0)) * strides[d];
+        place += ((rest % shape[d]) + (d > 0)) * strides[d];
       }
       out.set(this.values.subarray(row * width, (row + 1) * width), place);
     }
@@ -57,7 +66,8 @@ class Samples {
 
 // Solve c[i - 1] + 4 c[i] + c[i + 1] = 6 y[i] in place, by the Thomas algorithm, with no curvature at the ends.
 function interpolateAlong(c, count, stride) {
-  const n = Math.max(count, 2), pivots = new Float64Array(n);
+  const n = Math.max(count, 2),
+    pivots = new Float64Array(n);
   for (let i = 1; i < n - 1; i++) pivots[i] = 1 / (4 - pivots[i - 1]);
   for (let first = stride; first < c.length; first += (n + 2) * stride) {
     const last = first + (n - 1) * stride;

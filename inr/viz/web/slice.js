@@ -4,7 +4,8 @@ const WHEEL_PIXELS = 40;
 
 class SlicePane extends CutPane {
   constructor(app, which) {
-    const normal = 3 - which[0] - which[1], { space } = app.state;
+    const normal = 3 - which[0] - which[1],
+      { space } = app.state;
     const letters = which.map((n) => app.field.axes[space[n].axis].name).join("");
     super(app, space[0].ends ? ["Sagittal", "Coronal", "Axial"][normal] : letters, which);
     Object.assign(this, { normal, wheeled: 0 });
@@ -43,9 +44,12 @@ class SlicePane extends CutPane {
   }
 
   annotate() {
-    const pen = super.annotate(), { axes } = this, [right, bottom] = this.size.map((side) => side / 2);
+    const pen = super.annotate(),
+      { axes } = this,
+      [right, bottom] = this.size.map((side) => side / 2);
     const [x, y] = axes.map(({ axis }, k) => this.toPen(this.state.at[axis], k));
-    const [across, up] = this.which.map((n) => `${AXIS_COLOURS[n]}90`), gap = 9;
+    const [across, up] = this.which.map((n) => `${AXIS_COLOURS[n]}90`),
+      gap = 9;
     for (const side of [-1, 1]) {
       drawLine(pen, [x, y + side * gap], [x, y + side * 1e4], across);
       drawLine(pen, [x + side * gap, y], [x + side * 1e4, y], up);
@@ -56,7 +60,14 @@ class SlicePane extends CutPane {
         drawText(pen, axes[1].ends[n], [0, -side * (bottom - 11)]);
       });
     }
-    const { axis } = this.state.space[this.normal], place = `${this.field.axes[axis].name} = ${this.state.at[axis]}`;
-    drawText(pen, axes[0].ends && right > 140 ? `${this.name}, ${place}` : place, [10 - right, 14 - bottom], "left", AXIS_COLOURS[this.normal]);
+    const { axis } = this.state.space[this.normal],
+      place = `${this.field.axes[axis].name} = ${this.state.at[axis]}`;
+    drawText(
+      pen,
+      axes[0].ends && right > 140 ? `${this.name}, ${place}` : place,
+      [10 - right, 14 - bottom],
+      "left",
+      AXIS_COLOURS[this.normal],
+    );
   }
 }

@@ -26,7 +26,8 @@ class Tone {
     if (view === "shape") return;
     this.survey();
     // Real colours that reach far above both 1 and their median are radiance.
-    const median = quantile(this.sorted, 0.5), top = quantile(this.sorted, 1);
+    const median = quantile(this.sorted, 0.5),
+      top = quantile(this.sorted, 1);
     const hasSinh = Boolean(field.content.channels[0].gain);
     this.isLinear = picture?.colours === 3 && picture.isReal && (hasSinh || top > Math.max(1, 8 * median));
     this.reset();
@@ -34,13 +35,18 @@ class Tone {
 
   // Look at the values of the shown channels: all over a grid, or on the cut through any other field.
   survey() {
-    const { field, state } = this, { samples } = field, isGrid = field.axes[0].count;
+    const { field, state } = this,
+      { samples } = field,
+      isGrid = field.axes[0].count;
     const colours = range(this.picture?.colours ?? 1).map((k) => state.channel + k);
     let values;
     if (isGrid) {
-      const places = range(4 * SURVEYED).map((n) => scattered(n, field.axes.length))
+      const places = range(4 * SURVEYED)
+        .map((n) => scattered(n, field.axes.length))
         .flatMap((u) => colours.map((c) => [samples.place(u, c), c]));
-      values = places.filter(([place]) => !samples.missing?.[place]).map(([at, c]) => field.physical(samples.values[at], c)[0]);
+      values = places
+        .filter(([place]) => !samples.missing?.[place])
+        .map(([at, c]) => field.physical(samples.values[at], c)[0]);
     } else {
       values = field.probe(this.points(SURVEYED), state.channel, false).map(([{ value }]) => value);
     }
@@ -61,11 +67,21 @@ class Tone {
   }
 
   reset() {
-    const { picture, sorted } = this, top = quantile(sorted, 1);
+    const { picture, sorted } = this,
+      top = quantile(sorted, 1);
     this.exposure = 0;
     if (this.isLinear) {
-      [this.low, this.high] = [0, quantile(sorted.filter((x) => x > 0), 0.5) / MID_GREY || 1];
-    } else if (picture && (!picture.isDeep || (picture.colours === 3 && top > picture.white / 2 && top < 1.1 * picture.white))) {
+      [this.low, this.high] = [
+        0,
+        quantile(
+          sorted.filter((x) => x > 0),
+          0.5,
+        ) / MID_GREY || 1,
+      ];
+    } else if (
+      picture &&
+      (!picture.isDeep || (picture.colours === 3 && top > picture.white / 2 && top < 1.1 * picture.white))
+    ) {
       [this.low, this.high] = [0, picture.white];
     } else {
       this.fit(this.field.axes[0].count && this.field.axes.length > 1 ? 0.001 : 0);
@@ -98,7 +114,9 @@ class Tone {
   }
 
   get hasLabels() {
-    return this.field.shown === 1 && this.field.axes.length > 1 && this.field.content.channels[this.state.channel].hasLabels;
+    return (
+      this.field.shown === 1 && this.field.axes.length > 1 && this.field.content.channels[this.state.channel].hasLabels
+    );
   }
 
   get stops() {
@@ -138,14 +156,18 @@ class Tone {
 
   // What cut.glsl needs to show the length of the gradient.
   gradientUniforms() {
-    const { field, state } = this, colours = this.picture?.colours ?? 1, axes = state.space.map(({ axis }) => axis);
+    const { field, state } = this,
+      colours = this.picture?.colours ?? 1,
+      axes = state.space.map(({ axis }) => axis);
     const scales = axes.map((axis) => 1 / (field.axes[axis].extent * field.axes[axis].spacing));
-    const weight = ({ gain, scale }) => (gain || scale) * scales[0] / this.gradientTop / Math.sqrt(colours);
+    const weight = ({ gain, scale }) => ((gain || scale) * scales[0]) / this.gradientTop / Math.sqrt(colours);
     return {
       gradient_axes: range(3).map((n) => axes[n] ?? 0),
       gradient_count: state.showsGradient || state.hasContours ? axes.length : 1,
       gradient_scale: range(3).map((n) => (scales[n] ?? 0) / scales[0]),
-      gradient_weights: range(4).map((k) => (state.showsGradient && k < colours ? weight(field.content.channels[state.channel + k]) : 0)),
+      gradient_weights: range(4).map((k) =>
+        state.showsGradient && k < colours ? weight(field.content.channels[state.channel + k]) : 0,
+      ),
     };
   }
 }

@@ -39,7 +39,8 @@ vec4 composite(vec3 direction, vec2 ends) {
     for (float t = ends.x + jitter * cell; t < ends.y && clear > 0.02; t += cell) {
         vec3 point = eye + t * direction;
         float share = has_labels ? round(share_at(point)) : clamp(share_at(point), 0.0, 1.0);
-        float opacity = has_labels ? 0.4 * float(share != before && share != 0.0) : 1.0 - exp(-60.0 * cell * share * share);
+        float opacity = 1.0 - exp(-60.0 * cell * share * share);
+        if (has_labels) opacity = share != before && share != 0.0 ? 0.4 : 0.0;
         before = share;
         if (opacity < 0.002) continue;
         vec3 gradient = rough_gradient(point), emitted = has_labels ? label_colour(share) : mapped(0.3 + 0.7 * share);
