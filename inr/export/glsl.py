@@ -52,8 +52,7 @@ def _packed(field: Field) -> Texels:
     try:
         spline = field.model.as_spline()
     except InrError as error:
-        name = field.model.describe()["model"]
-        raise InrError(f"cannot write this {name} model as .glsl, as it is not made of spline levels") from error
+        raise InrError(f"cannot write .glsl: {error}") from error
     if (count := texel_count(spline)) > MAX_TEXELS:
         raise InrError(
             f"the shape needs {4 * count:,} numbers in .glsl, over the limit of {4 * MAX_TEXELS:,}; "

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.export.texels import mixed, unit_balls
+from inr.export.texels import unit_balls
+from inr.field.activations import SILU, Activation
 from inr.field.field import Field
 from inr.field.model import SampledModel, whole_box
-from inr.field.spline import Spline
+from inr.field.spline import HeadedSpline, Spline
 from inr.runtime.files import PathLike, atomic, require_space
 from inr.runtime.importing import import_extra
 from inr.splines.basis import span_polynomials
@@ -47,7 +48,8 @@ def to_onnx(field: Field) -> Any:
 
     parts, interpolant = [], field.interpolant
     if interpolant is None or not isinstance(field.model, SampledModel):
-        parts.append(_spline(graph, mixed(_spline_of(field), frame.mixing), _clip(graph, u, 0, 1)))
+        m = _spline(graph, _spline_of(field), _clip(graph, u, 0, 1))
+        parts.append(m if frame.mixing is None else graph("MatMul", m, _floats(frame.mixing.T)))
     if interpolant is not None:
         sizes = interpolant.coefficients.sizes
         _check_size(math.prod(sizes) * field.channels)
@@ -66,7 +68,7 @@ def to_onnx(field: Field) -> Any:
 
 def _spline_of(field: Field) -> Spline:
     try:
-        spline = field.model.as_spline()
+        spline = field.model if isinstance(field.model, HeadedSpline) else field.model.as_spline()
     except InrError as error:
         raise InrError(
             f"cannot write this {field.model.describe()['model']} model as .onnx, as it is not made of spline levels; "
@@ -147,16 +149,41 @@ def _weighted(graph: _Graph, weights: str, rows: str) -> str:
 
 
 def _spline(graph: _Graph, spline: Spline, u: str) -> str:
-    """`z[:C] + mlp(z[C:])`"""
+    """`z[:C] + mlp(z[C:])`, or a head's `mlp(z)`."""
     zeros = graph("Mul", graph("Gather", u, [0], axis=1), np.zeros_like(spline.bias))
     levels = [_level(graph, level, u) for level in spline.levels if level.weights.size]
     z = graph.reduce("Add", [graph("Add", zeros, spline.bias), *levels])
+    if isinstance(spline, HeadedSpline):
+        for activation, (matrix, bias) in zip(spline.activations, spline.layers):
+            z = graph("Gemm", _activated(graph, activation, z), matrix, bias, transB=1)
+        return _activated(graph, spline.activations[-1], z)
     if not spline.layers:
         return z
     hidden = graph("Slice", z, [spline.channels], [len(spline.bias)], [1])
     for matrix, bias in spline.layers:
-        hidden = graph("Gemm", graph("Mul", hidden, graph("Sigmoid", hidden)), matrix, bias, transB=1)
+        hidden = graph("Gemm", _activated(graph, SILU, hidden), matrix, bias, transB=1)
     return graph("Add", graph("Slice", z, [0], [spline.channels], [1]), hidden)
+
+
+def _activated(graph: _Graph, activation: Activation, x: str) -> str:
+    name, parameter = activation.name, float(activation.parameter)
+    match name:
+        case "identity" | "sigmoid" | "tanh":
+            return graph(name.capitalize(), x)
+        case "relu" | "elu":
+            return graph("LeakyRelu" if name == "relu" else "Elu", x, alpha=parameter)
+        case "softplus":
+            return graph("Div", graph("Softplus", graph("Mul", x, _floats(parameter))), _floats(parameter))
+        case "silu":
+            return graph("Mul", x, graph("Sigmoid", x))
+        case "gelu":
+            odd = graph("Erf", graph("Div", x, _floats(math.sqrt(2))))
+        case "gelu_tanh":
+            cubic = graph("Add", x, graph.reduce("Mul", [x, x, x, graph.constant(_floats(0.044715))]))
+            odd = graph("Tanh", graph("Mul", cubic, _floats(math.sqrt(2 / math.pi))))
+        case _:
+            raise InrError(f"cannot write the activation {name} as .onnx; give field.to_torch() to torch.onnx.export")
+    return graph("Mul", graph("Mul", x, _floats(0.5)), graph("Add", odd, _floats(1)))
 
 
 def _level(graph: _Graph, level: Level, u: str) -> str:

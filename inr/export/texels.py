@@ -46,7 +46,7 @@ def texel_count(spline: Spline) -> int:
 
 def pack(field: Field, spline: Spline) -> Texels:
     """The shader gives `spline`'s values, after the frame's mixing and before its offset and scale."""
-    spline = mixed(spline, field.frame.mixing)
+    spline = _mixed(spline, field.frame.mixing)
     table = _Table(len(spline.levels) * (1 + field.dims) + len(spline.layers) + 1)
     head: list[tuple[float, ...]] = []
     for level in spline.levels:
@@ -71,7 +71,7 @@ def pack(field: Field, spline: Spline) -> Texels:
     return Texels(np.concatenate([np.array(head), *table.parts], dtype=np.float32), defines)
 
 
-def mixed(spline: Spline, mixing: np.ndarray | None) -> Spline:
+def _mixed(spline: Spline, mixing: np.ndarray | None) -> Spline:
     """`mixing @ spline`"""
     if mixing is None:
         return spline

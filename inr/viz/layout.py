@@ -84,7 +84,7 @@ def lay_out(field: Field, most: int) -> Layout:
     if spline is not None and 8 * texel_count(spline) <= most:
         layout.texels = pack(field, _rounded(spline))
         layout.defines = {**layout.texels.defines, **(distance_defines(field) if frame.is_shape else {})}
-    why = "has too many terms for a page" if spline else "is not made of spline levels"
+    why = "has too many terms for a page" if spline else "is not a sum of spline levels with a SiLU path"
 
     if frame.grid is not None:
         layout.samples = _grid_samples(field, most)
@@ -96,7 +96,7 @@ def lay_out(field: Field, most: int) -> Layout:
             layout.notes.append(f"The model {why}, so this is the cubic spline through its samples.")
     elif layout.texels is None:
         if field.dims > MAX_AXES:
-            name = field.model.describe().get("model", "spline")
+            name = field.model.describe().get("model", type(field.model).__name__)
             raise InrError(f"cannot show this {name} model: it {why}, and has too many axes to be sampled")
         count = (most // 4 if spline else min(most, _SAMPLED)) // field.channels
         layout.samples = _box_samples(field, layout.value_map, min(int(count ** (1 / field.dims)), _MAX_SAMPLED_SIDE))

@@ -12,6 +12,8 @@ from fields import FILES, GOLDEN, assert_agrees, golden, points_for, random_fiel
 import inr
 from inr.cli import main
 from inr.export.onnx import to_onnx
+from inr.field.activations import FUNCTIONS, Activation
+from inr.field.spline import HeadedSpline
 from inr.nn import PatchSpline, SplineNetwork
 
 
@@ -33,7 +35,7 @@ def check(field, share=3e-5, dtype=np.float32):
 def test_every_golden_file_is_exported_or_refused_by_name(path):
     field = inr.load(path)
     try:
-        field.as_spline()
+        isinstance(field.model, HeadedSpline) or field.as_spline()
     except inr.InrError:
         with pytest.raises(inr.InrError, match=field.model.describe()["model"]):
             to_onnx(field)
@@ -44,6 +46,13 @@ def test_every_golden_file_is_exported_or_refused_by_name(path):
 @pytest.mark.parametrize("name", ["line", "degrees", "many axes"])
 def test_any_levels_with_an_mlp(name):
     check(random_fields()[name])
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_head_with_any_activation(name):
+    field, rng = random_fields()["line"], np.random.default_rng(0)
+    layers = [(rng.normal(size=(2, 2)).astype(np.float32), np.float32([0.3, -0.2]))]
+    check(field.with_model(HeadedSpline(field.model.levels, field.model.bias, layers, [Activation(name, 0.7)] * 2)))
 
 
 def test_one_point_no_points_and_nan():
