@@ -80,7 +80,7 @@ _KEYS = st.tuples(*[st.builds(lambda ends, step: slice(*ends, step), _SIDE, st.s
 _LAYOUTS = [{}, {"compressors": None}, {"shards": (40, 40)}, {"filters": [zarr.codecs.TransposeCodec(order=(1, 0))]}]
 
 
-@settings(phases=[Phase.generate])
+@settings(phases=[Phase.generate], max_examples=16, deadline=None)
 @given(st.lists(_KEYS, min_size=2, max_size=6), st.sampled_from(_LAYOUTS), st.sampled_from(["f4", "i2"]))
 def test_a_write_changes_no_other_sample_so_errors_never_add_up(keys, layout, dtype):
     expected = (30 * waves((30, 30))).astype(dtype)

@@ -61,7 +61,7 @@ def describe_passed_over(paths: Sequence[Path]) -> str:
     for path in paths:
         groups[suffix(path)].append(path)
     names = [f"{first} and {len(rest)} more like it" if rest else str(first) for first, *rest in groups.values()]
-    return f"passed over, as no file of a known format: {', '.join(names)}"
+    return f"passed over, as no picture, volume or shape of a known format: {', '.join(names)}"
 
 
 def _outputs(found: dict[Path, tuple[Path, Path]], folder: Path | None) -> dict[Path, Path]:

@@ -87,7 +87,7 @@ def _code_group(coder: Coder, has_any: bool, counts: np.ndarray, c: int, z: int,
     near = 64 * min(left, 3) + 16 * min(up, 3) + 4 * min(back, 3) + min(other, 3)
     around = np.int64(left) + up + back + other + counts[c, z, y - 1, n - 1] + counts[c, z, y - 1, n + 1]
     around += np.int64(counts[c, z, y - 2, n]) + counts[c, z - 1, y, n + 1] + counts[c, z - 1, y - 1, n]
-    return code_bit(coder, has_any, (_GROUP_NEAR + np.int64(near), _GROUP_FAR + min(np.int64(around), 63)), 0)
+    return code_bit(coder, has_any, (_GROUP_NEAR + np.int64(near), _GROUP_FAR + min(int(around), 63)), 0)
 
 
 @jit

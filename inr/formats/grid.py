@@ -181,7 +181,7 @@ class GridInfo:
         axis = {letter: index for index, letter in enumerate(self.coordinates)}
         if self.dimensions and self.coordinate_variables and moved.any():
             names = [name for name, letter in zip(self.dimensions, self.axes) if letter != "c"]
-            indices = {names[d]: first[d] + step[d] * np.arange(shape[d]) for d in np.flatnonzero(moved)}
+            indices = {names[d]: first[d] + step[d] * np.arange(shape[d]) for d in np.flatnonzero(moved).tolist()}
             units = self.kept("cf")
             found = (
                 each.at(indices, self.dimensions, units.get(f"{each.name}/units")) for each in self.coordinate_variables

@@ -64,7 +64,7 @@ def levels(group: Any) -> list[Level]:
 
 
 def read_level(level: Level) -> Grid:
-    described = [{"name": axis} if isinstance(axis, str) else axis for axis in level.axes]
+    described: list[Any] = [{"name": axis} if isinstance(axis, str) else axis for axis in level.axes]
     if len(described) != level.array.ndim:
         raise InrError(f"it names {len(described)} axes, but its array has {level.array.ndim}")
     by_type = {"time": "t", "channel": "c"}

@@ -10,7 +10,7 @@ import functools
 import math
 import zlib
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -175,7 +175,8 @@ def _inflated(data: bytes, size: int) -> bytes:
 
 def _selection(is_changed: np.ndarray) -> tuple[Box, np.ndarray | None] | None:
     """The box around a write, and in it the planes that the write touched, or None for all; None for no write."""
-    touched, rest = [], is_changed
+    touched: list[Any] = []
+    rest: Any = is_changed
     for _ in range(is_changed.ndim):
         touched.append(rest.reshape(len(rest), -1).any(axis=1))
         rest = rest.any(axis=0)

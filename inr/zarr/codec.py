@@ -125,9 +125,11 @@ class InrCodec(ArrayBytesCodec):
 
 def _decode(chunk: Buffer, spec: ArraySpec) -> Decoded:
     try:
-        return decode_chunk(chunk.to_bytes(), spec.shape, _fill(spec))
+        decoded = decode_chunk(chunk.to_bytes(), spec.shape, _fill(spec))
     except InrError as error:
         raise InrError(f"cannot read a chunk: {error}") from error
+    decoded.samples.flags.writeable = False  # A change made in place would look like no change.
+    return decoded
 
 
 def _fill(spec: ArraySpec) -> np.ndarray:
