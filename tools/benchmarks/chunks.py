@@ -47,7 +47,7 @@ def codec(setting: Setting) -> Iterator[Table]:
     with mock.patch.dict(os.environ, INR_THREADS="1"):
         columns = ["data", "bound", "our bytes", "of SZ3's", "of SPERR's", "of ZFP's"]
         columns += ["our read, ms", "SZ3's", "SPERR's", "ZFP's"]
-        rows = [_beside_peers(name, values, share) for name, values in _unseen(setting).items() for share in SHARES]
+        rows = [_beside_peers(name, values, share) for name, values in _compared(setting).items() for share in SHARES]
         yield Table("zarr-peers", columns, rows)
         chunk = volumes["engine"][-SIDE:, -SIDE:, -SIDE:]
         chunks = {"uint8, partly empty": chunk, "float32": np.float32(100) + volumes["engine"][:SIDE, :SIDE, :SIDE]}
@@ -61,8 +61,8 @@ def _chunking(name: str, values: np.ndarray) -> list[object]:
     return [name, array.nchunks, whole, array.nbytes_stored(), f"{array.nbytes_stored() / whole:.3f}"]
 
 
-def _unseen(setting: Setting) -> dict[str, np.ndarray]:
-    """Data that set none of the solver's constants. The peers take no missing values, so these have none."""
+def _compared(setting: Setting) -> dict[str, np.ndarray]:
+    """The peers take no missing values, so these have none."""
     found = {}
     for name, (file, variable) in _CLIMATE.items():
         with xarray.open_dataset(os.path.join(iris_sample_data.path, file), decode_times=False) as dataset:
@@ -70,6 +70,8 @@ def _unseen(setting: Setting) -> dict[str, np.ndarray]:
     if not setting.quick:
         scan = loaded(setting.data / "formats/volumes/example4d.nii.gz").samples
         found["functional MRI"] = scan[..., 0, 0].astype(np.float32)
+        bonsai = loaded(setting.data / "volumes/bonsai.nii.gz").samples[..., 0]
+        found["bonsai, the middle 128³"] = bonsai[(slice(SIDE // 2, 3 * SIDE // 2),) * 3].astype(np.float32)
     return found
 
 
