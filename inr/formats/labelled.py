@@ -84,7 +84,8 @@ def _grid(name: Any, variable: Any, others: Mapping[Any, Any], options: ReadOpti
     dimensions = tuple(map(_name, variable.dims))
     if len(set(dimensions)) < len(dimensions):
         raise InrError(f"it repeats a dimension ({', '.join(dimensions)}): rename one with xarray")
-    others = {_name(key): each for key, each in others.items()}
+    # Zarr lists its arrays in no fixed order, and one input should always give the same bytes.
+    others = {_name(key): others[key] for key in sorted(others, key=str)}
     found, attributes = _coordinates(others)
     if options.axes:
         axes = checked_axes(options.axes, variable.shape)
