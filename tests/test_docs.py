@@ -35,3 +35,11 @@ def test_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    import write_reference
+
+    assert write_reference.PAGE.read_text(encoding="utf-8") == write_reference.reference(), (
+        "run tools/write_reference.py"
+    )
