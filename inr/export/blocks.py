@@ -59,11 +59,11 @@ _SHARES = np.array(
 
 @routine
 def code_extents(coder: Coder, head: Array, widths: Array) -> bool:
-    shortfall = 0
+    shortfall = np.int64(0)
     for d in range(len(widths)):
         most, later = min(head[DIAGONALS], widths[d]), d > 0
         contexts = _EXTENT + 2 * grade(head[DIAGONALS], 11) + later, _EXTENT_BEFORE + 2 * grade(shortfall, 9) + later
-        shortfall = code_header(coder, most - head[EXTENTS + d], 0, *contexts)
+        shortfall = code_header(coder, most - head[EXTENTS + d], np.int64(0), *contexts)
         if shortfall >= most:
             return False
         head[EXTENTS + d] = most - shortfall

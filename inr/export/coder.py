@@ -151,7 +151,7 @@ def _code_with(coder: Coder, bit: bool, chance: int) -> bool:
 def code_raw(coder: Coder, value: int, bits: int) -> int:
     result = 0
     for place in range(bits - 1, -1, -1):
-        result = 2 * result + _code_with(coder, value >> place & 1 != 0, 32768)
+        result = 2 * result + _code_with(coder, value >> place & 1 != 0, np.int64(32768))
     return result
 
 
@@ -190,8 +190,8 @@ def code_count(coder: Coder, value: int, expected: int, contexts: Contexts) -> i
 
 @routine
 def _code_escape(coder: Coder, value: int) -> int:
-    bits, wanted = 0, log2(max(value, 0) + 1)
-    while bits < _MOST_BITS and code_raw(coder, np.int64(wanted > bits), 1):
+    bits, wanted = np.int64(0), log2(max(value, 0) + 1)
+    while bits < _MOST_BITS and code_raw(coder, np.int64(wanted > bits), np.int64(1)):
         bits += 1
     return (1 << bits | code_raw(coder, value + 1, bits)) - 1
 

@@ -134,7 +134,7 @@ def code_chunk(
     widths: Array,
     zeros: Array,
 ) -> bool:
-    coder, dims, blank, likely = open_coder(state, data, model), len(sides), at(zeros, 0), 8
+    coder, dims, blank, likely = open_coder(state, data, model), len(sides), at(zeros, 0), np.int64(8)
     for slot in range(len(heads)):
         # The patches before this one along the last three axes, or -1.
         row = counts[dims - 1]
@@ -154,8 +154,8 @@ def code_chunk(
                 _FORM_CHANNEL + (1 + 8 * _form(earlier) + min(_reach(earlier) // 3, 7) if c else 0),
                 _FORM_BUSY + grade(reach, 15),
             )
-            dense = code_bit(coder, head[DIAGONALS] > 0, contexts, 0)
-            if not dense and code_bit(coder, head[RANK] > 0, contexts, 1):
+            dense = code_bit(coder, head[DIAGONALS] > 0, contexts, np.int64(0))
+            if not dense and code_bit(coder, head[RANK] > 0, contexts, np.int64(1)):
                 near = _RANK_CHANNEL + (1 + grade(earlier[RANK], 7) if c else 0)
                 head[RANK] = 1 + code_header(coder, head[RANK] - 1, 3 * rank, _RANK + grade(rank, 15), near)
                 if head[RANK] > terms.shape[2]:
@@ -172,7 +172,9 @@ def code_chunk(
             if dense:
                 near = _REACH_CHANNEL + (2 + min(_reach(earlier), 31) if c else 0)
                 # Expecting 4 codes it in fours, so that the adaptive bins span most of its range.
-                head[DIAGONALS] = 1 + code_header(coder, head[DIAGONALS] - 1, 64, _REACH + min(reach >> 1, 32), near)
+                head[DIAGONALS] = 1 + code_header(
+                    coder, head[DIAGONALS] - 1, np.int64(64), _REACH + min(reach >> 1, 32), near
+                )
                 if head[DIAGONALS] > dims * LANES or not code_extents(coder, head, widths[slot]):
                     return False
                 others = (

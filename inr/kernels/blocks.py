@@ -39,6 +39,8 @@ MAX_DIMS = 4
 HEAD = 8
 FACTORS = MAX_DIMS * LANES
 WINDOW = 2 * MAX_DIMS
+_ONE = np.int64(1)
+"""numba compiles a function once more for each literal number that it is called with. This is not one."""
 
 
 @inline
@@ -83,7 +85,7 @@ def add_term(block: Pointer, term: Pointer, gain: float, sides: Array, scratch: 
     dims, units = len(sides), stack_floats(FACTORS)
     for d in range(dims):
         store(units, d * LANES, unit(load(term, d * LANES)))
-    rows, size = outer(units, sides, 1, scratch), np.float32(0.5) * term[dims * LANES] * np.float32(gain)
+    rows, size = outer(units, sides, _ONE, scratch), np.float32(0.5) * term[dims * LANES] * np.float32(gain)
     for i in range(sides[0] if dims > 1 else 1):
         weight = units[i] * size if dims > 1 else size
         if weight != 0:
@@ -177,14 +179,14 @@ def project(
     for row in range(0, rows, 4):
         r1, r2, r3 = min(row + 1, rows - 1), min(row + 2, rows - 1), min(row + 3, rows - 1)
         lines = at(samples, starts[row]), at(samples, starts[r1]), at(samples, starts[r2]), at(samples, starts[r3])
-        sums = _four_rows(lines, window[2 * last], at(analysis, window[2 * last + 1] * LANES), LANES)
+        sums = _four_rows(lines, window[2 * last], at(analysis, window[2 * last + 1] * LANES), np.int64(LANES))
         for place, value in ((row, sums[0]), (r1, sums[1]), (r2, sums[2]), (r3, sums[3])):
             store(a, place * LANES, value)
-    inner = 1
+    inner, along = _ONE, (np.int64(LANES), _ONE)
     for d in range(last - 1, -1, -1):
         count = window[2 * d]
         rows //= count
-        _mix(a, b, at(analysis, window[2 * d + 1] * LANES), (rows, count, count, sides[d], inner), (LANES, 1))
+        _mix(a, b, at(analysis, window[2 * d + 1] * LANES), (rows, count, count, sides[d], inner), along)
         a, b, inner = b, a, inner * sides[d]
     return a
 
@@ -205,11 +207,11 @@ def add_block(
 
     The block is zero past `used` frequencies along its first and its last axis.
     """
-    last, stride, rows, inner = len(sides) - 1, synthesis.shape[1], 1, count_rows(sides)
+    last, stride, rows, inner = len(sides) - 1, synthesis.shape[1], _ONE, count_rows(sides)
     for d in range(last):
         inner //= sides[d]
         shape = rows, sides[d], used[0] if d == 0 else sides[d], window[2 * d], inner
-        _mix(a, b, at(synthesis, window[2 * d + 1]), shape, (stride, 1))
+        _mix(a, b, at(synthesis, window[2 * d + 1]), shape, (stride, _ONE))
         a, b, rows = b, a, rows * window[2 * d]
     for row in range(0, rows, 4):
         r1, r2, r3 = min(row + 1, rows - 1), min(row + 2, rows - 1), min(row + 3, rows - 1)

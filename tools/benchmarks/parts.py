@@ -31,6 +31,7 @@ class Part:
 PARTS = {
     "photo-sizes": Part("photos:sizes", "photo-sizes photos.png", 9, "bytes against JPEG, WebP, JPEG 2000 and AVIF"),
     "photo-speeds": Part("photos:speeds", "photo-speeds", 0.5, "time to fit and decode, beside AVIF"),
+    "looks": Part("looks:compare", "photo-looks patch-borders", 1, "SSIM beside AVIF; patch borders; terms' share"),
     "photo-race": Part("races:photo", "photo-race", 4, "time to the PSNR that SIREN and a hash grid reach in 120 s"),
     "volume-sizes": Part("volumes:sizes", "volume-sizes volumes.png", 8, "bytes against SPERR and SZ3"),
     "volume-bounds": Part("volumes:bounds", "volume-bounds", 2, "bounded errors against SZ3; lossless against zstd"),

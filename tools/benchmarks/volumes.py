@@ -103,23 +103,34 @@ def sizes(setting: Setting) -> Iterator[Table | File]:
 
 
 def bounds(setting: Setting) -> Iterator[Table]:
-    columns = ["volume", "bytes at 1%", "of SZ3's", "lossless bytes", "of zstd's"]
-    yield Table("volume-bounds", columns, [_bounded(*item) for item in volumes(setting).items()])
+    columns = ["volume", "bytes at 1%", "of SZ3's", "at 0.1%", "of SZ3's", "lossless bytes", "of zstd's"]
+    rows = [
+        [name, *_bounded(grid, 0.01), *_bounded(grid, 0.001), *_lossless(setting, grid)]
+        for name, grid in volumes(setting).items()
+    ]
+    yield Table("volume-bounds", columns, rows)
 
 
-def _bounded(name: str, grid: Grid) -> list[object]:
+def _bounded(grid: Grid, share: float) -> list[object]:
     array = grid.samples[..., 0]
-    bound = 0.01 * float(np.ptp(array))
+    bound = share * float(np.ptp(array))
+    if array.dtype.kind != "f" and bound < 1:  # That is lossless.
+        return [None, None]
     ours = inr.fit(grid, max_error=bound, progress=False).report["bytes"]  # A fit that misses its bound fails.
     # On whole numbers the peer may use the slack of rounding, as we do.
     slack = bound if array.dtype.kind == "f" else np.floor(bound) + 0.499
     sz3 = min(
         Hdf5Codec(a, hdf5plugin.SZ3(absolute=e)).size for a, e in ((array, bound), (array.astype(np.float32), slack))
     )
-    lossless = inr.fit(grid, max_error=0, progress=False).report["bytes"]
+    return [ours, f"{ours / sz3:.2f}"]
+
+
+def _lossless(setting: Setting, grid: Grid) -> list[object]:
+    array, ours = grid.samples[..., 0], inr.fit(grid, max_error=0, progress=False).report["bytes"]
     planes = np.ascontiguousarray(array.reshape(-1, 1).view(np.uint8).T)
-    zstd = min(len(zstandard.compress(a.tobytes(), 19)) for a in ([array, planes] if array.itemsize > 1 else [array]))
-    return [name, ours, f"{ours / sz3:.2f}", lossless, f"{lossless / zstd:.2f}"]
+    layouts = [array, planes] if array.itemsize > 1 else [array]
+    sizes = setting.kept(lambda: np.array([len(zstandard.compress(a.tobytes(), 19)) for a in layouts]), array, "zstd")
+    return [ours, f"{ours / sizes.min():.2f}"]
 
 
 def speeds(setting: Setting) -> Iterator[Table]:
