@@ -1,4 +1,4 @@
-"""Patch levels on a grid in their stored layout, which is decoded to samples without leaving it."""
+"""Patch levels on a grid in their stored layout, and their sum at the grid's samples."""
 
 from __future__ import annotations
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import io
 from collections.abc import Iterator
+from time import process_time
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,13 @@ def kodak(setting: Setting) -> list[Grid]:
     return setting.pick(photos, photos[:1])
 
 
+def timed_report(photo: Grid, recipe: str, psnr: float) -> dict[str, Any]:
+    """With the seconds of CPU time, which other work on the machine changes little."""
+    started = process_time()
+    report = inr.fit(photo, recipe, psnr=psnr, progress=False).report
+    return report | {"seconds": process_time() - started}
+
+
 def sizes(setting: Setting) -> Iterator[Table | File]:
     """Each of our files is compared with the peers' curves at the PSNR that it reached."""
     photos, rows = kodak(setting), []
@@ -74,7 +82,7 @@ def sizes(setting: Setting) -> Iterator[Table | File]:
     lines = {name: np.array([bytes_at(curve, LEVELS) for curve in each]) for name, each in curves.items()}
     for recipe, levels in (("image", LEVELS), ("image-best", setting.pick(BEST_LEVELS, BEST_LEVELS[:1]))):
         with one_thread():
-            reports = [[inr.fit(photo, recipe, psnr=q, progress=False).report for q in levels] for photo in photos]
+            reports = [[timed_report(photo, recipe, q) for q in levels] for photo in photos]
         psnr, size, time = (
             np.array([[r[key] for r in row] for row in reports]) for key in ("psnr", "bytes", "seconds")
         )

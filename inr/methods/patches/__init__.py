@@ -1,4 +1,4 @@
-"""Patch levels on a grid, by block coordinate descent in closed form. Each visit to a patch lowers
+"""Lapped patches on a grid, by block coordinate descent in closed form. Each visit to a patch lowers
 
     J = Σ over samples (u - value)² + λ · bits,      λ ∝ Δ²,
 
