@@ -11,6 +11,7 @@ import itertools
 import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -148,8 +149,8 @@ class Coefficients:
         # One large array gets huge pages, which speed up random reads. The oldest go first, so it is freed whole.
         arrays = [*(made[place][1].ravel() for place in new), np.zeros(3 * self._channels, self._like.dtype)]
         joined = np.split(np.concatenate(arrays), np.cumsum([array.size for array in arrays[:-1]]))
-        for place, numbers in zip(new, joined):
-            varies, cells, constants = made[place][0], numbers.reshape(made[place][1].shape), made[place][2]
+        for place, own in zip(new, joined):
+            varies, cells, constants = made[place][0], own.reshape(made[place][1].shape), made[place][2]
             self._chunks[place] = varies, cells, constants
             self._bytes += varies.nbytes + cells.nbytes + constants.nbytes
             addresses = self._addresses[self._cells(place)]
@@ -188,7 +189,7 @@ class Coefficients:
         for axis, (centres, window) in enumerate(zip(self._centres(place), self._window(place))):
             cardinal.solve_along(values, axis)
             values = _extrapolated(values, axis, np.arange(centres.start, centres.stop) - window.start)
-        views = sliding_window_view(values, (*self._cell_shape, self._channels))
+        views: Any = sliding_window_view(values, (*self._cell_shape, self._channels))
         cells = views[*(slice(None, None, spans) for spans in self._cell_spans), 0].copy()
         cells = cells.reshape(*counts, -1, self._channels)
         # Coefficients are near one at most, so a change below their type's precision is none.

@@ -100,6 +100,7 @@ class Interpolant:
 
 def _values(model: Model, frame: Frame, overlays: Sequence[Overlay], dtype: type, box: Box) -> np.ndarray:
     assert frame.grid is not None and frame.limits is not None
+    samples: np.ndarray | None
     if isinstance(model, SampledModel) and model.is_lossless:
         samples, smooth = model.read(frame, box), None
     else:

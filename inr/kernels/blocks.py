@@ -39,7 +39,7 @@ MAX_DIMS = 4
 HEAD = 8
 FACTORS = MAX_DIMS * LANES
 WINDOW = 2 * MAX_DIMS
-_ONE = np.int64(1)
+_ONE: Any = np.int64(1)
 """numba compiles a function once more for each literal number that it is called with. This is not one."""
 
 

@@ -101,7 +101,7 @@ def _filter(values: Array, taps: Array, weights: Array, out: Array) -> None:
 def _span(x: float, last: int) -> tuple[int, float]:
     """The span of a coordinate that is clamped to [0, last], and its fraction of that span."""
     clamped = min(np.float64(x), np.float64(last)) if x > 0 else 0.0
-    span = min(np.int64(clamped), max(last - 1, 0))
+    span: Any = min(np.int64(clamped), max(last - 1, 0))
     return span, clamped - span
 
 

@@ -105,8 +105,8 @@ def _visit(
     blocks, rows = _sent(_read(chunks, "blocks", where[:, dense]), device), _sent(dense, device)
     before.flatten(1)[rows] = blocks * ratio[rows, None]
 
-    target, lambdas = projected[chosen] / each(step, before) + before, _sent(lambdas[busy], device)
-    new, terms, integers, after = refit(target, terms, np.bincount(n).tolist(), sides, lambdas, layout.most_terms)
+    target, sent = projected[chosen] / each(step, before) + before, _sent(lambdas[busy], device)
+    new, terms, integers, after = refit(target, terms, np.bincount(n).tolist(), sides, sent, layout.most_terms)
     windows.add(chosen, (before - after) * each(step, before))
 
     heads = new.cpu().numpy()

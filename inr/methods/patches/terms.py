@@ -162,7 +162,8 @@ def fit_terms(
     Returns how many there are now, and their cost.
     """
     (count, most), dims = counts, len(sides)
-    size, kept, cost = (dims + 1) * LANES, np.int64(0), 0.0
+    size, cost = (dims + 1) * LANES, 0.0
+    kept: Any = np.int64(0)
     for n in range(count):
         add_term(block, at(terms, n * size), -ratio, sides, a)
     for n in range(count):
