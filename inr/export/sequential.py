@@ -66,7 +66,7 @@ def to_sequential(model: HeadedSpline) -> nn.Sequential:
     for n, (name, parameter) in enumerate(model.activations):
         modules.append(_MODULES[name](parameter))
         for matrix, bias in model.layers[n : n + 1]:
-            linear = nn.Linear(*matrix.shape[::-1], device="meta")
+            linear = nn.Linear(matrix.shape[1], len(matrix), device="meta")
             linear.weight, linear.bias = nn.Parameter(torch.tensor(matrix)), nn.Parameter(torch.tensor(bias))
             modules.append(linear)
     return nn.Sequential(*modules)

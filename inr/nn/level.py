@@ -82,7 +82,7 @@ class SplineLevel(CheckedSettings, Differentiable):
     @property
     def stored(self) -> Tensor:
         """The parameter that holds the factors: `coefficients` or `amplitudes`."""
-        return self.amplitudes if self.stores_amplitudes else self.coefficients  # type: ignore[return-value]
+        return self.amplitudes if self.stores_amplitudes else self.coefficients
 
     @property
     def stores_amplitudes(self) -> bool:

@@ -114,11 +114,12 @@ class SeparableSpline(_Layer):
         with _without_autocast(self.starts):
             axes = self._coefficients().to(self._point_dtype).split(list(self.lattice.sides))
             weights = self.weights.to(self._point_dtype)
-            mass, energy = weights.T @ weights / self.out_features, 0.0
+            mass = weights.T @ weights / self.out_features
+            energy = torch.zeros_like(mass)
             for rows in axes:
                 values, derivatives = (self._gram(rows, n) for n in (0, order))
                 mass, energy = mass * values, energy * values + mass * derivatives
-        return torch.as_tensor(energy).sum() / self.dims
+        return energy.sum() / self.dims
 
     def _gram(self, rows: Tensor, order: int) -> Tensor:
         """The means along an axis of the products of its factors' derivatives, in knot units: (rank, rank)."""

@@ -71,7 +71,7 @@ class LiveView(Tensor):
         self._source.detach().copy_(self._mapping.inverse(self._whole.detach()))
 
     def _linked_if_view(self, tensor: Tensor) -> Tensor:
-        if isinstance(tensor, LiveView) or not torch._C._is_alias_of(tensor, self._whole):
+        if isinstance(tensor, LiveView) or not torch._C._is_alias_of(tensor, self._whole):  # type: ignore[attr-defined]
             return tensor
         return _linked(tensor, self._source, self._mapping, self._whole)
 

@@ -55,6 +55,17 @@ def normalise_factors(
     return rms
 
 
+@torch.no_grad()
+def balance_factors(level: SplineLevel, optimisers: Sequence[torch.optim.Optimizer], tolerance: float) -> Tensor:
+    """Where the RMS of a term's factors differ by more than `tolerance` times, give each their geometric mean.
+    Returns their former RMS, (D, terms)."""
+    rms = level.factor_rms()
+    gains = rms.log().mean(0).exp() / rms
+    is_due = (rms.amax(0) > tolerance * rms.amin(0)) & ((gains > 0) & gains.isfinite()).all(0)
+    _rescale(level.stored, level.lattice.sides, torch.where(is_due, gains, 1), optimisers)
+    return rms
+
+
 def _rescale(
     parameter: Tensor, sides: Sequence[int], gains: Tensor, optimisers: Sequence[torch.optim.Optimizer]
 ) -> None:
@@ -82,11 +93,12 @@ def clip_factors(level: SplineLevel, max_norm: float | Tensor) -> Tensor:
 
 
 class NormaliseFactors(pl.Callback):
-    """Moves the scale of a term's factors into its weights, without changing the function.
+    """Rescales the factors of each term, without changing the function.
 
-    A product is blind to how its scale is shared among its factors, but an optimiser is not. Before training and
-    `every` few steps, a term gets factors of unit RMS if one of them is more than `tolerance` times larger or smaller
-    than that. A tolerance of 1 normalises every term each time. Any other does so once, when training ends.
+    A product is blind to how its scale is shared among its factors, but an optimiser is not. Before training, a term
+    gets factors of unit RMS if one of them is more than `tolerance` times off that. `every` few steps, factors that
+    have drifted that far apart are made equal. Their common growth stays, since it is how Adam copes with a high rate.
+    When training ends, every factor gets unit RMS. With a tolerance of 1, every factor does so each time.
     """
 
     def __init__(self, every: int = 10, tolerance: float = 10) -> None:
@@ -112,7 +124,8 @@ class NormaliseFactors(pl.Callback):
         # The step stands still while gradients accumulate, and leaps with several optimisers.
         before, self._step = self._step, trainer.global_step
         if self._step // self.every > before // self.every and not _has_history(trainer):
-            norms = [normalise_factors(level, trainer.optimizers, self.tolerance) for level in self._levels]
+            rescale = balance_factors if self.tolerance > 1 else normalise_factors
+            norms = [rescale(level, trainer.optimizers, self.tolerance) for level in self._levels]
             log_every = getattr(trainer, "log_every_n_steps", 0)
             if trainer.loggers and log_every and self._step // log_every > self._logged // log_every:
                 self._logged = self._step

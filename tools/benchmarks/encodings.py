@@ -23,7 +23,7 @@ from inr.nn.level import tensor_grid
 from inr.training.optimisers import ADAM, Schedule
 
 BATCH, WIDTH = 4096, 64
-HASH_SETTINGS = (4, 0.03), (8, 0.01), (8, 0.03), (16, 0.03)
+HASH_SETTINGS = (3, 0.03), (5, 0.01), (5, 0.03), (8, 0.03)
 """Levels and learning rate. The hash grid's result is the best of these; ours is always at 0.01."""
 
 
@@ -60,7 +60,7 @@ def regression(name: str, samples: np.ndarray, dims: int) -> Task:
 
 
 def shape(name: str, data: SdfDataModule) -> Task:
-    """L = mean |u - d| + 0.001 mean (|∇u| - 1)². Its quality is -20 log10(1 - near-surface IoU)."""
+    """L = mean |u - d| / (|d| + 0.01) + 0.03 mean (|∇u| - 1)². The quality is -20 log10(1 - near-surface IoU)."""
     points, distances, test = data.tensors["points"], data.tensors["values"], ShapeTest(data.solid)
 
     def loss(model: nn.Module) -> Tensor:
@@ -68,7 +68,9 @@ def shape(name: str, data: SdfDataModule) -> Task:
         x = points[rows].requires_grad_()
         values = model(x)
         (gradients,) = torch.autograd.grad(values.sum(), x, create_graph=True)
-        return (values - distances[rows]).abs().mean() + 1e-3 * (gradients.norm(dim=1) - 1).square().mean()
+        return ((values - distances[rows]).abs() / (distances[rows].abs() + 0.01)).mean() + 0.03 * (
+            gradients.norm(dim=1) - 1
+        ).square().mean()
 
     def quality(model: nn.Module) -> float:
         def distance(x: np.ndarray) -> np.ndarray:

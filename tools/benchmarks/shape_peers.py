@@ -81,8 +81,11 @@ def _each_level(ctx: Any, tables: list[Tensor], encoded: Tensor, backward: bool)
 class CompiledHashGrid(HashGrid):
     """The same function as a 3-D `HashGrid` whose table is a power of two, several times faster on a CPU."""
 
+    def encode(self, points: Tensor) -> Tensor:
+        return _Encode.apply(self, points.T.contiguous().clamp(0, 1), *self.features).T
+
     def forward(self, points: Tensor) -> Tensor:
-        hidden = _Encode.apply(self, points.T.contiguous().clamp(0, 1), *self.features)
+        hidden = self.encode(points).T
         for layer in self.mlp:  # With the points along the last axis, nothing is transposed.
             hidden = layer.bias[:, None].addmm(layer.weight, hidden) if isinstance(layer, nn.Linear) else layer(hidden)
         return hidden.T
@@ -92,7 +95,7 @@ def peer(name: str) -> nn.Module:
     if name == "siren":
         return Siren(3)
     grid, points = CompiledHashGrid(3, 1, *TABLES[name]), torch.rand(100, 3)
-    torch.testing.assert_close(grid(points), HashGrid.forward(grid, points), atol=1e-7, rtol=1e-5)
+    torch.testing.assert_close(grid(points), grid.mlp(HashGrid.encode(grid, points)), atol=1e-7, rtol=1e-5)
     return grid
 
 

@@ -18,7 +18,7 @@ class FourierFeatures(BuiltIn):
     B has `width` fixed rows, which are normal with the deviation `finest` / 40.
     """
 
-    lr = 1e-2
+    lr = 2e-2
 
     def __init__(self, dims: int, out_features: int = 1, width: int = 256, depth: int = 3, finest: int = 512) -> None:
         super().__init__()

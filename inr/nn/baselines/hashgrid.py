@@ -58,7 +58,7 @@ class HashGrid(CheckedSettings, BuiltIn):
     @staticmethod
     def sizes_for(request: Request, n: int) -> Sizes:
         """With n entries in all. A small budget goes further in few levels with large tables, and a narrow MLP."""
-        levels = min(max(round(math.log2(n) / 2), 2), 16)
+        levels = min(max(round(math.log2(n) - 8.5), 3), 16)
         width = min(max(round(math.sqrt(n) / 2.5), 4), 64)
         return max(1, n // levels), max(request.scaled(1)), levels, width
 
