@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import runpy
 from collections.abc import Callable
@@ -116,6 +117,22 @@ def with_coordinates() -> inr.Field:
     return inr.fit(xarray.DataArray(values, labels, ("time", "lat"), "tas", {"units": "K"}), max_error=0.01)
 
 
+def networks() -> dict[str, Callable[[], inr.Field]]:
+    """Untrained: an encoding with a head, a hash grid of few levels, and Fourier features."""
+    import torch
+
+    torch.manual_seed(0)
+    head = torch.nn.Linear(4, 5), torch.nn.ReLU(), torch.nn.Linear(5, 2), torch.nn.Sigmoid()
+    models = {
+        "head": torch.nn.Sequential(inr.nn.SplineEncoding(2, 9, 3, 2, 2, (-1, 1), rank=3), *head),
+        "small-hashgrid": inr.nn.HashGrid(2, 1, 30, 24, 3, 6),
+        "fourier": inr.nn.FourierFeatures(2, 1, 6, 2, 40),
+    }
+    for table in models["small-hashgrid"].features:
+        torch.nn.init.normal_(table)
+    return {name: functools.partial(inr.Field.from_torch, model) for name, model in models.items()}
+
+
 def write_chunks(path: Path) -> None:
     """A Zarr array with an edge chunk, and with parts that are fitted, masked and stored as they are."""
     import zarr
@@ -135,7 +152,7 @@ def main() -> None:
     if not (chunks := FOLDER / "v3-chunks.zarr").exists():
         write_chunks(chunks)
     model_alone = runpy.run_path(str(FOLDER.with_name("golden_values.py")))["model_alone"]
-    for name, make in makers().items():
+    for name, make in (makers() | networks()).items():
         if not any(FOLDER.glob(f"v*-{name}.inrz")):
             data = container.encode(make())
             path = FOLDER / f"v{data[len(container.MAGIC)]}-{name}.inrz"
