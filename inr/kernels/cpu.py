@@ -15,7 +15,7 @@ from inr.runtime.threads import in_parallel, thread_count
 from inr.splines.lattice import Lattice
 
 Array = np.ndarray
-FUSED_OUTPUTS = 4
+FUSED_OUTPUTS = 8
 """Past this many outputs, a matrix product with a global level's rank products beats the kernel's own sums."""
 _LEAST_TASK = 2048
 """In points. Fewer are not worth waking a thread for."""

@@ -109,7 +109,7 @@ def test_plain_adam_finds_detail_at_any_usual_rate(lr):
 
 
 MODELS = {
-    "layer": lambda **box: SeparableSpline(2, 3, 5, out_features=6, **box),
+    "layer": lambda **box: SeparableSpline(2, 3, 5, out_features=9, **box),
     "patches": lambda **box: PatchSpline(2, 2, 9, 4, **box),
     "levels": lambda **box: SplineNetwork([SeparableSpline(2, 3, 5, **box), PatchSpline(2, 2, 9, 4, **box)]),
     "mlp": lambda **box: SplineNetwork.separable(2, 3, 5, 3, 2, (4, 4), **box),

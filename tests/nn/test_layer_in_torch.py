@@ -86,7 +86,7 @@ def test_an_ensemble_of_stacked_modules():
     assert_close(values, torch.stack([layer(POINTS) for layer in layers]))
 
 
-@pytest.mark.parametrize("channels", [1, 6])
+@pytest.mark.parametrize("channels", [1, 9])
 def test_autocast_leaves_the_layer_in_full_precision(level, channels):
     level, axes = random_level(level.lattice, 3, channels), list(POINTS.T)
     with torch.autocast("cpu", torch.bfloat16):

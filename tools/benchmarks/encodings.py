@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import time
+import timeit
 from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.layer import warm
 from benchmarks.results import Table
 from benchmarks.setting import Setting
 from benchmarks.timing import one_thread
@@ -117,6 +118,10 @@ def tasks(setting: Setting) -> Iterator[Task]:
     yield radiance("radiance field", small_volume(setting, "bonsai", 64))
 
 
+def smoothed(task: Task) -> Task:
+    return dataclasses.replace(task, loss=lambda model: task.loss(model) + 30 * model[0].smoothness())
+
+
 def count(model: nn.Module) -> int:
     return sum(parameter.numel() for parameter in model.parameters())
 
@@ -160,6 +165,11 @@ def quality(setting: Setting) -> Iterator[Table]:
             for levels, lr in setting.pick(HASH_SETTINGS, HASH_SETTINGS[:1])
         )
         rows.append([task.name, params, f"{own:.2f}", f"{best:.2f}", f"{levels} at {lr}", f"{own - best:+.2f}"])
+        if "eikonal" in task.name:
+            own = trained(functools.partial(ours, task), smoothed(task), 0.01, steps)
+            rows.append(
+                ["the same, ours with 30 `smoothness()`", params, f"{own:.2f}", *rows[-1][3:5], f"{own - best:+.2f}"]
+            )
     columns = ["task", "parameters", "ours, dB", "hash grid, dB", "its levels and rate", "difference"]
     yield Table("encoding-quality", columns, rows)
 
@@ -169,11 +179,12 @@ def speed(setting: Setting) -> Iterator[Table]:
     from benchmarks.shape_peers import CompiledHashGrid
 
     def rate(encode: Callable[[Tensor], Tensor]) -> float:
-        """In millions of points a second, at the best batch size."""
+        """In millions of points a second of CPU time, at the best batch size."""
 
         def at(size: int) -> float:
             points, cotangent = torch.rand(size, 3), torch.randn(size, 32)
-            return size / 1e6 / warm(lambda: encode(points).backward(cotangent))
+            times = timeit.repeat(lambda: encode(points).backward(cotangent), timer=time.process_time, number=1)
+            return size / 1e6 / min(times)
 
         return max(map(at, setting.pick((1 << 12, 1 << 14, 1 << 16), (256,))))
 

@@ -17,6 +17,7 @@ from benchmarks.setting import Setting
 from benchmarks.timing import seconds
 from inr.kernels.cpu import aligned_zeros
 from inr.nn import PatchSpline, SeparableSpline, SplineNetwork
+from inr.nn.level import with_coefficients
 from inr.runtime.compiling import jit
 from inr.runtime.lanes import LANES, load, splat, store, total
 from inr.runtime.threads import thread_count
@@ -61,7 +62,7 @@ def rate(model: Callable[[Tensor], Tensor], count: int, backward: bool) -> float
 
 def our_rate(rank: int, backward: bool) -> float:
     """At the best batch size."""
-    return max(rate(SeparableSpline(3, rank, GRID), 1 << power, backward) for power in (14, 16, 18))
+    return max(rate(with_coefficients(SeparableSpline(3, rank, GRID)), 1 << power, backward) for power in (14, 16, 18))
 
 
 def against_tensorf(setting: Setting) -> Iterator[Table]:
@@ -132,6 +133,7 @@ def training(_: Setting) -> Iterator[Table]:
     points, values = torch.rand(BATCH, 3), torch.rand(BATCH, 1)
 
     def row(name: str, model: nn.Module) -> list[object]:
+        with_coefficients(model)
         optimiser, (level,) = torch.optim.Adam(model.parameters(), fused=True), trainable_levels(model)
 
         def step() -> None:
