@@ -35,7 +35,7 @@ def test_values_and_derivatives_match_scipy(dims, degree, patch):
 
 
 @both_lattices
-@pytest.mark.parametrize("channels", [1, 6])
+@pytest.mark.parametrize("channels", [1, 9])
 def test_the_compiled_layer_matches_scipy_at_points_of_any_shape(lattice, channels):
     level, points = random_level(lattice, 3, channels), random_points(24, 2)
     expected = scipy_values(level, points, (0, 0))
