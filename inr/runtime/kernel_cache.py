@@ -67,8 +67,9 @@ class _Cache(NullCache):
                 temporary.write_bytes(_checksum(key, payload) + payload)
 
     def _key(self, signature: Any, context: Any) -> str:
-        versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__, numba.config.BOUNDSCHECK
-        facts = self._name, self._source, str(signature), context.codegen().magic_tuple(), versions
+        versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+        target = context.codegen().magic_tuple(), os.environ.get("NUMBA_BOUNDSCHECK")
+        facts = self._name, self._source, str(signature), target, versions
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:40]
 
 
