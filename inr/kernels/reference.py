@@ -70,7 +70,7 @@ class _Largest(torch.autograd.Function):
         pass
 
     @staticmethod
-    def vmap(info: Any, in_dims: Any, integers: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def vmap(info: Any, in_dims: Any, integers: Tensor) -> tuple[Tensor, None]:
         return _Largest.apply(integers), None
 
 
