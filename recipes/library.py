@@ -82,6 +82,8 @@ def choose_method(recipe: Recipe, job: Job) -> tuple[str, Method]:
     # The method that takes the fewest kinds of signal is the one that was made for this kind.
     named.sort(key=lambda name: len(methods()[name].signals))
     name: str | None = next((name for name in named if job.kind in methods()[name].signals), None)
+    if name is None and not recipe.needs_input:
+        raise InrError("this recipe solves an equation; give it no input or, in Python, a Poisson problem")
     if name is None:
         instead = f"use the recipe {DEFAULTS[job.kind]}" if job.kind in DEFAULTS else "use the method regression"
         raise InrError(f"the method {recipe.method} does not fit this {job.kind} input; {instead}")

@@ -16,7 +16,7 @@ _PROBES = 256
 
 
 class SumOfProducts:
-    """The sum over terms k of the product over axes d of `terms[k][d](x_d)`.
+    """The sum over terms k of the product over axes d of the factor `terms[k][d]` at x_d.
 
     Each factor is a number, or a function from an array of coordinates to as many values.
     """
