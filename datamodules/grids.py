@@ -11,6 +11,7 @@ from torch import Tensor
 
 from inr.datamodules.base import SignalDataModule
 from inr.datamodules.exact import ExactSamples
+from inr.datamodules.guarantee import with_guarantee
 from inr.datamodules.statistics import GridStatistics
 from inr.errors import InrError
 from inr.field.field import Field
@@ -72,8 +73,8 @@ class GridDataModule(SignalDataModule):
         """(n_1, ..., n_D, C), normalised by `frame`, for `start_from_grid`."""
         return self.tensors["values"]
 
-    def measure(self, field: Field) -> dict[str, float]:
-        return measure_grid(field, self.statistics.test)
+    def measure(self, field: Field) -> dict[str, Any]:
+        return with_guarantee(measure_grid(field, self.statistics.test), self.statistics)
 
     def draw(self, generator: torch.Generator) -> Batch:
         device = generator.device

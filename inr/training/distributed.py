@@ -62,11 +62,11 @@ def _cluster(devices: int, nodes: int) -> ClusterEnvironment:
     # A job of one task on each machine is left to start its own workers.
     if SLURMEnvironment.detect() and os.environ["SLURM_NTASKS"] == str(devices * nodes):
         return SLURMEnvironment(auto_requeue=False)
-    if "LOCAL_RANK" not in os.environ and not os.path.isfile(getattr(sys.modules["__main__"], "__file__", "")):
-        raise InrError("each worker runs the program again, which a notebook cannot; use a script or `inr fit`")
     node = os.environ.get("NODE_RANK", "")
     if nodes > 1 and not (node.isdecimal() and int(node) < nodes and {"MASTER_ADDR", "MASTER_PORT"} <= set(os.environ)):
         raise InrError(f"with nodes, set MASTER_ADDR, MASTER_PORT and NODE_RANK (0 to {nodes - 1}) on each machine")
+    if "LOCAL_RANK" not in os.environ and not os.path.isfile(getattr(sys.modules["__main__"], "__file__", "")):
+        raise InrError("each worker runs the program again, which a notebook cannot; use a script or `inr fit`")
     return LightningEnvironment()
 
 

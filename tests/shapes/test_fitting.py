@@ -124,7 +124,8 @@ def test_eval_shows_a_lost_pin(tmp_path, capsys):
 
 @pytest.mark.parametrize(("recipe", "most"), [("sdf", 2500), ("sdf-compact", 5000)])
 def test_bytes_are_a_promise(tmp_path, recipe, most):
-    field = inr.fit(solids.torus(), recipe, bytes=most, output=tmp_path / "a.inrz", **QUICK)
+    keys = QUICK if recipe == "sdf" else QUICK | {"train": {"steps": 250}}  # A pyramid has no batch.
+    field = inr.fit(solids.torus(), recipe, bytes=most, output=tmp_path / "a.inrz", **keys)
     assert 0.6 * most < (tmp_path / "a.inrz").stat().st_size <= most
     assert field.report["surface_distance"] < 1e-3 and field.report["components"] == 1
 

@@ -29,7 +29,7 @@ POINTS = np.random.default_rng(0).random((2000, 3))
 def train(module, data, callbacks=(), resumed=None):
     quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
     trainer = pl.Trainer(accelerator="cpu", max_epochs=1, callbacks=list(callbacks), **quiet)
-    trainer.fit(module, datamodule=data, ckpt_path=resumed, weights_only=True)
+    trainer.fit(module, data, ckpt_path=resumed, weights_only=True)
 
 
 def at(spline, points):
