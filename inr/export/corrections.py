@@ -82,6 +82,7 @@ class Corrections:
     """The section of format version 1 has one step for all samples, and clips only to their type."""
 
     rests_on_model = True
+    marked = ()
 
     def __init__(self, tag: int, payload: bytes, info: GridInfo) -> None:
         self.section: tuple[int, bytes] = tag, payload

@@ -61,16 +61,16 @@ class Marks:
     def __init__(self, tag: int, payload: bytes, info: GridInfo) -> None:
         self.section: tuple[int, bytes] = tag, payload
         reader = Reader(payload)
-        self._values = reader.array(info.dtype, reader.number("the number of marks", 1, MAX_MARKS))
+        self.marked = reader.array(info.dtype, reader.number("the number of marks", 1, MAX_MARKS))
         is_swapped = tag == Tag.BACKGROUND_MARKS
-        self._background = reader.number("the background's mark", 1, len(self._values)) if is_swapped else 0
+        self._background = reader.number("the background's mark", 1, len(self.marked)) if is_swapped else 0
         self._marks = IntegerChunks(reader, info)
 
     def apply(self, box: Box, samples: np.ndarray) -> None:
         def change(where: Box, marks: np.ndarray) -> None:
-            if marks.min() < 0 or marks.max() > len(self._values):
+            if marks.min() < 0 or marks.max() > len(self.marked):
                 raise DamagedFile("a mark is out of range")
-            for mark, value in enumerate(self._values, 1):
+            for mark, value in enumerate(self.marked, 1):
                 np.copyto(samples[where], value, where=marks == (0 if mark == self._background else mark))
 
         self._marks.each(box, change, skip_zeros=not self._background)
@@ -80,6 +80,7 @@ class Verbatim:
     """A list of samples as they are, by their place in the (..., C) array."""
 
     rests_on_model = False
+    marked = ()
 
     def __init__(self, tag: int, payload: bytes, info: GridInfo) -> None:
         self.section: tuple[int, bytes] = tag, payload

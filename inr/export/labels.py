@@ -17,6 +17,7 @@ from inr.formats.grid import Grid, GridInfo
 
 class Labels:
     rests_on_model = False
+    marked = ()
 
     def __init__(self, tag: int, payload: bytes, info: GridInfo) -> None:
         self.section: tuple[int, bytes] = tag, payload

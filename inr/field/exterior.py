@@ -33,7 +33,7 @@ _FEW = 128  # anchors; not worth a second search
 # of the box, or to both its faces along one axis, finds those.
 _SHIFTS = [np.array(list(itertools.product((-1, 1), repeat=3))), *(np.array([axis, -axis]) for axis in np.eye(3))]
 _DEPTHS = np.array([0, *np.geomspace(0.008, 0.45, 15)])  # of the box's side
-_BULGE = 0.008  # by how much of the true distance a ball may be too near; no later ball can mend that
+_BULGE = 0.008  # by how much of the true distance a ball may be too near; no later ball can undo that
 _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -59,6 +59,8 @@ class Overlay(Protocol):
     section: tuple[int, bytes]
     rests_on_model: bool
     """Whether it is right only for the model that it was made with."""
+    marked: Any
+    """The values that it gives to many samples."""
 
     def apply(self, box: Box, samples: np.ndarray) -> None:
         """Change `samples`, (..., C), the decoded contents of `box`, in place."""

@@ -94,7 +94,7 @@ def _padding(dataset: Any, dtype: np.dtype) -> np.ndarray | None:
     """The ends of the range of stored values that only fill the frame, such as the corners of a CT."""
     keys = (f"{kind}PixelPadding{end}" for kind in ("", "Float", "DoubleFloat") for end in ("Value", "RangeLimit"))
     ends = [value for key in keys if isinstance(value := dataset.get(key), int | float)]
-    # The cast also mends a signed value that was saved as an unsigned one.
+    # The cast also corrects a signed value that was saved as an unsigned one.
     return np.array(ends).astype(dtype if dtype.itemsize > 1 else int) if ends else None
 
 

@@ -60,7 +60,7 @@ def write_jpeg(info: GridInfo, slabs: layout.Slabs, path: Path) -> str:
 
 def write_webp(info: GridInfo, slabs: layout.Slabs, path: Path) -> str | None:
     images = [_pillow(frame) for frame in _eight_bit(_frames(info, slabs))]
-    # Lossless, so that the file keeps what the fit promised. Grey is stored as RGB, which a grey profile does not suit.
+    # Lossless, so that the file keeps the fit's own samples. Grey is stored as RGB, which a grey profile does not suit.
     settings: dict[str, Any] = {"lossless": True, "exact": True, "quality": 20, "method": 1}
     if len(images) > 1:
         durations = [max(1, round(ms)) for ms in info.durations or [_DEFAULT_DURATION] * len(images)]

@@ -29,8 +29,8 @@ def check_report_suffix(path: PathLike) -> None:
         raise InrError(f"cannot write {path}: a report is a picture, so end its name in {', '.join(_SUFFIXES)}")
 
 
-def write_report(field: Field, signal: Grid | Shape, figures: Mapping[str, Any], path: PathLike) -> None:
-    """One picture of the original, the reconstruction, the error and the `figures`."""
+def write_report(field: Field, signal: Grid | Shape, metrics: Mapping[str, Any], path: PathLike) -> None:
+    """One picture of the original, the reconstruction, the error and the `metrics`."""
     size = _SIZES[field.kind]
     if isinstance(signal, Grid):
         rows = grid_panels(field, size, signal)
@@ -42,7 +42,7 @@ def write_report(field: Field, signal: Grid | Shape, figures: Mapping[str, Any],
         original = render(solid.signed_distance, lambda points: solid.closest(points)[1], signal.box, size)
         pair = Panel("original", "", original), Panel("reconstruction", "", field.render(size))
         rows = [[*pair, surface_error_panel(field, solid, size)]]
-    picture = drawing.sheet(rows, [f"{name}: {_metric_text(value)}" for name, value in figures.items()])
+    picture = drawing.sheet(rows, [f"{name}: {_metric_text(value)}" for name, value in metrics.items()])
     with atomic(path) as temporary:
         picture.save(temporary, quality=95)
 

@@ -140,3 +140,15 @@ def test_memory_is_linear_in_channels():
     tracemalloc.stop()
     assert kept < 5 * samples.nbytes
     assert field.as_spline()[0].parameters < 3 * samples.size
+
+
+def test_a_fill_code_that_a_first_version_file_does_not_declare_is_bridged():
+    """The file is of sin(x / 9) cos(y / 7) on 24 x 24 samples, with -9999 in the square from 8 to 16."""
+    data = bytes.fromhex(
+        "494e525a01011f0d8b8e3632d13132413318553b00000656f87fbf64f87f3f0100075df8ff3f09300208101001ec51b83d01"
+        "0108fe2a69482733807b01101001ec51b83d0101115695347d4d7edb7c12fc040bbe9b496683121601003c1cc601010ef9c3"
+        "c5631d267dcd171754fcfb5800bf3640"
+    )
+    field, points = container.decode(data), np.array([[7.5, 12.3], [6.5, 12], [12, 12]])
+    assert (data[4], field.to_array()[12, 12]) == (1, -9999)
+    np.testing.assert_allclose(field(points)[:, 0], np.sin(points[:, 1] / 9) * np.cos(points[:, 0] / 7), atol=0.06)

@@ -117,13 +117,13 @@ class PyramidFit(Solver):
     def state_dict(self) -> dict[str, Any]:
         return {
             "done": self._swept,
-            "price": self._multiplier,
+            "multiplier": self._multiplier,
             "metrics": self._metrics,
             "arrays": self._arrays(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._swept, self._multiplier, self._metrics = state["done"], state["price"], state["metrics"]
+        self._swept, self._multiplier, self._metrics = state["done"], state["multiplier"], state["metrics"]
         for array, saved in zip(self._arrays(), state["arrays"]):
             array[:] = saved
 

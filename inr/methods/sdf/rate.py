@@ -23,7 +23,7 @@ _STEERINGS, _GAIN, _AIM = 100, 0.6, 0.99
 _PENALTY_FROM, _ROUND_FROM, _ROUND_UNTIL = 0.1, 0.65, 0.97
 """Shares of the fit."""
 _LAG = 0.4
-"""The share of the rounding by which the finest level trails the coarsest, so that it can mend that one's errors."""
+"""The share of the rounding by which the finest level trails the coarsest, so that it can correct that one's errors."""
 _BITS = 1.5
 """An entry q is taken to cost this many times ln(1 + |q|)."""
 _STEP = 5.0
@@ -90,14 +90,15 @@ class _Integers:
 
 
 class RateControl(pl.Callback):
-    """Trains a shape's `network` for the least loss + `price` * bits, and leaves its factors whole numbers.
+    """Trains a shape's `network` for the least J = loss + λ · bits, where λ is `multiplier`.
 
-    Its first level is frozen, and is rounded at once. `area` is the surface's. With `most`, the price is steered until
+    It leaves the factors whole numbers.
+    Its first level is frozen, and is rounded at once. `area` is the surface's. With `most`, rate control moves λ until
     `encode` gives that many bytes. This callback normalises the factors itself, for as long as that is allowed.
     """
 
-    def __init__(self, network: SplineNetwork, area: float, price: float, most: int | None = None) -> None:
-        self._network, self._area, self._price, self._most = network, area, price, most
+    def __init__(self, network: SplineNetwork, area: float, multiplier: float, most: int | None = None) -> None:
+        self._network, self._area, self._multiplier, self._most = network, area, multiplier, most
         step = _COARSE_STEP * max(1, _COARSE_SIZE / network.splines[0].coefficients.numel())
         self._all = [_Integers(level, step) for level in network.splines]
         self._trained = self._all[1:]
@@ -107,7 +108,7 @@ class RateControl(pl.Callback):
             self._all[0].hold()
 
     def encode(self) -> bytes:
-        """The model's section of a file. If the steering has left it too long, the least terms are left out."""
+        """The model's section of a file. If rate control has left it too long, the least terms are left out."""
         payload = self._encode()
         if self._most is None or len(payload) <= self._most:
             return payload
@@ -128,7 +129,7 @@ class RateControl(pl.Callback):
         if share > 0:
             parameters = [p for each in self._trained for p in (each.level.coefficients, each.level.weights)]
             with torch.enable_grad():
-                penalty = share * self._price * torch.stack([each.bits() for each in self._trained]).sum()
+                penalty = share * self._multiplier * torch.stack([each.bits() for each in self._trained]).sum()
             # Not by backward(), which would start another exchange of gradients between processes.
             for parameter, gradient in zip(parameters, torch.autograd.grad(penalty, parameters, allow_unused=True)):
                 if gradient is not None and parameter.grad is not None:
@@ -140,7 +141,7 @@ class RateControl(pl.Callback):
         if step % max(_EVERY // 2, round(step / progress / _STEERINGS)) == 0:
             if self._most is not None and progress > 2 * _PENALTY_FROM:
                 excess = len(self._encode()) / (_AIM * max(self._most, 1))
-                self._price *= min(max(excess ** (_GAIN * (4 if progress > _ROUND_FROM else 1)), 0.85), 1.2)
+                self._multiplier *= min(max(excess ** (_GAIN * (4 if progress > _ROUND_FROM else 1)), 0.85), 1.2)
             self._set_steps(float(trainer.strategy.reduce(outputs["loss"].detach().clone())))
         for n, each in enumerate(self._trained):
             lag = _LAG * n / max(1, len(self._trained) - 1)
@@ -153,10 +154,13 @@ class RateControl(pl.Callback):
                 normalise_factors(each.level, trainer.optimizers)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"price": self._price, "levels": [[each.step, each.gains, each.rounded] for each in self._trained]}
+        return {
+            "multiplier": self._multiplier,
+            "levels": [[each.step, each.gains, each.rounded] for each in self._trained],
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._price = state_dict["price"]
+        self._multiplier = state_dict["multiplier"]
         for each, state in zip(self._trained, state_dict["levels"]):
             each.step, each.gains, each.rounded = state
 
@@ -166,7 +170,7 @@ class RateControl(pl.Callback):
         for each in self._trained:
             if each.gains is None:
                 width = each.sides[0] / each.level.lattice.spans[0]
-                each.step = _STEP * math.sqrt(self._price * max(loss, 1e-7) * self._area * width)
+                each.step = _STEP * math.sqrt(self._multiplier * max(loss, 1e-7) * self._area * width)
 
     @torch.no_grad()
     def _encode(self, least: float = 0.0) -> bytes:
