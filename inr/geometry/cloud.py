@@ -1,8 +1,6 @@
-"""The surface behind the `Solid` of an oriented point cloud, in the same coordinates as that of a mesh."""
+"""The surface behind the `Solid` of a point cloud, in the same coordinates as that of a mesh."""
 
 from __future__ import annotations
-
-from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -11,6 +9,7 @@ from inr.errors import InrError
 from inr.formats.shape import area_vectors, unit
 from inr.geometry.components import label_components
 from inr.geometry.meshing import extract_mesh
+from inr.geometry.normals import NEIGHBOURS, oriented_normals
 from inr.geometry.surfaces import MOST_LID, draw, fractional_winding
 from inr.geometry.tree import TriangleTree
 
@@ -23,21 +22,23 @@ _SPECK = 1e-6
 class CloudSurface:
     """Each point stands for a disc of its tangent plane, and neighbouring planes are blended."""
 
-    def __init__(self, points: np.ndarray, normals: np.ndarray, name: str) -> None:
+    euler_number = volume = None
+    was_inverted = False
+
+    def __init__(self, points: np.ndarray, normals: np.ndarray | None, name: str) -> None:
         points, first = np.unique(points, axis=0, return_index=True)
-        if len(points) <= 2 * _NEIGHBOURS:
+        if len(points) <= max(2 * _NEIGHBOURS, NEIGHBOURS):
             raise InrError(f"{name}: {len(points)} points are too few to make a surface; give a denser cloud")
-        normals, areas = unit(normals[first]), self._index(points)
-        if np.mean(np.einsum("ij,ij->i", normals, normals[self._neighbours[:, 1]]) < -0.5) > 0.1:
-            raise InrError(
-                f"{name}: neighbouring normals point to opposite sides, so there is no inside; "
-                "orient them consistently (MeshLab and Open3D can)"
-            )
-        # Over a closed surface the normals add up to nothing; what is left is the area of the opening.
-        if np.linalg.norm(areas @ normals) > MOST_LID * areas.sum():
-            raise InrError(f"{name}: the points cover an open sheet, which has no inside; scan the object all round")
+        self._extent = points.min(axis=0) - _LID_CELL, points.max(axis=0) + _LID_CELL
+        normals, areas = None if normals is None else unit(normals[first]), self._index(points)
+        if normals is None or np.mean(np.einsum("ij,ij->i", normals, normals[self._neighbours[:, 1]]) < -0.5) > 0.1:
+            normals = oriented_normals(points, normals)
         outward = areas @ np.einsum("ij,ij->i", normals, points - areas @ points / areas.sum()) > 0
         self._normals = normals if outward else -normals
+        # Over a closed surface the normals add up to nothing; what is left is the area of the opening.
+        self.is_open = bool(np.linalg.norm(areas @ normals) > MOST_LID * areas.sum())
+        if self.is_open:
+            return
         facets = _facets(points, self._normals, areas)
         self.winding = fractional_winding(facets.reshape(-1, 3), np.arange(3 * len(points)).reshape(-1, 3))
         lid_points, lid_normals = self._lids()
@@ -54,6 +55,7 @@ class CloudSurface:
         self._radii = np.minimum(gaps[:, -1], 2 * np.median(gaps[self._neighbours, -1], axis=1))
         areas = np.pi * self._radii**2 / _NEIGHBOURS
         self._cumulative_area = np.cumsum(areas)
+        self.area = float(areas.sum())
         return areas
 
     def _nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -91,10 +93,8 @@ class CloudSurface:
         return centres + across * np.minimum(reach / overhang, 1)[:, None], normals, heights, gaps < 0.7 * radii
 
     def closest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._blend(points)[:2]
-
-    def distance(self, points: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(points - self._blend(points)[0], axis=1)
+        closest, normals = self._blend(points)[:2]
+        return np.clip(closest, *self._extent), normals  # The discs of a sparse cloud may reach out of its box.
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         inside = self.winding(points) > 0.5
@@ -106,8 +106,10 @@ class CloudSurface:
         across = np.cross(self._normals[index], rng.normal(size=(count, 3)))
         return self.closest(self._points[index] + 0.2 * self._radii[index, None] * across)
 
-    @cached_property
-    def components(self) -> int:
+    def features(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        return self.closest(rng.permutation(self._points)[:count])
+
+    def count_components(self, reach: float) -> int:
         count, width = self._neighbours.shape
         return int(label_components(np.repeat(np.arange(count), width), self._neighbours.ravel(), count).max()) + 1
 

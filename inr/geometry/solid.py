@@ -1,7 +1,11 @@
-"""The solid that a person sees in a mesh or an oriented point cloud, and true distances to it."""
+"""The solid that a person sees in a mesh or a point cloud, and true distances to it."""
 
 from __future__ import annotations
 
+import copy
+import dataclasses
+import functools
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,35 +13,67 @@ import numpy as np
 from inr.errors import InrError
 from inr.formats.shape import Shape
 from inr.geometry.cloud import CloudSurface
-from inr.geometry.surfaces import MeshSurface
+from inr.geometry.shells import Sheet, ShellSurface, Surface, gaps
+from inr.geometry.surfaces import MeshParts
 
 _BATCH = 1 << 19
+_THICKNESS = 0.008
+_SEAM = 0.0006
+_ROOM_WALLS = 0.02
+"""Shares of the longest side."""
 
 
 class Solid:
     """The union of a shape's parts, with cavities kept and holes spanned, whatever the winding of its faces.
 
-    Points are (N, 3) and, like distances, in the shape's own frame and units. A shape with no inside is refused.
+    Points are (N, 3) and, like distances, in the shape's own frame and units.
+
+    Args:
+        shape: A mesh, or a cloud with or without normals.
+        thickness: Of the shell that an open surface becomes.
+        is_room: Whether faces that look inward bound air, with solid walls behind them.
     """
 
-    def __init__(self, shape: Shape) -> None:
-        self.shape = shape
-        self._centre, self._scale = shape.extent.mean(axis=0), shape.longest_side
-        if not self._scale > 0:
+    def __init__(self, shape: Shape, thickness: float | None = None, is_room: bool = False) -> None:
+        if not shape.longest_side > 0:
             raise InrError(f"{shape.name}: all its points are in one place, so it has no inside; export it again")
-        vertices = (shape.vertices - self._centre) / self._scale
-        self._surface: MeshSurface | CloudSurface
+        self.shape, self.is_room = _in_a_block(shape) if is_room else shape, is_room
+        self._centre, self._scale = self.shape.extent.mean(axis=0), self.shape.longest_side
+        vertices = (self.shape.vertices - self._centre) / self._scale
+        self._parts: MeshParts | CloudSurface
+        self._core: Surface | None
+        self._sheet: Sheet | None
         if shape.faces is not None:
-            self._surface = MeshSurface(vertices, shape.proper_faces, shape.name)
+            reach = min(_SEAM, (thickness or np.inf) / self._scale / 2)
+            self._parts = MeshParts(vertices, self.shape.proper_faces, shape.name, reach)
+            self._core, self._sheet = self._parts.core, self._parts.sheet
         else:
-            assert shape.normals is not None
-            self._surface = CloudSurface(vertices, shape.normals, shape.name)
+            self._parts = CloudSurface(vertices, shape.normals, shape.name)
+            self._core, self._sheet = (None, self._parts) if self._parts.is_open else (self._parts, None)
+        self.thickness = 0.0 if self._sheet is None else thickness or _THICKNESS * self._scale
+        """Zero if the shape has no open surface."""
+        if self.thickness > 0.08 * self._scale:
+            raise InrError(
+                f"{shape.name}: a shell {self.thickness:g} thick would not fit its box; lower shape.thickness"
+            )
+        self._surface = self._with_shell(self.thickness)
+
+    @functools.cached_property
+    def bare(self) -> Solid:
+        """With open surfaces as the input has them, of no thickness."""
+        bare = copy.copy(self)
+        bare._surface = self._with_shell(0)
+        return bare
 
     def signed_distance(self, points: np.ndarray) -> np.ndarray:
         """(N,) distances to the boundary, negative inside."""
         distance = np.empty(len(points))
         for index, local in self._batches(points):
-            distance[index] = self._surface.distance(local) * np.where(self._contains(local), -self._scale, self._scale)
+            if isinstance(self._surface, ShellSurface):
+                distance[index] = self._surface.signed_distance(local) * self._scale
+            else:
+                signs = np.where(self._contains(local), -self._scale, self._scale)
+                distance[index] = gaps(local, self._surface.closest(local)[0]) * signs
         return distance
 
     def contains(self, points: np.ndarray) -> np.ndarray:
@@ -59,13 +95,55 @@ class Solid:
         points, normals = self._surface.sample(n, rng)
         return self._centre + self._scale * points, normals
 
+    def sample_features(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Up to n points that uniform ones miss: a mesh's vertices, points of its edges and of its small faces."""
+        points, normals = self._parts.features(n, rng)
+        points = self._centre + self._scale * points
+        if self._sheet is None:
+            return points, normals
+        points, normals = self.closest(points + 1e-6 * self._scale * rng.normal(size=points.shape))
+        return self.unburied(points, normals)
+
+    def unburied(self, points: np.ndarray, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of what `closest` gave, all but the points where a shell overlaps another part."""
+        if self._sheet is None:
+            return points, normals
+        kept = np.abs(self.signed_distance(points)) < 1e-5 * self._scale
+        return points[kept], normals[kept]
+
     @property
+    def area(self) -> float:
+        return self._surface.area * self._scale**2
+
+    @functools.cached_property
     def components(self) -> int:
         """The connected pieces of the boundary: overlapping parts make one, and a cavity adds one."""
-        return self._surface.components
+        return self._parts.count_components(self.thickness / self._scale)
+
+    @property
+    def euler_number(self) -> int | None:
+        """V - E + F, if the input is a closed manifold mesh whose parts do not meet."""
+        return self._parts.euler_number
+
+    @property
+    def volume(self) -> float | None:
+        """If the input is a closed mesh."""
+        return None if self._parts.volume is None else self._parts.volume * self._scale**3
+
+    @property
+    def was_inverted(self) -> bool:
+        """Whether all the input's faces looked inward, and were turned."""
+        return self._parts.was_inverted
+
+    def _with_shell(self, thickness: float) -> Surface:
+        surface = (
+            self._core if self._sheet is None else ShellSurface(self._core, self._sheet, thickness / self._scale / 2)
+        )
+        assert surface is not None
+        return surface
 
     def _contains(self, local: np.ndarray) -> np.ndarray:
-        inside = (np.abs(local) < np.ptp(self.shape.extent, axis=0) / self._scale / 2 + 0.02).all(axis=1)
+        inside = (np.abs(local) < np.ptp(self.shape.extent, axis=0) / self._scale / 2 + 0.04).all(axis=1)
         inside[inside] = self._surface.contains(local[inside])
         return inside
 
@@ -78,3 +156,14 @@ class Solid:
             x, y, z = np.clip((local + 0.5) * 40, 0, 39).astype(np.uint16).T
             order = np.argsort((z * 40 + y) * 40 + x, kind="stable")
             yield start + order, local.take(order, axis=0)
+
+
+def _in_a_block(room: Shape) -> Shape:
+    """With a box round it that faces outward. The room is then a cavity, and what stands in it is solid."""
+    if room.faces is None:
+        raise InrError(f"{room.name}: shape.room needs a mesh, whose faces tell the air from the walls; drop it")
+    low, high = room.extent + _ROOM_WALLS * room.longest_side * np.array([[-1], [1]])
+    quads = np.array([(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)])
+    vertices = np.concatenate([room.vertices, list(itertools.product(*zip(low, high)))])
+    faces = np.concatenate([room.faces, len(room.vertices) + quads[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)])
+    return dataclasses.replace(room, vertices=vertices, faces=faces)
