@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import re
@@ -12,19 +13,21 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from gpu_timing import on_waiting, seconds, verdict
 from torch import Tensor
 
-from inr.field.exterior_torch import nearest_balls
+from inr.field import exterior_torch
 from inr.kernels import autograd, reference
 from inr.kernels.orders import Orders, up_to
 from inr.nn import PatchSpline, SeparableSpline, SplineLevel
 from inr.splines.lattice import Lattice
 
 TOLERANCE = 1e-4
+KERNELS = "forward", "backward", "backward_sorted", "nearest_balls", "exterior_distances"
 NARROW_ENDS = Lattice(3, ((0, 1, 4, 9, 11), (0, 7), (0, 2, 6)), (7.5, 4.0, 2.5), (0.25, 0.0, 0.5))
 CASES: dict[str, tuple[Lattice, int, int, Orders]] = {
     # The lattice, the highest rank, the channels (0 for the bare products) and the orders.
@@ -37,6 +40,9 @@ CASES: dict[str, tuple[Lattice, int, int, Orders]] = {
     "narrow ends": (NARROW_ENDS, 6, 1, up_to(3, 0)),
     "float64 points": (Lattice.uniform([9, 14, 6], 3, 4), 3, 1, up_to(3, 0)),
     "patch products": (Lattice.uniform([9, 6], 2, 2), 3, 0, ((1, 1),)),
+    "sorted": (Lattice.uniform([9, 4, 6]), 37, 1, up_to(3, 0)),
+    "sorted gradient, three channels": (Lattice.uniform([3, 11], 2), 5, 3, up_to(2, 1)),
+    "sorted products, float64 points": (Lattice.uniform([6]), 19, 0, up_to(1, 0)),
 }
 
 
@@ -68,32 +74,42 @@ def results(name: str, evaluate: Callable[..., Tensor], device: str, dtype: torc
     return [tensor.detach().cpu().double() for tensor in found]
 
 
+def kernel_results(name: str, device: str, count: int) -> list[Tensor]:
+    """The cases that are named so take the path of a large batch, whatever their size."""
+    from inr.kernels import gpu
+
+    with mock.patch.multiple(gpu, MANY_POINTS=1, RUN=3) if "sorted" in name else contextlib.nullcontext():
+        return results(name, autograd.evaluate, device, torch.float32, count)
+
+
 def check(device: str, counts: Sequence[int], names: Sequence[str]) -> None:
     for name in names:
         for count in counts:
             expected = results(name, reference.evaluate, "cpu", torch.float64, count)
-            for got, want in zip(results(name, autograd.evaluate, device, torch.float32, count), expected):
+            for got, want in zip(kernel_results(name, device, count), expected):
                 size = want.nan_to_num().abs().max().item() if want.numel() else 0
                 torch.testing.assert_close(got, want, rtol=0, atol=TOLERANCE * size, equal_nan=True)
         print(f"{name}: agrees with the reference")
 
 
-def check_balls(device: str) -> None:
-    points, balls, wanted, found = search_balls(device)
-    gaps = torch.cdist(points.double(), balls[:, :3].double()) - balls[:, 3]
-    chosen = (gaps.gather(1, each.long()[:, None])[wanted] for each in (found, nearest_balls(points, balls)))
-    torch.testing.assert_close(*chosen, rtol=0, atol=1e-6)
-    print("nearest balls: agrees with the reference")
-
-
-def search_balls(device: str) -> tuple[Tensor, ...]:
-    """Points, balls, which points are wanted (none in the first programs), and the kernel's answer."""
-    from inr.kernels import gpu
-
+def exterior_results(device: str, by_kernels: bool) -> list[Tensor]:
+    """A shape's distances about its box, alone and with their gradients. The first programs' points are all inside."""
+    anchors = np.random.default_rng(0).integers(0, [255, 255, 255, 20], (37, 4), np.uint8)
+    exterior = exterior_torch.DeviceExterior(
+        anchors, np.array([[0.0, 1, 2], [3, 3, 3]]), torch.device(device), torch.float64
+    )
     torch.manual_seed(0)
-    points, balls = torch.randn(500, 3).to(device), torch.rand(37, 4).to(device)
-    wanted = (torch.arange(500, device=device) > 300) & (points[:, 0] > 0)
-    return points, balls, wanted, gpu.nearest_balls(points, balls, wanted)
+    units = torch.cat([torch.rand(300, 3), 3 * torch.randn(200, 3)]).to(device, torch.float64)
+    values, gradients = torch.randn(500, 4).to(units).split([1, 3], dim=1)
+    with mock.patch.object(exterior_torch, "suits_triton", lambda _: by_kernels):
+        return [*exterior.extend(units, [values[:, 0]]), *exterior.extend(units, [values[:, 0], gradients])]
+
+
+def check_balls(device: str) -> None:
+    torch.testing.assert_close(
+        exterior_results(device, True), exterior_results(device, False), rtol=TOLERANCE, atol=TOLERANCE
+    )
+    print("distances outside the box: agrees with the reference")
 
 
 def check_no_waiting() -> None:
@@ -140,11 +156,12 @@ def compile_only(names: list[str]) -> None:
         binary = run(*arguments, **options | {"warmup": True})
         built.setdefault(binary.name, binary.asm["cubin"])
 
-    for kernel in (gpu_loops.forward, gpu_loops.backward, gpu_loops.nearest_balls):
+    for kernel in (getattr(gpu_loops, name) for name in KERNELS):
         kernel.run = functools.partial(build, kernel.run)
     for name in names or [*CASES, "balls"]:
         built.clear()
-        search_balls("cpu") if name == "balls" else results(name, autograd.evaluate, "cpu", torch.float32, 45)
+        with contextlib.suppress(IndexError):  # No kernel runs, so the numbers of the nearest balls are arbitrary.
+            exterior_results("cpu", True) if name == "balls" else kernel_results(name, "cpu", 45)
         for kernel, cubin in built.items():
             with tempfile.NamedTemporaryFile() as file:
                 Path(file.name).write_bytes(cubin)

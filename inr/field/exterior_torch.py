@@ -28,6 +28,10 @@ class DeviceExterior:
 
     def extend(self, units: Tensor, derivatives: Sequence[Tensor]) -> list[Tensor]:
         """From f, (N,), and perhaps its gradient and Hessian, at (N, 3) points of the unit cube: the same for d."""
+        if len(derivatives) == 1 and suits_triton(units):
+            from inr.kernels import gpu
+
+            return [gpu.exterior_distances(units, self._balls, self._sides * self._side, derivatives[0])]
         clamped = units.clamp(0, 1)
         free = units == clamped
         outside = ~free.all(1)

@@ -46,7 +46,7 @@ class ResidentField:
 
     def derivatives(self, points: Tensor, highest: int) -> list[Tensor]:
         """`Field.derivatives` for (N, D) points on the device."""
-        units = (points.to(self._dtype) - self._low) / self._extent
+        units = (points - self._low).to(self._dtype).div_(self._extent)
         with _without_autocast(units):
             raw = self._levels(units, highest) if self._is_sum else by_autograd(self._network, units, highest)
         raw = (raw * self._gains[: raw.shape[1]]).masked_fill_(units.isnan().any(1)[:, None, None], torch.nan)

@@ -6,11 +6,12 @@ Nothing here reads from the device or, after a lattice's first call, copies to i
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from inr.kernels import gpu_loops
 from inr.kernels.orders import Orders
@@ -18,9 +19,28 @@ from inr.kernels.tables import table
 from inr.splines.basis import span_polynomials
 from inr.splines.lattice import Lattice
 
+
+class Tile(NamedTuple):
+    """The points and the terms that a program holds at once, and its warps of 32 threads."""
+
+    points: int
+    terms: int
+    warps: int
+
+
+GLOBAL_TILE = Tile(16, 32, 4)
+PATCH_TILE = Tile(32, 4, 4)
+SORTED_TILE = Tile(16, 32, 4)
+MANY_POINTS = 1 << 18
+"""From so many on, a global layer's kernels take long enough to repay the launches that pad and sort."""
+RUN = 32
+"""The sorted points whose gradients are summed before they are added to memory."""
+COPIES = 1
+_MOST_SORTED_DIMS = 4
+"""Sorting takes a pass for each axis, and each pass evaluates the factors of all axes."""
+_ALIGNMENT = 16
+"""Triton loads four numbers at once only if it knows that the rows start at multiples of this."""
 _CHANNELS_AT_ONCE = 4
-GLOBAL_TILE, PATCH_TILE = (16, 32), (32, 4)
-"""The points and the terms that a program of 128 threads holds at once. Patches have few terms."""
 _BALL_POINTS = 128
 
 
@@ -30,10 +50,12 @@ def evaluate(
     """`reference.evaluate` for contiguous tensors, float32 but for the points, which may be float64."""
     blank = coefficients.new_empty if weights is not None or lattice.is_global else coefficients.new_zeros
     out = blank(len(points), len(orders), coefficients.shape[1] if weights is None else len(weights))
-    if not coefficients.numel():
+    if not coefficients.numel() or not len(points):
         return out.zero_()
     groups = 1 if weights is None else -(-len(weights) // _CHANNELS_AT_ONCE)
-    _launch(gpu_loops.forward, groups, lattice, starts, coefficients, weights, points, orders, out)
+    tile = GLOBAL_TILE if lattice.is_global else PATCH_TILE
+    inputs = lattice, starts, *_aligned(lattice, coefficients, weights, points), points, orders
+    _launch(gpu_loops.forward[-(-len(points) // tile.points), groups], tile, *inputs, out)
     return out
 
 
@@ -47,50 +69,109 @@ def adjoint(
     cotangent: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """The gradients of `sum(cotangent * evaluate(...))` with respect to the coefficients and the weights."""
-    gradients = torch.zeros_like(coefficients), coefficients.new_zeros((0, 0) if weights is None else weights.shape)
-    if coefficients.numel():
-        _launch(gpu_loops.backward, 1, lattice, starts, coefficients, weights, points, orders, cotangent, *gradients)
-    return gradients
+    terms = coefficients.shape[1]
+    coefficients, weights = _aligned(lattice, coefficients, weights, points)
+    gradients = (
+        coefficients.new_zeros(COPIES, *coefficients.shape),
+        coefficients.new_zeros(COPIES, *((0, 0) if weights is None else weights.shape)),
+    )
+    inputs = lattice, starts, coefficients, weights, points, orders, cotangent, *gradients
+    if terms and _repays_sorting(lattice, weights, points):
+        tile = SORTED_TILE
+        programs = -(-len(points) // (tile.points * RUN)), -(-coefficients.shape[1] // tile.terms)
+        for axis, keys in enumerate(_sorting_keys(lattice, points)):
+            _launch(gpu_loops.backward_sorted[programs], tile, *inputs, keys.argsort(), RUN, AXIS=axis)
+    elif terms and len(points):
+        tile = GLOBAL_TILE if lattice.is_global else PATCH_TILE
+        _launch(
+            gpu_loops.backward[(-(-len(points) // tile.points),)],
+            tile,
+            *inputs,
+            COPIES,
+            gradients[0][0].numel(),
+            gradients[1][0].numel(),
+        )
+    gradients = tuple(g.sum(0) if COPIES > 1 else g[0] for g in gradients)
+    return gradients[0][:, :terms].contiguous(), gradients[1][:, :terms].contiguous()
 
 
 def nearest_balls(points: Tensor, balls: Tensor, wanted: Tensor) -> Tensor:
-    """`nn.exterior.nearest_balls` for float32 tensors. Where a point is not `wanted`, the result is any ball."""
+    """`exterior_torch.nearest_balls` for float32 tensors. Where a point is not `wanted`, the result is any ball."""
     out = points.new_empty(len(points), dtype=torch.int32)
-    if len(points):
-        inputs = points.contiguous(), balls.contiguous(), wanted.contiguous().view(torch.uint8)
-        with torch.cuda.device_of(points):
-            launch = gpu_loops.nearest_balls[(-(-len(points) // _BALL_POINTS),)]
-            launch(*inputs, out, len(points), len(balls), POINTS=_BALL_POINTS, enable_fp_fusion=True)
+    _launch_on_balls(gpu_loops.nearest_balls, points, balls, wanted.contiguous().view(torch.uint8), out)
     return out
+
+
+def exterior_distances(units: Tensor, balls: Tensor, sides: Tensor, values: Tensor) -> Tensor:
+    """`DeviceExterior.extend` for the values alone, in one pass. `sides` are the box's, in the values' units."""
+    out = values.new_empty(len(values))
+    _launch_on_balls(gpu_loops.exterior_distances, units, balls, sides, values.contiguous(), out)
+    return out
+
+
+def _aligned(
+    lattice: Lattice, coefficients: Tensor, weights: Tensor | None, points: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    """With further terms that are zero, if that makes the loads wider."""
+    missing = -coefficients.shape[1] % _ALIGNMENT
+    if not missing or weights is None or not lattice.is_global or len(points) < MANY_POINTS:
+        return coefficients, weights
+    return pad(coefficients, (0, missing)), pad(weights, (0, missing))
+
+
+def _repays_sorting(lattice: Lattice, weights: Tensor | None, points: Tensor) -> bool:
+    """It takes about a run of points in each span to save atomic additions."""
+    return (
+        lattice.is_global
+        and lattice.dims <= _MOST_SORTED_DIMS
+        and (weights is None or len(weights) <= _CHANNELS_AT_ONCE)
+        and len(points) >= max(MANY_POINTS, RUN * max(lattice.spans))
+    )
+
+
+def _sorting_keys(lattice: Lattice, points: Tensor) -> Tensor:
+    """(D, N): the points' spans, in the fewest bytes, as a radix sort takes a pass for each. A key that is wrong, as at
+    the end of an axis, costs time but no accuracy."""
+    most = max(lattice.spans)
+    dtype = torch.uint8 if most <= 1 << 8 else torch.int16 if most <= 1 << 15 else torch.int32
+    scale, shift, _ = table("knots", points.device, points.dtype, lattice.text).split(1, dim=1)
+    return torch.addcmul(shift, points.T, scale).to(dtype, memory_format=torch.contiguous_format)
 
 
 def _launch(
     kernel: Any,
-    groups: int,
+    tile: Tile,
     lattice: Lattice,
     starts: Tensor,
     coefficients: Tensor,
     weights: Tensor | None,
     points: Tensor,
     orders: Orders,
-    *results: Tensor,
+    *others: Any,
+    **constants: int,
 ) -> None:
-    if not len(points):
-        return
+    """The first of the `others` is the result or its cotangent."""
     knots = table("knots", points.device, points.dtype, lattice.text)
     places = table("places", points.device, torch.int32, lattice.text)
-    channels = 0 if weights is None else min(len(weights), _CHANNELS_AT_ONCE)
-    block, terms = GLOBAL_TILE if lattice.is_global else PATCH_TILE
     with torch.cuda.device_of(points):
-        kernel[-(-len(points) // block), groups](
-            *(points, knots, places, starts, coefficients, coefficients if weights is None else weights, *results),
-            *(len(points), places.shape[1], coefficients.shape[1], results[0].shape[2]),
+        kernel(
+            *(points, knots, places, starts, coefficients, coefficients if weights is None else weights, *others),
+            *(len(points), places.shape[1], coefficients.shape[1], others[0].shape[2]),
             **_constants(lattice.degree, lattice.patches, orders),
-            CHANNELS=channels,
-            POINTS=block,
-            TERMS=terms,
+            **constants,
+            CHANNELS=0 if weights is None else min(len(weights), _CHANNELS_AT_ONCE),
+            POINTS=tile.points,
+            TERMS=tile.terms,
+            num_warps=tile.warps,
             enable_fp_fusion=True,
         )
+
+
+def _launch_on_balls(kernel: Any, points: Tensor, balls: Tensor, *others: Tensor) -> None:
+    if len(points):
+        inputs = points.contiguous(), balls.contiguous(), *others, len(points), len(balls)
+        with torch.cuda.device_of(points):
+            kernel[(-(-len(points) // _BALL_POINTS),)](*inputs, POINTS=_BALL_POINTS, enable_fp_fusion=True)
 
 
 @functools.lru_cache(maxsize=256)

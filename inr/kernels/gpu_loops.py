@@ -171,9 +171,36 @@ def _to_taps(
     return to_taps
 
 
-@triton.jit(do_not_specialize=["count", "most"])
+@triton.jit
+def _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS: tl.constexpr, CHANNELS: tl.constexpr):
+    """OUTPUTS tiles: given if there are no weights, and otherwise zeros for `_add_channel` to add to."""
+    pulls = ()
+    for k in tl.static_range(OUTPUTS):
+        if CHANNELS == 0:
+            pulls = pulls + (tl.load(cotangent + (n * OUTPUTS + k) * terms + term, exists, 0.0),)
+        else:
+            pulls = pulls + (tl.zeros(term.shape, tl.float32),)
+    return pulls
+
+
+@triton.jit
+def _add_channel(
+    pulls, factors, weights, cotangent, c, n, live, term, exists, terms, width,
+    ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
+):  # fmt: skip
+    """`pulls` with the share of channel c, and the gradient of that channel's weights at each point."""
+    weight = tl.load(weights + c * terms + term, exists, 0.0)
+    to_weight, added = tl.zeros(term.shape, tl.float32), ()
+    for k in tl.static_range(OUTPUTS):
+        pull = tl.load(cotangent + (n * OUTPUTS + k) * width + c, live, 0.0)
+        to_weight += pull * _product(factors, k, -1, ORDERS, DIMS, DEPTH)
+        added = added + (pulls[k] + pull * weight,)
+    return added, to_weight
+
+
+@triton.jit(do_not_specialize=["count", "most", "copies"])
 def backward(
-    points, knots, places, starts, coefficients, weights, cotangent, to_coefficients, to_weights,
+    points, knots, places, starts, coefficients, weights, cotangent, to_coefficients, to_weights, copies, size, wsize,
     count, most, terms, width,
     POLYNOMIALS: tl.constexpr, ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
     TAPS: tl.constexpr, CUT: tl.constexpr, CORNERS: tl.constexpr, CHANNELS: tl.constexpr,
@@ -182,6 +209,8 @@ def backward(
     """Adds to `to_coefficients` and `to_weights`. CHANNELS is zero if there are no weights."""
     n = (tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS))[:, None]
     live = n < count
+    to_coefficients += tl.program_id(0) % copies * size
+    to_weights += tl.program_id(0) % copies * wsize
     for corner in range(CORNERS):
         splines, rows, start, rank = _visit(
             points, n, live, corner, knots, places, most, starts, terms, POLYNOMIALS, DIMS, DEPTH, TAPS, CUT
@@ -189,21 +218,13 @@ def backward(
         for done in range(0, tl.max(rank) if CUT else terms, TERMS):
             term, exists = _tile(done, start, rank, live, terms, CUT, TERMS)
             factors = _factors(coefficients, splines, rows, term, exists, DIMS, DEPTH, TAPS)
-            pulls = ()
-            for k in tl.static_range(OUTPUTS):
-                if CHANNELS == 0:
-                    pulls = pulls + (tl.load(cotangent + (n * OUTPUTS + k) * terms + term, exists, 0.0),)
-                else:
-                    pulls = pulls + (tl.zeros((POINTS, TERMS), tl.float32),)
+            pulls = _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS, CHANNELS)
             if CHANNELS != 0:
                 for c in range(width):
-                    weight = tl.load(weights + c * terms + term, exists, 0.0)
-                    to_weight, added = tl.zeros((POINTS, TERMS), tl.float32), ()
-                    for k in tl.static_range(OUTPUTS):
-                        pull = tl.load(cotangent + (n * OUTPUTS + k) * width + c, live, 0.0)
-                        to_weight += pull * _product(factors, k, -1, ORDERS, DIMS, DEPTH)
-                        added = added + (pulls[k] + pull * weight,)
-                    pulls = added
+                    pulls, to_weight = _add_channel(
+                        pulls, factors, weights, cotangent, c, n, live, term, exists, terms, width,
+                        ORDERS, DIMS, OUTPUTS, DEPTH,
+                    )  # fmt: skip
                     if CUT:
                         tl.atomic_add(to_weights + c * terms + term, to_weight, exists, sem="relaxed")
                     else:
@@ -215,6 +236,68 @@ def backward(
                     tl.atomic_add(to_coefficients + rows[d * TAPS + j] + term, to_taps[j], exists, sem="relaxed")
 
 
+@triton.jit(do_not_specialize=["count", "most", "run"])
+def backward_sorted(
+    points, knots, places, starts, coefficients, weights, cotangent, to_coefficients, to_weights, order, run,
+    count, most, terms, width,
+    POLYNOMIALS: tl.constexpr, ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
+    TAPS: tl.constexpr, CUT: tl.constexpr, CORNERS: tl.constexpr, CHANNELS: tl.constexpr,
+    POINTS: tl.constexpr, TERMS: tl.constexpr, AXIS: tl.constexpr,
+):  # fmt: skip
+    """`backward` for a global layer's coefficients along AXIS, and with the first axis for its CHANNELS weights.
+
+    `order` lists the points by their span along AXIS. Each of a tile's rows takes `run` of them in turn, sums their
+    gradients in registers, and makes its atomic additions only when the span changes.
+    """
+    first = (tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS))[:, None] * run
+    done = tl.program_id(1) * TERMS
+    term, is_term = _tile(done, 0, 0, first < count, terms, CUT, TERMS)
+    row, sums, weight_sums = tl.zeros((POINTS, 1), tl.int32), (), ()
+    for _ in tl.static_range(TAPS):
+        sums = sums + (tl.zeros((POINTS, TERMS), tl.float32),)
+    for _ in tl.static_range(CHANNELS):
+        weight_sums = weight_sums + (tl.zeros((POINTS, TERMS), tl.float32),)
+    for step in range(run):
+        live = first + step < count
+        n, exists = tl.load(order + first + step, live, 0), is_term & live
+        splines, rows, _start, _rank = _visit(
+            points, n, live, 0, knots, places, most, starts, terms, POLYNOMIALS, DIMS, DEPTH, TAPS, CUT
+        )
+        factors = _factors(coefficients, splines, rows, term, exists, DIMS, DEPTH, TAPS)
+        pulls = _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS, CHANNELS)
+        added = ()
+        for c in tl.static_range(CHANNELS):
+            pulls, to_weight = _add_channel(
+                pulls, factors, weights, cotangent, c, n, live, term, exists, terms, width, ORDERS, DIMS, OUTPUTS, DEPTH
+            )
+            added = added + (weight_sums[c] + to_weight,)
+        weight_sums = added
+        to_taps = _to_taps(factors, pulls, splines, AXIS, ORDERS, DIMS, OUTPUTS, DEPTH, TAPS)
+        moved, added = (rows[AXIS * TAPS] != row) & (step > 0), ()
+        for j in tl.static_range(TAPS):
+            tl.atomic_add(to_coefficients + row + j * terms + term, sums[j], is_term & moved, sem="relaxed")
+            added = added + (tl.where(moved, 0.0, sums[j]) + to_taps[j],)
+        row, sums = rows[AXIS * TAPS], added
+    for j in tl.static_range(TAPS):
+        tl.atomic_add(to_coefficients + row + j * terms + term, sums[j], is_term, sem="relaxed")
+    if AXIS == 0:
+        lane = done + tl.arange(0, TERMS)
+        for c in tl.static_range(CHANNELS):
+            tl.atomic_add(to_weights + c * terms + lane, tl.sum(weight_sums[c], 0), lane < terms, sem="relaxed")
+
+
+@triton.jit
+def _nearest_ball(x, y, z, balls, most):
+    """Of the first `most` balls, the number of the one whose surface is nearest, and the distance to that."""
+    best, nearest = tl.full(x.shape, float("inf"), tl.float32), tl.zeros(x.shape, tl.int32)
+    for k in range(most):
+        ball = balls + 4 * k
+        dx, dy, dz = x - tl.load(ball), y - tl.load(ball + 1), z - tl.load(ball + 2)
+        gap = tl.sqrt(dx * dx + dy * dy + dz * dz) - tl.load(ball + 3)
+        nearest, best = tl.where(gap < best, k, nearest), tl.minimum(gap, best)
+    return nearest, best
+
+
 @triton.jit(do_not_specialize=["count", "most"])
 def nearest_balls(points, balls, wanted, out, count, most, POINTS: tl.constexpr):
     """A program none of whose points is wanted looks at no ball, so queries inside a shape's box cost little."""
@@ -222,10 +305,29 @@ def nearest_balls(points, balls, wanted, out, count, most, POINTS: tl.constexpr)
     live = n < count
     x, y = tl.load(points + 3 * n, live, 0.0), tl.load(points + 3 * n + 1, live, 0.0)
     z = tl.load(points + 3 * n + 2, live, 0.0)
-    best, nearest = tl.full((POINTS,), float("inf"), tl.float32), tl.zeros((POINTS,), tl.int32)
-    for k in range(most * tl.max(tl.load(wanted + n, live, 0).to(tl.int32))):
-        ball = balls + 4 * k
-        dx, dy, dz = x - tl.load(ball), y - tl.load(ball + 1), z - tl.load(ball + 2)
-        gap = tl.sqrt(dx * dx + dy * dy + dz * dz) - tl.load(ball + 3)
-        nearest, best = tl.where(gap < best, k, nearest), tl.minimum(gap, best)
-    tl.store(out + n, nearest, live)
+    searched = most * tl.max(tl.load(wanted + n, live, 0).to(tl.int32))
+    tl.store(out + n, _nearest_ball(x, y, z, balls, searched)[0], live)
+
+
+@triton.jit(do_not_specialize=["count", "most"])
+def exterior_distances(units, balls, sides, values, out, count, most, POINTS: tl.constexpr):
+    """d² = f(p)² + A(x)² - A(p)² where x is outside the box, and f elsewhere. Balls are in the box's longest side."""
+    n = tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS)
+    live = n < count
+    longest = tl.maximum(tl.maximum(tl.load(sides), tl.load(sides + 1)), tl.load(sides + 2))
+    x, p, outside = (), (), n < 0
+    for d in tl.static_range(3):
+        unit, side = tl.load(units + 3 * n + d, live, 0.0), tl.load(sides + d) / longest
+        clamped = tl.minimum(tl.maximum(unit, 0.0), 1.0)
+        x, p = x + ((unit * side).to(tl.float32),), p + ((clamped * side).to(tl.float32),)
+        outside = outside | (unit != clamped)
+    value = tl.load(values + n, live, 0.0)
+    if tl.max(outside.to(tl.int32)):
+        from_x, from_p = (
+            _nearest_ball(x[0], x[1], x[2], balls, most)[1],
+            _nearest_ball(p[0], p[1], p[2], balls, most)[1],
+        )
+        f = value / longest
+        square = f * tl.abs(f) + (from_x - from_p) * (from_x + from_p)
+        value = tl.where(outside, tl.where(square < 0, -longest, longest) * tl.sqrt(tl.abs(square)), value)
+    tl.store(out + n, value, live)
