@@ -27,7 +27,7 @@ from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 
 from inr.errors import InrError
-from inr.runtime.files import atomic
+from inr.runtime import files
 
 _IMPORT = re.compile(rb"^from (inr[\w.]*) import", re.MULTILINE)
 _CHECKSUM = hashlib.sha256().digest_size
@@ -38,8 +38,7 @@ def keep_on_disk(dispatcher: Any) -> None:
 
 
 def cache_folder() -> Path:
-    user = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    return Path(os.environ.get("NUMBA_CACHE_DIR") or user / "inr", "kernels")
+    return Path(os.environ.get("NUMBA_CACHE_DIR") or files.cache_folder(), "kernels")
 
 
 class _Cache(NullCache):
@@ -63,7 +62,7 @@ class _Cache(NullCache):
         key, payload = self._key(signature, compiled.target_context), dumps(compiled._reduce())
         with contextlib.suppress(OSError, InrError):  # With no writable folder, each process compiles anew.
             cache_folder().mkdir(0o700, parents=True, exist_ok=True)
-            with atomic(cache_folder() / key) as temporary:
+            with files.atomic(cache_folder() / key) as temporary:
                 temporary.write_bytes(_checksum(key, payload) + payload)
 
     def _key(self, signature: Any, context: Any) -> str:
