@@ -157,14 +157,16 @@ def test_plain_zarr_reads_and_writes_it_and_no_torch_is_imported(tmp_path):
     assert abs(zarr.open(tmp_path)[...] - waves() - 1).max() <= 0.2
 
 
-def test_a_cluster_loses_nothing_when_a_worker_is_killed(tmp_path):
+def test_a_cluster_loses_nothing_when_a_worker_is_killed(tmp_path, tmp_path_factory):
     values = waves((24 * 8, 30, 30))
+    killed = tmp_path_factory.mktemp("signals") / "killed"
 
-    def slowly(block):
-        time.sleep(0.1)
+    def held_back(block):
+        while len(list(tmp_path.glob("v/c/*/0/0"))) >= 4 and not killed.exists():
+            time.sleep(0.02)
         return block
 
-    lazy = dask.array.from_array(values, (8, 30, 30)).map_blocks(slowly, dtype="f4")
+    lazy = dask.array.from_array(values, (8, 30, 30)).map_blocks(held_back, dtype="f4")
     local = {
         "host": "127.0.0.1",
         "dashboard_address": None,
@@ -181,5 +183,6 @@ def test_a_cluster_loses_nothing_when_a_worker_is_killed(tmp_path):
             time.sleep(0.02)
         os.kill(victim, signal.SIGKILL)
         assert len(list(tmp_path.glob("v/c/*/0/0"))) < 24
+        killed.touch()
         job.result(timeout=120)
     assert abs(xr.open_zarr(tmp_path, chunks=None).v - values).max(skipna=False) <= 0.1

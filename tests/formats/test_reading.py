@@ -212,10 +212,11 @@ def test_a_file_that_is_cut_short_does_not_take_what_its_header_claims(name, tmp
     def peak_kilobytes():
         return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
-    Path("/proc/self/clear_refs").write_text("5")
-    before = peak_kilobytes()
-    with pytest.raises(InrError, match="cut short"):
-        read_grid(path)
+    for _ in range(2):  # The first reading also imports its modules.
+        Path("/proc/self/clear_refs").write_text("5")
+        before = peak_kilobytes()
+        with pytest.raises(InrError, match="cut short"):
+            read_grid(path)
     assert peak_kilobytes() - before < 50_000
 
 

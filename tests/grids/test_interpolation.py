@@ -1,7 +1,6 @@
 """The field of a grid is the spline through its decoded samples, on every route."""
 
 import functools
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.interpolate import NdBSpline, make_interp_spline
 from signals import photo, scan
+from tracing import traced
 
 import inr
 from inr.export import container
@@ -132,14 +132,14 @@ def test_enlarged_labels_are_labels():
 def test_memory_is_linear_in_channels():
     samples = np.random.default_rng(0).random((33, 33, 300), np.float32)
     data = container.encode(inr.fit(samples, axes="yxc", psnr=20, solver={"sweeps": 1, "coarse": [0]}))
-    container.decode(data)([[1.0, 1.0]])
-    field = container.decode(data)
-    tracemalloc.start()
-    field([[3.5, 7.0]])
-    kept = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    assert kept < 5 * samples.nbytes
-    assert field.as_spline()[0].parameters < 3 * samples.size
+
+    def queried():
+        field = container.decode(data)
+        field([[3.5, 7.0]])
+        return field
+
+    assert traced(queried)[0] < 5 * samples.nbytes
+    assert container.decode(data).as_spline()[0].parameters < 3 * samples.size
 
 
 def test_a_fill_code_that_a_first_version_file_does_not_declare_is_bridged():

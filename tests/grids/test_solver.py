@@ -1,13 +1,12 @@
 """The solver's parts against independent mathematics, and its invariants."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.interpolate import BSpline
 from signals import photo, psnr, scan
+from tracing import traced
 
 import inr
 from inr.datamodules.statistics import GridStatistics
@@ -123,11 +122,6 @@ def test_a_grid_swept_in_slabs_has_no_seams(coarse, monkeypatch, tmp_path):
 def test_a_line_takes_little_more_memory_than_a_square(shape):
     def peak(shape):
         samples = np.sin(np.arange(1 << 16) / 7).reshape(shape).astype(np.float32)
-        tracemalloc.start()
-        inr.fit(samples, psnr=40, solver={"lossless": False})
-        most = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return most
+        return traced(lambda: inr.fit(samples, psnr=40, solver={"lossless": False}))[1]
 
-    inr.fit(np.ones(shape, np.float32)[..., :40].cumsum(-1), psnr=40), inr.fit(np.eye(40, dtype=np.float32), psnr=40)
     assert peak(shape) < 1.5 * peak((256, 256))
