@@ -20,7 +20,7 @@ from inr.formats.reading import source_files
 from inr.formats.signals import Scattered, read_signal, signal_kind
 from inr.methods.base import Job, Method, methods
 from inr.recipes.library import DEFAULTS, RecipeSource, choose_method, refuse_unread, resolve
-from inr.recipes.runner import Run, run_fit
+from inr.recipes.runner import Run, checkpoint_beside, run_fit
 from inr.recipes.schema import Recipe
 from inr.runtime.files import PathLike, check_output, suffix
 from inr.runtime.ownership import check_replaceable
@@ -90,7 +90,7 @@ def fit(
     if output is not None:
         check_suffix(output)
         check_output(output, inputs, force)
-        check_replaceable(f"{output}.ckpt", force or resume)  # Resuming refuses all but its own checkpoint.
+        check_replaceable(checkpoint_beside(output), force or resume)  # Resuming refuses all but its own checkpoint.
     elif resume:
         raise InrError("resume needs the output of the interrupted fit, beside which its checkpoint lies")
 
@@ -102,13 +102,9 @@ def fit(
         recipe = f"{kind}-global" if is_trained and kind in ("image", "volume") else DEFAULTS[kind]
         options = resolve(recipe, overrides)
     note_inputs(inputs)
-    if isinstance(signal, Grid):
-        signal = declared(signal, options.nodata, options.labels)
-        mask = mask if mask_path is None else read_mask(mask_path, signal.info)
-    elif isinstance(signal, Scattered) and options.nodata and options.labels is None:
-        signal = signal.without(options.nodata)
-    elif name := next((name for name in ("nodata", "labels") if getattr(options, name) is not None), None):
-        raise InrError(f"{name} is for images and volumes")
+    signal = _with_declared_values(signal, options)
+    if mask_path is not None and isinstance(signal, Grid):
+        mask = read_mask(mask_path, signal.info)
     job = Job(
         signal, kind, options.target, options.seed, mask, model=model, loss=loss, finds_labels=options.labels is None
     )
@@ -139,6 +135,19 @@ def _signal(source: Any, points: Any, values: Any, recipe: Recipe) -> tuple[Any,
 
     problem = vars(recipe)["pde"]
     return manufactured(problem.problem, problem.dims), "equation"
+
+
+def _with_declared_values(signal: Any, recipe: Recipe) -> Any:
+    """The signal with what the recipe says of its no-data and labels."""
+    if isinstance(signal, Grid):
+        return declared(signal, recipe.nodata, recipe.labels)
+    if recipe.labels is not None:
+        raise InrError("labels is for images and volumes")
+    if recipe.nodata is None:
+        return signal
+    if isinstance(signal, Scattered):
+        return signal.without(recipe.nodata)
+    raise InrError("nodata is for images and volumes, and for scattered samples")
 
 
 def _check_suited(name: str, method: Method, job: Job) -> None:

@@ -17,7 +17,7 @@ from inr.field.field import Field
 from inr.formats.signals import Signal, raw_bytes
 from inr.methods.base import Fit, Job, Method
 from inr.recipes.schema import Recipe
-from inr.runtime.files import atomic, require_space
+from inr.runtime.files import PathLike, atomic, require_space
 from inr.runtime.ownership import check_replaceable
 from inr.runtime.progress import progress_bar
 from inr.runtime.surroundings import import_torch
@@ -44,7 +44,11 @@ class Run:
 
     @property
     def checkpoint(self) -> Path | None:
-        return None if self.output is None else self.output.with_name(f"{self.output.name}.ckpt")
+        return None if self.output is None else checkpoint_beside(self.output)
+
+
+def checkpoint_beside(output: PathLike) -> Path:
+    return Path(f"{Path(output)}.ckpt")
 
 
 def run_fit(run: Run) -> Field:

@@ -64,8 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _fit(arguments: argparse.Namespace, inputs: list[Path], recipe: Recipe, keys: dict[str, Any]) -> int:
     from inr.cli.inputs import are_many, single_output
-    from inr.formats.signals import input_bytes
-    from inr.recipes.api import fit
+    from inr.cli.single import fit_input
 
     if are_many(inputs, recipe.input):
         from inr.cli import many
@@ -73,15 +72,6 @@ def _fit(arguments: argparse.Namespace, inputs: list[Path], recipe: Recipe, keys
         return many.run(arguments, inputs, recipe, keys)
     source = inputs[0] if inputs else None
     output = single_output(source or Path(Path(arguments.recipe or "pde").stem), arguments.output)
-    field = fit(
-        source,
-        arguments.recipe,
-        mask=arguments.mask,
-        output=output,
-        force=arguments.force,
-        resume=arguments.resume,
-        **keys,
-    )
-    report = field.report if source is None else field.report | {"input_bytes": input_bytes(source)}
+    report = fit_input(arguments, source, output, keys)
     print(to_json({"output": str(output), **report}) if arguments.json else summary(output, report))
     return 0

@@ -15,9 +15,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from inr.cli.inputs import describe_passed_over, make_folder, pair_outputs
 from inr.cli.output import print_error, print_table, to_json
 from inr.cli.receipts import Receipt, settings_of
+from inr.cli.single import fit_input
 from inr.errors import InrError
-from inr.formats.signals import input_bytes
-from inr.recipes.api import fit
 from inr.recipes.schema import Recipe
 from inr.runtime.files import suffix
 from inr.runtime.messages import printable
@@ -96,17 +95,7 @@ class _Fits:
         if self._curves is not None:
             place = Path(os.path.abspath(output.parent)).relative_to(self._shared)
             keys = keys | {"tracking.csv": make_folder(Path(self._curves, place))}
-        field = fit(
-            source,
-            arguments.recipe,
-            mask=arguments.mask,
-            output=output,
-            resume=arguments.resume,
-            force=arguments.force,
-            progress=False,
-            **keys,
-        )
-        report = field.report | {"input_bytes": input_bytes(source)}
+        report = fit_input(arguments, source, output, keys, progress=False)
         receipt.keep(report)
         return {"status": "replaced" if existed else "fitted", **report}
 
