@@ -17,7 +17,13 @@ _VALIDATION_BATCHES = 8
 
 
 class SignalDataModule(pl.LightningDataModule, abc.ABC):
-    """An epoch is `steps` batches. Pass the datamodule as `like` to `Field.from_torch` to give a model its frame."""
+    """The base of the datamodules. Pass one as `like` to `Field.from_torch` to give a model its coordinates and values.
+
+    Args:
+        batch_size: The samples in a batch.
+        steps: The batches in an epoch.
+        seed: With the step and the process, it decides which samples a batch has.
+    """
 
     frame: Frame
     overlays: Sequence[Overlay] = ()

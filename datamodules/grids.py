@@ -27,11 +27,17 @@ _DEFAULTS = ReadOptions()
 
 
 class GridDataModule(SignalDataModule):
-    """`source` is a path or an array. `mask` is true where a sample is to be left out. Labels that the
-    source declares come back exactly, and with `find_labels` so do any others.
+    """Draws batches from an image or a volume.
 
     A batch is a random tensor grid of about `batch_size` samples, which a separable model evaluates far faster than
     scattered ones: `axes` (D vectors in [0, 1]), `values` (n_1, ..., n_D, C) and, if some are missing, `weights`.
+
+    Args:
+        source: A path or an array.
+        batch_size, steps, seed: As for `SignalDataModule`.
+        mask: True where a sample is left out.
+        options: How to read the source, as for `inr.evaluate`.
+        find_labels: Keep all labels exact, and not only those that the source declares.
     """
 
     def __init__(
@@ -93,8 +99,16 @@ class GridDataModule(SignalDataModule):
 
 
 class ImageDataModule(GridDataModule):
-    """`GridDataModule`, by the name of what it is given."""
+    """`GridDataModule`, named for an image.
+
+    Args:
+        source, batch_size, steps, seed, mask, options, find_labels: As for `GridDataModule`.
+    """
 
 
 class VolumeDataModule(GridDataModule):
-    """`GridDataModule`, by the name of what it is given."""
+    """`GridDataModule`, named for a volume.
+
+    Args:
+        source, batch_size, steps, seed, mask, options, find_labels: As for `GridDataModule`.
+    """

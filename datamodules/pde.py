@@ -20,9 +20,16 @@ MAX_NODES = 1 << 26
 
 
 class PoissonDataModule(SignalDataModule):
-    """The weak `form` of `problem` on `grid` spans. The boundary values hold exactly unless there is a `penalty`.
+    """Holds the weak form of a problem, as `form`.
 
     Every batch is the whole quadrature: the `axes` of its tensor grid, in the unit cube.
+
+    Args:
+        problem: An `inr.Poisson`.
+        grid: The spans of the splines, for all axes or for each.
+        degree: Of the splines.
+        penalty: The weight of the error in the boundary values. With None they hold exactly.
+        steps: The batches in an epoch.
     """
 
     def __init__(

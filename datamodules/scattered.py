@@ -41,9 +41,13 @@ class PointsDataModule(SignalDataModule):
 
 
 class ScatteredDataModule(PointsDataModule):
-    """(N, C) `values` at (N, D) `points`. A batch has `points` in the unit cube, which is their box, and `values`.
+    """Draws batches from scattered samples: `points` in the unit cube, which stands for their box, and `values`.
 
-    The share `held_out` of the samples is kept from training, and is what the validation loader draws.
+    Args:
+        points, values: The samples, (N, D) and (N, C).
+        batch_size, steps, seed: As for `SignalDataModule`.
+        names: Of the D coordinates and then the C values, for the written file.
+        held_out: The share of the samples that is kept from training. The validation loader draws from it.
     """
 
     def __init__(

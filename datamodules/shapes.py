@@ -28,11 +28,16 @@ _AT_ONCE = 1 << 20
 
 
 class SdfDataModule(PointsDataModule):
-    """`source` is a path or a trimesh object. The unit cube stands for the shape's box.
+    """Draws batches of a shape's signed distances. The unit cube stands for the shape's box.
 
-    A batch has `points` and their distances, in sides of the box, as `values`. It is drawn from so many `labels`: most
-    lie near the surface, and the rest fill the box and its faces. For a cloud it also has points of the `surface` and
-    their `normals`.
+    A batch has `points` and their distances, in sides of the box, as `values`. For a cloud it also has points of the
+    `surface` and their `normals`.
+
+    Args:
+        source: A path or a trimesh object.
+        batch_size, steps, seed: As for `SignalDataModule`.
+        labels: How many distances are computed, once, for the batches to draw from. Most lie near the surface, and the
+            rest fill the box and its faces.
     """
 
     def __init__(

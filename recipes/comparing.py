@@ -61,10 +61,19 @@ def compare(
     on_entry: Callable[[Entry], object] | None = None,
     **keys: Any,
 ) -> list[Entry]:
-    """Fit each of `models`, names from `MODELS` or import paths, with at most `params` parameters.
+    """Fit several models of the same size to one signal, and return an entry with the results of each.
 
-    Trained models get the same batches for the same number of steps, each with its own optimiser. Other keywords
-    override every recipe, as in `inr.fit`. Scattered samples are measured on a tenth of them that no model sees.
+    Trained models get the same batches for the same number of steps, each with its own optimiser.
+
+    Args:
+        source: An image, a volume, a shape or a table, as for `inr.fit`.
+        params: The most parameters that a model may have.
+        models: Names that `inr compare --help` lists, or import paths such as "my_nets:Fourier".
+        points, values: Scattered samples, (N, D) and (N, C), in place of a source. They are measured on a tenth of
+            them that no model sees.
+        progress: Show progress bars, on a terminal or in a notebook.
+        on_entry: A function that gets each entry as soon as it is ready.
+        keys: Recipe keys for all the models, as for `inr.fit`.
     """
     given = resolve(None, {**keys, "params": params})
     if (source is None) == (points is None and values is None):

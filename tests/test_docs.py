@@ -1,9 +1,11 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import inspect
 import re
 from pathlib import Path
 
 import pytest
+import write_reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,8 +40,22 @@ def test_links_lead_to_files_and_headings(page):
 
 
 def test_the_reference_is_that_of_the_docstrings():
-    import write_reference
-
     assert write_reference.PAGE.read_text(encoding="utf-8") == write_reference.reference(), (
         "run tools/write_reference.py"
     )
+
+
+def listed_arguments(value):
+    entries = re.findall(r"^    (\S[^:]*):", inspect.getdoc(value).partition("\nArgs:\n")[2], re.MULTILINE)
+    return {name for entry in entries for name in entry.split(", ")}
+
+
+@pytest.mark.parametrize("module", ["inr", "inr.datamodules", "inr.zarr"])
+def test_every_public_name_has_a_docstring_that_lists_its_arguments(module):
+    for name, value in write_reference.public_names(module).items():
+        assert value.__doc__, name
+        assert listed_arguments(value) == {each.name for each in write_reference.arguments(value) or ()}, name
+        for key, member in write_reference.public_members(name, value).items():
+            # A short method may name its arguments in a sentence.
+            named = listed_arguments(member) | set(re.findall(r"`(\w+)`", inspect.getdoc(member)))
+            assert named >= {each.name for each in write_reference.arguments(member) or ()}, f"{name}.{key}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import re
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,11 @@ MODULES = ("inr", "inr.nn", "inr.training", "inr.datamodules", "inr.zarr")
 _WITH_MEMBERS = ("Field", "SplineLevel", "SeparableSpline", "SplineNetwork", "SplineEncoding")
 """The other classes are used through the methods of torch, Lightning or Zarr."""
 _OF_TORCH = ("forward", "extra_repr", "get_extra_state", "set_extra_state")
+_INTERNAL = (
+    *("encoded", "interpolant", "as_spline", "with_model", "derivatives", "read"),
+    *("mesh_resolution", "mesh_arrays", "distance_queries"),
+)
+"""Members of a field that only the package itself needs."""
 
 
 def reference() -> str:
@@ -22,21 +28,45 @@ def reference() -> str:
         "The public names. `python tools/write_reference.py` writes this page from their docstrings.",
     ]
     for name in MODULES:
-        module = importlib.import_module(name)
         parts.append(f"## {name}")
-        for member in sorted(module.__all__):
-            if not inspect.ismodule(value := getattr(module, member)):
-                parts += [f"### {name}.{member}", *_entry(member, value)]
+        for member, value in public_names(name).items():
+            parts += [f"### {name}.{member}", *_entry(member, value)]
     return "\n\n".join(parts) + "\n"
+
+
+def public_names(module_name: str) -> dict[str, Any]:
+    module = importlib.import_module(module_name)
+    return {name: value for name in sorted(module.__all__) if not inspect.ismodule(value := getattr(module, name))}
+
+
+def public_members(name: str, value: Any) -> dict[str, Any]:
+    """The methods and properties of a class that the page describes."""
+    if name not in _WITH_MEMBERS:
+        return {}
+    hidden = _INTERNAL if name == "Field" else _OF_TORCH
+    members = {key: getattr(value, key) for key in vars(value) if key[0] != "_" or key == "__call__"}
+    return {key: each for key, each in members.items() if key not in hidden and _is_code(each) and inspect.getdoc(each)}
+
+
+def arguments(value: Any) -> list[inspect.Parameter] | None:
+    """None for a property or an exception."""
+    if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception)):
+        return None
+    return [each for each in inspect.signature(value).parameters.values() if each.name != "self"]
 
 
 def _entry(name: str, value: Any) -> Iterator[str]:
     yield f"```text\n{_call(name, value)}\n```"
-    yield _markdown(inspect.getdoc(value) or "")
-    if name in _WITH_MEMBERS:
-        members = {key: getattr(value, key) for key in vars(value) if key[0] != "_" and key not in _OF_TORCH}
-        documented = {key: text for key, each in members.items() if _is_code(each) and (text := inspect.getdoc(each))}
-        yield "\n".join(f"- `{_call(key, members[key])}`: {' '.join(text.split())}" for key, text in documented.items())
+    yield from filter(None, _sections(inspect.getdoc(value) or ""))
+    if members := public_members(name, value):
+        yield "Members:"
+        yield "\n".join(_member(key, each) for key, each in members.items())
+
+
+def _member(name: str, value: Any) -> str:
+    """An item of a list, with the arguments as a list inside it."""
+    text, items = _sections(inspect.getdoc(value) or "")
+    return f"- `{_call(name, value)}`: {' '.join(text.split())}\n{textwrap.indent(items, '  ')}".rstrip()
 
 
 def _is_code(value: Any) -> bool:
@@ -45,9 +75,8 @@ def _is_code(value: Any) -> bool:
 
 def _call(name: str, value: Any) -> str:
     """The arguments with their defaults, and without their types."""
-    if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception)):
+    if (given := arguments(value)) is None:
         return name
-    given = [each for each in inspect.signature(value).parameters.values() if each.name != "self"]
     plain = [each.replace(annotation=each.empty, default=_shown(each.default)) for each in given]
     return f"{name}{inspect.Signature(plain)}"
 
@@ -60,11 +89,11 @@ def _shown(default: Any) -> Any:
     return type("Shown", (), {"__repr__": lambda _: text})()
 
 
-def _markdown(docstring: str) -> str:
-    """The section `Args:` becomes a list."""
-    text, _, arguments = docstring.partition("\nArgs:\n")
-    items = re.sub(r"(?m)^    (\S[^:]*):", r"- `\1`:", arguments)
-    return "\n\n".join(filter(None, [text.strip(), re.sub(r"(?m)^ {8}", "  ", items)]))
+def _sections(docstring: str) -> tuple[str, str]:
+    """The text, and the section `Args:` as a Markdown list."""
+    text, _, listed = docstring.partition("\nArgs:\n")
+    items = re.sub(r"(?m)^    (\S[^:]*):", r"- `\1`:", listed)
+    return text.strip(), re.sub(r"(?m)^ {8}", "  ", items)
 
 
 if __name__ == "__main__":

@@ -37,7 +37,11 @@ def save(field: Field, path: PathLike, force: bool = False) -> None:
 
 
 def load(path: PathLike) -> Field:
-    """Read a .inrz or .safetensors file. A large grid's chunks are decoded when they are first needed."""
+    """Read a fitted file, and return its field. A large grid's chunks are decoded when they are first needed.
+
+    Args:
+        path: A .inrz or .safetensors file.
+    """
     try:
         if suffix(path) == ".safetensors":
             from inr.export import tensors

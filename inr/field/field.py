@@ -40,7 +40,12 @@ class Field:
     """A function from D coordinates to C values, with exact derivatives.
 
     A grid's coordinates are its array indices and its values are physical ones. A shape's coordinates and distances are
-    in the mesh's own units, negative inside. Queries take arrays or tensors and give back the same kind.
+    in the mesh's own units, negative inside. Queries take arrays or tensors and give back the same kind. `inr.fit`,
+    `inr.load` and `Field.from_torch` make a field. After a fit, `report` holds the metrics of the written file.
+
+    Args:
+        model: The function on the unit cube, alone or with its bytes in a file.
+        frame: What turns the model's coordinates and values into those of the signal.
     """
 
     def __init__(self, model: Model | Encoded, frame: Frame) -> None:
@@ -87,10 +92,12 @@ class Field:
 
     @property
     def dims(self) -> int:
+        """D, the number of coordinates."""
         return self.frame.dims
 
     @property
     def channels(self) -> int:
+        """C, the number of values at each point."""
         return self.frame.channels
 
     @property
@@ -117,22 +124,23 @@ class Field:
 
     @property
     def parameters(self) -> int:
+        """How many fitted numbers the model has."""
         return self.model.parameters
 
     def __call__(self, points: Any) -> Any:
-        """(..., D) -> (..., C)"""
+        """The values at `points`: (..., D) -> (..., C)."""
         return self._query(points, 0)
 
     def gradient(self, points: Any) -> Any:
-        """(..., D) -> (..., C, D)"""
+        """The first derivatives at `points`: (..., D) -> (..., C, D)."""
         return self._query(points, 1)
 
     def hessian(self, points: Any) -> Any:
-        """(..., D) -> (..., C, D, D)"""
+        """The second derivatives at `points`: (..., D) -> (..., C, D, D)."""
         return self._query(points, 2)
 
     def value_and_gradient(self, points: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Both arrays in one pass."""
+        """The values and the gradient at `points`, as arrays, from one pass."""
         value, gradient = self.derivatives(points, 1)
         return value, gradient
 
@@ -156,8 +164,10 @@ class Field:
     def to_array(self, region: Region | None = None, scale: Scale = 1, resolution: int | None = None) -> np.ndarray:
         """The samples, with the input's axes and type.
 
-        `region` is half-open, in input indices. `scale` keeps the extent, and is one number or one for each axis.
-        A field that is not of a grid is sampled on one with `resolution` cells along the longest side of its box.
+        Args:
+            region: For each axis, a (start, stop) pair of input indices without `stop`, a slice, or None for all.
+            scale: Output samples for each input sample: one number, or one for each axis. The extent stays the same.
+            resolution: For a field that is not of a grid, the number of cells along the longest side of its box.
         """
         info, slabs = self.to_slabs(region, scale, resolution)
         require_memory(math.prod(info.shape) * info.channels * info.physical_dtype.itemsize, "decoding the array")
@@ -174,7 +184,11 @@ class Field:
     def to_slabs(
         self, region: Region | None = None, scale: Scale = 1, resolution: int | None = None
     ) -> tuple[GridInfo, Iterator[np.ndarray]]:
-        """`to_array` a part at a time: the result's description, and its stored samples, (..., C), cut along axis 0."""
+        """`to_array` a part at a time: the result's description, and its stored samples, (..., C), cut along axis 0.
+
+        Args:
+            region, scale, resolution: As for `to_array`.
+        """
         frame = self.frame
         if frame.grid is not None and resolution is not None:
             raise InrError("a resolution is for shapes; give a grid a scale")
@@ -221,7 +235,7 @@ class Field:
         return mesh
 
     def render(self, size: int = 768) -> np.ndarray:
-        """A shaded picture of a shape: (size, size, 3) uint8."""
+        """A shaded picture of a shape, `size` pixels a side: (size, size, 3) uint8."""
         from inr.viz.rendering import render
 
         return render(*self.distance_queries(), self.bounds, size)
@@ -233,9 +247,13 @@ class Field:
         return (lambda points: self(points)[:, 0]), (lambda points: self.gradient(points)[:, 0])
 
     def save(self, path: PathLike, force: bool = False, *, psnr: float | None = None, bytes: int | None = None) -> None:
-        """Write a .inrz or a .safetensors file, atomically. Only `force` replaces another program's safetensors.
+        """Write a .inrz or a .safetensors file. It appears only when it is complete.
 
-        With `psnr`, in dB against this field, the .inrz is as small as that allows. With `bytes`, it is at most that.
+        Args:
+            path: Its suffix picks the format.
+            force: Replace a .safetensors file that another program wrote.
+            psnr: Write the smallest .inrz that has this quality, in dB against this field.
+            bytes: Write the best .inrz of at most this size.
         """
         from inr.export.files import save
 
@@ -255,10 +273,12 @@ class Field:
 
     @staticmethod
     def from_torch(module: torch.nn.Module, like: Any = None) -> Field:
-        """A field from `to_torch`'s module, or from a layer or network of `inr.nn`.
+        """A field from a torch module.
 
-        `like` is a field or a datamodule of the signal. The unit cube then stands for its box, and the network's
-        outputs for its normalised values; its missing samples and its distances beyond the box carry over.
+        Args:
+            module: What `to_torch` gave, or a layer or network of `inr.nn`.
+            like: A field or a datamodule of the signal. The unit cube then stands for its box, and the network's
+                outputs for its normalised values. Its missing samples and its distances beyond the box carry over.
         """
         from inr.export.modules import to_field
 

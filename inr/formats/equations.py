@@ -18,7 +18,9 @@ _PROBES = 256
 class SumOfProducts:
     """The sum over terms k of the product over axes d of the factor `terms[k][d]` at x_d.
 
-    Each factor is a number, or a function from an array of coordinates to as many values.
+    Args:
+        terms: For each term, a list with a factor for each axis. A factor is a number, or a function from an array of
+            coordinates to as many values.
     """
 
     def __init__(self, terms: Iterable[Sequence[float | Callable[[np.ndarray], Any]]]) -> None:
@@ -46,9 +48,12 @@ Function = float | SumOfProducts | Callable[[np.ndarray], Any]
 class Poisson:
     """-Δu = `f` in a box, with u = `boundary` on its faces. Give it to `inr.fit`.
 
-    Each function is a number, a `SumOfProducts`, or a callable from (N, D) NumPy points to N values. `bounds` is
-    (2, D), the lowest corner and the highest; by default it is the unit cube of `dims` dimensions, or the unit square.
-    `exact`, if the solution is known, is used only to report the error.
+    Args:
+        f: A number, a `SumOfProducts`, or a function from (N, D) NumPy points to N values.
+        boundary: The values on the faces, in one of the same forms.
+        bounds: (2, D): the lowest corner and the highest. By default, the unit cube.
+        dims: The dimensions of that cube, if no `SumOfProducts` tells them. By default, 2.
+        exact: The solution, if it is known. It is used only to report the error.
     """
 
     def __init__(

@@ -23,7 +23,14 @@ _QUADRATURE_SPANS = 128
 
 
 def evaluate(field: Field, source: Any, options: ReadOptions = _DEFAULTS) -> dict[str, float]:
-    """Every measure of `field` against `source`, which is a grid, a shape, scattered samples or a `Poisson` problem."""
+    """Measure a field against the signal that it stands for, and return the metrics by name.
+
+    Args:
+        field: From `inr.fit` or `inr.load`.
+        source: A grid, a shape or a table, as for `inr.fit`; or a `Poisson` problem that has an `exact` solution.
+        options: How to read a source that leaves something open: an `inr.formats.options.ReadOptions`, whose fields
+            are the `input` keys of a recipe.
+    """
     if isinstance(source, Poisson):
         return _evaluate_solution(field, source)
     signal = read_signal(source, options)

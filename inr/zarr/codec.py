@@ -33,7 +33,9 @@ again would add a second error to their first, so the encoder finds here which t
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class InrCodec(ArrayBytesCodec):
-    """Give exactly one target. It holds for each sample as it was last written, in the values that Zarr is given.
+    """A lossy serializer for Zarr 3 arrays.
+
+    Give exactly one target. It holds for each sample as it was last written, in the values that Zarr is given.
 
     Args:
         max_error: Every sample is this close; 0 is lossless.
