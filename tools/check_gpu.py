@@ -1,4 +1,4 @@
-"""Check and time all that runs on a GPU: the Triton kernels, the solver, fits by gradient descent, and queries.
+"""Check and time all that runs on a GPU: the Triton kernels, fits by gradient descent, and queries.
 
 python tools/check_gpu.py [--data DIR]       on a GPU: check, then time; DIR holds meshes/armadillo.obj
 python tools/check_gpu.py --interpret        without one: check the kernels in Triton's interpreter
@@ -49,14 +49,12 @@ def gpu_jobs(data: Path | None) -> dict[str, Job]:
         "many axes": gpu_kernels.check_many_axes,
         "a step's waits": gpu_kernels.check_no_waiting,
         "a fit's waits": partial(gpu_fits.count_waits, "cuda", 200),
-        "solver": partial(gpu_fits.check_solver, "cuda"),
         "queries": partial(gpu_fits.check_queries, "cuda"),
         "current device": gpu_fits.check_current_device,
         "no kernels": gpu_fits.check_gpu_without_kernels,
         "mixed precision": partial(gpu_fits.check_mixed_precision, "cuda"),
         "own model": partial(gpu_fits.check_own_model, "cuda"),
         "layer's speed": partial(gpu_kernels.time_layer, "cuda", 1 << 20, (64, 256)),
-        "solver's speed": partial(gpu_fits.time_solver, "cuda", (200, 431)),
     }
     if torch.cuda.device_count() > 1:
         jobs["two GPUs"] = gpu_fits.check_two_gpus
@@ -74,7 +72,6 @@ def rehearsal_jobs(data: Path | None) -> dict[str, Job]:
         "mixed precision": partial(gpu_fits.check_mixed_precision, "cpu"),
         "own model": partial(gpu_fits.check_own_model, "cpu"),
         "layer's speed": partial(gpu_kernels.time_layer, "cpu", 1 << 12, (64,)),
-        "solver's speed": partial(gpu_fits.time_solver, "cpu", (20, 43)),
     }
     if data:
         jobs["shape's speed"] = partial(gpu_fits.time_shape, data / "meshes" / "armadillo.obj", "cpu", 4096, (30,), 999)

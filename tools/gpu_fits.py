@@ -11,7 +11,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import pytorch_lightning as pl
@@ -23,14 +22,12 @@ from scipy.ndimage import gaussian_filter
 
 import inr
 from benchmarks.races import _labelling_times
-from inr.methods.patches import Patches, choosing, grid
 from inr.nn import SeparableSpline
 from inr.training import ClipFactors
 
 IOU = 0.984
 MOST_SECONDS = 2
 LEAST_RATE = 1e9
-MOST_GROWTH = 12
 _GOLDEN = Path(__file__).parents[1] / "tests" / "golden"
 
 fit = functools.partial(inr.fit, progress=False)
@@ -42,28 +39,6 @@ def scan(*shape: int) -> np.ndarray:
     blobs = gaussian_filter(noise, 5)
     part = gaussian_filter((blobs > 0.3 * blobs.std()) * (150 + 80 * gaussian_filter(noise, 1)), 0.9).clip(0, 255)
     return np.pad(part.astype(np.uint8), [(0, n - m) for n, m in zip(shape, part.shape)], "symmetric")
-
-
-def check_solver(device: str) -> None:
-    """Each file is decoded and measured on the CPU. Rounding differs between devices, so the bytes may too."""
-    holed = scan(70, 37, 50).astype(np.float32)
-    holed[10:15, 5:19] = np.nan
-    cases: dict[str, tuple[np.ndarray, dict[str, Any]]] = {
-        "a line": (scan(3, 5001), {"axes": "cx", "psnr": 45}),
-        "a picture, two levels": (scan(131, 150, 3), {"bytes": 3000, "solver.coarse": 8}),
-        "missing samples": (holed, {"psnr": 42}),
-        "a budget of parameters": (scan(40, 37, 50), {"params": 8000}),
-        "four axes": (scan(9, 20, 19, 33), {"axes": "tzyx", "max_error": 6}),
-        "bands": (holed, {"psnr": 42}),
-    }
-    for name, (array, keys) in cases.items():
-        banded = mock.patch.multiple(grid, RESIDENT_SAMPLES=1000, SLAB_SAMPLES=32 * 37 * 50)
-        with banded if name == "bands" else contextlib.nullcontext():
-            keys = {"solver.coarse": 0, "solver.lossless": False} | keys
-            found, expected = (fit(array, device=each, **keys).report for each in (device, "cpu"))
-        np.testing.assert_allclose(found["psnr"], expected["psnr"], atol=0.2, err_msg=name)
-        np.testing.assert_allclose(found["bytes"], expected["bytes"], rtol=0.04, err_msg=name)
-        print(f"solver, {name}: {found['bytes']} bytes, and {expected['bytes']} on the CPU")
 
 
 def check_queries(device: str) -> None:
@@ -94,11 +69,8 @@ def count_waits(device: str, steps: int) -> None:
         print(f"{recipe}: the host waits {(counts[1] - counts[2]) / steps:.2f} times a step")
 
 
-def _small_fits(device: str) -> Iterator[inr.Field]:
-    """One by gradient descent, and one by the solver, for which `auto` is made to consider the GPU."""
-    yield fit(scan(64, 64), "image-global", device=device, **{"train.steps": 50})
-    with mock.patch.object(choosing, "LEAST_SAMPLES", 0), mock.patch.object(Patches, "is_short", lambda *_: False):
-        yield fit(scan(64, 64), psnr=40, device=device)
+def _small_fit(device: str) -> inr.Field:
+    return fit(scan(64, 64), "image-global", device=device, **{"train.steps": 50})
 
 
 def check_current_device() -> None:
@@ -111,12 +83,11 @@ def check_current_device() -> None:
 
     for device in ("auto", "cuda"):
         before = allocations()
-        for _ in _small_fits(device):
-            assert np.flatnonzero(np.subtract(allocations(), before)).tolist() == [last], "another GPU was used"
-            assert torch.cuda.current_device() == last, "the current device changed"
-            found = {name: value for name, value in os.environ.items() if name.startswith("CUDA")}
-            assert found == environment, f"the environment changed to {found}"
-            before = allocations()
+        _small_fit(device)
+        assert np.flatnonzero(np.subtract(allocations(), before)).tolist() == [last], "another GPU was used"
+        assert torch.cuda.current_device() == last, "the current device changed"
+        found = {name: value for name, value in os.environ.items() if name.startswith("CUDA")}
+        assert found == environment, f"the environment changed to {found}"
     print(f"fits use the current device, cuda:{last}, and leave it and the environment as they were")
 
 
@@ -127,8 +98,7 @@ def check_gpu_without_kernels() -> None:
     with contextlib.suppress(RuntimeError):
         torch.ones(1, device="cuda").item()
         raise AssertionError("the GPU still runs kernels, so nothing was checked")
-    for found, expected in zip(_small_fits("auto"), _small_fits("cpu")):
-        assert found.report["psnr"] == expected.report["psnr"]
+    assert _small_fit("auto").report["psnr"] == _small_fit("cpu").report["psnr"]
     print("auto passes over a GPU for which torch has no kernels")
 
 
@@ -181,23 +151,6 @@ def check_two_gpus() -> None:
     one, two = (fit(scan(64, 64), "image-global", device="cuda", devices=n).report["psnr"] for n in (1, 2))
     assert two > one - 1, (one, two)
     print(f"two GPUs: {two:.2f} dB, and one: {one:.2f} dB")
-
-
-def time_solver(device: str, sides: Sequence[int]) -> Iterator[None]:
-    """`sides` make two volumes, about ten times apart."""
-    volumes = [scan(side, side, side) for side in sides]
-    for each in ("cpu", device):
-        fit(scan(64, 64, 64), psnr=40, device=each)
-    yield
-    print("| volume to 40 dB | CPU, s | device, s | auto, s | bytes, device over CPU |\n" + "|---" * 5 + "|")
-    times = []
-    for volume in volumes:
-        cpu, own, auto = (fit(volume, psnr=40, device=each).report for each in ("cpu", device, "auto"))
-        row = " | ".join(f"{report['seconds']:.2f}" for report in (cpu, own, auto))
-        print(f"| {len(volume)}³ | {row} | {own['bytes'] / cpu['bytes']:.3f} |")
-        times.append(own["seconds"])
-    growth = times[1] / times[0]
-    print(f"ten times the samples take {growth:.1f} times as long on the device: {verdict(growth <= MOST_GROWTH)}")
 
 
 def _timed_fit(mesh: Any, device: str, steps: int, batch: int) -> tuple[inr.Field, float, float]:

@@ -1,4 +1,4 @@
-"""The solver's torch twin, run on the CPU, against the compiled kernel; and the choice between them."""
+"""The solver's torch twin, run on the CPU, against the compiled kernel."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ import inr
 from inr.datamodules.statistics import GridStatistics
 from inr.field.model import whole_box
 from inr.formats.reading import grid_from_array
-from inr.methods.patches import Patches, choosing, device, fitting, residual
+from inr.methods.patches import Patches, device, fitting, residual
 from inr.methods.patches import fit as solving
 from inr.methods.patches import grid as solver_grid
 from inr.methods.patches.grid import GridSolver
@@ -156,27 +156,11 @@ def twin_visits(monkeypatch):
     return shapes
 
 
-@pytest.fixture
-def as_a_large_grid(monkeypatch):
-    monkeypatch.setattr(Patches, "is_short", lambda *_: False)
-    monkeypatch.setattr(choosing, "LEAST_SAMPLES", 1000)
-    monkeypatch.setattr(choosing, "usable_gpu", lambda: CPU)
-
-
-@pytest.mark.parametrize(("on_gpu", "on_cpu"), [(1, 2), (2, 1)])
-def test_a_large_grid_goes_to_the_quicker(on_gpu, on_cpu, monkeypatch, twin_visits, as_a_large_grid):
-    monkeypatch.setattr(choosing, "perf_counter", iter([10, 10 + on_gpu, 20, 20 + on_cpu]).__next__)
-    assert inr.fit(photo(), psnr=30).report["psnr"] >= 30
-    assert np.prod(twin_visits[0]) < photo().size / 7
-    assert ((3, 96, 128) in twin_visits) == (on_gpu < on_cpu)
-
-
-def test_a_gpu_that_is_full_is_passed_over_unless_it_was_asked_for(monkeypatch, as_a_large_grid):
+def test_a_device_that_is_full_is_reported(monkeypatch):
     def full(*_):
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(device.DeviceResidual, "visit", full)
-    assert inr.fit(photo(), psnr=30).report["psnr"] >= 30
     with pytest.raises(inr.InrError, match="too little free memory"):
         by_twin(monkeypatch, photo(), psnr=30)
 

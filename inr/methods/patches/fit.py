@@ -49,7 +49,7 @@ def prepare(method: Patches, job: Job) -> Fit:
         return Fit(lambda: _stored(statistics, math.inf), measure, _Nothing(), log_every=1)  # type: ignore[arg-type,return-value]
     frame, criterion = _criterion(method.quality, target, statistics)
     bound = criterion.bound if isinstance(criterion, BoundCriterion) else None
-    exact, device = ExactSamples(statistics), None if method.is_short(job) else _device(method, criterion, frame)
+    exact, device = ExactSamples(statistics), None if method.is_short(job) else _device(method)
     is_fixed = isinstance(criterion, BoundCriterion) and not criterion.is_controlled.any()
     if is_fixed or criterion.by_parameter or frame.knee is not None:
         # A post-filter lowers the mean error for a few bytes: it neither tightens a bound nor saves parameters.
@@ -85,16 +85,11 @@ def _measure(target: Target, statistics: GridStatistics, bound: Bound | None, fi
     return with_guarantee(metrics, statistics, bound)
 
 
-def _device(method: Patches, criterion: Criterion, frame: Frame) -> torch.device | None:
+def _device(method: Patches) -> torch.device | None:
     """Where the sweeps run; None for the compiled kernel."""
-    from inr.methods.patches.choosing import quicker_device
     from inr.runtime.devices import named_device
 
-    if method.device != "auto":
-        return None if (device := named_device(method.device)).type == "cpu" else device
-    options = method.solver
-    steps = np.resize(np.exp2(criterion.rate_control(options.sweeps).log_steps), frame.channels)
-    return quicker_device(criterion.statistics, frame, options, steps)
+    return None if method.device == "auto" or (device := named_device(method.device)).type == "cpu" else device
 
 
 def _criterion(quality: QualityOptions, target: Target, statistics: GridStatistics) -> tuple[Frame, Criterion]:
