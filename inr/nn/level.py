@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, Self, TypeVar
@@ -18,15 +18,18 @@ from inr.kernels import autograd, reference
 from inr.kernels.cpu import FUSED_OUTPUTS
 from inr.kernels.orders import Orders
 from inr.kernels.tables import table
-from inr.nn.amplitudes import gradient_to_amplitudes, gradient_to_coefficients, to_amplitudes, to_coefficients
+from inr.nn.amplitudes import to_amplitudes, to_coefficients
 from inr.nn.bounds import checked_bounds, is_unit, to_unit
 from inr.nn.derivatives import Differentiable, checked_orders, orders_up_to
 from inr.nn.settings import CheckedSettings
-from inr.nn.views import LinearMap, LiveView
+from inr.nn.views import LiveView, is_converted, mark_converted, source_of
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level
 
 _Module = TypeVar("_Module", bound=nn.Module)
+_STORED = "amplitudes", "coefficients"
+_FUNCTIONAL_CALL = "torch.nn.utils._named_member_accessor"
+"""The module from which `torch.func.functional_call` sets attributes, and later sets them back."""
 _LEAST_CHECKED = 64
 """So many points show whether a caller's coordinates are meant for another box."""
 
@@ -39,6 +42,8 @@ class SplineLevel(CheckedSettings, Differentiable):
     """
 
     starts: Tensor
+    _substitute: Tensor | None = None
+    """The coefficients that `functional_call` has given for the time of its call."""
 
     def __init__(
         self, lattice: Lattice, ranks: Sequence[int] | np.ndarray, out_features: int = 1, bounds: Any = (0, 1)
@@ -93,30 +98,42 @@ class SplineLevel(CheckedSettings, Differentiable):
 
         The function is unchanged, and so is the parameter's identity. Call it before an optimiser's first step.
         """
-        if name not in ("amplitudes", "coefficients"):
+        if name not in _STORED:
             raise InrError(f"a layer stores amplitudes or coefficients, not {name!r}")
         if name not in self._parameters:
             stored, convert = self.stored, to_coefficients if self.stores_amplitudes else to_amplitudes
             with torch.no_grad(), _without_autocast(stored):
                 stored.copy_(convert(stored, self.lattice))
             stored.grad = None
-            self._parameters = {name if each is stored else key: each for key, each in self._parameters.items()}
+            mark_converted(stored, name == "coefficients")
+            self._hold(name, stored)
         return self
+
+    def _hold(self, name: str, factors: Any) -> None:
+        """Make `factors` the parameter `name`, in the place of the one that holds the factors now."""
+        entries = self._parameters.items()
+        self._parameters = dict((name, factors) if key in _STORED else (key, each) for key, each in entries)
 
     def __getattr__(self, name: str) -> Any:
         if name != "coefficients" or not self.stores_amplitudes:
             return super().__getattr__(name)
-        maps = to_coefficients, to_amplitudes, gradient_to_coefficients, gradient_to_amplitudes
-        return LiveView.of(self.stored, LinearMap(*(functools.partial(each, lattice=self.lattice) for each in maps)))
+        return LiveView.of(self.stored, self.lattice) if self._substitute is None else self._substitute
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "coefficients" and self.stores_amplitudes:
-            if isinstance(value, LiveView) and value.is_view_of(self.stored):  # As in `layer.coefficients *= 2`.
-                return
-            if not isinstance(value, nn.Parameter):
-                raise InrError('this layer trains `amplitudes`; give those, or call store("coefficients") first')
-            self.store("coefficients")
-        super().__setattr__(name, value)
+        if name != "coefficients":
+            super().__setattr__(name, value)
+        elif (source := source_of(value)) is not None:
+            # As in `layer.coefficients *= 2`, in tying two layers, and at the end of `torch.func.functional_call`.
+            self._substitute = None
+            self._hold("coefficients" if is_converted(source) else "amplitudes", source)
+        elif not self.stores_amplitudes:
+            super().__setattr__(name, value)
+        elif sys._getframe(1).f_globals.get("__name__") == _FUNCTIONAL_CALL:
+            vars(self)["_substitute"] = value
+        elif isinstance(value, nn.Parameter):
+            self._hold(name, value)
+        else:
+            raise InrError('this layer trains `amplitudes`; give those, or call store("coefficients") first')
 
     def forward(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., C)"""
@@ -151,6 +168,8 @@ class SplineLevel(CheckedSettings, Differentiable):
 
     def factor(self, axis: int) -> Tensor:
         """A view of the coefficients of every term's factor along one axis: (side, terms)."""
+        if torch.compiler.is_compiling() and self.stores_amplitudes and not torch.is_grad_enabled():
+            return torch.compiler.disable(self.factor)(axis)  # A graph would lose a change in place.
         return self.coefficients[self.lattice.rows(axis)]
 
     def used_rows(self) -> Tensor:
@@ -212,6 +231,8 @@ class SplineLevel(CheckedSettings, Differentiable):
     def _coefficients(self) -> Tensor:
         if not self.stores_amplitudes:
             return self.stored
+        if self._substitute is not None:
+            return self._substitute
         with _without_autocast(self.starts):
             return to_coefficients(self.stored, self.lattice)
 
@@ -232,7 +253,8 @@ class SplineLevel(CheckedSettings, Differentiable):
             raise InrError(
                 f"points have shape {tuple(points.shape)}; the last axis must be their {self.dims} coordinates"
             )
-        stored, shape = self.stored, (sum(self.lattice.sides), self._terms)
+        stored = self.stored if self._substitute is None else self._substitute
+        shape = sum(self.lattice.sides), self._terms
         if stored.shape != shape or (
             weights is not None and weights.shape[1:] != shape[1:]
         ):  # The kernels check no bounds.
