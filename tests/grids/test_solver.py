@@ -125,3 +125,13 @@ def test_a_line_takes_little_more_memory_than_a_square(shape):
         return traced(lambda: inr.fit(samples, psnr=40, solver={"lossless": False}))[1]
 
     assert peak(shape) < 1.5 * peak((256, 256))
+
+
+@pytest.mark.parametrize("target", [{"psnr": 45}, {"params": 6000}])
+def test_a_fit_in_slabs_keeps_its_terms(target, monkeypatch):
+    array, options = scan((48, 20, 32)).astype(np.float32), target | {"solver": {"coarse": [0]}}
+    array[10:15, 5:19] = np.nan
+    resident = inr.fit(array, **options)
+    monkeypatch.setattr(solver_grid, "RESIDENT_SAMPLES", 1000)
+    monkeypatch.setattr(solver_grid, "SLAB_SAMPLES", 16 * 20 * 32)
+    assert psnr(array, inr.fit(array, **options).to_array()) > psnr(array, resident.to_array()) - 1

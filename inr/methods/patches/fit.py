@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -26,10 +26,6 @@ from inr.methods.patches.fitting import GridFit
 from inr.methods.patches.targets import BoundCriterion, Criterion, QualityCriterion, SizeCriterion
 from inr.training.solver import Solver
 
-if TYPE_CHECKING:
-    import torch
-
-
 _BUDGET_ERROR = 0.01
 """Over the range: a guess at the error that a budget of bytes or parameters leaves."""
 _APART = 64
@@ -49,12 +45,12 @@ def prepare(method: Patches, job: Job) -> Fit:
         return Fit(lambda: _stored(statistics, math.inf), measure, _Nothing(), log_every=1)  # type: ignore[arg-type,return-value]
     frame, criterion = _criterion(method.quality, target, statistics)
     bound = criterion.bound if isinstance(criterion, BoundCriterion) else None
-    exact, device = ExactSamples(statistics), None if method.is_short(job) else _device(method)
+    exact = ExactSamples(statistics)
     is_fixed = isinstance(criterion, BoundCriterion) and not criterion.is_controlled.any()
     if is_fixed or criterion.by_parameter or frame.knee is not None:
         # A post-filter lowers the mean error for a few bytes: it neither tightens a bound nor saves parameters.
         options = options.model_copy(update={"filter_steps": 0})
-    fit = GridFit(criterion, frame, exact.overlays(), options, device, job.seed)
+    fit = GridFit(criterion, frame, exact.overlays(), options, job.seed)
 
     def export() -> Field:
         field = fit.field()
@@ -83,13 +79,6 @@ def _finds_labels(method: Patches, job: Job) -> bool:
 def _measure(target: Target, statistics: GridStatistics, bound: Bound | None, field: Field) -> dict[str, Any]:
     metrics = measure_grid(field, statistics.test, relative=target.relative_error is not None)
     return with_guarantee(metrics, statistics, bound)
-
-
-def _device(method: Patches) -> torch.device | None:
-    """Where the sweeps run; None for the compiled kernel."""
-    from inr.runtime.devices import named_device
-
-    return None if method.device == "auto" or (device := named_device(method.device)).type == "cpu" else device
 
 
 def _criterion(quality: QualityOptions, target: Target, statistics: GridStatistics) -> tuple[Frame, Criterion]:

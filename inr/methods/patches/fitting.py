@@ -6,7 +6,7 @@ import copy
 import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +21,6 @@ from inr.methods.patches.options import SolverOptions
 from inr.methods.patches.rates import BIT_LAMBDA
 from inr.methods.patches.targets import Criterion
 from inr.training.solver import Solver
-
-if TYPE_CHECKING:
-    import torch
 
 _TRIAL_AFTER = 2
 """Sweeps, by which the step is roughly known."""
@@ -40,7 +37,7 @@ class GridFit(Solver):
     """`options.coarse` lists the coarse levels to consider, as samples to a knot or 0 for none, the likeliest first.
 
     A coarse level is redundant with the fine one. That wastes a third of the bytes of a scan with hard edges, and saves
-    nine tenths on a smooth field, so each is tried on a part of the grid. `device` is as for `GridSolver`.
+    nine tenths on a smooth field, so each is tried on a part of the grid.
     With `filter_steps`, a converged fit then trains a post-filter, and converges again.
     """
 
@@ -50,14 +47,12 @@ class GridFit(Solver):
         frame: Frame,
         overlays: Sequence[Overlay],
         options: SolverOptions,
-        device: torch.device | None = None,
         seed: int = 0,
     ) -> None:
         self.criterion = criterion
         self.frame = frame
         self.overlays = list(overlays)
         self.options = options
-        self.device = device
         self._seed = seed
         self.solver = self._solver(options.coarse[0])
         self.control = criterion.rate_control(options.sweeps)
@@ -144,10 +139,7 @@ class GridFit(Solver):
         return field
 
     def _solver(self, coarse: int, box: Box | None = None) -> GridSolver:
-        """A `box` is a trial's, and is too small for a device."""
-        return GridSolver(
-            self.criterion.statistics, self.frame, coarse, self.options, box, self.device if box is None else None
-        )
+        return GridSolver(self.criterion.statistics, self.frame, coarse, self.options, box)
 
     def _switch(self, coarse: int) -> None:
         if coarse != self.solver.coarse:

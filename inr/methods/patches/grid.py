@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +25,6 @@ from inr.methods.patches.rates import BIT_LAMBDA, lambda_table
 from inr.methods.patches.residual import Residual
 from inr.methods.patches.slack import ABOVE, BELOW
 from inr.runtime.memory import require_memory
-
-if TYPE_CHECKING:
-    import torch
 
 RESIDENT_SAMPLES = 1 << 28
 """Larger grids are swept in slabs."""
@@ -106,10 +103,7 @@ class LevelState:
 
 
 class GridSolver:
-    """Fits `box` of a grid, by default all of it, with a fine level and a `coarse` one of so many samples to a knot.
-
-    Patches are visited by the compiled kernel or, given a `device`, by its torch twin there.
-    """
+    """Fits `box` of a grid, by default all of it, with a fine level and a `coarse` one of so many samples to a knot."""
 
     def __init__(
         self,
@@ -118,10 +112,9 @@ class GridSolver:
         coarse: int,
         options: SolverOptions,
         box: Box | None = None,
-        device: torch.device | None = None,
     ) -> None:
         self._relaxation = options.relaxation
-        self._device, side = device, options.patch
+        side = options.patch
         self._statistics, self._frame, self._box = statistics, frame, box or whole_box(statistics.grid.info.shape)
         self.shape, self.coarse, self.sweeps = box_shape(self._box), coarse, 0
         self._order = lane_order(self.shape)
@@ -136,7 +129,7 @@ class GridSolver:
         self.levels = [LevelState(layout, frame.channels, self.in_slabs) for layout in layouts]
         if not self.in_slabs:
             values, self._free = self._samples(slice(0, shape[0]))
-            self._residual = self._held(values, self._free, 0)
+            self._residual = Residual(values, self._free, 0)
 
     def sweep(self, steps: np.ndarray, lambda_scales: np.ndarray | float = 1.0, by_parameter: bool = False) -> None:
         """Refit every patch at these steps, (C,), in normalised values. A channel whose step is 0 is left alone."""
@@ -153,8 +146,8 @@ class GridSolver:
                 if self.sweeps == 0 and not is_first_coarse:
                     # Neighbours are not quite orthogonal, so from nothing it would take many sweeps to converge.
                     least = BIT_LAMBDA * float(steps.min()) ** 2
-                    level.layout.interpolate(chunks, residual.on_host(), rows.start, least)
-                    _subtract([PatchLevel.of(level.layout, chunks)], residual.on_host(), rows)
+                    level.layout.interpolate(chunks, residual.values, rows.start, least)
+                    _subtract([PatchLevel.of(level.layout, chunks)], residual.values, rows)
                 # A slab forgets the terms that it was trying, so it gets a second visit to grow them again.
                 for _ in range(1 + self.in_slabs):
                     level.visit(chunks, residual, steps, lambdas)
@@ -172,7 +165,7 @@ class GridSolver:
     def errors(self) -> np.ndarray:
         """Of a resident grid, (C, ...) in lane order, before rounding. The slack is first set to its best."""
         self._residual.relax(min(self._relaxation, 1.0))
-        return self._residual.on_host()
+        return self._residual.values
 
     def squared_error(self) -> float:
         errors = self.errors().ravel()
@@ -192,14 +185,14 @@ class GridSolver:
         return {
             "sweeps": self.sweeps,
             "levels": levels,
-            "residual": None if self.in_slabs else [self._residual.on_host(), self._residual.slack_on_host()],
+            "residual": None if self.in_slabs else [self._residual.values, self._residual.slack],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.sweeps = state["sweeps"]
         if not self.in_slabs:
             values, slack = state["residual"]
-            self._residual = self._held(values, self._free, 0, slack)
+            self._residual = Residual(values, self._free, 0, slack)
         for level, own in zip(self.levels, state["levels"]):
             level.restore(own)
 
@@ -229,19 +222,10 @@ class GridSolver:
     def _fresh_residual(self, rows: slice) -> Residual:
         values, free = self._samples(rows)
         _subtract(self.model().levels, values, rows)
-        residual = self._held(values, free, rows.start)
+        residual = Residual(values, free, rows.start)
         if self.sweeps:
             residual.relax(1.0)
         return residual
-
-    def _held(
-        self, values: np.ndarray, free: np.ndarray | None, skipped: int, slack: np.ndarray | None = None
-    ) -> Residual:
-        if self._device is None:
-            return Residual(values, free, skipped, slack)
-        from inr.methods.patches.device import DeviceResidual
-
-        return DeviceResidual(values, free, skipped, slack, self._device)
 
 
 def _subtract(levels: list[PatchLevel], residual: np.ndarray, rows: slice) -> None:

@@ -1,4 +1,4 @@
-"""The solver's model of the bit rate, and its multipliers λ, for the kernel and its torch twin alike.
+"""The solver's model of the bit rate, and its multipliers λ.
 
 J = distortion + λ · bits, or + λ · parameters. Distortion and λ are in units of Δ², the squared step.
 """

@@ -24,27 +24,20 @@ class Residual:
     def __init__(
         self, values: np.ndarray, free: np.ndarray | None, skipped: int, slack: np.ndarray | None = None
     ) -> None:
-        self._values = values
+        self.values = values
         self._free = free
-        self._slack = np.zeros(0 if free is None else values.shape, np.float32) if slack is None else slack
+        self.slack = np.zeros(0 if free is None else values.shape, np.float32) if slack is None else slack
         self.skipped = skipped
-
-    def on_host(self) -> np.ndarray:
-        """The values, which may be changed in place."""
-        return self._values
-
-    def slack_on_host(self) -> np.ndarray:
-        return self._slack
 
     def relax(self, omega: float) -> None:
         """One step of the slack."""
         if self._free is not None:
-            arrays = [array.reshape(-1) for array in (self._values, self._slack, self._free)]
+            arrays = [array.reshape(-1) for array in (self.values, self.slack, self._free)]
             in_parallel(lambda a, b: relax(*(each[a:b] for each in arrays), omega), self._free.size, _BATCH_SAMPLES)
 
     def visit(self, layout: Layout, chunks: list[Chunk], steps: np.ndarray, lambdas: np.ndarray) -> None:
         """Refit the patches of `chunks`, a colour at a time, at new `steps`. A step of 0 skips its channel."""
-        values, tables, local = self._values, layout.tables, threading.local()
+        values, tables, local = self.values, layout.tables, threading.local()
         per_patch = layout.block_size * layout.axes[0].per_knot ** len(layout.axes) * len(steps)
         grain = 2 * max(1, _BATCH_SAMPLES // per_patch)
         batches = [
