@@ -54,7 +54,7 @@ def decode(
     resolution: int | None = None,
     force: bool = False,
 ) -> str | None:
-    """Returns what the output's format lost, if it lost anything."""
+    """Returns a note for the user, such as what the output's format lost."""
     from inr.export import files
     from inr.formats import originals
     from inr.runtime.files import FOLDER_SUFFIXES, check_output, suffix

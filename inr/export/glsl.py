@@ -12,38 +12,61 @@ from inr.export.texels import Texels, pack, texel_count
 from inr.field.field import Field
 from inr.runtime.files import PathLike, atomic
 
-MAX_TEXELS = 1 << 19
-_ARRAY = 4000
-"""Texels in one array: browsers refuse a variable of over 64 KiB."""
+DATA_SUFFIX = ".rgba32f"
+"""Added to the name of a .glsl file, it gives the name of the file that holds its texture."""
+_WIDTH = 2048
+"""Of the texture. Every device with GLSL ES 3.00 takes a square of this side."""
+MAX_TEXELS = _WIDTH**2
+_MOST_CONSTANTS = 4000
+"""Texels in the source itself. Browsers refuse a variable of over 64 KiB, and the time to compile grows as the square
+of its size."""
+
 _HEADER = """\
 // float sdf(vec3 p): a fitted shape's signed distance, written by inr. For GLSL ES 3.00 and GLSL 3.30 or later.
 // Paste it after your #version line. The shape lies in the box from {low} to {high}.
-//
-// The data is in the constant arrays below. Large ones compile slowly or not at all. To avoid them, put their
-// INR_TEXELS rows in an RGBA32F texture (in Python they are inr.export.glsl.sdf_texels(field)), and before this text:
-// #define INR_FETCH(i) texelFetch(my_texture, ivec2((i) % 1024, (i) / 1024), 0)
 precision highp float;
 precision highp int;
+"""
+_CONSTANTS = """\
+const vec4 INR_DATA[{count}] = vec4[](
+{rows});
+
+vec4 inr_texel(int i) {{
+    return INR_DATA[clamp(i, 0, {count} - 1)];
+}}
+"""
+_TEXTURE = """\
+// The data is in the file that has this one's name plus {suffix}: {width} x {height} texels of four little-endian
+// float32, with no header. Bind it to inr_data as an RGBA32F texture with NEAREST filters. In WebGL 2, with the file's
+// ArrayBuffer in `bytes`:
+//     gl.bindTexture(gl.TEXTURE_2D, gl.createTexture());
+//     gl.texParameteri(gl.TEXTURE_2D, gl.TEXTURE_MIN_FILTER, gl.NEAREST);
+//     gl.texParameteri(gl.TEXTURE_2D, gl.TEXTURE_MAG_FILTER, gl.NEAREST);
+//     gl.texImage2D(gl.TEXTURE_2D, 0, gl.RGBA32F, {width}, {height}, 0, gl.RGBA, gl.FLOAT, new Float32Array(bytes));
+uniform highp sampler2D inr_data;
+
+vec4 inr_texel(int i) {{
+    i = max(i, 0);
+    return texelFetch(inr_data, ivec2(i % {width}, i / {width}), 0);
+}}
 """
 
 
 def write_glsl(field: Field, path: PathLike) -> str | None:
-    """Returns advice, if the data is more than every compiler takes as constants."""
+    """A small shape's data is in the source. A larger one's is a texture beside it, and the result then says so."""
     texels = _packed(field)
-    with atomic(path) as temporary:
-        temporary.write_text(_source(field, texels), "ascii")
-    if len(texels.array) <= _ARRAY:
-        return None
-    return f"its {texels.array.size:,} constants may compile slowly; its first lines say how to use a texture instead"
-
-
-def to_glsl(field: Field) -> str:
-    return _source(field, _packed(field))
-
-
-def sdf_texels(field: Field) -> np.ndarray:
-    """The data of a shape's .glsl file, for a texture: float32 (N, 4)."""
-    return _packed(field).array
+    count = len(texels.array)
+    with atomic(path) as source:
+        if count <= _MOST_CONSTANTS:
+            data = _CONSTANTS.format(count=count, rows=",\n".join(map(_vector, texels.array)))
+            source.write_text(_source(field, texels, data), "ascii")
+            return None
+        texture = np.pad(texels.array, ((0, -count % _WIDTH), (0, 0))).astype("<f4")
+        data = _TEXTURE.format(suffix=DATA_SUFFIX, width=_WIDTH, height=len(texture) // _WIDTH)
+        source.write_text(_source(field, texels, data), "ascii")
+        with atomic(f"{path}{DATA_SUFFIX}") as beside:
+            texture.tofile(beside)
+    return f"its data is the texture {path}{DATA_SUFFIX}; the first lines of the shader say how to load it"
 
 
 def _packed(field: Field) -> Texels:
@@ -61,11 +84,11 @@ def _packed(field: Field) -> Texels:
     return pack(field, spline)
 
 
-def _source(field: Field, texels: Texels) -> str:
+def _source(field: Field, texels: Texels, data: str) -> str:
     low, high = (_vector(corner) for corner in field.bounds)
-    own = {"INR_SHOWN": 1, "INR_TEXELS": len(texels.array), "INR_LOW": low, "INR_SIZE": field.frame.extent.max()}
-    head = _HEADER.format(low=low, high=high), define(texels.defines | distance_defines(field) | own)
-    return "\n".join([*head, _constants(texels), shaders("basis", "levels", "distance", "sdf")])
+    own = {"INR_SHOWN": 1, "INR_LOW": low, "INR_SIZE": field.frame.extent.max()}
+    defines = define(texels.defines | distance_defines(field) | own)
+    return "\n".join([_HEADER.format(low=low, high=high), data, defines, shaders("basis", "levels", "distance", "sdf")])
 
 
 def shaders(*names: str) -> str:
@@ -86,16 +109,3 @@ def distance_defines(field: Field) -> dict[str, object]:
 def _vector(numbers: Iterable[float]) -> str:
     texts = [str(np.float32(number)).removesuffix(".0") for number in numbers]
     return f"vec{len(texts)}({','.join(texts)})"
-
-
-def _constants(texels: Texels) -> str:
-    arrays, cases = [], []
-    for n, start in enumerate(range(0, len(texels.array), _ARRAY)):
-        part = texels.array[start : start + _ARRAY]
-        arrays.append(f"const vec4 INR_DATA_{n}[{len(part)}] = vec4[](\n" + ",\n".join(map(_vector, part)) + ");\n")
-        cases.append(f"    if (i < {start + len(part)}) return INR_DATA_{n}[i - {start}];\n")
-    return (
-        "#ifndef INR_FETCH\n#define INR_FETCH(i) inr_constant(i)\n"
-        f"{''.join(arrays)}\nvec4 inr_constant(int i) {{\n{''.join(cases)}    return vec4(0);\n}}\n#endif\n\n"
-        "vec4 inr_texel(int i) {\n    return INR_FETCH(max(i, 0));\n}\n"
-    )

@@ -1,5 +1,6 @@
 """What the shaders compute, against `field(points)`."""
 
+import base64
 import dataclasses
 import re
 
@@ -10,12 +11,11 @@ from fields import FILES, assert_agrees, golden, points_for, random_field, rando
 
 import inr
 from inr.cli import main
-from inr.export.glsl import sdf_texels, to_glsl
 from inr.nn import Siren
 from inr.splines.lattice import Lattice
 from inr.viz.page import to_page
 
-RUN_SDF = """([source, points, texels]) => {
+RUN_SDF = """([source, points, loading, data]) => {
   const gl = document.createElement("canvas").getContext("webgl2"), program = gl.createProgram();
   const sources = {
     VERTEX_SHADER: "void main() { gl_Position = vec4((gl_VertexID & 1) * 4 - 1, (gl_VertexID & 2) * 2 - 1, 0, 1); }",
@@ -35,17 +35,21 @@ RUN_SDF = """([source, points, texels]) => {
   gl.linkProgram(program);
   gl.useProgram(program);
   gl.uniform3fv(gl.getUniformLocation(program, "points"), points.flat());
-  const rows = Math.ceil(texels.length / 4096), numbers = new Float32Array(rows * 4096);
-  numbers.set(texels);
-  gl.bindTexture(gl.TEXTURE_2D, gl.createTexture());
-  for (const side of ["MIN", "MAG"]) gl.texParameteri(gl.TEXTURE_2D, gl[`TEXTURE_${side}_FILTER`], gl.NEAREST);
-  gl.texImage2D(gl.TEXTURE_2D, 0, gl.RGBA32F, 1024, rows, 0, gl.RGBA, gl.FLOAT, numbers);
+  new Function("gl", "bytes", loading)(gl, Uint8Array.from(atob(data), (c) => c.charCodeAt(0)).buffer);
   gl.viewport(0, 0, points.length, 1);
   gl.drawArrays(gl.TRIANGLES, 0, 3);
   const bytes = new Uint8Array(4 * points.length);
   gl.readPixels(0, 0, points.length, 1, gl.RGBA, gl.UNSIGNED_BYTE, bytes);
   return Array.from(new Float32Array(bytes.buffer), (distance) => [distance]);
 }"""
+
+
+def glsl_distances(page, path, points):
+    """Runs a .glsl file, and loads its texture, if it has one, by the lines in its comment."""
+    source, texture = path.read_text(), path.with_name(f"{path.name}.rgba32f")
+    loading = "".join(re.findall(r"^//     (gl\..*)", source, re.MULTILINE))
+    data = base64.b64encode(texture.read_bytes()).decode() if loading else ""
+    return page.evaluate(RUN_SDF, [source, points.tolist(), loading, data])
 
 
 def check(page, field, value_share, gradient_share):
@@ -125,15 +129,16 @@ def test_the_glsl_file_compiles_alone_and_gives_the_distances(show, tmp_path):
     field.save(tmp_path / "shape.inrz")
     assert main(["decode", str(tmp_path / "shape.inrz"), "-o", str(tmp_path / "shape.glsl")]) == 0
     points = points_for(field, 90)
-    distances = show("").evaluate(RUN_SDF, [(tmp_path / "shape.glsl").read_text(), points.tolist(), []])
+    distances = glsl_distances(show(""), tmp_path / "shape.glsl", points)
+    assert not (tmp_path / "shape.glsl.rgba32f").exists()
     assert_agrees(distances, inr.load(tmp_path / "shape.inrz")(points), 1e-5)
 
 
-def test_a_large_glsl_file_has_the_texels_that_a_texture_can_hold_in_their_place(show):
+def test_a_large_glsl_file_has_a_texture_beside_it_and_says_how_to_load_it(show, tmp_path, capsys):
     field = golden("v2-mended")
-    text, texels, points = to_glsl(field), sdf_texels(field), points_for(field, 90)
-    assert np.array_equal(np.float32([row.split(",") for row in re.findall(r"^vec4\((.*?)\)", text, re.M)]), texels)
-    (fetch,) = re.findall(r"^// (#define INR_FETCH.*)", text, re.M)
-    source = f"uniform highp sampler2D my_texture;\n{fetch}\n{text}"
-    distances = show("").evaluate(RUN_SDF, [source, points.tolist(), texels.ravel().tolist()])
-    assert_agrees(distances, field(points), 1e-5)
+    field.save(tmp_path / "shape.inrz")
+    assert main(["decode", str(tmp_path / "shape.inrz"), "-o", str(tmp_path / "shape.glsl")]) == 0
+    assert "shape.glsl.rgba32f" in capsys.readouterr().out
+    assert (tmp_path / "shape.glsl").stat().st_size < 16_000
+    points = points_for(field, 90)
+    assert_agrees(glsl_distances(show(""), tmp_path / "shape.glsl", points), field(points), 1e-5)
