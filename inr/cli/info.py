@@ -25,7 +25,6 @@ def run(arguments: argparse.Namespace) -> None:
         facts |= {"shape": list(grid.shape), "axes": grid.axes, "dtype": grid.dtype, "affine": grid.affine.tolist()}
         optional = "colour", "unit", "space", "value_unit", "nodata", "labels", "dimensions"
         facts |= {name: getattr(grid, name) for name in optional if getattr(grid, name)}
-        facts |= {name: getattr(grid, name) for name in ("value_unit", "nodata", "labels") if getattr(grid, name)}
         if field.frame.knee is not None:
             facts["asinh_knee"] = (abs(grid.slope) * field.frame.knee).tolist()
         facts["exact"] = [Tag(overlay.section[0]).name.lower().rpartition("_")[2] for overlay in field.overlays]

@@ -33,7 +33,7 @@ def evaluate(field: Field, source: Any, options: ReadOptions = _DEFAULTS) -> dic
     """
     if isinstance(source, Poisson):
         return _evaluate_solution(field, source)
-    signal = read_signal(source, options)
+    signal = read_signal(source, replace(options, axes=options.axes or _known_axes(field, source)))
     if isinstance(signal, Scattered):
         return measure_scattered(field, signal)
     if isinstance(signal, Grid) != (field.frame.grid is not None):
@@ -48,6 +48,14 @@ def evaluate(field: Field, source: Any, options: ReadOptions = _DEFAULTS) -> dic
     if field.unit and signal.unit and field.unit != signal.unit:
         signal = replace(signal, vertices=signal.vertices * unit_ratio(signal.unit, field.unit), unit=field.unit)
     return measure_shape(*field.distance_queries(), Solid(signal))
+
+
+def _known_axes(field: Field, source: Any) -> str | None:
+    """An array of the shape that was fitted has the same axes, which its shape alone may not tell."""
+    if (own := field.frame.grid) is None:
+        return None
+    shape = own.to_user(np.broadcast_to(0, (*own.shape, own.channels))).shape
+    return own.axes if getattr(source, "shape", None) == shape else None
 
 
 def measure_grid(field: Field, test: GridTest, relative: bool = False) -> dict[str, float]:
