@@ -28,7 +28,7 @@ SHORTER = {
     r"^fit \w+\.(stl|obj) .*--bytes": "--bytes 2000",
     "^decode .*--resolution": "--resolution 32",
 }
-"""Options that are added to the commands that match, since they would take too long. The last value of an option counts."""
+"""Options that are added to the slow commands. The last value of an option counts."""
 
 
 def examples(page):
