@@ -2,6 +2,7 @@ description: The fewest bytes for a picture, with more sweeps and a learned filt
 method: patches
 solver:
   sweeps: 30
+  annealing: 1.3
   patch: 16
   overlap: 4
   coarse: [16, 8, 0]

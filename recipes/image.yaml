@@ -1,7 +1,7 @@
 description: Patch levels on a picture, in closed form (the default)
 method: patches
 solver:
-  sweeps: 7
+  sweeps: 5
   patch: 16
   overlap: 4
   coarse: [16, 8]

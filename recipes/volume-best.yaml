@@ -2,6 +2,7 @@ description: The fewest bytes for a volume, with more sweeps and a learned filte
 method: patches
 solver:
   sweeps: 30
+  annealing: 1.3
   patch: 16
   overlap: 3
   coarse: [0, 8, 16]

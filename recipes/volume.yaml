@@ -1,7 +1,7 @@
 description: Patch levels on a volume, in closed form (the default)
 method: patches
 solver:
-  sweeps: 7
+  sweeps: 5
   patch: 16
   overlap: 3
   coarse: [0, 8]

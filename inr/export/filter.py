@@ -43,5 +43,4 @@ def decode_filter(reader: Reader, dims: int, channels: int) -> Filter:
 
 
 def with_filter(model: PatchModel, coded: bytes) -> FilteredModel:
-    shape = [model.levels[0].layout.axes[d].samples for d in np.argsort(model.order)]
-    return FilteredModel(model.levels, shape, decode_filter(Reader(coded), len(shape), model.channels))
+    return FilteredModel(model, decode_filter(Reader(coded), len(model.shape), model.channels))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from inr.export.binary import Reader, little_endian, varints
+from inr.export.binary import DamagedFile, Reader, blobs, little_endian, varints
 from inr.export.blocks import BLOCK_CONTEXTS, code_block, code_extents
 from inr.export.chunks import Chunking, pack_chunks, read_chunks
 from inr.export.coder import (
@@ -22,7 +22,9 @@ from inr.export.coder import (
     stored_model,
     write_stream,
 )
+from inr.export.integers import decode_integers, encode_integers
 from inr.export.terms import code_factor, code_scale
+from inr.field.bilateral import Bilateral, offsets
 from inr.field.model import Box
 from inr.field.patch_model import PatchModel
 from inr.field.patches import Chunk, Layout, PatchLevel, lane_order
@@ -43,6 +45,7 @@ _REACH = PATCH_CONTEXTS.family(33)
 _REACH_CHANNEL = PATCH_CONTEXTS.family(2 + 32)
 
 MAX_LEVELS = 4
+_WIDEST = 1 << 12
 PRIORS = Path(__file__).with_name("priors.npz")
 
 
@@ -80,8 +83,9 @@ def encode_level(layout: Layout, steps: np.ndarray, chunking: Chunking, streams:
     return head + little_endian(steps[0] if same else steps, "f4") + pack_chunks(chunking, streams)
 
 
-def join_levels(levels: Sequence[bytes]) -> bytes:
-    return varints(len(levels)) + b"".join(levels)
+def join_levels(levels: Sequence[bytes], bilateral: Bilateral | None) -> bytes:
+    filter = b"" if bilateral is None else blobs([encode_integers(bilateral.integers)])
+    return varints(len(levels)) + b"".join(levels) + varints(bilateral.width if bilateral else 0) + filter
 
 
 def decode_patches(payload: bytes, info: GridInfo, may_lap: bool) -> PatchModel:
@@ -90,12 +94,18 @@ def decode_patches(payload: bytes, info: GridInfo, may_lap: bool) -> PatchModel:
         _decode_level(reader, shape, info.channels, may_lap)
         for _ in range(reader.number("the level count", 1, MAX_LEVELS))
     ]
+    bilateral = None
+    if may_lap and (width := reader.number("the bilateral filter's width", 0, _WIDEST)):
+        if not (pairs := len(offsets(tuple(shape)))):
+            raise DamagedFile("it has a bilateral filter for a grid that is too small")
+        bilateral = Bilateral(tuple(shape), width, decode_integers(reader.blob(), (info.channels, 2, pairs)))
+    model = PatchModel(levels, info.shape, info.channels, bilateral)
     if not reader.remaining:
-        return PatchModel(levels, info.shape, info.channels)
+        return model
     from inr.export.filter import decode_filter
     from inr.field.filtering import FilteredModel
 
-    return FilteredModel(levels, info.shape, decode_filter(reader, len(shape), info.channels))
+    return FilteredModel(model, decode_filter(reader, len(shape), info.channels))
 
 
 def _decode_level(reader: Reader, shape: list[int], channels: int, may_lap: bool) -> PatchLevel:
@@ -104,10 +114,11 @@ def _decode_level(reader: Reader, shape: list[int], channels: int, may_lap: bool
     sides = [reader.number("a patch's side", MIN_SIDE, MAX_SIDE) for _ in shape]
     layout = Layout.of(shape, per_knot or 1, sides, overlap)
     steps = reader.reals("a step", "f4", 1 if reader.number("a flag", 0, 1) else channels, low=0, high=1e6)
-    decode = functools.partial(decode_chunk, layout, np.resize(steps, channels))
+    steps = np.resize(steps, channels).astype(np.float32)
+    decode = functools.partial(decode_chunk, layout, steps)
     coded = read_chunks(reader, layout.patches, layout.numbers * channels, decode)
     require_memory(256 * sum(layout.patches), "decoding this grid")
-    return PatchLevel(layout, coded.contents)
+    return PatchLevel(layout, coded.contents, steps)
 
 
 @inline

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,6 @@ import numpy as np
 from inr.field.frame import Frame
 from inr.field.model import Box, Sink, box_shape, whole_box, widened
 from inr.field.patch_model import PatchModel
-from inr.field.patches import PatchLevel
 from inr.runtime.compiling import inline, jit
 from inr.runtime.lanes import LANES, fma, larger, load, load_some, smaller, splat, stack_floats, store, store_some
 from inr.runtime.threads import in_parallel
@@ -52,8 +50,9 @@ class Filter:
 
 
 class FilteredModel(PatchModel):
-    def __init__(self, levels: list[PatchLevel], shape: Sequence[int], filter: Filter) -> None:
-        super().__init__(levels, shape, len(filter.units))
+    def __init__(self, inner: PatchModel, filter: Filter) -> None:
+        super().__init__(inner.levels, inner.shape, inner.channels, inner.bilateral)
+        self.inner = inner
         self.filter = filter
 
     @property
@@ -64,8 +63,7 @@ class FilteredModel(PatchModel):
         return super().describe() | {"filter": [len(layer) for layer in self.filter.layers]}
 
     def decode(self, frame: Frame, box: Box, sink: Sink) -> None:
-        assert frame.grid is not None
-        padded, borders = surroundings(PatchModel(self.levels, frame.grid.shape, self.channels), frame, box)
+        padded, borders = surroundings(self.inner, frame, box)
         shape = box_shape(box)
         strides, taps = np.array(padded.strides) // padded.itemsize, stencil(len(shape), self.channels)
         lines = np.ascontiguousarray(np.indices(shape[:-1]).reshape(len(shape) - 1, math.prod(shape[:-1])).T)

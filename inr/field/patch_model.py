@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from inr.field.bilateral import Bilateral, halos
 from inr.field.frame import Frame
 from inr.field.model import Box, SampledModel, Sink, box_shape, whole_box
 from inr.field.patches import Chunk, Layout, PatchLevel, lane_order, synthesise_slabs
@@ -15,14 +16,21 @@ from inr.kernels.blocks import DIAGONALS, EXTENTS, RANK
 class PatchModel(SampledModel):
     """`levels` take the axes of the grid's `shape` in its `lane_order`."""
 
-    def __init__(self, levels: list[PatchLevel], shape: Sequence[int], channels: int) -> None:
+    def __init__(
+        self, levels: list[PatchLevel], shape: Sequence[int], channels: int, bilateral: Bilateral | None = None
+    ) -> None:
         self.levels = levels
+        self.shape = tuple(shape)
         self.order = lane_order(shape)
         self.channels = channels
+        self.bilateral = bilateral
 
     @property
     def parameters(self) -> int:
-        return sum(count_parameters(level.layout, chunk) for level in self.levels for chunk in level.each_chunk())
+        weights = 0 if self.bilateral is None else self.bilateral.integers.size
+        return weights + sum(
+            count_parameters(level.layout, chunk) for level in self.levels for chunk in level.each_chunk()
+        )
 
     def describe(self) -> dict[str, object]:
         levels = []
@@ -37,7 +45,7 @@ class PatchModel(SampledModel):
                     "dense_blocks": int(np.count_nonzero(heads[..., DIAGONALS])),
                 }
             )
-        return {"levels": levels}
+        return {"levels": levels} | ({} if self.bilateral is None else {"bilateral": True})
 
     def ranks(self) -> list[np.ndarray]:
         """For each level, the terms of each patch over all channels. A dense block counts one for each row in use."""
@@ -54,10 +62,14 @@ class PatchModel(SampledModel):
         ordered, back = tuple(box[d] for d in self.order), np.argsort(self.order)
 
         def deliver(rows: slice, slab: np.ndarray) -> None:
+            if self.bilateral is not None:
+                slab = self.bilateral.apply(frame, self.levels[-1].steps, slab)
             where = (rows, *whole_box(box_shape(ordered)[1:]))
             sink(tuple(where[d] for d in back), slab.transpose(0, *(back + 1)))
 
-        synthesise_slabs(self.levels, ordered, self.channels, deliver)
+        synthesise_slabs(
+            self.levels, ordered, self.channels, deliver, halos(self.bilateral.shape) if self.bilateral else ()
+        )
 
 
 def count_parameters(layout: Layout, chunk: Chunk) -> int:

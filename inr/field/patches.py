@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inr.field.model import Box, box_shape, whole_box
+from inr.field.model import Box, box_shape, whole_box, widened
 from inr.kernels.blocks import HEAD, analyse, synthesise
 from inr.kernels.cpu import aligned_zeros
 from inr.runtime.lanes import LANES
@@ -54,6 +54,10 @@ class Layout:
         return _layout(tuple(shape), per_knot, tuple(sides), overlap)
 
     @functools.cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.samples for axis in self.axes)
+
+    @functools.cached_property
     def patches(self) -> tuple[int, ...]:
         return tuple(axis.patches for axis in self.axes)
 
@@ -80,7 +84,7 @@ class Layout:
         return Chunk(
             np.zeros((len(places), channels, HEAD), np.int32),
             _sparse_zeros(len(places), channels, self.most_terms, len(box) + 1, LANES),
-            aligned_zeros(len(places), channels, self.block_size),
+            _sparse_zeros(len(places), channels, self.block_size),
             np.ascontiguousarray(places),
             steps.astype(np.float32),
         )
@@ -141,11 +145,13 @@ class PatchLevel:
     layout: Layout
     chunks: Callable[[Box], list[Chunk]]
     """Those that touch a box of patches, always in the same order."""
+    steps: np.ndarray
+    """float32 (C,)"""
 
     @staticmethod
     def of(layout: Layout, chunks: list[Chunk]) -> PatchLevel:
         """A level of just these chunks, which lie side by side."""
-        return PatchLevel(layout, lambda box: chunks)
+        return PatchLevel(layout, lambda box: chunks, chunks[0].steps)
 
     def each_chunk(self) -> Iterator[Chunk]:
         """All of them, without ever holding more than those beside one row of patches."""
@@ -163,29 +169,47 @@ def located(values: np.ndarray, origin: Sequence[int]) -> tuple[np.ndarray, np.n
 
 
 def synthesise_slabs(
-    levels: Sequence[PatchLevel], box: Box, channels: int, sink: Callable[[slice, np.ndarray], None]
+    levels: Sequence[PatchLevel],
+    box: Box,
+    channels: int,
+    sink: Callable[[slice, np.ndarray], None],
+    halos: Sequence[int] = (),
 ) -> None:
     """Pass the sum of the levels in a box of samples to `sink`, in slabs, (C, ...), each with its rows of the box.
 
-    A sample's bits depend neither on the slab nor on the box.
+    A sample's bits depend neither on the slab nor on the box. With `halos`, a slab has so many more samples at both
+    ends of each axis. It may be read a vector past its end.
     """
+    grid, halos = levels[0].layout.shape, halos or (0,) * len(box)
     shape, local = box_shape(box), threading.local()
-    chunks = [level.chunks(level.layout.reaching(box)) for level in levels]
+    chunks = [level.chunks(level.layout.reaching(widened(box, max(halos), grid))) for level in levels]
     rows_of = [np.array([chunk.places[[0, -1], 0] for chunk in own]).T for own in chunks]
 
     def work(start: int, stop: int) -> None:
         if not hasattr(local, "scratch"):
             local.scratch = [level.layout.scratch(level.layout.tables) for level in levels]
-        slab = np.zeros((channels, stop - start, *shape[1:]), np.float32)
-        target = located(slab, [box[0].start + start, *(interval.start for interval in box[1:])])
+        part = slice(box[0].start + start, box[0].start + stop), *box[1:]
+        part = tuple(slice(interval.start - halo, interval.stop + halo) for interval, halo in zip(part, halos))
+        slab = np.zeros(channels * math.prod(box_shape(part)) + LANES, np.float32)[:-LANES]
+        slab = slab.reshape(channels, *box_shape(part))
+        target = located(slab, [interval.start for interval in part])
         for level, own, (first, last), scratch in zip(levels, chunks, rows_of, local.scratch):
             layout, tables = level.layout, level.layout.tables
-            rows = layout.axes[0].reaching(slice(box[0].start + start, box[0].start + stop))
+            rows = layout.axes[0].reaching(part[0])
             for n in np.flatnonzero((first < rows.stop) & (last >= rows.start)):
                 synthesise(*own[n], layout.sides, tables.windows, tables.synthesis, *target, *scratch)
+        _reflect(slab, part, grid)
         sink(slice(start, stop), slab)
 
     in_parallel(work, shape[0], _slab_rows(shape))
+
+
+def _reflect(slab: np.ndarray, box: Box, grid: Sequence[int]) -> None:
+    """Where `box`, which `slab` covers, leaves the grid: u[-k] = 2 u[0] - u[k], so that a slope goes on."""
+    for d, (interval, n) in enumerate(zip(box, grid), 1):
+        for view, edge in ((slab.swapaxes(0, d), -interval.start), (slab.swapaxes(0, d)[::-1], interval.stop - n)):
+            for k in range(1, edge + 1):
+                view[edge - k] = 2 * view[edge] - view[edge + k]
 
 
 def lane_order(shape: Sequence[int]) -> tuple[int, ...]:

@@ -41,6 +41,8 @@ FACTORS = MAX_DIMS * LANES
 WINDOW = 2 * MAX_DIMS
 _ONE: Any = np.int64(1)
 """numba compiles a function once more for each literal number that it is called with. This is not one."""
+WHOLE: Any = np.int64(0)
+CORE = _ONE
 
 
 @inline
@@ -135,19 +137,25 @@ def _four_rows(rows: tuple[Pointer, ...], count: int, matrix: Pointer, stride: i
 
 @routine
 def locate(
-    windows: Array, places: Array, slot: int, shape: Array, origin: Array, window: Pointer, starts: Array
+    windows: Array, places: Array, slot: int, shape: Array, origin: Array, window: Pointer, starts: Array, part: int
 ) -> int:
     """Where a patch lies in an array of `shape` that starts at the grid's sample `origin`.
 
     Fills `window` with each axis's (number of samples, place in the tables), and `starts` with where each row of the
     window starts in the array. Returns the number of rows, which is 0 if the patch misses the array.
+    `part` is `WHOLE`, or `CORE` for the window up to the middle of each overlap.
     """
     dims, rows = len(shape), 1
     starts[0] = 0
     for d in range(dims):
         patch = places[slot, d]
         first = windows[d, patch, 0] - origin[d]
-        low, high = max(first, 0), min(first + windows[d, patch, 1], shape[d])
+        low, high = first, first + windows[d, patch, 1]
+        if part == CORE and patch:
+            low = (low + windows[d, patch - 1, 0] + windows[d, patch - 1, 1] - origin[d]) // 2
+        if part == CORE and patch + 1 < windows.shape[1] and windows[d, patch + 1, 1]:
+            high = (high + windows[d, patch + 1, 0] - origin[d]) // 2
+        low, high = max(low, 0), min(high, shape[d])
         if low >= high:
             return 0
         window[2 * d], window[2 * d + 1] = high - low, windows[d, patch, 2] + low - first
@@ -251,7 +259,7 @@ def synthesise(
         for c in range(len(steps)):
             head = heads[slot, c]
             if head[RANK] or head[DIAGONALS]:
-                if not (located or locate(windows, places, slot, shape, origin, window, starts)):
+                if not (located or locate(windows, places, slot, shape, origin, window, starts, WHOLE)):
                     break
                 located = True
                 expand(heads, terms, blocks, slot, c, sides, a, b)
@@ -281,7 +289,7 @@ def analyse(
     """Make each patch of an empty chunk a dense block: the projection of `values`, which is as `synthesise`'s `out`."""
     window, a, b = stack_ints(WINDOW), at(scratch, 0), at(scratch, scratch.shape[1])
     for slot in range(len(heads)):
-        lines = locate(windows, places, slot, shape, origin, window, starts)
+        lines = locate(windows, places, slot, shape, origin, window, starts, WHOLE)
         for c in range(len(steps)):
             samples = at(values, c * values.shape[1])
             if window_energy(samples, starts, lines, window[2 * len(sides) - 2]) > least * steps[c] * steps[c]:

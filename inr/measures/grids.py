@@ -11,10 +11,12 @@ import numpy as np
 from inr.field.frame import stored_zero
 from inr.formats.grid import Grid, GridInfo
 from inr.runtime.compiling import jit
+from inr.runtime.lanes import at
 from inr.runtime.threads import in_parallel
 
 _AT_ONCE = 1 << 22
 _GRAIN = 1 << 17
+_ABREAST = 192
 _NOTHING_LEFT_OUT = np.zeros((0, 0), np.bool_)
 _SSIM_WINDOW = 7
 _EXACT_INTEGERS = 2.0**53
@@ -154,12 +156,18 @@ def _mask(grid: Grid, left_out: np.ndarray | None, rows: slice) -> np.ndarray:
 
 
 def _sums(true: np.ndarray, decoded: np.ndarray, left_out: np.ndarray, gains: np.ndarray, zero: float) -> np.ndarray:
-    true, decoded = _flat(true), _flat(decoded)
-    sums = np.zeros((-(-len(true) // _GRAIN), 4, len(gains)))
-    in_parallel(
-        lambda a, b: _compare(true[a:b], decoded[a:b], left_out[a:b], gains, zero, sums[a // _GRAIN]), len(true), _GRAIN
-    )
-    return sums
+    """(pieces, 4, C): the sum of squared errors, the count, the largest error and the largest relative one."""
+    true, decoded, abreast = _flat(true), _flat(decoded), max(1, _ABREAST // len(gains))
+    sums, gains = np.zeros((-(-len(true) // _GRAIN), 4, abreast, len(gains))), np.tile(gains, abreast)
+
+    def work(start: int, stop: int) -> None:
+        flat = (array[start:stop].reshape(-1) for array in (true, decoded, left_out))
+        _compare(*flat, gains, zero, sums[start // _GRAIN].reshape(-1))
+
+    in_parallel(work, len(true), _GRAIN)
+    totals, largest = sums[:, :2].sum(axis=2), sums[:, 2:].max(axis=2)
+    largest[:, 0][np.isnan(totals[:, 0])] = np.nan
+    return np.concatenate([totals, largest], axis=1)
 
 
 @jit
@@ -178,20 +186,21 @@ def _widen(samples: np.ndarray, left_out: np.ndarray, within: np.ndarray, limits
 def _compare(
     true: np.ndarray, decoded: np.ndarray, left_out: np.ndarray, gains: np.ndarray, zero: float, sums: np.ndarray
 ) -> None:
-    for c in range(len(gains)):
-        squared, count, largest, relative, gain = 0.0, 0, 0.0, 0.0, gains[c]
-        for n in range(len(true)):
-            value = np.float64(true[n, c])
-            if value - value == 0 and not (len(left_out) and left_out[n, c]):
-                fitted = np.float64(decoded[n, c])
-                error = abs(value - fitted)
-                if abs(value) >= _EXACT_INTEGERS and error < _EXACT_INTEGERS:
-                    # The samples' own type gives the difference that float64 rounds away.
-                    error = np.float64(max(true[n, c], decoded[n, c]) - min(true[n, c], decoded[n, c]))
-                squared += (error * gain) * (error * gain)
-                count += 1
-                largest = error if error > largest else largest
-                if error > relative * abs(value - zero):
-                    relative = error / abs(value - zero)
-        sums[0, c], sums[1, c], sums[2, c] = squared, count, largest if squared == squared else np.nan
-        sums[3, c] = relative
+    """`sums` is four rows of `len(gains)`, each column taking every so many samples, so that the loop vectorises."""
+    width = len(gains)
+    squared, count, largest, relative = at(sums, 0), at(sums, width), at(sums, 2 * width), at(sums, 3 * width)
+    for start in range(0, len(true), width):
+        trues, decodeds, masks = at(true, start), at(decoded, start), at(left_out, start)
+        for n in range(min(width, len(true) - start)):
+            value, fitted = np.float64(trues[n]), np.float64(decodeds[n])
+            counts = value - value == 0 and not (len(left_out) and masks[n])
+            error = abs(value - fitted)
+            # The samples' own type gives the difference that float64 rounds away.
+            exact = np.float64(max(trues[n], decodeds[n]) - min(trues[n], decodeds[n]))
+            error = exact if (abs(value) >= _EXACT_INTEGERS) & (error < _EXACT_INTEGERS) else error
+            error = error if counts else 0.0
+            ratio = error / abs(value - zero)
+            squared[n] += (error * gains[n]) * (error * gains[n])
+            count[n] += counts
+            largest[n] = error if error > largest[n] else largest[n]
+            relative[n] = ratio if ratio > relative[n] else relative[n]

@@ -80,7 +80,7 @@ class PatchAxis:
         """(coefficients that the patch owns, MAX_SIDE): its B-spline coefficients for each frequency."""
         return _synthesis(*self._kind(patch))
 
-    @functools.cached_property
+    @property
     def duals(self) -> Windows:
         """Of a lapped axis: the tables that take samples to their exact frequencies."""
         return self._shared(functools.partial(self._lapped_table, dual_basis))

@@ -44,7 +44,7 @@ def border_roughness(true, decoded):
 
 def test_lapping_hides_patch_borders_in_fewer_bytes():
     picture = photo(192, 192)
-    lapped, plain = (inr.fit(picture, psnr=31, solver={"overlap": overlap}) for overlap in (4, 0))
+    lapped, plain = (inr.fit(picture, psnr=31, solver={"overlap": overlap, "bilateral": False}) for overlap in (4, 0))
     assert border_roughness(picture, lapped.to_array()) < 1.1 < 1.3 < border_roughness(picture, plain.to_array())
     assert lapped.report["bytes"] < 0.95 * plain.report["bytes"]
 

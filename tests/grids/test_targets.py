@@ -89,10 +89,11 @@ def test_a_smooth_volume_gets_a_coarse_level_and_a_scan_does_not():
 
 @pytest.mark.parametrize(("signal", "recipe"), [(photo(256, 256), "image"), (scan((64, 64, 64)), "volume")])
 def test_the_best_recipe_is_smaller_and_its_filter_needs_no_more_than_a_region(signal, recipe):
-    best = inr.fit(signal, f"{recipe}-best", psnr=38, solver={"sweeps": 10, "filter_steps": 400})
+    options = {"psnr": 38, "solver": {"bilateral": False}}  # On so small a grid it would leave the MLP too little.
+    best = inr.fit(signal, f"{recipe}-best", psnr=38, solver={"sweeps": 10, "filter_steps": 400, "bilateral": False})
     whole, box = best.to_array(), (slice(0, 33), slice(17, 50), slice(47, 64))[: best.dims]
     assert "filter" in best.model.describe() and psnr(signal, whole, 255 if recipe == "image" else None) >= 38
-    assert best.report["bytes"] < inr.fit(signal, recipe, psnr=38).report["bytes"]
+    assert best.report["bytes"] < inr.fit(signal, recipe, **options).report["bytes"]
     np.testing.assert_array_equal(best.to_array(box), whole[box])
 
 

@@ -16,16 +16,25 @@ from inr.export.sections import Encoded, Tag
 from inr.field.field import Field
 from inr.field.frame import Frame
 from inr.field.model import Box, Overlay, box_shape, even_sides
+from inr.methods.patches.bilateral import learn_bilateral
 from inr.methods.patches.grid import GridSolver
 from inr.methods.patches.options import SolverOptions
 from inr.methods.patches.rates import BIT_LAMBDA
 from inr.methods.patches.targets import Criterion
 from inr.training.solver import Solver
 
-_TRIAL_AFTER = 2
+_TRIAL_AFTER = 1
 """Sweeps, by which the step is roughly known."""
 _TRIAL_SAMPLES = {1: 1 << 16, 2: 1 << 17, 3: 1 << 20, 4: 1 << 21}
+_TRIAL_SHARE = 16
+"""A trial takes at most one in so many samples, but no fewer than a quarter of its usual number."""
+_TRIAL_DENSITY = 0.5
+"""Parameters for each sample, above which no coarse level changes much."""
 _TRIAL_MARGIN = 0.9
+_AFTER_BILATERAL = 3
+"""Sweeps of the schedule that are left when that filter is fitted."""
+_STALE = 0.8
+"""Octaves by which the step may move before that filter is fitted again."""
 _LEAST_TRIAL = 1 << 14
 _STEP_MOVES = 0.7, -0.4
 """Octaves by which a bound's step is tried coarser and, if that does not help, finer."""
@@ -60,6 +69,7 @@ class GridFit(Solver):
         self.filter = b""
         """The coded post-filter, if there is one."""
         self._wants_filter = options.filter_steps > 0
+        self._bilateral_steps = self.solver.steps
         self._has_tried = len(options.coarse) == 1
         self._has_tried_steps = False
 
@@ -94,12 +104,21 @@ class GridFit(Solver):
         if not self._has_tried and self.control.sweep >= min(_TRIAL_AFTER, self.control.schedule - 1):
             self._has_tried = True
             self._try_levels(np.resize(np.exp2(self.control.log_steps), self.frame.channels))
-        self.solver.sweep(
-            steps, self.options.lambda_scale * np.exp2(self.control.log_lambdas), self.criterion.by_parameter
-        )
+        lambda_scales = self.options.lambda_scale * np.exp2(self.control.log_lambdas + self.control.trims)
+        self.solver.sweep(steps, lambda_scales, self.criterion.by_parameter, self.control.shares)
+        if self._wants_bilateral():
+            self.solver.bilateral = learn_bilateral(self.solver, self.frame)
+            self._bilateral_steps = self.solver.steps
+            self.control.forget()
         excess, metrics = self.criterion.measure(self.live_field(self.filter), self.size)
         self.control.observe(excess)
         return metrics | {"quantiser_step": float(steps.max())}
+
+    def _wants_bilateral(self) -> bool:
+        if not self.options.bilateral or self.criterion.by_parameter or self.control.converged.any():
+            return False
+        later = self.solver.sweeps - max(1, self.control.schedule - _AFTER_BILATERAL)
+        return later == 0 or (later > 0 and np.abs(np.log2(self.solver.steps / self._bilateral_steps)).max() > _STALE)
 
     def live_field(self, filter: bytes) -> Field:
         """A view of the present state with a coded filter or none. It decodes as `field` would, but is not coded."""
@@ -123,7 +142,7 @@ class GridFit(Solver):
 
     def state_dict(self) -> dict[str, Any]:
         own = {"coarse": self.solver.coarse, "has_tried": self._has_tried, "filter": self.filter}
-        own["wants_filter"] = self._wants_filter
+        own |= {"wants_filter": self._wants_filter, "bilateral_steps": self._bilateral_steps}
         return own | {"solver": self.solver.state(), "control": copy.deepcopy(vars(self.control))}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -131,6 +150,7 @@ class GridFit(Solver):
         self._has_tried, self.filter = state["has_tried"], state["filter"]
         self._has_tried_steps = True  # A state is saved only after a step.
         self._wants_filter = state["wants_filter"]
+        self._bilateral_steps = state["bilateral_steps"]
         self.solver.restore(state["solver"])
         vars(self.control).update(state["control"])
 
@@ -148,7 +168,10 @@ class GridFit(Solver):
 
     def _try_levels(self, steps: np.ndarray) -> None:
         shape, incumbent = self.solver.shape, self.solver.coarse
-        box = sample_box(shape, _TRIAL_SAMPLES[self.frame.dims] / math.sqrt(self.frame.channels))
+        if self.solver.model().parameters > _TRIAL_DENSITY * math.prod(shape) * self.frame.channels:
+            return
+        usual = _TRIAL_SAMPLES[self.frame.dims] / math.sqrt(self.frame.channels)
+        box = sample_box(shape, np.clip(math.prod(shape) / _TRIAL_SHARE, usual / 4, usual))
         # A trial of most of the grid would double the memory, so the fit starts again after it.
         if restart := 2 * math.prod(box_shape(box)) > math.prod(shape):
             del self.solver
@@ -160,6 +183,7 @@ class GridFit(Solver):
             self.solver = self._solver(best)
         if best != incumbent:
             self._switch(best)
+        if not self.solver.sweeps:
             self.control.reopen(self.control.schedule)
 
     def _trial(self, coarse: int, box: Box, steps: np.ndarray) -> tuple[float, float]:
@@ -199,6 +223,6 @@ class GridFit(Solver):
 
 def sample_box(shape: Sequence[int], samples: float) -> Box:
     """A box of about so many samples, off the centre so that it has both the subject and what surrounds it."""
-    return tuple(
-        slice((n - side) // 4, (n - side) // 4 + side) for n, side in zip(shape, even_sides(tuple(shape), int(samples)))
-    )
+    sides = even_sides(tuple(shape), int(samples))
+    starts = [min(max(3 * n // 8 - side // 2, 0), n - side) for n, side in zip(shape, sides)]
+    return tuple(slice(start, start + side) for start, side in zip(starts, sides))

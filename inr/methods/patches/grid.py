@@ -16,15 +16,18 @@ from inr.datamodules.statistics import GridStatistics
 from inr.errors import InrError
 from inr.export.chunks import MAX_CHUNK, Chunking, LazyChunks, map_in_parallel
 from inr.export.patches import decode_chunk, encode_chunk, encode_level, join_levels
+from inr.field.bilateral import Bilateral
 from inr.field.frame import Frame
 from inr.field.model import Box, box_shape, whole_box
 from inr.field.patch_model import PatchModel
 from inr.field.patches import Chunk, Layout, PatchLevel, lane_order, synthesise_slabs
+from inr.measures.grids import row_slabs
 from inr.methods.patches.options import SolverOptions
 from inr.methods.patches.rates import BIT_LAMBDA, lambda_table
 from inr.methods.patches.residual import Residual
 from inr.methods.patches.slack import ABOVE, BELOW
 from inr.runtime.memory import require_memory
+from inr.runtime.threads import in_parallel
 
 RESIDENT_SAMPLES = 1 << 28
 """Larger grids are swept in slabs."""
@@ -33,6 +36,7 @@ _CHUNK_PATCHES = 520
 _CHUNK_NUMBERS = 1 << 23
 _LEAST_FREE = 0.005
 """The share of samples on a limit from which their slack is worth its time and memory."""
+EVERY_PATCH = np.array([[0.0, 1.0]])
 _FIRST_LAMBDA_SCALE = 10
 """At first a coarse level takes only what it is far better at than the fine one."""
 
@@ -66,11 +70,6 @@ class LevelState:
         """The samples along the first axis that a slab reaches."""
         windows = self.layout.axes[0].windows
         return slice(int(windows.starts[slab[0].start]), int(windows.stops[slab[0].stop - 1]))
-
-    def visit(self, chunks: list[Chunk], residual: Residual, steps: np.ndarray, lambdas: np.ndarray) -> None:
-        residual.visit(self.layout, chunks, steps, lambdas)
-        for chunk in chunks:
-            np.copyto(chunk.steps, steps, where=steps > 0)
 
     def note_changed(self, box: Box, chunks: list[Chunk]) -> None:
         numbers = self.chunking.touching(box)
@@ -114,6 +113,7 @@ class GridSolver:
         box: Box | None = None,
     ) -> None:
         self._relaxation = options.relaxation
+        self.bilateral: Bilateral | None = None
         side = options.patch
         self._statistics, self._frame, self._box = statistics, frame, box or whole_box(statistics.grid.info.shape)
         self.shape, self.coarse, self.sweeps = box_shape(self._box), coarse, 0
@@ -121,20 +121,30 @@ class GridSolver:
         shape, samples = [self.shape[d] for d in self._order], math.prod(self.shape) * frame.channels
         self.in_slabs = samples > RESIDENT_SAMPLES
         held = min(samples, max(SLAB_SAMPLES, samples // shape[0] * side * (coarse or 1))) if self.in_slabs else samples
-        require_memory(21 * held, f"fitting {' x '.join(map(str, self.shape))} samples")
+        require_memory(18 * held, f"fitting {' x '.join(map(str, self.shape))} samples")
         # A block of 16^4 would leave the cache.
         sides = [side // 2 if len(shape) == 4 and d < 2 and side == 16 else side for d in range(len(shape))]
         layouts = [Layout.of(shape, coarse, sides)] if coarse else []
         layouts.append(Layout.of(shape, 1, sides, options.overlap))
         self.levels = [LevelState(layout, frame.channels, self.in_slabs) for layout in layouts]
         if not self.in_slabs:
-            values, self._free = self._samples(slice(0, shape[0]))
-            self._residual = Residual(values, self._free, 0)
+            self._residual = Residual(*self._samples(slice(0, shape[0])), 0)
 
-    def sweep(self, steps: np.ndarray, lambda_scales: np.ndarray | float = 1.0, by_parameter: bool = False) -> None:
-        """Refit every patch at these steps, (C,), in normalised values. A channel whose step is 0 is left alone."""
-        steps = steps.astype(np.float32)
-        for level in self.levels:
+    def sweep(
+        self,
+        steps: np.ndarray,
+        lambda_scales: np.ndarray | float = 1.0,
+        by_parameter: bool = False,
+        shares: np.ndarray = EVERY_PATCH,
+    ) -> None:
+        """Refit the patches at these steps, (C,), in normalised values. A channel whose step is 0 is left alone.
+
+        `shares`, (G, 2), is as for `sweep.visit`, for each channel or for all. If no channel is swept
+        whole, the coarse level and the slack stay as they are.
+        """
+        steps, shares = steps.astype(np.float32), np.resize(shares, (len(steps), 2))
+        is_whole = bool(np.any((shares[:, 1] >= 1) & (steps > 0)))
+        for level in self.levels if is_whole else self.levels[-1:]:
             is_first_coarse = self.sweeps == 0 and level is not self.levels[-1]
             lambdas = lambda_table(
                 by_parameter, np.resize(lambda_scales, len(steps)) * (_FIRST_LAMBDA_SCALE if is_first_coarse else 1)
@@ -147,11 +157,14 @@ class GridSolver:
                     # Neighbours are not quite orthogonal, so from nothing it would take many sweeps to converge.
                     least = BIT_LAMBDA * float(steps.min()) ** 2
                     level.layout.interpolate(chunks, residual.values, rows.start, least)
-                    _subtract([PatchLevel.of(level.layout, chunks)], residual.values, rows)
+                    if self.in_slabs:  # What is left belongs to the next slab, which is still empty.
+                        residual.values[:] = 0
+                    else:
+                        _subtract([PatchLevel.of(level.layout, chunks)], residual.values, rows)
                 # A slab forgets the terms that it was trying, so it gets a second visit to grow them again.
                 for _ in range(1 + self.in_slabs):
-                    level.visit(chunks, residual, steps, lambdas)
-                    if level is self.levels[-1]:
+                    residual.visit(level.layout, chunks, steps, lambdas, shares)
+                    if level is self.levels[-1] and is_whole:
                         residual.relax(self._relaxation)
                 level.note_changed(slab, chunks)
                 del residual, chunks
@@ -171,28 +184,37 @@ class GridSolver:
         errors = self.errors().ravel()
         return float(np.einsum("i,i", errors, errors, dtype=np.float64))
 
+    def some_errors(self) -> tuple[slice, np.ndarray]:
+        """Rows along the first axis in lane order, and their `errors`: all of them, or those of the middle slab."""
+        if not self.in_slabs:
+            return slice(0, self.shape[self._order[0]]), self.errors()
+        slabs = self.levels[-1].slabs()
+        rows = self.levels[-1].rows_of(slabs[len(slabs) // 2])
+        return rows, self._fresh_residual(rows).values
+
     def model(self) -> PatchModel:
         """A view of the present state."""
-        return PatchModel(
-            [PatchLevel(level.layout, level.touching) for level in self.levels], self.shape, self._frame.channels
-        )
+        levels = [PatchLevel(level.layout, level.touching, level.steps[0]) for level in self.levels]
+        return PatchModel(levels, self.shape, self._frame.channels, self.bilateral)
 
     def encode(self) -> bytes:
-        return join_levels([level.encode() for level in self.levels])
+        return join_levels([level.encode() for level in self.levels], self.bilateral)
 
     def state(self) -> dict[str, Any]:
         levels = [level.state() for level in self.levels]
         return {
             "sweeps": self.sweeps,
             "levels": levels,
+            "bilateral": self.bilateral and vars(self.bilateral),
             "residual": None if self.in_slabs else [self._residual.values, self._residual.slack],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.sweeps = state["sweeps"]
+        self.bilateral = state["bilateral"] and Bilateral(**state["bilateral"])
         if not self.in_slabs:
             values, slack = state["residual"]
-            self._residual = Residual(values, self._free, 0, slack)
+            self._residual = Residual(values, slack, 0)
         for level, own in zip(self.levels, state["levels"]):
             level.restore(own)
 
@@ -209,11 +231,16 @@ class GridSolver:
     def _flags(self, box: Box, missing: np.ndarray | None) -> np.ndarray | None:
         samples, limits = self._statistics.grid.samples[box], self._frame.limits
         assert limits is not None
-        free = np.zeros((samples.shape[-1], *samples.shape[:-1]), np.uint8)
+        free = np.zeros((samples.shape[-1], *samples.shape[:-1]), np.uint16)
+        slabs = list(row_slabs(samples.shape, 1 << 18))
+
+        def mark(n: int, _: int) -> None:
+            for c, (low, high) in enumerate(limits.T.astype(samples.dtype)):
+                plane = samples[slabs[n], ..., c]
+                free[c, slabs[n]] = (plane == low) * np.uint8(BELOW) | (plane == high) * np.uint8(ABOVE)
+
         if self._frame.mixing is None:  # A limit of one channel is none of a mixture.
-            for flags, plane, (low, high) in zip(free, np.moveaxis(samples, -1, 0), limits.T.astype(samples.dtype)):
-                np.equal(plane, low, out=flags.view(bool))
-                flags[plane == high] |= ABOVE
+            in_parallel(mark, len(slabs))
         if missing is not None:
             free[missing] = BELOW | ABOVE
         is_useful = missing is not None or np.count_nonzero(free) > _LEAST_FREE * free.size

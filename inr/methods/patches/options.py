@@ -14,10 +14,11 @@ Spacings = Annotated[tuple[Annotated[int, Field(ge=0, le=16)], ...], BeforeValid
 class SolverOptions(Options):
     """The closed-form solver for grids."""
 
-    sweeps: int = Field(7, ge=1, le=1000, description="Sweeps over all patches; a few more may be needed to converge.")
+    sweeps: int = Field(5, ge=1, le=1000, description="Sweeps over all patches; a few more may be needed to converge.")
     patch: int = Field(16, ge=8, le=16, description="Coefficients along a patch's side.")
     overlap: int = Field(4, ge=0, le=8, description="Samples that a patch reaches into each neighbour.")
     coarse: Spacings = Field((0, 8), description="Coarse levels to try, as samples to a knot or 0 for none.")
+    bilateral: bool = Field(True, description="Fit a bilateral filter to the decoded samples, where it saves bytes.")
     filter_steps: int = Field(
         0, ge=0, le=10**6, description="Steps to train a post-filter on the decoded samples; 0 for none."
     )
@@ -27,7 +28,7 @@ class SolverOptions(Options):
         1.0, ge=0.1, le=10, description="Multiplies the rate-distortion multiplier, which is 0.13 squared steps a bit."
     )
     annealing: float = Field(
-        1.3, ge=0, le=4, description="Octaves by which the first sweep's step is coarser than the last one's."
+        0.0, ge=0, le=4, description="Octaves by which the first sweep's step is coarser than the last one's."
     )
     relaxation: float = Field(
         1.8, ge=0, lt=2, description="How fast the model is freed at clipped and missing samples; 0 for never."

@@ -1,7 +1,8 @@
 """Rate control: moves the quantiser's step Δ and the multiplier λ toward a target while the sweeps converge.
 
 A new step rounds every integer afresh, which leaves the result uncertain by a tenth of a decibel. So the last
-adjustments change only λ, which moves just the integers that are close to a rounding threshold.
+adjustments change only λ, which moves just the integers that are close to a rounding threshold. Even at a fixed λ a
+sweep gains as much, so past the schedule a larger change of λ goes to a small share of the patches.
 """
 
 from __future__ import annotations
@@ -17,10 +18,12 @@ _PATIENCE = 10
 MOST_EXTRA_SWEEPS = 32
 _PROGRESS = 0.1
 """Decibels that the last sweeps of the schedule will gain."""
-_LONGEST_MOVE = 2.5
+_LONGEST_MOVE = 3.5
 _LOG_LAMBDAS = (-0.6, 2.5)
 """At high rates few integers are near a threshold, so λ must rise far to shed a tenth of a decibel."""
 _NEAR = 0.45
+_TRIM = 0.6
+"""Octaves by which λ changes in a sweep over a share of the patches."""
 _USUAL_SLOPES = (4.5, 0.7)
 """Decibels to an octave of Δ, and of λ."""
 
@@ -49,6 +52,10 @@ class RateControl:
     """log2 of λ over its usual value."""
     slopes: np.ndarray = field(init=False)
     """(2, G), as `_USUAL_SLOPES`."""
+    shares: np.ndarray = field(init=False)
+    """(G, 2): the start and the length of the interval of patches that the next sweep visits, as for `sweep.visit`."""
+    trims: np.ndarray = field(init=False)
+    """Octaves by which λ in those patches is above `log_lambdas`, which is a mean over all."""
     last: np.ndarray = field(init=False)
     """(2, G): the last sweep's `log_steps`, and how far it missed."""
 
@@ -65,6 +72,11 @@ class RateControl:
             np.zeros(groups),
         )
         self.slopes, self.last = np.outer(_USUAL_SLOPES, np.ones(groups)), np.full((2, groups), np.nan)
+        self.shares, self.trims = np.tile([0.0, 1.0], (groups, 1)), np.zeros(groups)
+
+    def forget(self) -> None:
+        """Learn no slope from the next sweep, since something else has changed the excess too."""
+        self.last[:] = np.nan
 
     @property
     def steps(self) -> np.ndarray:
@@ -107,17 +119,23 @@ class RateControl:
         move = np.clip((miss + self.log_lambdas * self.slopes[1]) / self.slopes[0], -_LONGEST_MOVE, _LONGEST_MOVE)
         log_steps = np.where(by_lambda, tried, tried + move)
         self.log_steps = np.clip(log_steps, *self.bounds)
+        change = log_lambdas - self.log_lambdas
+        is_trim = by_lambda & (self.sweep >= self.schedule) & (np.abs(change) < _TRIM)
+        self.shares = np.column_stack([self.shares.sum(axis=1) % 1, np.where(is_trim, np.abs(change) / _TRIM, 1)])
+        self.trims = np.where(is_trim, np.sign(change) * _TRIM - change, 0)
         self.log_lambdas = np.where(by_lambda, log_lambdas, 0)
 
     def _learn_slopes(self, tried: np.ndarray, miss: np.ndarray, settled: bool) -> None:
+        if self.sweep == 1 and self.is_floor:
+            # The first step suits data with detail everywhere. Emptier data has a larger excess and a lower slope.
+            self.slopes[0] = np.clip(5.2 - 0.45 * miss, 3.1, 6)
         moved = tried - self.last[0]
         with np.errstate(all="ignore"):
             secant, left = np.clip((self.last[1] - miss) / moved, 2.5, 30), miss / self.last[1]
         # Over a short move the sweeps' own progress swamps a secant, so there a slope is only nudged.
         nudge = np.where(left < -0.6, 1.8, np.where(left > 0.6, 0.6, 1)) if self.sweep >= self.schedule else 1
         self.slopes *= np.where([moved != 0, moved == 0], nudge, 1)
-        if settled:
-            self.slopes[0] = np.where((np.abs(moved) > 0.2) & (self.sweep > 4), secant, self.slopes[0])
+        self.slopes[0] = np.where(np.abs(moved) > (0.2 if settled and self.sweep > 4 else 0.6), secant, self.slopes[0])
         self.last = np.stack([tried, miss])
 
     def _annealed(self) -> np.ndarray:

@@ -18,25 +18,24 @@ _BATCH_SAMPLES = 1 << 19
 class Residual:
     """`values`, (C, ...) in lane order, start `skipped` samples along the grid's first axis.
 
-    `free` has the flags of `slack` for each of them, or is None if none has any slack.
+    `slack` has a uint16 for each of them, as that module describes, or is None if none has any slack.
     """
 
-    def __init__(
-        self, values: np.ndarray, free: np.ndarray | None, skipped: int, slack: np.ndarray | None = None
-    ) -> None:
+    def __init__(self, values: np.ndarray, slack: np.ndarray | None, skipped: int) -> None:
         self.values = values
-        self._free = free
-        self.slack = np.zeros(0 if free is None else values.shape, np.float32) if slack is None else slack
+        self.slack = slack
         self.skipped = skipped
 
     def relax(self, omega: float) -> None:
         """One step of the slack."""
-        if self._free is not None:
-            arrays = [array.reshape(-1) for array in (self.values, self.slack, self._free)]
-            in_parallel(lambda a, b: relax(*(each[a:b] for each in arrays), omega), self._free.size, _BATCH_SAMPLES)
+        if self.slack is not None:
+            values, slack = self.values.reshape(-1), self.slack.reshape(-1)
+            in_parallel(lambda a, b: relax(values[a:b], slack[a:b], omega), len(values), _BATCH_SAMPLES)
 
-    def visit(self, layout: Layout, chunks: list[Chunk], steps: np.ndarray, lambdas: np.ndarray) -> None:
-        """Refit the patches of `chunks`, a colour at a time, at new `steps`. A step of 0 skips its channel."""
+    def visit(
+        self, layout: Layout, chunks: list[Chunk], steps: np.ndarray, lambdas: np.ndarray, shares: np.ndarray
+    ) -> None:
+        """Refit the patches of `chunks`, a colour at a time, at new `steps`. See `sweep.visit`."""
         values, tables, local = self.values, layout.tables, threading.local()
         per_patch = layout.block_size * layout.axes[0].per_knot ** len(layout.axes) * len(steps)
         grain = 2 * max(1, _BATCH_SAMPLES // per_patch)
@@ -50,7 +49,19 @@ class Residual:
         def work(colour: int, batch: int, _: int) -> None:
             if not hasattr(local, "scratch"):
                 local.scratch = layout.scratch(tables, BUFFERS)
-            visit(*batches[batch], steps, colour, layout.sides, lambdas, *tables[:3], *target, *local.scratch)
+            visit(
+                *batches[batch],
+                steps,
+                colour,
+                layout.sides,
+                lambdas,
+                shares,
+                *tables[:3],
+                *target,
+                *local.scratch,
+            )
 
         for colour in range(1 << len(layout.axes)):
             in_parallel(functools.partial(work, colour), len(batches))
+        for chunk in chunks:
+            np.copyto(chunk.steps, steps, where=steps > 0)

@@ -5,6 +5,9 @@ missing sample it may lie anywhere. The solver therefore fits value + s, and aft
 step of projected successive over-relaxation:
 
     s ← clip(s - ω · residual),      residual = value + s - u.
+
+The residual takes each change of s exactly. s itself serves only to keep its own sign, so a lower bound on |s| will do.
+That bound and the sample's two flags share a uint16.
 """
 
 from __future__ import annotations
@@ -14,14 +17,24 @@ import numpy as np
 from inr.runtime.compiling import jit
 
 BELOW, ABOVE = 1, 2
-"""Flags: a sample's slack may be negative, or positive."""
+"""The lowest two bits: a sample's slack may be negative, or positive. The other 14 are those of the float32 |s|."""
+_DROPPED = 15
+"""The lowest bits of a float32, which leaves 8 of its fraction."""
+_SMALLEST = 70 << 8
+"""The bits of 2^-57 without those dropped. They are subtracted, so that 6 bits of exponent reach up to 2^7."""
+_LARGEST = (1 << 14) - 1
 
 
 @jit
-def relax(residual: np.ndarray, slack: np.ndarray, free: np.ndarray, omega: float) -> None:
-    """On flat arrays, in place. `free` has each sample's flags."""
+def relax(residual: np.ndarray, slack: np.ndarray, omega: float) -> None:
+    """On flat arrays, in place."""
     for n in range(len(residual)):
-        new = slack[n] - np.float32(omega) * residual[n]
-        new = new if free[n] & (BELOW if new < 0 else ABOVE) else np.float32(0)
-        residual[n] += new - slack[n]
-        slack[n] = new
+        flags, stored = np.int32(slack[n] & 3), np.int32(slack[n] >> 2)
+        size = np.int32(stored + _SMALLEST << _DROPPED if stored else 0).view(np.float32)
+        sign = np.float32(-1 if flags == BELOW else 1)
+        growth = -sign * np.float32(omega) * residual[n]
+        growth = growth if flags == BELOW | ABOVE else max(growth, -size)
+        growth = growth if flags else np.float32(0)
+        residual[n] += sign * growth
+        bits = np.int32((np.float32(size + growth).view(np.int32) >> _DROPPED) - _SMALLEST)
+        slack[n] = min(max(bits, np.int32(0)), np.int32(_LARGEST)) << 2 | flags

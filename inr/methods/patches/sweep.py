@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from inr.kernels.blocks import (
+    CORE,
     DIAGONALS,
     RANK,
     TRIED,
+    WHOLE,
     WINDOW,
     Array,
     Pointer,
@@ -25,8 +27,10 @@ from inr.methods.patches.rates import LEAST_BITS, PER_BIT, PER_PARAMETER
 from inr.methods.patches.terms import energy, fit_terms
 from inr.runtime.compiling import inline, jit, routine
 from inr.runtime.lanes import LANES, at, fma, load, stack_ints, store
+from inr.runtime.pointers import prefetch
 
 BUFFERS = 6
+_LOTS = np.sqrt([2.0, 3.0, 7.0, 13.0]) % 1
 
 
 @inline
@@ -35,6 +39,15 @@ def _colour(places: Array, slot: int) -> int:
     for d in range(places.shape[1]):
         colour |= (places[slot, d] & 1) << d
     return colour
+
+
+@inline
+def _lot(places: Array, slot: int) -> float:
+    """A number for a patch. The fractional parts of these are spread evenly, both over [0, 1) and over the grid."""
+    lot = 0.0
+    for d in range(places.shape[1]):
+        lot += places[slot, d] * _LOTS[d]
+    return lot
 
 
 @routine
@@ -55,12 +68,12 @@ def _refit(
     )
     for row in range(rows):
         store(rest, row * LANES, load(target, row * LANES))
-    tried, cost = 0, 0.0
+    tried, cost, dense = 0, 0.0, fit_dense(target, sides, lambdas, integers, a, b)
     if len(sides) > 1:
         reserve = np.int64(max(head[TRIED], head[RANK]))  # A decoded chunk has only the terms in use.
-        tried, cost = fit_terms(rest, sides, lambdas, terms, (reserve, most), ratio, a, b)
+        tried, cost = fit_terms(rest, sides, lambdas, terms, (reserve, most), ratio, dense, a, b)
     head[TRIED], head[RANK], head[DIAGONALS] = tried, tried, 0
-    if fit_dense(target, sides, lambdas, integers, a, b) < cost + energy(rest, rows):
+    if dense < cost + energy(rest, rows):
         head[RANK] = 0
         for row in range(rows):
             store(stored, row * LANES, load(integers, row * LANES))
@@ -78,6 +91,7 @@ def visit(
     colour: int,
     sides: Array,
     lambdas: Array,
+    shares: Array,
     windows: Array,
     analysis: Array,
     synthesis: Array,
@@ -89,23 +103,26 @@ def visit(
 ) -> None:
     """Refit the patches of one colour, which do not overlap. `residual` is as `synthesise`'s `out`.
 
-    A channel whose new step is 0 is left alone.
+    A channel whose new step is 0 is left alone. `shares`, (C, 2), has the start and the length of the interval of lots
+    that are visited, modulo 1. A channel with a length below 1 must keep its step.
     """
     window, size, rows, last = stack_ints(WINDOW), scratch.shape[1], count_rows(sides), len(sides) - 1
     a, b, before, target = at(scratch, 0), at(scratch, size), at(scratch, 2 * size), at(scratch, 3 * size)
     for slot in range(len(heads)):
-        lines = locate(windows, places, slot, shape, origin, window, starts) if _colour(places, slot) == colour else 0
-        for c in range(len(steps) if lines else 0):
+        for c in range(len(steps) if _colour(places, slot) == colour else 0):
             head, step, samples = heads[slot, c], new_steps[c], at(residual, c * residual.shape[1])
-            if step == 0:
+            if step == 0 or (shares[c, 1] < 1 and (_lot(places, slot) - shares[c, 0]) % 1 >= shares[c, 1]):
                 continue
             least = LEAST_BITS * (lambdas[c, PER_BIT] + lambdas[c, PER_PARAMETER])
-            if (
-                not (head[RANK] or head[DIAGONALS])
-                and window_energy(samples, starts, lines, window[2 * last]) < least * step * step
-            ):
-                head[TRIED] = 0
-                continue
+            if not (head[RANK] or head[DIAGONALS]):
+                lines = locate(windows, places, slot, shape, origin, window, starts, CORE)
+                if not lines or window_energy(samples, starts, lines, window[2 * last]) < least * step * step:
+                    head[TRIED] = 0
+                    continue
+            lines = locate(windows, places, slot, shape, origin, window, starts, WHOLE)
+            for line in range(lines):
+                for x in range(0, min(window[2 * last], 2 * LANES) + LANES - 1, LANES):
+                    prefetch(at(samples, starts[line] + x))
             ratio = steps[c] / step
             expand(heads, terms, blocks, slot, c, sides, before, a)
             projected = project(samples, window, starts, lines, sides, analysis, a, b)

@@ -120,6 +120,21 @@ def _start(block: Pointer, sides: Array, term: Pointer) -> None:
 
 
 @inline
+def _grow(block: Pointer, sides: Array, lambdas: Array, term: Pointer, a: Pointer, b: Pointer) -> bool:
+    """Find a new term, not yet quantised. Returns false as soon as it is far too weak to lower J."""
+    entries = 0
+    for side in sides:
+        entries += side
+    bits = HEAD_BITS + ENTRY_BITS * entries + (NONZERO_BITS + OCTAVE_BITS) * len(sides)
+    least = lambdas[PER_BIT] * bits + lambdas[PER_PARAMETER] * (entries + 1)
+    _start(block, sides, term)
+    for done in range(PASSES):
+        if _alternate(block, sides, -1.0, term, a, b) ** 2 < (least if done else least / 2):
+            return False
+    return True
+
+
+@inline
 def _copy(source: Pointer, target: Pointer, size: int) -> None:
     for place in range(0, size, LANES):
         store(target, place, load(source, place))
@@ -153,13 +168,14 @@ def fit_terms(
     terms: Pointer,
     counts: tuple[int, int],
     ratio: float,
+    rival: float,
     a: Pointer,
     b: Pointer,
 ) -> tuple[int, float]:
     """Refit the terms in reserve, each against the others, then add more while J falls. The rest stays in `block`.
 
     `counts` is how many there are and the most that there may be; their scales are in steps `ratio` times this one.
-    Returns how many there are now, and their cost.
+    `rival` is the J that they must beat. Returns how many there are now, and their cost.
     """
     (count, most), dims = counts, len(sides)
     size, cost = (dims + 1) * LANES, 0.0
@@ -174,10 +190,12 @@ def fit_terms(
         kept, cost = kept + (own_cost > 0), cost + own_cost
     for _ in range(min(most - kept, NEW_TERMS)):
         term = at(terms, kept * size)
-        _start(block, sides, term)
-        for _ in range(PASSES):
-            _alternate(block, sides, -1.0, term, a, b)
-        own_cost = _take(block, sides, lambdas, term, a, b)
+        if kept:  # A later term seldom gains more than the last one did.
+            last = at(terms, (kept - 1) * size)
+            gain = 0.25 * last[dims * LANES] ** 2 - term_cost(last, sides, lambdas)
+            if gain * (most - kept) < cost + energy(block, count_rows(sides)) - rival:
+                break
+        own_cost = _take(block, sides, lambdas, term, a, b) if _grow(block, sides, lambdas, term, a, b) else 0.0
         if own_cost == 0:
             break
         kept, cost = kept + 1, cost + own_cost
