@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import operator
 import re
 import sys
 from collections.abc import Callable
@@ -175,8 +176,8 @@ def _on_views(func: Any, args: Any, kwargs: Any) -> Any:
         return _OF_AUTOGRAD[func](*args, **kwargs)
     if func in _OF_THE_SOURCE and source_of(args[0]) is not None:
         return _OF_THE_SOURCE[func](*args, **kwargs)
-    if func == _TENSOR._base.__get__:
-        return func(*args)
+    if func in _OF_THE_LAYOUT:
+        return func(*args, **kwargs)
     if func == _TENSOR.data.__set__:
         args[0].data.copy_(args[1])
         return args[0]._write()
@@ -248,9 +249,17 @@ def _register_hook(view: LiveView, hook: Callable[[Tensor], Tensor | None]) -> A
     return view._source.register_hook(on_source)
 
 
+_OF_THE_LAYOUT = {
+    *(getattr(Tensor, name).__get__ for name in ("_base", "shape", "ndim", "dtype", "device")),
+    *(getattr(Tensor, name) for name in ("__len__", "size", "dim", "numel", "stride", "is_contiguous")),
+}
+"""These read no values."""
 _OF_AUTOGRAD: dict[Any, Callable[..., Any]] = {torch.autograd.grad: _grad, torch.autograd.backward: _backward}
 _OF_THE_SOURCE: dict[Any, Callable[..., Any]] = {
-    _TENSOR.is_leaf.__get__: lambda view: view._source.is_leaf,
+    **{
+        getattr(Tensor, name).__get__: operator.attrgetter(f"_source.{name}")
+        for name in ("is_leaf", "requires_grad", "dtype", "device")
+    },
     _TENSOR.retain_grad: lambda view: view._source.retain_grad(),
     _TENSOR.grad.__get__: _get_gradient,
     _TENSOR.grad.__set__: _set_gradient,

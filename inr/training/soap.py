@@ -84,7 +84,7 @@ def _refresh(block: dict[str, Any]) -> None:
     for axis, (covariance, old) in enumerate(zip(block["covariances"], block["bases"])):
         if covariance is None:
             continue
-        eye = torch.eye(len(covariance)).to(covariance)
+        eye = torch.eye(len(covariance), dtype=covariance.dtype, device=covariance.device)
         scaled = (covariance / covariance.trace().clamp_min(1e-30)).nan_to_num() + 1e-7 * eye
         if old is None:
             old, new = eye, torch.linalg.eigh(scaled.cpu().double())[1].flip(1).to(eye)
