@@ -108,8 +108,9 @@ def _on_cuda(name: str, lattice: Lattice, *arguments: Any) -> Any:
 
 def _run(name: str, text: str, *arguments: Any) -> Any:
     lattice = Lattice.parse(text)
-    dense: list[Any] = [each.contiguous() if isinstance(each, Tensor) else each for each in arguments]
-    starts, coefficients, weights, points, orders, *cotangent = dense
+    dense: list[Any] = [each.contiguous() if isinstance(each, Tensor) else each for each in arguments[:5]]
+    starts, coefficients, weights, points, orders = dense
+    cotangent = [each.contiguous() if points.is_cuda else each for each in arguments[5:]]
     backend = _on_cuda if points.is_cuda else _on_cpu
     return backend(name, lattice, starts, coefficients, weights, points, _nested(orders, lattice.dims), *cotangent)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from inr.kernels.cpu_loops import BLOCK, loops
+from inr.kernels.cpu_loops import BLOCK, EIGHT, loops
 from inr.kernels.orders import Orders
 from inr.runtime.lanes import LANES
 from inr.runtime.threads import in_parallel, thread_count
@@ -61,14 +61,16 @@ def adjoint(
     """The gradients of `sum(cotangent * evaluate(...))` with respect to the coefficients and the weights."""
     terms = coefficients.shape[1]
     (_, backward), level, coefficients, mixing = _bind(lattice, starts, coefficients, weights, points, orders, None)
+    flat, steps = _flattened(cotangent)
     # Each task sums into its own copy, and the copies are added in order: the result does not depend on timing.
     # A task has enough points to pay for its copy.
     grain, parts = max(_share(len(points)), coefficients.size // 256), {}
 
     def work(start: int, stop: int) -> None:
-        task = slice(start, stop)
         part = parts[start] = aligned_zeros(*coefficients.shape), aligned_zeros(*mixing.shape)
-        backward(points[task], level, coefficients, mixing, _visits(lattice), cotangent[task], *part)
+        backward(
+            points[start:stop], level, coefficients, mixing, _visits(lattice), flat[start * steps[0] :], steps, *part
+        )
 
     in_parallel(work, len(points) or 1, grain)
     to_coefficients, to_weights = parts.pop(0)
@@ -103,7 +105,19 @@ def _bind(
         starts = starts if weights is None else np.array([0, coefficients.shape[1]])
     box = None if bounds is None else np.asarray(bounds, np.float64).tobytes()
     level = _geometry(lattice.text, box), lattice.places, starts
-    return loops(lattice.degree, orders, local, min(len(mixing), 2)), level, coefficients, mixing
+    is_eight = len(mixing) == EIGHT and not local and coefficients.shape[1] % LANES == 0
+    return loops(lattice.degree, orders, local, EIGHT if is_eight else min(len(mixing), 2)), level, coefficients, mixing
+
+
+def _flattened(cotangent: Array) -> tuple[Array, tuple[int, int]]:
+    """The memory of an (N, K, C) array, and its steps along N and K. A slice of wider rows, which is what an encoding's
+    level gets, is not copied."""
+    if cotangent.strides[2] != cotangent.itemsize or min(cotangent.strides) < 0 or not cotangent.size:
+        cotangent = np.array(cotangent, order="C")
+    by_point, by_order = (stride // cotangent.itemsize for stride in cotangent.strides[:2])
+    points, orders, width = cotangent.shape
+    length = (points - 1) * by_point + (orders - 1) * by_order + width if cotangent.size else 0
+    return np.lib.stride_tricks.as_strided(cotangent, (length,), (cotangent.itemsize,)), (by_point, by_order)
 
 
 def _in_whole_lines(matrix: Array) -> Array:

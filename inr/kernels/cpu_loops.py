@@ -17,6 +17,7 @@ from inr.runtime.compiling import inline, jit
 from inr.runtime.lanes import (
     LANES,
     at,
+    eight_totals,
     fma,
     load,
     load_some,
@@ -31,6 +32,8 @@ from inr.splines.basis import span_polynomials
 
 Array = np.ndarray
 BLOCK = 2 * LANES
+EIGHT = 8
+"""An encoding's level has so many outputs, whose sums then stay in registers."""
 # A visit is one integer: the point's place in its block, a bit for each axis along which it is to the second of two
 # patches, and the patch.
 _POINT, _SECOND, _PATCH = 255, 8, 32
@@ -46,6 +49,7 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
     """The forward and the backward loop. With these arguments fixed, short loops unroll and factors stay in registers.
 
     `local` is whether there are several patches. `mixed` is the rows of weights: 0, 1, or 2 for any greater number.
+    It may also be 8, for a global level whose terms fill whole vectors.
     """
     table = np.minimum(orders, degree + 1)
     outputs, dims = table.shape
@@ -54,6 +58,7 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
     per_axis, all_taps, per_visit = dims * BLOCK, dims * taps, dims * depth * taps
     per_patch, per_factor, per_output = per_visit * BLOCK, dims * depth * LANES, outputs * LANES
     per_block = per_patch * (1 + local)
+    per_sums = per_output * (EIGHT if mixed == EIGHT else 1)
 
     @inline
     def locate(points: Any, count: int, geometry: Array, spans: Any, fractions: Any, scales: Any) -> None:
@@ -168,13 +173,22 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
                 for slot in range(outputs * out.shape[2]):
                     at(out, index // dims * outputs * out.shape[2])[slot] = np.nan
 
+    @inline
+    def add_totals(sums: Any, channels: int, result: Any) -> None:
+        if mixed == EIGHT:
+            for k in range(outputs):
+                _add_to(result, k * EIGHT, eight_totals(sums, k * EIGHT * LANES), EIGHT)
+        else:
+            for slot in range(channels * outputs):
+                result[slot] += total(load(sums, slot * LANES))
+
     def forward(
         points: Array, level: Any, coefficients: Array, weights: Array, visits: Array, scratch: Array, out: Array
     ) -> None:
         spans, basis, factors = stack_ints(per_axis), stack_floats(per_block), stack_floats(per_factor)
         own, rows = stack_floats(per_visit), stack_ints(all_taps)
-        sums = at(scratch, 0) if mixed > 1 else stack_floats(per_output)
-        channels, terms, width = len(weights) if mixed > 1 else mixed, coefficients.shape[1], out.shape[2]
+        sums = at(scratch, 0) if mixed == 2 else stack_floats(per_sums)
+        channels, terms, width = len(weights) if mixed == 2 else mixed, coefficients.shape[1], out.shape[2]
         for first in range(0, len(points), BLOCK):
             for v in range(
                 prepare(at(points, first * dims), min(BLOCK, len(points) - first), level, spans, basis, visits)
@@ -185,17 +199,17 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
                 for slot in range(channels * outputs):
                     store(sums, slot * LANES, splat(0.0))
                 while term < stop:
-                    fill_factors(coefficients, term, stop - term, own, rows, factors)
+                    count = LANES if mixed == EIGHT else stop - term
+                    fill_factors(coefficients, term, count, own, rows, factors)
                     for k in range(outputs):
                         value = product(factors, k, -1)
                         if not mixed:
-                            store_some(result, k * width + term, value, stop - term)
+                            store_some(result, k * width + term, value, count)
                         for c in range(channels):
-                            weight, slot = load_some(weights, c * terms + term, stop - term), (k * channels + c) * LANES
+                            weight, slot = load_some(weights, c * terms + term, count), (k * channels + c) * LANES
                             store(sums, slot, fma(value, weight, load(sums, slot)))
                     term += LANES
-                for slot in range(channels * outputs):
-                    result[slot] += total(load(sums, slot * LANES))
+                add_totals(sums, channels, result)
         if local:
             pass_on_nan(points, out)
 
@@ -210,6 +224,29 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
                     change = fma(load(to_factors, slot * LANES), own[slot * taps + j], change)
                 _add_to(to_coefficients, rows[d * taps + j] + term, change, count)
 
+    @inline
+    def pull_back(
+        factors: Any, cotangents: Any, step: int, mixing: Any, to_mixing: Any, count: int, to_factors: Any
+    ) -> None:
+        """From a point's cotangents, `step` apart for each derivative, to those of `count` terms' factors and weights.
+
+        `mixing` has the first weight, the step between its rows, and their number. `to_mixing` has the first two.
+        """
+        (weights, stride, channels), (to_weights, to_stride) = mixing, to_mixing
+        for slot in range(dims * depth):
+            store(to_factors, slot * LANES, splat(0.0))
+        for k in range(outputs):
+            to_product = splat(0.0) if mixed else load_some(cotangents, k * step, count)
+            value = product(factors, k, -1)
+            for c in range(channels):
+                cotangent = cotangents[k * step + c]
+                to_product = fma(load_some(weights, c * stride, count), cotangent, to_product)
+                before = load_some(to_weights, c * to_stride, count)
+                store_some(to_weights, c * to_stride, fma(value, cotangent, before), count)
+            for d in range(dims):
+                slot = (d * depth + table[k, d]) * LANES
+                store(to_factors, slot, fma(to_product, product(factors, k, d), load(to_factors, slot)))
+
     def backward(
         points: Array,
         level: Any,
@@ -217,37 +254,57 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
         weights: Array,
         visits: Array,
         cotangent: Array,
+        steps: tuple[int, int],
         to_coefficients: Array,
         to_weights: Array,
     ) -> None:
+        """`cotangent` is flat, with `steps` from one point to the next and from one derivative to the next."""
         spans, basis, factors = stack_ints(per_axis), stack_floats(per_block), stack_floats(per_factor)
         own, rows, to_factors = stack_floats(per_visit), stack_ints(all_taps), stack_floats(per_factor)
-        channels, terms, width = len(weights) if mixed > 1 else mixed, coefficients.shape[1], cotangent.shape[2]
+        channels, terms = len(weights) if mixed == 2 else mixed, coefficients.shape[1]
         for first in range(0, len(points), BLOCK):
             for v in range(
                 prepare(at(points, first * dims), min(BLOCK, len(points) - first), level, spans, basis, visits)
             ):
                 visit = at(visits, 0)[v] if local else v
                 term, stop = enter(visit, level, terms, spans, basis, own, rows)
-                cotangents = at(cotangent, (first + (visit & _POINT)) * outputs * width)
+                cotangents = at(cotangent, (first + (visit & _POINT)) * steps[0])
                 while term < stop:
-                    count = stop - term
-                    fill_factors(coefficients, term, count, own, rows, factors)
-                    for slot in range(dims * depth):
-                        store(to_factors, slot * LANES, splat(0.0))
-                    for k in range(outputs):
-                        to_product = splat(0.0) if mixed else load_some(cotangents, k * width + term, count)
-                        value = product(factors, k, -1)
-                        for c in range(channels):
-                            to_product = fma(
-                                load_some(weights, c * terms + term, count), cotangents[k * channels + c], to_product
-                            )
-                            _add_to(to_weights, c * terms + term, value * cotangents[k * channels + c], count)
-                        for d in range(dims):
-                            slot = (d * depth + table[k, d]) * LANES
-                            store(to_factors, slot, fma(to_product, product(factors, k, d), load(to_factors, slot)))
-                    scatter(to_factors, own, rows, term, count, to_coefficients)
+                    mixing, to_mixing = (at(weights, term), terms, channels), (at(to_weights, term), terms)
+                    own_cotangents = at(cotangents, 0 if mixed else term)
+                    fill_factors(coefficients, term, stop - term, own, rows, factors)
+                    pull_back(factors, own_cotangents, steps[1], mixing, to_mixing, stop - term, to_factors)
+                    scatter(to_factors, own, rows, term, stop - term, to_coefficients)
                     term += LANES
 
+    def backward_of_eight(
+        points: Array,
+        level: Any,
+        coefficients: Array,
+        weights: Array,
+        visits: Array,
+        cotangent: Array,
+        steps: tuple[int, int],
+        to_coefficients: Array,
+        to_weights: Array,
+    ) -> None:
+        """One vector of terms at a time goes through a block, so that its weights' gradients stay in registers."""
+        spans, basis, factors = stack_ints(per_axis), stack_floats(per_block), stack_floats(per_factor)
+        own, rows, to_factors = stack_floats(per_visit), stack_ints(all_taps), stack_floats(per_factor)
+        sums, terms = stack_floats(per_sums), coefficients.shape[1]
+        for first in range(0, len(points), BLOCK):
+            count = prepare(at(points, first * dims), min(BLOCK, len(points) - first), level, spans, basis, visits)
+            for term in range(0, terms, LANES):
+                for c in range(EIGHT):
+                    store(sums, c * LANES, load(to_weights, c * terms + term))
+                for v in range(count):
+                    enter(v, level, terms, spans, basis, own, rows)
+                    fill_factors(coefficients, term, LANES, own, rows, factors)
+                    cotangents, mixing = at(cotangent, (first + v) * steps[0]), (at(weights, term), terms, EIGHT)
+                    pull_back(factors, cotangents, steps[1], mixing, (sums, LANES), LANES, to_factors)
+                    scatter(to_factors, own, rows, term, LANES, to_coefficients)
+                for c in range(EIGHT):
+                    store(to_weights, c * terms + term, load(sums, c * LANES))
+
     variant = f"_{degree}_{dims}_{local:d}{mixed}_{hash(orders) % 2**64:x}"
-    return jit(forward, variant), jit(backward, variant)
+    return jit(forward, variant), jit(backward_of_eight if mixed == EIGHT else backward, variant)

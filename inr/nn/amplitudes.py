@@ -15,12 +15,13 @@ Factors are 1-D, so the cost of this does not grow with the number of points.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 
 import torch
 from torch import Tensor
 
-from inr.kernels.tables import ordinary_tensors
+from inr.kernels.tables import once, ordinary_tensors
 from inr.splines.lattice import Lattice
 
 _GAIN = 2.0
@@ -59,11 +60,20 @@ def part_sizes(side: int) -> list[int]:
 def _transformed(matrix: Tensor, lattice: Lattice, power: int, transposed: bool) -> Tensor:
     wide = matrix if matrix.dtype == torch.float64 else matrix.float()
     basis = _basis if torch.compiler.is_compiling() else _cached_basis
+    runs = _runs(lattice.sides)
     parts = []
-    for rows in wide.split([size for side in lattice.sides for size in part_sizes(side)]):
-        transform = basis(len(rows), lattice.dims, power, wide.device, wide.dtype)
-        parts.append((transform.T if transposed else transform) @ rows)
-    return torch.cat(parts).to(matrix.dtype)
+    for (size, count), rows in zip(runs, wide.split([size * count for size, count in runs]) if runs[1:] else [wide]):
+        transform = basis(size, lattice.dims, power, wide.device, wide.dtype)
+        batch = (transform.T if transposed else transform).expand(count, size, size)
+        parts.append(batch.bmm(rows.unflatten(0, (count, size))).flatten(0, 1))
+    return (torch.cat(parts) if parts[1:] else parts[0]).to(matrix.dtype)
+
+
+@once
+def _runs(sides: tuple[int, ...]) -> tuple[tuple[int, int], ...]:
+    """Each size of part, and how many of them follow one another. They take one batched product."""
+    sizes = [size for side in sides for size in part_sizes(side)]
+    return tuple((size, len(list(run))) for size, run in itertools.groupby(sizes))
 
 
 def _basis(size: int, dims: int, power: int, device: torch.device, dtype: torch.dtype) -> Tensor:

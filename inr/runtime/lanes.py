@@ -244,6 +244,23 @@ total = _reduction(lambda builder, a, b: builder.fadd(a, b))
 largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
+@intrinsic
+def eight_totals(_: Any, buffer: Any, index: Any) -> Any:
+    """Lane i < 8 gets the `total`, to the bit, of the i-th of eight vectors that start at `buffer[index]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = _vector_address(context, builder, signature, arguments)
+        vectors = [builder.load(builder.gep(first, [_INT(n)]), align=4, typ=_FLOATS) for n in range(8)]
+        for half in (8, 4, 2, 1):  # Each round halves every run of lanes, and packs two vectors into one.
+            lower = [lane for lane in range(2 * LANES) if not lane & half]
+            masks = [ir.Constant(_INTS, [lane + shift for lane in lower]) for shift in (0, half)]
+            pairs = zip(vectors[::2], vectors[1::2] or vectors)
+            vectors = [builder.fadd(*(builder.shuffle_vector(a, b, mask) for mask in masks)) for a, b in pairs]
+        return vectors[0]
+
+    return _lanes(buffer, index), generate
+
+
 def _define(operators: tuple[Any, ...], build: Callable[..., Any], arity: int = 2) -> None:
     """Typing and lowering directly, as `overload` would compile a function for each use."""
 

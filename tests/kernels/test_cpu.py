@@ -17,6 +17,7 @@ CASES = {
     "linear": (Lattice.uniform([5, 1], 1), 17, 3, up_to(2, 2)),
     "cubic": (Lattice.uniform([9, 4, 6], 3), 37, 1, up_to(3, 0)),
     "whole lanes": (Lattice.uniform([9, 4, 6], 3), 32, 1, up_to(3, 0)),
+    "an encoding's level": (Lattice.uniform([9, 4, 6], 3), 32, 8, up_to(3, 1)),
     "products": (Lattice.uniform([3, 5, 2, 4], 2), 19, 0, up_to(4, 1)),
     "six axes": (Lattice.uniform([2, 3, 1, 4, 2, 3], 4), 5, 2, ((0,) * 6, (1, 0, 0, 2, 0, 0))),
     "patches": (Lattice.uniform([14, 9, 11], 3, 4), 5, 1, up_to(3, 0)),
@@ -117,3 +118,15 @@ if not os.fork():
 assert os.wait()[1] == 0
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("case", ["an encoding's level", "products", "narrow ends"])
+def test_a_cotangent_may_have_any_strides(case):
+    lattice, rank, channels, orders = CASES[case]
+    level, points = random_level(lattice, rank, channels or 1), points_for(case, 4099)
+    weights = level.weights if channels else None
+    values = autograd.evaluate(lattice, level.starts, level.coefficients, weights, points, orders)
+    wider = torch.randn(*values.shape[:2], 3 * values.shape[2])
+    for cotangent in (wider.chunk(3, -1)[1], wider[..., ::3], wider[:1, :1, : values.shape[2]].expand_as(values)):
+        pair = cotangent, cotangent.contiguous()
+        assert torch.equal(*(torch.autograd.grad(values, level.coefficients, each, True)[0] for each in pair))
