@@ -18,17 +18,13 @@ from inr.runtime.files import suffix
 
 TOLERANCE = 0.05
 """Of the longest side."""
-NO_INSIDE = {"hippo1.ply", "points_agisoft.xyz", "polygonfaces.obj", "soup.stl"}
-"""Open sheets, soups and clouds without normals, which must be refused by name."""
 
 
 def fault(path: Path) -> str | None:
     try:
-        field = inr.fit(path, params=20_000, train={"steps": 150, "batch": 4096}, shape={"labels": 40_000})
+        field = inr.fit(path, params=12_000, train={"steps": 20, "batch": 4096}, shape={"labels": 20_000})
     except inr.InrError as error:
-        return None if path.name in NO_INSIDE and path.name in str(error) else f"refused: {error}"
-    if path.name in NO_INSIDE:
-        return "it has no inside, but was fitted"
+        return f"refused: {error}"
     if suffix(path) == ".xyz":
         parts = [trimesh.PointCloud(np.loadtxt(path)[:, :3])]
     else:
@@ -54,7 +50,7 @@ def main() -> int:
         if cause := fault(path):
             failures += 1
             print(f"{path.name}: {cause}", flush=True)
-    print(f"{len(paths) - failures} of {len(paths)} shapes agree with trimesh's reading, or are rightly refused")
+    print(f"{len(paths) - failures} of {len(paths)} shapes agree with trimesh's reading")
     return 1 if failures or not paths else 0
 
 

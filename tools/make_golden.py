@@ -51,6 +51,7 @@ def makers() -> dict[str, Callable[[], inr.Field]]:
         "scattered": lambda: inr.fit(points=points, values=np.sin(3 * points), train=brief),
         "shape": lambda: inr.fit(trimesh.creation.torus(2, 0.7), bytes=1500, train={"steps": 300}),
         "pyramid": lambda: inr.fit(trimesh.creation.cone(1, 3), "sdf-compact", bytes=2500, train={"steps": 600}),
+        "tolerance": lambda: inr.fit(trimesh.Trimesh([[0, 0, 0], [9, 0, 1], [0, 1, 2]], [[0, 1, 2]]), max_error=0.3),
         "mended": with_repairs,
         "millimetres": in_millimetres,
         "declared": declared,

@@ -15,7 +15,7 @@ _SAMPLES: dict[str, tuple[list[str], dict[str, Any]]] = {
     "shells.nii.gz": (["shells.decoded.nii.gz"], {"psnr": 45}),
     "knot.ply": (
         ["knot.decoded.ply", "knot.rendered.png"],
-        {"params": 30_000, "train.steps": 600, "train.batch": 8192},
+        {"params": 30_000, "train.steps": 150, "train.batch": 8192},
     ),
 }
 """For each input: what it is decoded to, and how it is fitted."""

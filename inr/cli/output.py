@@ -16,6 +16,10 @@ _HEADLINES = {
     "held_out_psnr": "{:.2f} dB on held-out samples",
     "held_out_rmse": "held-out RMS error {:.3g}",
     "iou_near": "near-surface IoU {:.4f}",
+    "worst": "worst distance {:.3g}",
+    "pieces": "{}",
+    "thickness": "open surfaces made {:.3g} thick",
+    "inverted": "inward faces turned outward (--shape.room true keeps a room's air outside)",
     "box_error": "box error {:.2g}",
     "relative_error": "relative error {:.2g}",
     "weak_residual": "weak residual {:.2g}",
@@ -40,6 +44,14 @@ def _headlines(report: Mapping[str, Any]) -> dict[str, str]:
     untold = {"input_bytes"} if report.get("bytes", 0) <= report.get("input_bytes", 0) else set()
     if "guarantee" in report:
         untold |= {"relative_error", "psnr"} if report["psnr"] == math.inf else {"relative_error"}
+    if "components" in report:
+        report = {**report, "worst": report["max_error"]}
+        if report["components"] != report["input_components"]:
+            report["pieces"] = "{components:,} pieces where the input has {input_components:,}".format(**report)
+        elif report.get("euler_number") != report.get("input_euler_number"):
+            report["pieces"] = "Euler number {euler_number:,} where the input has {input_euler_number:,}".format(
+                **report
+            )
     told = (key for key in _HEADLINES if key in report and key not in untold)
     return {key: printable(_HEADLINES[key].format(report[key])) for key in told}
 

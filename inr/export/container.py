@@ -12,6 +12,7 @@ from inr.export.binary import DamagedFile, Reader, blobs, little_endian, narrowe
 from inr.export.heads import head_header
 from inr.export.networks import Network, encode_network, network_version
 from inr.export.sections import Encoded, Tag, decode_overlay
+from inr.export.surface import decode_surface, encode_surface
 from inr.export.trained import Quantiser
 from inr.field.exterior import MAX_ANCHORS
 from inr.field.field import Field
@@ -28,6 +29,7 @@ _SINCE: dict[int, int] = {
     Tag.PYRAMID: 2,
     Tag.REPAIRED: 2,
     Tag.LAPPED: 3,
+    Tag.SURFACE: 3,
     Tag.CORRECTIONS: 3,
     Tag.LABELS: 3,
     Tag.BACKGROUND_MARKS: 3,
@@ -46,6 +48,8 @@ def encode(field: Field, with_model: bool = True) -> bytes:
         sections.append(field.encoded.section if field.encoded else _model_section(field.model))
     networks = (network_version(payload) for tag, payload in sections if tag == Tag.NETWORK)
     version = max([_frame_version(field.frame), *networks])
+    if field.surface is not None:
+        sections.append((Tag.SURFACE, encode_surface(field.surface)))
     if field.anchors is not None:
         sections.append((Tag.ANCHORS, field.anchors.tobytes()))
     return assemble([*sections, *(overlay.section for overlay in field.overlays)], version)
@@ -77,6 +81,8 @@ def decode(data: bytes, model: Model | None = None) -> Field:
     for tag, payload in sections:
         if tag == Tag.ANCHORS and frame.is_shape and len(payload) in range(4, 4 * MAX_ANCHORS + 1, 4):
             field.anchors = np.frombuffer(payload, np.uint8).reshape(-1, 4)
+        elif tag == Tag.SURFACE and frame.is_shape:
+            field.surface = decode_surface(payload)
         elif tag in _OVERLAYS and frame.grid is not None:
             field.overlays.append(decode_overlay(tag, payload, frame.grid))
         else:

@@ -24,6 +24,7 @@ class Tag(enum.IntEnum):
     PYRAMID = 12
     REPAIRED = 13
     LAPPED = 14
+    SURFACE = 15
     ANCHORS = 16
     UNIFORM_CORRECTIONS = 17
     MARKS = 18
@@ -34,7 +35,7 @@ class Tag(enum.IntEnum):
 
     @staticmethod
     def models() -> range:
-        return range(Tag.SPLINE, Tag.ANCHORS)
+        return range(Tag.SPLINE, Tag.SURFACE)
 
 
 @dataclass(frozen=True, eq=False)

@@ -60,19 +60,13 @@ class Quantiser:
         """The step at which the root mean square error of an output is about `error`."""
         return error * math.sqrt(12 / self.spline.parameters)
 
-    def encode(
-        self, step: float | Sequence[float], lengths: Sequence[np.ndarray | None] | None = None, least: float = 0.0
-    ) -> bytes:
-        """`step` is one for all levels, or one for each. The MLP takes the first.
-
-        A factor is rounded at the length of its term, in steps. A level whose factors were trained to be whole at other
-        lengths gives those, (terms, D), in `lengths`. Beyond the first level, terms of less than `least` steps go.
-        """
+    def encode(self, step: float | Sequence[float]) -> bytes:
+        """`step` is one for all levels, or one for each. The MLP takes the first."""
         spline, steps = self.spline, np.broadcast_to(step, len(self.spline.levels))
         out = varints(len(spline.levels), len(spline.bias), len(spline.layers)) + little_endian(spline.bias, "f4")
         out += little_endian(self._gains, "f4") if spline.layers else b""
-        for level, terms, own, whole in zip(spline.levels, self._terms, steps, lengths or itertools.repeat(None)):
-            out += _encode_level(level, *terms, own, whole, least if level is not spline.levels[0] else 0.0)
+        for level, terms, own in zip(spline.levels, self._terms, steps):
+            out += _encode_level(level, *terms, own)
         for (matrix, bias), gain in zip(spline.layers, self._layer_gains):
             unit = np.float32(max(steps[0] / gain, _PRECISION * np.abs(matrix).max(), 1e-30))
             out += varints(len(bias)) + little_endian([unit, *bias], "f4")
@@ -185,14 +179,10 @@ def _unit_terms(level: Level, gains: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return lengths.prod(axis=1), factors / np.repeat(np.where(lengths > 0, lengths, 1), np.diff(rows), axis=1)
 
 
-def _encode_level(
-    level: Level, sizes: np.ndarray, units: np.ndarray, step: float, lengths: np.ndarray | None, least: float
-) -> bytes:
+def _encode_level(level: Level, sizes: np.ndarray, units: np.ndarray, step: float) -> bytes:
     lattice, rows = level.lattice, _factor_rows(level.lattice, len(level.weights))
     step = float(np.float32(max(step, _PRECISION * sizes.max(initial=0), 1e-30)))
     exact = units * (sizes / step)[:, None]
-    if lengths is not None:
-        exact[:, : rows[-2]] = units[:, : rows[-2]] * np.repeat(lengths, lattice.sides, axis=1)
     factors = np.copysign(np.floor(np.abs(exact) + ROUNDING), exact)
     if len(level.weights) == 1:
         factors[:, -1] = np.sign(exact[:, -1])
@@ -206,7 +196,7 @@ def _encode_level(
         factors[:, : rows[1]] *= sign
     patch = np.repeat(np.arange(len(level.starts) - 1), np.diff(level.starts))
     kept = np.lexsort((-scales, patch))
-    kept = kept[(scales[kept] > 0) & (sizes[kept] >= least * step)]
+    kept = kept[scales[kept] > 0]
     ranks = np.bincount(patch[kept], minlength=len(level.starts) - 1)
     starts = np.cumsum(np.concatenate([[0], ranks]))
     terms = starts, _all_widths(lattice, starts, rows), rows, scales[kept], factors[kept].astype(np.float32)

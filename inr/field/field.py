@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
     from inr.export.sections import Encoded
     from inr.field.exterior import Exterior
+    from inr.field.surface import SurfaceSettings
 
 DEFAULT_RESOLUTION = 256
 
@@ -55,6 +56,8 @@ class Field:
         self.overlays: list[Overlay] = []
         self.anchors: np.ndarray | None = None
         """Balls inside a shape, which carry its distances beyond its box."""
+        self.surface: SurfaceSettings | None = None
+        """How a shape's solid was defined, and how its default mesh is made."""
         self.report: dict[str, Any] = {}
         """What `inr.fit` measured on the written file. Empty for a loaded field."""
 
@@ -88,6 +91,7 @@ class Field:
         field = Field(model, self.frame)
         field.overlays = list(self.overlays)
         field.anchors = self.anchors
+        field.surface = self.surface
         return field
 
     @property
@@ -218,7 +222,11 @@ class Field:
         return min(max(finest, DEFAULT_RESOLUTION), 4 * DEFAULT_RESOLUTION)
 
     def to_mesh(self, resolution: int | None = None) -> trimesh.Trimesh:
-        """A shape's surface: watertight, facing outward, with `resolution` cells along the longest side of the box."""
+        """A shape's surface: watertight and facing outward.
+
+        `resolution` is the cells along the longest side of the box. Without it, a field that was fitted to a tolerance
+        gets a mesh within that, whose cells are small only at thin walls and sharp edges.
+        """
         import trimesh
 
         metadata = {} if self.unit is None else {"units": TRIMESH_UNITS[self.unit]}
@@ -229,7 +237,10 @@ class Field:
         from inr.geometry.meshing import extract_mesh
 
         distance, _ = self.distance_queries()
-        mesh = extract_mesh(distance, self.bounds, self.mesh_resolution if resolution is None else resolution)
+        if resolution is None and self.surface is not None and self.surface.cell:
+            mesh = self.surface.mesh(self.model, self.frame)
+        else:
+            mesh = extract_mesh(distance, self.bounds, self.mesh_resolution if resolution is None else resolution)
         if not len(mesh[1]):
             raise InrError("the field has no surface at this resolution; try a higher one")
         return mesh
@@ -284,6 +295,7 @@ class Field:
 
         field = to_field(module, None if like is None else like.frame)
         field.anchors = getattr(like, "anchors", None)
+        field.surface = like.surface if isinstance(like, Field) else getattr(like, "surface_settings", None)
         field.overlays = [overlay for overlay in getattr(like, "overlays", ()) if not overlay.rests_on_model]
         return field
 

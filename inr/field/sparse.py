@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from inr.field.model import Model, Sink
 from inr.field.spline import Spline
 from inr.kernels.cpu import aligned_zeros
 from inr.splines.lattice import Lattice
-from inr.splines.level import Level
+from inr.splines.level import Level, merged
 
 NUMBERS_EACH = 2
 """The parameters that a single coefficient counts for: its value and its place."""
@@ -60,9 +61,5 @@ def with_coefficients(spline: Spline, indices: np.ndarray, values: np.ndarray) -
     """`spline` with a further term on its last level for each of the `values`, in its first output."""
     *others, last = spline.levels
     added = level_of(last.lattice, indices, values, np.arange(len(values)), np.zeros(len(values), int))
-    owners = [np.repeat(np.arange(len(each.starts) - 1), np.diff(each.starts)) for each in (last, added)]
-    order = np.argsort(np.concatenate(owners), kind="stable")
-    coefficients = np.hstack([last.coefficients, added.coefficients]).take(order, axis=1)
-    weights = np.hstack([last.weights, np.pad(added.weights, ((0, len(last.weights) - 1), (0, 0)))]).take(order, axis=1)
-    level = Level(last.lattice, last.starts + added.starts, coefficients, weights)
-    return Spline([*others, level], spline.bias, spline.layers)
+    added = dataclasses.replace(added, weights=np.pad(added.weights, ((0, len(last.weights) - 1), (0, 0))))
+    return Spline([*others, merged(last, added)], spline.bias, spline.layers)

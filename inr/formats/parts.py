@@ -47,11 +47,6 @@ def assemble(parts: Sequence[Part], name: str, unit: str | None = None) -> Shape
     if clouds := [part for part in parts if part.faces is None and part.size]:
         require_size(sum(part.size for part in clouds))
         points, normals = _joined_clouds(clouds)
-        if normals is None:
-            raise InrError(
-                "points without faces or normals have no inside; "
-                "estimate oriented normals (MeshLab and Open3D can) and save x y z nx ny nz as PLY or XYZ"
-            )
         return Shape(points, normals=normals, name=name, unit=unit)
     raise InrError("holds no faces or points (it is empty, truncated or not a mesh); export it again")
 

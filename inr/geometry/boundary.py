@@ -16,7 +16,7 @@ Winding = Callable[[np.ndarray], np.ndarray]
 """(N, 3) points -> (N,) winding numbers. The solid is where they exceed a half."""
 
 _SLIVER = 1e-7  # pieces narrower than this have no normal to speak of
-_FINEST = 1 / 128  # of the longest side: how closely lids, and the lines where they meet faces, are followed
+LID_CELL = 1 / 128  # of the longest side: how closely lids, and the lines where they meet faces, are followed
 _LID_CELLS = 128
 _PIECE_BYTES = 500
 
@@ -26,7 +26,7 @@ def cut_at_crossings(tree: TriangleTree, name: str) -> tuple[np.ndarray, np.ndar
     pieces, normals = tree.triangles, tree.normals
     done: list[tuple[np.ndarray, np.ndarray]] = []
     while len(pieces):
-        wide = in_runs(lambda run: 2 * areas(run) > _SLIVER * _edge_lengths(run).max(axis=1), pieces)
+        wide = in_runs(lambda run: 2 * areas(run) > _SLIVER * edge_lengths(run).max(axis=1), pieces)
         if not wide.all():
             pieces, normals = pieces[wide], normals[wide]
         sides = tree.cuts(pieces, normals)
@@ -40,7 +40,7 @@ def cut_at_crossings(tree: TriangleTree, name: str) -> tuple[np.ndarray, np.ndar
     return np.concatenate([piece for piece, _ in done]), np.concatenate([normal for _, normal in done])
 
 
-def _edge_lengths(triangles: np.ndarray) -> np.ndarray:
+def edge_lengths(triangles: np.ndarray) -> np.ndarray:
     """(N, 3) the length of the edge that starts at each corner."""
     edges = triangles[:, [1, 2, 0]] - triangles
     return np.sqrt(np.einsum("ijk,ijk->ij", edges, edges))
@@ -49,6 +49,12 @@ def _edge_lengths(triangles: np.ndarray) -> np.ndarray:
 def _starting_at(corner: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """(N, 3, ...) -> (3, N, ...), with each row's corners rotated so that `corner` is first."""
     return rows[np.arange(len(rows)), (corner + np.arange(3)[:, None]) % 3]
+
+
+def halved(triangles: np.ndarray) -> np.ndarray:
+    """(2 N, 3, 3): the first halves and then the second, of triangles that are cut across their longest edges."""
+    a, b, c = _starting_at(edge_lengths(triangles).argmax(axis=1), triangles)
+    return np.concatenate([np.stack(half, axis=1) for half in ((a, (a + b) / 2, c), ((a + b) / 2, b, c))])
 
 
 def _split(triangles: np.ndarray, sides: np.ndarray) -> np.ndarray:
@@ -70,16 +76,14 @@ def cut_at_lids(pieces: np.ndarray, normals: np.ndarray, winding: Winding) -> tu
     probes = np.vstack([0.02 + 0.94 * np.eye(3), 0.49 - 0.47 * np.eye(3), np.full(3, 1 / 3)])
     done = []
     while len(pieces):
-        lengths = in_runs(_edge_lengths, pieces)
-        mixed = lengths.max(axis=1) > _FINEST
+        lengths = in_runs(edge_lengths, pieces)
+        mixed = lengths.max(axis=1) > LID_CELL
         points = (probes @ pieces[mixed]).reshape(-1, 3)
         behind, in_front = solid_sides(points, np.repeat(normals[mixed], len(probes), axis=0), winding)
         boundary = (behind & ~in_front).reshape(-1, len(probes))
         mixed[mixed] = boundary.any(axis=1) & ~boundary.all(axis=1)
         done.append((pieces[~mixed], normals[~mixed]))
-        a, b, c = _starting_at(lengths[mixed].argmax(axis=1), pieces[mixed])
-        pieces = np.concatenate([np.stack(half, axis=1) for half in ((a, (a + b) / 2, c), ((a + b) / 2, b, c))])
-        normals = np.tile(normals[mixed], (2, 1))
+        pieces, normals = halved(pieces[mixed]), np.tile(normals[mixed], (2, 1))
     return np.concatenate([piece for piece, _ in done]), np.concatenate([normal for _, normal in done])
 
 
@@ -91,7 +95,7 @@ def lids(rim: np.ndarray, extent: np.ndarray, winding: Winding) -> np.ndarray:
     from scipy.spatial import KDTree
     from skimage.measure import marching_cubes
 
-    sides = np.maximum(extent[1] - extent[0], _FINEST) * 1.0618  # odd, so that flat faces miss the nodes
+    sides = np.maximum(extent[1] - extent[0], LID_CELL) * 1.0618  # odd, so that flat faces miss the nodes
     origin, spacing = extent.mean(axis=0) - 0.5037 * sides, sides / _LID_CELLS
     rim = (rim - origin) / spacing
     counts = np.ceil(4 * np.linalg.norm(rim[:, 1] - rim[:, 0], axis=1)).astype(np.int64) + 1

@@ -1,8 +1,6 @@
-"""The surface behind the `Solid` of an oriented point cloud, in the same coordinates as that of a mesh."""
+"""The surface behind the `Solid` of a point cloud, in the same coordinates as that of a mesh."""
 
 from __future__ import annotations
-
-from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -11,33 +9,35 @@ from inr.errors import InrError
 from inr.formats.shape import area_vectors, unit
 from inr.geometry.components import label_components
 from inr.geometry.meshing import extract_mesh
+from inr.geometry.normals import NEIGHBOURS, oriented_normals
+from inr.geometry.shells import Located, gaps
 from inr.geometry.surfaces import MOST_LID, draw, fractional_winding
-from inr.geometry.tree import TriangleTree
+from inr.geometry.tree import speck_tree
 
 _NEIGHBOURS = 8
 _LID_CELL = 1 / 64
-_SPECK = 1e-6
-"""The side of the triangle that stands for a point in a tree."""
 
 
 class CloudSurface:
     """Each point stands for a disc of its tangent plane, and neighbouring planes are blended."""
 
-    def __init__(self, points: np.ndarray, normals: np.ndarray, name: str) -> None:
+    euler_number = volume = None
+    was_inverted = False
+
+    def __init__(self, points: np.ndarray, normals: np.ndarray | None, name: str) -> None:
         points, first = np.unique(points, axis=0, return_index=True)
-        if len(points) <= 2 * _NEIGHBOURS:
+        if len(points) <= max(2 * _NEIGHBOURS, NEIGHBOURS):
             raise InrError(f"{name}: {len(points)} points are too few to make a surface; give a denser cloud")
-        normals, areas = unit(normals[first]), self._index(points)
-        if np.mean(np.einsum("ij,ij->i", normals, normals[self._neighbours[:, 1]]) < -0.5) > 0.1:
-            raise InrError(
-                f"{name}: neighbouring normals point to opposite sides, so there is no inside; "
-                "orient them consistently (MeshLab and Open3D can)"
-            )
-        # Over a closed surface the normals add up to nothing; what is left is the area of the opening.
-        if np.linalg.norm(areas @ normals) > MOST_LID * areas.sum():
-            raise InrError(f"{name}: the points cover an open sheet, which has no inside; scan the object all round")
+        self._extent = points.min(axis=0) - _LID_CELL, points.max(axis=0) + _LID_CELL
+        normals, areas = None if normals is None else unit(normals[first]), self._index(points)
+        if normals is None or np.mean(np.einsum("ij,ij->i", normals, normals[self._neighbours[:, 1]]) < -0.5) > 0.1:
+            normals = oriented_normals(points, normals)
         outward = areas @ np.einsum("ij,ij->i", normals, points - areas @ points / areas.sum()) > 0
         self._normals = normals if outward else -normals
+        # Over a closed surface the normals add up to nothing; what is left is the area of the opening.
+        self.is_open = bool(np.linalg.norm(areas @ normals) > MOST_LID * areas.sum())
+        if self.is_open:
+            return
         facets = _facets(points, self._normals, areas)
         self.winding = fractional_winding(facets.reshape(-1, 3), np.arange(3 * len(points)).reshape(-1, 3))
         lid_points, lid_normals = self._lids()
@@ -47,13 +47,13 @@ class CloudSurface:
 
     def _index(self, points: np.ndarray) -> np.ndarray:
         """Find the points' neighbours, and return the area that each point stands for."""
-        # A k-d tree is slow far from its points, and most of the box is.
-        self._points, self._tree = points, TriangleTree(points[:, None] + _SPECK * np.eye(3))
-        gaps, self._neighbours = KDTree(points, balanced_tree=False).query(points, _NEIGHBOURS + 1, workers=-1)
+        self._points, self._tree = points, speck_tree(points)
+        spacings, self._neighbours = KDTree(points, balanced_tree=False).query(points, _NEIGHBOURS + 1, workers=-1)
         # A stray point would otherwise stand for all the empty space round it.
-        self._radii = np.minimum(gaps[:, -1], 2 * np.median(gaps[self._neighbours, -1], axis=1))
+        self._radii = np.minimum(spacings[:, -1], 2 * np.median(spacings[self._neighbours, -1], axis=1))
         areas = np.pi * self._radii**2 / _NEIGHBOURS
         self._cumulative_area = np.cumsum(areas)
+        self.area = float(areas.sum())
         return areas
 
     def _nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -67,15 +67,15 @@ class CloudSurface:
         points, faces = extract_mesh(lambda at: _LID_CELL * (0.5 - self.winding(at)), extent, round(1 / _LID_CELL))
         normals = np.zeros_like(points)
         np.add.at(normals, faces, area_vectors(points[faces])[:, None])
-        gaps, nearest = self._nearest(points)
-        bare = gaps > np.maximum(self._radii[nearest], _LID_CELL)
+        distances, nearest = self._nearest(points)
+        bare = distances > np.maximum(self._radii[nearest], _LID_CELL)
         return points[bare], unit(normals[bare])
 
     def _blend(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The closest points, normals, heights over the blended plane, and whether they are near enough to trust."""
-        gaps, nearest = self._nearest(points)
+        distances, nearest = self._nearest(points)
         centres, normals, radii = self._points[nearest], self._normals[nearest], self._radii[nearest]
-        heights, near = np.einsum("ij,ij->i", points - centres, normals), gaps < radii
+        heights, near = np.einsum("ij,ij->i", points - centres, normals), distances < radii
         group = self._neighbours[nearest[near]]
         offsets, planes = points[near, None] - self._points[group], self._normals[group]
         squares = np.einsum("ijk,ijk->ij", offsets, offsets)
@@ -88,26 +88,30 @@ class CloudSurface:
         across = points - heights[:, None] * normals - centres
         overhang = np.maximum(np.linalg.norm(across, axis=1), 1e-300)
         reach = np.maximum(radii - np.abs(heights), 0.4 * radii)  # far off, a disc no wider than a point's share
-        return centres + across * np.minimum(reach / overhang, 1)[:, None], normals, heights, gaps < 0.7 * radii
+        return centres + across * np.minimum(reach / overhang, 1)[:, None], normals, heights, distances < 0.7 * radii
 
     def closest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._blend(points)[:2]
-
-    def distance(self, points: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(points - self._blend(points)[0], axis=1)
+        closest, normals = self._blend(points)[:2]
+        return np.clip(closest, *self._extent), normals  # The discs of a sparse cloud may reach out of its box.
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         inside = self.winding(points) > 0.5
         _, _, heights, trusted = self._blend(points)
         return np.where(trusted, heights < 0, inside)
 
+    def locate(self, points: np.ndarray) -> Located:
+        closest, normals = self.closest(points)
+        return closest, normals, gaps(points, closest) * np.where(self.contains(points), -1, 1)
+
     def sample(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         index = draw(self._cumulative_area, count, rng)
         across = np.cross(self._normals[index], rng.normal(size=(count, 3)))
         return self.closest(self._points[index] + 0.2 * self._radii[index, None] * across)
 
-    @cached_property
-    def components(self) -> int:
+    def features(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        return self.closest(rng.permutation(self._points)[:count])
+
+    def count_components(self, reach: float) -> int:
         count, width = self._neighbours.shape
         return int(label_components(np.repeat(np.arange(count), width), self._neighbours.ravel(), count).max()) + 1
 

@@ -41,14 +41,20 @@ def rim(faces: np.ndarray) -> np.ndarray:
     )
 
 
+def euler_number(faces: np.ndarray) -> int | None:
+    """V - E + F of a closed mesh, unless an edge has more than two faces."""
+    edges = len(_edges(faces)[1])
+    return int(np.count_nonzero(np.bincount(faces.ravel()))) - edges + len(faces) if 2 * edges == faces.size else None
+
+
 def random_points(triangles: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """(N, 3) one uniform point on each of (N, 3, 3) triangles."""
     u, v = np.sqrt(rng.random((len(triangles), 1))), rng.random((len(triangles), 1))
     return (1 - u) * triangles[:, 0] + u * (1 - v) * triangles[:, 1] + u * v * triangles[:, 2]
 
 
-def orient(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Welded `faces` without repeats or inner walls, turned away from the solid; and their `rim`.
+def orient(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Welded `faces` without repeats or inner walls, turned outward; their `rim`; and whether all looked inward.
 
     Faces are grouped into sheets, which can be wound consistently. A sheet in view faces the side from which rays
     escape. A hidden one is the wall of a cavity or a buried part: the file's winding says which, if it is right
@@ -56,13 +62,17 @@ def orient(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndar
     surfaces enclose.
     """
     faces, stated = _without_repeats(faces[(faces != faces[:, [1, 2, 0]]).all(axis=1)])
-    sheet, turned, is_open = _sheets(faces)
+    sheet, turned, is_open = sheets(faces)
     faces, stated = _turn(faces, turned), np.where(turned, -stated, stated)
     triangles = vertices[faces]
     vectors = area_vectors(triangles)
     volume = np.bincount(sheet, np.einsum("ij,ij->i", vectors, triangles[:, 0]))
     if len(volume) == 1 and not is_open[0]:
-        return _turn(faces, volume[sheet] < 0), np.empty((0, 2), np.int64)
+        return (
+            _turn(faces, volume[sheet] < 0),
+            np.empty((0, 2), np.int64),
+            bool(np.mean(stated) * np.sign(volume[0]) < -_AGREED),
+        )
 
     areas = np.linalg.norm(vectors, axis=1)
     area = np.maximum(np.bincount(sheet, areas), 1e-300)
@@ -78,9 +88,9 @@ def orient(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndar
     faces = _turn(faces, (np.where(seen & (by_sight != 0), by_sight, unseen) < 0)[sheet])
     edges, wall = rim(faces), is_open & ~seen & (odd.min(axis=0) > 0.5)
     if not len(edges) or wall.all() or not wall.any():
-        return faces, edges
+        return faces, edges, bool(agreement < -_AGREED)
     faces = faces[~wall[sheet]]
-    return faces, rim(faces)
+    return faces, rim(faces), bool(agreement < -_AGREED)
 
 
 def _turn(faces: np.ndarray, which: np.ndarray) -> np.ndarray:
@@ -99,13 +109,14 @@ def _without_repeats(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _edges(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The order that brings the 3 F half-edges together by edge, where each edge starts in it, and their directions."""
+    faces = faces.astype(np.int64, copy=False)
     tails, heads = faces.ravel(), faces[:, [1, 2, 0]].ravel()
     keys = np.minimum(tails, heads) << 32 | np.maximum(tails, heads)
     order = np.argsort(keys)
     return order, np.flatnonzero(np.diff(keys[order], prepend=-1)), tails < heads
 
 
-def _sheets(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def sheets(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each face's sheet and whether to turn it to agree with the rest; and whether each sheet has a rim.
 
     A sheet is joined by edges with exactly two faces. In a graph that holds every face both ways up, it is a pair of

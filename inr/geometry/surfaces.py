@@ -2,75 +2,211 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.shape import areas
-from inr.geometry.boundary import Winding, cut_at_crossings, cut_at_lids, lids, solid_sides
+from inr.formats.shape import area_vectors, areas, unit
+from inr.geometry.boundary import LID_CELL, Winding, cut_at_crossings, cut_at_lids, lids, solid_sides
 from inr.geometry.components import label_components
-from inr.geometry.orienting import label_vertices, orient, random_points, rim, weld
+from inr.geometry.orienting import euler_number, label_vertices, orient, random_points, rim, sheets, weld
+from inr.geometry.shells import Located, gaps
 from inr.geometry.tree import TriangleTree
 from inr.geometry.triangles import TOUCHING
 
 _RAY = np.array([0.9986295348, 0.0437016024, 0.0287821753])  # near an axis meets few boxes; along one, many edges
 # A box without its top has lids of a fifth of its area, and half a sphere of a half.
 MOST_LID = 0.4
+_STRAIGHT = 1 - 1e-6
+"""The cosine of an angle that is zero but for rounding."""
+_NEAR_CORNERS = 0.02 + 0.94 * np.eye(3)
+_MARGIN = 0.1
+"""Where the winding numbers beside a face are further than this from a half, no lid is near."""
+OFF_FACE = 3e-4
+"""A point that is nearer to a face belongs to that, and not to a lid."""
 _MOST_LOOSE = 0.3
+_MOST_FRACTION = 0.23
+"""Beside a box without its top, the winding number is 0.17 from a whole number; beside half a sphere, 0.25."""
 
 
-class MeshSurface:
-    """The triangles between the solid and empty space."""
+class Triangles:
+    """A surface with no sides."""
 
-    def __init__(self, vertices: np.ndarray, faces: np.ndarray, name: str) -> None:
-        vertices, faces = weld(vertices, faces)
-        faces, edges = orient(vertices, faces)
-        whole, closed = TriangleTree(vertices[faces]), not len(edges)
-        self.winding = _counted_winding(whole) if closed else _open_winding(vertices, faces, edges, whole)
-        no_inside = InrError(
-            f"{name}: an open sheet or a soup of triangles has no inside, and so no signed distance; "
-            "close its holes or give it a thickness"
-        )
-        if not closed and _mostly_loose(whole, self.winding):
-            raise no_inside
-        pieces, normals = cut_at_crossings(whole, name)
-        covers = np.empty((0, 3, 3))
-        if not closed:
-            pieces, normals = cut_at_lids(pieces, normals, self.winding)
-            covers = lids(vertices[edges], np.array([vertices.min(axis=0), vertices.max(axis=0)]), self.winding)
-        behind, in_front = solid_sides((pieces[:, 0] + pieces[:, 1] + pieces[:, 2]) / 3, normals, self.winding)
-        visible = behind & ~in_front
-        if areas(covers).sum() >= MOST_LID * areas(pieces)[visible].sum():
-            raise no_inside
-        unchanged = len(pieces) == len(faces) and visible.all() and not len(covers)
-        self._tree = whole if unchanged else TriangleTree(np.concatenate([pieces[visible], covers]))
-        self._cumulative_area = np.cumsum(areas(self._tree.triangles))
-        if unchanged and closed:  # Its faces are still welded, and it has no seams.
-            self.components = len(np.unique(label_vertices(faces)[faces[:, 0]]))
+    def __init__(self, tree: TriangleTree) -> None:
+        self.tree = tree
+        self._cumulative_area = np.cumsum(areas(tree.triangles))
+        self.area = float(self._cumulative_area[-1])
 
     def closest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        closest, index = self._tree.nearest(points)
-        return closest, self._tree.normals[index]
-
-    def distance(self, points: np.ndarray) -> np.ndarray:
-        gap = points - self._tree.nearest(points)[0]
-        return np.sqrt(np.einsum("ij,ij->i", gap, gap))
-
-    def contains(self, points: np.ndarray) -> np.ndarray:
-        return self.winding(points) > 0.5
+        closest, index = self.tree.nearest(points)
+        return closest, self.tree.normals[index]
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         index = draw(self._cumulative_area, count, rng)
-        return random_points(self._tree.triangles[index], rng), self._tree.normals[index]
+        return random_points(self.tree.triangles[index], rng), self.tree.normals[index]
 
-    @cached_property
-    def components(self) -> int:
-        corners = self._tree.triangles.reshape(-1, 3)
+
+class Boundary(Triangles):
+    """The triangles between a solid and empty space. The last so many that the tree was given are `lids` over holes.
+
+    It `is_plain` if they are the faces of a closed mesh, as they came.
+    """
+
+    def __init__(self, tree: TriangleTree, winding: Winding, lids: int, is_plain: bool) -> None:
+        super().__init__(tree)
+        self._winding, self.is_plain = winding, is_plain
+        self.is_lid = tree.order >= len(tree.order) - lids
+        self._is_exact = ~self.is_lid
+        """Whether a face's normal tells inside from outside. It may not beside a lid, or a face that barely touches."""
+        for weights in () if is_plain else _NEAR_CORNERS:
+            self._is_exact &= self._parts_sides(weights @ tree.triangles, tree.normals)
+
+    def _parts_sides(self, points: np.ndarray, normals: np.ndarray) -> np.ndarray:
+        """Whether there is plainly solid behind each point of a face, and none in front."""
+        behind, in_front = (self._winding(points + side * TOUCHING * normals) - 0.5 for side in (-3, 3))
+        return (behind > _MARGIN) & (in_front < -_MARGIN)
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        return self._winding(points) > 0.5
+
+    def locate(self, points: np.ndarray) -> Located:
+        """Straight over or under its nearest face, a point is on the side that the normal tells."""
+        closest, index = self.tree.nearest(points)
+        normals = self.tree.normals[index]
+        distances, heights = gaps(points, closest), np.einsum("ij,ij->i", points - closest, normals)
+        is_inside = heights < 0
+        rows = np.flatnonzero((np.abs(heights) < _STRAIGHT * distances) | ~self._is_exact[index])
+        is_inside[rows] = self.contains(points[rows])
+        return closest, normals, np.where(is_inside, -distances, distances)
+
+    def is_vague(self, points: np.ndarray) -> np.ndarray:
+        """Whether each point is where the triangles follow the boundary only roughly: by a lid, which has none if it is
+        small; or on a face that a lid or another face buries in part."""
+        closest, index = self.tree.nearest(points)
+        distances, is_vague = gaps(points, closest), self.is_lid[index]
+        rows = np.flatnonzero(~is_vague & (distances > OFF_FACE) & (distances < LID_CELL))
+        is_vague[rows] = np.abs(self._winding(points[rows]) - 0.5) < 0.25
+        rows = np.flatnonzero(~is_vague & ~self._is_exact[index] & (distances < TOUCHING))
+        is_vague[rows] = ~self._parts_sides(closest[rows], self.tree.normals[index[rows]])
+        return is_vague & (distances < LID_CELL)
+
+
+class MeshParts:
+    """A mesh as the boundary of a solid, its `core`, and the open `sheet` that bounds nothing. Either may be None.
+
+    Loose triangles within `reach` of the core, such as slivers at a seam, are taken for part of it.
+    """
+
+    def __init__(self, vertices: np.ndarray, faces: np.ndarray, name: str, reach: float) -> None:
+        self.core: Boundary | None = None
+        self.euler_number: int | None = None
+        self.volume: float | None = None
+        self._components: int | None = None
+        vertices, faces = weld(vertices, faces)
+        faces, edges, self.was_inverted = orient(vertices, faces)
+        loose = [np.empty((0, 3, 3))]
+        for chosen in (_loose_sheets, _open_sheets):  # The second is for when the first leaves no proper solid.
+            if len(edges):
+                is_loose = chosen(vertices, faces, edges)
+                loose.append(vertices[faces[is_loose]])
+                faces = faces[~is_loose]
+                edges = rim(faces) if len(faces) else edges[:0]
+            if len(faces) and (rest := self._bound(vertices, faces, edges, name)) is not None:
+                loose.append(rest)
+                break
+        triangles = np.concatenate(loose)
+        if self.core is not None and len(triangles):
+            probes = np.concatenate([triangles, triangles.mean(axis=1, keepdims=True)], axis=1).reshape(-1, 3)
+            heights = np.linalg.norm(probes - self.core.closest(probes)[0], axis=1).reshape(-1, 4)
+            triangles = triangles[heights.max(axis=1) > reach]
+        self.sheet = Triangles(TriangleTree(triangles)) if len(triangles) else None
+        if self.sheet is not None:
+            self.euler_number = self.volume = self._components = None
+        if self.core is None:
+            self.was_inverted = False
+            if self.sheet is None:
+                raise InrError(f"{name}: its faces cancel each other, so it has no surface; export it again")
+
+    def _bound(self, vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray, name: str) -> np.ndarray | None:
+        """Make the core, and return the triangles with solid on neither side; or None, if there is no proper solid."""
+        whole, closed = TriangleTree(vertices[faces]), not len(edges)
+        winding = _counted_winding(whole) if closed else _open_winding(vertices, faces, edges, whole)
+        if not closed and _mostly_loose(whole, winding):
+            return None
+        pieces, normals = cut_at_crossings(whole, name)
+        covers = np.empty((0, 3, 3))
+        if not closed:
+            pieces, normals = cut_at_lids(pieces, normals, winding)
+            used = vertices[np.unique(faces)]
+            covers = lids(vertices[edges], np.array([used.min(axis=0), used.max(axis=0)]), winding)
+        behind, in_front = solid_sides((pieces[:, 0] + pieces[:, 1] + pieces[:, 2]) / 3, normals, winding)
+        visible = behind & ~in_front
+        if areas(covers).sum() >= MOST_LID * areas(pieces)[visible].sum():
+            return pieces if closed else None
+        unchanged = len(pieces) == len(faces) and visible.all() and not len(covers)
+        tree = whole if unchanged else TriangleTree(np.concatenate([pieces[visible], covers]))
+        self.core = Boundary(tree, winding, len(covers), closed and unchanged)
+        if closed:
+            self.volume = float(np.einsum("ij,ij->", area_vectors(pieces[visible]), pieces[visible, 0])) / 3
+        if unchanged and closed:  # Its faces are still welded, and it has no seams.
+            self._components = len(np.unique(label_vertices(faces)[faces[:, 0]]))
+            self.euler_number = euler_number(faces)
+        is_loose = ~behind & ~in_front
+        if is_loose.any():
+            # The fan of a concave polygon covers its notch twice, both ways up. That is part of a closed boundary.
+            sheet, _, is_open = sheets(faces)
+            owners = sheet[whole.order[whole.nearest(pieces.mean(axis=1))[1]]]
+            is_loose &= (is_open | (np.bincount(owners, visible, len(is_open)) == 0))[owners]
+        return pieces[is_loose]
+
+    def is_vague(self, points: np.ndarray, thickness: float) -> np.ndarray:
+        """`Boundary.is_vague`, but for the points within `thickness` of a sheet."""
+        is_vague = np.full(len(points), self.core is not None and not self.core.is_plain)
+        if self.sheet is not None:
+            is_vague &= gaps(points, self.sheet.tree.nearest(points, thickness)[0]) > thickness
+        if self.core is not None:
+            is_vague[is_vague] = self.core.is_vague(points[is_vague])
+        return is_vague
+
+    def count_components(self, reach: float) -> int:
+        """A sheet is joined to whatever lies within `reach` of it."""
+        if self._components is not None:
+            return self._components
+        tree = TriangleTree(np.concatenate([part.tree.triangles for part in (self.core, self.sheet) if part]))
+        corners = tree.triangles.reshape(-1, 3)
         vertices, faces = weld(corners, np.arange(len(corners)).reshape(-1, 3))
-        labels = label_vertices(faces)
-        seams = np.unique(rim(faces))  # where parts were cut, or meet a lid
-        return self._tree.join(vertices[seams], labels[seams], labels[faces[:, 0]], 10 * TOUCHING)
+        labels = label_vertices(faces)[faces[:, 0]]
+        points = vertices[np.unique(rim(faces))]  # Where parts were cut, or meet a lid.
+        if self.sheet is not None:
+            points = np.concatenate([points, self.sheet.sample(200_000, np.random.default_rng(0))[0]])
+        return tree.join(points, labels[tree.nearest(points)[1]], labels, max(0.75 * reach, 10 * TOUCHING))
+
+    def features(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Corners, points uniform along the edges, and points of faces that are chosen whatever their size."""
+        trees = [part.tree for part in (self.core, self.sheet) if part]
+        triangles = np.concatenate([tree.triangles for tree in trees])
+        starts, edges = triangles.reshape(-1, 3), (np.roll(triangles, 1, axis=1) - triangles).reshape(-1, 3)
+        corners = rng.permutation(np.unique(starts @ _RAY, return_index=True)[1])[: count // 2]
+        along = draw(np.cumsum(np.linalg.norm(edges, axis=1)), count // 3, rng)
+        faces = rng.integers(len(triangles), size=count // 6)
+        on_edges = starts[along] + rng.random((len(along), 1)) * edges[along]
+        points = np.concatenate([starts[corners], on_edges, random_points(triangles[faces], rng)])
+        return points, np.concatenate([tree.normals for tree in trees])[np.r_[corners // 3, along // 3, faces]]
+
+
+def _open_sheets(vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    sheet, _, is_open = sheets(faces)
+    return np.asarray(is_open[sheet])
+
+
+def _loose_sheets(vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Which faces are in open sheets that bound nothing. Beside the boundary of a solid the winding number is nearly
+    whole, however many sheets make it up. Beside a flat sheet alone, it is a half."""
+    sheet, _, is_open = sheets(faces)
+    whole, rows = TriangleTree(vertices[faces]), np.flatnonzero(is_open[sheet])
+    vectors = area_vectors(triangles := vertices[faces[rows]])
+    winding = _open_winding(vertices, faces, edges, whole)(triangles.mean(axis=1) + TOUCHING * unit(vectors))
+    excess = (np.abs(winding - np.rint(winding)) - _MOST_FRACTION) * np.linalg.norm(vectors, axis=1)
+    return np.asarray(np.bincount(sheet[rows], excess, len(is_open))[sheet] > 0)
 
 
 def _mostly_loose(tree: TriangleTree, winding: Winding) -> bool:

@@ -36,6 +36,8 @@ from inr.runtime.threads import in_parallel
 
 _PADDING = 1e-6  # round every box, for float32
 _NOWHERE = 1e15  # where the boxes of missing children are
+_ANYWHERE = 1e14  # nearer than those
+_SPECK = 1e-6  # the side of the triangle that stands for a point
 _STACK = 8 * LANES
 _NODE, _LEAF = 6 * LANES, 12 * LANES
 _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
@@ -63,10 +65,13 @@ class TriangleTree:
             self._nodes[start : start + len(level)] = level
         self._first_triangle = starts[-1]
 
-    def nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For (N, 3) points, the (N, 3) closest points and the (N,) indices of their triangles."""
+    def nearest(self, points: np.ndarray, reach: float = _ANYWHERE) -> tuple[np.ndarray, np.ndarray]:
+        """For (N, 3) points, the (N, 3) closest points and the (N,) indices of their triangles.
+
+        Where no triangle is within `reach`, the answer is a point of any one.
+        """
         closest, index = np.empty((len(points), 3)), np.empty(len(points), np.int64)
-        self._run(_nearest, (points, closest, index), self._leaves)
+        self._run(_nearest, (points, closest, index), self._leaves, float(reach))
         return closest, index
 
     def crossings(self, origins: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -89,10 +94,15 @@ class TriangleTree:
         present = np.unique(labels)
         return int(np.count_nonzero(parents[present] == present))
 
-    def _run(self, kernel: Callable[..., None], rows: tuple[np.ndarray, ...], *extra: np.ndarray) -> None:
+    def _run(self, kernel: Callable[..., None], rows: tuple[np.ndarray, ...], *extra: Any) -> None:
         rows = tuple(np.ascontiguousarray(array) for array in rows)
         fixed = (self._nodes, self._first_triangle, self.triangles, *extra)
         in_parallel(lambda start, stop: kernel(*fixed, *(array[start:stop] for array in rows)), len(rows[0]), 4096)
+
+
+def speck_tree(points: np.ndarray) -> TriangleTree:
+    """A tree of points. Unlike a k-d tree, it is quick far from them."""
+    return TriangleTree(points[:, None] + _SPECK * np.eye(3))
 
 
 def _corner_and_edges(triangles: np.ndarray) -> np.ndarray:
@@ -189,6 +199,7 @@ def _nearest(
     first: int,
     triangles: np.ndarray,
     leaves: np.ndarray,
+    reach: float,
     points: np.ndarray,
     closest: np.ndarray,
     index: np.ndarray,
@@ -197,7 +208,7 @@ def _nearest(
     first_leaf = (first - 1) // LANES
     for i in range(len(points)):
         point = splat(points[i, 0]), splat(points[i, 1]), splat(points[i, 2])
-        best, found = np.float32(1e29), 0  # nearer than any missing child
+        best, found = np.float32(reach * reach), 0
         stack[0], gaps[0], top = 0, 0, 1
         while top:
             top -= 1

@@ -129,7 +129,8 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
         locate(points, count, geometry, spans, fractions, scales)
         if local:
             count = list_visits(count, spans, places, at(starts, 0), splits, at(visits, 0))
-        fill_basis(fractions, scales, splits, basis)
+        if count:
+            fill_basis(fractions, scales, splits, basis)
         return count
 
     @inline

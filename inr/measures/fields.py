@@ -42,12 +42,11 @@ def evaluate(field: Field, source: Any, options: ReadOptions = _DEFAULTS) -> dic
         )
     if isinstance(signal, Grid):
         return _evaluate_grid(field, signal)
-    from inr.geometry.solid import Solid
-    from inr.measures.shapes import measure_shape
+    from inr.measures.shapes import ShapeTest, solid_like
 
     if field.unit and signal.unit and field.unit != signal.unit:
         signal = replace(signal, vertices=signal.vertices * unit_ratio(signal.unit, field.unit), unit=field.unit)
-    return measure_shape(*field.distance_queries(), Solid(signal))
+    return ShapeTest(solid_like(signal, field)).measure_field(field)
 
 
 def _known_axes(field: Field, source: Any) -> str | None:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from inr.formats.shape import unit
+from inr.field.field import Field
+from inr.field.surface import SurfaceSettings
+from inr.formats.shape import Shape, area_vectors, in_runs, unit
 from inr.geometry.meshing import Query, extract_mesh, project
 from inr.geometry.orienting import label_vertices
+from inr.geometry.shells import gaps
 from inr.geometry.solid import Solid
+from inr.geometry.surfaces import OFF_FACE
+from inr.geometry.tree import TriangleTree, speck_tree
 
 NEAR_NOISE = 0.0055
 NEAR_SHARE = 0.8
@@ -17,13 +23,49 @@ NEAR_SHARE = 0.8
 # No stream that is seeded with a plain number, or spawned from one, has this key.
 _TEST_STREAM = int.from_bytes(b"test", "big")
 _NEAR_POINTS, _UNIFORM_POINTS, _BOX_POINTS, _SURFACE_POINTS = 250_000, 500_000, 50_000, 100_000
+_DENSE_POINTS = 200_000
 _RESOLUTION = 256
 _SETTLED = 1e-5  # a point whose distance is below this is on the zero set
 
 
-def measure_shape(distance: Query, gradient: Query, solid: Solid, seed: int = 0) -> dict[str, float]:
-    """Every measure of one field: see `ShapeTest.measure`."""
-    return ShapeTest(solid, seed).measure(distance, gradient)
+def solid_like(shape: Shape, field: Field) -> Solid:
+    """The solid of `shape`, with open surfaces and rooms taken as they were when `field` was fitted."""
+    settings = field.surface or SurfaceSettings()
+    return Solid(shape, settings.thickness * float(field.frame.scale[0]), settings.is_room)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A field and a mesh of it against the input's own triangles, in the shape's units."""
+
+    vertices: np.ndarray
+    faces: np.ndarray
+    true: np.ndarray
+    """Points of the true surface. The first `_SURFACE_POINTS` are uniform on it."""
+    to_fit: np.ndarray
+    """Their distances to the fitted surface."""
+    fitted: np.ndarray
+    """Points of the fitted surface."""
+    from_fit: np.ndarray
+    """Their distances to the true surface."""
+
+    @cached_property
+    def components(self) -> int:
+        return int(label_vertices(self.faces).max()) + 1 if len(self.faces) else 0
+
+    @property
+    def euler_number(self) -> int:
+        return len(self.vertices) - len(self.faces) // 2
+
+    @property
+    def volume(self) -> float:
+        vertices = self.vertices - self.vertices.mean(axis=0)
+
+        def cones(faces: np.ndarray) -> np.ndarray:
+            triangles = vertices.take(faces, axis=0)
+            return np.asarray(np.einsum("ij,ij->i", area_vectors(triangles), triangles[:, 0]) / 3)
+
+        return float(in_runs(cones, self.faces).sum())
 
 
 class ShapeTest:
@@ -32,6 +74,7 @@ class ShapeTest:
     def __init__(self, solid: Solid, seed: int = 0) -> None:
         self.solid, self._seed = solid, seed
         self._box, self._side = solid.shape.box, solid.shape.longest_side
+        self._last: tuple[object, Comparison] | None = None
 
     def iou_near(self, distance: Query) -> float:
         """Intersection over union on points of which 80% are on the surface plus noise of 0.0055 L, 20% in the box."""
@@ -51,36 +94,91 @@ class ShapeTest:
         points, true = self._labelled
         return float(np.abs(distance(points) - true).mean() / self._side)
 
-    def measure(self, distance: Query, gradient: Query) -> dict[str, float]:
+    def measure_field(self, field: Field) -> dict[str, float]:
+        """`measure`, with the field's default mesh if it was fitted to a tolerance."""
+        has_mesh = field.surface is not None and field.surface.cell
+        return self.measure(*field.distance_queries(), self.compare(field) if has_mesh else None)
+
+    def measure(self, distance: Query, gradient: Query, comparison: Comparison | None = None) -> dict[str, float]:
         """`iou_near`, `iou` and `box_error`, and:
 
         - `surface_distance`, `worst_to_fit`: the mean and greatest distance from the true surface to the zero set.
         - `worst_from_fit`: the greatest distance from the zero set to the true surface.
+        - `max_error`: the greater of those two, in the shape's own units.
         - `normal_error`: the mean angle in degrees between the gradient and the normal, on the true surface.
         - `components`, `input_components`: connected pieces of the zero set, meshed at 256 cells, and of the surface.
+        - `euler_number`, `input_euler_number`: V - E + F of both, if the input is closed and its parts do not meet.
+        - `thickness`, if an open surface was given one, and `inverted`, if all the faces looked inward.
 
         With no zero set, the distances are the box's diagonal.
         """
         points, normals = self._surface
         cosines = np.einsum("ij,ij->i", unit(np.asarray(gradient(points), np.float64)), normals)
-        vertices, faces = extract_mesh(distance, self._box, _RESOLUTION)
-        to_fit = from_fit = np.linalg.norm(np.diff(self._box, axis=0), axis=1)
-        if len(faces):
-            moved, settled = self._settle(distance, gradient, vertices, steps=2)
-            vertices[settled] = moved[settled]
-            from_fit = np.linalg.norm(self.solid.closest(vertices)[0] - vertices, axis=1)
-            to_fit = self._to_zero_set(distance, gradient, vertices)
+        comparison = comparison or self._compare_zero_set(distance, gradient)
+        to_fit, from_fit = comparison.to_fit, comparison.from_fit
+        notes = {"thickness": self.solid.thickness, "inverted": int(self.solid.was_inverted)}
+        handles = {"euler_number": comparison.euler_number, "input_euler_number": self.solid.euler_number or 0}
         return {
             "iou_near": self.iou_near(distance),
             "iou": self.iou(distance),
-            "surface_distance": float(to_fit.mean() / self._side),
+            "surface_distance": float(to_fit[:_SURFACE_POINTS].mean() / self._side),
             "normal_error": float(np.degrees(np.arccos(np.clip(cosines, -1, 1))).mean()),
             "box_error": self.box_error(distance),
             "worst_to_fit": float(to_fit.max() / self._side),
             "worst_from_fit": float(from_fit.max() / self._side),
-            "components": int(label_vertices(faces).max()) + 1 if len(faces) else 0,
+            "max_error": float(max(to_fit.max(), from_fit.max())),
+            "components": comparison.components,
             "input_components": self.solid.components,
+            **({} if self.solid.euler_number is None else handles),
+            **{name: value for name, value in notes.items() if value},
         }
+
+    def compare(self, field: Field) -> Comparison:
+        """The default mesh, densely both ways. The last result is kept, as a fit checks and then measures."""
+        key = field.encoded and field.encoded.payload, field.surface
+        if self._last is not None and key[0] and self._last[0] == key:
+            return self._last[1]
+        self._last = None
+        vertices, faces = field.mesh_arrays()
+        true, centre = self._dense, self._box.mean(axis=0)
+        local = (true - centre) / self._side
+        to_fit = gaps(local, TriangleTree(((vertices - centre) / self._side)[faces]).nearest(local)[0]) * self._side
+        fitted = np.concatenate([vertices, in_runs(lambda run: vertices[run].sum(axis=1) / 3, faces)])
+        self._last = key, Comparison(vertices, faces, true, to_fit, fitted, self.to_input(fitted))
+        return self._last[1]
+
+    def _compare_zero_set(self, distance: Query, gradient: Query) -> Comparison:
+        vertices, faces = extract_mesh(distance, self._box, _RESOLUTION)
+        true = self._dense[: 2 * _SURFACE_POINTS]
+        if not len(faces):
+            diagonal = np.linalg.norm(np.diff(self._box, axis=0), axis=1)
+            return Comparison(vertices, faces, true[:1], diagonal, true[:1], diagonal)
+        moved, settled = self._settle(distance, gradient, vertices, steps=2)
+        vertices[settled] = moved[settled]
+        to_fit = self._to_zero_set(distance, gradient, true, vertices)
+        return Comparison(vertices, faces, true, to_fit, vertices, self.to_input(vertices))
+
+    def to_input(self, points: np.ndarray) -> np.ndarray:
+        """The distances to the input's triangles. They are zero where a hole is spanned."""
+        distances = gaps(points, self.solid.bare.closest(points)[0])
+        rows = np.flatnonzero(distances > OFF_FACE * self._side)
+        distances[rows[self.solid.is_vague(points[rows])]] = 0
+        return distances
+
+    @cached_property
+    def _dense(self) -> np.ndarray:
+        """Of the input's own triangles: uniform points, then its corners and edges."""
+        bare, rng = self.solid.bare, self._rng(4)
+        uniform, features = bare.sample_surface(_DENSE_POINTS, rng)[0], bare.sample_features(_DENSE_POINTS, rng)[0]
+        points = np.concatenate([uniform[:_SURFACE_POINTS], features, uniform[_SURFACE_POINTS:]])
+        points = points[~self.solid.is_vague(points)]
+        if not self.solid.thickness:
+            return points
+        # Where a sheet runs into a part or is folded, its shell buries some of the input.
+        side, radius = rng.normal(0, 1e-6 * self._side, points.shape), self.solid.thickness / 2
+        closest, _, distances = self.solid.locate(points + side)
+        is_bare = self.solid.signed_distance(closest) > -0.01 * radius
+        return points[is_bare & (distances > -1.02 * radius)]
 
     def _settle(
         self, distance: Query, gradient: Query, points: np.ndarray, steps: int
@@ -89,21 +187,20 @@ class ShapeTest:
         moved = np.clip(project(distance, gradient, points, 2 * self._side / _RESOLUTION, steps), *self._box)
         return moved, np.abs(distance(moved)) < _SETTLED * self._side
 
-    def _to_zero_set(self, distance: Query, gradient: Query, vertices: np.ndarray) -> np.ndarray:
+    def _to_zero_set(self, distance: Query, gradient: Query, points: np.ndarray, vertices: np.ndarray) -> np.ndarray:
         """Distances to points found on the zero set. The field's own value is no guide where it has lost a part."""
-        from scipy.spatial import KDTree
-
-        points = self._surface[0]
         moved, settled = self._settle(distance, gradient, points, steps=4)
         again = np.flatnonzero(~settled)
         if len(again):
             moved[again], settled[again] = self._settle(distance, gradient, moved[again], steps=12)
-        gaps = np.where(settled, np.linalg.norm(moved - points, axis=1), np.inf)
-        doubtful = gaps > self._side / _RESOLUTION / 2
+        found = np.where(settled, np.linalg.norm(moved - points, axis=1), np.inf)
+        doubtful = found > self._side / _RESOLUTION / 2
         if doubtful.any():
-            known = KDTree(np.concatenate([vertices, moved[settled]]), balanced_tree=False)
-            gaps[doubtful] = np.minimum(gaps[doubtful], known.query(points[doubtful], eps=0.01, workers=-1)[0])
-        return gaps
+            centre = self._box.mean(axis=0)
+            known = speck_tree((np.concatenate([vertices, moved[settled]]) - centre) / self._side)
+            local = (points[doubtful] - centre) / self._side
+            found[doubtful] = np.minimum(found[doubtful], gaps(local, known.nearest(local)[0]) * self._side)
+        return found
 
     def _rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(_TEST_STREAM, purpose)))

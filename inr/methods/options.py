@@ -77,8 +77,10 @@ class TrainOptions(Options):
 class ShapeOptions(Options):
     """Signed distances."""
 
-    labels: Count | None = Field(None, description="Points whose distance is computed; by default 40 a parameter.")
-    compact: bool = Field(False, description="Count bits during the fit, for the fewest bytes.")
+    labels: Count | None = Field(None, description="Points whose exact distance is computed; by default what suits.")
+    thickness: Positive | None = Field(None, description="Of the shell that an open surface becomes, in its units.")
+    room: bool = Field(False, description="Faces that look inward bound air, as the walls of a room do.")
+    compact: bool = Field(False, description="Use the method pyramid, for the fewest bytes.")
 
 
 class ModelMethod(Method):

@@ -78,3 +78,12 @@ class NetworkArrays:
     def parameters(self) -> int:
         dense = sum(matrix.size + bias.size for matrix, bias in self.layers)
         return sum(level.parameters for level in self.levels) + self.bias.size + dense
+
+
+def merged(first: Level, second: Level) -> Level:
+    """The sum of two levels on one lattice."""
+    owners = [np.repeat(np.arange(len(each.starts) - 1), np.diff(each.starts)) for each in (first, second)]
+    order = np.argsort(np.concatenate(owners), kind="stable")
+    coefficients = np.hstack([first.coefficients, second.coefficients]).take(order, axis=1)
+    weights = np.hstack([first.weights, second.weights]).take(order, axis=1)
+    return Level(first.lattice, first.starts + second.starts, coefficients, weights)

@@ -11,11 +11,10 @@ import torch
 from torch import Tensor
 
 from inr.nn.level import SplineLevel
-from inr.splines.basis import dct
+from inr.splines.frequency import smooth_basis
 
 MOST_SIDE = 2048
 """Past this many coefficients, a factor's dense transform would cost more than it saves."""
-_KNEE, _FALL = 4, 0.7
 _HIDDEN_GAIN = 100.0
 """How much faster than a distance the inputs of a residual path move, as they are that much larger."""
 
@@ -64,7 +63,7 @@ class FrequencyAdam(torch.optim.Adam):
 def _bases(group: dict[str, Any], like: Tensor) -> list[Tensor]:
     if group.get("gains"):
         return [_diagonal(tuple(group["gains"]), like.device, like.dtype)]
-    return [smooth_basis(side, like.device, like.dtype) for side in group.get("sides") or ()]
+    return [_smooth_basis(side, like.device, like.dtype) for side in group.get("sides") or ()]
 
 
 @functools.cache
@@ -73,7 +72,5 @@ def _diagonal(gains: tuple[float, ...], device: torch.device, dtype: torch.dtype
 
 
 @functools.cache
-def smooth_basis(size: int, device: torch.device, dtype: torch.dtype) -> Tensor:
-    """The DCT with frequency k, a column, scaled by (1 + k / 4)^-0.7. It keeps the RMS of white noise."""
-    gains = (1 + np.arange(size) / _KNEE) ** -_FALL
-    return torch.tensor(dct(size) * gains / np.sqrt(np.square(gains).mean()), device=device, dtype=dtype)
+def _smooth_basis(size: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    return torch.tensor(smooth_basis(size), device=device, dtype=dtype)

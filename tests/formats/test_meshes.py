@@ -138,7 +138,6 @@ def test_off_polygons_with_colours(head, tmp_path):
         ("a.off", "OFF BINARY\n\0\0", "OFF BINARY"),
         ("a.xyz", "x y z nx ny nz\n7 1 2 3 0 0 -1\n", "6 columns, but its rows have 7"),
         ("a.xyz", "x y height nx ny nz\n1 2 3 0 0 -1\n", "one coordinate for each axis"),
-        ("a.xyz", "x y z vx vy vz\n1 2 3 0 0 -7\n", "without faces or normals"),
         ("a.xyz", "1 2 3 0 0 -1\n1 2 3 0\n", "from 4 to 6 columns"),
         ("a.step", "ISO-10303-21;\nHEADER;", "truncated"),
     ],
@@ -258,8 +257,8 @@ def test_oriented_clouds(tmp_path):
     for shape in (*shapes, shape_from_trimesh(trimesh.load(tmp_path / "cloud.ply"))):
         assert shape.faces is None
         np.testing.assert_allclose(np.hstack([shape.vertices, shape.normals]), np.hstack([points, normals]))
-    with pytest.raises(InrError, match="without faces or normals"):
-        read_shape(saved(tmp_path, "bare.xyz", text(np.hstack([points, colours]))))
+    assert read_shape(saved(tmp_path, "bare.xyz", text(np.hstack([points, colours])))).normals is None
+    assert read_shape(saved(tmp_path, "flow.xyz", b"x y z vx vy vz\n1 2 3 0 0 -7\n")).normals is None
 
 
 def test_broken_faces_and_oversized_meshes_are_refused(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ import inr
 from inr.cli import main
 from inr.errors import InrError
 
-QUICK = {"train": {"steps": 250, "batch": 4096}, "shape": {"labels": 100_000}, "progress": False}
+QUICK = {"train": {"steps": 100, "batch": 4096}, "shape": {"labels": 60_000}, "progress": False}
 FAR = np.array([1e6, -2e6, 3e6])
 SHAPES = {
     "sphere": (solids.sphere, solids.sphere_distance, 0),
@@ -79,7 +79,7 @@ def test_a_round_trip_keeps_volume_genus_and_frame(tmp_path, suffix):
 
 def test_a_thin_plate_far_from_the_origin_keeps_its_walls_and_holes():
     plate = solids.drilled_plate()
-    keys = QUICK | {"train": {"steps": 500, "batch": 4096}, "shape": {"labels": 300_000}}
+    keys = QUICK | {"train": {"steps": 200, "batch": 4096}}
     mesh = inr.fit(plate.copy().apply_translation(FAR), params=60_000, **keys).to_mesh().apply_translation(-FAR)
     assert (mesh.body_count, genus(mesh)) == (1, 2)
     assert mesh.volume == pytest.approx(plate.volume, rel=0.03)
@@ -132,7 +132,7 @@ def test_bytes_are_a_promise(tmp_path, recipe, most):
 
 def test_a_given_layer_is_the_one_that_is_trained():
     model = {"rank": 12, "grid": [40, 40, 20], "degree": 2, "residual": True, "hidden": [4]}
-    field = inr.fit(solids.torus(), model=model, **QUICK)
+    field = inr.fit(solids.torus(), model=model, **QUICK | {"train": {"steps": 250, "batch": 4096}})
     described = field.model.describe()
     assert described["levels"][-1] == {"grid": [40, 40, 20], "degree": 2, "patches": [1, 1, 1], "terms": 12}
     assert described["mlp"] == [4]
@@ -144,9 +144,9 @@ def test_a_given_layer_is_the_one_that_is_trained():
     [
         ({"params": 50}, "too few for a shape"),
         ({"params": 9000, "model": {"rank": 64, "grid": 128}}, "too few for rank 64"),
-        ({"recipe": "sdf-compact", "model": {"residual": True}}, "use the recipe sdf"),
+        ({"recipe": "sdf-compact", "model": {"residual": True}}, "a pyramid has its own levels"),
     ],
 )
 def test_what_cannot_be_fitted_is_refused(keys, message):
     with pytest.raises(InrError, match=message):
-        inr.fit(solids.box(), **keys, **QUICK)
+        inr.fit(solids.box(), **keys, progress=False)

@@ -4,7 +4,7 @@ import solids
 from scipy.stats import norm
 
 from inr.geometry.solid import Solid
-from inr.measures.shapes import ShapeTest, measure_shape
+from inr.measures.shapes import ShapeTest
 
 
 def ball(radius=1.0, centre=(0, 0, 0)):
@@ -45,7 +45,7 @@ def test_a_lost_pin_shows_though_the_field_is_near_zero_on_it():
         return np.minimum(ball()(points), np.abs(pin) + 1e-3)
 
     solid = Solid(solids.shape(solids.joined(solids.sphere(), solids.box((0.04, 0.04, 2), (0, 0, 1)))))
-    found = measure_shape(field, solids.gradient_of(field), solid)
+    found = ShapeTest(solid).measure(field, solids.gradient_of(field))
     assert found["worst_to_fit"] == pytest.approx(1 / 3, abs=0.01)
     assert found["worst_from_fit"] == pytest.approx(0.02 / 3, abs=1e-3)  # the sphere under the pin
 

@@ -64,9 +64,33 @@ def test_an_imperfect_mesh_gives_its_clean_twin(kind):
 
 
 @pytest.mark.parametrize("kind", solids.NO_INSIDE)
-def test_a_mesh_with_no_inside_is_refused(kind):
-    with pytest.raises(InrError, match=r"open sheet or a soup .* no inside"):
-        solid_of(solids.NO_INSIDE[kind]())
+def test_a_mesh_with_no_inside_is_a_shell(kind):
+    import igl
+
+    mesh = solids.NO_INSIDE[kind]()
+    solid = Solid(solids.shape(mesh), thickness=0.02)
+    points = np.concatenate([points_in(solid.shape.box), mesh.triangles_center])
+    unsigned = np.sqrt(igl.point_mesh_squared_distance(points, np.array(mesh.vertices), np.array(mesh.faces))[0])
+    np.testing.assert_allclose(solid.signed_distance(points), unsigned - 0.01, atol=1e-5)
+    surface = solid.sample_surface(2000, np.random.default_rng(0))[0]
+    np.testing.assert_allclose(solid.signed_distance(surface), 0, atol=1.1e-3)
+
+
+def test_a_sheet_on_a_solid_is_kept():
+    back = solids.mesh([[-1, 0, 1], [1, 0, 1], [1, 0, 3], [-1, 0, 3]], [[0, 1, 2], [0, 2, 3]])
+    solid = Solid(solids.shape(solids.joined(solids.box(), back)), thickness=0.1)
+    np.testing.assert_allclose(
+        solid.signed_distance(np.array([[0, 0, 2.5], [0, 0.5, 2.5], [0, 0, 0]])), [-0.05, 0.45, -1]
+    )
+    assert solid.components == 1
+
+
+def test_a_room_is_turned_unless_its_air_is_to_stay_outside():
+    shape = solids.shape(solids.joined(solids.inverted(solids.box((5, 4, 3))), solids.box((1, 1, 1))))
+    points, turned, room = np.array([[1.5, 1, 0], [0, 0, 0]]), Solid(shape), Solid(shape, is_room=True)
+    np.testing.assert_allclose([turned.signed_distance(points), room.signed_distance(points)], [[-1, 0.5], [1, -0.5]])
+    assert turned.was_inverted and solid_of(solids.inverted(solids.box())).was_inverted
+    assert not room.was_inverted and not solid_of(solids.box()).was_inverted
 
 
 def test_no_surface_is_left_where_a_pin_enters_a_large_face():
@@ -128,12 +152,19 @@ def test_a_gap_in_a_cloud_is_spanned():
     np.testing.assert_allclose(distances, along[:, 2] - 0.8, atol=0.03)
 
 
-def test_a_cloud_with_no_inside_is_refused():
-    points = solids.cloud().vertices
-    with pytest.raises(InrError, match="open sheet"):
-        Solid(Shape(points[2000:], normals=points[2000:]))
-    with pytest.raises(InrError, match="orient them"):
-        Solid(Shape(points, normals=points * np.random.default_rng(0).choice([-1, 1], (len(points), 1))))
+def test_a_cloud_of_one_side_is_a_shell():
+    points = solids.cloud().vertices[2000:]
+    solid = Solid(Shape(points, normals=points), thickness=0.05)
+    np.testing.assert_allclose(solid.signed_distance(np.array([[0, 0, 1], [0, 0, 0.5]])), [-0.025, 0.475], atol=3e-3)
+
+
+@pytest.mark.parametrize("has_normals", [False, True])
+def test_a_cloud_with_no_or_mixed_normals_is_oriented(has_normals):
+    rng = np.random.default_rng(0)
+    points, normals = solid_of(solids.torus()).sample_surface(8000, rng)
+    solid = Solid(Shape(points, normals=normals * rng.choice([-1, 1], (8000, 1)) if has_normals else None))
+    probes = points_in(solid.shape.extent)
+    np.testing.assert_allclose(solid.signed_distance(probes), solids.torus_distance(probes), atol=0.02)
 
 
 def test_points_that_are_not_finite_are_refused():

@@ -7,19 +7,20 @@ import solids
 import torch
 from scipy.fft import dct, idct
 
-from inr.datamodules import ScatteredDataModule, SdfDataModule
-from inr.export.trained import decode_spline
+from inr.datamodules import SdfDataModule
 from inr.field.frame import Frame
 from inr.field.spline import Spline
 from inr.formats.signals import read_signal
 from inr.methods.base import Job
+from inr.methods.sdf import DescentOptions
 from inr.methods.sdf.coarse import fit_coarse
-from inr.methods.sdf.pruning import PruneTerms
-from inr.nn import HashGrid, SeparableSpline, Siren, SplineLevel
+from inr.methods.sdf.descent import PatchDescent, Samples, patch_lattice
+from inr.methods.sdf.levels import values_at
+from inr.nn import HashGrid, SeparableSpline, Siren
 from inr.recipes.library import choose_method, resolve
 from inr.recipes.runner import encode
-from inr.splines.lattice import Lattice
-from inr.training import FitModule, NormaliseFactors, SdfModule, SolverModule
+from inr.splines.level import Level
+from inr.training import SdfModule, SolverModule
 from inr.training.frequency import FrequencyAdam
 from inr.training.metrics import steps_done
 
@@ -100,7 +101,6 @@ def parts(fit):
     ("recipe", "keys", "steps"),
     [
         ("sdf", {"params": 8000}, [35]),
-        ("sdf", {"bytes": 4000}, [35, 83]),
         ("sdf-compact", {"bytes": 1500, "shape.labels": 20_000}, [35]),
     ],
 )
@@ -113,24 +113,13 @@ def test_a_resumed_fit_gives_the_same_bytes(tmp_path, recipe, keys, steps):
         assert encode(resumed.export(), None) == encode(whole.export(), None)
 
 
-def test_pruning_keeps_the_terms_that_the_data_needs():
-    """One patch of the eight holds a function of rank three, and the rest hold nothing."""
-    lattice = Lattice.uniform([13] * 3, 3, 8)
-    torch.manual_seed(0)
-    points, level = np.random.default_rng(0).random((20_000, 3)), SplineLevel(lattice, [4] * 8)
-    values = SplineLevel(lattice, [0, 0, 0, 0, 0, 3, 0, 0])(torch.tensor(points).float()).detach().numpy()
-    data = ScatteredDataModule(points, values, 2048, 400)
-    data.tensors = {"points": torch.tensor(points).float(), "values": torch.tensor(values)}
-    level.weights.data[:] = 0
-    train(FitModule(level, 0.05), data, [NormaliseFactors(), PruneTerms([level], 4 * 25)])
-    ranks = np.diff(level.to_arrays().without_empty_terms().starts)
-    assert ranks.sum() == 4 and ranks[5] >= 3
-
-
-def test_counting_bits_leaves_little_for_the_file_to_round():
-    fit = plan("sdf-compact", params=10_000, **{"model.grid": 24})
-    train(fit.module, fit.datamodule, fit.callbacks)
-    surface = fit.datamodule.surface(2000, np.random.default_rng(0))[0]
-    trained = at(Spline.of(fit.module.model.to_arrays()), surface)
-    stored = at(decode_spline(fit.callbacks[0].encode(), fit.datamodule.frame), surface)
-    assert np.abs(stored - trained).mean() < 0.3 * np.abs(trained).mean()
+@pytest.mark.parametrize("degree", [2, 3, 5])
+def test_descent_keeps_the_terms_that_the_data_needs(degree):
+    """One patch of the eight holds a term, and the rest hold nothing."""
+    lattice, points = patch_lattice(16 - degree, 8, degree), np.random.default_rng(0).random((20_000, 3))
+    factors = np.sin(np.arange(24, dtype=np.float32) / 3)[:, None]
+    true = Level(lattice, np.append(np.zeros(6, int), [1, 1, 1]), factors, np.full((1, 1), 0.02, np.float32))
+    samples = Samples(points, values_at([true], points), np.full(len(points), 2e-3))
+    level = PatchDescent(lattice, np.full(8, 3), samples, 0).run(DescentOptions(), 3, 10)
+    assert np.flatnonzero(np.diff(level.starts)).tolist() == [5]
+    assert np.abs(values_at([level], POINTS) - values_at([true], POINTS)).max() < 1e-3

@@ -41,6 +41,8 @@ PARTS = {
     "zarr": Part("chunks:codec", "zarr-chunking zarr-peers zarr-cost", 1, "the Zarr codec beside SZ3, SPERR and ZFP"),
     "dask": Part("cluster:scaling", "dask", 2.5, "4 GB through the codec on one worker and on two"),
     "shape-default": Part("shape_queries:default_fit", "shape-default shape-queries", 1, "the default fit; queries"),
+    "shape-parts": Part("shape_parts:tolerances", "shape-parts", 5, "default fits of simple, thin and untidy parts"),
+    "shape-openvdb": Part("level_set:against_openvdb", "shape-openvdb", 3, "the default fit beside OpenVDB"),
     "shape-accuracy": Part("shapes:accuracy", "shape-accuracy", 11, "IoU at half a hash grid's parameters"),
     "shape-sizes": Part("shapes:sizes", "shape-sizes", 6, "bytes against decimation and Draco"),
     "shape-race": Part("races:shape", "shape-race", 7, "time to the IoU that SIREN and hash grids reach in 120 s"),

@@ -36,7 +36,7 @@ from inr.training.sdf import SdfLoss
 
 SECONDS = 120
 PHOTO_PARAMS = 128_000
-LADDER = [{"train.steps": steps, "train.batch": 8192} for steps in (100, 200, 300, 400, 600, 1000, 1500, 2500, 4000)]
+LADDER = [{"train.steps": steps, "train.batch": 8192} for steps in (20, 150, 200, 300, 400, 600, 1500, 4000)]
 """Ever longer fits of a shape."""
 
 
@@ -162,7 +162,18 @@ def _labelling_times() -> Iterator[list[float]]:
 
         return call
 
-    asked = [(Solid, name) for name in ("__init__", "signed_distance", "contains", "closest", "sample_surface")]
+    asked = [
+        (Solid, name)
+        for name in (
+            "__init__",
+            "signed_distance",
+            "contains",
+            "closest",
+            "locate",
+            "sample_surface",
+            "sample_features",
+        )
+    ]
     with contextlib.ExitStack() as stack:
         for owner, name in [*asked, (SdfDataModule.tensors, "func")]:
             stack.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))

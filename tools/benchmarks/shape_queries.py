@@ -18,6 +18,7 @@ from benchmarks.shape_peers import peer
 from benchmarks.shapes import BRIEF, QUALITY, quality
 from benchmarks.timing import command, options, seconds
 from inr.formats.meshes import read_shape
+from inr.formats.shape import Shape
 from inr.geometry.solid import Solid
 from inr.measures.shapes import NEAR_NOISE
 
@@ -32,12 +33,17 @@ def default_fit(setting: Setting) -> Iterator[Table]:
     yield queries(field, mesh, setting.pick(1 << 20, 1 << 13))
 
 
+def near_points(shape: Shape, count: int) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    return Solid(shape).sample_surface(count, rng)[0] + rng.normal(0, NEAR_NOISE * shape.longest_side, (count, 3))
+
+
 def queries(field: inr.Field, mesh: Path, count: int) -> Table:
     shape, rng, sines = read_shape(mesh), np.random.default_rng(0), peer("siren")
     vertices, faces = shape.vertices, np.asarray(shape.faces, np.int64)
     tree = igl.AABB()
     tree.init(vertices, faces)
-    near = Solid(shape).sample_surface(count, rng)[0] + rng.normal(0, NEAR_NOISE * shape.longest_side, (count, 3))
+    near = near_points(shape, count)
 
     @torch.no_grad()
     def network(points: np.ndarray) -> None:

@@ -21,7 +21,7 @@ SHAPES = ("armadillo.obj", "lucy.ply", "dragon.ply", "fandisk.obj")
 SIZES = {"armadillo.obj": (8_500, 16_000), "lucy.ply": (9_000, 16_000), "dragon.ply": (9_500, 18_500)}
 """The bytes that each scan is given."""
 HASH_STEPS, HASH_BATCH = 16_000, 16_384
-HALVES = ("hash-137k", 68_000, 4000), ("hash-137k", 68_000, HASH_STEPS), ("hash-933k", 466_000, 4000)
+HALVES = ("hash-137k", 68_000, 600), ("hash-137k", 68_000, 4000), ("hash-933k", 466_000, 600)
 """Each peer, with our parameters and steps."""
 QUALITY = ("box error", "worst distance", "pieces / input's", "outside")
 BRIEF = {"train.steps": 20, "train.batch": 2048}

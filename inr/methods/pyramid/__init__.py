@@ -10,11 +10,8 @@ from __future__ import annotations
 from pydantic import Field
 
 from inr.methods.base import Fit, Job
-from inr.methods.options import ModelMethod, ShapeOptions
+from inr.methods.options import ModelMethod, ModelOptions, ShapeOptions
 from inr.runtime.options import Options, Positive
-
-MOST_BYTES = 120_000
-"""A larger pyramid would take many minutes."""
 
 
 class PyramidOptions(Options):
@@ -32,19 +29,13 @@ class Pyramid(ModelMethod):
     shape: ShapeOptions = ShapeOptions()
     pyramid: PyramidOptions = PyramidOptions()
 
-    @staticmethod
-    def suits(method: ModelMethod, job: Job) -> bool:
-        """A pyramid has its own levels and loss, and is fitted by one process."""
-        model = method.model
-        is_free = model.is_bare_layer and model.degree == 3 and not (model.rank or model.grid)
-        is_alone = method.processes == 1 and job.model is None and job.loss is None
-        return is_free and is_alone and (job.target.bytes or 0) <= MOST_BYTES
-
     def unread(self, job: Job) -> dict[str, str]:
-        return super().unread(job) | self.train_keys_but("steps")
+        own_levels = {f"model.{name}": "a pyramid has its own levels" for name in ModelOptions.model_fields}
+        del own_levels["model.budget"]
+        return own_levels | self.train_keys_but("steps")
 
     def replacement(self, job: Job) -> str | None:
-        return None if self.shape.compact and self.suits(self, job) else "sdf"
+        return None if self.shape.compact else "sdf"
 
     def prepare(self, job: Job) -> Fit:
         from inr.methods.pyramid.fit import prepare

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from inr.datamodules import SdfDataModule
 from inr.export import container
 from inr.export.repaired import BYTES_EACH, HEADER_BYTES
 from inr.export.sections import Encoded, Tag
@@ -17,7 +18,7 @@ from inr.methods.base import Fit, Job
 from inr.methods.pyramid import Pyramid
 from inr.methods.pyramid.problem import Problem
 from inr.methods.pyramid.solver import Budget, PyramidFit
-from inr.methods.sdf.labels import shape_data
+from inr.methods.sdf.labels import limit_anchors, solid_of
 from inr.methods.sdf.repair import repaired, room_left
 
 _BYTES_A_REPAIR = 100
@@ -30,10 +31,13 @@ _USUAL_BYTES = 20_000
 
 
 def prepare(method: Pyramid, job: Job) -> Fit:
-    target, data = job.target, shape_data(job, method.train, method.shape)
+    target = job.target
+    data = SdfDataModule(solid_of(job, method.shape, target.bytes or target.params or _USUAL_BYTES), seed=job.seed)
+    limit_anchors(data, target.bytes)
     options, area = method.pyramid, data.area
     empty = Field(Spline([], np.zeros(1, np.float32), []), data.frame)
     empty.anchors = data.anchors
+    empty.surface = data.surface_settings
     if target.bytes is None:
         parameters, least_multiplier = target.params or method.model.budget, options.multiplier * area**0.5
         size = min(
@@ -59,5 +63,4 @@ def prepare(method: Pyramid, job: Job) -> Fit:
             result = repaired(field, data, room_left(field, target, method.model.budget))
         return result
 
-    test = ShapeTest(data.solid)
-    return Fit(export, lambda read: test.measure(*read.distance_queries()), fit, steps=fit.sweeps, log_every=8)
+    return Fit(export, ShapeTest(data.solid).measure_field, fit, steps=fit.sweeps, log_every=8)

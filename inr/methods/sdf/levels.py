@@ -1,4 +1,4 @@
-"""Spends a budget of parameters on a shape: a coarse global layer for the whole box, and patches at the surface."""
+"""The levels that a shape's fit starts from: a coarse global layer for the whole box, and patches at the surface."""
 
 from __future__ import annotations
 
@@ -10,163 +10,205 @@ import numpy as np
 import torch
 
 from inr.datamodules import SdfDataModule
-from inr.datamodules.shapes import on_faces
 from inr.errors import InrError
 from inr.field.frame import Frame
 from inr.field.spline import Spline
+from inr.geometry.surfaces import draw
 from inr.methods.base import Target
 from inr.methods.models import given_grid
 from inr.methods.options import ModelOptions
+from inr.methods.sdf import DescentOptions
 from inr.methods.sdf.coarse import fit_coarse
+from inr.methods.sdf.descent import MOST_SIDE, MOST_TERMS, PatchDescent, Samples, owners, patch_lattice, points_in
 from inr.nn import ResidualMLP, SeparableSpline, SplineLevel, SplineNetwork
 from inr.runtime.memory import require_memory
+from inr.splines.frequency import smooth_basis
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level
-from inr.training.frequency import MOST_SIDE, smooth_basis
+from inr.training import frequency
 
-_COARSE_SAMPLES, _COARSE_SIZES, _COARSE_BUDGET = 48, 40, 2800
-_COARSE_PER_BYTE = 0.4
-_PROBES = 60_000
-_FINEST, _MOST_PATCHES = 1024, 48
-_CELLS = 0.7
-"""The knot cells that the surface crosses on the finest level, for each parameter."""
-_LEAP, _BRIDGE_PATCH = 6, 64
-"""Patches whose knots are this much finer than the coarse layer's get a level between the two. Its own patches are
-large, often one, since a query pays for each that it visits."""
-_LEVELS, _COMPACT_LEVELS = [(1.0, 16, 1.0)], [(0.33, 8, 0.3), (1.0, 8, 0.7)]
-"""For each: its knots over those of the finest, the side of its patches, and its share of the budget."""
+_COARSE_SAMPLES = 36
+"""Along each axis."""
+_COARSE_BUDGET = 2340
+"""For 32 terms, which fill the vector lanes of a query twice."""
+_LEAP = 5
+"""Patches whose knots are this much finer than the coarse layer's get a middle level, which refines the far field."""
+_MIDDLE_SHARE = 0.11
+"""Of a budget."""
+_MIDDLE_SPANS = 61
+_MIDDLE_PARAMETERS = 30_000
+_MIDDLE_SAMPLES = 100_000
+"""Near the surface."""
+_FINEST = 1024
 _OFFERED = 2
-"""The parameters that training starts with, for each that it may keep. One that counts bits drops terms by itself."""
-_AREA_POWER, _ROUGHNESS_POWER = 0.3, 0.4
-_FACE_ERROR, _NEAR_ERROR, _MENDING = 0.025, 0.5, 0.15
-"""Relative errors of the coarse layer that call for a patch, and the most of the terms that go to such patches."""
+"""The terms that a level starts with, for each that it may keep."""
+_USUAL_PARAMETERS = 92_000
+_USUAL_DETAIL = 0.49
+"""A scan needs so many parameters at this area times the middle level's mean error over the tolerance."""
+_MOST_PARAMETERS = 300_000
+"""Before refinement, which adds more only where the error is too large."""
+_SPANS_FOR_EDGES = 0.14
+"""Over the tolerance. A level of fewer spans rounds a right angle by more than that."""
+_BANDS = [0.5, 1.5, 1.5]
+"""The spreads of samples about the surface, in knots."""
+_GUARDS = 200
+"""Random points in each patch of the last level."""
+_GUARDED = 1.0
+"""They are kept if so many knots of the level before lie between them and the surface."""
+_LEAST_DENSITY = 0.8
+"""Parameters for each square knot of the surface."""
+_FACE_ERROR = 0.03
+"""The allowed relative error on the faces of the box, from where distances are carried beyond it."""
 
 
-class TermDemand:
-    """What tells where a shape needs terms. Lengths are in sides of its box."""
-
-    def __init__(self, data: SdfDataModule) -> None:
-        self.data, self._rng = data, np.random.default_rng(0)
-        self.points = data.surface(_PROBES, self._rng)[0]
-
-    def need(self, lattice: Lattice) -> np.ndarray:
-        """For each patch: more for more surface, and more where the distance bends within a few knots of it."""
-        across = self._rng.normal(0, 1.5 / lattice.spans[0], self.points.shape)
-        bend = np.abs(self.data.distances(self.points + across) + self.data.distances(self.points - across))
-        owners, count = _owners(lattice, self.points + across), math.prod(lattice.patches)
-        roughness = np.bincount(owners, bend + 0.1 * bend.mean() + 1e-12, count)
-        return np.bincount(owners, minlength=count) ** _AREA_POWER * roughness**_ROUGHNESS_POWER
-
-    def faults(self, lattice: Lattice, coarse: Level) -> np.ndarray:
-        """For each patch, the coarse layer's worst error over what is tolerable: beside the surface, where it could
-        make a floater, and on the faces of the box."""
-        beside = np.clip(self.points + self._rng.normal(0, 0.015, self.points.shape), 0, 1)
-        points = np.concatenate([beside, on_faces(_PROBES // 2, self._rng)])
-        spline = Spline([coarse], np.zeros(len(coarse.weights), np.float32), [])
-        fitted, true = spline.level_sum(Frame.unit(3, 1), points, 0)[:, 0, 0], self.data.distances(points)
-        excess = np.abs(fitted - true) / (np.abs(true) + 1e-9)
-        excess[:_PROBES] = np.minimum(excess[:_PROBES] / _NEAR_ERROR, 1)
-        excess[_PROBES:] /= _FACE_ERROR
-        worst = np.zeros(math.prod(lattice.patches))
-        np.maximum.at(worst, _owners(lattice, points), excess)
-        return worst
+def values_at(levels: list[Level], points: np.ndarray) -> np.ndarray:
+    """The first output of their sum at (N, 3) points of the unit cube."""
+    spline = Spline(levels, np.zeros(len(levels[0].weights), np.float32), [])
+    return spline.level_sum(Frame.unit(3, 1), points, 0)[:, 0, 0]
 
 
-def shape_network(
-    options: ModelOptions, target: Target, demand: TermDemand, budget: int, compact: bool
-) -> tuple[SplineNetwork, int]:
-    """The network, and the parameters that its trained levels may keep for it to have at most `budget`.
-
-    The coarse layer is fitted here and frozen, so that no training near the surface can spoil the far field.
-    """
-    degree = options.degree
-    hidden = options.hidden if options.residual else ()
-    width = 1 + sum(hidden[:1])
-    left = budget - width - sum((a + 1) * b for a, b in itertools.pairwise([*hidden, 1]))
-    if left < (least := 8 * (3 * degree + 3 + width)):
-        raise InrError(f"{budget} parameters are too few for a shape; allow at least {budget - left + least}")
-    require_memory(96 * budget, "training this model")
-    most = min(left / 2, max(_COARSE_PER_BYTE * target.bytes, least / 2) if target.bytes else math.inf)
-    coarse = _coarse_level(demand.data, min(max(12 * math.sqrt(left), _COARSE_BUDGET), most), degree, width)
-    levels = [SplineLevel.from_arrays(coarse).requires_grad_(False)]
-    left -= coarse.parameters
-    size = min(math.sqrt(_CELLS * left / demand.data.area), _FINEST)
-    if options.rank or options.grid:
-        levels.append(_global_level(options, target, size, left, width))
-    else:
-        layout = _COMPACT_LEVELS if compact else _LEVELS
-        if (leap := size * layout[0][0] / coarse.lattice.sides[0]) > _LEAP:
-            layout = [
-                (layout[0][0] / math.sqrt(leap), _BRIDGE_PATCH, 0.1),
-                *((a, b, 0.9 * share) for a, b, share in layout),
-            ]
-        for fineness, patch, share in layout:
-            lattice = _lattice(fineness * size, patch, degree)
-            terms = int(share * left * (1 if compact else _OFFERED)) // (sum(lattice.sides) + width)
-            faults = demand.faults(lattice, coarse) if len(levels) == 1 else np.zeros(math.prod(lattice.patches))
-            if terms:
-                levels.append(SplineLevel(lattice, _ranks(terms, demand.need(lattice), faults), width))
-    for level in levels[1:]:
-        _start(level)
-    network = SplineNetwork(levels, ResidualMLP(hidden, 1) if hidden else None)
-    network.bias.requires_grad_(bool(hidden))
-    return network, left
+def allowed_errors(points: np.ndarray, distances: np.ndarray, options: DescentOptions) -> np.ndarray:
+    """τ, in sides of the box."""
+    on_faces = (points[:, 0] % 1 == 0) | (points[:, 1] % 1 == 0) | (points[:, 2] % 1 == 0)
+    relative = np.where(on_faces, np.float32(_FACE_ERROR), np.float32(options.relative))
+    return options.near + np.minimum(relative * np.abs(distances), options.far)
 
 
-def _coarse_level(data: SdfDataModule, budget: float, degree: int, width: int) -> Level:
-    size = int(np.clip(round(math.sqrt(budget / 7)), degree + 1, _COARSE_SIZES))
+def levels_for_budget(
+    data: SdfDataModule, options: DescentOptions, budget: int, degree: int, width: int
+) -> list[Level]:
+    """With at most `budget` parameters, when each term has `width` weights."""
+    levels = [coarse_level(data, budget, degree, width)]
+    left = budget - levels[0].parameters
+    spans = min(math.sqrt(options.cells * left / data.area), _FINEST)
+    if spans > _LEAP * levels[0].lattice.spans[0]:
+        lattice = patch_lattice(0.7 * math.sqrt(spans * levels[0].lattice.spans[0]), MOST_SIDE, degree)
+        levels.append(_middle_level(data, options, levels, lattice, int(_MIDDLE_SHARE * left), width))
+        left -= levels[-1].parameters
+    return [*levels, _surface_level(data, options, levels, patch_lattice(spans, MOST_SIDE, degree), left, width)]
+
+
+def levels_for_tolerance(data: SdfDataModule, options: DescentOptions, tolerance: float, degree: int) -> list[Level]:
+    """What the middle level leaves of the surface tells how many parameters and samples the next one needs."""
+    levels = [coarse_level(data, _USUAL_PARAMETERS, degree, 1)]
+    lattice = patch_lattice(_MIDDLE_SPANS, MOST_SIDE, degree)
+    levels.append(_middle_level(data, options, levels, lattice, _MIDDLE_PARAMETERS, 1))
+    error = np.abs(values_at(levels, data.surface(20_000, np.random.default_rng(data.seed))[0])).mean()
+    budget = int(min(_USUAL_PARAMETERS * (data.area * error / tolerance / _USUAL_DETAIL) ** 0.75, _MOST_PARAMETERS))
+    spans = max(math.sqrt(options.cells * budget / data.area), min(_SPANS_FOR_EDGES / tolerance, 256))
+    if spans < _MIDDLE_SPANS:
+        return levels
+    budget = max(budget, min(int(_LEAST_DENSITY * data.area * spans**2), _MOST_PARAMETERS))
+    return [
+        *levels,
+        _surface_level(data, options, levels, patch_lattice(min(spans, _FINEST), MOST_SIDE, degree), budget, 1),
+    ]
+
+
+def coarse_level(data: SdfDataModule, budget: int, degree: int, width: int) -> Level:
+    """Of half the `budget` at most."""
+    budget = int(min(max(7 * math.sqrt(budget), _COARSE_BUDGET), budget / 2))
+    size = int(np.clip(round(math.sqrt(budget / 4)), degree + 1, _COARSE_SAMPLES - 6))
     axis = np.linspace(0, 1, _COARSE_SAMPLES)
     points = np.stack(np.meshgrid(axis, axis, axis, indexing="ij"), axis=-1)
     values = data.distances(points.reshape(-1, 3)).reshape(points.shape[:-1])
-    level = fit_coarse(values, int(budget // (3 * size + width)), size - degree, degree)
-    return dataclasses.replace(level, weights=np.pad(level.weights, ((0, width - 1), (0, 0))))
+    return _widened(fit_coarse(values, max(1, budget // (3 * size + width)), size - degree, degree), width, 0)
 
 
-def _global_level(options: ModelOptions, target: Target, size: float, budget: int, width: int) -> SplineLevel:
+def _middle_level(
+    data: SdfDataModule, options: DescentOptions, levels: list[Level], lattice: Lattice, budget: int, width: int
+) -> Level:
+    points, distances = data.arrays()
+    kept = np.abs(distances) > 0.02
+    kept[:: max(1, len(kept) // _MIDDLE_SAMPLES)] = True
+    looser = options.model_copy(update={"near": 2.5 * options.near, "relative": 0.1, "far": options.far / 4})
+    samples, terms = _samples(points[kept], distances[kept], looser, levels), budget // (sum(lattice.sides) + width)
+    descent = PatchDescent(lattice, _offered(lattice, samples, terms), samples, data.seed)
+    return _widened(descent.run(options, terms), width, 0.1)
+
+
+def _surface_level(
+    data: SdfDataModule, options: DescentOptions, levels: list[Level], lattice: Lattice, budget: int, width: int
+) -> Level:
+    """It adds its own samples to `data`. Between them a term could grow a floater, so they crowd where terms do."""
+    rng, terms = np.random.default_rng([data.seed, 3]), budget // (sum(lattice.sides) + width)
+    count = round(options.samples * terms * sum(lattice.sides))
+    surface = np.concatenate([data.surface(round(2.4 * count), rng)[0], data.features(count // 20, rng)[0]])
+    data.add(surface, np.zeros(len(surface)))
+    ranks = _offered(lattice, _samples(*data.arrays(), options, levels), terms)
+    band = surface[draw(np.cumsum(ranks[owners(lattice, surface)] ** 0.5 + 1e-9), count, rng)]
+    band = np.clip(band + rng.normal(0, 1, band.shape) * rng.choice(_BANDS, (count, 1)) / lattice.spans[0], 0, 1)
+    data.add(band, data.distances(band))
+    samples = _samples(*data.arrays(), options, levels)
+    if len(levels) > 1:
+        through = points_in(lattice, np.flatnonzero(ranks), _GUARDS, rng)
+        current = values_at(levels, through)
+        is_far = np.abs(current) > _GUARDED / levels[-1].lattice.spans[0]
+        samples = samples.with_guards(through[is_far], current[is_far], options)
+    return _widened(PatchDescent(lattice, ranks, samples, data.seed).run(options, terms), width, 0.1)
+
+
+def _samples(points: np.ndarray, distances: np.ndarray, options: DescentOptions, levels: list[Level]) -> Samples:
+    return Samples(points, distances - values_at(levels, points), allowed_errors(points, distances, options))
+
+
+def _offered(lattice: Lattice, samples: Samples, terms: int) -> np.ndarray:
+    """The ranks to start from. A patch gets more where more of its samples are wrong."""
+    excess = np.maximum(np.abs(samples.residuals) / samples.allowed - 0.05, 0)
+    demand = np.bincount(owners(lattice, samples.points), excess, math.prod(lattice.patches)) ** 0.6
+    running = np.rint(np.cumsum(demand) * (_OFFERED * terms / max(demand.sum(), 1e-30)))
+    return np.minimum(np.diff(running, prepend=0), MOST_TERMS).astype(np.int64)
+
+
+def _widened(level: Level, width: int, spread: float) -> Level:
+    """With random weights for the inputs of a residual path."""
+    hidden = np.random.default_rng(0).normal(0, spread, (width - 1, level.weights.shape[1]))
+    return dataclasses.replace(level, weights=np.vstack([level.weights, hidden], dtype=np.float32))
+
+
+def network_for_budget(
+    data: SdfDataModule, model: ModelOptions, options: DescentOptions, target: Target, budget: int
+) -> SplineNetwork:
+    """With at most `budget` parameters, unless `model` spells out larger sizes."""
+    hidden = model.hidden if model.residual else ()
+    width = 1 + sum(hidden[:1])
+    left = budget - width - sum((a + 1) * b for a, b in itertools.pairwise([*hidden, 1]))
+    if left < (least := 8 * (3 * model.degree + 3 + width)):
+        raise InrError(f"{budget} parameters are too few for a shape; allow at least {budget - left + least}")
+    require_memory(96 * budget, "training this model")
+    if not (model.rank or model.grid):
+        return network_of(levels_for_budget(data, options, left, model.degree, width), hidden)
+    coarse = coarse_level(data, left, model.degree, width)
+    left -= coarse.parameters
+    spans = min(math.sqrt(0.7 * left / data.area), _FINEST)
+    return network_of([coarse, _global_level(model, target, spans, left, width).to_arrays()], hidden)
+
+
+def network_of(levels: list[Level], hidden: tuple[int, ...] = ()) -> SplineNetwork:
+    """The coarse layer is frozen, so that no training near the surface can spoil the far field."""
+    modules = [SplineLevel.from_arrays(level) for level in levels if level.weights.size]
+    modules[0].requires_grad_(len(modules) == 1)
+    network = SplineNetwork(modules, ResidualMLP(hidden, 1) if hidden else None)
+    network.bias.requires_grad_(bool(hidden))
+    return network
+
+
+@torch.no_grad()
+def _global_level(options: ModelOptions, target: Target, spans: float, budget: int, width: int) -> SplineLevel:
+    """With smooth random factors, and no effect on the distance yet."""
     rank, degree = options.rank, options.degree
     if rank and target.params:
-        size = min(size, (budget // rank - width) // 3 - degree)
-    grid = given_grid(options, 3) or [max(1, int(size))] * 3
-    if max(grid) + degree > MOST_SIDE:
-        raise InrError(f"model.grid is {max(grid)}; a shape takes at most {MOST_SIDE - degree} spans")
+        spans = min(spans, (budget // rank - width) // 3 - degree)
+    grid = given_grid(options, 3) or [max(1, int(spans))] * 3
+    if max(grid) + degree > frequency.MOST_SIDE:
+        raise InrError(f"model.grid is {max(grid)}; a shape takes at most {frequency.MOST_SIDE - degree} spans")
     per_term = sum(grid) + 3 * degree + width
     rank = rank or max(1, budget // per_term)
     if target.params and rank * per_term > budget:
         raise InrError(f"params is {target.params}, too few for rank {rank} on this grid; raise it, or lower those")
     require_memory(96 * rank * per_term, "training this model")
-    return SeparableSpline(3, rank, grid, degree, width)
-
-
-def _lattice(size: float, patch: int, degree: int) -> Lattice:
-    """About `size` coefficients a side, in equal patches of about `patch`."""
-    patches = int(np.clip(round(size / patch), 1, _MOST_PATCHES))
-    patch = max(degree + 1, round(size / patches))
-    return Lattice.uniform([patches * patch - degree] * 3, degree, patch)
-
-
-def _owners(lattice: Lattice, points: np.ndarray) -> np.ndarray:
-    """The patch of the coefficient that is nearest to each point."""
-    nearest = (np.clip(points, 0, 1) * lattice.scale + lattice.degree / 2).astype(int)
-    return np.sum([lattice.places[axis, nearest[:, axis], 0] for axis in range(3)], axis=0)
-
-
-def _ranks(terms: int, need: np.ndarray, faults: np.ndarray) -> np.ndarray:
-    """A term for each patch with surface, then some for the faults, then the rest in proportion to `need`."""
-    ranks = np.zeros(len(need), np.int64)
-    ranks[np.argsort(-need, kind="stable")[: min(terms, np.count_nonzero(need))]] = 1
-    wanted = np.maximum(np.floor(np.minimum(faults, 3)) - ranks, 0)
-    ranks += _apportion(int(min(wanted.sum(), _MENDING * terms, terms - ranks.sum())), wanted)
-    return ranks + _apportion(terms - ranks.sum(), need)
-
-
-def _apportion(total: int, shares: np.ndarray) -> np.ndarray:
-    running = np.cumsum(shares)
-    return np.diff(np.rint(running * (total / (running[-1] or 1))), prepend=0).astype(np.int64)
-
-
-@torch.no_grad()
-def _start(level: SplineLevel) -> None:
-    """Smooth random factors, with no effect on the distance yet."""
+    level = SeparableSpline(3, rank, grid, degree, width)
     for factor in map(level.factor, range(3)):
-        factor.copy_(smooth_basis(len(factor), factor.device, factor.dtype) @ torch.randn_like(factor))
+        factor.copy_(factor.new_tensor(smooth_basis(len(factor))) @ torch.randn_like(factor))
     level.weights.normal_(std=0.1)[0] = 0
+    return level
