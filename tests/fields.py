@@ -8,8 +8,10 @@ from levels import random_level
 
 import inr
 from inr.field.frame import Frame
+from inr.field.spline import Spline
 from inr.nn import ResidualMLP, SplineNetwork
 from inr.splines.lattice import Lattice
+from inr.splines.level import Level
 
 GOLDEN = Path(__file__).parent / "golden"
 FILES = sorted(GOLDEN.glob("*.inrz"))
@@ -39,6 +41,26 @@ def random_fields():
         "degrees": random_field([uniform([9, 13], degree, 6) for degree in (1, 3, 5)], 5, (7, 5)),
         "many axes": random_field([uniform([3] * 6, 3), uniform([7, 1, 8, *[1] * 3], 3, 4)]),
     }
+
+
+def thin_wall(steepness):
+    """A wall across the unit cube at z = 1/2, 1e-4 thick, whose distances are `steepness` times the true ones."""
+    factors = np.float32([[1], [1], [1], [1], [0.5], [0], [0.5]])
+    level = Level(Lattice.uniform([1, 1, 2], 1), np.arange(2), factors, np.float32([[steepness]]))
+    frame = Frame(np.array([[0.0] * 3, [1.0] * 3]), np.zeros(1), np.ones(1), is_shape=True)
+    return inr.Field(Spline([level], np.float32([-5e-5 * steepness]), []), frame)
+
+
+def sparse_shape():
+    """Two million patches, of which a few have terms; and some points in those."""
+    rng, lattice = np.random.default_rng(0), Lattice.uniform([509] * 3, 3, 4)
+    used, ranks = np.array([0, 7, 8, 999_999, 128**3 - 1]), np.zeros(128**3, np.int64)
+    ranks[used] = 2, 5, 1, 4, 3
+    coefficients, weights = (rng.normal(size=(rows, ranks.sum())).astype(np.float32) for rows in (12, 1))
+    level = Level(lattice, np.append(0, np.cumsum(ranks)), coefficients, weights)
+    knots = 4 * np.transpose(np.unravel_index(used, lattice.patches)) + rng.uniform(-3, 4, (18, len(used), 3))
+    frame = Frame(np.array([[0.0] * 3, [1.0] * 3]), np.zeros(1), np.ones(1), is_shape=True)
+    return inr.Field(Spline([level], np.zeros(1, np.float32), []), frame), np.clip(knots.reshape(-1, 3) / 509, 0, 1)
 
 
 def points_for(field, count=300):

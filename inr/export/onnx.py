@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
+from inr.export.patch_table import block_bits, patch_table
 from inr.export.texels import unit_balls
 from inr.field.activations import SILU, Activation
 from inr.field.field import Field
@@ -206,7 +207,11 @@ def _local(graph: _Graph, level: Level, bases: list[tuple[str, str]]) -> str:
         raise InrError(f"cannot write patches along {split} axes as .onnx; the limit is {_MAX_SPLIT_AXES}")
     coefficients = graph.constant(np.pad(level.coefficients, ((0, 0), (0, 1))).ravel())
     weights = graph.constant(np.pad(level.weights.T, ((0, 1), (0, 0))))
-    starts, slots = graph.constant(level.starts.astype(np.int32)), np.arange(np.diff(level.starts).max(), dtype="i4")
+    bits = block_bits([level])
+    row_of_block, table = patch_table(level, bits)
+    # From a patch's number to its entry in the table.
+    shifts = graph.constant(row_of_block * table.shape[1] - (np.arange(len(row_of_block)) << bits))
+    starts, slots = graph.constant(table.astype(np.int32).ravel()), np.arange(np.diff(table).max(), dtype="i4")
     choices = []
     for axis, (m, splines) in enumerate(bases):
         offsets, rows = lattice.places[axis].T
@@ -220,8 +225,9 @@ def _local(graph: _Graph, level: Level, bases: list[tuple[str, str]]) -> str:
     parts = []
     for corner in itertools.product(*choices):
         patch = graph.reduce("Add", [offset for offset, _, _ in corner])
-        term = graph("Add", graph("Gather", starts, patch), slots)
-        exists = graph("Less", term, graph("Gather", starts, graph("Add", patch, np.int64(1))))
+        entry = graph("Add", patch, graph("Gather", shifts, graph("Div", patch, np.int64(2**bits))))
+        term = graph("Add", graph("Gather", starts, entry), slots)
+        exists = graph("Less", term, graph("Gather", starts, graph("Add", entry, np.int64(1))))
         term = graph("Where", exists, term, np.int32(count))
         column = graph("Unsqueeze", term, [1])
         factors = [_weighted(graph, b, graph("Gather", coefficients, graph("Add", at, column))) for _, at, b in corner]

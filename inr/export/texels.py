@@ -8,7 +8,7 @@ A place in the array is a whole number, which float32 holds exactly. Terms go fo
 | 1 for each dense layer    | (inputs, outputs, place, 0)                                                           |
 | 1                         | (place of the bias, place of the anchors, their number, 0)                            |
 | 2 for each span           | for each patch under it: (patch offset, row of tap 0, first tap, last tap + 1)        |
-| 1 for 4 blocks of patches | the place of each block's patches; all empty blocks have the same                     |
+| 1 for 4 blocks of patches | the place of each block's patches: see `patch_table`                                  |
 | 1 for 2 patches           | (place of its terms, number of groups of four), twice                                 |
 | for each group of terms   | a texel for each row of coefficients, then one for each row of weights                |
 | for each dense output     | its bias, then its weights                                                            |
@@ -16,19 +16,16 @@ A place in the array is a whole number, which float32 holds exactly. Terms go fo
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from inr.export.patch_table import block_bits, patch_table
 from inr.field.exterior import Exterior
 from inr.field.field import Field
 from inr.field.spline import Spline
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level
-
-_BLOCK = 8
-"""Patches in a block of the table, which is sparse since a shape's fine levels are empty away from its surface."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,13 @@ class Texels:
 
 def texel_count(spline: Spline) -> int:
     """About how many texels `pack` makes."""
-    return sum(int(_groups(level).sum()) * (len(level.coefficients) + len(level.weights)) for level in spline.levels)
+    bits, count = block_bits(spline.levels), 0
+    for level in spline.levels:
+        row_of_block, starts = patch_table(level, bits)
+        groups = -(-np.diff(starts) // 4)
+        count += int(groups.sum()) * (len(level.coefficients) + len(level.weights))
+        count += groups.size // 2 + len(row_of_block) // 4
+    return count
 
 
 def pack(field: Field, spline: Spline) -> Texels:
@@ -49,9 +52,10 @@ def pack(field: Field, spline: Spline) -> Texels:
     spline = _mixed(spline, field.frame.mixing)
     table = _Table(len(spline.levels) * (1 + field.dims) + len(spline.layers) + 1)
     head: list[tuple[float, ...]] = []
+    bits = block_bits(spline.levels)
     for level in spline.levels:
         lattice, rows = level.lattice, len(level.coefficients)
-        head.append((lattice.degree, _add_terms(table, level), rows, rows + len(level.weights)))
+        head.append((lattice.degree, _add_terms(table, level, bits), rows, rows + len(level.weights)))
         for axis, numbers in enumerate(zip(lattice.scale, lattice.shift, lattice.spans)):
             head.append((*numbers, table.add(_spans(lattice, axis))))
     for matrix, bias in spline.layers:
@@ -63,6 +67,7 @@ def pack(field: Field, spline: Spline) -> Texels:
         "INR_DIMS": field.dims,
         "INR_CHANNELS": field.channels,
         "INR_LEVELS": len(spline.levels),
+        "INR_BLOCK_BITS": bits,
         "INR_TAPS": 1 + max((level.lattice.degree for level in spline.levels), default=1),
         "INR_LAYERS": len(spline.layers),
         "INR_HIDDEN": len(spline.bias) - field.channels,
@@ -103,25 +108,19 @@ class _Table:
         return self._end - len(self.parts[-1])
 
 
-def _groups(level: Level) -> np.ndarray:
-    return -(-np.diff(level.starts) // 4)
-
-
-def _add_terms(table: _Table, level: Level) -> int:
+def _add_terms(table: _Table, level: Level, bits: int) -> int:
     """Returns the place of the level's table of blocks."""
-    groups, columns = _groups(level), np.vstack([level.coefficients, level.weights])
+    row_of_block, starts = patch_table(level, bits)
+    ranks, columns = np.diff(starts).ravel(), np.vstack([level.coefficients, level.weights])
+    groups = -(-ranks // 4)
     first_groups = np.cumsum(groups) - groups
-    slots = np.arange(columns.shape[1]) + np.repeat(4 * first_groups - level.starts[:-1], np.diff(level.starts))
+    slots = np.arange(columns.shape[1]) + np.repeat(4 * first_groups - starts[:, :-1].ravel(), ranks)
     terms = np.zeros((groups.sum(), len(columns), 4), np.float32)
     terms[slots // 4, :, slots % 4] = columns.T
     places = table.add(terms) + len(columns) * first_groups
 
-    patches = np.zeros((_BLOCK * math.ceil(len(groups) / _BLOCK), 2), np.int32)
-    patches[: len(groups)] = np.column_stack([places * (groups > 0), groups])
-    blocks = patches.reshape(-1, 2 * _BLOCK)
-    is_used = blocks.any(axis=1)
-    start = table.add(np.vstack([np.zeros_like(blocks[:1]), blocks[is_used]]))
-    return table.add(start + _BLOCK // 2 * np.cumsum(is_used) * is_used)
+    start = table.add(np.column_stack([places * (groups > 0), groups]))
+    return table.add(start + (row_of_block << (bits - 1)))
 
 
 def _spans(lattice: Lattice, axis: int) -> np.ndarray:

@@ -41,9 +41,14 @@ _GUIDE_STEP = 1 / 6
 """The precision of a shape's guiding samples, in cells."""
 SHAPE_MARGIN = 0.08
 """How far a shape's view reaches beyond its box, over the longest side: room for an offset surface."""
+_GUIDE_REACH = 2 * SHAPE_MARGIN
+"""Larger distances would make the page larger, and no ray quicker."""
 _EXACT_NUMBERS = 1 << 16
 _TERM_ERROR = 2.0**-17
 """In larger layouts, what rounding may change in a term, in the model's units."""
+_SHAPE_TERM_ERROR = 2.0**-14
+_SHAPE_SPAN_SHARE = 1 / 32
+"""A shape allows that much, but no more than this share of its finest span, on which its thinnest walls depend."""
 _MLP_GAIN = 16
 """A generous guess at how much an MLP magnifies that change."""
 
@@ -82,7 +87,7 @@ def lay_out(field: Field, most: int) -> Layout:
         with contextlib.suppress(InrError):  # It has no levels.
             spline = field.as_spline()[0]
     if spline is not None and 8 * texel_count(spline) <= most:
-        layout.texels = pack(field, _rounded(spline))
+        layout.texels = pack(field, _rounded(spline, _term_error(spline, frame.is_shape)))
         layout.defines = {**layout.texels.defines, **(distance_defines(field) if frame.is_shape else {})}
     why = "has too many terms for a page" if spline else "is not a sum of spline levels with a SiLU path"
 
@@ -104,6 +109,7 @@ def lay_out(field: Field, most: int) -> Layout:
         layout.notes.append(f"The model {why}, so this is the cubic spline through {_size(shape)} samples of it.")
     elif frame.is_shape:
         layout.samples = _box_samples(field, layout.value_map, _GUIDE_SIDE, _GUIDE_STEP / _GUIDE_SIDE)
+        np.minimum(layout.samples.values, _GUIDE_REACH, out=layout.samples.values)
     return layout
 
 
@@ -111,7 +117,14 @@ def _size(shape: tuple[int, ...]) -> str:
     return " × ".join(map(str, shape))
 
 
-def _rounded(spline: Spline) -> Spline:
+def _term_error(spline: Spline, is_shape: bool) -> float:
+    if not is_shape:
+        return _TERM_ERROR
+    finest = max((max(level.lattice.spans) for level in spline.levels), default=1)
+    return min(_SHAPE_SPAN_SHARE / finest, _SHAPE_TERM_ERROR)
+
+
+def _rounded(spline: Spline, error: float) -> Spline:
     """With zeros for the last bits of its coefficients, so that they deflate."""
     if spline.parameters <= _EXACT_NUMBERS:
         return spline
@@ -121,7 +134,7 @@ def _rounded(spline: Spline) -> Spline:
         factors = [coefficients[lattice.rows(axis)] for axis in range(lattice.dims)]
         peaks = np.array([np.abs(factor).max(axis=0) for factor in factors], np.float64)
         size = np.abs(level.weights).max(axis=0) * peaks.prod(axis=0) * (_MLP_GAIN if spline.layers else 1)
-        precision = np.clip(_TERM_ERROR / np.maximum(size, 1e-30), 2.0**-30, 2.0**-8)
+        precision = np.clip(error / np.maximum(size, 1e-30), 2.0**-30, 2.0**-6)
         for factor, peak in zip(factors, peaks):
             step = np.exp2(np.floor(np.log2(np.maximum(peak, 1e-30) * precision)))
             factor[:] = np.rint(factor / step) * step + 0.0

@@ -73,7 +73,7 @@ def _frame(distance: Query, gradient: Query, bounds: np.ndarray, view: np.ndarra
 def _trace(
     distance: Query, bounds: np.ndarray, origins: np.ndarray, direction: np.ndarray, pixel: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The indices of the rays that hit, and where. A step is at least half a pixel, so grazing rays end too."""
+    """The indices of the rays that hit, and where. A step stops short of a wall, which may be very thin."""
     planes = (bounds[:, None] - origins) / direction
     enter, leave = planes.min(axis=0).max(axis=1), planes.max(axis=0).min(axis=1)
     ray = np.flatnonzero(enter < leave)
@@ -85,7 +85,7 @@ def _trace(
         hit = d < 0.25 * pixel
         overshoot = np.minimum(d[hit], 0)
         depth[ray[hit]] = t[hit] + step[hit] * overshoot / (previous[hit] - overshoot)
-        step = np.clip(0.9 * d, 0.5 * pixel, max(longest, pixel))  # a fitted field may overestimate a little
+        step = np.minimum(0.9 * d, max(longest, pixel))  # a fitted field may overestimate a little
         going = ~hit & (t + step < leave[ray])
         ray, t, step, previous = ray[going], (t + step)[going], step[going], d[going]
     found = np.flatnonzero(~np.isnan(depth))

@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from fields import FILES, GOLDEN, assert_agrees, golden, points_for, random_fields
+from fields import FILES, GOLDEN, assert_agrees, golden, points_for, random_fields, sparse_shape
 
 import inr
 from inr.cli import main
@@ -93,3 +93,11 @@ def test_torch_exports_a_model_that_holds_our_layers():
     model, points = Model().eval(), torch.rand(100, 2)
     program = torch.onnx.export(model, (points[:5],), dynamic_shapes=[{0: "N"}], verbose=False)
     assert np.allclose(run(program.model_proto, points.numpy()), model(points).detach(), atol=1e-5)
+
+
+def test_empty_patches_take_little_room():
+    field, points = sparse_shape()
+    model = to_onnx(field)
+    assert model.ByteSize() < 200_000
+    assert np.count_nonzero(field(points)) > len(points) / 2
+    assert_agrees(run(model, points.astype(np.float32)), field(points), 1e-4)

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from fields import GOLDEN, golden, random_fields
+from fields import GOLDEN, golden, random_fields, thin_wall
 from PIL import Image
 
 import inr
@@ -136,6 +136,14 @@ def test_a_shape_is_traced_offset_cut_and_orbited(show):
     press(page, "z")
     slide(page, "Cut at", 0.45)
     assert float(read_at(page, 60, 60)["z"]) == pytest.approx(field.bounds[0, 2] + 0.45 * size, abs=1e-3 * size)
+
+
+def test_a_thin_wall_is_drawn_whole_though_its_distances_are_too_large(show):
+    pixels = stage(show(thin_wall(1.4), (300, 460)))
+    row, column = np.array(pixels.shape[:2]) // 2
+    middle = pixels[row - 25 : row + 25, column - 25 : column + 25]
+    assert middle[..., 0].min() > 120
+    assert np.ptp(middle, axis=(0, 1)).max() < 15
 
 
 def test_a_cut_along_chosen_axes_and_its_gradient(show):

@@ -7,10 +7,11 @@ import re
 import numpy as np
 import pytest
 import torch
-from fields import FILES, assert_agrees, golden, points_for, random_field, random_fields
+from fields import FILES, assert_agrees, golden, points_for, random_field, random_fields, sparse_shape
 
 import inr
 from inr.cli import main
+from inr.export.glsl import write_glsl
 from inr.nn import Siren
 from inr.splines.lattice import Lattice
 from inr.viz.page import to_page
@@ -87,6 +88,12 @@ def test_the_rounding_of_many_coefficients_changes_little(show):
     check(show(field), field, 2e-5, 1e-4)
 
 
+def test_the_coarser_rounding_of_a_shape_changes_little(show):
+    field = random_field([Lattice.uniform([100] * 3, 3, 8)])
+    field.frame = dataclasses.replace(field.frame, is_shape=True)
+    check(show(field), field, 2e-4, 1e-3)
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (1, 7), (2, 3, 1, 2)])
 def test_axes_of_one_or_two_samples(show, shape):
     samples = np.random.default_rng(0).integers(-999, 999, shape).astype(np.int16)
@@ -142,3 +149,10 @@ def test_a_large_glsl_file_has_a_texture_beside_it_and_says_how_to_load_it(show,
     assert (tmp_path / "shape.glsl").stat().st_size < 16_000
     points = points_for(field, 90)
     assert_agrees(glsl_distances(show(""), tmp_path / "shape.glsl", points), field(points), 1e-5)
+
+
+def test_empty_patches_take_little_room_in_a_shader(show, tmp_path):
+    field, points = sparse_shape()
+    write_glsl(field, tmp_path / "shape.glsl")
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 200_000
+    assert_agrees(glsl_distances(show(""), tmp_path / "shape.glsl", points), field(points), 1e-4)

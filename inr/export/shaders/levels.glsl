@@ -1,6 +1,6 @@
 // With z = bias + the sum of the levels, the model is z[:C] + mlp(z[C:]). A level is a sum over terms of a weight
 // times a product of 1-D splines. inr/export/texels.py has the layout that inr_texel reads.
-// A vec2 is a value and its derivative.
+// A value and its derivatives along three `axes` share a vec4. They cost little beside the reading of the texels.
 
 // Of z, only INR_SHOWN channels and the MLP's inputs are summed.
 #define INR_WIDTH (INR_SHOWN + INR_HIDDEN)
@@ -12,11 +12,12 @@ int inr_row_of_z(int k, int channel) {
 
 // The place of a patch's terms, and the number of their groups of four.
 ivec2 inr_terms_of(int blocks, int number) {
-    vec4 pair = inr_texel(int(inr_texel(blocks + (number >> 5))[(number >> 3) & 3]) + ((number & 7) >> 1));
+    int block = number >> INR_BLOCK_BITS, within = number - (block << INR_BLOCK_BITS);
+    vec4 pair = inr_texel(int(inr_texel(blocks + (block >> 2))[block & 3]) + (within >> 1));
     return ivec2((number & 1) == 0 ? pair.xy : pair.zw);
 }
 
-void inr_add_level(int head, float u[INR_DIMS], int axis, int channel, inout vec2 z[INR_WIDTH]) {
+void inr_add_level(int head, float u[INR_DIMS], ivec3 axes, int channel, inout vec4 z[INR_WIDTH]) {
     ivec4 level = ivec4(inr_texel(head));
     mat2x4 splines[INR_DIMS * INR_QUADS];
     ivec4 firsts[INR_DIMS], seconds[INR_DIMS];
@@ -26,7 +27,7 @@ void inr_add_level(int head, float u[INR_DIMS], int axis, int channel, inout vec
         float t = clamp(u[d], 0.0, 1.0) * knots.x + knots.y;
         float span = clamp(floor(t), 0.0, knots.z - 1.0);
         mat2x4 b[INR_QUADS];
-        inr_basis(t - span, level.x, d == axis ? knots.x : 0.0, b);
+        inr_basis(t - span, level.x, knots.x, b);
         for (int q = 0; q < INR_QUADS; q++) splines[d * INR_QUADS + q] = b[q];
         int place = int(knots.w) + 2 * int(span);
         firsts[d] = ivec4(inr_texel(place));
@@ -52,7 +53,8 @@ void inr_add_level(int head, float u[INR_DIMS], int axis, int channel, inout vec
         ivec2 terms = inr_terms_of(level.y, number);
         for (int group = 0; group < terms.y; group++) {
             int place = terms.x + group * level.w;
-            vec4 product = vec4(1), derivative = vec4(0);
+            vec4 product = vec4(1);
+            mat3x4 derivatives = mat3x4(0);
             for (int d = 0; d < INR_DIMS; d++) {
                 mat2x4 s = mat2x4(0);
                 for (int q = 0; q < INR_QUADS; q++) {
@@ -60,36 +62,36 @@ void inr_add_level(int head, float u[INR_DIMS], int axis, int channel, inout vec
                     mat4 taps = mat4(inr_texel(i), inr_texel(i + 1), inr_texel(i + 2), inr_texel(i + 3));
                     s += taps * own[d * INR_QUADS + q];
                 }
-                derivative = derivative * s[0] + product * s[1];
+                for (int n = 0; n < 3; n++) derivatives[n] = axes[n] == d ? product * s[1] : derivatives[n] * s[0];
                 product *= s[0];
             }
             for (int k = 0; k < INR_WIDTH; k++) {
                 vec4 weights = inr_texel(place + level.z + inr_row_of_z(k, channel));
-                z[k] += vec2(dot(weights, product), dot(weights, derivative));
+                z[k] += vec4(dot(weights, product), weights * derivatives);
             }
         }
     }
 }
 
 #if INR_LAYERS > 0
-vec2 inr_silu(vec2 x) {
+vec4 inr_silu(vec4 x) {
     float sigmoid = 1.0 / (1.0 + exp(-max(x.x, -80.0)));
-    return sigmoid * vec2(x.x, x.y * (1.0 + x.x * (1.0 - sigmoid)));
+    return sigmoid * vec4(x.x, x.yzw * (1.0 + x.x * (1.0 - sigmoid)));
 }
 
-void inr_add_mlp(int channel, inout vec2 z[INR_WIDTH]) {
-    vec2 hidden[INR_WIDEST], inputs[INR_WIDEST + 3];
+void inr_add_mlp(int channel, inout vec4 z[INR_WIDTH]) {
+    vec4 hidden[INR_WIDEST], inputs[INR_WIDEST + 3];
     for (int k = 0; k < INR_HIDDEN; k++) hidden[k] = z[INR_SHOWN + k];
     for (int n = 0; n < INR_LAYERS; n++) {
         ivec4 layer = ivec4(inr_texel(INR_DENSE_HEAD + n));
         int groups = (layer.x + 3) / 4;
-        for (int i = 0; i < 4 * groups; i++) inputs[i] = i < layer.x ? inr_silu(hidden[i]) : vec2(0);
+        for (int i = 0; i < 4 * groups; i++) inputs[i] = i < layer.x ? inr_silu(hidden[i]) : vec4(0);
         for (int k = 0; k < layer.y; k++) {
             int place = layer.z + k * (1 + groups);
-            vec2 sum = vec2(inr_texel(place).x, 0);
+            vec4 sum = vec4(inr_texel(place).x, 0, 0, 0);
             for (int g = 0; g < groups; g++) {
                 int i = 4 * g;
-                sum += mat4x2(inputs[i], inputs[i + 1], inputs[i + 2], inputs[i + 3]) * inr_texel(place + 1 + g);
+                sum += mat4(inputs[i], inputs[i + 1], inputs[i + 2], inputs[i + 3]) * inr_texel(place + 1 + g);
             }
             hidden[k] = sum;
         }
@@ -98,12 +100,12 @@ void inr_add_mlp(int channel, inout vec2 z[INR_WIDTH]) {
 }
 #endif
 
-// INR_SHOWN channels from `channel` on, at the point u of the unit cube, with their derivatives along `axis`.
-void inr_model(float u[INR_DIMS], int axis, int channel, out vec2 values[INR_SHOWN]) {
-    vec2 z[INR_WIDTH];
+// INR_SHOWN channels from `channel` on, at the point u of the unit cube, with their derivatives along `axes`.
+void inr_model(float u[INR_DIMS], ivec3 axes, int channel, out vec4 values[INR_SHOWN]) {
+    vec4 z[INR_WIDTH];
     int bias = int(inr_texel(INR_DENSE_HEAD + INR_LAYERS).x);
-    for (int k = 0; k < INR_WIDTH; k++) z[k] = vec2(inr_texel(bias + inr_row_of_z(k, channel)).x, 0);
-    for (int level = 0; level < INR_LEVELS; level++) inr_add_level(level * (1 + INR_DIMS), u, axis, channel, z);
+    for (int k = 0; k < INR_WIDTH; k++) z[k] = vec4(inr_texel(bias + inr_row_of_z(k, channel)).x, 0, 0, 0);
+    for (int level = 0; level < INR_LEVELS; level++) inr_add_level(level * (1 + INR_DIMS), u, axes, channel, z);
 #if INR_LAYERS > 0
     inr_add_mlp(channel, z);
 #endif

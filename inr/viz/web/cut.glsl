@@ -3,8 +3,7 @@ uniform ivec2 plane;
 uniform vec2 centre, per_pixel;  // In the unit cube. Up a graph, in shares of the window.
 uniform vec2 margin;  // Half a sample: so far a grid reaches beyond the unit cube.
 uniform ivec3 gradient_axes;
-uniform int gradient_count;
-uniform vec3 gradient_scale;
+uniform vec3 gradient_scale;  // Zero for an axis that the field lacks.
 uniform vec4 gradient_weights;  // Of the channels, so that 1 is the top of the colour map.
 uniform bool is_nearest, is_linear, is_premultiplied, has_contours;
 
@@ -28,8 +27,8 @@ vec3 graph_colour(vec2 point) {
         float u[INR_DIMS];
         u[0] = point.x + 0.35 * n * per_pixel.x;
         if (is_nearest) snap(u);
-        vec4 value, derivative;
-        field(u, 0, value, derivative);
+        mat4 found = field(u, ivec3(0));
+        vec4 value = found[0], derivative = found[1];
         float share = shows_gradient ? length(derivative * stretch(value) * gradient_weights) : windowed(value).x;
         lowest = min(lowest, share);
         highest = max(highest, share);
@@ -54,11 +53,11 @@ void main() {
     }
     if (is_nearest) snap(u);
 
-    vec4 value, derivative;
+    mat4 found = field(u, gradient_axes);
+    vec4 value = found[0];
     vec3 gradient = vec3(0), on_screen = vec3(0);
-    for (int n = 0; n < gradient_count; n++) {
-        field(u, gradient_axes[n], value, derivative);
-        derivative *= stretch(value);
+    for (int n = 0; n < 3; n++) {
+        vec4 derivative = found[1 + n] * stretch(value);
         gradient[n] = length(derivative * gradient_weights) * gradient_scale[n];
         on_screen[n] = derivative.x * window_scale.x;
     }

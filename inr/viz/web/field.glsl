@@ -27,17 +27,16 @@ void snap(inout float u[INR_DIMS]) {
 #endif
 }
 
-// The shown channels, and their derivatives along `axis`.
-void field(float u[INR_DIMS], int axis, out vec4 value, out vec4 derivative) {
-    vec2 values[INR_SHOWN];
+// A column for the shown channels, and one for their derivatives along each of `axes`.
+mat4 field(float u[INR_DIMS], ivec3 axes) {
+    vec4 values[INR_SHOWN];
 #ifdef INR_SIDES
-    values[0] = inr_distance(vec3(u[0], u[1], u[2]) * INR_SIDES, axis) * vec2(1, INR_SIDES[axis]);
+    vec4 d = inr_distance(vec3(u[0], u[1], u[2]) * INR_SIDES) * vec4(1, INR_SIDES);
+    values[0] = vec4(d.x, d[1 + axes.x], d[1 + axes.y], d[1 + axes.z]);
 #else
-    inr_model(u, axis, channel, values);
+    inr_model(u, axes, channel, values);
 #endif
-    value = derivative = vec4(0);
-    for (int k = 0; k < INR_SHOWN; k++) {
-        value[k] = values[k].x;
-        derivative[k] = values[k].y;
-    }
+    mat4 rows = mat4(0);
+    for (int k = 0; k < INR_SHOWN; k++) rows[k] = values[k];
+    return transpose(rows);
 }

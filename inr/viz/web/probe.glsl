@@ -6,7 +6,5 @@ void main() {
     ivec2 pixel = ivec2(gl_FragCoord.xy);
     float u[INR_DIMS];
     for (int d = 0; d < INR_DIMS; d++) u[d] = texelFetch(points, ivec2(d, pixel.x), 0).x;
-    vec4 value, derivative;
-    field(u, max(pixel.y - 1, 0), value, derivative);
-    bits = floatBitsToUint(pixel.y == 0 ? value : derivative);
+    bits = floatBitsToUint(field(u, ivec3(max(pixel.y - 1, 0)))[min(pixel.y, 1)]);
 }

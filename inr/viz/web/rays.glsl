@@ -17,19 +17,14 @@ float coarse_at(vec3 point) {
     return textureLod(coarse, point * coarse_scale + coarse_shift, 0.0).x;
 }
 
-// The first shown channel, and its derivative along an axis of space.
-vec2 field_at(vec3 point, int axis) {
+// The first shown channel, and its gradient in space.
+vec4 field_at(vec3 point) {
     float u[INR_DIMS] = at;
     for (int n = 0; n < 3; n++) u[space_axes[n]] = 0.5 + point[n] / sides[n];
-    vec4 value, derivative;
-    field(u, space_axes[axis], value, derivative);
-    return vec2(value.x, derivative.x / sides[axis]);
+    return transpose(field(u, space_axes))[0] / vec4(1, sides);
 }
 
-vec3 normal_at(vec3 point) {
-    vec3 gradient = vec3(0);
-    // A compiler cannot know that `channel` is never negative, and so keeps one copy of the field in place of three.
-    for (int axis = min(channel, 0); axis < 3; axis++) gradient[axis] = field_at(point, axis).y;
+vec3 unit(vec3 gradient) {
     return gradient / max(length(gradient), 1e-30);
 }
 

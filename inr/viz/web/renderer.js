@@ -3,6 +3,8 @@
 // The body's data-state goes from loading through drawing and refining to settled.
 
 const FRAME_MS = 30;
+// A strip takes longer, since showing a frame can itself take 30 ms where there is no GPU.
+const STRIP_MS = 120;
 const REFINING_MS = 600;
 const MOST_PASSES = 12;
 const COARSEST = 8;
@@ -82,7 +84,7 @@ class Renderer {
   drawStrip(pane, job) {
     const gl = this.gl,
       [x, y, width, height] = job.box;
-    const rows = Math.min(height - job.row, Math.max(16, 2 * Math.floor(FRAME_MS / job.msPerPixel / width / 2)));
+    const rows = Math.min(height - job.row, Math.max(16, 2 * Math.floor(STRIP_MS / job.msPerPixel / width / 2)));
     job.row += rows;
     const box = [x, y + height - job.row, width, rows],
       [dx, dy, jitter] = scattered(job.pass, 3);

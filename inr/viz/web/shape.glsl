@@ -3,44 +3,62 @@ uniform float level;  // The distance of the surface that is drawn.
 
 const vec3 CLAY = vec3(0.80, 0.60, 0.42);
 const int MOST_STEPS = 96;
+const float NEWTON = 12.0;  // Within this many widths of a hit, a step follows the slope, as in Newton's method.
+const float LEAST_SLOPE = 0.5;
 const float BAND = 1.0 / 40.0;
 
 float rough_distance(vec3 point) {
     return coarse_at(point) - level;
 }
 
-// Move along the ray until the surface may be near. Interpolated distances can be too large by most of a cell.
+// Move along the ray until the surface may be near. Interpolated distances can be too large by most of a cell, and
+// fitted ones by a share of their size.
 float skip(vec3 direction, float t, float end) {
     for (int n = 0; n < 4 * MOST_STEPS && t < end; n++) {
         float safe = rough_distance(eye + t * direction) - 0.75 * cell;
         if (safe < 0.1 * cell) break;
-        t += safe + 0.1 * cell;
+        t += 0.7 * safe + 0.1 * cell;
     }
     return t;
 }
 
-// The depth of the surface, and in `first` the distance where the ray starts, if it starts on the cut.
-float trace(vec3 direction, vec2 ends, bool is_on_cut, out float first) {
-    float t = ends.x, stride = 0.0, before = 1.0;
+// The depth of the surface, and its `gradient`. `first` is the distance where the ray starts, if it starts on the cut.
+//
+// A fitted distance can be too large, so a step can end inside the shape or beyond a thin wall, where the gradient has
+// turned round. The ray then goes back to where it would have crossed a plane.
+float trace(vec3 direction, vec2 ends, bool is_on_cut, out float first, out vec3 gradient) {
+    float t = ends.x;
+    vec2 before = vec2(t, 0);  // The depth and the distance of the last point that was in front of the surface.
     first = NOTHING;
+    gradient = vec3(0);
+    // A compiler cannot know that `channel` is never negative, and so keeps one copy of the field.
     for (int n = min(channel, 0); n < MOST_STEPS; n++) {
+        float start = t;
         if (n > 0 || !is_on_cut) t = skip(direction, t, ends.y);
         if (t >= ends.y) return NOTHING;
-        float d = field_at(eye + t * direction, 0).x - level;
+        vec4 found = field_at(eye + t * direction);
+        float d = found.x - level;
         if (n == 0) first = d;
-        float footprint = max(t * fragment.z / focal, 1e-6);
-        // A secant step, as the field's gradient is only about 1.
-        if (d < 0.0) return t + stride * d / (before - d);
-        if (d < 0.3 * footprint) return t + d;
-        stride = d + 0.5 * footprint * (1.0 + float(n) / 16.0);
-        before = d;
-        t += stride;
+        // How fast the distance falls along the ray.
+        float slope = -dot(found.yzw, direction);
+        // The width of a hit grows with the steps, so that a ray which runs along the surface ends too.
+        float near = max(t * fragment.z / focal, 1e-6) * (0.4 + float(n) / 48.0);
+        bool has_turned = slope < 0.0 && dot(gradient, direction) < 0.0 && dot(found.yzw, gradient) < 0.0;
+        if (n > 0 && t == start && t - before.x > near && (d < -near || has_turned)) {
+            t = mix(before.x, t, 0.9 * before.y / (before.y + abs(d)));
+            continue;
+        }
+        gradient = found.yzw;
+        if (d < near) return n == 0 && d < 0.0 ? t : t + d / max(slope, LEAST_SLOPE);
+        before = vec2(t, d);
+        // It aims just in front of the surface, since the gradient inside a thin wall has no direction.
+        t += (d - 0.6 * near) / (d < NEWTON * near ? clamp(slope, LEAST_SLOPE, 1.0) : 1.0);
     }
     return t;
 }
 
 float openness(vec3 point, vec3 normal) {
-    float sum = 0.0, base = rough_distance(point);
+    float sum = 0.0, base = min(rough_distance(point), 0.0);  // The samples do not see a thin wall.
     for (int n = 1; n <= 4; n++) {
         float height = 0.018 * float(n);
         sum += clamp((rough_distance(point + height * normal) - base) / height + 0.15, 0.0, 1.0);
@@ -60,9 +78,10 @@ void main() {
     bool is_on_cut;
     vec2 ends = interval(direction, is_on_cut);
     is_on_cut = is_on_cut && ends.x < ends.y;
-    float first, depth = trace(direction, ends, is_on_cut, first);
+    vec3 gradient;
+    float first, depth = trace(direction, ends, is_on_cut, first, gradient);
     if (depth < NOTHING && depth > ends.x && !is_picking) {
-        vec3 point = eye + depth * direction, normal = normal_at(point);
+        vec3 point = eye + depth * direction, normal = unit(gradient);
         float open = openness(point, normal);
         shade = shows_gradient ? (0.5 + 0.5 * normal) * (0.6 + 0.4 * open) : lit(CLAY, normal, direction, open);
     }

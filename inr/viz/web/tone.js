@@ -163,7 +163,6 @@ class Tone {
     const weight = ({ gain, scale }) => ((gain || scale) * scales[0]) / this.gradientTop / Math.sqrt(colours);
     return {
       gradient_axes: range(3).map((n) => axes[n] ?? 0),
-      gradient_count: state.showsGradient || state.hasContours ? axes.length : 1,
       gradient_scale: range(3).map((n) => (scales[n] ?? 0) / scales[0]),
       gradient_weights: range(4).map((k) =>
         state.showsGradient && k < colours ? weight(field.content.channels[state.channel + k]) : 0,

@@ -61,10 +61,10 @@ vec4 isosurface(vec3 direction, vec2 ends) {
     }
     if (share < level) return vec4(backdrop(), NOTHING);
     t -= stride * (share - level) / (share - before);
-    float error = windowed(vec4(field_at(eye + t * direction, 0).x)).x - level;
+    float error = windowed(vec4(field_at(eye + t * direction).x)).x - level;
     t -= stride * clamp(error / (share - before), -0.5, 0.5);
 
-    vec3 point = eye + t * direction, normal = -sign(window_scale.x) * normal_at(point);
+    vec3 point = eye + t * direction, normal = -sign(window_scale.x) * unit(field_at(point).yzw);
     float open = 1.0;
     for (int n = 1; n <= 4; n++) open -= 0.15 * step(level, share_at(point + normal * (cell + 0.02 * float(n))));
     return vec4(shows_gradient ? 0.5 + 0.5 * normal : lit(IVORY, normal, direction, open), t);
