@@ -4,7 +4,7 @@ solver:
   sweeps: 30
   annealing: 1.3
   patch: 16
-  overlap: 4
+  overlap: [4, 1]
   coarse: [16, 8, 0]
   filter_steps: 5000
   lossless: true

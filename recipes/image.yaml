@@ -3,7 +3,7 @@ method: patches
 solver:
   sweeps: 5
   patch: 16
-  overlap: 4
+  overlap: [4, 1]
   coarse: [16, 8]
   filter_steps: 0
   lossless: true

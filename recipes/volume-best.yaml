@@ -4,7 +4,7 @@ solver:
   sweeps: 30
   annealing: 1.3
   patch: 16
-  overlap: 3
+  overlap: [3]
   coarse: [0, 8, 16]
   filter_steps: 5000
   lossless: true

@@ -3,7 +3,7 @@ method: patches
 solver:
   sweeps: 5
   patch: 16
-  overlap: 3
+  overlap: [3]
   coarse: [0, 8]
   filter_steps: 0
   lossless: true

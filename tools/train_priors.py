@@ -2,7 +2,7 @@
 
 The priors are part of the file format: changing them needs a new format version. They are learned from the photographs
 that scikit-image bundles and from generated volumes and shapes, and from none of the benchmarks' data.
-The patch priors that ship were learned from version 1's levels. Learning them from lapped ones saves under 0.5%.
+Those of patch levels that are not lapped were learned in the same way by release 0.1.0, and are not made here.
 """
 
 from __future__ import annotations
@@ -24,15 +24,15 @@ from inr.datamodules.statistics import GridStatistics
 from inr.export import pyramid
 from inr.export.binary import Reader
 from inr.export.coder import write_stream
-from inr.export.patches import PATCH_CONTEXTS, PRIORS, code_chunk, coder_arguments, prior_name
+from inr.export.patches import LAPPED_PRIORS, PATCH_CONTEXTS, code_chunk, coder_arguments, prior_name
 from inr.export.sections import Tag
 from inr.formats.reading import grid_from_array
-from inr.methods.patches.grid import GridSolver
+from inr.methods.patches.grid import GridSolver, Levels
 from inr.methods.patches.options import SolverOptions
 
 SIDE = 128
 PASSES = 3
-MOST_INFORMATION = {PRIORS: 18, pyramid.PRIORS: 16}
+MOST_INFORMATION = {LAPPED_PRIORS: 17, pyramid.PRIORS: 16}
 """As powers of two. Any surer a prior would be slow to adapt to a file."""
 
 
@@ -84,7 +84,9 @@ def shapes(rng: np.random.Generator) -> Iterator[trimesh.Trimesh]:
 
 def solved(array: np.ndarray, step: float, coarse: int) -> GridSolver:
     statistics = GridStatistics(grid_from_array(array))
-    solver = GridSolver(statistics, statistics.frame(), coarse, SolverOptions())
+    solver = GridSolver(
+        statistics, statistics.frame(), Levels(coarse, 3 if statistics.grid.samples.ndim > 3 else 4), SolverOptions()
+    )
     for coarser in np.append(np.geomspace(2.5, 1, 5), [1, 1]):
         solver.sweep(np.full(statistics.grid.info.channels, coarser * step))
     return solver
@@ -97,10 +99,10 @@ def patch_models(rng: np.random.Generator) -> dict[str, np.ndarray]:
         fits.append(solved(volume[:48, :48, :48], 0.002, 0))
     models: dict[str, np.ndarray] = {}
     for n in np.concatenate([rng.permutation(len(fits)) for _ in range(PASSES)]):
-        for level in fits[n].levels:
-            model = models.setdefault(prior_name(level.layout), PATCH_CONTEXTS.untrained())
-            for chunk in level.resident:
-                write_stream(code_chunk, model.view, 4 * chunk.blocks.size, *coder_arguments(level.layout, chunk))
+        level = fits[n].levels[-1]
+        model = models.setdefault(prior_name(level.layout), PATCH_CONTEXTS.untrained())
+        for chunk in level.resident:
+            write_stream(code_chunk, model.view, 4 * chunk.blocks.size, *coder_arguments(level.layout, chunk))
     return models
 
 
@@ -124,8 +126,8 @@ def write(path: Path, models: dict[str, np.ndarray]) -> None:
 
 
 def main() -> None:
-    if not PRIORS.exists():
-        write(PRIORS, patch_models(np.random.default_rng(0)))
+    if not LAPPED_PRIORS.exists():
+        write(LAPPED_PRIORS, patch_models(np.random.default_rng(0)))
     if not pyramid.PRIORS.exists():
         write(pyramid.PRIORS, {"pyramid": pyramid.PYRAMID_CONTEXTS.untrained()})  # The fits need some to start from.
         write(pyramid.PRIORS, pyramid_models(np.random.default_rng(0)))

@@ -12,7 +12,17 @@ import numpy as np
 
 from inr.export.coder import Coder, ContextLayout, code_bit, code_count, code_header, grade
 from inr.export.terms import TERM_CONTEXTS
-from inr.kernels.blocks import DIAGONALS, EXTENTS, MAX_DIMS, Array, Pointer, count_rows
+from inr.kernels.blocks import (
+    DIAGONALS,
+    EXTENTS,
+    MAX_DIMS,
+    Array,
+    Pointer,
+    advance,
+    count_rows,
+    row_length,
+    state_after,
+)
 from inr.runtime.compiling import inline, routine
 from inr.runtime.lanes import (
     LANES,
@@ -32,11 +42,14 @@ from inr.runtime.lanes import (
 BLOCK_CONTEXTS = ContextLayout(TERM_CONTEXTS)
 _EXTENT = BLOCK_CONTEXTS.family(12 * 2)
 _EXTENT_BEFORE = BLOCK_CONTEXTS.family(10 * 2)
-_MEAN = BLOCK_CONTEXTS.family(2 * 40)
+_MEANS = 80
+_MEAN = BLOCK_CONTEXTS.family(_MEANS)
 _PLACE = BLOCK_CONTEXTS.family(11 * 8 * 3)
 _OTHERS = BLOCK_CONTEXTS.family(13 * 12)
 _SIGN_NEAR = BLOCK_CONTEXTS.family(3**5)
 _SIGN_OTHERS = BLOCK_CONTEXTS.family(3**5)
+TRELLIS_CONTEXTS = _MEANS + _SIGN_NEAR - _MEAN
+"""Of a trellis-coded block's sizes: `_MEAN` for odd states, then `_MEAN`, `_PLACE` and `_OTHERS` once more."""
 
 _CEILING = 1 << 14
 """Magnitudes are cut to this before they are summed."""
@@ -144,16 +157,20 @@ def _prepare_others(
 
 
 @inline
-def _code_row(coder: Coder, entries: Pointer, length: int, y: int, tables: Pointer) -> None:
+def _code_row(coder: Coder, entries: Pointer, length: int, y: int, tables: Pointer, trellis: int, state: int) -> int:
+    """`trellis` is as for `code_block`. Returns the state after the row, which stays 0 in a plain block."""
+    halved, offset = np.int64(trellis > 0), trellis + _MEANS - _MEAN if trellis else 0
     left = second = left_sign = second_sign = 0
     for i in range(length):
         mean = (tables[_SUM + i] + 4 * left + 2 * second) * tables[_SHARE + i] >> 10
         contexts = (
-            _MEAN + grade(mean, 79),
-            np.int64(tables[_PLACES + i]),
-            np.int64(tables[_OTHER + i]),
+            offset + _MEAN + grade(mean, _MEANS - 1) - _MEANS * (state & 1),
+            offset + tables[_PLACES + i],
+            offset + tables[_OTHER + i],
         )
-        size, sign = code_count(coder, np.int64(abs(entries[i])), mean >> 2, contexts), 0
+        index = code_count(coder, np.int64(abs(entries[i])) + halved >> halved, mean >> 2 + halved, contexts)
+        size, sign = max((index << halved) - (state & 1), 0), 0
+        state = state_after(state, index & halved)
         if size:
             signs = (
                 tables[_NEAR_SIGNS + i] + left_sign + 3 * second_sign,
@@ -163,29 +180,27 @@ def _code_row(coder: Coder, entries: Pointer, length: int, y: int, tables: Point
             sign = 1 - 2 * code_bit(coder, entries[i] < 0, signs, slot)
         entries[i] = size * sign
         left, second, left_sign, second_sign = min(size, _CEILING), left, sign, left_sign
+    return state
 
 
 @routine
 def code_block(
-    coder: Coder, block: Pointer, head: Array, sides: Array, others: tuple[Pointer, ...], chroma: bool
+    coder: Coder, block: Pointer, head: Array, sides: Array, others: tuple[Pointer, ...], chroma: bool, trellis: int
 ) -> None:
-    """`others` are the blocks of the channel before and of two neighbouring patches, or zeros."""
+    """`others` are the blocks of the channel before and of two neighbouring patches, or zeros.
+
+    `trellis` is where the `TRELLIS_CONTEXTS` start if the block is trellis-coded, and otherwise 0.
+    """
     last, diagonals = len(sides) - 1, int(head[DIAGONALS])
+    state = np.int64(0)
     index, tables = stack_ints(MAX_DIMS), stack_words(_TABLES)
     for d in range(MAX_DIMS):
         index[d] = 0
     for row in range(count_rows(sides)):
-        start, length = 0, int(head[EXTENTS + last])
-        for d in range(last):
-            start, length = start + index[d], length if index[d] < head[EXTENTS + d] else 0
-        length = min(length, diagonals - start)
+        length = row_length(head, index, len(sides))
         if length > 0:
             y, line = (index[last - 1], sides[last - 1]) if last else (0, 1)
             _prepare_sizes(block, row, index, sides, diagonals, tables)
             _prepare_others(block, others, row, y, line, chroma, tables)
-            _code_row(coder, at(block, row * LANES), length, y, tables)
-        for d in range(last - 1, -1, -1):
-            index[d] += 1
-            if index[d] < sides[d]:
-                break
-            index[d] = 0
+            state = _code_row(coder, at(block, row * LANES), length, y, tables, trellis, state)
+        advance(index, sides)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from inr.export.binary import DamagedFile, Reader, blobs, little_endian, varints
-from inr.export.blocks import BLOCK_CONTEXTS, code_block, code_extents
+from inr.export.blocks import BLOCK_CONTEXTS, TRELLIS_CONTEXTS, code_block, code_extents
 from inr.export.chunks import Chunking, pack_chunks, read_chunks
 from inr.export.coder import (
     ContextLayout,
@@ -29,7 +29,7 @@ from inr.field.model import Box
 from inr.field.patch_model import PatchModel
 from inr.field.patches import Chunk, Layout, PatchLevel, lane_order
 from inr.formats.grid import GridInfo
-from inr.kernels.blocks import DIAGONALS, RANK, Array, block_at, term_at
+from inr.kernels.blocks import DIAGONALS, RANK, TRELLIS, Array, block_at, term_at
 from inr.runtime.compiling import inline, jit
 from inr.runtime.lanes import LANES, at
 from inr.runtime.memory import require_memory
@@ -43,35 +43,42 @@ _RANK = PATCH_CONTEXTS.family(16)
 _RANK_CHANNEL = PATCH_CONTEXTS.family(9)
 _REACH = PATCH_CONTEXTS.family(33)
 _REACH_CHANNEL = PATCH_CONTEXTS.family(2 + 32)
+# Only lapped levels use the rest, and only their priors have them.
+_TRELLIS = PATCH_CONTEXTS.family(3 * 3 * 2)
+_TRELLIS_REACH = PATCH_CONTEXTS.family(65)
+_TRELLIS_BLOCKS = PATCH_CONTEXTS.family(TRELLIS_CONTEXTS)
 
 MAX_LEVELS = 4
 _WIDEST = 1 << 12
 PRIORS = Path(__file__).with_name("priors.npz")
+LAPPED_PRIORS = Path(__file__).with_name("lapped_priors.npz")
 
 
 def prior_name(layout: Layout) -> str:
     return ("volume" if len(layout.axes) > 2 else "image") + ("_coarse" if layout.axes[0].per_knot > 1 else "_fine")
 
 
-def coder_arguments(layout: Layout, chunk: Chunk) -> tuple[np.ndarray, ...]:
+def _prior(layout: Layout) -> np.ndarray:
+    return stored_model(LAPPED_PRIORS if layout.is_lapped else PRIORS, prior_name(layout))
+
+
+def coder_arguments(layout: Layout, chunk: Chunk) -> tuple[object, ...]:
     counts = chunk.places[-1] - chunk.places[0] + 1
-    return *chunk[:3], counts, layout.sides, layout.widths(chunk.places), np.zeros(layout.block_size, np.float32)
+    zeros = np.zeros(layout.block_size, np.float32)
+    return *chunk[:3], counts, layout.sides, layout.widths(chunk.places), zeros, layout.is_lapped
 
 
 def encode_chunk(layout: Layout, chunk: Chunk) -> bytes:
     if not chunk.heads[..., [RANK, DIAGONALS]].any():
         return b""
     guess = chunk.blocks.size + 256
-    prior = stored_model(PRIORS, prior_name(layout))
-    return write_stream(code_chunk, prior.copy, guess, *coder_arguments(layout, chunk)) or b"\0"
+    return write_stream(code_chunk, _prior(layout).copy, guess, *coder_arguments(layout, chunk)) or b"\0"
 
 
 def decode_chunk(layout: Layout, steps: np.ndarray, stream: bytes, box: Box) -> Chunk:
     chunk = layout.empty_chunk(box, steps)
     if stream:
-        read_stream(
-            code_chunk, stored_model(PRIORS, prior_name(layout)).copy(), stream, *coder_arguments(layout, chunk)
-        )
+        read_stream(code_chunk, _prior(layout).copy(), stream, *coder_arguments(layout, chunk))
     return chunk
 
 
@@ -127,6 +134,12 @@ def _form(head: Array) -> int:
 
 
 @inline
+def _kind(head: Array) -> int:
+    """0 with no dense block, 1 with a plain one, and 2 with a trellis-coded one."""
+    return (head[DIAGONALS] > 0) + head[TRELLIS]
+
+
+@inline
 def _reach(head: Array) -> int:
     """A guess at the diagonals that a patch would have if it were dense."""
     return max(head[DIAGONALS], 6 + 2 * grade(head[RANK], 10) if head[RANK] else 0)
@@ -144,6 +157,7 @@ def code_chunk(
     sides: Array,
     widths: Array,
     zeros: Array,
+    is_lapped: bool,
 ) -> bool:
     coder, dims, blank, likely = open_coder(state, data, model), len(sides), at(zeros, 0), np.int64(8)
     for slot in range(len(heads)):
@@ -188,12 +202,17 @@ def code_chunk(
                 )
                 if head[DIAGONALS] > dims * LANES or not code_extents(coder, head, widths[slot]):
                     return False
+                if is_lapped:
+                    kinds = 3 * (_kind(heads[left, c]) if left >= 0 else 0) + (_kind(heads[up, c]) if up >= 0 else 0)
+                    pair = _TRELLIS + 2 * kinds + (c > 0), _TRELLIS_REACH + np.int64(head[DIAGONALS])
+                    head[TRELLIS] = code_bit(coder, head[TRELLIS] > 0, pair, np.int64(0))
                 others = (
                     block_at(blocks, slot, c - 1) if c and earlier[DIAGONALS] else blank,
                     block_at(blocks, left, c) if left >= 0 and heads[left, c, DIAGONALS] else blank,
                     block_at(blocks, up, c) if up >= 0 and heads[up, c, DIAGONALS] else blank,
                 )
-                code_block(coder, block_at(blocks, slot, c), head, sides, others, c > 0)
+                trellis = _TRELLIS_BLOCKS * np.int64(head[TRELLIS])
+                code_block(coder, block_at(blocks, slot, c), head, sides, others, c > 0, trellis)
         if has_overrun(coder):
             return False
     return True

@@ -42,7 +42,7 @@ Numbers = tuple[np.float32, ...]
 @functools.cache
 def offsets(shape: tuple[int, ...]) -> np.ndarray:
     """(pairs, D): one of each two opposite offsets, the nearest first, for a grid of `shape` in lane order."""
-    reach = _REACH[np.count_nonzero(halos(shape))]
+    reach = _REACH[int(np.count_nonzero(halos(shape)))]
     each = [o for o in itertools.product(*(range(-n, n + 1) for n in halos(shape))) if 0 < sum(map(abs, o)) <= reach]
     return np.array(sorted((o for o in each if o > (0,) * len(o)), key=lambda o: sum(map(abs, o))), np.int64).reshape(
         -1, len(shape)
@@ -65,23 +65,24 @@ class Bilateral:
 
     def apply(self, frame: Frame, steps: np.ndarray, padded: np.ndarray) -> np.ndarray:
         """The filtered values, (C, ...), of a slab from `synthesise_slabs` with the `halos`."""
-        weights, inner = (self.integers * QUANTUM).astype(np.float32), _inner(self.shape, padded)
-        out, place = np.empty(inner.shape, np.float32), geometry(self.shape, padded)
+        weights, own = (self.integers * QUANTUM).astype(np.float32), inner(self.shape, padded)
+        out, place = np.empty(own.shape, np.float32), geometry(self.shape, padded)
         for group, numbers in groups(frame, steps, self.width):
             if weights[group].any():
                 _filter(padded[group].reshape(-1), *place, *numbers, weights[group], out[group].reshape(-1))
             else:
-                out[group] = inner[group]
+                out[group] = own[group]
         return out
 
 
-def _inner(shape: tuple[int, ...], padded: np.ndarray) -> np.ndarray:
+def inner(shape: tuple[int, ...], padded: np.ndarray) -> np.ndarray:
+    """A slab without its `halos`."""
     return padded[:, *(slice(halo, n - halo) for halo, n in zip(halos(shape), padded.shape[1:]))]
 
 
 def geometry(shape: tuple[int, ...], padded: np.ndarray) -> tuple[np.ndarray, int, np.ndarray, int]:
     """In one flat channel of a slab: where each line starts, its length, the `offsets`, and how many are nearest."""
-    *sides, length = _inner(shape, padded).shape[1:]
+    *sides, length = inner(shape, padded).shape[1:]
     strides = np.array([math.prod(padded.shape[d + 2 :]) for d in range(len(shape))])
     starts = np.array([strides @ halos(shape)])
     for n, stride in zip(sides, strides):

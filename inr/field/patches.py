@@ -53,6 +53,10 @@ class Layout:
     def of(shape: Sequence[int], per_knot: int, sides: Sequence[int], overlap: int | None = None) -> Layout:
         return _layout(tuple(shape), per_knot, tuple(sides), overlap)
 
+    @property
+    def is_lapped(self) -> bool:
+        return self.axes[0].overlap is not None
+
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.samples for axis in self.axes)
@@ -221,4 +225,4 @@ def lane_order(shape: Sequence[int]) -> tuple[int, ...]:
 def _slab_rows(shape: Sequence[int]) -> int:
     """Enough that few patches are expanded twice, and few enough to stay in the cache and to share among threads."""
     row = math.prod(shape[1:])
-    return max(8 if row > 1 << 18 else 32, (3 << 15) // row)
+    return max(8 if row > 1 << 20 else 16 if row > 1 << 16 else 32, (3 << 15) // row)

@@ -10,6 +10,9 @@ A chunk of patches is these arrays, with a slot for each patch:
 
 In each channel a patch has terms, a dense block or nothing.
 
+A dense block may be trellis-coded. Its entries are then walked in C order from state 0. The file has an index k ≥ 0 for
+each, whose magnitude is 2k in an even state and max(2k - 1, 0) in an odd one. The parity of k gives the next state.
+
 `sides` has the block's size along each axis, and `rows` is the product of all but the last. A level's tables
 are `windows`, (D, patches, 3): a patch's first sample, their number, and where they start in `analysis`, (total, 16),
 and in its padded transpose, `synthesis`.
@@ -35,10 +38,14 @@ DIAGONALS = 2
 """One more than the largest sum of frequencies in the dense block, or 0 if there is none."""
 EXTENTS = 3
 """From here on, one more than its highest frequency along each axis."""
+TRELLIS = 7
+"""1 if the dense block is trellis-coded."""
 MAX_DIMS = 4
 HEAD = 8
 FACTORS = MAX_DIMS * LANES
 WINDOW = 2 * MAX_DIMS
+TRELLIS_UNIT = 21 / 32
+"""Steps that one integer of a trellis-coded block is worth."""
 _ONE: Any = np.int64(1)
 """numba compiles a function once more for each literal number that it is called with. This is not one."""
 WHOLE: Any = np.int64(0)
@@ -51,6 +58,31 @@ def count_rows(sides: Array) -> int:
     for d in range(len(sides) - 1):
         rows *= sides[d]
     return rows
+
+
+@inline
+def row_length(head: Array, index: Pointer, dims: int) -> int:
+    """How many entries of a dense block's row are coded. `index` is its place along all axes but the last."""
+    start, length = 0, int(head[EXTENTS + dims - 1])
+    for d in range(dims - 1):
+        start, length = start + index[d], length if index[d] < head[EXTENTS + d] else 0
+    return min(length, head[DIAGONALS] - start)
+
+
+@inline
+def advance(index: Pointer, sides: Array) -> None:
+    """To the next row."""
+    for d in range(len(sides) - 2, -1, -1):
+        index[d] += 1
+        if index[d] < sides[d]:
+            break
+        index[d] = 0
+
+
+@inline
+def state_after(state: int, parity: int) -> int:
+    """Ungerboeck's code of 16 states, with the parity-check polynomials 23 and 04 in octal."""
+    return state >> 1 ^ 9 * (state & 1) ^ 2 * parity
 
 
 @inline
@@ -102,8 +134,9 @@ def expand(
 ) -> None:
     """All that a patch holds in one channel, as a block in units of the step."""
     dense, stored = heads[slot, c, DIAGONALS] > 0, block_at(blocks, slot, c)
+    worth = TRELLIS_UNIT if heads[slot, c, TRELLIS] else 1.0
     for row in range(count_rows(sides)):
-        store(out, row * LANES, load(stored, row * LANES) if dense else splat(0.0))
+        store(out, row * LANES, load(stored, row * LANES) * worth if dense else splat(0.0))
     for term in range(heads[slot, c, RANK]):
         add_term(out, term_at(terms, slot, c, term), 1.0, sides, scratch)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -194,7 +195,7 @@ def _compare(
         for n in range(min(width, len(true) - start)):
             value, fitted = np.float64(trues[n]), np.float64(decodeds[n])
             counts = value - value == 0 and not (len(left_out) and masks[n])
-            error = abs(value - fitted)
+            error: Any = abs(value - fitted)
             # The samples' own type gives the difference that float64 rounds away.
             exact = np.float64(max(trues[n], decodeds[n]) - min(trues[n], decodeds[n]))
             error = exact if (abs(value) >= _EXACT_INTEGERS) & (error < _EXACT_INTEGERS) else error

@@ -9,7 +9,7 @@ A `buffer` is a C-contiguous array, indexed flat, or a pointer. Nothing here che
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -147,6 +147,15 @@ def shifted(_: Any, value: Any, places: Any) -> Any:
         return builder.shuffle_vector(arguments[0], _constant(_FLOATS, 0.0), mask)
 
     return (_lanes(_lanes, places), generate) if isinstance(places, types.IntegerLiteral) else None
+
+
+def permutation(sources: Sequence[int]) -> Any:
+    """A function of lanes for compiled code, in whose result lane i is lane `sources[i]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.shuffle_vector(arguments[0], arguments[0], ir.Constant(_INTS, list(sources)))
+
+    return intrinsic(lambda _, value: (_lanes(_lanes), generate))
 
 
 @intrinsic

@@ -1,9 +1,13 @@
 """Lapped patches, the slack at clipped samples, and decorrelated channels."""
 
+import io
+
 import numpy as np
 import pytest
+import skimage.data
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy.fft import dct
 from signals import photo, psnr, scan
 
@@ -82,3 +86,10 @@ def test_correlated_bands_meet_their_target_in_under_half_the_bytes(target, monk
 def test_independent_channels_are_not_mixed():
     channels = np.stack([scan((50, 60), seed) for seed in range(6)], -1)
     assert inr.fit(channels, axes="yxc", psnr=40).frame.mixing is None
+
+
+def test_a_picture_that_was_a_jpeg_gets_the_small_overlap():
+    picture = np.asarray(Image.fromarray(skimage.data.coffee()).resize((384, 256)))
+    Image.fromarray(picture).save(buffer := io.BytesIO(), "JPEG", quality=60)
+    fields = [inr.fit(each, psnr=42) for each in (picture, np.asarray(Image.open(buffer)))]
+    assert [field.model.levels[-1].layout.axes[0].overlap for field in fields] == [4, 1]

@@ -16,14 +16,14 @@ from inr.field.model import whole_box
 from inr.formats.reading import grid_from_array
 from inr.kernels.blocks import DIAGONALS, EXTENTS, RANK
 from inr.methods.patches import grid as solver_grid
-from inr.methods.patches.grid import GridSolver
+from inr.methods.patches.grid import GridSolver, Levels
 from inr.methods.patches.options import SolverOptions
 from inr.splines.patch_axis import PatchAxis
 
 
 def solved(array, step, coarse=0, axes=None, sweeps=3, relaxation=1.8):
     statistics = GridStatistics(grid_from_array(array, axes))
-    solver = GridSolver(statistics, statistics.frame(), coarse, SolverOptions(relaxation=relaxation))
+    solver = GridSolver(statistics, statistics.frame(), Levels(coarse, 4), SolverOptions(relaxation=relaxation))
     for _ in range(sweeps):
         solver.sweep(np.full(statistics.grid.info.channels, step))
     return solver

@@ -13,8 +13,8 @@ from inr.methods.base import Fit, Job, Method
 from inr.methods.patches.options import SolverOptions
 from inr.runtime.options import Options
 
-_SHORT = 7 << 26
-"""Samples times sweeps: a few seconds, which importing torch and Lightning would double."""
+_SHORT = 7 << 28
+"""Samples times sweeps: about ten seconds, to which importing torch and Lightning would add a half."""
 
 _FILTER_KEYS = "filter_steps", "filter_width", "filter_lr"
 

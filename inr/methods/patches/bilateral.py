@@ -50,10 +50,7 @@ def learn_bilateral(solver: GridSolver, frame: Frame) -> Bilateral | None:
     gram, moments = sums[:, :-1, :-1], sums[:, :-1, -1:]
     pairs = gram.shape[1] // 2
     damped = gram + np.eye(2 * pairs) * (_RIDGE * gram + _LEAST_ENERGY)
-    # A weight b multiplies a whole edge, so its rounding matters most. The weights a are solved again after it.
-    b = _rounded(np.linalg.solve(damped, moments)[:, pairs:])
-    a = _rounded(np.linalg.solve(damped[:, :pairs, :pairs], moments[:, :pairs] - gram[:, :pairs, pairs:] @ b))
-    weights = np.concatenate([a, b], axis=1)
+    weights = _rounded_solution(damped, moments)
     integers = (weights / QUANTUM).astype(np.int32).reshape(-1, 2, pairs)
     saved = (weights * (2 * moments - gram @ weights)).sum(axis=(1, 2)) / BIT_LAMBDA
     saved -= (2 + 1.5 * np.log2(1 + np.abs(integers))).sum(axis=(1, 2))
@@ -61,8 +58,20 @@ def learn_bilateral(solver: GridSolver, frame: Frame) -> Bilateral | None:
     return Bilateral(shape, width, integers) if saved.clip(0).sum() > _HEAD_BITS else None
 
 
-def _rounded(weights: np.ndarray) -> np.ndarray:
-    return np.rint(weights / QUANTUM).clip(-_LARGEST, _LARGEST) * QUANTUM
+def _rounded_solution(gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """Least squares in whole `QUANTUM`s, (C, F, 1). As each weight is rounded, the others make up for it.
+
+    The weights b go first. They multiply a whole edge, so their rounding matters most.
+    """
+    inverse = np.linalg.inv(gram)
+    weights, rounded = inverse @ moments, np.zeros_like(moments)
+    for n in np.roll(np.arange(gram.shape[1]), gram.shape[1] // 2):
+        own = np.s_[:, n : n + 1]
+        rounded[own] = np.rint(weights[own] / QUANTUM).clip(-_LARGEST, _LARGEST) * QUANTUM
+        shares = inverse[own].mT / inverse[own][..., n : n + 1]
+        weights += shares * (rounded[own] - weights[own])
+        inverse -= shares * inverse[own]
+    return rounded
 
 
 def _normal_equations(solver: GridSolver, frame: Frame, width: int) -> np.ndarray:

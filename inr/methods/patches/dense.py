@@ -58,8 +58,8 @@ def _neighbourhood(block: Pointer, sides: Array, out: Pointer, spare: Pointer) -
 
 
 @routine
-def fit_dense(block: Pointer, sides: Array, lambdas: Array, out: Pointer, a: Pointer, b: Pointer) -> float:
-    """Put the integers in `out`. Returns their squared error plus their cost."""
+def fit_dense(block: Pointer, sides: Array, lambdas: Array, out: Pointer, means: Pointer, spare: Pointer) -> float:
+    """Put the integers in `out`, and their expected magnitudes in `means`. Returns their squared error plus cost."""
     rows, per_bit, share = count_rows(sides), np.float32(lambdas[PER_BIT]), np.float32(1 / (3 ** len(sides) - 1))
     peaks = splat(0.0)
     for row in range(rows):
@@ -70,14 +70,15 @@ def fit_dense(block: Pointer, sides: Array, lambdas: Array, out: Pointer, a: Poi
         return np.inf
     errors = bits = splat(0.0)
     for _ in range(2):
-        _neighbourhood(out, sides, a, b)
+        _neighbourhood(out, sides, means, spare)
         errors = bits = splat(0.0)
         for row in range(rows):
             exact, size = load(block, row * LANES), abs(load(out, row * LANES))
-            mean = (load(a, row * LANES) - size) * share + OWN_SHARE * larger(size - 1, 0)
+            mean = (load(means, row * LANES) - size) * share + OWN_SHARE * larger(size - 1, 0)
             slope = rough_log2(1 + 1 / (mean + LEAST_MEAN))
             size = larger(floor(abs(exact) + 0.5 - 0.5 * per_bit * slope), 0)
             store(out, row * LANES, with_sign(size, exact))
+            store(means, row * LANES, mean)
             errors = fma(abs(exact) - size, abs(exact) - size, errors)
             bits += rough_log2(1 + mean) + fma(size, slope, smaller(size, 1))
     cost = per_bit * (HEAD_BITS + total(bits)) + lambdas[PER_PARAMETER] * rows * sides[len(sides) - 1]
@@ -85,16 +86,18 @@ def fit_dense(block: Pointer, sides: Array, lambdas: Array, out: Pointer, a: Poi
 
 
 @routine
-def describe_dense(block: Pointer, sides: Array, head: Array) -> None:
-    """Set the head's diagonals and extents from a block of integers."""
-    last = len(sides) - 1
+def describe_dense(block: Pointer, sides: Array, head: Array) -> float:
+    """Set the head's diagonals and extents from a block of integers. Returns how many are not zero."""
+    last, count = len(sides) - 1, splat(0.0)
     head[DIAGONALS : EXTENTS + last + 1] = 0
     for row in range(count_rows(sides)):
         length = int(largest((abs(load(block, row * LANES)) > 0) * load(_COUNTING, 0)))
         if length:
+            count += abs(load(block, row * LANES)) > 0
             head[EXTENTS + last] = max(head[EXTENTS + last], length)
             rest = row
             for d in range(last - 1, -1, -1):
                 head[EXTENTS + d] = max(head[EXTENTS + d], rest % sides[d] + 1)
                 length, rest = length + rest % sides[d], rest // sides[d]
             head[DIAGONALS] = max(head[DIAGONALS], length)
+    return total(count)

@@ -17,7 +17,7 @@ from inr.field.field import Field
 from inr.field.frame import Frame
 from inr.field.model import Box, Overlay, box_shape, even_sides
 from inr.methods.patches.bilateral import learn_bilateral
-from inr.methods.patches.grid import GridSolver
+from inr.methods.patches.grid import GridSolver, Levels
 from inr.methods.patches.options import SolverOptions
 from inr.methods.patches.rates import BIT_LAMBDA
 from inr.methods.patches.targets import Criterion
@@ -30,23 +30,34 @@ _TRIAL_SHARE = 16
 """A trial takes at most one in so many samples, but no fewer than a quarter of its usual number."""
 _TRIAL_DENSITY = 0.5
 """Parameters for each sample, above which no coarse level changes much."""
-_TRIAL_MARGIN = 0.9
+_COARSE_MARGIN = 0.9
+_OVERLAP_MARGIN = 0.96
+"""The first overlap is given up only for one that takes at most this share of its bytes, since it hides borders."""
+_BLOCK = 8
+"""A trial starts at a multiple of this, so that its patches lie on a JPEG's blocks as those of the whole grid do."""
 _AFTER_BILATERAL = 3
 """Sweeps of the schedule that are left when that filter is fitted."""
 _STALE = 0.8
 """Octaves by which the step may move before that filter is fitted again."""
 _LEAST_TRIAL = 1 << 14
-_STEP_MOVES = 0.7, -0.4
-"""Octaves by which a bound's step is tried coarser and, if that does not help, finer."""
+_STEP_MOVES = (0.7, 1.0), (-0.4, 0.985)
+"""Octaves by which a bound's step is tried coarser and, if that does not help, finer; each with the share of the bytes
+that it must get below. A trial has no bilateral filter, so it favours fine steps."""
 _FARTHEST_STEP = 0.75
+_NOISE_STEP = 6
+"""Over the noise: a step at which the fit leaves all of it to the corrections."""
 _AFTER_FILTER = 2
+_AFTER_REWEIGHING = 2
+_FEW_OUTLIERS = 3
+"""In steps of the corrections. With a coarser fit most samples need one, and least squares is the right measure."""
 
 
 class GridFit(Solver):
     """`options.coarse` lists the coarse levels to consider, as samples to a knot or 0 for none, the likeliest first.
 
     A coarse level is redundant with the fine one. That wastes a third of the bytes of a scan with hard edges, and saves
-    nine tenths on a smooth field, so each is tried on a part of the grid.
+    nine tenths on a smooth field, so each is tried on a part of the grid. So is each of `options.overlap`: a picture
+    that was once a JPEG takes fewer bytes in patches that hardly overlap.
     With `filter_steps`, a converged fit then trains a post-filter, and converges again.
     """
 
@@ -63,14 +74,14 @@ class GridFit(Solver):
         self.overlays = list(overlays)
         self.options = options
         self._seed = seed
-        self.solver = self._solver(options.coarse[0])
+        self.solver = self._solver(Levels(options.coarse[0], options.overlap[0]))
         self.control = criterion.rate_control(options.sweeps)
         self.control.annealing = options.annealing
         self.filter = b""
         """The coded post-filter, if there is one."""
         self._wants_filter = options.filter_steps > 0
         self._bilateral_steps = self.solver.steps
-        self._has_tried = len(options.coarse) == 1
+        self._has_tried = len(options.coarse) == len(options.overlap) == 1
         self._has_tried_steps = False
 
     @property
@@ -110,6 +121,8 @@ class GridFit(Solver):
             self.solver.bilateral = learn_bilateral(self.solver, self.frame)
             self._bilateral_steps = self.solver.steps
             self.control.forget()
+        if (widths := self.criterion.correction_steps) is not None and self._wants_reweighing(widths):
+            self.solver.favour_outliers(widths / 2)
         excess, metrics = self.criterion.measure(self.live_field(self.filter), self.size)
         self.control.observe(excess)
         return metrics | {"quantiser_step": float(steps.max())}
@@ -119,6 +132,11 @@ class GridFit(Solver):
             return False
         later = self.solver.sweeps - max(1, self.control.schedule - _AFTER_BILATERAL)
         return later == 0 or (later > 0 and np.abs(np.log2(self.solver.steps / self._bilateral_steps)).max() > _STALE)
+
+    def _wants_reweighing(self, widths: np.ndarray) -> bool:
+        if self.solver.in_slabs or self.control.schedule - self.solver.sweeps != _AFTER_REWEIGHING:
+            return False
+        return bool(np.all(self.solver.steps < _FEW_OUTLIERS * widths))
 
     def live_field(self, filter: bytes) -> Field:
         """A view of the present state with a coded filter or none. It decodes as `field` would, but is not coded."""
@@ -141,12 +159,12 @@ class GridFit(Solver):
         return self.criterion.statistics.test.errors(self.live_field(self.filter).to_slabs()[1]).psnr
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"coarse": self.solver.coarse, "has_tried": self._has_tried, "filter": self.filter}
+        own = {"levels": list(self.solver.choice), "has_tried": self._has_tried, "filter": self.filter}
         own |= {"wants_filter": self._wants_filter, "bilateral_steps": self._bilateral_steps}
         return own | {"solver": self.solver.state(), "control": copy.deepcopy(vars(self.control))}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._switch(state["coarse"])
+        self._switch(Levels(*state["levels"]))
         self._has_tried, self.filter = state["has_tried"], state["filter"]
         self._has_tried_steps = True  # A state is saved only after a step.
         self._wants_filter = state["wants_filter"]
@@ -158,37 +176,45 @@ class GridFit(Solver):
         field.overlays = list(self.overlays)
         return field
 
-    def _solver(self, coarse: int, box: Box | None = None) -> GridSolver:
-        return GridSolver(self.criterion.statistics, self.frame, coarse, self.options, box)
+    def _solver(self, choice: Levels, box: Box | None = None) -> GridSolver:
+        return GridSolver(self.criterion.statistics, self.frame, choice, self.options, box)
 
-    def _switch(self, coarse: int) -> None:
-        if coarse != self.solver.coarse:
+    def _switch(self, choice: Levels) -> None:
+        if choice != self.solver.choice:
             del self.solver  # First, so that two are never in memory.
-            self.solver = self._solver(coarse)
+            self.solver = self._solver(choice)
 
     def _try_levels(self, steps: np.ndarray) -> None:
-        shape, incumbent = self.solver.shape, self.solver.coarse
-        if self.solver.model().parameters > _TRIAL_DENSITY * math.prod(shape) * self.frame.channels:
+        shape, best, options = self.solver.shape, self.solver.choice, self.options
+        is_dense = self.solver.model().parameters > _TRIAL_DENSITY * math.prod(shape) * self.frame.channels
+        spacings = () if is_dense else options.coarse[1:]
+        overlaps = options.overlap[1:] if self.criterion.statistics.is_for_the_eye else ()
+        if not spacings and not overlaps:
             return
         usual = _TRIAL_SAMPLES[self.frame.dims] / math.sqrt(self.frame.channels)
         box = sample_box(shape, np.clip(math.prod(shape) / _TRIAL_SHARE, usual / 4, usual))
         # A trial of most of the grid would double the memory, so the fit starts again after it.
         if restart := 2 * math.prod(box_shape(box)) > math.prod(shape):
             del self.solver
-        bits, errors = np.transpose([self._trial(coarse, box, steps) for coarse in self.options.coarse])
-        totals = bits + errors - errors[0]
-        totals[0] *= _TRIAL_MARGIN
-        best = self.options.coarse[int(totals.argmin())]
+        trial = functools.cache(lambda choice: self._trial(choice, box, steps))
+
+        def cheapest(rivals: list[Levels], margin: float) -> Levels:
+            bits, errors = np.transpose([trial(choice) for choice in (best, *rivals)])
+            totals = bits + errors - errors[0]
+            totals[0] *= margin
+            return (best, *rivals)[int(totals.argmin())]
+
+        best = cheapest([best._replace(coarse=coarse) for coarse in spacings], _COARSE_MARGIN)
+        best = cheapest([best._replace(overlap=overlap) for overlap in overlaps], _OVERLAP_MARGIN)
         if restart:
             self.solver = self._solver(best)
-        if best != incumbent:
-            self._switch(best)
+        self._switch(best)
         if not self.solver.sweeps:
             self.control.reopen(self.control.schedule)
 
-    def _trial(self, coarse: int, box: Box, steps: np.ndarray) -> tuple[float, float]:
+    def _trial(self, choice: Levels, box: Box, steps: np.ndarray) -> tuple[float, float]:
         """The bits that `box` takes, and its distortion over λ."""
-        solver = self._solved(coarse, box, steps)
+        solver = self._solved(choice, box, steps)
         return 8 * len(solver.encode()), solver.squared_error() / (BIT_LAMBDA * np.exp(2 * np.log(steps).mean()))
 
     def _try_steps(self, corrections: np.ndarray) -> None:
@@ -202,27 +228,38 @@ class GridFit(Solver):
 
         @functools.cache
         def size(octaves: float) -> int:
-            solver = self._solved(self.solver.coarse, box, steps * 2**octaves)
+            solver = self._solved(self.solver.choice, box, steps * 2**octaves)
             counts = np.rint(solver.errors() / corrections.reshape(-1, *[1] * len(shape)))
-            return len(solver.encode()) + len(encode_integers(counts.clip(-LARGEST, LARGEST)))
+            return len(solver.encode()) + len(encode_integers(counts.clip(-LARGEST, LARGEST), is_grouped=True))
 
         best = 0.0
-        for move in _STEP_MOVES:
+        for move, share in _STEP_MOVES:
             if best == 0:
-                while abs(best) < _FARTHEST_STEP and size(best + move) < size(best):
+                while abs(best) < _FARTHEST_STEP and size(best + move) < share * size(best):
                     best += move
+        # Under a bound far below the noise, the bytes hardly change with the step until it is above the noise.
+        noises = _noises(self.criterion.statistics.normalised(self.frame, box)[0])
+        beyond = math.log2(max(float(np.median(_NOISE_STEP * noises / steps)), 1))
+        if beyond > max(best, 0) + _FARTHEST_STEP:
+            best = min(best, beyond, key=size)
         self.control.log_steps = self.control.log_steps + best
         self.control.bounds = self.control.bounds + best
 
-    def _solved(self, coarse: int, box: Box, steps: np.ndarray) -> GridSolver:
-        solver = self._solver(coarse, box)
+    def _solved(self, choice: Levels, box: Box, steps: np.ndarray) -> GridSolver:
+        solver = self._solver(choice, box)
         for coarser in (1.7, 1):
             solver.sweep(coarser * steps)
         return solver
 
 
+def _noises(values: np.ndarray) -> np.ndarray:
+    """(C,): σ of (C, ...) values if they were white noise, from second differences along the longest axis."""
+    differences = np.diff(values, 2, axis=1 + int(np.argmax(values.shape[1:]))).reshape(len(values), -1)
+    return np.abs(differences).sum(axis=1) / max(differences.shape[1], 1) * math.sqrt(math.pi / 2 / 6)
+
+
 def sample_box(shape: Sequence[int], samples: float) -> Box:
     """A box of about so many samples, off the centre so that it has both the subject and what surrounds it."""
     sides = even_sides(tuple(shape), int(samples))
-    starts = [min(max(3 * n // 8 - side // 2, 0), n - side) for n, side in zip(shape, sides)]
+    starts = [min(max(3 * n // 8 - side // 2, 0), n - side) // _BLOCK * _BLOCK for n, side in zip(shape, sides)]
     return tuple(slice(start, start + side) for start, side in zip(starts, sides))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,13 +16,14 @@ from inr.datamodules.statistics import GridStatistics
 from inr.errors import InrError
 from inr.export.chunks import MAX_CHUNK, Chunking, LazyChunks, map_in_parallel
 from inr.export.patches import decode_chunk, encode_chunk, encode_level, join_levels
-from inr.field.bilateral import Bilateral
+from inr.field.bilateral import Bilateral, halos, inner
 from inr.field.frame import Frame
 from inr.field.model import Box, box_shape, whole_box
 from inr.field.patch_model import PatchModel
 from inr.field.patches import Chunk, Layout, PatchLevel, lane_order, synthesise_slabs
 from inr.measures.grids import row_slabs
 from inr.methods.patches.options import SolverOptions
+from inr.methods.patches.outliers import reweigh
 from inr.methods.patches.rates import BIT_LAMBDA, lambda_table
 from inr.methods.patches.residual import Residual
 from inr.methods.patches.slack import ABOVE, BELOW
@@ -39,6 +40,15 @@ _LEAST_FREE = 0.005
 EVERY_PATCH = np.array([[0.0, 1.0]])
 _FIRST_LAMBDA_SCALE = 10
 """At first a coarse level takes only what it is far better at than the fine one."""
+
+
+class Levels(NamedTuple):
+    """Which levels a fit has."""
+
+    coarse: int
+    """Samples to a knot of the coarse level, or 0 for none."""
+    overlap: int
+    """Of the fine level."""
 
 
 class LevelState:
@@ -102,21 +112,21 @@ class LevelState:
 
 
 class GridSolver:
-    """Fits `box` of a grid, by default all of it, with a fine level and a `coarse` one of so many samples to a knot."""
+    """Fits `box` of a grid, by default all of it."""
 
     def __init__(
         self,
         statistics: GridStatistics,
         frame: Frame,
-        coarse: int,
+        choice: Levels,
         options: SolverOptions,
         box: Box | None = None,
     ) -> None:
         self._relaxation = options.relaxation
         self.bilateral: Bilateral | None = None
-        side = options.patch
+        side, coarse = options.patch, choice.coarse
         self._statistics, self._frame, self._box = statistics, frame, box or whole_box(statistics.grid.info.shape)
-        self.shape, self.coarse, self.sweeps = box_shape(self._box), coarse, 0
+        self.shape, self.choice, self.sweeps = box_shape(self._box), choice, 0
         self._order = lane_order(self.shape)
         shape, samples = [self.shape[d] for d in self._order], math.prod(self.shape) * frame.channels
         self.in_slabs = samples > RESIDENT_SAMPLES
@@ -125,7 +135,7 @@ class GridSolver:
         # A block of 16^4 would leave the cache.
         sides = [side // 2 if len(shape) == 4 and d < 2 and side == 16 else side for d in range(len(shape))]
         layouts = [Layout.of(shape, coarse, sides)] if coarse else []
-        layouts.append(Layout.of(shape, 1, sides, options.overlap))
+        layouts.append(Layout.of(shape, 1, sides, choice.overlap))
         self.levels = [LevelState(layout, frame.channels, self.in_slabs) for layout in layouts]
         if not self.in_slabs:
             self._residual = Residual(*self._samples(slice(0, shape[0])), 0)
@@ -183,6 +193,19 @@ class GridSolver:
     def squared_error(self) -> float:
         errors = self.errors().ravel()
         return float(np.einsum("i,i", errors, errors, dtype=np.float64))
+
+    def favour_outliers(self, bounds: np.ndarray) -> None:
+        """Reweigh a resident grid's residual for these bounds, (C,). After that, `errors` are no longer true."""
+        shape, residual = self.levels[-1].layout.shape, self._residual.values
+
+        def change(rows: slice, padded: np.ndarray) -> None:
+            changes = np.zeros_like(residual[:, rows])
+            if self.bilateral is not None:
+                np.subtract(self.bilateral.apply(self._frame, self.steps, padded), inner(shape, padded), out=changes)
+            for c in np.flatnonzero(np.isfinite(bounds)):
+                reweigh(residual[c, rows].reshape(-1), changes[c].reshape(-1), float(bounds[c]))
+
+        synthesise_slabs(self.model().levels, whole_box(shape), len(residual), change, halos(shape))
 
     def some_errors(self) -> tuple[slice, np.ndarray]:
         """Rows along the first axis in lane order, and their `errors`: all of them, or those of the middle slab."""

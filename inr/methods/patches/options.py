@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 from inr.runtime.options import Options, split_list
 
 Spacings = Annotated[tuple[Annotated[int, Field(ge=0, le=16)], ...], BeforeValidator(split_list), Field(min_length=1)]
+Overlaps = Annotated[tuple[Annotated[int, Field(ge=0, le=8)], ...], BeforeValidator(split_list), Field(min_length=1)]
 
 
 class SolverOptions(Options):
@@ -16,7 +17,7 @@ class SolverOptions(Options):
 
     sweeps: int = Field(5, ge=1, le=1000, description="Sweeps over all patches; a few more may be needed to converge.")
     patch: int = Field(16, ge=8, le=16, description="Coefficients along a patch's side.")
-    overlap: int = Field(4, ge=0, le=8, description="Samples that a patch reaches into each neighbour.")
+    overlap: Overlaps = Field((4,), description="Overlaps to try, as samples that a patch reaches into each neighbour.")
     coarse: Spacings = Field((0, 8), description="Coarse levels to try, as samples to a knot or 0 for none.")
     bilateral: bool = Field(True, description="Fit a bilateral filter to the decoded samples, where it saves bytes.")
     filter_steps: int = Field(
@@ -25,7 +26,7 @@ class SolverOptions(Options):
     filter_width: int = Field(0, ge=0, le=32, description="The post-filter's hidden units; 0 follows the file's size.")
     filter_lr: float = Field(0.012, gt=0, le=1, description="The post-filter's first learning rate.")
     lambda_scale: float = Field(
-        1.0, ge=0.1, le=10, description="Multiplies the rate-distortion multiplier, which is 0.13 squared steps a bit."
+        1.0, ge=0.1, le=10, description="Multiplies the rate-distortion multiplier, which is 0.115 squared steps a bit."
     )
     annealing: float = Field(
         0.0, ge=0, le=4, description="Octaves by which the first sweep's step is coarser than the last one's."

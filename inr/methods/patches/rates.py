@@ -9,8 +9,8 @@ import numpy as np
 
 PER_BIT, PER_PARAMETER = range(2)
 
-BIT_LAMBDA = 0.13
-"""Near ln(2) / 6, which is -d(distortion)/d(bits) of a uniform quantiser at high rates."""
+BIT_LAMBDA = 0.115
+"""ln(2) / 6, which is -d(distortion)/d(bits) of a uniform quantiser at high rates."""
 _PARAMETER_LAMBDA = 6.0
 """So far above a step's own error of 1/12 that rounding takes little from a budget of parameters."""
 NEW_TERMS = 3

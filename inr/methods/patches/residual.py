@@ -56,6 +56,7 @@ class Residual:
                 layout.sides,
                 lambdas,
                 shares,
+                layout.is_lapped,
                 *tables[:3],
                 *target,
                 *local.scratch,

@@ -8,6 +8,7 @@ from inr.kernels.blocks import (
     CORE,
     DIAGONALS,
     RANK,
+    TRELLIS,
     TRIED,
     WHOLE,
     WINDOW,
@@ -25,11 +26,14 @@ from inr.kernels.blocks import (
 from inr.methods.patches.dense import describe_dense, fit_dense
 from inr.methods.patches.rates import LEAST_BITS, PER_BIT, PER_PARAMETER
 from inr.methods.patches.terms import energy, fit_terms
+from inr.methods.patches.trellis import TRELLIS_BUFFERS, fit_trellis
 from inr.runtime.compiling import inline, jit, routine
 from inr.runtime.lanes import LANES, at, fma, load, stack_ints, store
 from inr.runtime.pointers import prefetch
 
-BUFFERS = 6
+BUFFERS = 7 + TRELLIS_BUFFERS
+_LEAST_TRELLIS = 12
+"""Nonzero entries of a dense block, from which the trellis saves bits."""
 _LOTS = np.sqrt([2.0, 3.0, 7.0, 13.0]) % 1
 
 
@@ -52,32 +56,37 @@ def _lot(places: Array, slot: int) -> float:
 
 @routine
 def _refit(
-    head: Array, terms: Pointer, most: int, stored: Pointer, sides: Array, lambdas: Array, ratio: float, scratch: Array
+    head: Array,
+    terms: Pointer,
+    most: int,
+    stored: Pointer,
+    sides: Array,
+    lambdas: Array,
+    ratio: float,
+    is_lapped: bool,
+    scratch: Array,
 ) -> None:
     """Choose between terms and a dense block for the target in the scratch's buffer 3.
 
     Terms that lose are kept in reserve all the same, since a few more visits may refine them into the winner.
     """
     size, rows = scratch.shape[1], count_rows(sides)
-    a, b, target, rest, integers = (
-        at(scratch, 0),
-        at(scratch, size),
-        at(scratch, 3 * size),
-        at(scratch, 4 * size),
-        at(scratch, 5 * size),
-    )
+    a, b, target, rest = at(scratch, 0), at(scratch, size), at(scratch, 3 * size), at(scratch, 4 * size)
+    integers, means = at(scratch, 5 * size), at(scratch, 6 * size)
     for row in range(rows):
         store(rest, row * LANES, load(target, row * LANES))
-    tried, cost, dense = 0, 0.0, fit_dense(target, sides, lambdas, integers, a, b)
+    tried, cost, dense = 0, 0.0, fit_dense(target, sides, lambdas, integers, means, b)
     if len(sides) > 1:
         reserve = np.int64(max(head[TRIED], head[RANK]))  # A decoded chunk has only the terms in use.
         tried, cost = fit_terms(rest, sides, lambdas, terms, (reserve, most), ratio, dense, a, b)
-    head[TRIED], head[RANK], head[DIAGONALS] = tried, tried, 0
+    head[TRIED], head[RANK], head[DIAGONALS], head[TRELLIS] = tried, tried, 0, 0
     if dense < cost + energy(rest, rows):
         head[RANK] = 0
         for row in range(rows):
             store(stored, row * LANES, load(integers, row * LANES))
-        describe_dense(stored, sides, head)
+        if describe_dense(stored, sides, head) >= _LEAST_TRELLIS and is_lapped:
+            head[TRELLIS] = 1
+            fit_trellis(target, means, head, sides, lambdas[PER_BIT], stored, at(scratch, 7 * size), size)
 
 
 @jit
@@ -92,6 +101,7 @@ def visit(
     sides: Array,
     lambdas: Array,
     shares: Array,
+    is_lapped: bool,
     windows: Array,
     analysis: Array,
     synthesis: Array,
@@ -137,6 +147,7 @@ def visit(
                 sides,
                 lambdas[c],
                 np.float64(ratio),
+                is_lapped,
                 scratch,
             )
             expand(heads, terms, blocks, slot, c, sides, a, b)

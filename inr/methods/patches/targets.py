@@ -18,8 +18,9 @@ _FINEST, _COARSEST = -22.0, 10.0
 """Octaves of the peak. Finer integers would not be exact in float32."""
 _USUAL_STEP = 4.5
 """Over the root mean square error, on data that has detail everywhere."""
-_BOUND_STEP, _LOSSLESS_STEP = 2.8, 5.0
+_BOUND_STEP, _LOSSLESS_STEP = 3.5, 5.0
 """Over the bound, and in whole numbers: where the fit and its corrections together are usually smallest."""
+_BOUND_SWEEPS = 4
 _PSNR_WINDOW = 1e-6, 0.07
 """Decibels above a PSNR within which a fit has converged."""
 _WIDEST_STEP = 2
@@ -123,6 +124,8 @@ class BoundCriterion(Criterion):
 
     def rate_control(self, schedule: int) -> RateControl:
         bounds = np.where(self._least(~self.is_controlled), self._start, self.bounds)
+        if not self.is_controlled.any():  # With no step to search for, more sweeps gain little.
+            schedule = min(schedule, _BOUND_SWEEPS + schedule // 8)
         return RateControl(self._start, bounds, schedule, _PSNR_WINDOW, is_floor=True)
 
     def measure(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
