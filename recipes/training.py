@@ -39,7 +39,7 @@ def train(run: Run) -> Field:
     method, processes = run.method, run.method.processes
     if method.device != "auto":
         device = named_device(method.device)
-    else:  # A solver makes its own choice, and a PDE's steps wait for the host at each iteration.
+    else:  # A solver runs on the CPU, and a PDE's steps wait for the host at each iteration.
         device = (method.is_gradient and usable_gpu()) or torch.device("cpu")
     arguments = trainer_arguments(device, method.devices, method.nodes)
     checkpoints = Checkpoints(run.checkpoint, functools.cache(functools.partial(_fingerprint, run)), run.force)

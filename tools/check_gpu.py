@@ -37,6 +37,8 @@ from inr.kernels.crowding import sharing_cores
 Job = Callable[[], Iterator[None] | None]
 PATIENCE = 600
 """Seconds to wait for a job's next report."""
+BUDGETS = {"params": 80_000, "train.steps": 20}, {"params": 100_000}
+"""Of the timed shape: a fit in a hurry, and a full one."""
 
 
 def gpu_jobs(data: Path | None) -> dict[str, Job]:
@@ -44,23 +46,27 @@ def gpu_jobs(data: Path | None) -> dict[str, Job]:
 
     cases, counts = list(gpu_kernels.CASES), (0, 1, 45, 20_011)
     jobs: dict[str, Job] = {
-        **{f"kernels {n + 1}": partial(gpu_kernels.check, "cuda", counts, cases[n::3]) for n in range(3)},
-        "balls": partial(gpu_kernels.check_balls, "cuda"),
-        "many axes": gpu_kernels.check_many_axes,
-        "a step's waits": gpu_kernels.check_no_waiting,
-        "a fit's waits": partial(gpu_fits.count_waits, "cuda", 200),
+        **{f"kernels {n + 1}": partial(gpu_kernels.check, "cuda", counts, cases[n::4]) for n in range(4)},
+        "exterior": partial(gpu_kernels.check_exterior, "cuda"),
+        "many axes": partial(gpu_kernels.check_many_axes, "cuda"),
+        "waits in a step": gpu_kernels.check_no_waiting,
+        "waits in a fit": partial(gpu_fits.count_waits, "cuda", 200),
         "queries": partial(gpu_fits.check_queries, "cuda"),
+        "shape to a tolerance": partial(gpu_fits.check_shape_fit, "cuda"),
+        "shape to a budget": partial(gpu_fits.check_shape_fit, "cuda", params=20_000),
         "current device": gpu_fits.check_current_device,
         "no kernels": gpu_fits.check_gpu_without_kernels,
+        "grid": partial(gpu_fits.check_grid_fit, "cuda"),
         "mixed precision": partial(gpu_fits.check_mixed_precision, "cuda"),
         "own model": partial(gpu_fits.check_own_model, "cuda"),
-        "layer's speed": partial(gpu_kernels.time_layer, "cuda", 1 << 20, (64, 256)),
+        "layer speed": partial(gpu_kernels.time_layer, "cuda", 1 << 20, (64, 256)),
+        "encoding speed": partial(gpu_kernels.time_encoding, "cuda", (1 << 14, 1 << 18, 1 << 20)),
     }
     if torch.cuda.device_count() > 1:
         jobs["two GPUs"] = gpu_fits.check_two_gpus
     if data:
         mesh = data / "meshes" / "armadillo.obj"
-        jobs["shape's speed"] = partial(gpu_fits.time_shape, mesh, "cuda", 1 << 17, (150, 200, 300, 600), 1 << 24)
+        jobs["shape speed"] = partial(gpu_fits.time_shape, mesh, "cuda", BUDGETS, 1 << 24)
     return jobs
 
 
@@ -68,13 +74,18 @@ def rehearsal_jobs(data: Path | None) -> dict[str, Job]:
     import gpu_fits
 
     jobs: dict[str, Job] = {
-        "a fit's waits": partial(gpu_fits.count_waits, "cpu", 10),
+        "waits in a fit": partial(gpu_fits.count_waits, "cpu", 10),
+        "queries": partial(gpu_fits.check_queries, "cpu"),
+        "many axes": partial(gpu_kernels.check_many_axes, "cpu"),
+        "shape to a budget": partial(gpu_fits.check_shape_fit, "cpu", params=20_000),
+        "grid": partial(gpu_fits.check_grid_fit, "cpu"),
         "mixed precision": partial(gpu_fits.check_mixed_precision, "cpu"),
         "own model": partial(gpu_fits.check_own_model, "cpu"),
-        "layer's speed": partial(gpu_kernels.time_layer, "cpu", 1 << 12, (64,)),
+        "layer speed": partial(gpu_kernels.time_layer, "cpu", 1 << 12, (64,)),
+        "encoding speed": partial(gpu_kernels.time_encoding, "cpu", (256,)),
     }
     if data:
-        jobs["shape's speed"] = partial(gpu_fits.time_shape, data / "meshes" / "armadillo.obj", "cpu", 4096, (30,), 999)
+        jobs["shape speed"] = partial(gpu_fits.time_shape, data / "meshes" / "armadillo.obj", "cpu", BUDGETS[:1], 999)
     return jobs
 
 
@@ -135,7 +146,7 @@ def main() -> None:
             if options.compile is not None:
                 return gpu_kernels.compile_only(options.compile)
             gpu_kernels.check("cpu", (0, 45), list(gpu_kernels.CASES))
-            return gpu_kernels.check_balls("cpu")
+            return gpu_kernels.check_exterior("cpu")
     if options.rehearse:
         print("A rehearsal on the CPU: these are not GPU figures.")
     elif torch.cuda.is_available() and autograd.suits_triton(torch.zeros(1, device="cuda")):

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import itertools
+import math
 import os
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +69,14 @@ def count_waits(device: str, steps: int) -> None:
                 fit(signal, recipe, device=device, params=5000, **{"train.steps": count})
             counts.append(sum("synchroniz" in str(each.message) for each in caught))
         print(f"{recipe}: the host waits {(counts[1] - counts[2]) / steps:.2f} times a step")
+
+
+def check_grid_fit(device: str) -> None:
+    """The solver runs on the CPU, whatever device is named."""
+    for samples in (scan(64, 64), scan(24, 24, 24)):
+        expected, found = (fit(samples, device=name, psnr=40) for name in ("cpu", device))
+        assert found.report["bytes"] == expected.report["bytes"] and found.report["psnr"] >= 40, found.report
+    print(f"a grid's default fit takes device={device}, and gives the CPU's file")
 
 
 def _small_fit(device: str) -> inr.Field:
@@ -153,50 +163,69 @@ def check_two_gpus() -> None:
     print(f"two GPUs: {two:.2f} dB, and one: {one:.2f} dB")
 
 
-def _timed_fit(mesh: Any, device: str, steps: int, batch: int) -> tuple[inr.Field, float, float]:
-    """The field; the seconds from the call to the end of training, less those of labelling; and those."""
-    ends = []
+def check_shape_fit(device: str, **keys: int) -> None:
+    """`auto` must train on the device too."""
+    mesh, seen = trimesh.creation.torus(1, 0.3), []
+    watch = LambdaCallback(on_train_start=lambda _, module: seen.append(module.device.type))
+    expected = fit(mesh, device="cpu", **keys).report["iou_near"]
+    for name in (device, "auto"):
+        found = fit(mesh, device=name, callbacks=[watch], **keys).report
+        assert seen.pop() == device and found["iou_near"] > expected - 0.002, (name, found, expected)
+        assert found["components"] == 1 and found["parameters"] <= keys.get("params", math.inf), found
+        print(f"device={name}: a near-surface IoU of {found['iou_near']:.4f}, and {expected:.4f} on the CPU")
 
-    def note_end(*_: Any) -> None:
+
+def _timed_fit(mesh: Any, device: str, keys: dict[str, int]) -> tuple[inr.Field, float, float, float]:
+    """The field; the seconds from the call to the end of training, less those of labelling; of these, the seconds of
+    training; and those of labelling."""
+    marks = []
+
+    def mark(*_: Any) -> None:
         torch.get_device_module(device).synchronize()
-        ends.append((time.perf_counter(), sum(times)))
+        marks.append((time.perf_counter(), sum(times)))
 
-    keys = {"train.steps": steps, "train.batch": batch, "callbacks": [LambdaCallback(on_train_end=note_end)]}
     with _labelling_times() as times:
         start = time.perf_counter()
-        field = fit(mesh, "sdf", device=device, **keys)
-    end, labelling = ends[-1]
-    return field, end - start - labelling, labelling
+        field = fit(
+            mesh, "sdf", device=device, callbacks=[LambdaCallback(on_train_start=mark, on_train_end=mark)], **keys
+        )
+    (began, before), (ended, labelling) = marks
+    return field, ended - start - labelling, ended - began - (labelling - before), labelling
 
 
-def time_shape(path: Path, device: str, batch: int, ladder: Sequence[int], count: int) -> Iterator[None]:
-    """Fits of ever more steps until one is good enough, then `count` queries."""
+def time_shape(path: Path, device: str, budgets: Sequence[dict[str, int]], count: int) -> Iterator[None]:
+    """Fits with no options and to each of the `budgets`, on the CPU and on the device; then `count` queries."""
     mesh = trimesh.load(path)
-    field = _timed_fit(mesh, device, 20, batch)[0]
+    field = _timed_fit(mesh, device, {})[0]
+    queries = _queries(field, device, count)
+    for query in queries.values():
+        query()
+    for keys in budgets:
+        _timed_fit(mesh, device, keys | {"train.steps": 20})
     yield
-    print(f"| steps of {batch} | fit, s | labelling, s | whole call, s | near-surface IoU |\n" + "|---" * 5 + "|")
-    for steps in ladder:
-        field, fitting, labelling = _timed_fit(mesh, device, steps, batch)
-        iou, whole = field.report["iou_near"], field.report["seconds"]
-        print(f"| {steps} | {fitting:.2f} | {labelling:.2f} | {whole:.2f} | {iou:.4f} |")
-        if iou >= IOU:
-            break
-    print(f"IoU {IOU} in {MOST_SECONDS} s: {verdict(iou >= IOU and fitting <= MOST_SECONDS)}")
-    _time_queries(field, device, count)
-
-
-def _time_queries(field: inr.Field, device: str, count: int) -> None:
-    units, (low, high) = torch.rand(count, 3, device=device), torch.tensor(field.bounds, device=device).float()
-    inside, beyond = low + (high - low) * units, low + (high - low) * (2 * units - 0.5)
-    module = field.to_torch().to(device)
-    queries = {
-        "field(points)": (field, inside),
-        "field(points), in a box twice as wide": (field, beyond),
-        "field.gradient(points)": (field.gradient, inside),
-        "field.to_torch()(points)": (module, inside),
-    }
-    for name, (query, points) in queries.items():
-        with torch.inference_mode():
-            rate = count / seconds(functools.partial(query, points), device, 3)
+    for name, query in queries.items():
+        rate = count / seconds(query, device, 3)
         target = f": {verdict(rate >= LEAST_RATE)}" if name == "field(points)" else ""
         print(f"{name}, {rate / 1e6:.1f} million points a second{target}")
+    print("| options | device | fit, s | of it Adam, s | labelling, s | whole call, s | near-surface IoU |")
+    print("|---" * 7 + "|")
+    quickest = math.inf
+    for keys, each in itertools.product([{}, *budgets], dict.fromkeys(["cpu", device])):
+        field, *times = _timed_fit(mesh, each, keys)
+        iou, row = field.report["iou_near"], " | ".join(f"{took:.2f}" for took in (*times, field.report["seconds"]))
+        print(f"| {keys or 'none'} | {each} | {row} | {iou:.4f} |")
+        if each == device and iou >= IOU:
+            quickest = min(quickest, times[0])
+    print(f"IoU {IOU} in {MOST_SECONDS} s: {verdict(quickest <= MOST_SECONDS)}")
+
+
+def _queries(field: inr.Field, device: str, count: int) -> dict[str, Callable[[], object]]:
+    units, (low, high) = torch.rand(count, 3, device=device), torch.tensor(field.bounds, device=device).float()
+    inside, beyond = low + (high - low) * units, low + (high - low) * (2 * units - 0.5)
+    module = field.to_torch().requires_grad_(False).to(device)
+    return {
+        "field(points)": lambda: field(inside),
+        "field(points), in a box twice as wide": lambda: field(beyond),
+        "field.gradient(points)": lambda: field.gradient(inside),
+        "field.to_torch()(points)": lambda: module(inside),
+    }

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import itertools
 import re
 import subprocess
 import tempfile
@@ -12,16 +12,17 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from gpu_timing import on_waiting, seconds, verdict
 from torch import Tensor
 
-from inr.field.exterior_torch import nearest_balls
+from inr.field import exterior_torch
 from inr.kernels import autograd, reference
 from inr.kernels.orders import Orders, up_to
-from inr.nn import PatchSpline, SeparableSpline, SplineLevel
+from inr.nn import HashGrid, PatchSpline, SeparableSpline, SplineEncoding, SplineLevel
 from inr.splines.lattice import Lattice
 
 TOLERANCE = 1e-4
@@ -37,6 +38,11 @@ CASES: dict[str, tuple[Lattice, int, int, Orders]] = {
     "narrow ends": (NARROW_ENDS, 6, 1, up_to(3, 0)),
     "float64 points": (Lattice.uniform([9, 14, 6], 3, 4), 3, 1, up_to(3, 0)),
     "patch products": (Lattice.uniform([9, 6], 2, 2), 3, 0, ((1, 1),)),
+    "dense patches, many points": (Lattice.uniform([9, 3, 6], 3, 6), 11, 1, up_to(3, 0)),
+    "sparse patches, many points": (Lattice.uniform([14, 9], 3, 4), 3, 1, up_to(2, 1)),
+    "sorted": (Lattice.uniform([9, 4, 6]), 37, 1, up_to(3, 0)),
+    "sorted gradient, three channels": (Lattice.uniform([3, 11], 2), 5, 3, up_to(2, 1)),
+    "sorted products, float64 points": (Lattice.uniform([6]), 19, 0, up_to(1, 0)),
 }
 
 
@@ -62,38 +68,50 @@ def results(name: str, evaluate: Callable[..., Tensor], device: str, dtype: torc
     learned = [level.coefficients, level.weights][: 1 + bool(channels)]
     found = [values, *torch.autograd.grad(values, learned, torch.randn(values.shape).to(values))]
     if channels:
-        points = points[:8].clone()
+        points = points[:45].clone()
         points[::2, -1] = np.nan
         found.append(evaluate(lattice, level.starts, level.coefficients, weights, points, orders))
     return [tensor.detach().cpu().double() for tensor in found]
+
+
+def kernel_results(name: str, device: str, count: int) -> list[Tensor]:
+    """The cases that are named so take the path of a large batch, whatever their size."""
+    from inr.kernels import gpu
+
+    as_large = mock.patch.multiple(gpu, LEAST_SORTED=1, LEAST_SORTED_TERMS=1, LEAST_PADDED=1, RUN=3)
+    with as_large if "sorted" in name or "many" in name else contextlib.nullcontext():
+        return results(name, autograd.evaluate, device, torch.float32, count)
 
 
 def check(device: str, counts: Sequence[int], names: Sequence[str]) -> None:
     for name in names:
         for count in counts:
             expected = results(name, reference.evaluate, "cpu", torch.float64, count)
-            for got, want in zip(results(name, autograd.evaluate, device, torch.float32, count), expected):
+            for got, want in zip(kernel_results(name, device, count), expected):
                 size = want.nan_to_num().abs().max().item() if want.numel() else 0
                 torch.testing.assert_close(got, want, rtol=0, atol=TOLERANCE * size, equal_nan=True)
         print(f"{name}: agrees with the reference")
 
 
-def check_balls(device: str) -> None:
-    points, balls, wanted, found = search_balls(device)
-    gaps = torch.cdist(points.double(), balls[:, :3].double()) - balls[:, 3]
-    chosen = (gaps.gather(1, each.long()[:, None])[wanted] for each in (found, nearest_balls(points, balls)))
-    torch.testing.assert_close(*chosen, rtol=0, atol=1e-6)
-    print("nearest balls: agrees with the reference")
-
-
-def search_balls(device: str) -> tuple[Tensor, ...]:
-    """Points, balls, which points are wanted (none in the first programs), and the kernel's answer."""
-    from inr.kernels import gpu
-
+def exterior_results(device: str, by_kernels: bool) -> list[Tensor]:
+    """A shape's distances about its box, with no, one and two derivatives. The first programs' points are inside."""
+    anchors = np.random.default_rng(0).integers(0, [255, 255, 255, 20], (37, 4), np.uint8)
+    exterior = exterior_torch.DeviceExterior(
+        anchors, np.array([[0.0, 1, 2], [3, 3, 3]]), torch.device(device), torch.float64
+    )
     torch.manual_seed(0)
-    points, balls = torch.randn(500, 3).to(device), torch.rand(37, 4).to(device)
-    wanted = (torch.arange(500, device=device) > 300) & (points[:, 0] > 0)
-    return points, balls, wanted, gpu.nearest_balls(points, balls, wanted)
+    units = torch.cat([torch.rand(300, 3), 3 * torch.randn(200, 3)]).to(device, torch.float64)
+    values = torch.randn(500, 13).to(units)
+    derivatives = values[:, 0], values[:, 1:4], values[:, 4:].view(-1, 3, 3)
+    with mock.patch.object(exterior_torch, "suits_triton", lambda _: by_kernels):
+        return [each for count in (1, 2, 3) for each in exterior.extend(units, derivatives[:count])]
+
+
+def check_exterior(device: str) -> None:
+    torch.testing.assert_close(
+        exterior_results(device, True), exterior_results(device, False), rtol=TOLERANCE, atol=TOLERANCE
+    )
+    print("distances outside the box: agrees with the reference")
 
 
 def check_no_waiting() -> None:
@@ -112,12 +130,12 @@ def check_no_waiting() -> None:
     print("a step does not wait for the device")
 
 
-def check_many_axes() -> None:
+def check_many_axes(device: str) -> None:
     """Kernels for all the second derivatives in 10-D would take minutes to compile."""
-    level, points = SeparableSpline(10, 4, 3), torch.rand(50, 10)
+    level, points = SeparableSpline(10, 4, 3).store("coefficients"), torch.rand(50, 10)
     found, start = [], time.perf_counter()
-    for device, dtype in (("cuda", torch.float32), ("cpu", torch.float64)):
-        hessians = level.to(device, dtype).hessian(points.to(device))
+    for place, dtype in ((device, torch.float32), ("cpu", torch.float64)):
+        hessians = level.to(place, dtype).hessian(points.to(place))
         found.append(torch.autograd.grad(hessians.square().sum(), level.coefficients)[0].cpu().double())
     torch.testing.assert_close(*found, rtol=0, atol=TOLERANCE * found[1].abs().max().item())
     print(f"a Hessian's backward in 10-D: agrees with the reference, in {time.perf_counter() - start:.1f} s")
@@ -128,7 +146,7 @@ def compile_only(names: list[str]) -> None:
     import triton
     from triton.backends.compiler import GPUTarget
 
-    from inr.kernels import gpu_loops
+    from inr.kernels import gpu_exterior, gpu_loops
 
     target = GPUTarget("cuda", 90, 32)
     triton.runtime.driver.set_active(
@@ -138,13 +156,13 @@ def compile_only(names: list[str]) -> None:
 
     def build(run: Callable[..., Any], *arguments: Any, **options: Any) -> None:
         binary = run(*arguments, **options | {"warmup": True})
-        built.setdefault(binary.name, binary.asm["cubin"])
+        built[binary.name] = binary.asm["cubin"]
 
-    for kernel in (gpu_loops.forward, gpu_loops.backward, gpu_loops.nearest_balls):
+    for kernel in (gpu_loops.forward, gpu_loops.backward, gpu_loops.backward_sorted, gpu_exterior.kernel):
         kernel.run = functools.partial(build, kernel.run)
-    for name in names or [*CASES, "balls"]:
+    for name in names or [*CASES, "exterior"]:
         built.clear()
-        search_balls("cpu") if name == "balls" else results(name, autograd.evaluate, "cpu", torch.float32, 45)
+        exterior_results("cpu", True) if name == "exterior" else kernel_results(name, "cpu", 45)
         for kernel, cubin in built.items():
             with tempfile.NamedTemporaryFile() as file:
                 Path(file.name).write_bytes(cubin)
@@ -158,15 +176,17 @@ def compile_only(names: list[str]) -> None:
 def time_layer(device: str, count: int, ranks: Sequence[int]) -> Iterator[None]:
     """The floors rest on a large copy and a float32 matrix product, both timed here."""
     points, cotangent = torch.rand(count, 3, device=device), torch.randn(count, 1, 1, device=device)
-    layers = [SeparableSpline(3, rank, 256).to(device) for rank in ranks]
+    layers = [SeparableSpline(3, rank, 256).store("coefficients").to(device) for rank in ranks]
     ways = autograd.evaluate, reference.evaluate, torch.compile(reference.evaluate, fullgraph=True, dynamic=False)
 
-    def step(layer: SplineLevel, evaluate: Callable[..., Tensor]) -> None:
+    def step(layer: SplineLevel, evaluate: Callable[..., Tensor]) -> list[Tensor]:
         values = evaluate(layer.lattice, layer.starts, layer.coefficients, layer.weights, points, ((0, 0, 0),))
-        torch.autograd.grad(values, list(layer.parameters()), cotangent)
+        return [values, *torch.autograd.grad(values, list(layer.parameters()), cotangent)]
 
-    for layer, way in itertools.product(layers, ways):
-        step(layer, way)
+    for layer in layers:
+        for ours, plain, _ in zip(*(step(layer, way) for way in ways)):
+            # At this size the points are not on a lattice of exact numbers, and the reference is in float32 too.
+            torch.testing.assert_close(ours, plain, rtol=0, atol=10 * TOLERANCE * plain.abs().max().item())
     yield
     block, matrix = torch.rand(256 * count, device=device), torch.rand(*[4 * int(count**0.5)] * 2, device=device)
     bandwidth = 2 * block.nbytes / seconds(block.clone, device)
@@ -182,3 +202,19 @@ def time_layer(device: str, count: int, ranks: Sequence[int]) -> Iterator[None]:
         ratios = plain / ours, compiled / ours, ours / memory, ours / arithmetic
         row = " | ".join(f"{ratio:.1f}" for ratio in ratios)
         print(f"| {layer.rank} | {ours * 1e3:.3f} | {row} | {verdict(plain >= 5 * ours and compiled >= 2 * ours)} |")
+
+
+def time_encoding(device: str, counts: Sequence[int]) -> Iterator[None]:
+    """Beside the hash grid in PyTorch, each with 32 outputs in 3-D."""
+    encodings = SplineEncoding(3).to(device), HashGrid(3, 1, 1 << 11, 256).to(device).encode
+    batches = [(torch.rand(count, 3, device=device), torch.randn(count, 32, device=device)) for count in counts]
+
+    def step(encode: Callable[[Tensor], Tensor], points: Tensor, cotangent: Tensor) -> None:
+        encode(points).backward(cotangent)
+
+    for batch in batches:
+        step(encodings[0], *batch)
+    yield
+    for count, batch in zip(counts, batches):
+        ours, peer = (seconds(functools.partial(step, encode, *batch), device, 3) for encode in encodings)
+        print(f"{count} points: {ours * 1e3:.2f} ms, and the hash grid {peer * 1e3:.2f}: {verdict(peer >= 5 * ours)}")

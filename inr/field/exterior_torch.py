@@ -1,6 +1,6 @@
 """A shape's distances outside its box, on a torch device: the twin of `field.exterior.Exterior`, which has the formula.
 
-Every point is worked on, as picking out those outside would make the host wait for their number.
+Without the Triton kernel every point is worked on, as picking out those outside would make the host wait.
 """
 
 from __future__ import annotations
@@ -27,12 +27,19 @@ class DeviceExterior:
         self._sides = torch.tensor(np.ptp(bounds, axis=0) / self._side, dtype=dtype, device=device)
 
     def extend(self, units: Tensor, derivatives: Sequence[Tensor]) -> list[Tensor]:
-        """From f, (N,), and perhaps its gradient and Hessian, at (N, 3) points of the unit cube: the same for d."""
+        """From f, (N,), and perhaps its gradient and Hessian, at (N, 3) points of the unit cube: the same for d.
+
+        The `derivatives` may be overwritten.
+        """
+        if suits_triton(self._balls):
+            from inr.kernels import gpu_exterior
+
+            return gpu_exterior.extend(units, self._balls, self._sides, self._side, derivatives)
         clamped = units.clamp(0, 1)
         free = units == clamped
         outside = ~free.all(1)
         pair = [(each * self._sides).float() for each in (units, clamped)]
-        (u, from_x, bend_x), (v, from_p, bend_p) = (self._from_nearest(point, outside) for point in pair)
+        (u, from_x, bend_x), (v, from_p, bend_p) = (self._from_nearest(point) for point in pair)
         f = derivatives[0] / self._side
         square = f * f.abs() + (from_x - from_p) * (from_x + from_p)
         d = square.abs().sqrt()
@@ -48,21 +55,16 @@ class DeviceExterior:
             results.append(total / (d * self._side)[:, None, None])
         return [new.where(outside.view(-1, *[1] * n), old) for n, (new, old) in enumerate(zip(results, derivatives))]
 
-    def _from_nearest(self, points: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _from_nearest(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Of the nearest ball: the offset from its centre as a unit vector, the distance A, and its radius over that to
         its centre."""
-        if suits_triton(points):
-            from inr.kernels import gpu
-
-            ball = self._balls[gpu.nearest_balls(points, self._balls, wanted)]
-        else:
-            ball = self._balls[nearest_balls(points, self._balls)]
+        ball = self._balls[_nearest_balls(points, self._balls)]
         offset = points - ball[:, :3]
         length = offset.square().sum(1).sqrt().clamp(min=1e-30)
         return offset / length[:, None], length - ball[:, 3], ball[:, 3] / length
 
 
-def nearest_balls(points: Tensor, balls: Tensor) -> Tensor:
+def _nearest_balls(points: Tensor, balls: Tensor) -> Tensor:
     """For (N, 3) points and (K, 4) centres and radii, the number of the ball whose surface is nearest: (N,)."""
     parts = points.split(max(1, _PAIRS_AT_ONCE // len(balls)))
     return torch.cat([((part[:, None] - balls[:, :3]).norm(dim=2) - balls[:, 3]).argmin(1) for part in parts])

@@ -28,10 +28,10 @@ class ResidentField:
 
     def __init__(self, network: nn.Module, frame: Frame, anchors: np.ndarray | None, device: torch.device) -> None:
         self._dims, self._dtype = frame.dims, widest_float(device)
-        # Levels alone give their derivatives in one pass.
-        self._is_sum = type(network) is SplineNetwork and network.residual is None
         levels = network.splines if isinstance(network, SplineNetwork) else []
         self._deepest = max((int(level.starts.diff().max()) for level in levels), default=0)
+        # Levels alone give their derivatives in one pass, and any term carries a NaN from a point to its results.
+        self._is_sum = type(network) is SplineNetwork and network.residual is None and self._deepest > 0
         self._network = network.requires_grad_(False).to(device)
 
         def sent(array: Any, dtype: torch.dtype = self._dtype) -> Tensor:
@@ -48,9 +48,12 @@ class ResidentField:
         """`Field.derivatives` for (N, D) points on the device."""
         units = (points.to(self._dtype) - self._low) / self._extent
         with _without_autocast(units):
-            raw = self._levels(units, highest) if self._is_sum else by_autograd(self._network, units, highest)
-        raw = (raw * self._gains[: raw.shape[1]]).masked_fill_(units.isnan().any(1)[:, None, None], torch.nan)
-        results = self._value_map.derivatives(raw, highest, self._hessian)
+            if self._is_sum:
+                raw = self._levels(units, highest)
+            else:
+                raw = by_autograd(self._network, units, highest)
+                raw = raw.masked_fill(units.isnan().any(1)[:, None, None], torch.nan)
+        results = self._value_map.derivatives(raw * self._gains[: raw.shape[1]], highest, self._hessian)
         if self._exterior is not None:
             results = [result[:, None] for result in self._exterior.extend(units, [result[:, 0] for result in results])]
         return results

@@ -6,11 +6,12 @@ Nothing here reads from the device or, after a lattice's first call, copies to i
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from inr.kernels import gpu_loops
 from inr.kernels.orders import Orders
@@ -18,10 +19,39 @@ from inr.kernels.tables import table
 from inr.splines.basis import span_polynomials
 from inr.splines.lattice import Lattice
 
+
+class Tile(NamedTuple):
+    """The points and the terms that a program holds at once, and its warps of 32 threads."""
+
+    points: int
+    terms: int
+    warps: int
+    step: int = 1
+    """A thread takes so many of a patch's terms in place of each one, where it can load them as a vector."""
+
+
+# Small enough to leave a thread registers for derivatives. A warp of its own keeps a patch's rank from delaying others.
+FORWARD_TILES = {"global": Tile(16, 32, 4), "dense": Tile(16, 2, 1, 4), "sparse": Tile(32, 1, 1, 4)}
+BACKWARD_TILES = {"global": Tile(16, 32, 4), "dense": Tile(4, 8, 1), "sparse": Tile(8, 4, 1)}
+SORTED_TILE = Tile(16, 32, 4)
+DENSE_RANK = 5
+"""The mean number of terms from which a level's patches count as dense."""
+RUN = 64
+"""The sorted points whose gradients are summed before they are added to memory."""
+LEAST_SORTED = 1 << 28
+"""Points times terms, from which a global layer's backward pass sorts the points. On an H100, that was quicker than
+atomic additions at 2^28, and slower at 2^26."""
+LEAST_SORTED_TERMS = 32
+"""With fewer terms, part of a sorted tile would be idle."""
+_MOST_SORTED_DIMS = 4
+"""Sorting takes a pass for each axis, and each pass evaluates the factors of all axes."""
+LEAST_PADDED = 1 << 18
+"""Points, from which wider loads repay a padded copy of the coefficients."""
+_ALIGNMENT = 16
+"""Triton loads four numbers at once only if it knows that the rows start at multiples of this."""
 _CHANNELS_AT_ONCE = 4
-GLOBAL_TILE, PATCH_TILE = (16, 32), (32, 4)
-"""The points and the terms that a program of 128 threads holds at once. Patches have few terms."""
-_BALL_POINTS = 128
+_MOST_WIDE_OUTPUTS = 4
+"""Derivatives times channels, up to which a thread has registers for more terms."""
 
 
 def evaluate(
@@ -30,10 +60,17 @@ def evaluate(
     """`reference.evaluate` for contiguous tensors, float32 but for the points, which may be float64."""
     blank = coefficients.new_empty if weights is not None or lattice.is_global else coefficients.new_zeros
     out = blank(len(points), len(orders), coefficients.shape[1] if weights is None else len(weights))
-    if not coefficients.numel():
+    if not coefficients.numel() or not len(points):
         return out.zero_()
     groups = 1 if weights is None else -(-len(weights) // _CHANNELS_AT_ONCE)
-    _launch(gpu_loops.forward, groups, lattice, starts, coefficients, weights, points, orders, out)
+    tile = FORWARD_TILES[_kind(lattice, starts, coefficients)]
+    is_wide = tile.step > 1 and weights is not None and len(orders) * len(weights) <= _MOST_WIDE_OUTPUTS
+    if lattice.is_global or is_wide:
+        coefficients, weights = _aligned(coefficients, weights, points)
+    step = tile.step if is_wide and not coefficients.shape[1] % _ALIGNMENT else 1
+    inputs = lattice, starts, coefficients, weights, points, orders, out
+    kernel = gpu_loops.forward[-(-len(points) // tile.points), groups]
+    _launch(kernel, tile._replace(terms=tile.terms * step), *inputs, STEP=step)
     return out
 
 
@@ -47,48 +84,88 @@ def adjoint(
     cotangent: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """The gradients of `sum(cotangent * evaluate(...))` with respect to the coefficients and the weights."""
+    terms = coefficients.shape[1]
+    if lattice.is_global:
+        coefficients, weights = _aligned(coefficients, weights, points)
     gradients = torch.zeros_like(coefficients), coefficients.new_zeros((0, 0) if weights is None else weights.shape)
-    if coefficients.numel():
-        _launch(gpu_loops.backward, 1, lattice, starts, coefficients, weights, points, orders, cotangent, *gradients)
-    return gradients
+    if not terms or not len(points):
+        return gradients
+    inputs = lattice, starts, coefficients, weights, points, orders, cotangent, *gradients
+    if _repays_sorting(lattice, terms, weights, points):
+        tile = SORTED_TILE
+        programs = -(-len(points) // (tile.points * RUN)), -(-coefficients.shape[1] // tile.terms)
+        for axis, keys in enumerate(_sorting_keys(lattice, points)):
+            _launch(gpu_loops.backward_sorted[programs], tile, *inputs, keys.argsort(), RUN, AXIS=axis)
+    else:
+        tile = BACKWARD_TILES[_kind(lattice, starts, coefficients)]
+        _launch(gpu_loops.backward[(-(-len(points) // tile.points),)], tile, *inputs)
+    if coefficients.shape[1] == terms:
+        return gradients
+    return gradients[0][:, :terms].contiguous(), gradients[1][:, :terms].contiguous()
 
 
-def nearest_balls(points: Tensor, balls: Tensor, wanted: Tensor) -> Tensor:
-    """`nn.exterior.nearest_balls` for float32 tensors. Where a point is not `wanted`, the result is any ball."""
-    out = points.new_empty(len(points), dtype=torch.int32)
-    if len(points):
-        inputs = points.contiguous(), balls.contiguous(), wanted.contiguous().view(torch.uint8)
-        with torch.cuda.device_of(points):
-            launch = gpu_loops.nearest_balls[(-(-len(points) // _BALL_POINTS),)]
-            launch(*inputs, out, len(points), len(balls), POINTS=_BALL_POINTS, enable_fp_fusion=True)
-    return out
+def _kind(lattice: Lattice, starts: Tensor, coefficients: Tensor) -> str:
+    if lattice.is_global:
+        return "global"
+    return "dense" if coefficients.shape[1] >= DENSE_RANK * (len(starts) - 1) else "sparse"
+
+
+def _aligned(coefficients: Tensor, weights: Tensor | None, points: Tensor) -> tuple[Tensor, Tensor | None]:
+    """With further terms that are zero, if that makes the loads wider."""
+    rows, terms = coefficients.shape
+    missing = -terms % _ALIGNMENT
+    is_worthwhile = missing and len(points) >= max(LEAST_PADDED, terms) and rows * (terms + missing) < 2**31
+    if weights is None or not is_worthwhile:
+        return coefficients, weights
+    return pad(coefficients, (0, missing)), pad(weights, (0, missing))
+
+
+def _repays_sorting(lattice: Lattice, terms: int, weights: Tensor | None, points: Tensor) -> bool:
+    """It takes about a run of points in each span to save atomic additions."""
+    return (
+        len(points) * terms >= LEAST_SORTED
+        and LEAST_SORTED_TERMS <= terms < SORTED_TILE.terms << 15  # CUDA limits a grid's second side.
+        and lattice.is_global
+        and lattice.dims <= _MOST_SORTED_DIMS
+        and (weights is None or len(weights) <= _CHANNELS_AT_ONCE)
+        and len(points) >= RUN * max(lattice.spans)
+    )
+
+
+def _sorting_keys(lattice: Lattice, points: Tensor) -> Tensor:
+    """(D, N): the points' spans, in the fewest bytes, as a radix sort takes a pass for each. A key that is wrong, as at
+    the end of an axis, costs time but no accuracy."""
+    most = max(lattice.spans)
+    dtype = torch.uint8 if most <= 1 << 8 else torch.int16 if most <= 1 << 15 else torch.int32
+    scale, shift, _ = table("knots", points.device, points.dtype, lattice.text).split(1, dim=1)
+    return torch.addcmul(shift, points.T, scale).to(dtype, memory_format=torch.contiguous_format)
 
 
 def _launch(
     kernel: Any,
-    groups: int,
+    tile: Tile,
     lattice: Lattice,
     starts: Tensor,
     coefficients: Tensor,
     weights: Tensor | None,
     points: Tensor,
     orders: Orders,
-    *results: Tensor,
+    *others: Any,
+    **constants: int,
 ) -> None:
-    if not len(points):
-        return
+    """The first of the `others` is the result or its cotangent."""
     knots = table("knots", points.device, points.dtype, lattice.text)
     places = table("places", points.device, torch.int32, lattice.text)
-    channels = 0 if weights is None else min(len(weights), _CHANNELS_AT_ONCE)
-    block, terms = GLOBAL_TILE if lattice.is_global else PATCH_TILE
     with torch.cuda.device_of(points):
-        kernel[-(-len(points) // block), groups](
-            *(points, knots, places, starts, coefficients, coefficients if weights is None else weights, *results),
-            *(len(points), places.shape[1], coefficients.shape[1], results[0].shape[2]),
+        kernel(
+            *(points, knots, places, starts, coefficients, coefficients if weights is None else weights, *others),
+            *(len(points), places.shape[1], coefficients.shape[1], others[0].shape[2]),
             **_constants(lattice.degree, lattice.patches, orders),
-            CHANNELS=channels,
-            POINTS=block,
-            TERMS=terms,
+            **constants,
+            CHANNELS=0 if weights is None else min(len(weights), _CHANNELS_AT_ONCE),
+            POINTS=tile.points,
+            TERMS=tile.terms,
+            num_warps=tile.warps,
             enable_fp_fusion=True,
         )
 
@@ -106,5 +183,4 @@ def _constants(degree: int, patches: tuple[int, ...], orders: Orders) -> dict[st
         "DEPTH": depth,
         "TAPS": degree + 1,
         "CUT": cut,
-        "CORNERS": 1 << cut.bit_count(),
     }

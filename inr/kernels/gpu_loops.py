@@ -1,7 +1,7 @@
 """The Triton kernels behind `gpu`.
 
-A program takes POINTS points. For each corner of the patches that they touch, it runs through their terms, TERMS at a
-time, as a (POINTS, TERMS) tile. The global layer has one corner, and all its points have the same terms.
+A program takes POINTS points. Each visits in turn the patches that it touches, which is mostly one, and runs through
+their terms, TERMS at a time, as a (POINTS, TERMS) tile. In the global layer all points have the same terms.
 
 Names in capitals are fixed at compilation, and the loops over them unroll:
     DIMS, OUTPUTS   the numbers of axes and of derivatives
@@ -35,17 +35,13 @@ def _basis(fraction, slope, POLYNOMIALS: tl.constexpr, DEPTH: tl.constexpr, TAPS
 
 
 @triton.jit
-def _visit(
-    points, n, live, corner, knots, places, most, starts, terms,
+def _locate(
+    points, n, live, knots, places, most, terms,
     POLYNOMIALS: tl.constexpr, DIMS: tl.constexpr, DEPTH: tl.constexpr, TAPS: tl.constexpr, CUT: tl.constexpr,
 ):  # fmt: skip
-    """For the patch at one corner: the points' B-splines, where their rows start, their first term and their rank.
-
-    `corner` has a bit for each cut axis, set for the second patch along it. Taps in the other patch weigh zero.
-    """
-    splines, rows = (), ()
-    patch = tl.zeros(n.shape, tl.int32)
-    touches = live
+    """The points' B-splines, where their rows start, and for each axis a border: what the patches of the first and of
+    the last tap add to a patch's number, and how many taps lie before the last one's patch."""
+    splines, rows, borders = (), (), ()
     for d in tl.static_range(DIMS):
         x = tl.load(points + n * DIMS + d, live, 0.0)
         scale, shift, last = tl.load(knots + 3 * d), tl.load(knots + 3 * d + 1), tl.load(knots + 3 * d + 2)
@@ -53,24 +49,60 @@ def _visit(
         t = clamped * scale + shift
         span = tl.where(t > 0, tl.minimum(tl.floor(t), last), 0.0)  # NaN takes span 0 and spreads from there.
         slope = tl.where(clamped == x, scale, 0.0)
-        along = _basis((t - span).to(tl.float32), slope.to(tl.float32), POLYNOMIALS, DEPTH, TAPS)
-        place = places + 2 * (d * most + span.to(tl.int32))
+        splines = splines + _basis((t - span).to(tl.float32), slope.to(tl.float32), POLYNOMIALS, DEPTH, TAPS)
+        top = tl.load(places + 2 * d * most + 1)
         if (CUT >> d) & 1:
-            first, second = tl.load(place), tl.load(place + 2 * (TAPS - 1))
-            own = first + (second - first) * (corner % 2)
-            touches = touches & (second - first >= corner % 2)
-            patch, corner = patch + own, corner // 2
+            first = places + 2 * (d * most + span.to(tl.int32))
+            row, last_row = tl.load(first + 1), tl.load(first + 2 * TAPS - 1)
+            before = TAPS - 1 - (last_row - top)
             for j in tl.static_range(TAPS):
-                rows = rows + (tl.load(place + 2 * j + 1) * terms,)
-            for slot in tl.static_range(DEPTH * TAPS):
-                splines = splines + (along[slot] * (tl.load(place + 2 * (slot % TAPS)) == own).to(tl.float32),)
+                rows = rows + (tl.where(j < before, row + j, top + j - before) * terms,)
+            borders = borders + ((tl.load(first), tl.load(first + 2 * TAPS - 2), before),)
         else:
-            row = tl.load(places + 2 * d * most + 1) + span.to(tl.int32)
             for j in tl.static_range(TAPS):
-                rows = rows + ((row + j) * terms,)
-            splines = splines + along
+                rows = rows + ((top + span.to(tl.int32) + j) * terms,)
+            borders = borders + ((top, top, top),)  # Never read.
+    return splines, rows, borders
+
+
+@triton.jit
+def _most_visits(borders, DIMS: tl.constexpr, CUT: tl.constexpr):
+    """A point touches two patches along each axis on which its taps cross a border."""
+    most = 1
+    if CUT:
+        crossings = 0
+        for d in tl.static_range(DIMS):
+            if (CUT >> d) & 1:
+                crossings += (borders[d][2] > 0).to(tl.int32)
+        most = 1 << tl.max(crossings)
+    return most
+
+
+@triton.jit
+def _visit(
+    visit, splines, borders, live, starts,
+    DIMS: tl.constexpr, DEPTH: tl.constexpr, TAPS: tl.constexpr, CUT: tl.constexpr,
+):  # fmt: skip
+    """For the patch of each point's `visit`: its B-splines, with zeros for other patches; its first term; its rank.
+
+    `visit` has a bit for each border that the point crosses, set for the patch before it.
+    """
+    own, patch = (), tl.zeros(live.shape, tl.int32)
+    bits = patch + visit
+    for d in tl.static_range(DIMS):
+        if (CUT >> d) & 1:
+            earlier, later, before = borders[d]
+            crosses = (before > 0).to(tl.int32)
+            is_earlier = (bits & crosses) != 0
+            bits = bits >> crosses
+            patch += tl.where(is_earlier, earlier, later)
+        for slot in tl.static_range(DEPTH * TAPS):
+            spline = splines[d * DEPTH * TAPS + slot]
+            if (CUT >> d) & 1:
+                spline = tl.where((slot % TAPS < before) == is_earlier, spline, 0.0)
+            own = own + (spline,)
     start = tl.load(starts + patch).to(tl.int32)
-    return splines, rows, start, tl.where(touches, tl.load(starts + patch + 1).to(tl.int32) - start, 0)
+    return own, start, tl.where(live & (bits == 0), tl.load(starts + patch + 1).to(tl.int32) - start, 0)
 
 
 @triton.jit
@@ -116,8 +148,8 @@ def _product(
 def forward(
     points, knots, places, starts, coefficients, weights, out, count, most, terms, width,
     POLYNOMIALS: tl.constexpr, ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
-    TAPS: tl.constexpr, CUT: tl.constexpr, CORNERS: tl.constexpr, CHANNELS: tl.constexpr,
-    POINTS: tl.constexpr, TERMS: tl.constexpr,
+    TAPS: tl.constexpr, CUT: tl.constexpr, CHANNELS: tl.constexpr,
+    POINTS: tl.constexpr, TERMS: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
     """Fills `out`, (count, OUTPUTS, width). A program sums CHANNELS channels, or with none stores the products."""
     n = (tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS))[:, None]
@@ -125,12 +157,16 @@ def forward(
     sums = ()
     for _ in tl.static_range(OUTPUTS * CHANNELS):
         sums = sums + (tl.zeros((POINTS, TERMS), tl.float32),)
-    for corner in range(CORNERS):
-        splines, rows, start, rank = _visit(
-            points, n, live, corner, knots, places, most, starts, terms, POLYNOMIALS, DIMS, DEPTH, TAPS, CUT
-        )
+    located, rows, borders = _locate(points, n, live, knots, places, most, terms, POLYNOMIALS, DIMS, DEPTH, TAPS, CUT)
+    for visit in range(_most_visits(borders, DIMS, CUT)):
+        splines, start, rank = _visit(visit, located, borders, live, starts, DIMS, DEPTH, TAPS, CUT)
+        # A patch's range of terms is widened to multiples of STEP, so that loads are vectors. Those added weigh zero.
+        first, stop = start, start + rank
+        if STEP > 1:
+            start = first // STEP * STEP
+            rank = tl.where(rank > 0, tl.cdiv(stop - start, STEP), 0) * STEP
         # At least one tile, so that a NaN reaches the sums of a point that has no terms.
-        for done in range(0, tl.maximum(tl.max(rank), 1 - corner) if CUT else terms, TERMS):
+        for done in range(0, tl.maximum(tl.max(rank), 1 - visit) if CUT else terms, TERMS):
             term, exists = _tile(done, start, rank, live, terms, CUT, TERMS)
             factors = _factors(coefficients, splines, rows, term, exists, DIMS, DEPTH, TAPS)
             added = ()
@@ -140,6 +176,8 @@ def forward(
                     tl.store(out + (n * OUTPUTS + k) * terms + term, value, exists)
                 for c in tl.static_range(CHANNELS):
                     weight = tl.load(weights + tl.minimum(channel + c, width - 1) * terms + term, exists, 0.0)
+                    if STEP > 1:
+                        weight = tl.where((first <= term) & (term < stop), weight, 0.0)
                     added = added + (sums[k * CHANNELS + c] + value * weight,)
             sums = added
     for k in tl.static_range(OUTPUTS):
@@ -171,39 +209,57 @@ def _to_taps(
     return to_taps
 
 
+@triton.jit
+def _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS: tl.constexpr, CHANNELS: tl.constexpr):
+    """OUTPUTS tiles: given if there are no weights, and otherwise zeros for `_add_channel` to add to."""
+    pulls = ()
+    for k in tl.static_range(OUTPUTS):
+        if CHANNELS == 0:
+            pulls = pulls + (tl.load(cotangent + (n * OUTPUTS + k) * terms + term, exists, 0.0),)
+        else:
+            pulls = pulls + (tl.zeros(term.shape, tl.float32),)
+    return pulls
+
+
+@triton.jit
+def _add_channel(
+    pulls, factors, weights, cotangent, c, n, live, term, exists, terms, width,
+    ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
+):  # fmt: skip
+    """`pulls` with the share of channel c, and the gradient of that channel's weights at each point."""
+    weight = tl.load(weights + c * terms + term, exists, 0.0)
+    to_weight, added = tl.zeros(term.shape, tl.float32), ()
+    for k in tl.static_range(OUTPUTS):
+        pull = tl.load(cotangent + (n * OUTPUTS + k) * width + c, live, 0.0)
+        to_weight += pull * _product(factors, k, -1, ORDERS, DIMS, DEPTH)
+        added = added + (pulls[k] + pull * weight,)
+    return added, to_weight
+
+
 @triton.jit(do_not_specialize=["count", "most"])
 def backward(
     points, knots, places, starts, coefficients, weights, cotangent, to_coefficients, to_weights,
     count, most, terms, width,
     POLYNOMIALS: tl.constexpr, ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
-    TAPS: tl.constexpr, CUT: tl.constexpr, CORNERS: tl.constexpr, CHANNELS: tl.constexpr,
+    TAPS: tl.constexpr, CUT: tl.constexpr, CHANNELS: tl.constexpr,
     POINTS: tl.constexpr, TERMS: tl.constexpr,
 ):  # fmt: skip
     """Adds to `to_coefficients` and `to_weights`. CHANNELS is zero if there are no weights."""
     n = (tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS))[:, None]
     live = n < count
-    for corner in range(CORNERS):
-        splines, rows, start, rank = _visit(
-            points, n, live, corner, knots, places, most, starts, terms, POLYNOMIALS, DIMS, DEPTH, TAPS, CUT
-        )
+    located, rows, borders = _locate(points, n, live, knots, places, most, terms, POLYNOMIALS, DIMS, DEPTH, TAPS, CUT)
+    for visit in range(_most_visits(borders, DIMS, CUT)):
+        splines, start, rank = _visit(visit, located, borders, live, starts, DIMS, DEPTH, TAPS, CUT)
         for done in range(0, tl.max(rank) if CUT else terms, TERMS):
             term, exists = _tile(done, start, rank, live, terms, CUT, TERMS)
             factors = _factors(coefficients, splines, rows, term, exists, DIMS, DEPTH, TAPS)
-            pulls = ()
-            for k in tl.static_range(OUTPUTS):
-                if CHANNELS == 0:
-                    pulls = pulls + (tl.load(cotangent + (n * OUTPUTS + k) * terms + term, exists, 0.0),)
-                else:
-                    pulls = pulls + (tl.zeros((POINTS, TERMS), tl.float32),)
+            pulls = _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS, CHANNELS)
             if CHANNELS != 0:
                 for c in range(width):
-                    weight = tl.load(weights + c * terms + term, exists, 0.0)
-                    to_weight, added = tl.zeros((POINTS, TERMS), tl.float32), ()
-                    for k in tl.static_range(OUTPUTS):
-                        pull = tl.load(cotangent + (n * OUTPUTS + k) * width + c, live, 0.0)
-                        to_weight += pull * _product(factors, k, -1, ORDERS, DIMS, DEPTH)
-                        added = added + (pulls[k] + pull * weight,)
-                    pulls = added
+                    pulls, to_weight = _add_channel(
+                        pulls, factors, weights, cotangent, c, n, live, term, exists, terms, width,
+                        ORDERS, DIMS, OUTPUTS, DEPTH,
+                    )  # fmt: skip
                     if CUT:
                         tl.atomic_add(to_weights + c * terms + term, to_weight, exists, sem="relaxed")
                     else:
@@ -215,17 +271,51 @@ def backward(
                     tl.atomic_add(to_coefficients + rows[d * TAPS + j] + term, to_taps[j], exists, sem="relaxed")
 
 
-@triton.jit(do_not_specialize=["count", "most"])
-def nearest_balls(points, balls, wanted, out, count, most, POINTS: tl.constexpr):
-    """A program none of whose points is wanted looks at no ball, so queries inside a shape's box cost little."""
-    n = tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS)
-    live = n < count
-    x, y = tl.load(points + 3 * n, live, 0.0), tl.load(points + 3 * n + 1, live, 0.0)
-    z = tl.load(points + 3 * n + 2, live, 0.0)
-    best, nearest = tl.full((POINTS,), float("inf"), tl.float32), tl.zeros((POINTS,), tl.int32)
-    for k in range(most * tl.max(tl.load(wanted + n, live, 0).to(tl.int32))):
-        ball = balls + 4 * k
-        dx, dy, dz = x - tl.load(ball), y - tl.load(ball + 1), z - tl.load(ball + 2)
-        gap = tl.sqrt(dx * dx + dy * dy + dz * dz) - tl.load(ball + 3)
-        nearest, best = tl.where(gap < best, k, nearest), tl.minimum(gap, best)
-    tl.store(out + n, nearest, live)
+@triton.jit(do_not_specialize=["count", "most", "run"])
+def backward_sorted(
+    points, knots, places, starts, coefficients, weights, cotangent, to_coefficients, to_weights, order, run,
+    count, most, terms, width,
+    POLYNOMIALS: tl.constexpr, ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
+    TAPS: tl.constexpr, CUT: tl.constexpr, CHANNELS: tl.constexpr,
+    POINTS: tl.constexpr, TERMS: tl.constexpr, AXIS: tl.constexpr,
+):  # fmt: skip
+    """`backward` for a global layer's coefficients along AXIS, and with the first axis for its CHANNELS weights.
+
+    `order` lists the points by their span along AXIS. Each of a tile's rows takes `run` of them in turn, sums their
+    gradients in registers, and makes its atomic additions only when the span changes.
+    """
+    first = (tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS))[:, None] * run
+    lane = tl.program_id(1) * TERMS + tl.arange(0, TERMS)[None, :]
+    row, sums, weight_sums = tl.zeros(first.shape, tl.int32), (), ()
+    term, is_term = lane + row, (lane < terms) & (first < count)
+    for _ in tl.static_range(TAPS):
+        sums = sums + (tl.zeros(term.shape, tl.float32),)
+    for _ in tl.static_range(CHANNELS):
+        weight_sums = weight_sums + (tl.zeros(term.shape, tl.float32),)
+    for step in range(run):
+        live = first + step < count
+        n, exists = tl.load(order + first + step, live, 0), is_term & live
+        splines, rows, _borders = _locate(
+            points, n, live, knots, places, most, terms, POLYNOMIALS, DIMS, DEPTH, TAPS, CUT
+        )
+        factors = _factors(coefficients, splines, rows, term, exists, DIMS, DEPTH, TAPS)
+        pulls = _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS, CHANNELS)
+        added = ()
+        for c in tl.static_range(CHANNELS):
+            pulls, to_weight = _add_channel(
+                pulls, factors, weights, cotangent, c, n, live, term, exists, terms, width, ORDERS, DIMS, OUTPUTS, DEPTH
+            )
+            added = added + (weight_sums[c] + to_weight,)
+        weight_sums = added
+        to_taps = _to_taps(factors, pulls, splines, AXIS, ORDERS, DIMS, OUTPUTS, DEPTH, TAPS)
+        moved, added = (rows[AXIS * TAPS] != row) & (step > 0), ()
+        for j in tl.static_range(TAPS):
+            tl.atomic_add(to_coefficients + row + j * terms + term, sums[j], is_term & moved, sem="relaxed")
+            added = added + (tl.where(moved, 0.0, sums[j]) + to_taps[j],)
+        row, sums = rows[AXIS * TAPS], added
+    for j in tl.static_range(TAPS):
+        tl.atomic_add(to_coefficients + row + j * terms + term, sums[j], is_term, sem="relaxed")
+    if AXIS == 0:
+        for c in tl.static_range(CHANNELS):
+            total = tl.sum(weight_sums[c], 0, keep_dims=True)
+            tl.atomic_add(to_weights + c * terms + lane, total, lane < terms, sem="relaxed")

@@ -23,13 +23,16 @@ def check_gpu(*arguments):
 
 
 def test_the_kernels_match_the_reference_in_the_interpreter():
-    assert check_gpu("--interpret").count("agrees with the reference") == 10
+    assert check_gpu("--interpret").count("agrees with the reference") == 15
 
 
 def test_the_kernels_compile_for_an_h100_without_spills(monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    assert check_gpu("--compile", "value", "patches", "float64 points", "balls").count(", 0 bytes spilt") == 7
+    assert (
+        check_gpu("--compile", "value", "dense patches, many points", "sorted", "exterior").count(", 0 bytes spilt")
+        == 7
+    )
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,16 @@ def test_queries_agree_with_the_host(kind):
     assert_as_on_the_host(field, points)
 
 
+@pytest.mark.parametrize("is_compiled", [True, False])
+@pytest.mark.parametrize("ranks", [[0, 0, 0, 0], [0, 0, 0, 2]])
+def test_a_nan_is_answered_with_nan_where_there_are_no_terms(ranks, is_compiled, monkeypatch):
+    monkeypatch.setattr(autograd, "is_compiled", lambda *_: is_compiled)
+    field = to_field(SplineLevel(Lattice.uniform([13, 13], 3, 8), ranks))
+    for query in (field, field.gradient, field.hessian):
+        found = query(torch.tensor([[0.1, torch.nan], [0.1, 0.1]]))
+        assert found[0].isnan().all() and not found[1].any()
+
+
 def test_the_reference_in_small_pieces_agrees_too(monkeypatch):
     monkeypatch.setattr(autograd, "is_compiled", lambda *_: False)
     monkeypatch.setattr(resident, "_NUMBERS_AT_ONCE", 1 << 15)
