@@ -17,6 +17,7 @@ _HEADLINES = {
     "held_out_rmse": "held-out RMS error {:.3g}",
     "iou_near": "near-surface IoU {:.4f}",
     "worst": "worst distance {:.3g}",
+    "missed": "over the tolerance of {:.3g}",
     "pieces": "{}",
     "thickness": "open surfaces made {:.3g} thick",
     "inverted": "inward faces turned outward (--shape.room true keeps a room's air outside)",
@@ -46,6 +47,8 @@ def _headlines(report: Mapping[str, Any]) -> dict[str, str]:
         untold |= {"relative_error", "psnr"} if report["psnr"] == math.inf else {"relative_error"}
     if "components" in report:
         report = {**report, "worst": report["max_error"]}
+        if report["max_error"] > report.get("tolerance", math.inf):
+            report["missed"] = report["tolerance"]
         if report["components"] != report["input_components"]:
             report["pieces"] = "{components:,} pieces where the input has {input_components:,}".format(**report)
         elif report.get("euler_number") != report.get("input_euler_number"):

@@ -115,5 +115,7 @@ def test_the_result_line_tells_what_changed():
     report = {"max_error": 2.0, "components": 4483, "input_components": 2, "thickness": 0.5, "inverted": 1}
     line = summary("a", report)
     assert "4,483 pieces where the input has 2" in line and "0.5 thick" in line and "--shape.room" in line
+    assert "tolerance" not in summary("a", report | {"tolerance": 2.0})
+    assert "worst distance 2, over the tolerance of 1.5" in summary("a", report | {"tolerance": 1.5})
     report |= {"components": 2, "euler_number": -2, "input_euler_number": 4}
     assert "Euler number -2 where the input has 4" in summary("a", report)

@@ -14,7 +14,7 @@ import numpy as np
 
 from inr.field.pyramid import KIND, MOST_LEVELS, NODE, bell, stretch
 from inr.runtime.compiling import inline, jit
-from inr.runtime.lanes import LANES, first_lanes, fma, load, splat, stack_ints, store_some, total
+from inr.runtime.lanes import LANES, first_lanes, fma, load, splat, stack_ints, store, store_some, total
 from inr.runtime.threads import in_parallel
 
 X, WEIGHT, RESIDUAL, ROWS = 0, 3, 4, 5
@@ -73,7 +73,8 @@ class PyramidLevel:
         for parity in (0, 1):
 
             def work(slab: int, _: int, own: list[np.ndarray] = slabs[parity::2]) -> None:
-                _visit(own[slab], *arrays, self.spans, tuple(map(float, rule)))
+                cached = np.empty(table.shape[1] + LANES, np.float32)
+                _visit(own[slab], *arrays, cached, self.spans, tuple(map(float, rule)))
 
             in_parallel(work, len(slabs[parity::2]))
 
@@ -167,25 +168,32 @@ def _best_value(old: float, best: float, stiffness: float, bits: float, knee: fl
 
 
 @inline
-def _moments(table: np.ndarray, runs: np.ndarray, scales: Any, centre: Any) -> tuple[float, float]:
-    """The weighted sums of a basis function times the residual, and times itself."""
+def _moments(table: np.ndarray, runs: np.ndarray, scales: Any, centre: Any, cached: np.ndarray) -> tuple[float, float]:
+    """The weighted sums of a basis function times the residual, and times itself. Its values are left in `cached`."""
     moment = mass = splat(0.0)
+    done = 0
     for run in range(len(runs)):
-        for sample in range(runs[run, 0], runs[run, 1], LANES):
-            function = _function_at(table, sample, scales, centre) * first_lanes(runs[run, 1] - sample)
+        start, stop = runs[run, 0], runs[run, 1]
+        for sample in range(start, stop, LANES):
+            function = _function_at(table, sample, scales, centre) * first_lanes(stop - sample)
+            store(cached, done + sample - start, function)
             weighted = function * load(table, WEIGHT * table.shape[1] + sample)
             moment = fma(weighted, load(table, RESIDUAL * table.shape[1] + sample), moment)
             mass = fma(weighted, function, mass)
+        done += stop - start
     return total(moment) / 216, total(mass) / 216**2
 
 
 @inline
-def _subtract(table: np.ndarray, runs: np.ndarray, scales: Any, centre: Any, height: float) -> None:
+def _subtract(table: np.ndarray, runs: np.ndarray, cached: np.ndarray, height: float) -> None:
+    done = 0
     for run in range(len(runs)):
-        for sample in range(runs[run, 0], runs[run, 1], LANES):
+        start, stop = runs[run, 0], runs[run, 1]
+        for sample in range(start, stop, LANES):
             place = RESIDUAL * table.shape[1] + sample
-            left = fma(_function_at(table, sample, scales, centre), -height / 216, load(table, place))
-            store_some(table, place, left, runs[run, 1] - sample)
+            left = fma(load(cached, done + sample - start), -height / 216, load(table, place))
+            store_some(table, place, left, stop - sample)
+        done += stop - start
 
 
 @jit
@@ -198,6 +206,7 @@ def _visit(
     fixed: np.ndarray,
     values: np.ndarray,
     table: np.ndarray,
+    cached: np.ndarray,
     spans: int,
     rule: tuple[float, float, float, float],
 ) -> None:
@@ -207,8 +216,10 @@ def _visit(
         a, b, c = stretch(place[KIND], 0), stretch(place[KIND], 1), stretch(place[KIND], 2)
         scales, centre = (spans / a, spans / b, spans / c), (place[NODE] / a, place[NODE + 1] / b, place[NODE + 2] / c)
         own, new = runs[starts[n] : starts[n + 1]], fixed[n]
+        if new * step == old and firmness <= 1:
+            continue
+        moment, mass = _moments(table, own, scales, centre, cached)
         if np.isnan(new) or firmness > 1:
-            moment, mass = _moments(table, own, scales, centre)
             stiffness = mass * step * step / multiplier + 1 / _TRUST**2
             best = old / step + moment * step / multiplier / stiffness
             new = _best_value(old / step, best, stiffness, costs[n, 0], knee, firmness)
@@ -216,4 +227,4 @@ def _visit(
                 fixed[n] = new = np.rint(new)
         values[n] = new * step
         if values[n] != old:
-            _subtract(table, own, scales, centre, values[n] - old)
+            _subtract(table, own, cached, values[n] - old)

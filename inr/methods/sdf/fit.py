@@ -93,7 +93,10 @@ def prepare(method: Sdf, job: Job) -> Fit:
         is_unbounded = target.name is None and (options.rank or options.grid)
         return repaired(field, data, MOST_REPAIRS if is_unbounded else room_left(field, target, options.budget))
 
-    return Fit(export, test.measure_field, None, module, data, factor_callbacks(method.train), steps, draft=stored)
+    def measure(field: Field) -> dict[str, float]:
+        return test.measure_field(field) | ({"tolerance": tolerance} if tolerance else {})
+
+    return Fit(export, measure, None, module, data, factor_callbacks(method.train), steps, draft=stored)
 
 
 def _tolerance(method: Sdf, job: Job) -> float | None:

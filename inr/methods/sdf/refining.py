@@ -48,6 +48,10 @@ _MOST_ROUNDS = 14
 _MOST_FAILURES = 3
 _MOST_MESHES = 6
 _MESHES_FOR_TOPOLOGY = 3
+_SLIVER_ERROR = 3
+"""In tolerances. Parts that cross, touch or are open leave slivers that no knots can follow, and may be so far off."""
+_SLIVER_SHARE = 1e-3
+"""Of the points at which a mesh is measured: the most that may be past the tolerance at slivers."""
 _MOST_PATCHES = 25_000
 """In one round. More would take minutes and gigabytes."""
 _MOST_WORK = 50_000
@@ -66,7 +70,7 @@ _CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
 
 
 class Refinement:
-    """`tolerance` is in the shape's units. Unless it `is_strict`, the narrowest gaps may close."""
+    """`tolerance` is in the shape's units. Unless it `is_strict`, slivers between parts may be past it."""
 
     def __init__(
         self,
@@ -102,13 +106,16 @@ class Refinement:
         checks = self._first_checks()
         self._spans = self._first_spans(checks, levels[-1].lattice.spans[0])
         seeds = self._wrong_signs(*self._data.arrays())
-        euler_number = self._data.solid.euler_number
+        euler_number, far_before = self._data.solid.euler_number, math.inf
         for meshes in range(_MOST_MESHES):
             checks = self._satisfy(checks, seeds)
             field = self._as_field(checks)
             comparison = self._test.compare(field)
             lost, stray = self._too_far(comparison)
             far = np.concatenate([lost.points, stray])
+            if (len(far) > far_before / 4 or meshes >= 2) and self._is_at_slivers(comparison, len(far)):
+                return field
+            far_before = len(far)
             holes, floaters = self._topology_faults(comparison, euler_number)
             seeds = np.concatenate([far, holes.points, floaters])
             is_known = euler_number is not None or len(floaters)
@@ -282,6 +289,13 @@ class Refinement:
             stray = stray[self._from_input(stray) > self._tolerance]
             lost = lost.take(lost.errors(self._levels.with_gradient) > 1)
         return lost, stray
+
+    def _is_at_slivers(self, comparison: Comparison, far: int) -> bool:
+        """Whether the `far` points are few and near enough to be left. The result line then tells of them."""
+        worst = max(comparison.to_fit.max(), comparison.from_fit.max()) / self._side
+        may_have_slivers = not self._is_strict and self._data.solid.euler_number is None
+        is_few = 0 < far <= _SLIVER_SHARE * len(comparison.true)
+        return may_have_slivers and is_few and worst <= _SLIVER_ERROR * self._tolerance
 
     def _topology_faults(self, comparison: Comparison, euler_number: int | None) -> tuple[Checks, np.ndarray]:
         """Checks at the holes in thin walls, and the vertices of the small pieces that the input lacks."""
