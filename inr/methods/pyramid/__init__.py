@@ -18,7 +18,7 @@ class PyramidOptions(Options):
     """The pyramid of the recipe sdf-compact."""
 
     multiplier: Positive = Field(2.2e-9, description="λ with no target: the mean error, in box sides, worth one bit.")
-    momentum: float = Field(0.7, ge=0, lt=1, description="The share of a sweep's change that the next one repeats.")
+    momentum: float = Field(0.8, ge=0, lt=1, description="The share of a sweep's change that the next one repeats.")
     finest: int = Field(512, ge=32, le=1024, description="The most spans of the finest level.")
 
 

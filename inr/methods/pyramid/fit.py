@@ -23,7 +23,7 @@ from inr.methods.sdf.repair import repaired, room_left
 
 _BYTES_A_REPAIR = 100
 """At least, so that repairs take a small share of a file."""
-_SWEEPS = 1 / 8
+_SWEEPS = 1 / 20
 """For each of `train.steps`: a sweep sees every sample, where a step sees a batch."""
 _USUAL_LAMBDA = 2.2e-9
 _USUAL_BYTES = 20_000
