@@ -30,7 +30,7 @@ class DescentOptions(Options):
     far: Positive = Field(0.005, description="The allowed error far from the surface; under a budget, 0.02.")
     cells: Positive = Field(0.45, description="The area of the surface in square knots, for each parameter.")
     samples: Positive = Field(
-        3.0, description="Exact distances beside the surface, for each parameter; up to 5 under a budget."
+        3.0, description="Exact distances beside the surface, for each parameter; up to 8 under a budget."
     )
     multiplier: float = Field(10.0, ge=0, description="λ: by how much a term of a refining level must lower J.")
     finest: int = Field(4093, ge=64, le=4093, description="The most spans of a level that refinement may add.")

@@ -2,6 +2,7 @@
 
     J = Σ over samples ρ((u - r) / τ) + λ · terms,      ρ(z) = sqrt(z² + 0.1²) + 4 huber(max(|z| - 0.6, 0)).
 
+Huber's function is quadratic up to 6, since a linear one would give up small details.
 A visit to a patch takes some steps of Adam on its terms alone, in frequency coordinates, with a term in each lane and
 all its numbers in the cache. Patches of one colour share no sample, so threads do not change the result.
 """
@@ -41,7 +42,7 @@ _NUMBERS = _ROWS * LANES
 _WEIGHTS = _NUMBERS - LANES
 _OFFSETS, _TARGET, _SCALE, _SPLINES = range(4)
 """The columns of a visit's table, which has a row for each sample. The last is the first of its B-splines."""
-_SMOOTHING, _KNEE, _PENALTY = np.float32(0.1), np.float32(0.6), np.float32(4)
+_SMOOTHING, _KNEE, _PENALTY, _HUBER = np.float32(0.1), np.float32(0.6), np.float32(4), np.float32(6)
 """The constants of ρ."""
 _MOMENTUM, _MEMORY = 0.9, 0.99
 """Adam's β1 and β2."""
@@ -74,7 +75,7 @@ class ToleranceLoss:
     def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
         z = (model(batch["points"]) - batch["values"]) / batch["allowed"]
         excess = (z.abs() - float(_KNEE)).relu()
-        penalty = float(_PENALTY) * nn.functional.huber_loss(excess, excess.new_zeros(excess.shape))
+        penalty = float(_PENALTY) * nn.functional.huber_loss(excess, excess.new_zeros(excess.shape), delta=float(_HUBER))
         return _LOSS_UNIT * ((z.square() + float(_SMOOTHING) ** 2).sqrt().mean() + penalty)
 
 
@@ -265,13 +266,13 @@ def _add_gradient(gradients: Any, row: Any, axis: int, taps: Any, cotangent: Any
 @inline
 def _loss(z: Any) -> Any:
     excess = larger(abs(z) - _KNEE, 0)
-    capped = smaller(excess, 1)
+    capped = smaller(excess, _HUBER)
     return sqrt(fma(z, z, _SMOOTHING**2)) + _PENALTY * capped * (excess - capped / 2)
 
 
 @inline
 def _loss_derivative(z: Any) -> Any:
-    excess = min(max(abs(z) - _KNEE, np.float32(0)), np.float32(1))
+    excess = min(max(abs(z) - _KNEE, np.float32(0)), _HUBER)
     return z / np.sqrt(z * z + _SMOOTHING * _SMOOTHING) + np.copysign(_PENALTY * excess, z)
 
 
