@@ -75,8 +75,8 @@ class ToleranceLoss:
     def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
         z = (model(batch["points"]) - batch["values"]) / batch["allowed"]
         excess = (z.abs() - float(_KNEE)).relu()
-        penalty = float(_PENALTY) * nn.functional.huber_loss(excess, excess.new_zeros(excess.shape), delta=float(_HUBER))
-        return _LOSS_UNIT * ((z.square() + float(_SMOOTHING) ** 2).sqrt().mean() + penalty)
+        huber = nn.functional.huber_loss(excess, excess.new_zeros(excess.shape), delta=float(_HUBER))
+        return _LOSS_UNIT * ((z.square() + float(_SMOOTHING) ** 2).sqrt().mean() + float(_PENALTY) * huber)
 
 
 def patch_lattice(spans: float, side: int, degree: int = 3) -> Lattice:
@@ -240,7 +240,7 @@ def _fill_row(row: Any, knots: np.ndarray, sample: int, corner: Any, polynomials
 
 @inline
 def _start_of(row: Any, axis: int) -> int:
-    return axis * _AXIS + (np.int64(row[_OFFSETS]) >> 5 * axis & 31) * LANES
+    return int(axis * _AXIS + (np.int64(row[_OFFSETS]) >> 5 * axis & 31) * LANES)
 
 
 @inline

@@ -274,9 +274,10 @@ class Refinement:
         # The usual thin wall then just fits a size of cell, and does not need cells of half that.
         cell = _CELL * checks.usual_thickness or 1 / 100
         smallest = min(self._mesh_error, 0.35 * float(np.abs(checks.across[checks.across != 0]).min(initial=1)))
-        sizes = {"mesh_error": self._mesh_error, "cell": cell, "smallest_cell": smallest}
         settings = self._data.surface_settings or SurfaceSettings()
-        field.surface = dataclasses.replace(settings, pieces=self._data.solid.components, **sizes)
+        field.surface = dataclasses.replace(
+            settings, mesh_error=self._mesh_error, cell=cell, smallest_cell=smallest, pieces=self._data.solid.components
+        )
         field.anchors = self._data.anchors
         return field
 
