@@ -85,7 +85,10 @@ def _features(module: nn.Module) -> NetworkArrays | None:
     if type(module) is SplineNetwork and module.residual is None:
         return module.to_arrays()
     if type(module) is SplineEncoding:
-        levels = [layer.to_arrays() for layer in module.splines]
+        levels = [
+            dataclasses.replace(layer.to_arrays(), weights=as_array(gain * layer.weights))
+            for layer, gain in module.with_gains()
+        ]
     elif isinstance(module, SplineLevel) and type(module) in (SplineLevel, SeparableSpline, PatchSpline):
         levels = [module.to_arrays()]
     else:

@@ -241,10 +241,14 @@ class SplineLevel(CheckedSettings, Differentiable):
         return math.prod([(high - low) ** -n for n, low, high in zip(order, *self.bounds)])
 
     def _derivatives(self, points: Tensor, orders: Orders) -> Tensor:
+        return self._weighted(points, self.weights, orders)
+
+    def _weighted(self, points: Tensor, weights: Tensor, orders: Orders) -> Tensor:
+        """The derivatives with these `weights` in place of the level's own."""
         if not self.lattice.is_global or self.out_features <= FUSED_OUTPUTS:
-            return self._evaluate(points, self.weights, orders)
+            return self._evaluate(points, weights, orders)
         with _without_autocast(self.starts):
-            return self._evaluate(points, None, orders) @ self.weights.T
+            return self._evaluate(points, None, orders) @ weights.T
 
     def _evaluate(self, points: Tensor, weights: Tensor | None, orders: Orders) -> Tensor:
         if not isinstance(points, Tensor):

@@ -8,6 +8,7 @@ import torch
 from levels import assert_close, scipy_factors, scipy_values
 from torch import func, nn
 
+from inr import Field
 from inr.errors import InrError
 from inr.nn import BoundaryMask, PatchSpline, SeparableSpline, SplineEncoding, SplineNetwork
 
@@ -171,6 +172,21 @@ def test_an_encodings_levels_and_its_smoothness():
     assert [layer.grid for layer in encoding.splines] == [(4, 4), (8, 6), (20, 9)]
     assert encoding(POINTS).shape == (40, encoding.out_features) == (40, 6)
     x, squares = (torch.arange(720).double() + 0.5) / 720, []
-    for layer in encoding.splines:
-        squares += [(layer.on_grid([x, x], 2 * np.eye(2, dtype=int)[d]) / layer.grid[d] ** 2).square() for d in (0, 1)]
+    for layer, gain in encoding.with_gains():
+        for d, order in enumerate([(2, 0), (0, 2)]):
+            squares.append((gain * layer.on_grid([x, x], order) / layer.grid[d] ** 2).square())
     assert_close(encoding.smoothness(), torch.stack(squares).mean(), 1e-3)
+
+
+def test_an_encoding_in_three_dimensions_starts_with_small_slopes_and_grows_to_its_signal():
+    torch.manual_seed(0)
+    encoding, points = SplineEncoding(3, 32, 4, features=1, rank=8), torch.rand(500, 3)
+    slopes = encoding.gradient(points).square().mean((0, 2)).sqrt()
+    assert slopes.max() < 0.02
+    optimiser, signal = torch.optim.Adam(encoding.parameters(), 0.01), torch.sin(4 * points.sum(1))
+    for _ in range(120):
+        optimiser.zero_grad()
+        (error := (encoding(points).sum(1) - signal).square().mean()).backward()
+        optimiser.step()
+    assert error < 0.05 * signal.square().mean()
+    assert_close(Field.from_torch(encoding)(points.numpy()), encoding(points), 1e-4)

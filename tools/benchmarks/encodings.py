@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import statistics
 import time
 import timeit
 from collections.abc import Callable, Iterator
@@ -26,6 +27,8 @@ from inr.training.optimisers import ADAM, Schedule
 BATCH, WIDTH = 4096, 64
 HASH_SETTINGS = (3, 0.03), (5, 0.01), (5, 0.03), (8, 0.03)
 """Levels and learning rate. The hash grid's result is the best of these; ours is always at 0.01."""
+SEEDS = 3
+"""With the seed, a shape's result varies by several dB and a radiance field's by half a dB, so theirs are means."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Task:
     """On a random batch."""
     quality: Callable[[nn.Module], float]
     """In dB."""
+    seeds: int = 1
 
 
 def decibels(errors: Tensor) -> float:
@@ -79,7 +83,7 @@ def shape(name: str, data: SdfDataModule) -> Task:
 
         return -20 * math.log10(1 - test.rough_iou_near(distance))
 
-    return Task(name, 3, 1, 128, loss, quality)
+    return Task(name, 3, 1, 128, loss, quality, SEEDS)
 
 
 def radiance(name: str, volume: np.ndarray) -> Task:
@@ -107,19 +111,16 @@ def radiance(name: str, volume: np.ndarray) -> Task:
     def loss(model: nn.Module) -> Tensor:
         return errors(model, BATCH // len(depths)).square().mean()
 
-    return Task(name, 3, 4, len(volume) - 1, loss, lambda model: decibels(errors(model, 4096)))
+    return Task(name, 3, 4, len(volume) - 1, loss, lambda model: decibels(errors(model, 4096)), SEEDS)
 
 
 def tasks(setting: Setting) -> Iterator[Task]:
     yield regression("photograph, 256²", small_photo(setting, 19, 256), 2)
     yield regression("volume, 128³", small_volume(setting, "engine", 128), 3)
-    mesh = setting.data / "meshes" / "armadillo.obj"
-    yield shape("shape, eikonal loss", SdfDataModule(mesh, labels=setting.pick(300_000, 2000)))
+    for name in ("armadillo", "fandisk"):
+        mesh = setting.data / "meshes" / f"{name}.obj"
+        yield shape(f"{name}, eikonal loss", SdfDataModule(mesh, labels=setting.pick(300_000, 2000)))
     yield radiance("radiance field", small_volume(setting, "bonsai", 64))
-
-
-def smoothed(task: Task) -> Task:
-    return dataclasses.replace(task, loss=lambda model: task.loss(model) + 30 * model[0].smoothness())
 
 
 def count(model: nn.Module) -> int:
@@ -143,10 +144,14 @@ def hash_grid(task: Task, levels: int, params: int) -> HashGrid:
 
 
 def trained(make: Callable[[], nn.Module], task: Task, lr: float, steps: int) -> float:
-    torch.manual_seed(0)
+    return statistics.mean(trained_once(make, task, lr, steps, seed) for seed in range(task.seeds))
+
+
+def trained_once(make: Callable[[], nn.Module], task: Task, lr: float, steps: int, seed: int) -> float:
+    torch.manual_seed(seed)
     model = make()
     optimiser = torch.optim.Adam(model.parameters(), lr, **ADAM)
-    torch.manual_seed(1)
+    torch.manual_seed(seed + 1)
     for step in range(steps):
         optimiser.param_groups[0]["lr"] = lr * Schedule()(step, steps)
         optimiser.zero_grad()
@@ -165,11 +170,6 @@ def quality(setting: Setting) -> Iterator[Table]:
             for levels, lr in setting.pick(HASH_SETTINGS, HASH_SETTINGS[:1])
         )
         rows.append([task.name, params, f"{own:.2f}", f"{best:.2f}", f"{levels} at {lr}", f"{own - best:+.2f}"])
-        if "eikonal" in task.name:
-            own = trained(functools.partial(ours, task), smoothed(task), 0.01, steps)
-            rows.append(
-                ["the same, ours with 30 `smoothness()`", params, f"{own:.2f}", *rows[-1][3:5], f"{own - best:+.2f}"]
-            )
     columns = ["task", "parameters", "ours, dB", "hash grid, dB", "its levels and rate", "difference"]
     yield Table("encoding-quality", columns, rows)
 

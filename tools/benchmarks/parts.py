@@ -61,7 +61,7 @@ PARTS = {
     "layer-compiled": Part("layer:against_compiled", "layer-compiled", 2, "beside TensoRF under torch.compile"),
     "from-scratch": Part("training:against_recipes", "layer-from-scratch layer-export", 2, "own loops and the recipe"),
     "callbacks": Part("training:callbacks", "layer-callbacks", 1, "where the factor callbacks help"),
-    "encoding": Part("encodings:quality", "encoding-quality", 3, "SplineEncoding beside a tuned hash grid"),
+    "encoding": Part("encodings:quality", "encoding-quality", 5, "SplineEncoding beside a tuned hash grid"),
     "encoding-speed": Part("encodings:speed", "encoding-speed", 0.3, "its forward and backward pass beside theirs"),
     "global-grids": Part("recipes:grids", "global-grids", 1.5, "the global layer on photographs and a volume"),
     "scattered": Part("recipes:scattered", "scattered", 1.5, "scattered samples against a thin-plate spline"),
