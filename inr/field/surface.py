@@ -9,7 +9,7 @@ import numpy as np
 from inr.field.frame import Frame
 from inr.field.model import Model
 
-_MANY_FACES = 1_000_000
+_MANY_FACES = 100_000
 _SPECK = 10
 """The longest side of a speck, over the error of the mesh."""
 _DECIMATION = 0.12
@@ -33,7 +33,7 @@ class SurfaceSettings:
     """Whether faces that look inward were taken for the walls of a room."""
 
     def mesh(self, model: Model, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
-        """The vertices and faces of the default mesh. Thin walls need very many, so such a mesh is decimated."""
+        """The vertices and faces of the default mesh. Edges and thin walls need very many, so it is decimated."""
         from inr.geometry.decimation import decimate
         from inr.geometry.octree import adaptive_mesh
 

@@ -142,8 +142,12 @@ class ShapeTest:
         vertices, faces = field.mesh_arrays()
         true, centre = self._dense, self._box.mean(axis=0)
         local = (true - centre) / self._side
-        to_fit = gaps(local, TriangleTree(((vertices - centre) / self._side)[faces]).nearest(local)[0]) * self._side
-        fitted = np.concatenate([vertices, in_runs(lambda run: vertices[run].sum(axis=1) / 3, faces)])
+        tree = TriangleTree(((vertices - centre) / self._side)[faces])
+        to_fit = gaps(local, tree.nearest(local)[0]) * self._side
+        # The middle of an edge is where a large face leaves a curved surface most. Each edge comes up once this way.
+        starts, ends = faces.ravel(), np.roll(faces, 1, axis=1).ravel()
+        middles = (vertices[starts[starts < ends]] + vertices[ends[starts < ends]]) / 2
+        fitted = np.concatenate([vertices, middles])
         self._last = key, Comparison(vertices, faces, true, to_fit, fitted, self.to_input(fitted))
         return self._last[1]
 
