@@ -23,7 +23,7 @@ from inr.training.solver import Solver
 
 LEAST_SWEEPS = 60
 
-_GROWING = 12
+_GROWING = 24
 """Further sweeps for each new level."""
 _FIRST_FIRM, _FIRMING, _CALMING, _ALL_FIRM = 0.15, 0.12, 0.1, 0.97
 """Shares of the fit: when the coarsest level starts to be rounded, how long each takes, how long the momentum takes to

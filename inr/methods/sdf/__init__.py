@@ -28,6 +28,9 @@ class DescentOptions(Options):
         0.25, description="The allowed error beside the surface, over the distance; under a budget, up to 0.5."
     )
     far: Positive = Field(0.005, description="The allowed error far from the surface; under a budget, 0.02.")
+    faces: Positive = Field(
+        0.03, description="That share on the faces of the box, for distances outside it; under a budget, 0.005."
+    )
     cells: Positive = Field(0.45, description="The area of the surface in square knots, for each parameter.")
     samples: Positive = Field(
         3.0, description="Exact distances beside the surface, for each parameter; up to 8 under a budget."

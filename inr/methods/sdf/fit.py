@@ -60,7 +60,7 @@ def prepare(method: Sdf, job: Job) -> Fit:
     # A budget is spent best by a longer descent, unless the steps show that the caller is in a hurry.
     effort = min(max(steps / _BUDGET_STEPS, 0.25), 1)
     for_budget = {"sweeps": round(32 * effort), "steps": round(256 * effort), "samples": 3 + 5 * effort, "far": 0.02}
-    for_budget |= {"near": 4e-4, "relative": 0.2 + 0.3 * effort, "passes": 3}
+    for_budget |= {"near": 4e-4, "relative": 0.2 + 0.3 * effort, "passes": 3, "faces": 0.005}
     descent = DescentOptions.model_validate(
         ({} if tolerance else for_budget) | method.descent.model_dump(exclude_unset=True)
     )

@@ -57,8 +57,6 @@ _GUARDED = 1.0
 """They are kept if so many knots of the level before lie between them and the surface."""
 _LEAST_DENSITY = 0.8
 """Parameters for each square knot of the surface."""
-_FACE_ERROR = 0.03
-"""The allowed relative error on the faces of the box, from where distances are carried beyond it."""
 
 
 def values_at(levels: list[Level], points: np.ndarray) -> np.ndarray:
@@ -70,7 +68,7 @@ def values_at(levels: list[Level], points: np.ndarray) -> np.ndarray:
 def allowed_errors(points: np.ndarray, distances: np.ndarray, options: DescentOptions) -> np.ndarray:
     """τ, in sides of the box."""
     on_faces = (points[:, 0] % 1 == 0) | (points[:, 1] % 1 == 0) | (points[:, 2] % 1 == 0)
-    relative = np.where(on_faces, np.float32(_FACE_ERROR), np.float32(options.relative))
+    relative = np.where(on_faces, np.float32(options.faces), np.float32(options.relative))
     return options.near + np.minimum(relative * np.abs(distances), options.far)
 
 
