@@ -13,6 +13,8 @@ from inr.methods.patches.sweep import BUFFERS, visit
 from inr.runtime.threads import in_parallel
 
 _BATCH_SAMPLES = 1 << 19
+_LEAST_BATCHES = 8
+"""A small grid has smaller batches, so that threads can share it too."""
 
 
 class Residual:
@@ -38,7 +40,9 @@ class Residual:
         """Refit the patches of `chunks`, a colour at a time, at new `steps`. See `sweep.visit`."""
         values, tables, local = self.values, layout.tables, threading.local()
         per_patch = layout.block_size * layout.axes[0].per_knot ** len(layout.axes) * len(steps)
-        grain = 2 * max(1, _BATCH_SAMPLES // per_patch)
+        patches = sum(len(chunk.heads) for chunk in chunks)
+        samples = np.clip(patches * per_patch // _LEAST_BATCHES, _BATCH_SAMPLES // 8, _BATCH_SAMPLES)
+        grain = 2 * max(1, int(samples) // per_patch)
         batches = [
             (*(part[at : at + grain] for part in chunk[:-1]), chunk.steps)
             for chunk in chunks
