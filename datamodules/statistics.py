@@ -176,6 +176,12 @@ class GridStatistics:
         missing[..., self.labels if has_labels else ()] = True
         return missing if missing.any() else None
 
+    @functools.cached_property
+    def has_gaps(self) -> bool:
+        """Whether more than a few samples are `missing`, judged from random ones."""
+        missing = self.missing(self._picks)  # type: ignore[arg-type]
+        return missing is not None and bool(missing.mean() > _FEW)
+
     def normalised(self, frame: Frame, box: Box) -> tuple[np.ndarray, np.ndarray | None]:
         """What a model should give in `box`, float32 (C, ...), with stand-ins where samples are missing, and where
         that is. Mixed colours count as missing only where all of them are."""

@@ -5,6 +5,7 @@ solver:
   annealing: 1.3
   patch: 16
   overlap: [3]
+  wide_overlap: 5
   coarse: [0, 8, 16]
   filter_steps: 5000
   lossless: true

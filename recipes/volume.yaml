@@ -4,6 +4,7 @@ solver:
   sweeps: 5
   patch: 16
   overlap: [3]
+  wide_overlap: 5
   coarse: [0, 8]
   filter_steps: 0
   lossless: true

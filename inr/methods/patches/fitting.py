@@ -46,6 +46,10 @@ that it must get below. A trial has no bilateral filter, so it favours fine step
 _FARTHEST_STEP = 0.75
 _NOISE_STEP = 6
 """Over the noise: a step at which the fit leaves all of it to the corrections."""
+_ROUGH_STEP = 0.055
+"""Of the peak: the usual step at 38 dB."""
+_GAP_ANNEALING = 1.3
+"""Coarse first sweeps bridge missing samples with low frequencies, which saves about 4% of the bytes."""
 _AFTER_FILTER = 2
 _AFTER_REWEIGHING = 2
 _FEW_OUTLIERS = 3
@@ -74,9 +78,10 @@ class GridFit(Solver):
         self.overlays = list(overlays)
         self.options = options
         self._seed = seed
-        self.solver = self._solver(Levels(options.coarse[0], options.overlap[0]))
         self.control = criterion.rate_control(options.sweeps)
-        self.control.annealing = options.annealing
+        self.control.annealing = max(options.annealing, _GAP_ANNEALING * criterion.statistics.has_gaps)
+        is_rough = bool(np.exp2(self.control.log_steps.min()) > _ROUGH_STEP)
+        self.solver = self._solver(Levels(options.coarse[0], max(options.overlap[0], options.wide_overlap * is_rough)))
         self.filter = b""
         """The coded post-filter, if there is one."""
         self._wants_filter = options.filter_steps > 0

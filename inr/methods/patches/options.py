@@ -18,6 +18,7 @@ class SolverOptions(Options):
     sweeps: int = Field(5, ge=1, le=1000, description="Sweeps over all patches; a few more may be needed to converge.")
     patch: int = Field(16, ge=8, le=16, description="Coefficients along a patch's side.")
     overlap: Overlaps = Field((4,), description="Overlaps to try, as samples that a patch reaches into each neighbour.")
+    wide_overlap: int = Field(0, ge=0, le=8, description="Below about 38 dB, the first overlap is at least this.")
     coarse: Spacings = Field((0, 8), description="Coarse levels to try, as samples to a knot or 0 for none.")
     bilateral: bool = Field(True, description="Fit a bilateral filter to the decoded samples, where it saves bytes.")
     filter_steps: int = Field(

@@ -124,7 +124,8 @@ class BoundCriterion(Criterion):
 
     def rate_control(self, schedule: int) -> RateControl:
         bounds = np.where(self._least(~self.is_controlled), self._start, self.bounds)
-        if not self.is_controlled.any():  # With no step to search for, more sweeps gain little.
+        # With no step to search for and no gaps to bridge, more sweeps gain little.
+        if not (self.is_controlled.any() or self.statistics.has_gaps):
             schedule = min(schedule, _BOUND_SWEEPS + schedule // 8)
         return RateControl(self._start, bounds, schedule, _PSNR_WINDOW, is_floor=True)
 
