@@ -6,6 +6,7 @@ import tracemalloc
 from unittest import mock
 
 from inr.field import patches
+from inr.kernels import crowding
 
 
 def traced(work):
@@ -13,8 +14,9 @@ def traced(work):
 
     A first run is left out: it imports modules and loads kernels, which takes a megabyte or, to compile them, far more.
     One thread runs, because the peak of several depends on how their work happens to overlap.
+    No idle threads are started either: one that enters Python just as tracing stops can crash CPython 3.11.
     """
-    with mock.patch.dict(os.environ, INR_THREADS="1"):
+    with mock.patch.dict(os.environ, INR_THREADS="1"), mock.patch.object(crowding, "_CROWDED", float("inf")):
         work()
         patches._layout.cache_clear()  # These tables grow with the grid, so they count.
         gc.collect()
