@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from inr.errors import InrError
-from inr.formats.shape import area_vectors, unit
+from inr.formats.shape import area_vectors, in_runs, unit
 from inr.geometry.components import label_components
 from inr.geometry.meshing import extract_mesh
 from inr.geometry.normals import NEIGHBOURS, oriented_normals
@@ -91,7 +91,7 @@ class CloudSurface:
         return centres + across * np.minimum(reach / overhang, 1)[:, None], normals, heights, distances < 0.7 * radii
 
     def closest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        closest, normals = self._blend(points)[:2]
+        closest, normals = np.hsplit(in_runs(lambda run: np.hstack(self._blend(run)[:2]), points), 2)
         return np.clip(closest, *self._extent), normals  # The discs of a sparse cloud may reach out of its box.
 
     def contains(self, points: np.ndarray) -> np.ndarray:
