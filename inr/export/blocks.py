@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from inr.export.coder import Coder, ContextLayout, code_bit, code_count, code_header, grade
+from inr.export.coder import Coder, ContextLayout, code_bit, code_count, code_header, grade, is_reading
 from inr.export.terms import TERM_CONTEXTS
 from inr.kernels.blocks import (
     DIAGONALS,
@@ -196,6 +196,10 @@ def code_block(
     index, tables = stack_ints(MAX_DIMS), stack_words(_TABLES)
     for d in range(MAX_DIMS):
         index[d] = 0
+    if is_reading(coder):
+        # A fresh page that is read before it is written faults twice, and the second fault stops every other thread.
+        for row in range(count_rows(sides) // sides[0] * head[EXTENTS] if last else 1):
+            block[row * LANES] = 0
     for row in range(count_rows(sides)):
         length = row_length(head, index, len(sides))
         if length > 0:

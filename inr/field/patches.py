@@ -194,7 +194,8 @@ def synthesise_slabs(
             local.scratch = [level.layout.scratch(level.layout.tables) for level in levels]
         part = slice(box[0].start + start, box[0].start + stop), *box[1:]
         part = tuple(slice(interval.start - halo, interval.stop + halo) for interval, halo in zip(part, halos))
-        slab = np.zeros(channels * math.prod(box_shape(part)) + LANES, np.float32)[:-LANES]
+        # Not `zeros`, whose fresh pages would each fault twice, since the kernel reads before it writes.
+        slab = np.full(channels * math.prod(box_shape(part)) + LANES, 0, np.float32)[:-LANES]
         slab = slab.reshape(channels, *box_shape(part))
         target = located(slab, [interval.start for interval in part])
         for level, own, (first, last), scratch in zip(levels, chunks, rows_of, local.scratch):

@@ -55,7 +55,8 @@ class Spline(NetworkArrays, Model):
     def level_sum(self, frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
         """z and its derivatives: (N, K, width)."""
         orders = up_to(frame.dims, highest)
-        z = np.zeros((len(points), len(orders), len(self.bias)), np.float32)
+        # Not `zeros`, whose fresh pages would each fault twice, since the kernel reads before it writes.
+        z = np.full((len(points), len(orders), len(self.bias)), 0, np.float32)
         for level in self.levels:
             _add_level(level, points, orders, frame.bounds, z)
         if self.bias.any():
