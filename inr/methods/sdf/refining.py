@@ -52,6 +52,8 @@ _SLIVER_ERROR = 3
 """In tolerances. Parts that cross, touch or are open leave slivers that no knots can follow, and may be so far off."""
 _SLIVER_SHARE = 1e-3
 """Of the points at which a mesh is measured: the most that may be past the tolerance at slivers."""
+_FEW_FAULTS = 40
+"""So few points past the tolerance are worth more meshes. More are left if a mesh has not mended most of them."""
 _MOST_PATCHES = 25_000
 """In one round. More would take minutes and gigabytes."""
 _MOST_WORK = 50_000
@@ -113,7 +115,8 @@ class Refinement:
             comparison = self._test.compare(field)
             lost, stray = self._too_far(comparison)
             far = np.concatenate([lost.points, stray])
-            if (len(far) > far_before / 4 or meshes >= 2) and self._is_at_slivers(comparison, len(far)):
+            is_last = meshes == _MOST_MESHES - 1 or self._work > 0.75 * _MOST_WORK
+            if (is_last or len(far) > max(far_before / 4, _FEW_FAULTS)) and self._is_at_slivers(comparison, len(far)):
                 return field
             far_before = len(far)
             holes, floaters = self._topology_faults(comparison, euler_number)
