@@ -26,6 +26,7 @@ _CORNERS = np.array(list(itertools.product((0, 1), repeat=3)), np.int32)
 _EDGES = [(corner, corner | 4 >> axis, axis) for axis in range(3) for corner in range(8) if not corner & 4 >> axis]
 _FACES = [(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)]
 """Anticlockwise, as seen from outside."""
+_BESIDE = np.array([way for way in itertools.product((-1, 0, 1), repeat=3) if way.count(0) in (1, 2)])
 _LARGEST = 1 / 90
 """The largest cell with surface in it, over the side of the bounds."""
 _WALL = 1.25
@@ -152,12 +153,15 @@ def _in_batches(function: Callable[[np.ndarray], Sequence[np.ndarray]], rows: np
 
 
 def _with_neighbours(cells: np.ndarray, marked: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """Which of the `candidates` share a face with a `marked` cell."""
+    """Which of the `candidates` share a face or an edge with a `marked` cell."""
     found = np.zeros(len(cells), bool)
     if marked.any():
         strides = np.array([1 << 40, 1 << 20, 1])
-        known, keys = np.sort(cells[marked] @ strides), (cells[candidates] @ strides)[:, None] + [*strides, *-strides]
-        found[candidates] = (known[np.searchsorted(known[:-1], keys)] == keys).any(axis=1)
+        known, keys = np.sort(cells[marked] @ strides), cells[candidates] @ strides
+        is_beside = np.zeros(len(keys), bool)
+        for step in _BESIDE @ strides:
+            is_beside |= known[np.searchsorted(known[:-1], keys + step)] == keys + step
+        found[candidates] = is_beside
     return found
 
 

@@ -67,6 +67,7 @@ _SPANS_FOR_CORNERS = 0.4
 """Over the tolerance: enough for the corner of a cube."""
 _CELL = 0.7
 """Of the mesh, over the thickness of a wall."""
+_SMALLER_CELL = 0.95
 _VOLUME_ERROR = 0.025
 _CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
 
@@ -89,6 +90,7 @@ class Refinement:
         self._tolerance = tolerance / self._side
         self._limit = _FIELD_SHARE * self._tolerance
         self._mesh_error = _MESH_SHARE * self._tolerance
+        self._cell_share = 1.0
         self._narrowest = 0.7 * narrowest / self._side
         self._finest = min(round(0.7 / self._narrowest), options.finest)
         self._rng = np.random.default_rng([data.seed, 2])
@@ -129,6 +131,8 @@ class Refinement:
             checks = checks.joined(found._replace(limits=0.6 * found.limits)).joined(holes)
             if meshes and len(far):
                 self._spans = self._finer()
+                # The fault may be the mesh's own, where a large cell happens to miss a corner. Other cells will not.
+                self._cell_share *= _SMALLER_CELL
         # The result line tells if the pieces still differ, but a distance too great is an error.
         if len(far):
             raise self._refusal(far[0], f"the fit is still over {self._tolerance * self._side:.2g} from the surface")
@@ -275,7 +279,7 @@ class Refinement:
     def _as_field(self, checks: Checks) -> Field:
         field = Field(Encoded(Tag.SPLINE, self._levels.encode(), self._data.frame), self._data.frame)
         # The usual thin wall then just fits a size of cell, and does not need cells of half that.
-        cell = _CELL * checks.usual_thickness or 1 / 100
+        cell = self._cell_share * (_CELL * checks.usual_thickness or 1 / 100)
         smallest = min(self._mesh_error, 0.35 * float(np.abs(checks.across[checks.across != 0]).min(initial=1)))
         settings = self._data.surface_settings or SurfaceSettings()
         field.surface = dataclasses.replace(
