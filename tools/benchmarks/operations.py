@@ -84,7 +84,7 @@ def _command_row(each: Input) -> list[object]:
 def largest(setting: Setting) -> Iterator[Table]:
     each = grid_input(setting, "volume", "largest", (1024,) * 3)
     fit = python("-c", _WARM_FIT, each.path, path := each.path.with_suffix(".inrz"))
-    decode = command("decode", path, "-o", each.path)
+    decode = command("decode", path, "-o", each.path, "--force")
     each.path.unlink()
     row = [each.name, float(fit.output), round(fit.megabytes), decode.seconds, round(decode.megabytes)]
     yield Table("largest", ["input", "fit, s", "peak, MB", "decode, s", "peak, MB"], [row])
