@@ -9,8 +9,8 @@ import numpy as np
 import pytorch_lightning as pl
 import torch
 
-from inr.field.frame import Frame
-from inr.field.model import Overlay
+from inr.models.frame import Frame
+from inr.models.model import Overlay
 from inr.training.losses import Batch
 
 _VALIDATION_BATCHES = 8

@@ -10,17 +10,17 @@ import torch
 from torch import Tensor
 
 from inr.datamodules.base import SignalDataModule
-from inr.datamodules.exact import ExactSamples
-from inr.datamodules.guarantee import with_guarantee
-from inr.datamodules.statistics import GridStatistics
 from inr.errors import InrError
+from inr.export.overlays import ExactSamples
 from inr.field.field import Field
-from inr.field.model import Overlay, even_sides, whole_box
-from inr.formats.grid import Grid
 from inr.formats.options import ReadOptions
 from inr.formats.signals import read_signal
 from inr.measures.fields import measure_grid
+from inr.models.model import Overlay, even_sides, whole_box
 from inr.runtime.memory import require_memory
+from inr.signals.grid import Grid
+from inr.signals.guarantee import with_guarantee
+from inr.signals.statistics import GridStatistics
 from inr.training.losses import Batch
 
 _DEFAULTS = ReadOptions()

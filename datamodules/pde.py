@@ -9,10 +9,10 @@ import torch
 
 from inr.datamodules.base import SignalDataModule
 from inr.errors import InrError
-from inr.field.frame import Frame
-from inr.formats.equations import Poisson
 from inr.measures.weak import WeakForm, count_nodes
+from inr.models.frame import Frame
 from inr.nn.separable import per_axis
+from inr.signals.equations import Poisson
 from inr.training.losses import Batch
 
 MAX_SPANS = 1024

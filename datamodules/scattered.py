@@ -11,9 +11,9 @@ import torch
 from inr.datamodules.base import SignalDataModule
 from inr.errors import InrError
 from inr.field.field import Field
-from inr.field.frame import Frame
 from inr.formats.signals import Scattered
 from inr.measures.fields import measure_scattered
+from inr.models.frame import Frame
 from inr.training.losses import Batch
 
 

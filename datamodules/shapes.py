@@ -10,12 +10,12 @@ import torch
 
 from inr.datamodules.scattered import PointsDataModule
 from inr.errors import InrError
-from inr.field.exterior import choose_anchors
-from inr.field.frame import Frame
-from inr.field.surface import SurfaceSettings
-from inr.formats.shape import Shape
 from inr.formats.signals import read_signal
+from inr.models.exterior import choose_anchors
+from inr.models.frame import Frame
+from inr.models.surface import SurfaceSettings
 from inr.runtime.memory import require_memory
+from inr.signals.shape import Shape
 from inr.training.losses import Batch
 
 _NOISES = (0.0005, 0.002, 0.008, 0.03)

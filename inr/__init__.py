@@ -13,11 +13,11 @@ from inr.runtime.importing import on_first_use
 if TYPE_CHECKING:
     from inr import datamodules, nn, training
     from inr.export.files import load
+    from inr.field.comparing import compare
     from inr.field.field import Field
-    from inr.formats.equations import Poisson, SumOfProducts
+    from inr.field.fitting import fit
     from inr.measures.fields import evaluate
-    from inr.recipes.api import fit
-    from inr.recipes.comparing import compare
+    from inr.signals.equations import Poisson, SumOfProducts
 
 __all__ = [
     "Field",
@@ -35,11 +35,11 @@ __all__ = [
 
 _HOMES = {
     "Field": "field.field",
-    "Poisson": "formats.equations",
-    "SumOfProducts": "formats.equations",
-    "compare": "recipes.comparing",
+    "Poisson": "signals.equations",
+    "SumOfProducts": "signals.equations",
+    "compare": "field.comparing",
     "evaluate": "measures.fields",
-    "fit": "recipes.api",
+    "fit": "field.fitting",
     "load": "export.files",
 } | dict.fromkeys(["datamodules", "nn", "training", "zarr"], "")
 __getattr__ = on_first_use(__name__, _HOMES)

@@ -15,7 +15,7 @@ from xarray.core import indexing
 
 if TYPE_CHECKING:
     from inr.field.field import Field
-    from inr.formats.grid import GridInfo
+    from inr.signals.grid import GridInfo
 
 _GAP = 32
 """Wanted indices that are further apart than this are decoded separately, without the samples between them."""
@@ -41,8 +41,8 @@ class InrBackend(BackendEntrypoint):
     ) -> xarray.Dataset:
         """The dataset that `inr decode` would write as NetCDF. The keywords are those of `xarray.decode_cf`."""
         from inr.export.files import load
-        from inr.formats.labelled_out import dimension_names, to_dataset, variable_name
-        from inr.formats.ome_zarr import chunk_shape
+        from inr.formats.arrays.labelled_out import dimension_names, to_dataset, variable_name
+        from inr.formats.arrays.ome_zarr import chunk_shape
 
         field = load(os.path.expanduser(filename_or_obj))
         info = field.frame.grid or field.to_slabs()[0]
@@ -67,7 +67,7 @@ class _Samples(BackendArray):
     """A field's stored samples. It pickles as the file's bytes, so Dask's workers need no access to the file."""
 
     def __init__(self, field: Field, info: GridInfo) -> None:
-        from inr.formats.layout import sizes
+        from inr.signals.layout import sizes
 
         self.shape = sizes(info, info.axes)
         self.dtype = np.dtype(info.dtype)

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from inr.codec import container
+from inr.codec.networks import ModuleModel
 from inr.errors import DIVERGED, InrError
-from inr.export import container, files
-from inr.export.networks import ModuleModel
+from inr.export import files
 from inr.field.field import Field
 from inr.formats.signals import Signal, raw_bytes
 from inr.methods.base import Fit, Job, Method
@@ -100,7 +101,7 @@ def encode(field: Field, output: Path | None) -> bytes:
 
 def _read_back(field: Field, data: bytes, written: Path | None) -> Field:
     if _is_foreign(field):
-        from inr.export.modules import own_field
+        from inr.bridge.modules import own_field
 
         return own_field(data, field.model.module)  # type: ignore[attr-defined]
     return container.decode(data) if written is None else files.load(written)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from inr.codec.networks import ModuleModel
 from inr.errors import InrError
-from inr.export.networks import ModuleModel
 from inr.export.quantising import for_target
 from inr.field.field import Field
-from inr.field.spline import Spline
+from inr.field.fitting import fit
 from inr.measures.fields import decoded_grid, psnr_against
-from inr.recipes.api import fit
+from inr.models.spline import Spline
 
 
 def shrunk(field: Field, psnr: float | None, bytes: int | None) -> Field:

@@ -12,17 +12,17 @@ from typing import Any
 
 import pytorch_lightning as pl
 
-from inr.datamodules.statistics import GridStatistics
+from inr.codec.container import MAGIC
+from inr.codec.sections import Tag
 from inr.errors import InrError
-from inr.export.container import MAGIC
-from inr.export.sections import Tag
 from inr.field.field import Field
-from inr.formats.grid import Grid
-from inr.formats.shape import Shape
 from inr.geometry.solid import Solid
 from inr.methods.base import Fit, Job
 from inr.recipes.runner import Run, encode
 from inr.runtime.files import check_output, suffix
+from inr.signals.grid import Grid
+from inr.signals.shape import Shape
+from inr.signals.statistics import GridStatistics
 from inr.training.loggers import CurvesLogger, FusedWandbLogger, SizeCurve, StepLogger
 from inr.training.metrics import is_log_point, steps_done
 from inr.training.wandb_runs import log_figures, log_file, wandb_run

@@ -18,13 +18,13 @@ import torch
 from inr.errors import InrError
 from inr.field.field import Field
 from inr.kernels.crowding import sharing_cores
-from inr.measures.grids import row_slabs
 from inr.methods.base import Fit, Target
 from inr.recipes.runner import Run, deliver
 from inr.recipes.tracking import Tracking, tracked
 from inr.runtime.devices import named_device, usable_gpu
 from inr.runtime.progress import Show, progress_bar
 from inr.runtime.surroundings import is_first_process, is_forked, quiet_lightning
+from inr.signals.metrics import row_slabs
 from inr.training.checkpoints import AtomicCheckpointIO, Checkpoints
 from inr.training.distributed import trainer_arguments, workers
 from inr.training.divergence import Divergence

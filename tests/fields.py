@@ -7,8 +7,8 @@ import torch
 from levels import random_level
 
 import inr
-from inr.field.frame import Frame
-from inr.field.spline import Spline
+from inr.models.frame import Frame
+from inr.models.spline import Spline
 from inr.nn import ResidualMLP, SplineNetwork
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from inr import InrError
-from inr.export import container
+from inr.codec import container
 
 GOLDEN = Path(__file__).parent / "golden"
 

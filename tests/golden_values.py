@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 import inr
-from inr.export.lossless import StoredSamples
-from inr.field.patch_model import PatchModel
+from inr.codec.lossless import StoredSamples
+from inr.codec.patches.model import PatchModel
 
 
 def model_alone(field):

@@ -5,7 +5,7 @@ import trimesh
 from trimesh.creation import icosphere
 from trimesh.transformations import translation_matrix
 
-from inr.formats.shape import Shape
+from inr.signals.shape import Shape
 
 
 def sphere_distance(points, radius=1.0, centre=(0, 0, 0)):

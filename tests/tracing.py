@@ -5,7 +5,7 @@ import os
 import tracemalloc
 from unittest import mock
 
-from inr.field import patches
+from inr.codec.patches import levels
 from inr.kernels import crowding
 
 
@@ -18,7 +18,7 @@ def traced(work):
     """
     with mock.patch.dict(os.environ, INR_THREADS="1"), mock.patch.object(crowding, "_CROWDED", float("inf")):
         work()
-        patches._layout.cache_clear()  # These tables grow with the grid, so they count.
+        levels._layout.cache_clear()  # These tables grow with the grid, so they count.
         gc.collect()
         tracemalloc.start()
         try:

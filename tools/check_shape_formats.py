@@ -13,8 +13,8 @@ import numpy as np
 import trimesh
 
 import inr
-from inr.formats.shape import SHAPE_SUFFIXES
 from inr.runtime.files import suffix
+from inr.signals.shape import SHAPE_SUFFIXES
 
 TOLERANCE = 0.05
 """Of the longest side."""

@@ -19,7 +19,7 @@ import torch
 from gpu_timing import on_waiting, seconds, verdict
 from torch import Tensor
 
-from inr.field import exterior_torch
+from inr.bridge import exterior as device_exterior
 from inr.kernels import autograd, reference
 from inr.kernels.orders import Orders, up_to
 from inr.nn import HashGrid, PatchSpline, SeparableSpline, SplineEncoding, SplineLevel
@@ -96,14 +96,14 @@ def check(device: str, counts: Sequence[int], names: Sequence[str]) -> None:
 def exterior_results(device: str, by_kernels: bool) -> list[Tensor]:
     """A shape's distances about its box, with no, one and two derivatives. The first programs' points are inside."""
     anchors = np.random.default_rng(0).integers(0, [255, 255, 255, 20], (37, 4), np.uint8)
-    exterior = exterior_torch.DeviceExterior(
+    exterior = device_exterior.DeviceExterior(
         anchors, np.array([[0.0, 1, 2], [3, 3, 3]]), torch.device(device), torch.float64
     )
     torch.manual_seed(0)
     units = torch.cat([torch.rand(300, 3), 3 * torch.randn(200, 3)]).to(device, torch.float64)
     values = torch.randn(500, 13).to(units)
     derivatives = values[:, 0], values[:, 1:4], values[:, 4:].view(-1, 3, 3)
-    with mock.patch.object(exterior_torch, "suits_triton", lambda _: by_kernels):
+    with mock.patch.object(device_exterior, "suits_triton", lambda _: by_kernels):
         return [each for count in (1, 2, 3) for each in exterior.extend(units, derivatives[:count])]
 
 

@@ -14,12 +14,12 @@ import skimage.data
 import trimesh
 
 import inr
-from inr.export import container
-from inr.export.repaired import encode_repaired, stored
-from inr.export.sections import Encoded, Tag
-from inr.formats import headers
-from inr.formats.grid import Grid
+from inr.codec import container
+from inr.codec.repaired import encode_repaired, stored
+from inr.codec.sections import Encoded, Tag
 from inr.formats.signals import Scattered
+from inr.signals import headers
+from inr.signals.grid import Grid
 
 FOLDER = Path(__file__).parents[1] / "tests" / "golden"
 

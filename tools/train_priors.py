@@ -20,15 +20,15 @@ from scipy.ndimage import gaussian_filter
 from skimage.measure import marching_cubes
 
 import inr
-from inr.datamodules.statistics import GridStatistics
-from inr.export import pyramid
-from inr.export.binary import Reader
-from inr.export.coder import write_stream
-from inr.export.patches import LAPPED_PRIORS, PATCH_CONTEXTS, code_chunk, coder_arguments, prior_name
-from inr.export.sections import Tag
+from inr.codec.binary import Reader
+from inr.codec.coder import write_stream
+from inr.codec.patches.section import LAPPED_PRIORS, PATCH_CONTEXTS, code_chunk, coder_arguments, prior_name
+from inr.codec.pyramid import section as pyramid
+from inr.codec.sections import Tag
 from inr.formats.reading import grid_from_array
 from inr.methods.patches.grid import GridSolver, Levels
 from inr.methods.patches.options import SolverOptions
+from inr.signals.statistics import GridStatistics
 
 SIDE = 128
 PASSES = 3

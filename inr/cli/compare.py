@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from inr.cli.keys import add_keys, given_keys
 from inr.cli.output import printable, summary, to_json
+from inr.codec.architectures import KINDS
 from inr.errors import InrError
-from inr.export.architectures import KINDS
 from inr.recipes.library import resolve
 from inr.training.wandb_runs import client
 
 if TYPE_CHECKING:
+    from inr.field.comparing import Entry
     from inr.formats.signals import Signal
-    from inr.recipes.comparing import Entry
 
 _COLUMNS = {
     "psnr": ("PSNR", "{:.2f} dB"),
@@ -47,9 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from inr.field.comparing import compare
     from inr.formats.reading import source_files
     from inr.formats.signals import read_signal
-    from inr.recipes.comparing import compare
     from inr.runtime.files import check_output
     from inr.viz.report import check_report_suffix
 
@@ -95,8 +95,8 @@ def _table(rows: Sequence[Mapping[str, Any]]) -> str:
 
 def _draw(signal: Signal, entries: Sequence[Entry], path: Path) -> None:
     """Each model's reconstruction and, for a grid, its error beneath it, all on one scale."""
-    from inr.formats.grid import Grid
     from inr.runtime.files import atomic
+    from inr.signals.grid import Grid
     from inr.viz.drawing import Panel, sheet
     from inr.viz.pictures import grid_panels, usual_error
 

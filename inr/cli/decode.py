@@ -125,10 +125,10 @@ def _write(
     from inr.export import files
     from inr.export.glsl import write_glsl
     from inr.export.onnx import write_onnx
-    from inr.formats.grid import Grid
-    from inr.formats.shape import MESH_OUTPUT_SUFFIXES, SHAPE_SUFFIXES
     from inr.formats.writing import write_grid, write_grid_slabs
     from inr.runtime.files import suffix
+    from inr.signals.grid import Grid
+    from inr.signals.shape import MESH_OUTPUT_SUFFIXES, SHAPE_SUFFIXES
 
     ending, exporters = suffix(output), {".onnx": write_onnx, ".glsl": write_glsl}
     rendered = field.kind == "shape" and ending in (".png", ".jpg", ".jpeg", ".webp")
@@ -146,7 +146,7 @@ def _write(
             raise InrError(f"--resolution does not apply to {ending}, which holds the field itself")
         return exporters[ending](field, output)
     elif ending in MESH_OUTPUT_SUFFIXES:
-        from inr.formats.meshes_out import write_mesh
+        from inr.formats.meshes.writing import write_mesh
 
         write_mesh(*field.mesh_arrays(resolution), output, field.unit)
     else:

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from inr.cli.samples import write_sample
-    from inr.recipes.api import fit
+    from inr.field.fitting import fit
 
     folder = arguments.folder
     try:

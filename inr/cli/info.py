@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from inr.codec.sections import Tag
     from inr.export.files import load
-    from inr.export.sections import Tag
 
     field = load(arguments.file)
     facts: dict[str, Any] = {"kind": field.kind, "bytes": arguments.file.stat().st_size, "parameters": field.parameters}

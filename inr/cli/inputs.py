@@ -13,9 +13,9 @@ from inr.export.files import SUFFIXES
 from inr.formats.folders import natural_key
 from inr.formats.options import ReadOptions
 from inr.formats.reading import is_grid_path, is_volume_folder
-from inr.formats.shape import SHAPE_SUFFIXES
 from inr.formats.signals import input_files
 from inr.runtime.files import suffix
+from inr.signals.shape import SHAPE_SUFFIXES
 
 _OURS = tuple(ending + more for ending in SUFFIXES for more in ("", ".ckpt"))
 

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     import numpy as np
 
     from inr.field.field import Field
-    from inr.formats.grid import GridInfo
-    from inr.formats.tables import Table
+    from inr.formats.tables.text import Table
+    from inr.signals.grid import GridInfo
 
 _NUMBERS_AT_ONCE = 1 << 20
 
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     from inr.export.files import load
     from inr.formats import originals
     from inr.formats.reading import one_line_errors
-    from inr.formats.tables import read_table, write_table
+    from inr.formats.tables.text import read_table, write_table
     from inr.runtime.files import atomic, suffix
 
     if (output := arguments.output) is not None:
@@ -74,7 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _check_output(output: Path, file: Path, table: Path, force: bool) -> None:
     from inr.formats import originals
-    from inr.formats.tables import TABLE_SUFFIXES
+    from inr.formats.tables.text import TABLE_SUFFIXES
     from inr.runtime.files import check_output, suffix
 
     if suffix(output) not in TABLE_SUFFIXES:
@@ -85,8 +85,8 @@ def _check_output(output: Path, file: Path, table: Path, force: bool) -> None:
 
 
 def _columns(field: Field, table: Table, chosen: str | None) -> list[int]:
-    from inr.formats.columns import query_columns
-    from inr.formats.tables import unnamed
+    from inr.formats.tables.columns import query_columns
+    from inr.formats.tables.text import unnamed
 
     if chosen is not None:
         if len(columns := table.find(chosen, "--points")) != field.dims:

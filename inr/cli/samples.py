@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from inr.formats.grid import Grid
-from inr.formats.meshes_out import write_mesh
+from inr.formats.meshes.writing import write_mesh
 from inr.formats.writing import write_grid
+from inr.signals.grid import Grid
 
 
 def write_sample(path: Path) -> None:

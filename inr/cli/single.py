@@ -6,8 +6,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from inr.field.fitting import fit
 from inr.formats.signals import input_bytes
-from inr.recipes.api import fit
 
 
 def fit_input(

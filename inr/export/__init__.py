@@ -1,1 +1,1 @@
-"""Fields as files: the .inrz container with its quantiser and entropy coder, and safetensors."""
+"""A fitted model as a file: .inrz, safetensors, ONNX and GLSL."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from inr.codec import container
 from inr.errors import InrError
-from inr.export import container
 from inr.field.field import Field
 from inr.runtime.files import PathLike, atomic, require_space, suffix
 from inr.runtime.ownership import check_replaceable

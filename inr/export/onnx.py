@@ -13,10 +13,10 @@ import numpy as np
 from inr.errors import InrError
 from inr.export.patch_table import block_bits, patch_table
 from inr.export.texels import unit_balls
-from inr.field.activations import SILU, Activation
 from inr.field.field import Field
-from inr.field.model import SampledModel, whole_box
-from inr.field.spline import HeadedSpline, Spline
+from inr.models.activations import SILU, Activation
+from inr.models.model import SampledModel, whole_box
+from inr.models.spline import HeadedSpline, Spline
 from inr.runtime.files import PathLike, atomic, require_space
 from inr.runtime.importing import import_extra
 from inr.splines.basis import span_polynomials

@@ -6,14 +6,14 @@ import math
 import numbers
 from collections.abc import Callable
 
+from inr.codec import container
+from inr.codec.heads import head_header
+from inr.codec.networks import Network, NetworkQuantiser
+from inr.codec.sections import Encoded, Tag
+from inr.codec.trained import Quantiser
 from inr.errors import InrError
-from inr.export import container
-from inr.export.heads import head_header
-from inr.export.networks import Network, NetworkQuantiser
-from inr.export.sections import Encoded, Tag
-from inr.export.trained import Quantiser
 from inr.field.field import Field
-from inr.field.spline import HeadedSpline
+from inr.models.spline import HeadedSpline
 from inr.runtime.files import PathLike, suffix
 
 FINEST = 1e-7

@@ -9,15 +9,15 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from inr.codec import container
+from inr.codec.binary import DamagedFile
+from inr.codec.heads import activation_table, read_activations
+from inr.codec.networks import ModuleModel, Network, pack_architecture, unpack_architecture
+from inr.codec.sections import Tag
+from inr.codec.trained import check_spline, read_lattice
 from inr.errors import InrError
-from inr.export import container
-from inr.export.binary import DamagedFile
-from inr.export.heads import activation_table, read_activations
-from inr.export.networks import ModuleModel, Network, pack_architecture, unpack_architecture
-from inr.export.sections import Tag
-from inr.export.trained import check_spline, read_lattice
 from inr.field.field import Field
-from inr.field.spline import HeadedSpline, Spline
+from inr.models.spline import HeadedSpline, Spline
 from inr.splines.level import Level
 
 _LEVEL = ("starts", "coefficients", "weights")

@@ -21,9 +21,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from inr.export.patch_table import block_bits, patch_table
-from inr.field.exterior import Exterior
 from inr.field.field import Field
-from inr.field.spline import Spline
+from inr.models.exterior import Exterior
+from inr.models.spline import Spline
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level
 

@@ -1,1 +1,1 @@
-"""A fitted field as plain arrays: queries, resampling and meshing."""
+"""`Field`, which users hold, and the functions that make one."""

@@ -11,28 +11,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.field import resampling
-from inr.field.frame import Frame
-from inr.field.interpolation import Interpolant
-from inr.field.model import Box, Model, Overlay, SampledModel, box_shape
-from inr.field.resampling import Region, Scale
-from inr.field.sparse import SparseModel
-from inr.field.spline import Spline
-from inr.formats.columns import with_column_names
-from inr.formats.grid import MAX_AXES, GridInfo
-from inr.formats.shape import TRIMESH_UNITS
 from inr.formats.signals import grid_kind
+from inr.formats.tables.columns import with_column_names
 from inr.kernels.orders import hessian_positions
+from inr.models import resampling
+from inr.models.frame import Frame
+from inr.models.interpolation import Interpolant
+from inr.models.model import Box, Model, Overlay, SampledModel, box_shape
+from inr.models.resampling import Region, Scale
+from inr.models.sparse import SparseModel
+from inr.models.spline import Spline
 from inr.runtime.files import PathLike
 from inr.runtime.memory import require_memory
+from inr.signals.grid import MAX_AXES, GridInfo
+from inr.signals.shape import TRIMESH_UNITS
 
 if TYPE_CHECKING:
     import torch
     import trimesh
 
-    from inr.export.sections import Encoded
-    from inr.field.exterior import Exterior
-    from inr.field.surface import SurfaceSettings
+    from inr.codec.sections import Encoded
+    from inr.models.exterior import Exterior
+    from inr.models.surface import SurfaceSettings
 
 DEFAULT_RESOLUTION = 256
 
@@ -278,7 +278,7 @@ class Field:
 
     def to_torch(self) -> torch.nn.Module:
         """A trainable copy of the smooth field inside its bounds, with the same coordinates and values."""
-        from inr.export.modules import to_module
+        from inr.bridge.modules import to_module
 
         return to_module(self)
 
@@ -291,7 +291,7 @@ class Field:
             like: A field or a datamodule of the signal. The unit cube then stands for its box, and the network's
                 outputs for its normalised values. Its missing samples and its distances beyond the box carry over.
         """
-        from inr.export.modules import to_field
+        from inr.bridge.modules import to_field
 
         field = to_field(module, None if like is None else like.frame)
         field.anchors = getattr(like, "anchors", None)
@@ -307,7 +307,7 @@ class Field:
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from inr.export.sections import decode_overlay
+        from inr.codec.sections import decode_overlay
 
         vars(self).update(state)
         self.overlays = [decode_overlay(tag, payload, state["frame"].grid) for tag, payload in state["overlays"]]
@@ -326,7 +326,7 @@ class Field:
     def _exterior(self) -> Exterior | None:
         if self.anchors is None:
             return None
-        from inr.field.exterior import Exterior
+        from inr.models.exterior import Exterior
 
         return Exterior(self.anchors, self.frame.bounds)
 
@@ -355,7 +355,7 @@ class Field:
 
     def _query(self, points: Any, order: int) -> Any:
         if "torch" in sys.modules and isinstance(points, sys.modules["torch"].Tensor):
-            from inr.export.tensor_queries import query_tensor
+            from inr.bridge.tensor_queries import query_tensor
 
             return query_tensor(self, points, order)
         return self.derivatives(points, order)[order]

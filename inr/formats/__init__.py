@@ -1,1 +1,1 @@
-"""Images, volumes and meshes, in and out."""
+"""Signals from files and arrays, and back. This level picks the format; the sub-folders read and write it."""

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.grid import Grid, GridInfo, stored_values
 from inr.formats.options import ReadOptions
 from inr.formats.reading import read_grid
 from inr.runtime.files import suffix
+from inr.signals.grid import Grid, GridInfo, stored_values
 
 
 def declared(grid: Grid, nodata: Sequence[float] | None, labels: bool | None) -> Grid:

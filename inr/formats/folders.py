@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.grid import Grid, GridInfo, check_size
 from inr.runtime.files import suffix
+from inr.signals.grid import Grid, GridInfo, check_size
 
 _SIDECARS = ("", ".txt", ".xml", ".json", ".csv", ".md", ".pdf", ".html", ".db", ".ini", ".inrz")
 _ENOUGH_TO_TELL = 100

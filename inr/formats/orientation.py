@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from inr.formats import layout
-from inr.formats.grid import GridInfo
+from inr.signals import layout
+from inr.signals.grid import GridInfo
 
 
 def reordered(info: GridInfo, slabs: layout.Slabs) -> tuple[GridInfo, layout.Slabs]:

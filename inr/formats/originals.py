@@ -17,11 +17,11 @@ from pathlib import Path
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.grid import GridInfo
 from inr.formats.options import ReadOptions
 from inr.formats.reading import read_grid
-from inr.formats.shape import SHAPE_SUFFIXES
 from inr.runtime.files import PathLike, cache_folder, suffix
+from inr.signals.grid import GridInfo
+from inr.signals.shape import SHAPE_SUFFIXES
 
 _HEAD = 1 << 16
 """Bytes of a file that its receipt depends on, since two files may be written within one tick of the clock."""
@@ -112,7 +112,7 @@ def may_hold_shape(path: Path, bounds: np.ndarray) -> bool:
     """
     if suffix(path) not in SHAPE_SUFFIXES:
         return False
-    from inr.formats.meshes import read_shape
+    from inr.formats.meshes.reading import read_shape
 
     try:
         low, high = read_shape(path).extent

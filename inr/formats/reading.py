@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import logging
+import pkgutil
 import re
 import sys
 import warnings
@@ -15,41 +15,43 @@ from typing import Any
 
 import numpy as np
 
+from inr.codec.packing import invalid_field
 from inr.errors import InrError
-from inr.formats import arrays, folders, labelled, layout, spooling
+from inr.formats import folders
 from inr.formats.advice import advice
-from inr.formats.grid import COLOURS, Grid
+from inr.formats.arrays import bare, labelled, spooling
 from inr.formats.options import ReadOptions
-from inr.formats.packing import invalid_field
 from inr.runtime.files import PathLike, suffix
+from inr.signals import layout
+from inr.signals.grid import COLOURS, Grid
 
 _SUFFIXES = {
-    "pictures.read_picture": ".png .apng .jpg .jpeg .jpe .jfif .webp .gif .bmp .pnm .pbm .pgm .ppm",
-    "photos.read_avif": ".avif",
-    "photos.read_heic": ".heic .heif .hif",
-    "photos.read_jpegxl": ".jxl",
-    "photos.read_jpeg2000": ".jp2 .j2k .j2c .jpx .jpf .jph .jhc",
-    "tiff.read_tiff": ".tif .tiff .ome.tif .ome.tiff .btf .lsm",
-    "radiance.read_radiance": ".hdr",
-    "exr.read_exr": ".exr",
-    "nifti.read_nifti": ".nii .nii.gz",
-    "nrrd.read_nrrd": ".nrrd .nhdr",
-    "mrc.read_mrc": ".mrc .mrcs .map .rec .ccp4 .mrc.gz .map.gz",
-    "dicom.read_dicom": ".dcm .dicom .ima",
-    "arrays.read_npy": ".npy",
-    "arrays.read_npz": ".npz",
-    "arrays.read_raw": ".raw",
-    "hdf5.read_hdf5": ".h5 .hdf5 .hdf .he5",
-    "netcdf.read_netcdf": ".nc .nc4 .nc3 .cdf .netcdf",
+    "pictures.common:read_picture": ".png .apng .jpg .jpeg .jpe .jfif .webp .gif .bmp .pnm .pbm .pgm .ppm",
+    "pictures.photos:read_avif": ".avif",
+    "pictures.photos:read_heic": ".heic .heif .hif",
+    "pictures.photos:read_jpegxl": ".jxl",
+    "pictures.photos:read_jpeg2000": ".jp2 .j2k .j2c .jpx .jpf .jph .jhc",
+    "pictures.tiff:read_tiff": ".tif .tiff .ome.tif .ome.tiff .btf .lsm",
+    "pictures.radiance:read_radiance": ".hdr",
+    "pictures.exr:read_exr": ".exr",
+    "scans.nifti:read_nifti": ".nii .nii.gz",
+    "scans.nrrd:read_nrrd": ".nrrd .nhdr",
+    "scans.mrc:read_mrc": ".mrc .mrcs .map .rec .ccp4 .mrc.gz .map.gz",
+    "scans.dicom:read_dicom": ".dcm .dicom .ima",
+    "arrays.bare:read_npy": ".npy",
+    "arrays.bare:read_npz": ".npz",
+    "arrays.bare:read_raw": ".raw",
+    "arrays.hdf5:read_hdf5": ".h5 .hdf5 .hdf .he5",
+    "arrays.netcdf:read_netcdf": ".nc .nc4 .nc3 .cdf .netcdf",
 }
 _READERS = {ending: reader for reader, endings in _SUFFIXES.items() for ending in endings.split()}
 _PICTURE_STARTS = {
-    "tiff.read_tiff": rb"II|MM",
-    "pictures.read_picture": rb"\x89P|\xff\xd8|RIFF",
-    "photos.read_avif": rb"....ftyp(....)*avi[fs]",
-    "photos.read_heic": rb"....ftyp",
-    "photos.read_jpegxl": rb"\xff\x0a|....JXL ",
-    "photos.read_jpeg2000": rb"\xff\x4f\xff\x51|....jP  ",
+    "pictures.tiff:read_tiff": rb"II|MM",
+    "pictures.common:read_picture": rb"\x89P|\xff\xd8|RIFF",
+    "pictures.photos:read_avif": rb"....ftyp(....)*avi[fs]",
+    "pictures.photos:read_heic": rb"....ftyp",
+    "pictures.photos:read_jpegxl": rb"\xff\x0a|....JXL ",
+    "pictures.photos:read_jpeg2000": rb"\xff\x4f\xff\x51|....jP  ",
 }
 """Pictures often have another format's suffix, so their first bytes decide."""
 _OTHER_MAGICS = {".hdr": [b"ENVI"], ".hdf": [b"\x0e\x03\x13\x01"]}
@@ -79,7 +81,7 @@ def source_files(path: PathLike) -> list[Path]:
     if path.is_dir():
         return [file for file in folders.visible_files(path) if is_grid_path(file)]
     if suffix(path) == ".nhdr":
-        from inr.formats.nrrd import data_file
+        from inr.formats.scans.nrrd import data_file
 
         with one_line_errors(path):
             return [path, data_file(path)]
@@ -103,20 +105,20 @@ def grid_from_array(array: Any, axes: str | None = None, colour: bool | None = N
         if labelled.is_labelled(array):
             return _finished(labelled.from_labelled(array, options), options)
         if "zarr" in sys.modules and isinstance(array, sys.modules["zarr"].Array):
-            from inr.formats.zarr import from_zarr_array
+            from inr.formats.arrays.zarr import from_zarr_array
 
             return _finished(from_zarr_array(array, options), options)
         if spooling.is_chunked(array):
             array = spooling.spooled(array)
-        if arrays.is_pillow_image(array):
-            from inr.formats.pictures import from_pillow
+        if bare.is_pillow_image(array):
+            from inr.formats.pictures.common import from_pillow
 
             return _finished(from_pillow(array), options)
         if hasattr(array, "detach"):
             array = array.detach().cpu()
         if hasattr(array, "filled") and np.ma.is_masked(array):
-            return _finished(arrays.from_masked(array, axes), options)
-        return _finished(arrays.from_array(array if isinstance(array, np.memmap) else np.asarray(array), axes), options)
+            return _finished(bare.from_masked(array, axes), options)
+        return _finished(bare.from_array(array if isinstance(array, np.memmap) else np.asarray(array), axes), options)
 
 
 def _read_file(path: Path, options: ReadOptions) -> Grid:
@@ -128,28 +130,32 @@ def _read_file(path: Path, options: ReadOptions) -> Grid:
     reader = _READERS.get(suffix(path))
     if reader in _PICTURE_STARTS:
         matching = (name for name, pattern in _PICTURE_STARTS.items() if re.match(pattern, start, re.DOTALL))
-        reader = next(matching, reader if reader == "tiff.read_tiff" else "pictures.read_picture")
-    elif reader == "radiance.read_radiance" and magic.strip(b"\0") in (b"\x5c\1", b"\1\x5c", b"\x1c\2", b"\2\x1c"):
-        reader = "nifti.read_nifti"  # Analyze shares the suffix, and starts with its header's length.
+        reader = next(matching, reader if reader == "pictures.tiff:read_tiff" else "pictures.common:read_picture")
+    elif reader == "pictures.radiance:read_radiance" and magic.strip(b"\0") in (
+        b"\x5c\1",
+        b"\1\x5c",
+        b"\x1c\2",
+        b"\2\x1c",
+    ):
+        reader = "scans.nifti:read_nifti"  # Analyze shares the suffix, and starts with its header's length.
     elif reader is None and folders.is_dicom(path):
-        reader = "dicom.read_dicom"
+        reader = "scans.dicom:read_dicom"
     elif reader is None or magic in _OTHER_MAGICS.get(suffix(path), ()):
         raise InrError(
             advice(path)
             or f"{suffix(path) or 'a name with no suffix'} is not a known kind of input: convert a picture to PNG, "
             "a volume to NIfTI or .npy and a mesh to PLY, or name it .raw if it is bare samples"
         )
-    module, function = reader.split(".")
-    return getattr(importlib.import_module(f"inr.formats.{module}"), function)(path, options)
+    return pkgutil.resolve_name(f"inr.formats.{reader}")(path, options)
 
 
 def _read_folder(path: Path, options: ReadOptions) -> Grid:
     if _is_store(path):
-        from inr.formats.zarr import read_zarr
+        from inr.formats.arrays.zarr import read_zarr
 
         return read_zarr(path, options)
     if folders.is_dicom_folder(path):
-        from inr.formats.dicom import read_dicom
+        from inr.formats.scans.dicom import read_dicom
 
         return read_dicom(path, options)
     if not options.stack:
@@ -178,7 +184,7 @@ def _renamed(grid: Grid, axes: str) -> Grid:
     """The same array under other letters; each axis keeps its step and origin."""
     old = grid.info
     array = old.to_user(grid.samples)
-    axes = arrays.checked_axes(axes, array.shape)
+    axes = bare.checked_axes(axes, array.shape)
     if old.placement and any(was != now and {was, now} & set("xyz") for was, now in zip(old.axes, axes)):
         raise InrError(f"its header places its axes {old.axes} in space, so --input.axes cannot move x, y or z")
     renamed = Grid.of(array, axes)
@@ -188,7 +194,7 @@ def _renamed(grid: Grid, axes: str) -> Grid:
     )
     changes = layout.aligned_geometry(axes, steps, origins)
     if old.axes.find("c") != axes.find("c"):
-        changes.update(colour=arrays.usual_colour(renamed.info), icc=None, channel_names=None)
+        changes.update(colour=bare.usual_colour(renamed.info), icc=None, channel_names=None)
         changes.update(premultiplied=False, straight_alpha=False)
         if old.labels:
             changes["labels"] = tuple(range(renamed.info.channels)) if len(old.labels) == old.channels else None

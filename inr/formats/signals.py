@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.columns import points_and_values
-from inr.formats.grid import MAX_CHANNELS, Grid, GridInfo
 from inr.formats.options import ReadOptions
 from inr.formats.reading import grid_from_array, one_line_errors, read_grid, source_files
-from inr.formats.shape import SHAPE_SUFFIXES, Shape
-from inr.formats.tables import TABLE_SUFFIXES, read_table
+from inr.formats.tables.columns import points_and_values
+from inr.formats.tables.text import TABLE_SUFFIXES, read_table
 from inr.runtime.files import suffix
+from inr.signals.grid import MAX_CHANNELS, Grid, GridInfo
+from inr.signals.shape import SHAPE_SUFFIXES, Shape
 from inr.splines.lattice import MAX_DIMS
 
 _DEFAULTS = ReadOptions()
@@ -67,11 +67,11 @@ def read_signal(source: Any, options: ReadOptions = _DEFAULTS) -> Signal:
             return _from_table(Path(source), options)
         if suffix(source) not in SHAPE_SUFFIXES:
             return read_grid(source, options)
-        from inr.formats.meshes import read_shape
+        from inr.formats.meshes.reading import read_shape
 
         return read_shape(Path(source))
     if "trimesh" in sys.modules and isinstance(source, sys.modules["trimesh"].parent.Geometry):
-        from inr.formats.meshes import shape_from_trimesh
+        from inr.formats.meshes.reading import shape_from_trimesh
 
         return shape_from_trimesh(source)
     return grid_from_array(source, options.axes, options.colour, options.key)
@@ -88,7 +88,7 @@ def _from_table(path: Path, options: ReadOptions) -> Scattered:
 def input_files(path: Path) -> list[Path]:
     """Every file that reading `path` may touch."""
     if suffix(path) == ".gltf":
-        from inr.formats.meshes import shape_files
+        from inr.formats.meshes.reading import shape_files
 
         return shape_files(path)
     return source_files(path)

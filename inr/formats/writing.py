@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import math
+import pkgutil
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,10 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats import layout, orientation
-from inr.formats.grid import DTYPES, MAX_SIDE, Grid, GridInfo
+from inr.formats import orientation
 from inr.runtime.files import FOLDER_SUFFIXES, PathLike, atomic, atomic_folder, require_space, suffix
 from inr.runtime.importing import import_extra
+from inr.signals import layout
+from inr.signals.grid import DTYPES, MAX_SIDE, Grid, GridInfo
 
 
 @dataclass(frozen=True)
@@ -70,31 +71,31 @@ def _narrowest_dtype(info: GridInfo) -> str:
 _BYTES = ("bool", "uint8")
 _FLOATS = ("float16", "float32", "float64")
 _FORMATS = (
-    _Format("PNG", ".png .apng", "pictures_out.write_png", (*_BYTES, "uint16"), (1, 3), volumes=False, side=10**6),
-    _Format("TIFF", ".tif .tiff", "tiff_out.write_tiff"),
-    _Format("NIfTI", ".nii.gz .nii", "nifti.write_nifti"),
-    _Format("NumPy", ".npy", "arrays.write_npy"),
-    _Format("JPEG", ".jpg .jpeg", "pictures_out.write_jpeg", _BYTES, (1, 3), False, False, False, 65500),
-    _Format("WebP", ".webp", "pictures_out.write_webp", _BYTES, (1, 3), volumes=False, side=16383),
-    _Format("Radiance HDR", ".hdr", "radiance.write_radiance", _FLOATS, (3,), False, False, False),
+    _Format("PNG", ".png .apng", "pictures.writing:write_png", (*_BYTES, "uint16"), (1, 3), volumes=False, side=10**6),
+    _Format("TIFF", ".tif .tiff", "pictures.tiff_out:write_tiff"),
+    _Format("NIfTI", ".nii.gz .nii", "scans.nifti:write_nifti"),
+    _Format("NumPy", ".npy", "arrays.bare:write_npy"),
+    _Format("JPEG", ".jpg .jpeg", "pictures.writing:write_jpeg", _BYTES, (1, 3), False, False, False, 65500),
+    _Format("WebP", ".webp", "pictures.writing:write_webp", _BYTES, (1, 3), volumes=False, side=16383),
+    _Format("Radiance HDR", ".hdr", "pictures.radiance:write_radiance", _FLOATS, (3,), False, False, False),
     _Format(
-        "EXR", ".exr", "exr.write_exr", ("float16", "float32", "uint32"),
+        "EXR", ".exr", "pictures.exr:write_exr", ("float16", "float32", "uint32"),
         frames=False, volumes=False, extra=("OpenEXR", "exr"),
     ),
     _Format(
-        "OME-TIFF", ".ome.tif .ome.tiff", "tiff_out.write_ome_tiff",
+        "OME-TIFF", ".ome.tif .ome.tiff", "pictures.tiff_out:write_ome_tiff",
         tuple(name for name in DTYPES if name not in ("uint64", "int64")),
     ),
-    _Format("NRRD", ".nrrd", "nrrd.write_nrrd"),
+    _Format("NRRD", ".nrrd", "scans.nrrd:write_nrrd"),
     _Format(
-        "MRC", ".mrc .map", "mrc.write_mrc", (*_BYTES, "int8", "int16", "uint16", "float16", "float32"), (1,),
+        "MRC", ".mrc .map", "scans.mrc:write_mrc", (*_BYTES, "int8", "int16", "uint16", "float16", "float32"), (1,),
         alpha=False, rotations=False,
     ),
-    _Format("HDF5", ".h5 .hdf5", "hdf5.write_hdf5", extra=("h5py", "hdf5")),
-    _Format("NetCDF", ".nc .nc4", "netcdf.write_netcdf", rotations=False, extra=("h5netcdf", "netcdf")),
-    _Format("Zarr", ".zarr", "zarr.write_zarr", rotations=False, extra=("zarr", "zarr")),
-    _Format("OME-Zarr", ".ome.zarr", "ome_zarr.write_ome_zarr", rotations=False, extra=("zarr", "zarr")),
-    _Format("raw", ".raw", "arrays.write_raw"),
+    _Format("HDF5", ".h5 .hdf5", "arrays.hdf5:write_hdf5", extra=("h5py", "hdf5")),
+    _Format("NetCDF", ".nc .nc4", "arrays.netcdf:write_netcdf", rotations=False, extra=("h5netcdf", "netcdf")),
+    _Format("Zarr", ".zarr", "arrays.zarr:write_zarr", rotations=False, extra=("zarr", "zarr")),
+    _Format("OME-Zarr", ".ome.zarr", "arrays.ome_zarr:write_ome_zarr", rotations=False, extra=("zarr", "zarr")),
+    _Format("raw", ".raw", "arrays.bare:write_raw"),
 )  # fmt: skip
 _BY_SUFFIX = {ending: entry for entry in _FORMATS for ending in entry.suffixes.split()}
 _COMPRESSED = (".png", ".apng", ".jpg", ".jpeg", ".webp", ".hdr", ".exr", ".nii.gz", *FOLDER_SUFFIXES)
@@ -139,8 +140,7 @@ def write_grid_slabs(info: GridInfo, slabs: layout.Slabs, path: PathLike) -> str
         item = np.dtype(info.dtype if suffix(path) in (".nii", ".nc", ".nc4") else _narrowest_dtype(info)).itemsize
         bits = 1 if info.dtype == "bool" and suffix(path) in (".tif", ".tiff") else 8 * item
         require_space(path, math.prod(info.shape) * info.channels * bits // 8)
-    module, function = _BY_SUFFIX[suffix(path)].writer.split(".")
-    write = getattr(importlib.import_module(f"inr.formats.{module}"), function)
+    write = pkgutil.resolve_name(f"inr.formats.{_BY_SUFFIX[suffix(path)].writer}")
     replacing = atomic_folder if suffix(path) in FOLDER_SUFFIXES else atomic
     with replacing(path) as temporary, warnings.catch_warnings(action="ignore"):
         try:

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from inr.formats.shape import areas, in_runs
 from inr.geometry.tree import TriangleTree
 from inr.geometry.triangles import TOUCHING
 from inr.runtime.memory import require_memory
+from inr.signals.shape import areas, in_runs
 
 Winding = Callable[[np.ndarray], np.ndarray]
 """(N, 3) points -> (N,) winding numbers. The solid is where they exceed a half."""

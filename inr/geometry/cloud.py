@@ -6,13 +6,13 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from inr.errors import InrError
-from inr.formats.shape import area_vectors, in_runs, unit
 from inr.geometry.components import label_components
 from inr.geometry.meshing import extract_mesh
 from inr.geometry.normals import NEIGHBOURS, oriented_normals
 from inr.geometry.shells import Located, gaps
 from inr.geometry.surfaces import MOST_LID, draw, fractional_winding
 from inr.geometry.tree import speck_tree
+from inr.signals.shape import area_vectors, in_runs, unit
 
 _NEIGHBOURS = 8
 _LID_CELL = 1 / 64

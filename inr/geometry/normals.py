@@ -7,8 +7,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial import KDTree
 
-from inr.formats.shape import in_runs, unit
 from inr.geometry.components import label_components
+from inr.signals.shape import in_runs, unit
 
 NEIGHBOURS = 14
 

@@ -13,11 +13,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from inr.formats.shape import unit
 from inr.geometry.meshing import Query
 from inr.geometry.shells import gaps
 from inr.runtime.memory import require_memory
 from inr.runtime.threads import in_parallel
+from inr.signals.shape import unit
 
 QueryWithGradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """(N, 3) points -> (N,) distances and (N, 3) gradients."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from inr.formats.shape import area_vectors, unit
 from inr.geometry.components import label_components
 from inr.geometry.tree import TriangleTree
 from inr.geometry.triangles import TOUCHING
+from inr.signals.shape import area_vectors, unit
 
 _WELD_BITS = 21  # three coordinates fill one 64-bit key
 _RAYS = 100_000

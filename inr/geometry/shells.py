@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from inr.formats.shape import unit
 from inr.geometry.triangles import TOUCHING
+from inr.signals.shape import unit
 
 Located = tuple[np.ndarray, np.ndarray, np.ndarray]
 """For N points: the (N, 3) nearest points of a surface, its (N, 3) normals there, and the (N,) signed distances."""

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.shape import Shape
 from inr.geometry.cloud import CloudSurface
 from inr.geometry.shells import Located, Sheet, ShellSurface, Surface
 from inr.geometry.surfaces import Boundary, MeshParts
 from inr.geometry.widening import RADIUS, WidenedSurface, is_narrow, narrow_faces
+from inr.signals.shape import Shape
 
 _BATCH = 1 << 19
 _THICKNESS = 0.008

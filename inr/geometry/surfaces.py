@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.shape import area_vectors, areas, unit
 from inr.geometry.boundary import LID_CELL, Winding, cut_at_crossings, cut_at_lids, lids, solid_sides
 from inr.geometry.components import label_components
 from inr.geometry.orienting import euler_number, label_vertices, orient, random_points, rim, sheets, weld
 from inr.geometry.shells import Located, gaps
 from inr.geometry.tree import TriangleTree
 from inr.geometry.triangles import TOUCHING
+from inr.signals.shape import area_vectors, areas, unit
 
 _RAY = np.array([0.9986295348, 0.0437016024, 0.0287821753])  # near an axis meets few boxes; along one, many edges
 # A box without its top has lids of a fifth of its area, and half a sphere of a half.

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from inr.formats.shape import area_vectors, in_runs, unit
 from inr.geometry.components import root
 from inr.geometry.triangles import (
     INTERIOR,
@@ -33,6 +32,7 @@ from inr.geometry.triangles import (
 from inr.runtime.compiling import inline, jit
 from inr.runtime.lanes import LANES, larger, largest, load, smaller, splat, stack_floats, stack_ints, store
 from inr.runtime.threads import in_parallel
+from inr.signals.shape import area_vectors, in_runs, unit
 
 _PADDING = 1e-6  # round every box, for float32
 _NOWHERE = 1e15  # where the boxes of missing children are

@@ -12,12 +12,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from inr.formats.shape import areas
 from inr.geometry.boundary import edge_lengths, halved
 from inr.geometry.shells import Located, Surface, around, gaps
 from inr.geometry.surfaces import Boundary
 from inr.geometry.tree import TriangleTree, speck_tree
 from inr.geometry.triangles import TOUCHING
+from inr.signals.shape import areas
 
 RADIUS = 0.6
 """r over w."""

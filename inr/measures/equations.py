@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from inr.export.networks import Network
+from inr.codec.networks import Network
 from inr.field.field import Field
-from inr.field.spline import Spline
-from inr.formats.equations import Poisson, SumOfProducts, values_of
 from inr.measures.weak import WeakForm
+from inr.models.spline import Spline
 from inr.runtime.blas import one_blas_thread
+from inr.signals.equations import Poisson, SumOfProducts, values_of
 from inr.splines.products import Terms, expand, inner, joined, replaced_in_turn, scaled, transformed
 
 _TEST_POINTS = 1 << 17

@@ -10,13 +10,13 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.field.field import Field
-from inr.field.model import whole_box
-from inr.formats.equations import Poisson
-from inr.formats.grid import Grid, stored_values
-from inr.formats.layout import unit_ratio
 from inr.formats.options import ReadOptions
 from inr.formats.signals import Scattered, read_signal, signal_kind
-from inr.measures.grids import GridTest, decibels
+from inr.models.model import whole_box
+from inr.signals.equations import Poisson
+from inr.signals.grid import Grid, stored_values
+from inr.signals.layout import unit_ratio
+from inr.signals.metrics import GridTest, decibels
 
 _DEFAULTS = ReadOptions()
 _QUADRATURE_SPANS = 128

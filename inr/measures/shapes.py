@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from inr.field.field import Field
-from inr.field.surface import SurfaceSettings
-from inr.formats.shape import Shape, area_vectors, in_runs, unit
 from inr.geometry.meshing import Query, extract_mesh, project
 from inr.geometry.orienting import label_vertices
 from inr.geometry.shells import gaps
 from inr.geometry.solid import Solid
 from inr.geometry.surfaces import OFF_FACE
 from inr.geometry.tree import TriangleTree, speck_tree
+from inr.models.surface import SurfaceSettings
+from inr.signals.shape import Shape, area_vectors, in_runs, unit
 
 NEAR_NOISE = 0.0055
 NEAR_SHARE = 0.8

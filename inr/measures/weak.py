@@ -15,7 +15,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.equations import Function, Poisson, SumOfProducts, values_of
+from inr.signals.equations import Function, Poisson, SumOfProducts, values_of
 from inr.splines.elements import elements
 from inr.splines.products import Terms, expand, inner, joined, replaced_in_turn, scaled, split, transformed
 

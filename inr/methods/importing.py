@@ -11,8 +11,8 @@ from typing import Any
 
 from torch import nn
 
+from inr.bridge.framed import Framed
 from inr.errors import InrError
-from inr.field.framed import Framed
 from inr.methods.options import ModelOptions
 from inr.nn.bounds import check_unit_bounds
 from inr.nn.queries import outputs_of

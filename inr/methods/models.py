@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytorch_lightning as pl
 from torch import nn
 
-from inr.export.architectures import KINDS, Architecture
-from inr.export.stored import build, nth_architecture, sized
+from inr.bridge.stored import build, nth_architecture, sized
+from inr.codec.architectures import KINDS, Architecture
 from inr.methods.base import Job
 from inr.methods.importing import checked, import_model
 from inr.methods.options import ModelMethod, ModelOptions, TrainOptions

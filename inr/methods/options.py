@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from inr.export.architectures import KINDS
+from inr.codec.architectures import KINDS
 from inr.methods.base import Job, Method
 from inr.runtime.options import Count, Counts, Options, Positive, parse_yaml
 

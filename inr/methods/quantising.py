@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from inr.export.networks import ModuleModel
+from inr.codec.networks import ModuleModel
 from inr.export.quantising import FINEST, SHARE, Roundings
 from inr.field.field import Field
 from inr.methods.base import Job

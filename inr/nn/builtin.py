@@ -35,7 +35,7 @@ class Request:
 
 
 class BuiltIn(nn.Module, abc.ABC):
-    """A model on [0, 1]^dims that a few whole numbers describe. Its row in `inr.export.architectures.KINDS` says what
+    """A model on [0, 1]^dims that a few whole numbers describe. Its row in `inr.codec.architectures.KINDS` says what
     they are."""
 
     dims: int

@@ -9,9 +9,9 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
+from inr.codec.networks import ModuleModel
 from inr.errors import InrError
 from inr.export.files import check_suffix
-from inr.export.networks import ModuleModel
 from inr.export.quantising import check_target, for_target
 from inr.field.field import Field
 from inr.measures.fields import psnr_against

@@ -16,11 +16,11 @@ from inr.errors import InrError
 from inr.export.glsl import distance_defines
 from inr.export.texels import Texels, pack, texel_count
 from inr.field.field import Field
-from inr.field.filling import fill_missing
-from inr.field.frame import ValueMap
-from inr.field.model import SampledModel
-from inr.field.spline import Spline
-from inr.formats.grid import MAX_AXES
+from inr.models.frame import ValueMap
+from inr.models.model import SampledModel
+from inr.models.spline import Spline
+from inr.signals.filling import fill_missing
+from inr.signals.grid import MAX_AXES
 from inr.splines.level import Level
 
 _MAX_SIDE = 1 << 18

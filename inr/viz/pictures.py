@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from inr.formats.grid import Grid, GridInfo
+from inr.signals.grid import Grid, GridInfo
 from inr.viz import drawing
 from inr.viz.drawing import Panel
 
 if TYPE_CHECKING:
     from inr.field.field import Field
-from inr.field.patch_model import PatchModel
-from inr.field.spline import Spline
+from inr.codec.patches.model import PatchModel
+from inr.models.spline import Spline
 
 _AT_ONCE = 1 << 22
 _WINDOW = 0.1, 99.9

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.shape import unit
 from inr.geometry.meshing import Query, project
+from inr.signals.shape import unit
 
 MAX_SIZE = 8192
 

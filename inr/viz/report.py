@@ -9,9 +9,9 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.field.field import Field
-from inr.formats.grid import Grid
-from inr.formats.shape import Shape
 from inr.runtime.files import PathLike, atomic, suffix
+from inr.signals.grid import Grid
+from inr.signals.shape import Shape
 from inr.viz import drawing
 from inr.viz.drawing import Panel
 from inr.viz.pictures import grid_panels

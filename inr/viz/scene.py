@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from inr.export import container
-from inr.export.sections import Tag
+from inr.codec import container
+from inr.codec.sections import Tag
 from inr.field.field import Field
-from inr.field.frame import ValueMap
-from inr.formats.grid import GridInfo
+from inr.models.frame import ValueMap
+from inr.signals.grid import GridInfo
 
 _METRICS = {
     "psnr": ("PSNR", "{:.2f} dB"),

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from inr.codec import container
+from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
 from inr.errors import InrError
-from inr.export import container
-from inr.export.binary import DamagedFile, Reader, blobs, little_endian, varints
-from inr.field.model import Box, box_shape, whole_box
-from inr.formats.grid import MAX_AXES
+from inr.models.model import Box, box_shape, whole_box
+from inr.signals.grid import MAX_AXES
 
 MAGIC = b"INRC"
 VERSION = 3

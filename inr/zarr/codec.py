@@ -15,8 +15,8 @@ import numpy as np
 from zarr.abc.codec import ArrayBytesCodec
 
 from inr.errors import InrError
-from inr.formats.grid import DTYPES
 from inr.runtime.threads import thread_count
+from inr.signals.grid import DTYPES
 from inr.zarr.chunk import Decoded, decode_chunk, encode_chunk
 
 if TYPE_CHECKING:

@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from inr.datamodules.special import is_customary
+from inr.codec import container
 from inr.errors import InrError
-from inr.export import container
 from inr.field.field import Field
-from inr.formats.grid import Grid, stored_values
 from inr.formats.signals import grid_kind
 from inr.methods.base import Job, Target
 from inr.methods.patches import Patches
 from inr.recipes.library import DEFAULTS, resolve
+from inr.signals.grid import Grid, stored_values
+from inr.signals.special import is_customary
 from inr.zarr.chunk import grid_shape
 
 _HUGE = (1e20, 1e30, 1e36, 9.97e36, 3.4e38)

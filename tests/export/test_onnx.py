@@ -12,8 +12,8 @@ from fields import FILES, GOLDEN, assert_agrees, golden, points_for, random_fiel
 import inr
 from inr.cli import main
 from inr.export.onnx import to_onnx
-from inr.field.activations import FUNCTIONS, Activation
-from inr.field.spline import HeadedSpline
+from inr.models.activations import FUNCTIONS, Activation
+from inr.models.spline import HeadedSpline
 from inr.nn import PatchSpline, SplineNetwork
 
 

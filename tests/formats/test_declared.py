@@ -7,9 +7,9 @@ import pytest
 from samples import waves
 
 import inr
-from inr.formats.grid import Grid
 from inr.formats.reading import grid_from_array
-from inr.measures.grids import GridTest, distances
+from inr.signals.grid import Grid
+from inr.signals.metrics import GridTest, distances
 
 
 @pytest.mark.parametrize(("dtype", "base"), [("int64", 2**60), ("int64", -(2**63)), ("uint64", 2**64 - 100)])

@@ -11,10 +11,10 @@ import tifffile
 from samples import TURNED, waves
 
 from inr.errors import InrError
-from inr.formats import layout
-from inr.formats.grid import Grid
 from inr.formats.reading import grid_from_array, read_grid
 from inr.formats.writing import write_grid, write_grid_slabs
+from inr.signals import layout
+from inr.signals.grid import Grid
 
 _ENDINGS = ".png .jpg .webp .hdr .exr .tif .ome.tif .nii .nii.gz .nrrd .mrc .h5 .npy .raw"
 NUMBERED = np.arange(2 * 3 * 5, dtype="i2").reshape(2, 3, 5)

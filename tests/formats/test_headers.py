@@ -11,9 +11,9 @@ from PIL import Image
 from samples import PATIENT, save_bytes, save_dicom, save_tiff, waves
 
 from inr.errors import InrError
-from inr.formats.grid import Grid, GridInfo
 from inr.formats.reading import read_grid
 from inr.formats.writing import write_grid
+from inr.signals.grid import Grid, GridInfo
 
 UTM = (1, 1, 0, 2, 1024, 0, 1, 1, 3072, 0, 1, 32632)
 UTM_POINTS = (1, 1, 0, 2, 1025, 0, 1, 2, 3072, 0, 1, 32632)

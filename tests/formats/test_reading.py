@@ -11,10 +11,10 @@ from PIL import Image
 from samples import REFUSED, SAMPLES, waves
 
 from inr.errors import InrError
-from inr.formats.grid import GridInfo
 from inr.formats.options import ReadOptions
 from inr.formats.reading import grid_from_array, is_grid_path, is_volume_folder, read_grid, source_files
 from inr.runtime import memory
+from inr.signals.grid import GridInfo
 
 
 def values(grid):

@@ -9,12 +9,13 @@ from PIL import Image, ImageSequence
 from samples import SAMPLES, TURNED, waves
 
 from inr.errors import InrError
-from inr.formats import layout, orientation
-from inr.formats.grid import DTYPES, Grid
+from inr.formats import orientation
 from inr.formats.options import ReadOptions
 from inr.formats.reading import grid_from_array, read_grid
 from inr.formats.writing import check_writable, suggested_suffixes, write_grid, write_grid_slabs
 from inr.runtime.files import suffix
+from inr.signals import layout
+from inr.signals.grid import DTYPES, Grid
 
 LOSSLESS = (".png", ".tif", ".ome.tif", ".nii.gz", ".nrrd", ".mrc", ".exr", ".h5")
 

@@ -13,10 +13,10 @@ from skimage.data import astronaut
 from torch import nn
 
 import inr
+from inr.codec import container
+from inr.codec.sections import Tag
 from inr.datamodules import ImageDataModule, ScatteredDataModule
 from inr.errors import InrError
-from inr.export import container
-from inr.export.sections import Tag
 from inr.nn import HashGrid, SeparableSpline, SplineEncoding, SplineNetwork
 from inr.training import ClipFactors, ExportField, FitModule, NormaliseFactors, RefineKnots, predict, soap_for_layer
 from inr.training.knots import refine_knots

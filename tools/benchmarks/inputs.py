@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.setting import Setting
-from inr.formats.grid import Grid
 from inr.formats.reading import read_grid
+from inr.signals.grid import Grid
 
 SIZES = ("tiny", "usual", "large")
 _SHAPES = {"photo": [(64, 64), (1600, 2560), (5060, 8096)], "volume": [(32,) * 3, (300,) * 3, (640,) * 3]}
@@ -76,8 +76,8 @@ def write_resampled(scan: Path, count: int, path: Path) -> None:
     """A closed mesh with `count` faces: decimated, and then smoothly subdivided, so that no two faces share a plane."""
     import igl
 
-    from inr.formats.meshes import read_shape
-    from inr.formats.meshes_out import write_mesh
+    from inr.formats.meshes.reading import read_shape
+    from inr.formats.meshes.writing import write_mesh
 
     shape = read_shape(scan)
     rounds = max(0, math.ceil(math.log(count / len(shape.faces), 4)))

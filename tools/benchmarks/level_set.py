@@ -16,10 +16,10 @@ from benchmarks.setting import Setting
 from benchmarks.shape_queries import near_points
 from benchmarks.shapes import BRIEF
 from benchmarks.timing import seconds
-from inr.formats.meshes import read_shape
-from inr.formats.shape import Shape
+from inr.formats.meshes.reading import read_shape
 from inr.geometry.solid import Solid
 from inr.measures.shapes import ShapeTest
+from inr.signals.shape import Shape
 
 VOXELS = range(300, 1001, 50)
 """Along the box. The first that is as accurate as our field is taken."""

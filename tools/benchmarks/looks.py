@@ -13,11 +13,11 @@ from benchmarks.photos import PEERS, decoded, encoded, kodak
 from benchmarks.results import Table
 from benchmarks.setting import Setting
 from benchmarks.volumes import volumes
-from inr.export.patches import encode_chunk
-from inr.field.patch_model import PatchModel
-from inr.formats.grid import Grid
-from inr.kernels.blocks import DIAGONALS, RANK
-from inr.measures.grids import GridTest
+from inr.codec.patches.model import PatchModel
+from inr.codec.patches.section import encode_chunk
+from inr.codec.patches.transforms import DIAGONALS, RANK
+from inr.signals.grid import Grid
+from inr.signals.metrics import GridTest
 
 _AVIF = PEERS["AVIF"][3]
 _SCALE_WEIGHTS = 0.0448, 0.2856, 0.3001, 0.2363, 0.1333

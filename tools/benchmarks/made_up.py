@@ -11,8 +11,8 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 from skimage.data import astronaut
 
-from inr.formats.grid import Grid
 from inr.formats.writing import write_grid
+from inr.signals.grid import Grid
 
 
 def write_data(folder: Path) -> Path:

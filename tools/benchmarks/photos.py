@@ -18,8 +18,8 @@ from benchmarks.inputs import loaded
 from benchmarks.results import File, Table
 from benchmarks.setting import Setting
 from benchmarks.timing import one_thread, seconds
-from inr.formats.grid import Grid
-from inr.measures.grids import GridTest
+from inr.signals.grid import Grid
+from inr.signals.metrics import GridTest
 
 LEVELS = np.arange(28.0, 39.0, 2)
 BEST_LEVELS = np.array([28.0, 33.0, 38.0])

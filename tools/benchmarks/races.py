@@ -19,11 +19,10 @@ import inr
 from benchmarks.results import Table
 from benchmarks.setting import Setting
 from benchmarks.shape_peers import HASH_LOSS, LABELS, TABLES, distance_of, peer, train, without_denormals
+from inr.bridge.stored import build, sized
 from inr.datamodules import SdfDataModule
-from inr.export.stored import build, sized
 from inr.formats.signals import read_signal
 from inr.geometry.solid import Solid
-from inr.measures.grids import decibels
 from inr.measures.shapes import ShapeTest
 from inr.methods.base import Job
 from inr.nn import HashGrid, Siren
@@ -31,6 +30,7 @@ from inr.nn.builtin import Request
 from inr.nn.level import tensor_grid
 from inr.recipes.library import choose_method, resolve
 from inr.runtime.surroundings import quiet_lightning
+from inr.signals.metrics import decibels
 from inr.training import SdfModule
 from inr.training.sdf import SdfLoss
 

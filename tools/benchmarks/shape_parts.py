@@ -14,7 +14,7 @@ import inr
 from benchmarks.results import Table
 from benchmarks.setting import Setting
 from benchmarks.timing import command
-from inr.formats.meshes import read_shape
+from inr.formats.meshes.reading import read_shape
 from inr.geometry.solid import Solid
 
 FILES = "meshes/spot.obj", "meshes/fandisk.obj", "meshes/dragon.ply", "meshes/teapot.obj", "real/trumpet.obj"

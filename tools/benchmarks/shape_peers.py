@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from inr.datamodules import SdfDataModule
-from inr.formats.meshes import read_shape
+from inr.formats.meshes.reading import read_shape
 from inr.geometry.solid import Solid
 from inr.measures.shapes import ShapeTest
 from inr.nn import HashGrid, Siren

@@ -17,10 +17,10 @@ from benchmarks.setting import Setting
 from benchmarks.shape_peers import peer
 from benchmarks.shapes import BRIEF, QUALITY, quality
 from benchmarks.timing import command, options, seconds
-from inr.formats.meshes import read_shape
-from inr.formats.shape import Shape
+from inr.formats.meshes.reading import read_shape
 from inr.geometry.solid import Solid
 from inr.measures.shapes import NEAR_NOISE
+from inr.signals.shape import Shape
 
 
 def default_fit(setting: Setting) -> Iterator[Table]:

@@ -14,7 +14,7 @@ from benchmarks.results import Table
 from benchmarks.setting import Setting
 from benchmarks.shape_peers import draco_curve, trained_peer
 from inr.datamodules.shapes import on_faces
-from inr.formats.meshes import read_shape
+from inr.formats.meshes.reading import read_shape
 from inr.geometry.solid import Solid
 
 SHAPES = ("armadillo.obj", "lucy.ply", "dragon.ply", "fandisk.obj")

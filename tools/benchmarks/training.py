@@ -19,8 +19,8 @@ import inr
 from benchmarks.inputs import loaded
 from benchmarks.results import Table
 from benchmarks.setting import Setting
+from inr.codec import container
 from inr.datamodules import GridDataModule, SdfDataModule
-from inr.export import container
 from inr.export.quantising import for_target
 from inr.measures.shapes import ShapeTest
 from inr.nn import SeparableSpline, SplineNetwork

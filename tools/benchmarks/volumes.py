@@ -19,8 +19,8 @@ from benchmarks.inputs import loaded
 from benchmarks.results import File, Table
 from benchmarks.setting import Setting
 from benchmarks.timing import seconds
-from inr.formats.grid import Grid
-from inr.measures.grids import GridTest
+from inr.signals.grid import Grid
+from inr.signals.metrics import GridTest
 
 MAIN = ("engine", "bonsai", "heptane", "vorticity")
 LEVELS = (35, 40, 45)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from inr.field.bilateral import (
+from inr.codec.patches.bilateral import (
     COLOURS,
     MOST_PAIRS,
     QUANTUM,
@@ -17,13 +17,13 @@ from inr.field.bilateral import (
     offsets,
     varies,
 )
-from inr.field.frame import MOST_COLOURS, Frame
-from inr.field.model import whole_box
-from inr.field.patches import synthesise_slabs
-from inr.kernels.blocks import Array
+from inr.codec.patches.levels import synthesise_slabs
+from inr.codec.patches.transforms import Array
 from inr.kernels.cpu import aligned_zeros
 from inr.methods.patches.grid import GridSolver
 from inr.methods.patches.rates import BIT_LAMBDA
+from inr.models.frame import MOST_COLOURS, Frame
+from inr.models.model import whole_box
 from inr.runtime.compiling import jit
 from inr.runtime.lanes import LANES, at, first_lanes, fma, largest, load, load_some, splat, stack_floats, store
 

@@ -11,8 +11,8 @@ import math
 
 import numpy as np
 
-from inr.datamodules.statistics import GridStatistics
-from inr.field.frame import MOST_MIXED, Frame, channel_groups
+from inr.models.frame import MOST_MIXED, Frame, channel_groups
+from inr.signals.statistics import GridStatistics
 
 _PAIRS = 1 << 12
 _LEAST_SAVING = 0.15

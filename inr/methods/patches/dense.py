@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from inr.kernels.blocks import DIAGONALS, EXTENTS, Array, Pointer, count_rows
+from inr.codec.patches.transforms import DIAGONALS, EXTENTS, Array, Pointer, count_rows
 from inr.methods.patches.rates import DENSE_ROUNDING, HEAD_BITS, LEAST_MEAN, OWN_SHARE, PER_BIT, PER_PARAMETER
 from inr.runtime.compiling import routine
 from inr.runtime.lanes import (

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inr.export.filter import encode_filter
-from inr.field.filtering import HALO, LIMIT, MAX_CHANNELS, stencil, surroundings
+from inr.codec.patches.filter_section import encode_filter
+from inr.codec.patches.filtering import HALO, LIMIT, MAX_CHANNELS, stencil, surroundings
 from inr.methods.patches.fitting import GridFit, sample_box
 from inr.methods.patches.rates import BIT_LAMBDA
 

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from inr.datamodules.bounds import Bound, absolute_bound, noise_bound, relative_bound
-from inr.datamodules.exact import ExactSamples, known_samples
-from inr.datamodules.guarantee import with_guarantee
-from inr.datamodules.statistics import GridStatistics
-from inr.export import container
-from inr.export.lossless import encode_samples
-from inr.export.sections import Encoded, Tag
+from inr.codec import container
+from inr.codec.lossless import encode_samples
+from inr.codec.sections import Encoded, Tag
+from inr.export.overlays import ExactSamples, known_samples
 from inr.field.field import Field
-from inr.field.frame import Frame
-from inr.formats.grid import Grid
 from inr.measures.fields import measure_grid
 from inr.methods.base import Fit, Job, Target
 from inr.methods.patches import Patches, QualityOptions
 from inr.methods.patches.decorrelation import decorrelated
 from inr.methods.patches.fitting import GridFit
 from inr.methods.patches.targets import BoundCriterion, Criterion, QualityCriterion, SizeCriterion
+from inr.models.frame import Frame
+from inr.signals.bounds import Bound, absolute_bound, noise_bound, relative_bound
+from inr.signals.grid import Grid
+from inr.signals.guarantee import with_guarantee
+from inr.signals.statistics import GridStatistics
 from inr.training.solver import Solver
 
 _BUDGET_ERROR = 0.01

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from inr.export import container
-from inr.export.integers import LARGEST, encode_integers
-from inr.export.sections import Encoded, Tag
+from inr.codec import container
+from inr.codec.integers import LARGEST, encode_integers
+from inr.codec.sections import Encoded, Tag
 from inr.field.field import Field
-from inr.field.frame import Frame
-from inr.field.model import Box, Overlay, box_shape, even_sides
 from inr.methods.patches.bilateral import learn_bilateral
 from inr.methods.patches.grid import GridSolver, Levels
 from inr.methods.patches.options import SolverOptions
 from inr.methods.patches.rates import BIT_LAMBDA
 from inr.methods.patches.targets import Criterion
+from inr.models.frame import Frame
+from inr.models.model import Box, Overlay, box_shape, even_sides
 from inr.training.solver import Solver
 
 _TRIAL_AFTER = 1
@@ -147,7 +147,7 @@ class GridFit(Solver):
         """A view of the present state with a coded filter or none. It decodes as `field` would, but is not coded."""
         model = self.solver.model()
         if filter:
-            from inr.export.filter import with_filter
+            from inr.codec.patches.filter_section import with_filter
 
             model = with_filter(model, filter)
         return self._with_overlays(Field(model, self.frame))

@@ -12,23 +12,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from inr.datamodules.statistics import GridStatistics
+from inr.codec.chunks import MAX_CHUNK, Chunking, LazyChunks, map_in_parallel
+from inr.codec.patches.bilateral import Bilateral, halos, inner
+from inr.codec.patches.levels import Chunk, Layout, PatchLevel, lane_order, synthesise_slabs
+from inr.codec.patches.model import PatchModel
+from inr.codec.patches.section import decode_chunk, encode_chunk, encode_level, join_levels
 from inr.errors import InrError
-from inr.export.chunks import MAX_CHUNK, Chunking, LazyChunks, map_in_parallel
-from inr.export.patches import decode_chunk, encode_chunk, encode_level, join_levels
-from inr.field.bilateral import Bilateral, halos, inner
-from inr.field.frame import Frame
-from inr.field.model import Box, box_shape, whole_box
-from inr.field.patch_model import PatchModel
-from inr.field.patches import Chunk, Layout, PatchLevel, lane_order, synthesise_slabs
-from inr.measures.grids import row_slabs
 from inr.methods.patches.options import SolverOptions
 from inr.methods.patches.outliers import reweigh
 from inr.methods.patches.rates import BIT_LAMBDA, lambda_table
 from inr.methods.patches.residual import Residual
 from inr.methods.patches.slack import ABOVE, BELOW
+from inr.models.frame import Frame
+from inr.models.model import Box, box_shape, whole_box
 from inr.runtime.memory import require_memory
 from inr.runtime.threads import in_parallel
+from inr.signals.metrics import row_slabs
+from inr.signals.statistics import GridStatistics
 
 RESIDENT_SAMPLES = 1 << 28
 """Larger grids are swept in slabs."""

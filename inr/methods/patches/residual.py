@@ -7,7 +7,7 @@ import threading
 
 import numpy as np
 
-from inr.field.patches import Chunk, Layout, located
+from inr.codec.patches.levels import Chunk, Layout, located
 from inr.methods.patches.slack import relax
 from inr.methods.patches.sweep import BUFFERS, visit
 from inr.runtime.threads import in_parallel

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from inr.kernels.blocks import (
+from inr.codec.patches.transforms import (
     CORE,
     DIAGONALS,
     RANK,

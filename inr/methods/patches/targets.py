@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from inr.datamodules.bounds import Bound
-from inr.datamodules.statistics import GridStatistics
 from inr.field.field import Field
-from inr.field.frame import Frame
 from inr.methods.patches.rate_control import RateControl
+from inr.models.frame import Frame
+from inr.signals.bounds import Bound
+from inr.signals.statistics import GridStatistics
 
 _FINEST, _COARSEST = -22.0, 10.0
 """Octaves of the peak. Finer integers would not be exact in float32."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from inr.kernels.blocks import FACTORS, Array, Pointer, add_term, count_rows, outer, unit
+from inr.codec.patches.transforms import FACTORS, Array, Pointer, add_term, count_rows, outer, unit
 from inr.methods.patches.rates import (
     ENTRY_BITS,
     HEAD_BITS,

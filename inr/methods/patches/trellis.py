@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from inr.kernels.blocks import MAX_DIMS, TRELLIS_UNIT, Array, Pointer, advance, count_rows, row_length
+from inr.codec.patches.transforms import MAX_DIMS, TRELLIS_UNIT, Array, Pointer, advance, count_rows, row_length
 from inr.runtime.compiling import inline, routine
 from inr.runtime.lanes import (
     LANES,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
+from inr.bridge.stored import to_network
 from inr.datamodules.pde import PoissonDataModule
 from inr.errors import InrError
-from inr.export.stored import to_network
 from inr.field.field import Field
 from inr.measures.equations import PoissonTest
 from inr.measures.weak import count_nodes

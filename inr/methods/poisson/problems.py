@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from inr.formats.equations import Poisson, SumOfProducts
+from inr.signals.equations import Poisson, SumOfProducts
 
 _Profile = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
 """A function of (D, N) coordinates: its value, its gradient, (D, N), and its Laplacian."""

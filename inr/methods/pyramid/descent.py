@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from inr.field.pyramid import KIND, MOST_LEVELS, NODE, bell, stretch
+from inr.codec.pyramid.model import KIND, MOST_LEVELS, NODE, bell, stretch
 from inr.runtime.compiling import inline, jit
 from inr.runtime.lanes import LANES, first_lanes, fma, load, splat, stack_ints, store, store_some, total
 from inr.runtime.threads import in_parallel

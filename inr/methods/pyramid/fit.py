@@ -6,13 +6,11 @@ import math
 
 import numpy as np
 
+from inr.codec import container
+from inr.codec.repaired import BYTES_EACH, HEADER_BYTES
+from inr.codec.sections import Encoded, Tag
 from inr.datamodules import SdfDataModule
-from inr.export import container
-from inr.export.repaired import BYTES_EACH, HEADER_BYTES
-from inr.export.sections import Encoded, Tag
 from inr.field.field import Field
-from inr.field.sparse import NUMBERS_EACH
-from inr.field.spline import Spline
 from inr.measures.shapes import ShapeTest
 from inr.methods.base import Fit, Job
 from inr.methods.pyramid import Pyramid
@@ -20,6 +18,8 @@ from inr.methods.pyramid.problem import Problem
 from inr.methods.pyramid.solver import Budget, PyramidFit
 from inr.methods.sdf.labels import limit_anchors, solid_of
 from inr.methods.sdf.repair import repaired, room_left
+from inr.models.sparse import NUMBERS_EACH
+from inr.models.spline import Spline
 
 _BYTES_A_REPAIR = 100
 """At least, so that repairs take a small share of a file."""

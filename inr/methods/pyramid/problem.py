@@ -8,8 +8,8 @@ from typing import Protocol
 
 import numpy as np
 
-from inr.export.pyramid import FAR_STEPS
-from inr.field.pyramid import DENSE_SPANS, KIND, NODE, ROUND
+from inr.codec.pyramid.model import DENSE_SPANS, KIND, NODE, ROUND
+from inr.codec.pyramid.section import FAR_STEPS
 from inr.runtime.memory import require_memory
 
 _FINE, _LONG = 1.55, 0.6

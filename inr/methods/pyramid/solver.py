@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from inr.export.pyramid import NO_SIGNS, STEPS, encode_pyramid
-from inr.field.frame import Frame
-from inr.field.pyramid import LEVEL, pyramid_spline, wrong_signs
-from inr.field.sparse import NUMBERS_EACH
+from inr.codec.pyramid.model import LEVEL, pyramid_spline, wrong_signs
+from inr.codec.pyramid.section import NO_SIGNS, STEPS, encode_pyramid
 from inr.methods.pyramid.descent import RESIDUAL, ROWS, WEIGHT, PyramidLevel, Rule, X, morton_keys
 from inr.methods.pyramid.problem import Problem
+from inr.models.frame import Frame
+from inr.models.sparse import NUMBERS_EACH
 from inr.runtime.lanes import LANES
 from inr.training.solver import Solver
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from inr.measures.grids import decibels
 from inr.methods.base import Fit, Job
 from inr.methods.scattered.solver import PenaltySearch
+from inr.signals.metrics import decibels
 
 _FEWEST = 12
 

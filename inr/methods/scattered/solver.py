@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from inr.field.spline import Spline
-from inr.measures.grids import decibels
 from inr.methods.scattered import ScatteredOptions
 from inr.methods.scattered.least_squares import PenalisedFit
 from inr.methods.scattered.prior import likeliest_prior
+from inr.models.spline import Spline
 from inr.runtime.blas import one_blas_thread
+from inr.signals.metrics import decibels
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level
 from inr.training.solver import Solver

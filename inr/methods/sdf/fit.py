@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from inr.codec.repaired import MOST_REPAIRS
 from inr.datamodules import SdfDataModule
 from inr.errors import InrError
-from inr.export.repaired import MOST_REPAIRS
 from inr.field.field import Field
-from inr.field.spline import Spline
 from inr.geometry.solid import Solid
 from inr.measures.shapes import ShapeTest
 from inr.methods.base import Fit, Job
@@ -25,6 +24,7 @@ from inr.methods.sdf.labels import limit_anchors, solid_of, widened
 from inr.methods.sdf.levels import allowed_errors, levels_for_tolerance, network_for_budget, network_of
 from inr.methods.sdf.refining import Refinement
 from inr.methods.sdf.repair import repaired, room_for_repairs, room_left
+from inr.models.spline import Spline
 from inr.nn import SplineNetwork
 from inr.training import SdfModule
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from inr.field.frame import Frame
-from inr.field.sparse import with_coefficients
-from inr.field.spline import Spline
 from inr.geometry.meshing import Query, extract_mesh
 from inr.geometry.orienting import label_vertices
+from inr.models.frame import Frame
+from inr.models.sparse import with_coefficients
+from inr.models.spline import Spline
 from inr.splines.lattice import Lattice
 
 _UNIT = Frame.unit(3, 1)

@@ -8,12 +8,12 @@ import numpy as np
 
 from inr.datamodules import SdfDataModule
 from inr.errors import InrError
-from inr.field.exterior import choose_anchors
 from inr.geometry.solid import Solid
 from inr.geometry.widening import RADIUS
 from inr.methods.base import Job
 from inr.methods.options import ShapeOptions
 from inr.methods.sdf import DescentOptions
+from inr.models.exterior import choose_anchors
 
 THINNEST_WALL = 0.6
 """In knots: the thinnest wall or gap that a level can hold."""

@@ -11,8 +11,6 @@ import torch
 
 from inr.datamodules import SdfDataModule
 from inr.errors import InrError
-from inr.field.frame import Frame
-from inr.field.spline import Spline
 from inr.geometry.surfaces import draw
 from inr.methods.base import Target
 from inr.methods.models import given_grid
@@ -20,6 +18,8 @@ from inr.methods.options import ModelOptions
 from inr.methods.sdf import DescentOptions
 from inr.methods.sdf.coarse import fit_coarse
 from inr.methods.sdf.descent import MOST_SIDE, MOST_TERMS, PatchDescent, Samples, owners, patch_lattice, points_in
+from inr.models.frame import Frame
+from inr.models.spline import Spline
 from inr.nn import ResidualMLP, SeparableSpline, SplineLevel, SplineNetwork
 from inr.runtime.memory import require_memory
 from inr.splines.frequency import smooth_basis

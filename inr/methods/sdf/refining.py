@@ -11,11 +11,10 @@ import math
 
 import numpy as np
 
+from inr.codec.sections import Encoded, Tag
 from inr.datamodules import SdfDataModule
 from inr.errors import InrError
-from inr.export.sections import Encoded, Tag
 from inr.field.field import Field
-from inr.field.surface import SurfaceSettings
 from inr.geometry.meshing import project
 from inr.geometry.orienting import label_vertices
 from inr.measures.shapes import Comparison, ShapeTest
@@ -26,6 +25,7 @@ from inr.methods.sdf.labels import THINNEST_WALL, refusal
 from inr.methods.sdf.levels import values_at
 from inr.methods.sdf.sampling import refining_samples
 from inr.methods.sdf.stored import StoredLevels
+from inr.models.surface import SurfaceSettings
 from inr.runtime.memory import require_memory
 from inr.splines.level import Level
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 
+from inr.codec import container
+from inr.codec.repaired import BYTES_EACH, HEADER_BYTES, MOST_REPAIRS, REPAIRABLE, encode_repaired, stored
+from inr.codec.sections import Encoded, Tag
 from inr.datamodules import SdfDataModule
-from inr.export import container
-from inr.export.repaired import BYTES_EACH, HEADER_BYTES, MOST_REPAIRS, REPAIRABLE, encode_repaired, stored
-from inr.export.sections import Encoded, Tag
 from inr.field.field import DEFAULT_RESOLUTION, Field
-from inr.field.sparse import NUMBERS_EACH
 from inr.methods.base import Target
 from inr.methods.sdf.floaters import find_repairs
+from inr.models.sparse import NUMBERS_EACH
 
 _SHARE = 0.004
 

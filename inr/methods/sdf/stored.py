@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from inr.export.trained import Quantiser, decode_spline
-from inr.field.frame import Frame
-from inr.field.spline import Spline
+from inr.codec.trained import Quantiser, decode_spline
+from inr.models.frame import Frame
+from inr.models.spline import Spline
 from inr.splines.level import Level, merged
 
 _UNIT = Frame.unit(3, 1)

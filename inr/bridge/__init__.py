@@ -1,0 +1,1 @@
+"""Between fitted models and torch modules."""

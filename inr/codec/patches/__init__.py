@@ -1,0 +1,1 @@
+"""A grid's patch levels and post-filters."""

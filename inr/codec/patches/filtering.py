@@ -1,0 +1,141 @@
+"""The post-filter: a small MLP that improves each sample from the model's value and its differences there."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from inr.codec.patches.model import PatchModel
+from inr.models.frame import Frame
+from inr.models.model import Box, Sink, box_shape, whole_box, widened
+from inr.runtime.compiling import inline, jit
+from inr.runtime.lanes import LANES, fma, larger, load, load_some, smaller, splat, stack_floats, store, store_some
+from inr.runtime.threads import in_parallel
+
+MAX_CHANNELS = 4
+MAX_HIDDEN = 32
+HALO = 2
+LIMIT = 2.0
+"""Differences are cut to so many steps."""
+_MOST_INPUTS = 96
+_INPUTS, _HIDDEN = _MOST_INPUTS * LANES, MAX_HIDDEN * LANES
+
+
+@functools.cache
+def stencil(dims: int, channels: int) -> np.ndarray:
+    """(differences, 1 + D): a channel and an offset. The first channel has the offsets of its first and second
+    derivatives, mixed ones too, at one and two samples; the others have only the nearest."""
+    offsets = [offset for offset in itertools.product(range(-HALO, HALO + 1), repeat=dims) if any(offset)]
+    reach = np.abs(offsets).sum(axis=1)
+    return np.array([(c, *o) for c in range(channels) for o, r in zip(offsets, reach) if r <= (1 if c else HALO)])
+
+
+def count_inputs(dims: int, channels: int) -> int:
+    return len(stencil(dims, channels)) + channels + dims
+
+
+@dataclass(frozen=True, eq=False)
+class Filter:
+    """Its inputs are the `stencil`'s differences in `units`, the values, and for each axis whether the sample is the
+    first (-1) or the last (1) of a fine patch. Two ReLU layers follow, and then the change, in `units`."""
+
+    units: np.ndarray
+    """float32 (C,)"""
+    layers: list[np.ndarray]
+    """Three float32 matrices, (outputs, inputs + 1), with the bias last."""
+
+
+class FilteredModel(PatchModel):
+    def __init__(self, inner: PatchModel, filter: Filter) -> None:
+        super().__init__(inner.levels, inner.shape, inner.channels, inner.bilateral)
+        self.inner = inner
+        self.filter = filter
+
+    @property
+    def parameters(self) -> int:
+        return super().parameters + sum(layer.size for layer in self.filter.layers)
+
+    def describe(self) -> dict[str, object]:
+        return super().describe() | {"filter": [len(layer) for layer in self.filter.layers]}
+
+    def decode(self, frame: Frame, box: Box, sink: Sink) -> None:
+        padded, borders = surroundings(self.inner, frame, box)
+        shape = box_shape(box)
+        strides, taps = np.array(padded.strides) // padded.itemsize, stencil(len(shape), self.channels)
+        lines = np.ascontiguousarray(np.indices(shape[:-1]).reshape(len(shape) - 1, math.prod(shape[:-1])).T)
+        starts = (lines + HALO) @ strides[1:-1] + HALO
+        arguments = padded.reshape(self.channels, -1), taps[:, 0].copy(), taps[:, 1:] @ strides[1:], borders
+        rows = shape[0] if len(shape) > 1 else 1
+        per_row = len(lines) // rows
+
+        def work(start: int, stop: int) -> None:
+            own = slice(start * per_row, stop * per_row)
+            values = np.empty((self.channels, (stop - start) * per_row, shape[-1]), np.float32)
+            _filter(*arguments, lines[own], starts[own], self.filter.units, *self.filter.layers, values)
+            where = (slice(start, stop), *whole_box(shape[1:])) if len(shape) > 1 else whole_box(shape)
+            sink(where, values.reshape(self.channels, *box_shape(where)))
+
+        in_parallel(work, rows, max(1, (1 << 15) // (per_row * shape[-1])))
+
+
+def surroundings(model: PatchModel, frame: Frame, box: Box) -> tuple[np.ndarray, np.ndarray]:
+    """Values in `box` and `HALO` round it, repeating the grid's edges; and its border flags, (D, longest side)."""
+    assert frame.grid is not None
+    wider = widened(box, HALO, frame.grid.shape)
+    beyond = [(HALO - (own.start - wide.start), HALO - (wide.stop - own.stop)) for own, wide in zip(box, wider)]
+    borders = np.zeros((len(box), max(box_shape(box))), np.float32)
+    for axis, d in zip(model.levels[-1].layout.axes, model.order):
+        x, cuts = np.arange(box[d].start, box[d].stop), axis.cuts[1:-1] * axis.per_knot
+        borders[d, : len(x)] = np.isin(x + 1, cuts).astype(np.float32) - np.isin(x, cuts)
+    return np.pad(model.values_in(frame, wider), [(0, 0), *beyond], "edge"), borders
+
+
+@inline
+def _neuron(layer: np.ndarray, row: int, inputs: object) -> object:
+    count = layer.shape[1] - 1
+    even, odd = splat(layer[row, count]), splat(0.0)
+    for n in range(0, count - 1, 2):
+        even = fma(load(inputs, n * LANES), layer[row, n], even)
+        odd = fma(load(inputs, (n + 1) * LANES), layer[row, n + 1], odd)
+    return (fma(load(inputs, (count - 1) * LANES), layer[row, count - 1], even) if count & 1 else even) + odd
+
+
+@jit
+def _filter(
+    padded: np.ndarray,
+    channels: np.ndarray,
+    offsets: np.ndarray,
+    borders: np.ndarray,
+    lines: np.ndarray,
+    starts: np.ndarray,
+    units: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    third: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    inputs, hidden, deeper = stack_floats(_INPUTS), stack_floats(_HIDDEN), stack_floats(_HIDDEN)
+    plane, length, last, taps = padded.shape[1], out.shape[2], len(borders) - 1, len(offsets)
+    for line in range(len(starts)):
+        for d in range(last):
+            store(inputs, (taps + len(units) + d) * LANES, splat(borders[d, lines[line, d]]))
+        for x in range(0, length, LANES):
+            here, count = starts[line] + x, length - x
+            for c in range(len(units)):
+                store(inputs, (taps + c) * LANES, load_some(padded, c * plane + here, count))
+            for n in range(taps):
+                c = channels[n]
+                change = load_some(padded, c * plane + here + offsets[n], count) - load(inputs, (taps + c) * LANES)
+                store(inputs, n * LANES, smaller(larger(change / units[c], -LIMIT), LIMIT))
+            store(inputs, (taps + len(units) + last) * LANES, load_some(borders, last * borders.shape[1] + x, count))
+            for row in range(len(first)):
+                store(hidden, row * LANES, larger(_neuron(first, row, inputs), 0))
+            for row in range(len(second)):
+                store(deeper, row * LANES, larger(_neuron(second, row, hidden), 0))
+            for c in range(len(units)):
+                filtered = fma(_neuron(third, c, deeper), units[c], load(inputs, (taps + c) * LANES))
+                store_some(out, (c * len(starts) + line) * length + x, filtered, count)

@@ -1,0 +1,1 @@
+"""A shape's sparse pyramid of B-splines."""

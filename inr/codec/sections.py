@@ -1,0 +1,97 @@
+"""The kinds of section in a container, and the reader of each. A reader is imported when a file needs it."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from inr.codec.binary import DamagedFile
+from inr.models.frame import Frame
+from inr.models.model import Model, Overlay
+from inr.signals.grid import GridInfo
+
+
+class Tag(enum.IntEnum):
+    GRID = 1
+    BOX = 2
+    SHAPE = 3
+    SPLINE = 8
+    PATCHES = 9
+    SAMPLES = 10
+    NETWORK = 11
+    PYRAMID = 12
+    REPAIRED = 13
+    LAPPED = 14
+    SURFACE = 15
+    ANCHORS = 16
+    UNIFORM_CORRECTIONS = 17
+    MARKS = 18
+    VERBATIM = 19
+    CORRECTIONS = 20
+    LABELS = 21
+    BACKGROUND_MARKS = 22
+
+    @staticmethod
+    def models() -> range:
+        return range(Tag.SPLINE, Tag.SURFACE)
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """A model with its bytes, so that saving it again changes nothing. It is decoded on first use."""
+
+    tag: int
+    payload: bytes
+    frame: Frame
+
+    @functools.cached_property
+    def model(self) -> Model:
+        return _decode_model(self.tag, self.payload, self.frame)
+
+    @property
+    def section(self) -> tuple[int, bytes]:
+        return self.tag, self.payload
+
+    def __reduce__(self) -> tuple[type[Encoded], tuple[int, bytes, Frame]]:
+        """Without the arrays, caches and locks of the decoded form."""
+        return Encoded, (self.tag, self.payload, self.frame)
+
+
+def _decode_model(tag: int, payload: bytes, frame: Frame) -> Model:
+    if tag == Tag.SPLINE:
+        from inr.codec.trained import decode_spline
+
+        return decode_spline(payload, frame)
+    if tag in (Tag.PATCHES, Tag.LAPPED) and frame.grid is not None:
+        from inr.codec.patches.section import decode_patches
+
+        return decode_patches(payload, frame.grid, tag == Tag.LAPPED)
+    if tag == Tag.SAMPLES and frame.grid is not None:
+        from inr.codec.lossless import StoredSamples
+
+        return StoredSamples(payload, frame)
+    if tag == Tag.NETWORK:
+        from inr.codec.networks import decode_network
+
+        return decode_network(payload, frame)
+    if tag == Tag.PYRAMID and frame.is_shape:
+        from inr.codec.pyramid.section import decode_pyramid
+
+        return decode_pyramid(payload)
+    if tag == Tag.REPAIRED:
+        from inr.codec.repaired import decode_repaired
+
+        return decode_repaired(payload, frame)
+    raise DamagedFile(f"section {tag} stands where its model should")
+
+
+def decode_overlay(tag: int, payload: bytes, info: GridInfo) -> Overlay:
+    from inr.codec.corrections import Corrections
+    from inr.codec.exact import Marks, Verbatim
+    from inr.codec.labels import Labels
+
+    readers: dict[int, Callable[[int, bytes, GridInfo], Overlay]]
+    readers = {Tag.MARKS: Marks, Tag.BACKGROUND_MARKS: Marks, Tag.VERBATIM: Verbatim, Tag.LABELS: Labels}
+    return readers.get(tag, Corrections)(tag, payload, info)

@@ -1,0 +1,190 @@
+"""`inr.fit`. Everything that can be refused is checked here, before torch is even imported."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from inr.errors import InrError
+from inr.export.files import check_suffix
+from inr.field.field import Field
+from inr.formats.declaring import declared, read_mask
+from inr.formats.originals import note_inputs
+from inr.formats.reading import source_files
+from inr.formats.signals import Scattered, read_signal, signal_kind
+from inr.methods.base import Job, Method, methods
+from inr.recipes.library import DEFAULTS, RecipeSource, choose_method, refuse_unread, resolve
+from inr.recipes.runner import Run, checkpoint_beside, run_fit
+from inr.recipes.schema import Recipe
+from inr.runtime.files import PathLike, check_output, suffix
+from inr.runtime.ownership import check_replaceable
+from inr.signals.equations import Poisson
+from inr.signals.grid import Grid
+
+if TYPE_CHECKING:
+    import pytorch_lightning as pl
+    from torch import nn
+
+    from inr.training.losses import Loss
+
+
+def fit(
+    source: Any = None,
+    recipe: RecipeSource | None = None,
+    *,
+    psnr: float | None = None,
+    max_error: float | None = None,
+    relative_error: float | None = None,
+    bytes: int | None = None,
+    params: int | None = None,
+    points: Any = None,
+    values: Any = None,
+    mask: Any = None,
+    nodata: float | Sequence[float] | None = None,
+    labels: bool | None = None,
+    axes: str | None = None,
+    model: nn.Module | Mapping[str, Any] | None = None,
+    loss: Loss | None = None,
+    callbacks: Sequence[pl.Callback] = (),
+    output: PathLike | None = None,
+    force: bool = False,
+    resume: bool = False,
+    progress: bool = True,
+    **keys: Any,
+) -> Field:
+    """Fit a signal, and return its field. `field.report` has the metrics, measured on the file's bytes.
+
+    Args:
+        source: An image, a volume or a shape (a path, an array or a trimesh object), a `Poisson` problem, or a
+            LightningDataModule of your own.
+        recipe: A name, a YAML file or a mapping. By default, the recipe for the kind of signal.
+        psnr, max_error, relative_error, bytes, params: The target that the file must meet. Give at most one.
+        points, values: Scattered samples, (N, D) and (N, C), in place of a source.
+        mask: True where a grid's sample is left out: an array, or the path of a file that is not zero there.
+        nodata: Physical values that mean no data. They are not fitted, and come back exactly.
+        labels: Whether a grid's values are labels, which stay exact. By default that is judged from the grid.
+        axes: Names an array's axes, as in "zyx" or "yxc".
+        model: A torch module from [0, 1]^D to C values, which is trained in place; or the recipe's `model` keys.
+        loss: (model, batch) -> a scalar, in place of the recipe's loss.
+        callbacks: More Lightning callbacks.
+        output: Where to write the file. An interrupted fit leaves a checkpoint beside it.
+        force: Replace an output that inr did not write.
+        resume: Go on from that checkpoint, if there is one.
+        progress: Show a progress bar, on a terminal or in a notebook.
+        keys: Any other key of the recipe: `seed=1`, `train={"steps": 500}`.
+    """
+    started = time.perf_counter()
+    if isinstance(model, Mapping):
+        keys["model"], model = model, None
+    named: dict[str, Any] = {"psnr": psnr, "max_error": max_error, "bytes": bytes, "params": params, "input.axes": axes}
+    named |= {"relative_error": relative_error, "nodata": nodata, "labels": labels}
+    overrides = keys | {key: value for key, value in named.items() if value is not None}
+    options = resolve(recipe, overrides)
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    mask_path = Path(mask) if isinstance(mask, str | os.PathLike) else None
+    inputs = [file for each in (path, mask_path) if each for file in source_files(each)]
+    if output is not None:
+        check_suffix(output)
+        check_output(output, inputs, force)
+        check_replaceable(checkpoint_beside(output), force or resume)  # Resuming refuses all but its own checkpoint.
+    elif resume:
+        raise InrError("resume needs the output of the interrupted fit, beside which its checkpoint lies")
+
+    signal, kind = _signal(source, points, values, options)
+    if recipe is None and kind != "datamodule":
+        # The patch solver has no model or loss to choose, so a grid for which one is given is trained.
+        is_trained = model is not None or loss is not None or "model" in options.model_fields_set
+        is_trained |= "method" in options.model_fields_set and options.method in ("regression", "gradient")
+        recipe = f"{kind}-global" if is_trained and kind in ("image", "volume") else DEFAULTS[kind]
+        options = resolve(recipe, overrides)
+    note_inputs(inputs)
+    signal = _with_declared_values(signal, options)
+    if mask_path is not None and isinstance(signal, Grid):
+        mask = read_mask(mask_path, signal.info)
+    job = Job(
+        signal, kind, options.target, options.seed, mask, model=model, loss=loss, finds_labels=options.labels is None
+    )
+    name, method = choose_method(options, job)
+    _check_suited(name, method, job)
+    refuse_unread(recipe, overrides, job)
+    job = dataclasses.replace(job, full_precision=_is_full_precision(method, job, output))
+    title = (path.name if path else kind) if progress else None
+    output = None if output is None else Path(output)
+    return run_fit(Run(method, job, options, callbacks, output, force, resume, title, started))
+
+
+def _signal(source: Any, points: Any, values: Any, recipe: Recipe) -> tuple[Any, str]:
+    """With its kind."""
+    if points is not None or values is not None:
+        if source is not None:
+            raise InrError("give either a source or points= and values=, not both")
+        return Scattered.of(points, values), "scattered"
+    if isinstance(source, Poisson):
+        return source, "equation"
+    if hasattr(source, "train_dataloader"):
+        return source, "datamodule"
+    if source is not None:
+        return (signal := read_signal(source, recipe.input)), signal_kind(signal)
+    if recipe.needs_input:
+        raise InrError("give something to fit: a path, an array, a mesh, a Poisson problem, or points= and values=")
+    from inr.methods.poisson.problems import manufactured
+
+    problem = vars(recipe)["pde"]
+    return manufactured(problem.problem, problem.dims), "equation"
+
+
+def _with_declared_values(signal: Any, recipe: Recipe) -> Any:
+    """The signal with what the recipe says of its no-data and labels."""
+    if isinstance(signal, Grid):
+        return declared(signal, recipe.nodata, recipe.labels)
+    if recipe.labels is not None:
+        raise InrError("labels is for images and volumes")
+    if recipe.nodata is None:
+        return signal
+    if isinstance(signal, Scattered):
+        return signal.without(recipe.nodata)
+    raise InrError("nodata is for images and volumes, and for scattered samples")
+
+
+def _check_suited(name: str, method: Method, job: Job) -> None:
+    is_grid = job.kind in ("image", "volume")
+    if job.mask is not None and not is_grid:
+        raise InrError("mask is for images and volumes")
+    if job.target.name not in (None, *method.targets):
+        suited = [each for each in methods().values() if job.kind in each.signals and job.target.name in each.targets]
+        instead = f"use the recipe {DEFAULTS[job.kind]}" if suited else f"give {' or '.join(method.targets)}"
+        raise InrError(f"the method {name} cannot meet {job.target.name} on this {job.kind} input; {instead}")
+    for own in ("model", "loss"):
+        if getattr(job, own) is not None and own not in method.takes_own:
+            instead = f"use the recipe {job.kind}-global" if is_grid else "drop it"
+            raise InrError(f"the method {name} takes no {own} of your own; {instead}")
+    if job.model is not None and not hasattr(job.model, "state_dict"):
+        raise InrError(f"model is a {type(job.model).__name__}; give a torch.nn.Module, or a mapping of recipe keys")
+    if job.loss is not None and not callable(job.loss):
+        raise InrError(f"loss is a {type(job.loss).__name__}; give a function of the model and a batch")
+    if method.processes > 1 and not method.is_gradient:
+        raise InrError(f"devices and nodes are for gradient recipes; the method {name} runs in one process: drop them")
+
+
+def _is_full_precision(method: Method, job: Job, output: PathLike | None) -> bool:
+    """A model that only its own code can build is saved as its weights, which only safetensors hold."""
+    is_wanted = output is not None and suffix(output) == ".safetensors"
+    foreign = None
+    if job.model is not None:
+        from inr.bridge.modules import is_storable
+
+        foreign = None if is_storable(job.model) else f"a {type(job.model).__name__}"
+    elif (options := getattr(method, "model", None)) and options.is_imported:
+        foreign = options.kind
+    if foreign and ((output is not None and not is_wanted) or job.target.bytes is not None):
+        raise InrError(
+            f"a .inrz never names code to import, so it cannot hold {foreign}; "
+            "write its weights to a .safetensors output, and give no bytes"
+        )
+    if is_wanted and job.target.bytes is not None:
+        raise InrError("safetensors are not compressed, so bytes needs a .inrz output")
+    return is_wanted or foreign is not None

@@ -1,0 +1,174 @@
+"""Bare arrays, whose axes nothing names: from Python, .npy, .npz and .raw."""
+
+from __future__ import annotations
+
+import math
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.formats.choices import choose_key
+from inr.formats.options import ReadOptions
+from inr.signals import layout
+from inr.signals.grid import COLOURS, Colour, Grid, GridInfo, check_size
+
+PICTURE_DTYPES = ("bool", "uint8", "uint16", "float16", "float32", "float64")
+_UNLIKE = 100
+"""A colour's range is at least that of all three over this."""
+_RAW_SHAPE = re.compile(r"\d+(?:x\d+)+")
+_RAW_DTYPE = re.compile(r"(?<![a-z])(uint|int|float|u|i|f)(8|16|32|64)(?:[_.-]?(be|le))?(?![a-z0-9])")
+
+
+def from_array(array: np.ndarray, axes: str | None = None) -> Grid:
+    """A grid with the given axes, or with those that the array's shape and type leave no doubt about."""
+    check_size(array.shape, array.dtype, loaded=False)
+    axes = checked_axes(axes, array.shape) if axes else _guess_axes(array)
+    grid = Grid.of(array, axes)
+    colour = usual_colour(grid.info)
+    return Grid(grid.samples, replace(grid.info, colour=None if colour and _are_unlike(grid.samples) else colour))
+
+
+def _are_unlike(samples: np.ndarray) -> bool:
+    """Whether the first three channels are floats on scales too far apart for colours, as in (u, v, pressure)."""
+    if samples.dtype.kind != "f" or samples.shape[-1] < 3:
+        return False
+    some = samples[tuple(slice(None, None, 1 + size // 64) for size in samples.shape[:-1])][..., :3].reshape(-1, 3)
+    if not len(some := some[np.isfinite(some).all(axis=1)].astype(np.float64)):
+        return False
+    low, high = np.quantile(some / 2, [0.01, 0.99], axis=0, method="nearest")
+    is_unit = low.min() >= 0 and high.max() <= 0.5
+    return not is_unit and bool(np.any((low < high) & (high - low < (high.max() - low.min()) / _UNLIKE)))
+
+
+def from_masked(array: np.ma.MaskedArray, axes: str | None) -> Grid:
+    """Masked entries become NaN. Integers too large for float64 keep their type, and get a no-data value instead."""
+    values = array.compressed()
+    if array.dtype.kind not in "iu" or max(-int(values.min(initial=0)), int(values.max(initial=0))) <= 2**53:
+        return from_array(np.ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan), axes)
+    # Of N + 1 candidates, one is not among N values.
+    candidates = np.arange(len(values) + 1, dtype=array.dtype.name)
+    unused = candidates[np.isin(candidates, values, invert=True).argmax()]
+    grid = from_array(array.filled(unused), axes)
+    return Grid(grid.samples, replace(grid.info, nodata=(int(unused),)))
+
+
+def usual_colour(info: GridInfo) -> Colour | None:
+    """Grey for a plane of one channel; RGB or RGBA for a plane or frames whose last axis has 3 or 4 channels."""
+    if info.dtype not in PICTURE_DTYPES:
+        return None
+    if info.channels == 1:
+        return "grey" if info.coordinates == "yx" else None
+    return COLOURS[info.channels] if info.channels in (3, 4) and info.axes in ("yxc", "tyxc") else None
+
+
+def checked_axes(axes: str, shape: tuple[int, ...]) -> str:
+    letters = axes.lower()
+    known = set(letters) <= set("xyztc") or set(letters) <= set("ijklc")
+    if not known or not len(set(letters)) == len(letters) == len(shape):
+        raise InrError(
+            f"the axes {axes!r} do not suit its shape {shape}: "
+            f"give {len(shape)} different letters from x, y, z, t (time) and c (channels)"
+        )
+    return letters
+
+
+def _guess_axes(array: np.ndarray) -> str:
+    dims = array.ndim
+    if dims == 0:
+        raise InrError("it is a single number, not a grid")
+    if dims <= 2:
+        return "yx"[-dims:]
+    last = array.shape[-1]
+    if dims == 3 and (last == 1 or (last in (3, 4) and array.dtype.name in PICTURE_DTYPES)):
+        return "yxc"
+    if dims <= 4 and last > 4:
+        return "ijkl"[:dims]
+    choices = {
+        3: "yxc for an image with channels, or xyz for a volume",
+        4: "zyxc for a volume with channels, tyxc for frames, or xyzt for volumes in time",
+    }.get(dims, "for example tzyxc; up to four besides the channels")
+    raise InrError(
+        f"the shape {array.shape} of {array.dtype.name} is ambiguous: name the axes with --input.axes "
+        f"(axes= in Python): {choices}"
+    )
+
+
+def _npy_header(file: Any) -> tuple[tuple[int, ...], np.dtype]:
+    first = np.lib.format.read_magic(file) == (1, 0)
+    shape, _, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(file)
+    return shape, dtype
+
+
+def read_npy(path: Path, options: ReadOptions) -> Grid:
+    with open(path, "rb") as file:
+        check_size(*_npy_header(file), loaded=False)
+    return from_array(np.load(path, mmap_mode="r"), options.axes)
+
+
+def write_npy(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
+    header = {"descr": info.physical_dtype.str, "fortran_order": False, "shape": layout.sizes(info, info.axes)}
+    with open(path, "wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        layout.stream(info, slabs, info.axes, file)
+
+
+def read_npz(path: Path, options: ReadOptions) -> Grid:
+    import zipfile
+
+    with zipfile.ZipFile(path) as archive:
+        headers = {name[:-4]: _npy_header(archive.open(name)) for name in archive.namelist() if name.endswith(".npy")}
+        key = choose_key(
+            {name: shape for name, (shape, dtype) in headers.items() if dtype.kind in "biufc"}, options.key
+        )
+        check_size(*headers[key])
+        return from_array(np.lib.format.read_array(archive.open(key + ".npy")), options.axes)
+
+
+def read_raw(path: Path, options: ReadOptions) -> Grid:
+    shape, dtype = _raw_layout(path, options)
+    check_size(shape, dtype, loaded=False)
+    needed, found = math.prod(shape) * dtype.itemsize, path.stat().st_size - options.offset
+    if needed != found or options.offset < 0:
+        raise InrError(
+            f"{'x'.join(map(str, shape[::-1]))} samples of {dtype.name} take {needed} bytes and it holds {found}: "
+            "it is cut short, or needs another --input.shape, --input.dtype or --input.offset"
+        )
+    array = np.memmap(path, dtype, "r", options.offset, shape)
+    return from_array(array, options.axes or ("tzyx"[-len(shape) :] if len(shape) <= 4 else None))
+
+
+def _raw_layout(path: Path, options: ReadOptions) -> tuple[tuple[int, ...], np.dtype]:
+    """The C-order shape and the type, from the options or else from a name such as head_256x256x113_uint16.raw."""
+    name = path.stem.lower()
+    size = options.shape or next(reversed(_RAW_SHAPE.findall(name)), None)
+    dtype = options.dtype
+    if dtype is None and (found := _RAW_DTYPE.findall(name)):
+        kind, bits, order = found[-1]
+        dtype = f"{'>' if order == 'be' else '<'}{kind[0]}{int(bits) // 8}"
+    if size is None or dtype is None:
+        needs = [] if size else ["--input.shape (x first, such as 256x256x128)"]
+        needs += [] if dtype else ["--input.dtype (such as uint16)"]
+        header = path.with_suffix(".nhdr")
+        other = f", or fit its header {header.name}" if header.exists() else ""
+        raise InrError(f"a .raw file does not describe itself: give {' and '.join(needs)}{other}")
+    if not re.fullmatch(r"[\[(]?\s*\d+(\s*[xX×, ]\s*\d+)*\s*[\])]?", str(size)):
+        raise InrError(f"--input.shape {size} is not a size: write it x first, such as 256x256x128")
+    try:
+        return tuple(int(n) for n in reversed(re.findall(r"\d+", str(size)))), np.dtype(dtype)
+    except TypeError as error:
+        raise InrError(f"--input.dtype {dtype} is not a type: give one such as uint8, int16 or float32") from error
+
+
+def write_raw(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
+    info = layout.lettered(info, "tzyx")
+    with open(path, "wb") as file:
+        layout.stream(info, slabs, layout.file_axes(info, "tzyxc"), file, info.physical_dtype.newbyteorder("<"))
+
+
+def is_pillow_image(value: object) -> bool:
+    return "PIL.Image" in sys.modules and isinstance(value, sys.modules["PIL.Image"].Image)

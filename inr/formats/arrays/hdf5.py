@@ -1,0 +1,134 @@
+"""One dataset of an HDF5 file, with the attributes of netCDF's CF conventions, Fiji and ilastik."""
+
+from __future__ import annotations
+
+import io
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.formats.arrays import cf
+from inr.formats.arrays.bare import from_array
+from inr.formats.choices import choose_key
+from inr.formats.options import ReadOptions
+from inr.runtime.importing import import_extra
+from inr.signals import headers, layout
+from inr.signals.grid import Grid, GridInfo, check_size, stored_values
+
+
+def read_hdf5(path: Path, options: ReadOptions) -> Grid:
+    h5py = import_extra("h5py", "hdf5")
+    with h5py.File(path, "r") as file:
+        shapes = {}
+
+        def note(name: str, item: Any) -> None:
+            if isinstance(item, h5py.Dataset) and item.shape and item.dtype.kind in "biufc":
+                shapes[name] = item.shape
+
+        file.visititems(note)
+        if options.key and options.key in file:  # It may be a link, which the walk does not follow.
+            note(options.key, file[options.key])
+        dataset = file[choose_key(shapes, options.key, "dataset")]
+        offset = dataset.id.get_offset() if dataset.file == file and dataset.id.get_storage_size() else None
+        check_size(dataset.shape, dataset.dtype, loaded=offset is None)
+        _load_filters(h5py, dataset.id.get_create_plist())
+        array = dataset[()] if offset is None else np.memmap(path, dataset.dtype, "r", offset, dataset.shape)
+        return _with_attributes(array, dict(dataset.attrs), options.axes)
+
+
+def _load_filters(h5py: Any, properties: Any) -> None:
+    """Blosc, Zstandard, LZ4 and the like are not part of HDF5. Importing hdf5plugin registers them."""
+    for code, _, _, name in map(properties.get_filter, range(properties.get_nfilters())):
+        if not h5py.h5z.filter_avail(code):
+            import_extra("hdf5plugin", "hdf5")
+        if not h5py.h5z.filter_avail(code):
+            raise InrError(
+                f"it is compressed with HDF5 filter {code} ({layout.one_line(name) or 'no name'}), which is not "
+                "installed: set HDF5_PLUGIN_PATH to the folder of that plugin"
+            )
+
+
+def _with_attributes(array: np.ndarray, attributes: dict[str, Any], axes: str | None) -> Grid:
+    if "inr_grid" in attributes:
+        info = GridInfo.unpack(attributes["inr_grid"].tobytes())
+        if layout.sizes(info, info.axes) == array.shape and info.dtype == array.dtype.name:
+            return Grid(Grid.of(array, info.axes).samples, info)
+    details: dict[str, Any] = {}
+    voxel = cf.numbers(attributes, "element_size_um")  # Fiji's and ilastik's convention.
+    grid = from_array(array, axes or ("zyx" if len(voxel) == array.ndim == 3 else None))
+    if len(voxel) == 3:
+        details = {**layout.aligned_geometry(grid.info.axes, dict(zip("zyx", voxel))), "unit": "um"}
+    details.update(cf.declared(attributes, grid.info), header=headers.keep("hdf5", attributes))
+    return Grid(grid.samples, replace(grid.info, **details))
+
+
+def write_hdf5(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
+    """HDF5 cannot recover from a failed write, so it only lays out the file, and the samples are written here."""
+    h5py = import_extra("h5py", "hdf5")
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    outline = _Outline()
+    with h5py.File(outline, "w") as file:
+        # Tracking their order lifts the limit of 64 kB on attributes.
+        settings = {"dcpl": properties, "fill_time": "never", "track_times": False, "track_order": True}
+        dataset = file.create_dataset("data", layout.sizes(info, info.axes), info.physical_dtype, **settings)
+        dataset.attrs.update(_attributes(info))
+        start = dataset.id.get_offset()
+    with open(path, "wb") as out:
+        for position, data in outline.pieces:
+            out.seek(position)
+            out.write(data)
+        out.seek(start)
+        layout.stream(info, slabs, info.axes, out)
+        out.truncate(outline.size)
+
+
+class _Outline(io.RawIOBase):
+    """A new file in memory that holds only the pieces that are written to it, however far apart."""
+
+    def __init__(self) -> None:
+        self.pieces: list[tuple[int, bytes]] = []
+        self.size = 0
+        self._position = 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self.size)[whence]
+        return self._position
+
+    def write(self, data: Any) -> int:
+        self.pieces.append((self._position, bytes(data)))
+        self._position += len(data)
+        self.size = max(self.size, self._position)
+        return len(data)
+
+    def readinto(self, buffer: Any) -> int:
+        out = np.frombuffer(buffer, np.uint8)
+        out[:] = 0
+        for position, data in self.pieces:
+            offset = position - self._position
+            part = out[max(offset, 0) : max(offset + len(data), 0)]
+            part[:] = np.frombuffer(data, np.uint8)[max(-offset, 0) :][: len(part)]
+        self._position += len(out)
+        return len(out)
+
+    def truncate(self, size: int | None = None) -> int:
+        self.size = self._position if size is None else size
+        return self.size
+
+
+def _attributes(info: GridInfo) -> dict[str, Any]:
+    dtype, fills = info.physical_dtype, layout.physical_nodata(info)
+    written = replace(info, dtype=dtype.name, slope=1.0, intercept=0.0, nodata=stored_values(fills, dtype))
+    attributes = {"axes": info.axes, "affine": info.affine, "inr_grid": np.frombuffer(written.pack(), np.uint8)}
+    for name, value in info.kept("hdf5").items():
+        attributes[name] = value if isinstance(value, str) else np.array(value).astype(dtype)
+    if info.value_unit:
+        attributes["units"] = info.value_unit
+    if len(fills):
+        attributes["_FillValue"] = fills[0]
+    if len(fills) > 1:
+        attributes["missing_value"] = fills[1:]
+    return attributes

@@ -1,0 +1,121 @@
+"""The geometry in a PLY file.
+
+trimesh drops triangle strips, cannot read binary files that mix triangles with quads, and accepts truncated text.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+
+import numpy as np
+
+from inr.formats.meshes.parts import Part, fans, strips
+from inr.formats.meshes.text import numbers_by_line
+
+_TYPES = {
+    **dict(zip(("char", "uchar", "short", "ushort", "int", "uint", "float", "double"), "bBhHiIfd")),
+    **dict(zip(("int8", "uint8", "int16", "uint16", "int32", "uint32", "float32", "float64"), "bBhHiIfd")),
+    "int64": "q",
+    "uint64": "Q",
+}
+
+Property = tuple[str, str, str | None]
+"""Name, type of the values and, for a list, type of its length. Types are `struct` codes with a byte order."""
+Columns = dict[str, tuple[np.ndarray, np.ndarray]]
+"""For each property, the values of all rows end to end, and how many each row has."""
+
+
+def read_ply(data: bytes) -> Part:
+    """A damaged file raises `ValueError`."""
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    end = re.search(rb"end_header[ \t]*\r?\n", data)
+    if data[:3].lower() != b"ply" or end is None:
+        raise ValueError("it has no PLY header")
+    header = [line.split() for line in data[: end.start()].decode("latin-1").splitlines() if line.strip()]
+    encoding = next(words[1] for words in header if words[0] == "format")
+    body = data[end.end() :]
+    body, breaks = _text_as_doubles(body) if encoding == "ascii" else (body, None)
+
+    def code(name: str) -> str:
+        return "<d" if encoding == "ascii" else (">" if "big" in encoding else "<") + _TYPES[name]
+
+    layout: list[tuple[str, int, list[Property]]] = []
+    for words in header:
+        if words[0] == "element":
+            layout.append((words[1], int(words[2]), []))
+        elif words[0] == "property":
+            layout[-1][2].append((words[-1], code(words[-2]), code(words[2]) if words[1] == "list" else None))
+    elements, offset = {}, 0
+    for name, rows, properties in layout:
+        if rows > len(body) - offset and properties:
+            raise ValueError("it has fewer rows than its header says")
+        if rows and properties:
+            place = body, breaks, offset, rows, properties
+            elements[name], offset = _equal_rows(*place) or _unequal_rows(*place)
+    if "vertex" not in elements:
+        raise ValueError("it has no vertices")
+
+    def vectors(*keys: str) -> np.ndarray:
+        return np.column_stack([elements["vertex"][key][0] for key in keys]).astype(np.float64)
+
+    triangulators = {"face": fans, "tristrips": strips}
+    faces = [split(*_indices(elements[name])) for name, split in triangulators.items() if name in elements]
+    normals = vectors("nx", "ny", "nz") if "nx" in elements["vertex"] else None
+    return Part(vectors("x", "y", "z"), np.concatenate(faces) if faces else None, normals)
+
+
+def _text_as_doubles(text: bytes) -> tuple[bytes, np.ndarray]:
+    """The numbers as a binary body, and the offsets in it at which lines end."""
+    numbers, counts = numbers_by_line(text.rstrip(b"\0\x1a"))
+    return numbers.astype("<f8").tobytes(), 8 * np.cumsum(np.append(0, counts))
+
+
+def _equal_rows(
+    body: bytes, breaks: np.ndarray | None, offset: int, rows: int, properties: list[Property]
+) -> tuple[Columns, int] | None:
+    """Read an element in one go if every row's lists are as long as the first row's."""
+    first, end = _unequal_rows(body, breaks, offset, 1, properties)
+    if rows == 1:
+        return first, end
+    if rows * (end - offset) > len(body) - offset:
+        return None
+    fields: list[tuple] = []
+    for name, value, length in properties:
+        fields += [(f"{name} length", length)] if length else []
+        fields.append((name, value, (len(first[name][0]),)))
+    if np.dtype(fields).itemsize != end - offset:
+        return None
+    table = np.frombuffer(body, np.dtype(fields), rows, offset)
+    if any(length and (table[f"{name} length"] != len(first[name][0])).any() for name, _, length in properties):
+        return None
+    columns = {name: (table[name].ravel(), np.broadcast_to(counts, rows)) for name, (_, counts) in first.items()}
+    return columns, offset + table.nbytes
+
+
+def _unequal_rows(
+    body: bytes, breaks: np.ndarray | None, offset: int, rows: int, properties: list[Property]
+) -> tuple[Columns, int]:
+    chunks: dict[str, list[bytes]] = {name: [] for name, _, _ in properties}
+    for _ in range(rows):
+        for name, value, length in properties:
+            count = 1
+            if length:
+                count = int(struct.unpack_from(length, body, offset)[0]) if offset < len(body) else -1
+                offset += struct.calcsize(length)
+            start, offset = offset, offset + count * struct.calcsize(value)
+            if count < 0 or offset > len(body):
+                raise ValueError("it has fewer rows than its header says")
+            chunks[name].append(body[start:offset])
+        if breaks is not None:  # MeshLab has written rows with more numbers than the header declares
+            offset = int(breaks[np.searchsorted(breaks, offset)])
+    columns = {}
+    for name, value, _ in properties:
+        counts = np.array([len(chunk) for chunk in chunks[name]]) // struct.calcsize(value)
+        columns[name] = np.frombuffer(b"".join(chunks[name]), value), counts
+    return columns, offset
+
+
+def _indices(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
+    values, counts = columns.get("vertex_indices") or columns["vertex_index"]
+    return values.astype(np.int64), counts

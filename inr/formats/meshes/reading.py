@@ -1,0 +1,153 @@
+"""Meshes and oriented point clouds, from files and from trimesh objects."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import math
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.formats.meshes.gltf import read_gltf
+from inr.formats.meshes.gltf_data import Document
+from inr.formats.meshes.parts import Part, assemble
+from inr.formats.meshes.ply import read_ply
+from inr.formats.meshes.step import read_step
+from inr.formats.meshes.text import read_obj, read_off
+from inr.formats.meshes.threemf import read_3mf
+from inr.formats.meshes.xyz import read_xyz
+from inr.runtime.files import suffix
+from inr.runtime.memory import require_memory
+from inr.signals.shape import METRES, SHAPE_SUFFIXES, Shape
+
+MAX_FILE_BYTES = 4 << 30
+
+_MEMORY_PER_FILE_BYTE = 12  # the peak while text is parsed
+
+
+def read_shape(path: str | Path) -> Shape:
+    """Read a mesh, a scene or an oriented point cloud. Only `shape_files` are opened: no texture, material or link."""
+    path = Path(path)
+    with _named_errors(path), warnings.catch_warnings(action="ignore"):
+        parts, unit = _read_parts(path)
+        return assemble(parts, str(path), unit)
+
+
+def shape_files(path: Path) -> list[Path]:
+    """`path`, and the files that hold a .gltf's arrays."""
+    if suffix(path) != ".gltf":
+        return [path]
+    with _named_errors(path):
+        return [path, *Document(_contents(path), path.parent).buffer_files()]
+
+
+@contextlib.contextmanager
+def _named_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InrError as error:
+        raise InrError(f"{path}: {error}") from error
+    except OSError as error:
+        raise InrError(f"{path}: cannot be read ({error.strerror or error}); check the path") from error
+    except MemoryError:
+        raise
+    except Exception as error:  # A parser fails with whatever the bad byte happens to cause.
+        cause = " ".join(str(error).split())[:100] or type(error).__name__
+        cause = f"it lacks {cause}" if isinstance(error, KeyError) else cause
+        raise InrError(
+            f"{path}: truncated, or not a valid {suffix(path)[1:].upper()} file ({cause}); export it again"
+        ) from error
+
+
+def _contents(path: Path) -> bytes:
+    size = path.stat().st_size
+    if size > MAX_FILE_BYTES:
+        raise InrError(f"a mesh file may have at most {MAX_FILE_BYTES >> 30} GiB; decimate it first")
+    require_memory(size * _MEMORY_PER_FILE_BYTE, "reading it")
+    if not (data := path.read_bytes()):
+        raise InrError("the file is empty; export the shape again")
+    return data
+
+
+def _read_parts(path: Path) -> tuple[list[Part], str | None]:
+    """The parts, and their unit if the format has one."""
+    if (kind := suffix(path)) not in SHAPE_SUFFIXES:
+        raise InrError(f"not a mesh format that can be read; use one of {', '.join(SHAPE_SUFFIXES)}")
+    data = _contents(path)
+    if kind in (".glb", ".gltf"):
+        return read_gltf(Document(data, path.parent)), "m"
+    if kind == ".3mf":
+        return read_3mf(data)
+    if kind in (".step", ".stp"):
+        return read_step(data)
+    if kind == ".stl":
+        return _read_stl(data), None
+    return [{".obj": read_obj, ".off": read_off, ".ply": read_ply, ".xyz": read_xyz}[kind](data)], None
+
+
+def _read_stl(data: bytes) -> list[Part]:
+    import trimesh
+
+    size = 84 + 50 * int.from_bytes(data[80:84], "little")  # text in place of the count gives many gigabytes
+    if 84 < size <= len(data) < size + 50:  # some writers add a line end or padding
+        data = data[:size]
+    elif data.lower().rfind(b"endsolid") <= data.lower().rfind(b"endfacet"):
+        raise ValueError("it ends before its last face")
+    else:
+        # trimesh misreads tabs, indents, and a byte-order mark or names in some other encoding.
+        data = data.translate(bytes.maketrans(b"\t\r", b" \n"), bytes(range(128, 256)))
+        data = re.sub(rb"\n +", b"\n", data.lstrip())
+    return _trimesh_parts(trimesh.load_scene(io.BytesIO(data), "stl", process=False))
+
+
+def shape_from_trimesh(geometry: Any, name: str = "the shape") -> Shape:
+    """A `trimesh.Trimesh`, `Scene` or `PointCloud` as one shape, with every instance in its place."""
+    try:
+        return assemble(_trimesh_parts(geometry), name, _trimesh_unit(geometry))
+    except InrError as error:
+        raise InrError(f"{name}: {error}") from error
+
+
+def _trimesh_parts(geometry: Any) -> list[Part]:
+    import trimesh
+
+    if isinstance(geometry, trimesh.Scene):
+        nodes = [geometry.graph[node] for node in geometry.graph.nodes_geometry]
+        placed = [(geometry.geometry[key], transform) for transform, key in nodes]
+    else:
+        placed = [(geometry, np.eye(4))]
+    parts = []
+    for each, transform in placed:
+        if len(getattr(each, "faces", ())):
+            parts.append(Part(each.vertices, each.faces, transforms=transform[None]))
+        elif len(getattr(each, "vertices", ())):
+            parts.append(Part(each.vertices, normals=_stored_normals(each), transforms=transform[None]))
+    return parts
+
+
+def _trimesh_unit(geometry: Any) -> str | None:
+    from trimesh.units import unit_conversion
+
+    try:
+        metres = unit_conversion(geometry.units, "meters")
+    except (AttributeError, KeyError, ValueError):
+        return None
+    return next((unit for unit, length in METRES.items() if math.isclose(length, metres, rel_tol=1e-6)), None)
+
+
+def _stored_normals(cloud: Any) -> np.ndarray | None:
+    """trimesh's clouds have no place for normals: they stay among the raw PLY columns, or are set by the user."""
+    for attribute in ("normals", "vertex_normals"):
+        if np.shape(getattr(cloud, attribute, ())) == np.shape(cloud.vertices):
+            return np.asarray(getattr(cloud, attribute), np.float64)
+    try:
+        columns = cloud.metadata["_ply_raw"]["vertex"]["data"]
+        return np.column_stack([columns[key] for key in ("nx", "ny", "nz")]).astype(np.float64)
+    except (KeyError, ValueError):
+        return None

@@ -1,0 +1,213 @@
+"""Read the pictures that Pillow opens as a viewer shows them, and at their full depth, which Pillow does not."""
+
+from __future__ import annotations
+
+import io
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from inr.errors import InrError
+from inr.formats.options import ReadOptions
+from inr.signals.grid import COLOURS, Grid, check_size
+
+# Chosen by content, so a JPEG named .png is read. WebP is last because naming it loads all of Pillow's plugins.
+_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "WEBP")
+_SRGB_GAMMA = 0.45455
+_SRGB_CHROMATICITY = (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
+# A palette of more colours is a quantised photograph's, where the indices mean nothing.
+_MAX_LABELS = 64
+
+
+@contextmanager
+def no_pixel_guard() -> Iterator[None]:
+    """Lift Pillow's limit of 89 megapixels; `check_size` stands in for it."""
+    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    try:
+        yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
+
+
+def read_picture(path: Path, options: ReadOptions) -> Grid:
+    with no_pixel_guard():
+        try:
+            image = Image.open(path, formats=_FORMATS)
+        except Image.UnidentifiedImageError as error:
+            raise InrError("it is not a PNG, a JPEG or another known picture, or its header is damaged") from error
+        with image:
+            # Pillow takes the end of the file for the end of an animation.
+            if image.format == "GIF" and "duration" in image.info and b"\0;" not in path.read_bytes()[-1024:]:
+                raise InrError("it is cut short: some of its frames may be missing")
+            return from_pillow(image, path)
+
+
+def from_pillow(image: Image.Image, path: Path | None = None) -> Grid:
+    """Every frame of `image`, upright. `path`, its file, gives the bits that Pillow would drop."""
+    # The further pictures in a JPEG are previews and gain maps.
+    count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+    check_size((count, image.height, image.width, max(len(image.getbands()), 4 * (image.mode == "P"))), "u1", copies=3)
+    details: dict[str, Any] = {}
+    pixels = _deep_pixels(image, path, count) if path else None
+    if count > 1:
+        shown, durations = animation(image, count)
+        pixels = shown if pixels is None else pixels[-len(shown) :]
+        # A GIF that does not say how often it loops plays once.
+        details.update(durations=durations, plays=image.info.get("loop", 1))
+    elif pixels is None:
+        pixels = plain_pixels(image)
+        details["palette"] = _labels(image)
+    if path and image.format == "PPM" and pixels.dtype.name == "uint16":
+        details["white"] = maxval if (maxval := _maxval(image)) < 2**16 - 1 else None
+    if path and image.format == "PNG":
+        details["cicp"] = _code_points(path)
+    axes = "t" * (count > 1) + "yx" + "c" * (pixels.shape[-1] > 1)
+    turn = exif_orientation(image)
+    pixels = upright(pixels, turn, pixels.ndim - 3)
+    details.update(_colour_details(image.info, pixels.shape[-1]), dpi=print_resolution(image.info.get("dpi"), turn))
+    return Grid.of(pixels if "c" in axes else pixels[..., 0], axes, colour=COLOURS[pixels.shape[-1]], **details)
+
+
+def plain_pixels(image: Image.Image) -> np.ndarray:
+    """The current frame as (H, W, C) grey or RGB, with alpha if it has any transparency."""
+    if image.mode in ("CMYK", "LAB"):
+        image = _to_srgb(image)
+    elif image.mode in ("1", "L", "LA", "La"):
+        image = image.convert("LA") if image.has_transparency_data and image.mode != "LA" else image
+    elif image.mode[0] not in "IF":
+        mode = "RGBA" if image.has_transparency_data else "RGB"
+        image = image if image.mode == mode else image.convert(mode)
+    # Pillow's 1-bit pictures arrive as booleans that hold 255.
+    pixels = np.asarray(image.convert("L")) > 0 if image.mode == "1" else np.asarray(image)
+    return pixels.reshape(image.height, image.width, -1)
+
+
+def _to_srgb(image: Image.Image) -> Image.Image:
+    from PIL import ImageCms
+
+    profile = image.info.get("icc_profile") or b""
+    if profile[16:20] != b"CMYK":
+        return image.convert("RGB")
+    converted = ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
+    assert converted is not None
+    return converted
+
+
+def animation(image: Image.Image, count: int) -> tuple[np.ndarray, tuple[float, ...]]:
+    """The (T, H, W, C) frames as they are shown, and the milliseconds of each."""
+    first = 1 if image.info.get("default_image") else 0  # A still that stands in for an APNG is none of its frames.
+    frames, durations = [], []
+    for index in range(first, count):
+        image.seek(index)
+        # A GIF's frames can change mode and gain transparency at any point.
+        frames.append(np.asarray(image.convert("RGBA")) if image.format == "GIF" else plain_pixels(image))
+        durations.append(float(image.info.get("duration", 0)))
+    image.seek(0)
+    pixels = np.stack(frames)
+    opaque = image.format in ("GIF", "WEBP") and pixels.shape[-1] == 4 and pixels[..., 3].min() == 255
+    return pixels[..., :3] if opaque else pixels, tuple(durations)
+
+
+def _deep_pixels(image: Image.Image, path: Path, count: int) -> np.ndarray | None:
+    """The (H, W, C) pixels of a file that Pillow would cut to 8 bits or get wrong; None for all others."""
+    if image.format == "PPM":
+        return _deep_pnm(image, path)
+    if image.format != "PNG":
+        return None
+    with open(path, "rb") as file:
+        depth, colour_type = file.read(26)[24:]
+    # Below 8 bits Pillow scales the greys but not the one that is transparent.
+    if depth < 16 and not (depth < 8 and colour_type == 0 and "transparency" in image.info and count == 1):
+        return None
+    import imagecodecs
+
+    if count > 1:
+        frames = imagecodecs.apng_decode(path.read_bytes())
+        return frames.reshape(len(frames), image.height, image.width, -1)
+    return imagecodecs.png_decode(path.read_bytes()).reshape(image.height, image.width, -1)
+
+
+def _deep_pnm(image: Any, path: Path) -> np.ndarray | None:
+    codec, _, offset, _ = image.tile[0]
+    if image.mode not in ("I", "RGB") or _maxval(image) <= 255:
+        return None
+    shape = (image.height, image.width, len(image.getbands()))
+    data = path.read_bytes()[offset:]
+    values = np.array(data.split(), np.uint16) if codec == "ppm_plain" else np.frombuffer(data, ">u2", np.prod(shape))
+    return values.reshape(shape)
+
+
+def _maxval(image: Any) -> int:
+    """A PNM's white. Pillow passes it to its decoder unless it is the top of a type."""
+    codec, _, _, arguments = image.tile[0]
+    return arguments[-1] if codec.startswith("ppm") else 2**16 - 1 if image.mode == "I" else 255
+
+
+def _code_points(path: Path) -> tuple[int, ...] | None:
+    """A PNG's cICP chunk, which Pillow skips."""
+    with open(path, "rb") as file:
+        file.seek(8)
+        while len(head := file.read(8)) == 8 and head[4:] != b"IDAT":
+            if head == b"\0\0\0\4cICP":
+                return tuple(file.read(4))
+            file.seek(int.from_bytes(head[:4]) + 4, io.SEEK_CUR)
+    return None
+
+
+def _labels(image: Image.Image) -> tuple[int, ...] | None:
+    used = image.getcolors(_MAX_LABELS) if image.mode == "P" else None
+    if not used:
+        return None
+    indices = sorted(int(index) for _, index in used)  # type: ignore[arg-type]
+    swatch = image.crop((0, 0, len(indices), 1))
+    swatch.putdata(indices)
+    colours = np.asarray(swatch.convert("RGBA")).view(">u4").ravel()
+    return tuple(index << 32 | int(colour) for index, colour in zip(indices, colours))
+
+
+def exif_orientation(image: Image.Image) -> int:
+    try:
+        # PNG's own method would decode the pixels again.
+        return Image.Image.getexif(image).get(0x0112, 1)
+    except (SyntaxError, ValueError, struct.error):
+        return 1  # Viewers ignore EXIF that they cannot parse.
+
+
+def upright(pixels: np.ndarray, orientation: int, y: int) -> np.ndarray:
+    """Undo an EXIF orientation on an array whose rows and columns are axes `y` and `y + 1`."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(y, y + 1)
+    if orientation in (3, 4, 7, 8):
+        pixels = np.flip(pixels, y)
+    if orientation in (2, 3, 6, 7):
+        pixels = np.flip(pixels, y + 1)
+    return pixels
+
+
+def print_resolution(dpi: Any, orientation: int) -> tuple[float, ...] | None:
+    """Dots per inch along the upright x and y, unless they are the 72 that programs write for want of any."""
+    dots = tuple(round(float(value), 1) for value in dpi or ())
+    if len(dots) != 2 or not all(1 < value < 1e7 for value in dots) or dots == (72, 72):
+        return None
+    return dots[::-1] if orientation in (5, 6, 7, 8) else dots
+
+
+def fitting_profile(icc: bytes | None, channels: int) -> bytes | None:
+    """`icc` if it describes pixels of this many channels; a CMYK profile no longer does once they are RGB."""
+    return bytes(icc) if icc and icc[16:20] == (b"RGB " if channels >= 3 else b"GRAY") else None
+
+
+def _colour_details(found: dict[Any, Any], channels: int) -> dict[str, Any]:
+    details: dict[str, Any] = {"icc": fitting_profile(found.get("icc_profile"), channels)}
+    if not details["icc"] and "srgb" not in found:  # Either overrides gamma and chromaticity.
+        if 0 < found.get("gamma", 0) < 100 and abs(found["gamma"] - _SRGB_GAMMA) > 1e-4:
+            details["gamma"] = found["gamma"]
+        xy = found.get("chromaticity", ())
+        if len(xy) == 8 and max(xy) < 100 and not np.allclose(xy, _SRGB_CHROMATICITY, atol=1e-4):
+            details["chromaticity"] = tuple(xy)
+    return details

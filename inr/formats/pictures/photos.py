@@ -1,0 +1,173 @@
+"""Read AVIF, HEIC, JPEG XL and JPEG 2000: upright, at their own depth, and with what describes their colours."""
+
+from __future__ import annotations
+
+import io
+import struct
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+from PIL import Image
+
+from inr.errors import InrError
+from inr.formats.arrays.bare import PICTURE_DTYPES
+from inr.formats.choices import choose_series
+from inr.formats.options import ReadOptions
+from inr.formats.pictures import boxes, common, jpegxl_header
+from inr.runtime.importing import import_extra
+from inr.signals.grid import COLOURS, Grid, check_size
+
+# The code points of ITU-T H.273.
+_BT709 = 1
+_UNSPECIFIED = 2
+_SRGB_CURVE = 13
+_SHOWN_AS_SRGB = (1, 6, 13, 14, 15)
+_PRIMARIES = {9: (0.708, 0.292, 0.170, 0.797, 0.131, 0.046), 12: (0.680, 0.320, 0.265, 0.690, 0.150, 0.060)}
+"""x and y of red, green and blue in BT.2020 and Display P3."""
+_D65 = (0.3127, 0.3290)
+
+_JP2_GREY = 17
+_JP2_SPACES = (16, _JP2_GREY, 18)
+"""sRGB, grey and sYCC."""
+_GEOJP2 = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
+
+
+def read_avif(path: Path, options: ReadOptions) -> Grid:
+    data = path.read_bytes()
+    properties = boxes.primary_properties(data)
+    # A picture made of tiles, or a sequence, has the codec's settings elsewhere.
+    settings = dict(properties).get(b"av1C") or data.partition(b"av1C")[2][:4]
+    bits = 8 if not settings[2] & 0x40 else 12 if settings[2] & 0x20 else 10
+    details: dict[str, Any] = {}
+    with common.no_pixel_guard(), Image.open(io.BytesIO(data), formats=["AVIF"]) as image:
+        count = getattr(image, "n_frames", 1)
+        check_size((count, image.height, image.width, len(image.getbands())), "u2", copies=3)
+        if count > 1:
+            pixels, details["durations"] = common.animation(image, count)
+        if bits > 8:  # Pillow gives 8 bits.
+            pixels = imagecodecs.avif_decode(data).reshape(count, image.height, image.width, -1)
+        elif count == 1:
+            pixels = common.plain_pixels(image)[None]
+        pixels = common.upright(_cropped(pixels, dict(properties).get(b"clap")), common.exif_orientation(image), 1)
+        icc = image.info.get("icc_profile")
+    codes = next((struct.unpack(">2H", body[4:8]) for kind, body in properties if body[:4] == b"nclx"), None)
+    return _picture(pixels, bits, **_colour_details(icc, codes, pixels.shape[-1]), **details)
+
+
+def _cropped(pixels: np.ndarray, aperture: bytes | None) -> np.ndarray:
+    """The part of (T, H, W, C) pixels that is shown: a width, a height and the offsets of its centre, as fractions."""
+    if aperture is None:
+        return pixels
+    width, height, right, down = (top / bottom for top, bottom in struct.iter_unpack(">iI", aperture))
+    x = max(0, round((pixels.shape[2] - width) / 2 + right))
+    y = max(0, round((pixels.shape[1] - height) / 2 + down))
+    return pixels[:, y : y + round(height), x : x + round(width)]
+
+
+def read_heic(path: Path, options: ReadOptions) -> Grid:
+    file = import_extra("pillow_heif", "heic").open_heif(path, convert_hdr_to_8bit=False, hdr_to_16bit=False)
+    image = file[choose_series([f"{each.size[0]} x {each.size[1]}" for each in file], options.series)]
+    check_size((*image.size, 4), "u2", copies=2)
+    pixels = np.array(image)  # libheif has cropped and turned it.
+    pixels = pixels.reshape(1, *pixels.shape[:2], -1)
+    nclx = image.info.get("nclx_profile")
+    codes = nclx and (nclx["color_primaries"], nclx["transfer_characteristics"])
+    details = _colour_details(image.info.get("icc_profile"), codes, pixels.shape[-1])
+    return _picture(pixels, image.info["bit_depth"], premultiplied=bool(image.premultiplied_alpha), **details)
+
+
+def read_jpegxl(path: Path, options: ReadOptions) -> Grid:
+    data = path.read_bytes()
+    header = jpegxl_header.read(data)
+    if header.channels not in COLOURS or header.has_other_channels:
+        raise InrError("it has channels besides colour and alpha, such as CMYK's black or depth: convert it to TIFF")
+    shape = (len(header.durations), header.height, header.width, header.channels)
+    check_size(shape, "f4" if header.bits > 16 else "u2", copies=4)
+    pixels = imagecodecs.jpegxl_decode(data).reshape(shape)
+    details: dict[str, Any] = {"premultiplied": header.premultiplied}
+    if pixels.dtype.kind == "f" and header.channels in (2, 4):
+        details["straight_alpha"] = not header.premultiplied
+    if len(pixels) > 1:
+        details.update(durations=header.durations, plays=header.plays)
+    return _picture(
+        pixels, header.bits, icc=common.fitting_profile(header.icc, header.channels), cicp=header.cicp, **details
+    )
+
+
+def read_jpeg2000(path: Path, options: ReadOptions) -> Grid:
+    data = path.read_bytes()
+    is_boxed = data[4:8] == b"jP  "
+    stream, description = (boxes.first(data, b"jp2c"), boxes.first(data, b"jp2h")) if is_boxed else (data, b"")
+    right, bottom, left, top, channels, depth = struct.unpack_from(">4I16xHB", stream, 8)
+    check_size((bottom - top, right - left, channels), "i4", copies=2)
+    method = boxes.first(description, b"colr")
+    space = int.from_bytes(method[3:7]) if method[:1] == b"\1" else None
+    if space and space not in _JP2_SPACES and channels > 2:
+        raise InrError(f"its colour space has the code {space}, and is not grey, RGB or YCC: convert it to RGB")
+    icc = method[3:] if method[:1] in (b"\2", b"\3") else None
+    if icc:
+        # The decoder would convert the colours to sRGB, and clip those outside it.
+        data = data.replace(b"colr" + method, b"free" + method, 1)
+    pixels = imagecodecs.jpeg2k_decode(data, planar=False).reshape(bottom - top, right - left, -1)
+    palette = boxes.first(description, b"pclr")
+    bits = 1 + ((palette[3] if palette else depth) & 0x7F)
+    channels = pixels.shape[-1]
+    axes = "yxc" if channels > 1 else "yx"
+    details = _georeference(data, axes, pixels.dtype) if is_boxed else {}
+    # The type of each channel: 0 for colour, 1 for alpha and 2 for premultiplied alpha.
+    kinds = [kind for _, kind, _ in struct.iter_unpack(">3H", boxes.first(description, b"cdef")[2:])]
+    colours = channels - (channels in (2, 4) and (not kinds or 1 in kinds or 2 in kinds))
+    if pixels.dtype.name not in PICTURE_DTYPES or colours not in ((1,) if space == _JP2_GREY else (1, 3)):
+        return Grid.of(pixels if channels > 1 else pixels[..., 0], axes, **details)
+    details.update(icc=common.fitting_profile(icc, channels), premultiplied=2 in kinds and colours < channels)
+    return _picture(pixels[None], bits, **details)
+
+
+def _georeference(data: bytes, axes: str, dtype: np.dtype) -> dict[str, Any]:
+    """GeoJP2 keeps it as a GeoTIFF of one pixel."""
+    import tifffile
+
+    from inr.formats.pictures import geotiff
+
+    for kind, body in boxes.boxes(data):
+        if kind == b"uuid" and body.startswith(_GEOJP2):
+            with tifffile.TiffFile(io.BytesIO(body.removeprefix(_GEOJP2))) as file:
+                return geotiff.read_tags(file.pages.first, axes, dtype)
+    return {}
+
+
+def _picture(pixels: np.ndarray, bits: int, **details: Any) -> Grid:
+    """A grid of (T, H, W, C) pixels that use `bits` bits of their type."""
+    count, _, _, channels = pixels.shape
+    if pixels.dtype.kind == "u" and bits < 8 * pixels.itemsize:
+        details["white"] = 2**bits - 1
+    pixels = pixels if count > 1 else pixels[0]
+    axes = "t" * (count > 1) + "yx" + "c" * (channels > 1)
+    return Grid.of(pixels if channels > 1 else pixels[..., 0], axes, colour=COLOURS[channels], **details)
+
+
+def _colour_details(icc: bytes | None, codes: tuple[int, ...] | None, channels: int) -> dict[str, Any]:
+    """`icc` and `cicp`, from a profile or else from the code points of the primaries and the transfer curve."""
+    if icc or not codes:
+        return {"icc": common.fitting_profile(icc, channels)}
+    primaries = _BT709 if codes[0] == _UNSPECIFIED else codes[0]
+    curve = _SRGB_CURVE if codes[1] == _UNSPECIFIED else codes[1]
+    if primaries == _BT709 and curve in _SHOWN_AS_SRGB:
+        return {}
+    details: dict[str, Any] = {"cicp": (primaries, curve, 0, 1)}
+    if primaries in _PRIMARIES and curve in _SHOWN_AS_SRGB and channels >= 3:
+        details["icc"] = _wide_profile(_PRIMARIES[primaries])  # For the outputs that have no code points.
+    return details
+
+
+def _wide_profile(primaries: tuple[float, ...]) -> bytes:
+    """An ICC profile with these primaries and sRGB's curve."""
+    coded = np.linspace(0, 1, 256)
+    light = np.where(coded <= 0.04045, coded / 12.92, ((coded + 0.055) / 1.055) ** 2.4)
+    with_luminance = np.column_stack([np.reshape(primaries, (3, 2)), np.ones(3)]).ravel().tolist()
+    table = np.rint(light * 65535).astype(np.uint16)
+    profile = imagecodecs.cms_profile("rgb", whitepoint=[*_D65, 1.0], primaries=with_luminance, transferfunction=table)
+    # A fixed date in place of today's, so that equal data gives equal files.
+    return profile[:24] + struct.pack(">6H", 2000, 1, 1, 0, 0, 0) + profile[36:]

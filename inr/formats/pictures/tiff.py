@@ -1,0 +1,163 @@
+"""Read TIFF: pictures, stacks, ImageJ hyperstacks and OME-TIFF."""
+
+from __future__ import annotations
+
+import math
+import struct
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from PIL import Image
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+from inr.errors import InrError
+from inr.formats.arrays.bare import PICTURE_DTYPES
+from inr.formats.choices import choose_series
+from inr.formats.options import ReadOptions
+from inr.formats.pictures import common, geotiff
+from inr.formats.pictures.tiff_calibration import read_calibration
+from inr.signals.grid import COLOURS, Grid, check_size
+
+
+def read_tiff(path: Path, options: ReadOptions) -> Grid:
+    with tifffile.TiffFile(path) as file:
+        parts = _chosen_series(file, options.series)
+        series, page = parts[0], parts[0].keyframe
+        _check_complete(file, parts)
+        mapped = len(parts) == 1 and series.dataoffset is not None and page.is_memmappable
+        check_size((len(parts), *series.shape), series.dtype, loaded=not mapped)
+        array: np.ndarray
+        if mapped:
+            array = np.memmap(path, file.byteorder + series.dtype.char, "r", series.dataoffset, series.shape)
+        else:
+            array = series.asarray() if len(parts) == 1 else np.stack([part.asarray() for part in parts])
+        array, names = _as_shown(file, parts, array, "I" * (len(parts) > 1) + series.axes)
+        is_map = geotiff.is_map(page)
+        turn = 1 if is_map else page.tags.valueof("Orientation", 1)
+        if "YX" in names:
+            array = common.upright(array, turn, names.index("YX"))
+        colour = _colour(page, array, names)
+        array, axes = _lettered(array, names)
+        details = read_calibration(file, series, axes, turn, is_picture=colour is not None)
+        if is_map:
+            tags = geotiff.read_tags(page, axes, array.dtype)
+            # The resolution tags of a georeferenced file are only for printing it.
+            is_placed = any(
+                key in ("tiff:affine", "tiff:control points", "tiff:camera") for key, _ in tags["header"] or ()
+            )
+            details = tags if is_placed else tags | {key: value for key, value in details.items() if value is not None}
+        # tifffile's `photometric` is also MinIsWhite when the tag is missing.
+        if page.tags.valueof("PhotometricInterpretation") == PHOTOMETRIC.MINISWHITE and not _is_microscopy(file):
+            details["inverted"] = is_map or array.dtype.kind not in "bu"
+        if colour:
+            icc = common.fitting_profile(page.iccprofile, array.shape[axes.index("c")] if "c" in axes else 1)
+            associated = colour in ("grey+alpha", "rgba") and EXTRASAMPLE.ASSOCALPHA in page.extrasamples
+            details.update(colour=colour, icc=icc, premultiplied=associated)
+            details["straight_alpha"] = colour in ("grey+alpha", "rgba") and array.dtype.kind == "f" and not associated
+            if colour != "grey" and array.dtype == np.uint16 and page.bitspersample in range(9, 16):
+                details["white"] = 2**page.bitspersample - 1
+        return Grid.of(array, axes, **details)
+
+
+def _chosen_series(file: Any, choice: int | None) -> list[Any]:
+    """The series to read; several if the pages of one stack were saved one at a time."""
+    found = [series for series in file.series if not series.keyframe.is_reduced and not series.keyframe.is_mask]
+    found = found or file.series
+    if not found:
+        raise InrError("it holds no image: it is damaged or cut short")
+    alike = len({(series.shape, series.axes, series.dtype, series.keyframe.photometric) for series in found}) == 1
+    if choice is None and alike and not file.is_ome:
+        return found
+    return [found[choose_series([f"{series.shape} {series.dtype}" for series in found], choice)]]
+
+
+def _check_complete(file: Any, parts: list[Any]) -> None:
+    """tifffile reads what it can of a file that is cut short, and fills or drops the rest."""
+    handle = file.filehandle
+    handle.seek(file.pages.next_page_offset)
+    broken_chain = handle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize) and not file.is_scanimage
+    promised = (file.imagej_metadata or {}).get("images", 0)
+    held = sum(math.prod(series.shape) // series.keyframe.size for series in file.series)
+    if broken_chain or held < promised:
+        raise InrError("it is cut short: some of its pages are missing")
+    if _loses_description(file):
+        raise InrError("it is cut short: the description of its axes is missing")
+    if file.is_ome and any(page is None for series in parts for page in series.pages):
+        raise InrError(
+            "some of its planes are missing: it is cut short, or the other files of its set are not beside it"
+        )
+
+
+def _loses_description(file: Any) -> bool:
+    """Whether the first page's ImageDescription, which OME-TIFF stores last, runs past the end of the file."""
+    handle, form = file.filehandle, file.tiff
+    handle.seek(file.pages.first.offset)
+    (count,) = struct.unpack(form.tagnoformat, handle.read(form.tagnosize))
+    tags = struct.iter_unpack(f"{file.byteorder}HH{2 * form.offsetformat[1]}", handle.read(count * form.tagsize))
+    return any(code == 270 and size > form.offsetsize and start + size > handle.size for code, _, size, start in tags)
+
+
+def _is_microscopy(file: Any) -> bool:
+    return file.is_imagej or file.is_ome or file.is_lsm
+
+
+def _as_shown(file: Any, parts: list[Any], array: np.ndarray, names: str) -> tuple[np.ndarray, str]:
+    """Turn palettes, inks and inverted greys into grey or RGB. `names` has tifffile's letter for each axis."""
+    page = parts[0].keyframe
+    kind, bits = page.photometric, page.bitspersample
+    # In a microscope's file or a map, a palette or an inversion is only the display's look-up table.
+    measured = _is_microscopy(file) or geotiff.is_map(page)
+    if kind == PHOTOMETRIC.PALETTE and not measured:
+        tables = np.stack([each.aspage().colormap.T for series in parts for each in series.pages])
+        tables = (tables >> 8 if tables.max() > 255 else tables).astype(np.uint8)
+        pages = array.reshape(len(tables), -1).astype(np.uint16, copy=False)
+        return np.stack([table[indices] for table, indices in zip(tables, pages)]).reshape(*array.shape, 3), names + "S"
+    if kind in (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK) and not measured and array.dtype.kind in "bu":
+        if kind == PHOTOMETRIC.MINISWHITE:
+            array = array.copy()
+            grey = np.moveaxis(array, names.index("S"), 0)[0] if "S" in names else array
+            grey ^= array.dtype.type(2**bits - 1)
+        return array * np.uint8(255 // (2**bits - 1)) if bits in (2, 4) else array, names
+    decoded_as_rgb = page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
+    modes = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.CIELAB: "LAB", PHOTOMETRIC.YCBCR: "YCbCr"}
+    if kind in modes and not (kind == PHOTOMETRIC.YCBCR and decoded_as_rgb):
+        array, mode = np.moveaxis(array, names.index("S"), -1), modes[kind]
+        if array.dtype != np.uint8 or array.shape[-1] != Image.getmodebands(mode):
+            raise InrError(f"its {mode} colours have {bits} bits or extra channels: save it as RGB")
+        image = Image.frombytes(mode, (array.shape[-2], math.prod(array.shape[:-2])), array.tobytes())
+        image.info["icc_profile"] = page.iccprofile
+        return common.plain_pixels(image).reshape(*array.shape[:-1], 3), names.replace("S", "") + "S"
+    return array, names
+
+
+def _colour(page: Any, array: np.ndarray, names: str) -> str | None:
+    if array.dtype.name not in PICTURE_DTYPES or "C" in names:
+        return None
+    if "S" not in names:
+        return "grey" if array.ndim == 2 else None
+    alpha = tuple(page.extrasamples) in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
+    grey = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+    count = array.shape[names.index("S")]
+    # A fourth sample of RGB that the file does not explain is alpha to every viewer.
+    unexplained = not grey and count == 4 and not page.extrasamples
+    return COLOURS[count] if count == (1 if grey else 3) + (alpha or unexplained) else None
+
+
+def _lettered(array: np.ndarray, names: str) -> tuple[np.ndarray, str]:
+    """Our letters for tifffile's. Axes that the file does not name are z, then t, then the channels."""
+    if "C" in names and "S" in names:
+        array = np.moveaxis(array, names.index("S"), names.index("C") + 1)
+        names = names.replace("S", "")
+        at = names.index("C")
+        array = array.reshape(*array.shape[:at], -1, *array.shape[at + 2 :])
+    known = {"X": "x", "Y": "y", "Z": "z", "T": "t", "C": "c", "S": "c"}
+    letters = [known.get(name, "?") for name in names]
+    if letters[-1] == "?" and "x" in letters and "c" not in letters:
+        letters[-1] = "c"
+    free = [letter for letter in "xyztc" if letter not in letters][: letters.count("?")]
+    if len(free) < letters.count("?"):
+        raise InrError(f"its axes {names} {array.shape} are more than three of space, time and channels")
+    fill = iter(sorted(free, key="tzcyx".index))
+    return array, "".join(next(fill) if letter == "?" else letter for letter in letters)

@@ -1,0 +1,1 @@
+"""Volumes from scanners and microscopes."""

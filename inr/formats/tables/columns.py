@@ -1,0 +1,95 @@
+"""Which of a table's columns are coordinates, and which are values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.formats.options import ReadOptions
+from inr.formats.tables.text import Table
+from inr.signals import headers
+from inr.signals.coordinates import Coordinate
+from inr.signals.grid import GridInfo
+from inr.signals.layout import one_line
+
+_COORDINATE = re.compile(
+    r"(pos(ition)?|coord(inate)?|utm|points?)?[ _.:]?"
+    r"([xyzt]|lon|lng|long|longitude|lat|latitude|east(ing)?|north(ing)?|depth|height|elev(ation)?|alt(itude)?|time)"
+    r"\d*([ _(\[/].*)?|points:\d"
+)
+_ROW_NUMBER = re.compile(r"#|index|no\.?|row ?(number|no\.?)|(.*[ _])?id|unnamed: 0")
+_AMOUNT = re.compile(r"[^\w#]{0,2}\d.*")
+"""A date, or a number with more to it."""
+
+
+def points_and_values(table: Table, options: ReadOptions) -> tuple[list[int], list[int]]:
+    """The options name the columns. Otherwise the value is the one column that is not named like a coordinate, or the
+    last, and the other columns of numbers are coordinates. Names that leave this in doubt are refused."""
+    values = table.find(options.values, "--input.values") if options.values else []
+    points = table.find(options.points, "--input.points") if options.points else []
+    if set(points) & set(values):
+        raise InrError(f"--input.points and --input.values both name {table.listing(set(points) & set(values))}")
+    rest = [n for n in _of_amounts(table, is_strict=not (points and values)) if n not in points + values]
+    if points:
+        values = values or rest
+    else:
+        others = [n for n in rest if not _COORDINATE.fullmatch(table.names[n].lower())]
+        values = values or (others if len(others) == 1 else rest[-1:])
+        points = [n for n in rest if n not in values]
+        if len(doubtful := [n for n in others if n not in values]) not in (0, len(points)):
+            raise InrError(
+                f"{table.listing(doubtful)} may hold values or coordinates: name the values with --input.values, and "
+                f"the coordinates with --input.points if any column is neither, from {table.listing()}"
+            )
+    if not points or not values:
+        raise InrError(f"it needs columns of numbers for both coordinates and values, and has only {table.listing()}")
+    return points, values
+
+
+def query_columns(table: Table, dims: int, namings: Sequence[Sequence[str]], is_named: bool) -> list[int]:
+    """The columns that hold a field's coordinates: by the first of `namings` that the header has, or else in order.
+
+    A field that `is_named` takes columns in order only from a table with no header.
+    """
+    for names in namings:
+        if all(len(found) == 1 for found in map(table.matches, names)):
+            return [table.matches(name)[0] for name in names]
+    columns = _of_amounts(table, is_strict=True)
+    is_partly_named = any(
+        table.matches(name) not in ([], columns[n : n + 1]) for names in namings for n, name in enumerate(names)
+    )
+    if len(columns) != dims or is_partly_named or (is_named and table.header):
+        wanted = ", ".join(namings[0]) if namings else f"{dims} in number"
+        raise InrError(
+            f"the field's coordinates are {wanted}, and its columns are {table.listing()}: "
+            "name those that hold the coordinates, in the field's order, with --points"
+        )
+    return columns
+
+
+def with_column_names(info: GridInfo, names: Sequence[str]) -> GridInfo:
+    """A grid that samples a fitted table, labelled with the names of its D + C columns."""
+    dims, words = len(info.shape), tuple(one_line(name) or "" for name in names)
+    dimensions = (*words[:dims], "variable")[: len(info.axes)]
+    if len(set(dimensions)) < len(dimensions):
+        return info
+    vectors = [first + step * np.arange(n) for first, step, n in zip(info.origin or (), info.spacing or (), info.shape)]
+    found = [Coordinate.of(name, [name], each) for name, each in zip(dimensions, [*vectors, np.array(words[dims:])])]
+    header = headers.keep("cf", {"name": words[-1] if info.channels == 1 else None})
+    return replace(info, dimensions=dimensions, coordinate_variables=tuple(found), header=header)
+
+
+def _of_amounts(table: Table, is_strict: bool) -> list[int]:
+    """The columns of numbers, but for those that count or identify the rows. Columns of words are passed over, but
+    one of dates or of numbers with units might be a coordinate or a value, so reading it fails if `is_strict`."""
+    columns = []
+    for n, name in enumerate(table.header or table.names):
+        cells = table.cells(n)
+        is_row_number = _ROW_NUMBER.fullmatch(name.lower()) or (n == 0 and not name and all(map(str.isdigit, cells)))
+        if not is_row_number and (table.is_numeric(n) or (is_strict and cells and all(map(_AMOUNT.fullmatch, cells)))):
+            columns.append(n)
+    return columns

@@ -1,0 +1,1 @@
+"""Frames, and models as plain arrays."""

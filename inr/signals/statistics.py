@@ -1,0 +1,338 @@
+"""What a grid's values are like: which of them to fit, on what scale, and which must come back exactly."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.models.frame import Frame, channel_groups, stored_zero, type_limits
+from inr.models.model import Box
+from inr.runtime.threads import in_parallel
+from inr.signals.filling import fill_missing
+from inr.signals.grid import Grid, GridInfo, stored_values
+from inr.signals.metrics import GridTest, peaks, row_slabs, value_limits
+from inr.signals.special import Histogram, fill_codes, is_label_map
+
+if TYPE_CHECKING:
+    from inr.signals.bounds import Bound
+
+_LOOKED_AT = 1 << 15
+_APART = 8
+"""Values beyond a gap this many times the range of the rest do not set the peak of the default PSNR."""
+_FAR_APART = 256
+"""Values beyond a gap this many times the range of the rest are not fitted."""
+_FEW = 0.02
+_LEAST_SHARE = 1 / 128
+_WIDEST = 1e300
+_MOST_COMMON = 6
+
+
+class GridStatistics:
+    """`left_out`, of the samples' shape, is true where the user wants a sample ignored.
+
+    Its `grid` also declares the fill codes that were found, and with `find_labels` the labels.
+    """
+
+    def __init__(self, grid: Grid, left_out: np.ndarray | None = None, find_labels: bool = False) -> None:
+        self.grid, self.left_out, self.test = grid, left_out, GridTest(grid, left_out)
+        info = grid.info
+        self.is_whole = np.dtype(info.dtype).kind != "f"
+        self._picks = np.unravel_index(_spread_indices(math.prod(info.shape)), info.shape)
+        self._picked = self._valid(self._picks)
+        self.labels = info.labels or (self._find_labels() if find_labels else ())
+        """The channels that are stored as they are."""
+        is_eight_bit_picture = info.is_picture and info.dtype == "uint8"
+        # Other scales take the nearest of declared labels, which would make a drawing jagged.
+        if self.labels and not is_eight_bit_picture and info.dtype != "bool":
+            self.grid = Grid(grid.samples, replace(info, labels=self.labels))
+        if not is_eight_bit_picture and len(self.labels) < info.channels:
+            self._declare_fill_codes()
+        channels = self._sorted()
+
+        cuts = np.transpose([_cuts(*pair, _FAR_APART) for pair in zip(channels, self.test.limits.T)])
+        cuts[:, self.labels] = [[-np.inf], [np.inf]]
+        cut = np.isfinite(cuts).any() and info.dtype not in ("uint8", "bool")
+        limits = value_limits(self.grid, left_out, cuts) if cut else self.test.limits
+        self.limits = np.clip(limits, *type_limits(info.dtype))
+        """(2, C) of the samples that are fitted. Those outside, like NaN, are stored as they are."""
+        if np.abs(self.limits).max() > _WIDEST or any(0 < span < 1 / _WIDEST for span in np.ptp(self.limits, axis=0)):
+            raise InrError(f"values beyond {_WIDEST:g}, or all within {1 / _WIDEST:g}, cannot be fitted; rescale them")
+        self._channels = [
+            values[(low <= values) & (values <= high)] for values, low, high in zip(channels, *self.limits)
+        ]
+        self.peaks = peaks(info, self.limits)
+        """(C,): PSNR's peaks without the samples that are not fitted."""
+        self.peaks_apart = self.limits[1] - self.limits[0]
+        """(C,): each channel's own range, also in a picture."""
+        usual = np.array([_usual_range(*pair) for pair in zip(self._channels, self.limits.T)])
+        self.usual_peaks = (
+            np.minimum(self.peaks, usual.max()) if self.is_for_the_eye else np.minimum(self.peaks_apart, usual)
+        )
+        """(C,): no larger than twice the range of most samples, so that a few bright ones do not blur the rest."""
+        self.common: dict[float, np.ndarray] = {}
+        """Values that come back exactly, each with the channels in which it does, (C,) booleans."""
+        self.inner_limits = self.limits
+        """(2, C): `limits` of the samples that have no common value."""
+        self._bridged_common: dict[float, np.ndarray] = {}
+
+    @staticmethod
+    def of(grid: Grid, mask: Any = None, find_labels: bool = False) -> GridStatistics:
+        """`mask` is the user's: of the grid's shape, with or without its channels."""
+        if not isinstance(grid.samples, np.memmap):
+            grid = Grid(np.ascontiguousarray(grid.samples), grid.info)
+        return GridStatistics(grid, None if mask is None else _left_out(mask, grid), find_labels)
+
+    @property
+    def is_colour(self) -> bool:
+        return self.grid.info.colour in ("rgb", "rgba")
+
+    @property
+    def is_for_the_eye(self) -> bool:
+        """Whether it is a picture of 8 bits, of 16-bit colour, or of float colour within 0 to 1, and no measurement."""
+        info = self.grid.info
+        if not info.is_picture or info.dtype in ("uint8", "bool"):
+            return info.is_picture
+        return self.is_colour and (self.is_whole or bool(self.limits.min() >= 0 and self.limits.max() <= 1))
+
+    @functools.cached_property
+    def nonzero(self) -> list[np.ndarray]:
+        """A sorted random sample of each channel's fitted values, less `stored_zero` and without the zeros."""
+        zero = stored_zero(self.grid.info)
+        return [values[values != zero] - zero for values in self._channels]
+
+    @property
+    def foreground(self) -> np.ndarray:
+        """(N, D): the indices of random samples that are valid and differ from the median, unless none does."""
+        medians = [values[len(values) // 2] if len(values) else np.nan for values in self._channels]
+        differs = ((self._picked < medians) | (self._picked > medians)).any(axis=1)
+        return np.transpose(self._picks)[differs | ~differs.any()]
+
+    def find_common(self, only_zero: bool) -> None:
+        """Find the values that fill a large share of a channel, such as zero. They then come back exactly."""
+        info, zero = self.grid.info, float(stored_zero(self.grid.info))
+        for c in (c for c in range(info.channels) if c not in self.labels):
+            histogram = Histogram(self._channels[c])
+            found = histogram.common(self.limits[:, c], zero)
+            if only_zero:  # Among floats, no number of relative steps leads to zero.
+                found = [zero] * (zero in found or (not self.is_whole and histogram.count(zero) > 1))
+            for value in found:
+                is_held = stored_values([value], info.dtype) == (value,) and (not self.is_whole or abs(value) < 2**53)
+                if is_held and (value in self.common or len(self.common) < _MOST_COMMON):
+                    self.common.setdefault(value, np.zeros(info.channels, bool))[c] = True
+        ends = np.zeros(self.limits.shape, bool)
+        for value, channels in self.common.items():
+            ends |= (self.limits == value) & channels & (self.peaks_apart > 0)
+        if ends.any():
+            within = np.where(ends, np.nextafter(self.limits, self.limits[::-1]), self.limits)
+            self.inner_limits = np.clip(value_limits(self.grid, self.left_out, within), *self.limits)
+
+    def bridge_common(self, bound: Bound, gaps: float) -> None:
+        """Treat a common value as a hole if it lies over `gaps` bounds from the others, as its edges would ring."""
+        zero = stored_zero(self.grid.info)
+        for value, channels in self.common.items():
+            is_apart = channels.copy()
+            for c in np.flatnonzero(channels):
+                others = self._channels[c][self._channels[c] != value]
+                gap = np.quantile(np.abs(others - value), _FEW) if len(others) else 0
+                is_apart[c] = gap > gaps * max(bound.absolute[c], bound.relative[c] * abs(value - zero), self.is_whole)
+            if is_apart.any():
+                self._bridged_common[value] = is_apart
+
+    def common_shares(self) -> np.ndarray:
+        """(K, C): the share of each channel's valid samples that have each common value."""
+        counts = [channels * (self._picked == value).sum(axis=0) for value, channels in self.common.items()]
+        return np.reshape(counts, (-1, len(self._channels))) / [max(len(values), 1) for values in self._channels]
+
+    def is_outlier(self, samples: np.ndarray) -> np.ndarray:
+        """Where (..., C) samples are NaN, infinite, no-data or far from all the rest."""
+        outside = ~((samples >= self.limits[0]) & (samples <= self.limits[1]))
+        return outside | self.grid.info.is_nodata(samples) if self.grid.info.nodata else outside
+
+    @property
+    def has_no_outliers(self) -> bool:
+        """Whether that is certain. Floating-point samples may be NaN."""
+        return self.is_whole and not self.grid.info.nodata and np.array_equal(self.limits, self.test.limits)
+
+    def missing(self, box: Box, only_holes: bool = False) -> np.ndarray | None:
+        """Where the samples of `box` are not to be fitted, or None if all are.
+
+        All those are holes, which need a stand-in, but for common values that lie close to the others.
+        """
+        has_labels = 0 < len(self.labels) < self.grid.info.channels
+        common = self._bridged_common if only_holes else self.common
+        if self.has_no_outliers and self.left_out is None and not common and not has_labels:
+            return None
+        samples = self.grid.samples[box]
+        missing = np.zeros(samples.shape, bool) if self.has_no_outliers else self.is_outlier(samples)
+        if self.left_out is not None:
+            missing |= self.left_out[box]
+        for value, channels in common.items():
+            missing |= (samples == samples.dtype.type(value)) & channels
+        missing[..., self.labels if has_labels else ()] = True
+        return missing if missing.any() else None
+
+    @functools.cached_property
+    def has_gaps(self) -> bool:
+        """Whether more than a few samples are `missing`, judged from random ones."""
+        missing = self.missing(self._picks)  # type: ignore[arg-type]
+        return missing is not None and bool(missing.mean() > _FEW)
+
+    def normalised(self, frame: Frame, box: Box) -> tuple[np.ndarray, np.ndarray | None]:
+        """What a model should give in `box`, float32 (C, ...), with stand-ins where samples are missing, and where
+        that is. Mixed colours count as missing only where all of them are."""
+        samples = self.grid.samples[box]
+        values = np.empty((samples.shape[-1], *samples.shape[:-1]), np.float32)
+        slabs = list(row_slabs(samples.shape, 1 << 18))
+
+        in_parallel(lambda n, _: np.copyto(values[:, slabs[n]], frame.from_samples(samples[slabs[n]])), len(slabs))
+        holes = self.missing(box, only_holes=True)
+        for c in range(0 if holes is None else len(values)):
+            fill_missing(values[c], holes[..., c])  # type: ignore[index]
+        missing = self.missing(box) if self.common else holes
+        missing = None if missing is None else np.moveaxis(missing, -1, 0)
+        if frame.mixing is not None:
+            inverse = np.linalg.inv(frame.mixing).astype(np.float32)
+
+            def unmix(n: int, _: int) -> None:
+                for group in channel_groups(len(values)):
+                    part = values[group, slabs[n]]
+                    part[:] = np.einsum("ij,j...->i...", inverse[group, group], part)
+
+            in_parallel(unmix, len(slabs))
+            missing = None if missing is None else np.broadcast_to(missing.all(axis=0), missing.shape)
+        return values, missing
+
+    def frame(
+        self, decorrelate: bool = True, knee: np.ndarray | None = None, errors: np.ndarray | None = None
+    ) -> Frame:
+        """Values over their peak, about a typical one, with a picture's colours rotated to their principal axes.
+
+        With a `knee`, (C,), those are the transformed values. With the `errors` that are allowed in them, (C,), colours
+        are scaled to equal errors, since rotation mixes them.
+        """
+        info, picked, limits = self.grid.info, self._picked, self.limits
+        is_ordinary = (picked >= limits[0]) & (picked <= limits[1])
+        for value, channels in self._bridged_common.items():
+            is_ordinary &= ~((picked == value) & channels)
+        ordinary, scale = picked[is_ordinary.all(axis=1)], self.peaks
+        if knee is not None and not knee.any():
+            knee = None
+        if knee is not None:
+            ordinary, limits = (transformed(info, values, knee) for values in (ordinary, limits))
+        if knee is not None or errors is not None:
+            scale = limits[1] - limits[0]
+        # The median is the background of a mostly empty grid, which then costs nothing.
+        offset = np.quantile(ordinary, 0.5, axis=0, method="lower") if len(ordinary) else limits[0]
+        is_mixed, mixing = decorrelate and info.is_picture and info.channels > 1, None
+        if is_mixed and errors is not None and (varies := scale > 0).any():
+            errors = np.maximum(errors, scale * 2.0**-24)
+            scale = np.where(varies, errors * (scale[varies] / errors[varies]).max(), 0)
+        scale = np.where(scale > 0, scale, 1.0)
+        if is_mixed:
+            mixing, colours = np.eye(info.channels), info.channels - info.has_alpha
+            changes = np.diff(ordinary[:, :colours] / scale[:colours], axis=0)
+            axes = np.linalg.eigh(changes.T @ changes)[1][:, ::-1]
+            mixing[:colours, :colours] = (axes * np.where(axes[0] < 0, -1, 1)).astype(np.float16)
+        return Frame.of_grid(info, self.limits, offset, scale, mixing, knee)
+
+    def _valid(self, indices: tuple[np.ndarray, ...]) -> np.ndarray:
+        """The samples there, (N, C) float64, with NaN for those that are not finite, no-data or left out."""
+        samples = self.grid.samples[indices]
+        invalid = self.grid.info.is_nodata(samples) | ~np.isfinite(samples)
+        return np.where(
+            invalid if self.left_out is None else invalid | self.left_out[indices], np.nan, samples.astype(np.float64)
+        )
+
+    def _sorted(self) -> list[np.ndarray]:
+        return [np.sort(column[column == column]) for column in self._picked.T]
+
+    def _find_labels(self) -> tuple[int, ...]:
+        info, pairs = self.grid.info, []
+        for axis in (axis for axis, size in enumerate(info.shape) if size > 1):
+            at = self._picks[axis]
+            beside = np.where(at + 1 < info.shape[axis], at + 1, at - 1)
+            pairs.append(np.stack([self._picked, self._valid((*self._picks[:axis], beside, *self._picks[axis + 1 :]))]))
+        found = []
+        # Only where many neighbours are equal is it worth a closer look.
+        for c in np.flatnonzero(
+            sum(((pair[0] == pair[1]) | np.isnan(pair).any(axis=0)).mean(axis=0) > 0.5 for pair in pairs)
+        ):
+            if is_label_map([pair[:, ~np.isnan(pair[..., c]).any(axis=0), c] for pair in pairs]):
+                found.append(int(c))
+        if not info.is_picture:
+            return tuple(found)
+        # A picture's colours are labels together or not at all, and its alpha alone is none.
+        colours = [c for c in range(info.channels - info.has_alpha) if np.ptp(self.test.limits[:, c])]
+        return tuple(range(info.channels)) if colours and set(colours) <= set(found) else ()
+
+    def _declare_fill_codes(self) -> None:
+        info = self.grid.info
+        histograms = [Histogram(values[: 0 if c in self.labels else None]) for c, values in enumerate(self._sorted())]
+        if codes := fill_codes(self.grid, self.left_out, self.test.limits, histograms):
+            nodata = stored_values([*(info.nodata or ()), *codes], info.dtype)
+            self.grid = Grid(self.grid.samples, replace(info, nodata=nodata))
+            self.test, self._picked = GridTest(self.grid, self.left_out), self._valid(self._picks)
+
+
+def transformed(info: GridInfo, values: np.ndarray, knee: np.ndarray) -> np.ndarray:
+    """(..., C) stored values under a frame's transform."""
+    return np.where(knee > 0, np.arcsinh((values - stored_zero(info)) / np.where(knee > 0, knee, 1)), values)
+
+
+def _spread_indices(count: int) -> np.ndarray:
+    """Rising flat indices that follow no period of the data."""
+    if count <= _LOOKED_AT:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).integers(count, size=_LOOKED_AT))
+
+
+def _cuts(ordered: np.ndarray, limits: np.ndarray, apart: float) -> tuple[float, float]:
+    """The middles of the gaps that part hot pixels and fill values from the rest, below and above."""
+    values = np.concatenate([limits[:1], ordered, limits[1:]]) / 4  # So that differences cannot overflow.
+    # A fill value may be most of the samples, so the bulk is taken from the others.
+    bulk = values[(values > values[0]) & (values < values[-1])]
+    if len(bulk) < 2:
+        return -np.inf, np.inf
+    low, high = np.quantile(bulk, [_FEW, 1 - _FEW], method="nearest")
+    if low == high:
+        return -np.inf, np.inf
+    return -4 * _gap_above(-values[::-1], -high, -low, apart), 4 * _gap_above(values, low, high, apart)
+
+
+def _gap_above(values: np.ndarray, low: float, high: float, apart: float) -> float:
+    tail = values[values >= high]
+    gaps = np.flatnonzero(np.diff(tail) / apart > tail[:-1] - low)
+    return float(tail[gaps[0]] + apart / 2 * (tail[gaps[0]] - low)) if len(gaps) else np.inf
+
+
+def _usual_range(ordered: np.ndarray, limits: np.ndarray) -> float:
+    whole = limits[1] - limits[0]
+    low, high = _cuts(ordered, limits, _APART)
+    near = ordered[(ordered >= low) & (ordered <= high)]
+    # Without the median, which is the background of a mostly empty grid.
+    varied = near[near != near[len(near) // 2]] if len(near) else near
+    if len(varied) < 2:
+        return np.inf
+    most = np.ptp([*np.quantile(varied, [_FEW / 2, 1 - _FEW / 2]), near[len(near) // 2]])
+    whole = np.ptp(near) if np.isfinite([low, high]).any() else whole
+    return float(np.clip(2 * most, _LEAST_SHARE * whole, whole))
+
+
+def _left_out(mask: Any, grid: Grid) -> np.ndarray:
+    array, info = np.asarray(mask), grid.info
+    if array.dtype != bool:
+        raise InrError(f"the mask is of type {array.dtype}; give booleans that are true where a sample is left out")
+    if array.shape == info.shape:
+        array = array[..., None]
+    elif array.shape == info.to_user(grid.samples).shape:
+        array = np.moveaxis(array, info.axes.index("c"), -1)
+    else:
+        raise InrError(f"the mask has shape {array.shape}, but the grid has {info.shape}")
+    if array.all():
+        raise InrError("the mask leaves out every sample; it should be true only where a sample is left out")
+    return np.broadcast_to(array, grid.samples.shape)

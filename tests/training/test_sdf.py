@@ -1,0 +1,125 @@
+"""The parts of a shape's fit, in a Trainer of one's own."""
+
+import numpy as np
+import pytest
+import pytorch_lightning as pl
+import solids
+import torch
+from scipy.fft import dct, idct
+
+from inr.datamodules import SdfDataModule
+from inr.formats.signals import read_signal
+from inr.methods.base import Job
+from inr.methods.sdf import DescentOptions
+from inr.methods.sdf.coarse import fit_coarse
+from inr.methods.sdf.descent import PatchDescent, Samples, patch_lattice
+from inr.methods.sdf.levels import values_at
+from inr.models.frame import Frame
+from inr.models.spline import Spline
+from inr.nn import HashGrid, SeparableSpline, Siren
+from inr.recipes.library import choose_method, resolve
+from inr.recipes.runner import encode
+from inr.splines.level import Level
+from inr.training import SdfModule, SolverModule
+from inr.training.frequency import FrequencyAdam
+from inr.training.metrics import steps_done
+
+POINTS = np.random.default_rng(0).random((2000, 3))
+
+
+def train(module, data, callbacks=(), resumed=None):
+    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
+    trainer = pl.Trainer(accelerator="cpu", max_epochs=1, callbacks=list(callbacks), **quiet)
+    trainer.fit(module, data, ckpt_path=resumed, weights_only=True)
+
+
+def at(spline, points):
+    return spline.derivatives(Frame.unit(3, 1), points, 0)[:, 0, 0]
+
+
+@pytest.fixture(scope="module")
+def ball():
+    return SdfDataModule(solids.sphere(1, 3), batch_size=2048, steps=250, labels=200_000)
+
+
+def test_labels_are_distances_in_sides_of_the_box(ball):
+    points, values = (ball.tensors[name].numpy() for name in ("points", "values"))
+    np.testing.assert_allclose(values[:, 0], solids.sphere_distance(points, 0.45, 0.5), atol=0.003)
+    assert np.isin(points, (0, 1)).any(axis=1).mean() > 0.03
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: SeparableSpline(3, 8, 16), lambda: Siren(3, 1, 64, 2), lambda: HashGrid(3, 1, 4096, 64)]
+)
+def test_any_module_can_be_trained(ball, make):
+    torch.manual_seed(0)
+    train(SdfModule(model := make()), ball)
+    fitted = model(torch.tensor(POINTS).float())[:, 0].detach().numpy()
+    assert np.mean((fitted < 0) == (solids.sphere_distance(POINTS, 0.45, 0.5) < 0)) > 0.93
+
+
+def test_the_first_step_is_the_sign_of_each_frequency_of_the_gradient():
+    parameter = torch.nn.Parameter(torch.zeros(12, 3, dtype=torch.float64))
+    parameter.grad = torch.randn(12, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    FrequencyAdam([{"params": [parameter], "sides": [12]}], lr=0.1, eps=1e-15).step()
+    gains = (1 + np.arange(12)[:, None] / 4) ** -0.7
+    signs = np.sign(dct(parameter.grad.numpy(), axis=0))
+    expected = idct(-0.1 * signs * gains / np.sqrt(np.mean(gains**2)), axis=0, norm="ortho")
+    np.testing.assert_allclose(parameter.detach(), expected, atol=1e-7)
+
+
+def test_the_coarse_layer_recovers_a_field_of_low_rank():
+    def wave(x, y, z):
+        return np.sin(4 * x) * y**2 * np.cos(3 * z) + x * np.exp(z)
+
+    level = fit_coarse(wave(*np.meshgrid(*[np.linspace(0, 1, 24)] * 3, indexing="ij")), 3, 10, 3)
+    np.testing.assert_allclose(at(Spline([level], np.zeros(1, np.float32), []), POINTS), wave(*POINTS.T), atol=5e-3)
+
+
+class Save(pl.Callback):
+    def __init__(self, folder, steps):
+        self.folder, self.steps = folder, steps
+
+    def on_train_batch_end(self, trainer, *_):
+        if steps_done(trainer) in self.steps:
+            trainer.save_checkpoint(self.folder / f"{steps_done(trainer)}.ckpt", weights_only=False)
+
+
+def plan(recipe, **keys):
+    torch.manual_seed(0)
+    keys |= {"train.steps": 100, "train.batch": 1024}
+    recipe = resolve(recipe, keys)
+    job = Job(read_signal(solids.sphere(1, 2)), "shape", recipe.target)
+    return choose_method(recipe, job)[1].prepare(job)
+
+
+def parts(fit):
+    return fit.module or SolverModule(fit.solver), fit.datamodule or range(fit.steps)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "keys", "steps"),
+    [
+        ("sdf", {"params": 8000}, [35]),
+        ("sdf-compact", {"bytes": 1500, "shape.labels": 20_000}, [35]),
+    ],
+)
+def test_a_resumed_fit_gives_the_same_bytes(tmp_path, recipe, keys, steps):
+    whole = plan(recipe, **keys)
+    train(*parts(whole), [*whole.callbacks, Save(tmp_path, steps)])
+    for step in steps:
+        resumed = plan(recipe, **keys)
+        train(*parts(resumed), resumed.callbacks, tmp_path / f"{step}.ckpt")
+        assert encode(resumed.export(), None) == encode(whole.export(), None)
+
+
+@pytest.mark.parametrize("degree", [2, 3, 5])
+def test_descent_keeps_the_terms_that_the_data_needs(degree):
+    """One patch of the eight holds a term, and the rest hold nothing."""
+    lattice, points = patch_lattice(16 - degree, 8, degree), np.random.default_rng(0).random((20_000, 3))
+    factors = np.sin(np.arange(24, dtype=np.float32) / 3)[:, None]
+    true = Level(lattice, np.append(np.zeros(6, int), [1, 1, 1]), factors, np.full((1, 1), 0.02, np.float32))
+    samples = Samples(points, values_at([true], points), np.full(len(points), 2e-3))
+    level = PatchDescent(lattice, np.full(8, 3), samples, 0).run(DescentOptions(), 3, 10)
+    assert np.flatnonzero(np.diff(level.starts)).tolist() == [5]
+    assert np.abs(values_at([level], POINTS) - values_at([true], POINTS)).max() < 1e-3
