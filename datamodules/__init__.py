@@ -1,27 +1,8 @@
 """LightningDataModules that draw training samples from a signal, normalised to the unit cube.
 
-Each name is imported when it is first used, so that a closed-form fit need not load Lightning.
+The names in `__init__.pyi` are imported on first use, so that a closed-form fit need not load Lightning.
 """
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from inr.runtime.importing import on_first_use
-
-if TYPE_CHECKING:
-    from inr.datamodules.base import SignalDataModule  # noqa: F401
-    from inr.datamodules.grids import GridDataModule, ImageDataModule, VolumeDataModule  # noqa: F401
-    from inr.datamodules.pde import PoissonDataModule  # noqa: F401
-    from inr.datamodules.scattered import ScatteredDataModule  # noqa: F401
-    from inr.datamodules.shapes import SdfDataModule  # noqa: F401
-
-_HOMES = {
-    "GridDataModule": "grids",
-    "ImageDataModule": "grids",
-    "PoissonDataModule": "pde",
-    "ScatteredDataModule": "scattered",
-    "SdfDataModule": "shapes",
-    "SignalDataModule": "base",
-    "VolumeDataModule": "grids",
-}
-__all__ = list(_HOMES)
-__getattr__ = on_first_use(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

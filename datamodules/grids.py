@@ -12,12 +12,14 @@ from torch import Tensor
 from inr.datamodules.base import SignalDataModule
 from inr.errors import InrError
 from inr.export.overlays import ExactSamples
-from inr.field.field import Field
 from inr.formats.options import ReadOptions
 from inr.formats.signals import read_signal
 from inr.measures.fields import measure_grid
-from inr.models.model import Overlay, even_sides, whole_box
+from inr.models.model import Overlay
+from inr.models.normalising import frame_for, normalised
+from inr.models.record import Record
 from inr.runtime.memory import require_memory
+from inr.signals.boxes import even_sides, whole_box
 from inr.signals.grid import Grid
 from inr.signals.guarantee import with_guarantee
 from inr.signals.statistics import GridStatistics
@@ -55,7 +57,7 @@ class GridDataModule(SignalDataModule):
         if not isinstance(grid, Grid):
             raise InrError("this datamodule is for images and volumes; use SdfDataModule for a shape")
         self.statistics = GridStatistics.of(grid, mask, find_labels)
-        self.frame = self.statistics.frame()
+        self.frame = frame_for(self.statistics)
         self.shape = grid.info.shape
 
     @functools.cached_property
@@ -70,7 +72,7 @@ class GridDataModule(SignalDataModule):
     def tensors(self) -> dict[str, Tensor]:
         """`values` and perhaps `weights` for the whole grid."""
         require_memory(12 * self.statistics.grid.samples.size, "training on this grid")
-        values, missing = self.statistics.normalised(self.frame, whole_box(self.shape))
+        values, missing = normalised(self.statistics, self.frame, whole_box(self.shape))
         arrays = {"values": values} | ({} if missing is None else {"weights": ~missing})
         return {name: torch.from_numpy(array).movedim(0, -1).contiguous() for name, array in arrays.items()}
 
@@ -79,7 +81,7 @@ class GridDataModule(SignalDataModule):
         """(n_1, ..., n_D, C), normalised by `frame`, for `start_from_grid`."""
         return self.tensors["values"]
 
-    def measure(self, field: Field) -> dict[str, Any]:
+    def measure(self, field: Record) -> dict[str, Any]:
         return with_guarantee(measure_grid(field, self.statistics.test), self.statistics)
 
     def draw(self, generator: torch.Generator) -> Batch:

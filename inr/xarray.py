@@ -14,7 +14,7 @@ from xarray.backends.locks import SerializableLock
 from xarray.core import indexing
 
 if TYPE_CHECKING:
-    from inr.field.field import Field
+    from inr.models.record import Record
     from inr.signals.grid import GridInfo
 
 _GAP = 32
@@ -66,7 +66,7 @@ class InrBackend(BackendEntrypoint):
 class _Samples(BackendArray):
     """A field's stored samples. It pickles as the file's bytes, so Dask's workers need no access to the file."""
 
-    def __init__(self, field: Field, info: GridInfo) -> None:
+    def __init__(self, field: Record, info: GridInfo) -> None:
         from inr.signals.layout import sizes
 
         self.shape = sizes(info, info.axes)

@@ -14,11 +14,11 @@ import yaml
 from pydantic import ValidationError
 
 from inr.errors import InrError
-from inr.methods.base import Job, Method, Target, methods
+from inr.methods.base import Job, Method, Target
 from inr.recipes.schema import Recipe, recipe_type
+from inr.recipes.table import METHODS, SIGNALS
 from inr.runtime.options import parse_yaml
 
-DEFAULTS = {"image": "image", "volume": "volume", "shape": "sdf", "scattered": "scattered", "equation": "poisson"}
 RecipeSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
@@ -78,18 +78,29 @@ def resolve(source: RecipeSource | None, overrides: Mapping[str, Any]) -> Recipe
 
 def choose_method(recipe: Recipe, job: Job) -> tuple[str, Method]:
     """The method that runs the job, with its name."""
-    named = [name for name, method in methods().items() if recipe.method in (name, method.family)]
-    # The method that takes the fewest kinds of signal is the one that was made for this kind.
-    named.sort(key=lambda name: len(methods()[name].signals))
-    name: str | None = next((name for name in named if job.kind in methods()[name].signals), None)
-    if name is None and not recipe.needs_input:
+    names = [name for name in SIGNALS[job.kind].methods if recipe.method in (name, "auto")]
+    for name in names:
+        method = METHODS[name](**{key: getattr(recipe, key) for key in METHODS[name].model_fields})
+        if method.suits(job):
+            return name, method
+    if names:
+        raise InrError(f"the method {recipe.method} cannot fit this model; set method to auto")
+    if not recipe.needs_input:
         raise InrError("this recipe solves an equation; give it no input or, in Python, a Poisson problem")
-    if name is None:
-        instead = f"use the recipe {DEFAULTS[job.kind]}" if job.kind in DEFAULTS else "use the method regression"
-        raise InrError(f"the method {recipe.method} does not fit this {job.kind} input; {instead}")
-    method = methods()[name](**{key: getattr(recipe, key) for key in methods()[name].model_fields})
-    other = method.replacement(job)
-    return choose_method(recipe.model_copy(update={"method": other}), job) if other else (name, method)
+    instead = next((f"the recipe {name}" for name in SIGNALS[job.kind].recipes), "the method regression")
+    raise InrError(f"the method {recipe.method} does not fit this {job.kind} input; use {instead}")
+
+
+def default_recipe(given: Recipe, job: Job) -> str | None:
+    """The signal's first recipe whose method is the one that was asked for, and has a model if one was given."""
+    needs_model = job.model is not None or job.loss is not None or "model" in given.model_fields_set
+    recipes = SIGNALS[job.kind].recipes
+    for name in recipes:
+        method = METHODS.get(_read(name)["method"])
+        is_asked = given.method == "auto" or method is METHODS[given.method]
+        if method is None or (is_asked and (not needs_model or "model" in method.model_fields)):
+            return name
+    return next(iter(recipes), None)
 
 
 def unread_keys(recipe: Recipe, job: Job) -> dict[str, str]:
@@ -117,8 +128,8 @@ def _recipes_reading(key: str, job: Job) -> str:
     readers: dict[bool, list[str]] = {True: [], False: []}
     for name in built_in():
         recipe = resolve(name, {})
-        kinds = methods()[recipe.method].signals
-        suits = job.kind in kinds and not (name.startswith(("image", "volume")) and not name.startswith(job.kind))
+        kinds = [kind for kind, row in SIGNALS.items() if name in row.recipes]
+        suits = job.kind in kinds
         if key not in unread_keys(recipe, Job(None, job.kind if suits else kinds[0], Target())):
             readers[suits].append(name)
     if readers[True]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Sequence
@@ -14,14 +15,15 @@ from inr.codec import container
 from inr.codec.networks import ModuleModel
 from inr.errors import DIVERGED, InrError
 from inr.export import files
-from inr.field.field import Field
-from inr.formats.signals import Signal, raw_bytes
-from inr.methods.base import Fit, Job, Method
+from inr.methods.base import Fit, Job, Method, Target
+from inr.models.record import Record
+from inr.recipes.library import choose_method, resolve
 from inr.recipes.schema import Recipe
+from inr.recipes.table import SIGNALS, prepare
 from inr.runtime.files import PathLike, atomic, require_space
 from inr.runtime.ownership import check_replaceable
 from inr.runtime.progress import progress_bar
-from inr.runtime.surroundings import import_torch
+from inr.signals.kinds import Signal, raw_bytes
 
 if TYPE_CHECKING:
     import pytorch_lightning as pl
@@ -52,25 +54,33 @@ def checkpoint_beside(output: PathLike) -> Path:
     return Path(f"{Path(output)}.ckpt")
 
 
-def run_fit(run: Run) -> Field:
-    """A short closed-form fit that nobody watches runs in a plain loop, and any other under a Trainer."""
-    is_watched = run.recipe.wandb or run.recipe.tracking.csv is not None or run.resume or run.callbacks
-    if is_watched or not run.method.is_short(run.job):
-        import_torch()
-        from inr.recipes.training import train
-
-        return train(run)
-    fit = run.method.prepare(run.job)
+def solve(method: Method, job: Job, title: str | None = None) -> Fit:
+    """Take all the steps of a method's solver. With a `title`, show a progress bar."""
+    fit = prepare(method, job)
     assert fit.solver is not None
-    with progress_bar(run.title) as show:
+    with progress_bar(title) as show:
         while not fit.solver.done:
             metrics = fit.solver.step()
             if show:
                 show(fit.solver.progress, metrics)
-    return deliver(run, fit)[0]
+    return fit
 
 
-def deliver(run: Run, fit: Fit) -> tuple[Field, bytes]:
+def fit_by_default(job: Job) -> Record:
+    """A grid by its default recipe, with no file, no Trainer and no report."""
+    fit = solve(_default_method(job.kind), job)
+    record = fit.export()
+    if job.target.psnr is not None:  # A bound is checked on each sample as its corrections are made.
+        job.target.check(fit.measure(record))
+    return record
+
+
+@functools.cache
+def _default_method(kind: str) -> Method:
+    return choose_method(resolve(SIGNALS[kind].recipes[0], {}), Job(None, kind, Target()))[1]
+
+
+def deliver(run: Run, fit: Fit) -> tuple[Record, bytes]:
     """The file's bytes, and the field as read back from them. The output appears only if they meet the target."""
     exported = fit.export()
     data = encode(exported, run.output)
@@ -94,12 +104,12 @@ def deliver(run: Run, fit: Fit) -> tuple[Field, bytes]:
     return field, data
 
 
-def encode(field: Field, output: Path | None) -> bytes:
+def encode(field: Record, output: Path | None) -> bytes:
     """The bytes of a fit's file. With no output that is a .inrz, if one can hold the model."""
     return files.encode(field, output or ("field.safetensors" if _is_foreign(field) else "field.inrz"))
 
 
-def _read_back(field: Field, data: bytes, written: Path | None) -> Field:
+def _read_back(field: Record, data: bytes, written: Path | None) -> Record:
     if _is_foreign(field):
         from inr.bridge.modules import own_field
 
@@ -107,5 +117,5 @@ def _read_back(field: Field, data: bytes, written: Path | None) -> Field:
     return container.decode(data) if written is None else files.load(written)
 
 
-def _is_foreign(field: Field) -> bool:
+def _is_foreign(field: Record) -> bool:
     return type(field.model) is ModuleModel

@@ -1,5 +1,5 @@
 description: One global layer on values at arbitrary points, as smooth as they call for
-method: scattered
+method: auto
 model:
   budget: 100000
   degree: 3

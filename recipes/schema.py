@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
 from inr.formats.options import ReadOptions
-from inr.methods.base import Devices, Target, methods
+from inr.methods.base import Devices, Target
+from inr.recipes.table import METHODS
 from inr.runtime.options import split_list
 from inr.training.wandb_runs import TrackingOptions
 
@@ -27,8 +28,8 @@ _Numbers = Annotated[tuple[int | float, ...], BeforeValidator(_numbers)]
 
 
 def _known(name: str) -> str:
-    if not any(name in (own, method.family or own) for own, method in methods().items()):
-        raise ValueError(f"give one of {', '.join(methods())}")
+    if name not in ("auto", *METHODS):
+        raise ValueError(f"give auto, or one of {', '.join(METHODS)}")
     return name
 
 
@@ -37,7 +38,7 @@ class Recipe(Devices, Target):
 
     description: str = Field("", description="One line for `inr recipes`.")
     method: Annotated[str, AfterValidator(_known)] = Field(
-        "gradient", description=f"{', '.join(methods())}; or gradient, for the one that suits the input."
+        "auto", description=f"{', '.join(METHODS)}; or auto, for the one that suits the input."
     )
     seed: int = Field(0, ge=0, lt=2**63, description="The same input, options and seed give the same file.")
     nodata: _Numbers | None = Field(None, description="Values that mean no data: not fitted, and given back exactly.")
@@ -53,7 +54,7 @@ class Recipe(Devices, Target):
 
     @property
     def needs_input(self) -> bool:
-        return self.method not in ("poisson", "pde")
+        return self.method != "poisson"
 
     def dotted(self, **options: Any) -> dict[str, Any]:
         """The values under their dotted keys. The options are those of `model_dump`."""
@@ -67,6 +68,6 @@ class Recipe(Devices, Target):
 
 @functools.cache
 def recipe_type() -> type[Recipe]:
-    fields = {name: field for method in methods().values() for name, field in method.model_fields.items()}
+    fields = {name: field for method in METHODS.values() for name, field in method.model_fields.items()}
     own: dict[str, Any] = {name: (field.annotation, field) for name, field in fields.items()}
     return create_model("Recipe", __base__=Recipe, **own)

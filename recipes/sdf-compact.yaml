@@ -2,7 +2,5 @@ description: A shape's signed distances in the fewest bytes, by a fit that count
 method: pyramid
 model:
   budget: 100000
-shape:
-  compact: true
 train:
   steps: 4000

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+from inr.codec import container
 from inr.codec.networks import ModuleModel
 from inr.errors import InrError
 from inr.export.quantising import for_target
-from inr.field.field import Field
-from inr.field.fitting import fit
 from inr.measures.fields import decoded_grid, psnr_against
+from inr.methods.base import Job, Target
+from inr.models.record import Record
 from inr.models.spline import Spline
+from inr.recipes.runner import fit_by_default
 
 
-def shrunk(field: Field, psnr: float | None, bytes: int | None) -> Field:
+def shrunk(field: Record, psnr: float | None, bytes: int | None) -> Record:
     """A trained model is rounded. A grid's patches are not trained, so its samples are fitted anew."""
     if field.frame.grid is not None and not isinstance(field.model, Spline | ModuleModel):
-        return fit(decoded_grid(field), psnr=psnr, bytes=bytes, progress=False)
+        job = Job(decoded_grid(field), field.kind, Target(psnr=psnr, bytes=bytes))
+        record = fit_by_default(job)
+        if bytes is not None:
+            job.target.check({"bytes": len(container.encode(record))})
+        return record
     stored, miss = for_target(field, psnr, bytes, psnr_against(field))
     if miss:
         raise InrError(f"{miss}; nothing was written")

@@ -13,11 +13,11 @@ from typing import Any
 import pytorch_lightning as pl
 
 from inr.codec.container import MAGIC
-from inr.codec.sections import Tag
+from inr.codec.tags import Tag
 from inr.errors import InrError
-from inr.field.field import Field
 from inr.geometry.solid import Solid
 from inr.methods.base import Fit, Job
+from inr.models.record import Record
 from inr.recipes.runner import Run, encode
 from inr.runtime.files import check_output, suffix
 from inr.signals.grid import Grid
@@ -71,7 +71,7 @@ class Tracking(pl.Callback):
     def state_dict(self) -> dict[str, Any]:
         return {"rows": self._curves.rows if self._curves else {}, "run": self._board and self._board.run.id}
 
-    def finish(self, fit: Fit, field: Field, data: bytes, step: int) -> None:
+    def finish(self, fit: Fit, field: Record, data: bytes, step: int) -> None:
         """Log the metrics of the written file, whose bytes are `data`, and to W&B also pictures and the file."""
         numbers = {name: value for name, value in field.report.items() if not isinstance(value, str)}
         metrics = {f"file/{name}": value for name, value in numbers.items()} | {"bytes": len(data)}
@@ -87,7 +87,8 @@ class Tracking(pl.Callback):
             run.log({**dict(_media(self._run.job, fit, field, Path(folder))), "trainer/global_step": step})
 
 
-def _media(job: Job, fit: Fit, field: Field, folder: Path) -> Iterator[tuple[str, Any]]:
+def _media(job: Job, fit: Fit, field: Record, folder: Path) -> Iterator[tuple[str, Any]]:
+    import trimesh
     import wandb
     from PIL import Image
 
@@ -115,7 +116,7 @@ def _media(job: Job, fit: Fit, field: Field, folder: Path) -> Iterator[tuple[str
         yield "viewer", wandb.Html(str(folder / "viewer.html"), inject=False)
     if field.frame.is_shape:
         with contextlib.suppress(InrError):  # It has no surface.
-            mesh = field.to_mesh(_MESH_RESOLUTION)
+            mesh = trimesh.Trimesh(*field.mesh_arrays(_MESH_RESOLUTION), process=False)
             # The viewer's float32 camera wants a shape of about unit size at the origin.
             mesh.vertices = (mesh.vertices - field.bounds.mean(axis=0)) / field.frame.extent.max()
             mesh.export(folder / "shape.glb")

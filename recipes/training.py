@@ -16,15 +16,16 @@ import pytorch_lightning as pl
 import torch
 
 from inr.errors import InrError
-from inr.field.field import Field
 from inr.kernels.crowding import sharing_cores
 from inr.methods.base import Fit, Target
+from inr.models.record import Record
 from inr.recipes.runner import Run, deliver
+from inr.recipes.table import prepare
 from inr.recipes.tracking import Tracking, tracked
 from inr.runtime.devices import named_device, usable_gpu
 from inr.runtime.progress import Show, progress_bar
 from inr.runtime.surroundings import is_first_process, is_forked, quiet_lightning
-from inr.signals.metrics import row_slabs
+from inr.signals.boxes import row_slabs
 from inr.training.checkpoints import AtomicCheckpointIO, Checkpoints
 from inr.training.distributed import trainer_arguments, workers
 from inr.training.divergence import Divergence
@@ -35,7 +36,7 @@ _NOT_OF_THE_RESULT = {"description", "share_cores", "wandb", "tracking"}
 _UNLIMITED = 1 << 30
 
 
-def train(run: Run) -> Field:
+def train(run: Run) -> Record:
     method, processes = run.method, run.method.processes
     if method.device != "auto":
         device = named_device(method.device)
@@ -50,7 +51,7 @@ def train(run: Run) -> Field:
         run = dataclasses.replace(run, recipe=untracked, output=None, title=None)
     with _lock(os.getpid()), tracked(run, saved) as tracking, _isolated(run), contextlib.ExitStack() as interruptible:
         del saved
-        fit, divergence = method.prepare(run.job), Divergence()
+        fit, divergence = prepare(method, run.job), Divergence()
         module: Any = fit.module
         if fit.solver:  # It gives Lightning nothing to move.
             module, arguments = SolverModule(fit.solver), trainer_arguments(torch.device("cpu"))

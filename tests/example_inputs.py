@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
+import grids
 import nibabel
 import numpy as np
-import signals
 import trimesh
 import xarray
 from PIL import Image
@@ -14,27 +14,27 @@ import inr
 
 
 def photo(path):
-    Image.fromarray(signals.photo(200, 300)).save(path)
+    Image.fromarray(grids.photo(200, 300)).save(path)
 
 
 def photos(path):
     path.mkdir()
     for name in ("a.png", "b.jpg"):
-        Image.fromarray(signals.photo()).save(path / name)
+        Image.fromarray(grids.photo()).save(path / name)
 
 
 def slices(path):
     path.mkdir()
-    for number, pixels in enumerate(signals.scan((6, 37, 50))):
+    for number, pixels in enumerate(grids.scan((6, 37, 50))):
         Image.fromarray(pixels).save(path / f"slice{number}.png")
 
 
 def scan(path):
-    nibabel.save(nibabel.Nifti1Image(signals.scan(), np.diag([0.5, 0.5, 2, 1])), path)
+    nibabel.save(nibabel.Nifti1Image(grids.scan(), np.diag([0.5, 0.5, 2, 1])), path)
 
 
 def weather(path):
-    values = 280 + signals.smooth((30, 12, 16)).astype(np.float32)
+    values = 280 + grids.smooth((30, 12, 16)).astype(np.float32)
     hours = xarray.date_range("2020-01-01", periods=30, freq="h")
     air = xarray.DataArray(values, {"time": hours, "lat": np.arange(12.0), "lon": np.arange(16.0)})
     xarray.Dataset({"t2m": air, "d2m": air - 5}).to_netcdf(path, engine="h5netcdf")
@@ -65,10 +65,10 @@ def Fourier(dims, out_features, width=16):
 
 INPUTS = {
     "photo.png": photo,
-    "photo.png.inrz": lambda path: inr.fit(signals.photo(200, 300), output=path),
+    "photo.png.inrz": lambda path: inr.fit(grids.photo(200, 300), output=path),
     "photos": photos,
     "slices": slices,
-    "frame.raw": signals.photo(48, 64).tofile,
+    "frame.raw": grids.photo(48, 64).tofile,
     "scan.nii.gz": scan,
     "era5.nc": weather,
     "part.stl": mesh,

@@ -7,7 +7,9 @@ import torch
 from levels import random_level
 
 import inr
+from inr.field.field import Field
 from inr.models.frame import Frame
+from inr.models.record import Record
 from inr.models.spline import Spline
 from inr.nn import ResidualMLP, SplineNetwork
 from inr.splines.lattice import Lattice
@@ -30,7 +32,7 @@ def random_field(lattices, channels=1, hidden=(), seed=0):
     low = rng.normal(size=lattices[0].dims)
     bounds = np.array([low, low + rng.uniform(0.5, 3, len(low))])
     frame = Frame(bounds, rng.normal(size=channels), rng.uniform(1, 9, channels))
-    return inr.Field(inr.Field.from_torch(network).model, frame)
+    return Field(Record(inr.Field.from_torch(network).model, frame))
 
 
 def random_fields():
@@ -48,7 +50,7 @@ def thin_wall(steepness):
     factors = np.float32([[1], [1], [1], [1], [0.5], [0], [0.5]])
     level = Level(Lattice.uniform([1, 1, 2], 1), np.arange(2), factors, np.float32([[steepness]]))
     frame = Frame(np.array([[0.0] * 3, [1.0] * 3]), np.zeros(1), np.ones(1), is_shape=True)
-    return inr.Field(Spline([level], np.float32([-5e-5 * steepness]), []), frame)
+    return Field(Record(Spline([level], np.float32([-5e-5 * steepness]), []), frame))
 
 
 def sparse_shape():
@@ -60,7 +62,7 @@ def sparse_shape():
     level = Level(lattice, np.append(0, np.cumsum(ranks)), coefficients, weights)
     knots = 4 * np.transpose(np.unravel_index(used, lattice.patches)) + rng.uniform(-3, 4, (18, len(used), 3))
     frame = Frame(np.array([[0.0] * 3, [1.0] * 3]), np.zeros(1), np.ones(1), is_shape=True)
-    return inr.Field(Spline([level], np.zeros(1, np.float32), []), frame), np.clip(knots.reshape(-1, 3) / 509, 0, 1)
+    return Field(Record(Spline([level], np.zeros(1, np.float32), []), frame)), np.clip(knots.reshape(-1, 3) / 509, 0, 1)
 
 
 def points_for(field, count=300):

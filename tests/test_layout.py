@@ -1,4 +1,4 @@
-"""The order of imports that docs/architecture.md describes."""
+"""The order of imports that docs/architecture.md describes. An import inside a function counts like any other."""
 
 import ast
 import graphlib
@@ -8,12 +8,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-ORDER = [
-    "errors",
-    *re.findall(r"^\| `(?:\.\./)?(\w+)(?:/|\.py)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE),
-]
-CONVENIENCES = {"inr", "inr.field.field", "inr.nn"}
-"""`inr.fit`, `Field.save` and `inr.nn.load_weights` and their like point down, but only when they are called."""
+ORDER = re.findall(r"^\| `(?:\.\./)?(\w+)(?:/|\.py)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
 
 
 def modules():
@@ -26,25 +21,18 @@ def modules():
 MODULES = dict(modules())
 
 
-def imports(node, is_lazy=False):
-    """Each module of the package that is imported when the code runs, and whether that is inside a function."""
-    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-        return
-    if isinstance(node, ast.ImportFrom):
-        names = [f"{node.module}.{each.name}" for each in node.names]
-        yield from ((name if name in MODULES else node.module, is_lazy) for name in names if node.module in MODULES)
-    if isinstance(node, ast.Import):
-        yield from ((each.name, is_lazy) for each in node.names if each.name in MODULES)
-    for child in ast.iter_child_nodes(node):
-        yield from imports(child, is_lazy or isinstance(node, ast.FunctionDef))
+def imports(name):
+    """The modules of the package that one imports anywhere: at its top, in a function, for types or by its stub."""
+    for path in filter(Path.exists, (MODULES[name], MODULES[name].with_suffix(".pyi"))):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ImportFrom):
+                home = ".".join(filter(None, [node.level and name, node.module]))
+                yield from (full if (full := f"{home}.{each.name}") in MODULES else home for each in node.names)
+            if isinstance(node, ast.Import):
+                yield from (each.name for each in node.names)
 
 
-EDGES = {
-    (name, used, is_lazy)
-    for name, path in MODULES.items()
-    for used, is_lazy in imports(ast.parse(path.read_bytes()))
-    if name != "inr.__main__" and not (is_lazy and name in CONVENIENCES)
-}
+GRAPH = {name: set(imports(name)) & set(MODULES) for name in MODULES}
 
 
 def folder(module):
@@ -52,18 +40,21 @@ def folder(module):
 
 
 def test_each_folder_uses_only_those_above_it():
+    """A package that the source never imports only lists names for users, as `inr.nn` does, and so comes last."""
     assert {folder(name) for name in MODULES} - {"", "__main__"} == set(ORDER)
-    rank = {name: n for n, name in enumerate(ORDER)} | {"": len(ORDER)}
-    assert sorted((name, used) for name, used, _ in EDGES if rank[folder(used)] > rank[folder(name)]) == []
+    used = {each for name in GRAPH if name != "inr" for each in GRAPH[name]}
+    is_last = {name for name, path in MODULES.items() if path.stem.startswith("__") and name not in used}
+    rank = {name: len(ORDER) if name in is_last else ORDER.index(folder(name)) for name in MODULES}
+    assert sorted((name, each) for name in GRAPH for each in GRAPH[name] if rank[each] > rank[name]) == []
 
 
 def test_there_are_no_cycles():
-    """Inside one folder, a function may load its neighbour on first use, as a method's keys load its numerical code."""
-    graph = graphlib.TopologicalSorter()
-    for name, used, is_lazy in EDGES:
-        if not (is_lazy and folder(name) == folder(used)):
-            graph.add(name, used)
-    assert len(list(graph.static_order())) > 100
+    assert set(graphlib.TopologicalSorter(GRAPH).static_order()) == set(MODULES)
+
+
+def test_the_folders_of_the_tests_are_those_of_the_source():
+    folders = {path.parent.relative_to(ROOT / "tests") for path in (ROOT / "tests").rglob("test_*.py")}
+    assert [each for each in folders if not ((ROOT / "inr" / each).is_dir() or (ROOT / each).is_dir())] == []
 
 
 def loaded_by(statement):
@@ -72,9 +63,10 @@ def loaded_by(statement):
 
 
 def test_the_layers_load_nothing_below_them():
-    assert {folder(name) for name in loaded_by("import inr.nn") & set(MODULES)} == {"", *ORDER[: ORDER.index("nn") + 1]}
+    loaded = loaded_by("from inr.nn import SplineNetwork")
+    assert {folder(name) for name in loaded & set(MODULES)} == {"", *ORDER[: ORDER.index("nn") + 1]}
 
 
 def test_the_keys_of_every_method_load_no_numerical_code():
     loaded = loaded_by("from inr.cli import main; main(['fit', '--help'])")
-    assert "inr.methods.sdf" in loaded and loaded.isdisjoint({"numpy", "torch"})
+    assert "inr.methods.shapes" in loaded and loaded.isdisjoint({"numpy", "torch"})

@@ -16,10 +16,12 @@ import trimesh
 import inr
 from inr.codec import container
 from inr.codec.repaired import encode_repaired, stored
-from inr.codec.sections import Encoded, Tag
-from inr.formats.signals import Scattered
+from inr.codec.sections import Encoded
+from inr.codec.tags import Tag
+from inr.models.record import record_of
 from inr.signals import headers
 from inr.signals.grid import Grid
+from inr.signals.scattered import Scattered
 
 FOLDER = Path(__file__).parents[1] / "tests" / "golden"
 
@@ -69,12 +71,12 @@ def makers() -> dict[str, Callable[[], inr.Field]]:
 
 def with_repairs() -> inr.Field:
     field = inr.load(FOLDER / "v1-shape.inrz")
-    sizes, rng = field.model.as_spline().levels[-1].lattice.sizes, np.random.default_rng(0)
-    assert field.encoded is not None
+    sizes, rng = record_of(field).model.as_spline().levels[-1].lattice.sizes, np.random.default_rng(0)
+    assert record_of(field).encoded is not None
     payload = encode_repaired(
-        field.encoded.section, sizes, rng.integers(sizes, size=(200, 3)), stored(rng.normal(0, 0.1, 200))
+        record_of(field).encoded.section, sizes, rng.integers(sizes, size=(200, 3)), stored(rng.normal(0, 0.1, 200))
     )
-    return field.with_model(Encoded(Tag.REPAIRED, payload, field.frame))
+    return record_of(field).with_model(Encoded(Tag.REPAIRED, payload, field.frame))
 
 
 def in_millimetres() -> inr.Field:
@@ -163,10 +165,10 @@ def main() -> None:
                 *(field.bounds * 1.2 - 0.2 * field.bounds[::-1]), (40, field.dims)
             )
             arrays = {"points": points, "values": model_alone(field)(points), "affine": field.affine}
-            if field.encoded and field.encoded.tag in (Tag.PATCHES, Tag.LAPPED, Tag.SAMPLES):
+            if record_of(field).encoded and record_of(field).encoded.tag in (Tag.PATCHES, Tag.LAPPED, Tag.SAMPLES):
                 arrays["sha256"] = np.array(hashlib.sha256(field.to_array().tobytes()).hexdigest())
             np.savez_compressed(path.with_suffix(".npz"), allow_pickle=False, **arrays)
-            print(path.name, path.stat().st_size, field.model.describe())
+            print(path.name, path.stat().st_size, record_of(field).model.describe())
 
 
 if __name__ == "__main__":

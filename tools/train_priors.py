@@ -24,10 +24,12 @@ from inr.codec.binary import Reader
 from inr.codec.coder import write_stream
 from inr.codec.patches.section import LAPPED_PRIORS, PATCH_CONTEXTS, code_chunk, coder_arguments, prior_name
 from inr.codec.pyramid import section as pyramid
-from inr.codec.sections import Tag
+from inr.codec.tags import Tag
 from inr.formats.reading import grid_from_array
 from inr.methods.patches.grid import GridSolver, Levels
 from inr.methods.patches.options import SolverOptions
+from inr.models.normalising import frame_for
+from inr.models.record import record_of
 from inr.signals.statistics import GridStatistics
 
 SIDE = 128
@@ -85,7 +87,7 @@ def shapes(rng: np.random.Generator) -> Iterator[trimesh.Trimesh]:
 def solved(array: np.ndarray, step: float, coarse: int) -> GridSolver:
     statistics = GridStatistics(grid_from_array(array))
     solver = GridSolver(
-        statistics, statistics.frame(), Levels(coarse, 3 if statistics.grid.samples.ndim > 3 else 4), SolverOptions()
+        statistics, frame_for(statistics), Levels(coarse, 3 if statistics.grid.samples.ndim > 3 else 4), SolverOptions()
     )
     for coarser in np.append(np.geomspace(2.5, 1, 5), [1, 1]):
         solver.sweep(np.full(statistics.grid.info.channels, coarser * step))
@@ -110,7 +112,7 @@ def pyramid_models(rng: np.random.Generator) -> dict[str, np.ndarray]:
     fits, model = [], pyramid.PYRAMID_CONTEXTS.untrained()
     for shape, size in itertools.product(shapes(rng), (5000, 12_000)):
         field = inr.fit(shape, "sdf-compact", bytes=size, train={"steps": 1200}, shape={"labels": 150_000})
-        tag, payload = field.encoded.section if field.encoded else (0, b"")
+        tag, payload = record_of(field).encoded.section if record_of(field).encoded else (0, b"")
         fits.append(pyramid.decode_functions(payload if tag == Tag.PYRAMID else Reader(payload[1:]).blob()))
     for n in np.concatenate([rng.permutation(len(fits)) for _ in range(PASSES)]):
         pyramid.encode_pyramid(*fits[n], model)

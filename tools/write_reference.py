@@ -10,16 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from inr.models.queries import Queries
+
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 MODULES = ("inr", "inr.nn", "inr.training", "inr.datamodules", "inr.zarr")
 _WITH_MEMBERS = ("Field", "SplineLevel", "SeparableSpline", "SplineNetwork", "SplineEncoding")
 """The other classes are used through the methods of torch, Lightning or Zarr."""
 _OF_TORCH = ("forward", "extra_repr", "get_extra_state", "set_extra_state")
-_INTERNAL = (
-    *("encoded", "interpolant", "as_spline", "with_model", "derivatives", "read"),
-    *("mesh_resolution", "mesh_arrays", "distance_queries"),
-)
-"""Members of a field that only the package itself needs."""
 
 
 def reference() -> str:
@@ -43,9 +40,11 @@ def public_members(name: str, value: Any) -> dict[str, Any]:
     """The methods and properties of a class that the page describes."""
     if name not in _WITH_MEMBERS:
         return {}
-    hidden = _INTERNAL if name == "Field" else _OF_TORCH
-    members = {key: getattr(value, key) for key in vars(value) if key[0] != "_" or key == "__call__"}
-    return {key: each for key, each in members.items() if key not in hidden and _is_code(each) and inspect.getdoc(each)}
+    keys = [*vars(Queries), *vars(value)] if issubclass(value, Queries) else vars(value)
+    members = {
+        key: getattr(value, key) for key in keys if (key[0] != "_" and key not in _OF_TORCH) or key == "__call__"
+    }
+    return {key: each for key, each in members.items() if _is_code(each) and inspect.getdoc(each)}
 
 
 def arguments(value: Any) -> list[inspect.Parameter] | None:

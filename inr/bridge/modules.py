@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -17,9 +18,10 @@ from inr.codec import container
 from inr.codec.networks import ModuleModel, Network
 from inr.errors import InrError
 from inr.export.files import load
-from inr.field.field import Field
 from inr.models.frame import Frame
 from inr.models.model import Model
+from inr.models.queries import Queries
+from inr.models.record import Record, record_of
 from inr.models.spline import HeadedSpline, Spline
 from inr.nn.bounds import bounds_of, is_unit
 from inr.nn.level import SplineLevel
@@ -28,7 +30,7 @@ from inr.nn.queries import outputs_of
 from inr.runtime.files import PathLike
 
 
-def to_module(field: Field) -> Framed:
+def to_module(field: Record) -> Framed:
     if isinstance(field.model, ModuleModel):
         return Framed(copy.deepcopy(field.model.module), field.frame)
     if isinstance(field.model, HeadedSpline):
@@ -37,11 +39,21 @@ def to_module(field: Field) -> Framed:
     return Framed(SplineNetwork.from_arrays(spline), frame)
 
 
-def to_field(module: nn.Module, frame: Frame | None = None) -> Field:
+def to_record(module: nn.Module, like: Any = None) -> Record:
+    """See `inr.Field.from_torch`."""
+    like = record_of(like) if isinstance(like, Queries) else like
+    record = _record_in(module, None if like is None else like.frame)
+    record.anchors = getattr(like, "anchors", None)
+    record.surface = like.surface if isinstance(like, Record) else getattr(like, "surface_settings", None)
+    record.overlays = [overlay for overlay in getattr(like, "overlays", ()) if not overlay.rests_on_model]
+    return record
+
+
+def _record_in(module: nn.Module, frame: Frame | None = None) -> Record:
     """A field of a copy of the module's numbers. Without a frame of its own or given, it is on the module's bounds."""
     module = getattr(module, "_orig_mod", module)  # Looks through torch.compile.
     if isinstance(module, Framed):
-        return to_field(module.network, module.frame)
+        return _record_in(module.network, module.frame)
     if not all(parameter.isfinite().all() for parameter in module.parameters()):
         raise InrError("the model holds NaN or infinity, so its fit diverged; lower the learning rate")
     model: Model | None = _storable(module)
@@ -68,7 +80,7 @@ def to_field(module: nn.Module, frame: Frame | None = None) -> Field:
             f"the module maps {sizes[0]} coordinates to {sizes[1]} values, "
             f"but the signal has {frame.dims} and {frame.channels}"
         )
-    return Field(model, frame)
+    return Record(model, frame)
 
 
 def is_storable(module: nn.Module) -> bool:
@@ -84,7 +96,7 @@ def _storable(module: nn.Module) -> Spline | Network | None:
     return to_spline(module) or to_network(module)
 
 
-def own_field(data: bytes, module: nn.Module) -> Field:
+def own_field(data: bytes, module: nn.Module) -> Record:
     """`inr.nn.load_weights`, from the file's bytes."""
     module = copy.deepcopy(module).cpu().eval()
     try:
@@ -97,7 +109,7 @@ def own_field(data: bytes, module: nn.Module) -> Field:
     return container.decode(rest, ModuleModel(module))
 
 
-def load_own(path: PathLike, module: nn.Module) -> Field:
+def load_own(path: PathLike, module: nn.Module) -> Record:
     """`inr.nn.load_weights`. A module that a .inrz can hold was saved without its code, and loads without it."""
     if is_storable(module):
         with contextlib.suppress(InrError):

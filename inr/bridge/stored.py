@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import copy
-import pkgutil
 from dataclasses import replace
 
-import torch
 from torch import nn
 
 from inr.codec.architectures import KINDS, Architecture, largest_within
+from inr.codec.building import class_of
 from inr.codec.networks import Network
 from inr.errors import InrError
 from inr.nn.boundary import BoundaryMask
 from inr.nn.builtin import BuiltIn, Request
 from inr.nn.level import as_array, with_coefficients
-from inr.nn.separable import SeparableSpline
-
-
-def class_of(kind: str) -> type[BuiltIn]:
-    return pkgutil.resolve_name(KINDS[kind].module)
 
 
 def nth_architecture(kind: str, request: Request, channels: int, n: int) -> Architecture:
@@ -33,24 +27,6 @@ def nth_architecture(kind: str, request: Request, channels: int, n: int) -> Arch
 def sized(kind: str, request: Request, channels: int, params: int) -> Architecture:
     """The largest model of that kind with at most `params` parameters."""
     return largest_within(lambda n: nth_architecture(kind, request, channels, n), params)
-
-
-def build(architecture: Architecture) -> nn.Module:
-    """A new module, at its random start."""
-    dims, channels = architecture.dims, architecture.channels
-    if architecture.mask is not None:
-        mask = architecture.mask
-        lift = SeparableSpline(dims, mask[1], mask[2:], mask[0], channels) if mask else None
-        return BoundaryMask(build(replace(architecture, mask=None)), lift)
-    return class_of(architecture.kind).from_sizes(dims, channels, architecture.sizes)
-
-
-def from_network(network: Network) -> nn.Module:
-    with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
-        module = with_coefficients(build(network.architecture).float())
-        for parameter, array in zip(module.parameters(), network.arrays, strict=True):
-            parameter.data = torch.tensor(array)
-    return module
 
 
 def to_network(module: nn.Module) -> Network | None:

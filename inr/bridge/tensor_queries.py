@@ -12,14 +12,14 @@ from inr.bridge.framed import result_type
 from inr.bridge.modules import to_module
 from inr.bridge.resident import ResidentField
 from inr.errors import InrError
-from inr.field.field import Field
 from inr.kernels.autograd import is_transformed
+from inr.models.record import Record
 
-_RESIDENT: weakref.WeakKeyDictionary[Field, dict[torch.device, ResidentField]] = weakref.WeakKeyDictionary()
+_RESIDENT: weakref.WeakKeyDictionary[Record, dict[torch.device, ResidentField]] = weakref.WeakKeyDictionary()
 """Not on the field itself, so that pickling or copying one takes nothing from a device."""
 
 
-def query_tensor(field: Field, points: Tensor, order: int) -> Tensor:
+def query_tensor(field: Record, points: Tensor, order: int) -> Tensor:
     """A field's value, gradient or Hessian at a tensor of points, differentiable in them up to the Hessian."""
     if is_transformed():
         found = _Derivatives.apply(field, points.detach(), 2)
@@ -43,7 +43,7 @@ class _Derivatives(torch.autograd.Function):
     """`Field.derivatives` as constants. A Function is handed plain tensors under the transforms of torch.func."""
 
     @staticmethod
-    def forward(field: Field, points: Tensor, highest: int) -> tuple[Tensor, ...]:
+    def forward(field: Record, points: Tensor, highest: int) -> tuple[Tensor, ...]:
         return tuple((_on_host if points.is_cpu else _on_device)(field, points, highest))
 
     @staticmethod
@@ -51,17 +51,17 @@ class _Derivatives(torch.autograd.Function):
         pass
 
     @staticmethod
-    def vmap(info: Any, in_dims: Any, field: Field, points: Tensor, highest: int) -> Any:
+    def vmap(info: Any, in_dims: Any, field: Record, points: Tensor, highest: int) -> Any:
         if points.ndim == 1:  # Else the batch would be taken for the coordinates of one point.
             raise InrError(f"each point under vmap is a single number; give points of shape (N, {field.dims})")
         return _Derivatives.apply(field, points.movedim(in_dims[1], 0), highest), 0
 
 
-def _on_host(field: Field, points: Tensor, highest: int) -> list[Tensor]:
+def _on_host(field: Record, points: Tensor, highest: int) -> list[Tensor]:
     return [torch.from_numpy(array) for array in field.derivatives(points.double().numpy(), highest)]
 
 
-def _on_device(field: Field, points: Tensor, highest: int) -> list[Tensor]:
+def _on_device(field: Record, points: Tensor, highest: int) -> list[Tensor]:
     if points.shape[-1:] != (field.dims,) or points.is_complex():
         raise InrError(
             f"points are {points.dtype} of shape {tuple(points.shape)}; give real numbers of shape (N, {field.dims})"

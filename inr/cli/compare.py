@@ -18,7 +18,7 @@ from inr.training.wandb_runs import client
 
 if TYPE_CHECKING:
     from inr.field.comparing import Entry
-    from inr.formats.signals import Signal
+    from inr.signals.kinds import Signal
 
 _COLUMNS = {
     "psnr": ("PSNR", "{:.2f} dB"),
@@ -95,19 +95,24 @@ def _table(rows: Sequence[Mapping[str, Any]]) -> str:
 
 def _draw(signal: Signal, entries: Sequence[Entry], path: Path) -> None:
     """Each model's reconstruction and, for a grid, its error beneath it, all on one scale."""
+    from inr.models.record import record_of
     from inr.runtime.files import atomic
     from inr.signals.grid import Grid
     from inr.viz.drawing import Panel, sheet
     from inr.viz.pictures import grid_panels, usual_error
 
     fields = {entry.model: entry.field for entry in entries if entry.field}
-    top = max(usual_error(field, _SIZE, signal) for field in fields.values()) if isinstance(signal, Grid) else 0
+    top = (
+        max(usual_error(record_of(field), _SIZE, signal) for field in fields.values())
+        if isinstance(signal, Grid)
+        else 0
+    )
     columns: list[list[Panel]] = []
     for name, field in fields.items():
         key = next(key for key in _COLUMNS if key in field.report)
         quality = " ".join(_COLUMNS[key]).format(field.report[key])
         if isinstance(signal, Grid):
-            original, fitted, error = grid_panels(field, _SIZE, signal, error_top=top)[0]
+            original, fitted, error = grid_panels(record_of(field), _SIZE, signal, error_top=top)[0]
             columns = columns or [[original, Panel("", "", 0 * original.pixels + 255)]]
             columns.append([Panel(name, quality, fitted.pixels), error])
         else:

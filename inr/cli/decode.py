@@ -15,7 +15,7 @@ from inr.errors import InrError
 from inr.runtime.messages import printable
 
 if TYPE_CHECKING:
-    from inr.field.field import Field
+    from inr.models.record import Record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -85,7 +85,7 @@ def _check_store(output: Path, file: Path, force: bool) -> None:
         raise InrError(f"{output} exists, and may hold originals: choose another output, or replace it with --force")
 
 
-def _may_be_original(output: Path, field: Field, file: Path) -> bool:
+def _may_be_original(output: Path, field: Record, file: Path) -> bool:
     from inr.formats import originals
 
     if not output.exists() or not output.stat().st_size or originals.is_decoded(output, file):
@@ -115,7 +115,7 @@ def _confirm_unchanged(output: Path, write: Callable[[Path], str | None], file: 
 
 
 def _write(
-    field: Field,
+    field: Record,
     output: Path,
     region: list[tuple[int | None, int | None]] | None,
     scale: float | list[float],
@@ -125,6 +125,7 @@ def _write(
     from inr.export import files
     from inr.export.glsl import write_glsl
     from inr.export.onnx import write_onnx
+    from inr.field.field import Field
     from inr.formats.writing import write_grid, write_grid_slabs
     from inr.runtime.files import suffix
     from inr.signals.grid import Grid
@@ -137,10 +138,10 @@ def _write(
     if region is not None or scale != 1:
         raise InrError(f"--region and --scale are for arrays of samples, and do not apply to {ending} here")
     if rendered:
-        picture = field.render() if resolution is None else field.render(resolution)
+        picture = Field(field).render() if resolution is None else Field(field).render(resolution)
         write_grid(Grid.of(picture, "yxc", colour="rgb"), output)
     elif ending in files.SUFFIXES:
-        field.save(output, force)
+        files.save(field, output, force)
     elif ending in exporters:
         if resolution is not None:
             raise InrError(f"--resolution does not apply to {ending}, which holds the field itself")

@@ -27,9 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from inr.export.files import load
     from inr.formats.reading import source_files
-    from inr.formats.signals import Scattered, read_signal
+    from inr.formats.signals import read_signal
     from inr.measures.fields import evaluate
     from inr.runtime.files import check_output
+    from inr.signals.scattered import Scattered
     from inr.viz.report import check_report_suffix, write_report
 
     options = resolve(None, given_keys(arguments)).input

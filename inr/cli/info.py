@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from inr.codec.sections import Tag
+    from inr.codec.tags import Tag
     from inr.export.files import load
 
     field = load(arguments.file)

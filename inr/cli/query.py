@@ -14,8 +14,8 @@ from inr.errors import InrError
 if TYPE_CHECKING:
     import numpy as np
 
-    from inr.field.field import Field
     from inr.formats.tables.text import Table
+    from inr.models.record import Record
     from inr.signals.grid import GridInfo
 
 _NUMBERS_AT_ONCE = 1 << 20
@@ -84,7 +84,7 @@ def _check_output(output: Path, file: Path, table: Path, force: bool) -> None:
         raise InrError(f"{output} exists, and inr did not write it: choose another output, or replace it with --force")
 
 
-def _columns(field: Field, table: Table, chosen: str | None) -> list[int]:
+def _columns(field: Record, table: Table, chosen: str | None) -> list[int]:
     from inr.formats.tables.columns import query_columns
     from inr.formats.tables.text import unnamed
 
@@ -120,7 +120,7 @@ def _in_field(info: GridInfo | None, given: np.ndarray, names: list[str]) -> tup
     return points, rates
 
 
-def _header(field: Field, table: Table, columns: list[int], with_gradient: bool) -> list[str]:
+def _header(field: Record, table: Table, columns: list[int], with_gradient: bool) -> list[str]:
     """The table's own columns, then the values, then each value's derivatives."""
     info, taken = field.frame.grid, set(table.names)
     stem = "distance" if field.kind == "shape" else info.kept("cf").get("name", "value") if info else "value"
@@ -137,7 +137,7 @@ def _header(field: Field, table: Table, columns: list[int], with_gradient: bool)
 
 
 def _rows(
-    field: Field, table: Table, given: dict[int, np.ndarray], points: np.ndarray, rates: np.ndarray | None
+    field: Record, table: Table, given: dict[int, np.ndarray], points: np.ndarray, rates: np.ndarray | None
 ) -> Iterator[list[Any]]:
     """Cells come back as they were typed, but for coordinates with decimal commas."""
     import numpy as np

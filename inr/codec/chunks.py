@@ -10,8 +10,8 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from inr.codec.binary import DamagedFile, Reader, blobs, varints
-from inr.models.model import Box, overlap
 from inr.runtime.threads import in_parallel
+from inr.signals.boxes import Box, overlap
 
 MAX_CHUNK = 1 << 26
 """Numbers in one chunk."""

@@ -10,16 +10,18 @@ import numpy as np
 from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, narrowed, varints
 from inr.codec.heads import head_header
 from inr.codec.networks import Network, encode_network, network_version
-from inr.codec.sections import Encoded, Tag, decode_overlay
+from inr.codec.packing import pack, unpack
+from inr.codec.sections import Encoded, decode_overlay
 from inr.codec.surface import decode_surface, encode_surface
+from inr.codec.tags import Tag
 from inr.codec.trained import Quantiser
 from inr.errors import InrError
-from inr.field.field import Field
 from inr.models.exterior import MAX_ANCHORS
-from inr.models.frame import MOST_COLOURS, MOST_MIXED, Frame, channel_groups, type_limits
+from inr.models.frame import MOST_COLOURS, MOST_MIXED, Frame, channel_groups
 from inr.models.model import Model
+from inr.models.record import Record
 from inr.models.spline import HeadedSpline
-from inr.signals.grid import MAX_CHANNELS, GridInfo
+from inr.signals.grid import MAX_CHANNELS, type_limits
 from inr.signals.shape import METRES
 from inr.splines.lattice import MAX_DIMS
 
@@ -42,7 +44,7 @@ _FRAMES = (Tag.GRID, Tag.BOX, Tag.SHAPE)
 _OVERLAYS = range(Tag.UNIFORM_CORRECTIONS, Tag.BACKGROUND_MARKS + 1)
 
 
-def encode(field: Field, with_model: bool = True) -> bytes:
+def encode(field: Record, with_model: bool = True) -> bytes:
     sections = [_frame_section(field.frame)]
     if with_model:
         sections.append(field.encoded.section if field.encoded else _model_section(field.model))
@@ -55,7 +57,7 @@ def encode(field: Field, with_model: bool = True) -> bytes:
     return assemble([*sections, *(overlay.section for overlay in field.overlays)], version)
 
 
-def overhead(field: Field) -> int:
+def overhead(field: Record) -> int:
     """The most bytes that a file has beside its model's payload, whose tag and length take five."""
     return len(encode(field, with_model=False)) + 5
 
@@ -66,7 +68,7 @@ def assemble(sections: Sequence[tuple[int, bytes]], least_version: int = 1) -> b
     return body + zlib.crc32(body).to_bytes(4, "little")
 
 
-def decode(data: bytes, model: Model | None = None) -> Field:
+def decode(data: bytes, model: Model | None = None) -> Record:
     """`model` stands in for the model's section if the container has none."""
     sections = split(data)
     if not sections or sections[0][0] not in _FRAMES:
@@ -74,7 +76,7 @@ def decode(data: bytes, model: Model | None = None) -> Field:
     frame = _read_frame(*sections.pop(0))
     if model is None and not sections:
         raise DamagedFile("it holds no model")
-    field = Field(model or Encoded(*sections.pop(0), frame), frame)
+    field = Record(model or Encoded(*sections.pop(0), frame), frame)
     _ = field.model  # Decoding checks it, so a damaged file is refused here and not at its first use.
     if len({tag for tag, _ in sections}) < len(sections):
         raise DamagedFile("a section is repeated")
@@ -126,7 +128,7 @@ def _frame_section(frame: Frame) -> tuple[int, bytes]:
         words = blobs(word.encode() for word in (*(frame.names or ()), frame.length_unit) if word is not None)
         return Tag.SHAPE if frame.is_shape else Tag.BOX, varints(frame.dims, frame.channels) + numbers + words
     assert frame.limits is not None
-    out = blobs([frame.grid.pack()]) + varints((frame.mixing is not None) + 2 * (frame.knee is not None))
+    out = blobs([pack(frame.grid)]) + varints((frame.mixing is not None) + 2 * (frame.knee is not None))
     groups = [] if frame.mixing is None else [frame.mixing[group, group] for group in channel_groups(frame.channels)]
     arrays = frame.limits, frame.offset, frame.scale, *groups, frame.knee
     return Tag.GRID, out + b"".join(narrowed(array) for array in arrays if array is not None)
@@ -142,7 +144,7 @@ def _read_mixing(reader: Reader, channels: int) -> np.ndarray:
 def _read_frame(tag: int, payload: bytes) -> Frame:
     reader = Reader(payload)
     if tag == Tag.GRID:
-        info = GridInfo.unpack(reader.blob())
+        info = unpack(reader.blob())
         channels = info.channels
         has_knee, is_mixed = divmod(reader.number("the frame's flags", 0, 3), 2)
         if is_mixed and channels > MOST_MIXED:

@@ -9,11 +9,10 @@ import numpy as np
 from inr.codec.binary import DamagedFile, Reader, narrowed
 from inr.codec.exact import IntegerChunks
 from inr.codec.integers import LARGEST
-from inr.codec.sections import Tag
+from inr.codec.tags import Tag
 from inr.models.elementary import expm1, log1p
-from inr.models.frame import stored_zero, type_limits
-from inr.models.model import Box
-from inr.signals.grid import GridInfo
+from inr.signals.boxes import Box
+from inr.signals.grid import GridInfo, stored_zero, type_limits
 
 _SPARSE = 0.1
 

@@ -10,9 +10,9 @@ import numpy as np
 from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
 from inr.codec.chunks import Chunking, map_in_parallel, pack_chunks, read_chunks
 from inr.codec.integers import decode_integers, encode_integers
-from inr.codec.sections import Tag
-from inr.models.model import Box, box_shape
+from inr.codec.tags import Tag
 from inr.runtime.threads import thread_count
+from inr.signals.boxes import Box, box_shape
 from inr.signals.grid import GridInfo
 
 _CHUNK = 1 << 20

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from inr.codec.binary import Reader, varints
-from inr.codec.lossless import encode_samples
-from inr.codec.sections import Encoded, Tag
+from inr.codec.lossless import StoredSamples, encode_samples
+from inr.codec.tags import Tag
 from inr.models.frame import Frame
-from inr.models.model import Box
+from inr.signals.boxes import Box
 from inr.signals.grid import Grid, GridInfo
 
 
@@ -25,7 +25,7 @@ class Labels:
         count = reader.number("the number of label channels", 1, info.channels)
         self.channels = [reader.number("a label channel", 0, info.channels - 1) for _ in range(count)]
         self._frame = Frame.of_grid(_part(info, count), np.zeros((2, count)), np.zeros(count), np.ones(count))
-        self._samples = Encoded(Tag.SAMPLES, reader.take(reader.remaining), self._frame).model
+        self._samples = StoredSamples(reader.take(reader.remaining), self._frame)
 
     @staticmethod
     def of(info: GridInfo, channels: Sequence[int], samples: np.ndarray) -> Labels:

@@ -16,8 +16,9 @@ import numpy as np
 from inr.codec.binary import DamagedFile, Reader, little_endian, varints
 from inr.codec.chunks import Chunking, map_in_parallel, pack_chunks, read_chunks
 from inr.models.frame import Frame
-from inr.models.model import Box, SampledModel, box_shape
+from inr.models.model import SampledModel
 from inr.runtime.threads import thread_count
+from inr.signals.boxes import Box, box_shape
 from inr.signals.grid import Grid
 
 _CHUNK_BYTES = 1 << 21

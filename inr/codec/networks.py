@@ -22,9 +22,10 @@ from inr.errors import InrError
 from inr.kernels.orders import up_to
 from inr.models.dense import Dense
 from inr.models.frame import Frame
-from inr.models.model import Model, Sink, whole_box
+from inr.models.model import Model, Sink
 from inr.models.spline import Spline
 from inr.runtime.memory import require_memory
+from inr.signals.boxes import whole_box
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level
 
@@ -104,9 +105,9 @@ class Network(ModuleModel):
 
     @functools.cached_property
     def module(self) -> nn.Module:  # type: ignore[override]
-        from inr.bridge.stored import from_network
+        from inr.codec.building import from_arrays
 
-        return from_network(self)
+        return from_arrays(self.architecture, self.arrays)
 
     @property
     def parameters(self) -> int:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
-from inr.codec.sections import Encoded, Tag
+from inr.codec.tags import Tag
 from inr.models.frame import Frame
+from inr.models.model import Model
 from inr.models.sparse import NUMBERS_EACH, SparseModel, with_coefficients
 
 BYTES_EACH, HEADER_BYTES = 6, 5
@@ -28,12 +29,12 @@ def encode_repaired(section: tuple[int, bytes], sizes: Sequence[int], indices: n
     return varints(section[0]) + blobs([section[1]]) + places + little_endian(values, "f2")
 
 
-def decode_repaired(payload: bytes, frame: Frame) -> SparseModel:
+def decode_repaired(payload: bytes, frame: Frame, decode_model: Callable[[int, bytes, Frame], Model]) -> SparseModel:
     reader = Reader(payload)
     tag = reader.number("a section's tag")
     if tag not in REPAIRABLE or not frame.is_shape:
         raise DamagedFile("only a shape's spline can be repaired")
-    model = Encoded(tag, reader.blob(), frame).model
+    model = decode_model(tag, reader.blob(), frame)
     count, spline = min(reader.remaining // BYTES_EACH, MOST_REPAIRS), model.as_spline()
     sizes = spline.levels[-1].lattice.sizes
     places, values = reader.array("u4", count).astype(np.int64), reader.reals("a repair", "f2", count)

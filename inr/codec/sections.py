@@ -1,41 +1,16 @@
-"""The kinds of section in a container, and the reader of each. A reader is imported when a file needs it."""
+"""The reader of each kind of section. A reader is imported when a file needs it."""
 
 from __future__ import annotations
 
-import enum
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from inr.codec.binary import DamagedFile
+from inr.codec.tags import Tag
 from inr.models.frame import Frame
 from inr.models.model import Model, Overlay
 from inr.signals.grid import GridInfo
-
-
-class Tag(enum.IntEnum):
-    GRID = 1
-    BOX = 2
-    SHAPE = 3
-    SPLINE = 8
-    PATCHES = 9
-    SAMPLES = 10
-    NETWORK = 11
-    PYRAMID = 12
-    REPAIRED = 13
-    LAPPED = 14
-    SURFACE = 15
-    ANCHORS = 16
-    UNIFORM_CORRECTIONS = 17
-    MARKS = 18
-    VERBATIM = 19
-    CORRECTIONS = 20
-    LABELS = 21
-    BACKGROUND_MARKS = 22
-
-    @staticmethod
-    def models() -> range:
-        return range(Tag.SPLINE, Tag.SURFACE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +58,7 @@ def _decode_model(tag: int, payload: bytes, frame: Frame) -> Model:
     if tag == Tag.REPAIRED:
         from inr.codec.repaired import decode_repaired
 
-        return decode_repaired(payload, frame)
+        return decode_repaired(payload, frame, _decode_model)
     raise DamagedFile(f"section {tag} stands where its model should")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from inr.codec import container
 from inr.errors import InrError
-from inr.field.field import Field
+from inr.models.record import Record
 from inr.runtime.files import PathLike, atomic, require_space, suffix
 from inr.runtime.ownership import check_replaceable
 
@@ -18,7 +18,7 @@ def check_suffix(path: PathLike) -> None:
         raise InrError(f"cannot write {path}: a field's file must end in {' or '.join(SUFFIXES)}")
 
 
-def encode(field: Field, path: PathLike) -> bytes:
+def encode(field: Record, path: PathLike) -> bytes:
     """The bytes that `save` writes to `path`."""
     check_suffix(path)
     if suffix(path) == ".inrz":
@@ -28,7 +28,7 @@ def encode(field: Field, path: PathLike) -> bytes:
     return tensors.encode(field)
 
 
-def save(field: Field, path: PathLike, force: bool = False) -> None:
+def save(field: Record, path: PathLike, force: bool = False) -> None:
     check_replaceable(path, force)
     data = encode(field, path)
     require_space(path, len(data))
@@ -36,12 +36,7 @@ def save(field: Field, path: PathLike, force: bool = False) -> None:
         temporary.write_bytes(data)
 
 
-def load(path: PathLike) -> Field:
-    """Read a fitted file, and return its field. A large grid's chunks are decoded when they are first needed.
-
-    Args:
-        path: A .inrz or .safetensors file.
-    """
+def load(path: PathLike) -> Record:
     try:
         if suffix(path) == ".safetensors":
             from inr.export import tensors

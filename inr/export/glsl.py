@@ -9,7 +9,7 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.export.texels import Texels, pack, texel_count
-from inr.field.field import Field
+from inr.models.record import Record
 from inr.runtime.files import PathLike, atomic
 
 DATA_SUFFIX = ".rgba32f"
@@ -52,7 +52,7 @@ vec4 inr_texel(int i) {{
 """
 
 
-def write_glsl(field: Field, path: PathLike) -> str | None:
+def write_glsl(field: Record, path: PathLike) -> str | None:
     """A small shape's data is in the source. A larger one's is a texture beside it, and the result then says so."""
     texels = _packed(field)
     count = len(texels.array)
@@ -69,7 +69,7 @@ def write_glsl(field: Field, path: PathLike) -> str | None:
     return f"its data is the texture {path}{DATA_SUFFIX}; the first lines of the shader say how to load it"
 
 
-def _packed(field: Field) -> Texels:
+def _packed(field: Record) -> Texels:
     if not field.frame.is_shape:
         raise InrError(f"only a shape can be written as .glsl, and this is a fitted {field.kind}; use .onnx")
     try:
@@ -84,7 +84,7 @@ def _packed(field: Field) -> Texels:
     return pack(field, spline)
 
 
-def _source(field: Field, texels: Texels, data: str) -> str:
+def _source(field: Record, texels: Texels, data: str) -> str:
     low, high = (_vector(corner) for corner in field.bounds)
     own = {"INR_SHOWN": 1, "INR_LOW": low, "INR_SIZE": field.frame.extent.max()}
     defines = define(texels.defines | distance_defines(field) | own)
@@ -99,7 +99,7 @@ def define(values: Mapping[str, object]) -> str:
     return "".join(f"#define {name} ({value})\n" for name, value in values.items())
 
 
-def distance_defines(field: Field) -> dict[str, object]:
+def distance_defines(field: Record) -> dict[str, object]:
     """What `shaders/distance.glsl` needs of a shape's frame."""
     frame, size = field.frame, field.frame.extent.max()
     sides = _vector(frame.extent / size)

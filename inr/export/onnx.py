@@ -13,12 +13,14 @@ import numpy as np
 from inr.errors import InrError
 from inr.export.patch_table import block_bits, patch_table
 from inr.export.texels import unit_balls
-from inr.field.field import Field
 from inr.models.activations import SILU, Activation
-from inr.models.model import SampledModel, whole_box
+from inr.models.model import SampledModel
+from inr.models.queries import Queries
+from inr.models.record import Record, record_of
 from inr.models.spline import HeadedSpline, Spline
 from inr.runtime.files import PathLike, atomic, require_space
 from inr.runtime.importing import import_extra
+from inr.signals.boxes import whole_box
 from inr.splines.basis import span_polynomials
 from inr.splines.level import Level
 
@@ -32,14 +34,14 @@ _MAX_SPLIT_AXES = 8
 """The graph has a branch for each of the 2^D patches that a point may touch."""
 
 
-def write_onnx(field: Field, path: PathLike) -> None:
-    data = to_onnx(field).SerializeToString()
+def write_onnx(field: Queries, path: PathLike) -> None:
+    data = to_onnx(record_of(field)).SerializeToString()
     require_space(path, len(data))
     with atomic(path) as temporary:
         temporary.write_bytes(data)
 
 
-def to_onnx(field: Field) -> Any:
+def to_onnx(field: Record) -> Any:
     """An `onnx.ModelProto` that computes `field(points)`."""
     graph, frame, value_map = _Graph(), field.frame, field.frame.value_map
     point_type = _type_for(frame.bounds[0], frame.extent)
@@ -67,7 +69,7 @@ def to_onnx(field: Field) -> Any:
     return graph.model(("points", point_type, field.dims), ("values", value_type, field.channels), w)
 
 
-def _spline_of(field: Field) -> Spline:
+def _spline_of(field: Record) -> Spline:
     try:
         spline = field.model if isinstance(field.model, HeadedSpline) else field.model.as_spline()
     except InrError as error:
@@ -249,7 +251,7 @@ def _dense(graph: _Graph, coefficients: np.ndarray, x: str) -> str:
     return _weighted(graph, weight, graph("Gather", _floats(coefficients).reshape(-1, channels), place))
 
 
-def _exterior(graph: _Graph, field: Field, u: str, f: str) -> str:
+def _exterior(graph: _Graph, field: Record, u: str, f: str) -> str:
     """`field.exterior`'s d² = f² + A(x)² - A(p)², at the points outside the box, in units of its longest side."""
     size, balls, clamped = field.frame.extent.max(), unit_balls(field), _clip(graph, u, 0, 1)
     beyond = graph("ReduceL1", graph("Sub", u, clamped), axes=[1], keepdims=0)

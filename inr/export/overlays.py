@@ -10,12 +10,13 @@ from inr.codec.binary import little_endian, varints
 from inr.codec.corrections import Corrections, Steps
 from inr.codec.exact import MAX_MARKS, Marks, Verbatim, encode_integer_chunks
 from inr.codec.labels import Labels
-from inr.codec.sections import Tag
-from inr.models.frame import stored_zero
-from inr.models.model import Box, Overlay
+from inr.codec.tags import Tag
+from inr.models.model import Overlay
 from inr.signals.bounds import Bound
+from inr.signals.boxes import Box, row_slabs
 from inr.signals.filling import fill_nearest
-from inr.signals.metrics import distances, row_slabs
+from inr.signals.grid import stored_zero
+from inr.signals.metrics import distances
 from inr.signals.statistics import GridStatistics
 
 _MARKED_FROM = 64

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from inr.codec import container
 from inr.codec.heads import head_header
 from inr.codec.networks import Network, NetworkQuantiser
-from inr.codec.sections import Encoded, Tag
+from inr.codec.sections import Encoded
+from inr.codec.tags import Tag
 from inr.codec.trained import Quantiser
 from inr.errors import InrError
-from inr.field.field import Field
+from inr.models.record import Record
 from inr.models.spline import HeadedSpline
 from inr.runtime.files import PathLike, suffix
 
@@ -26,7 +27,7 @@ SHARE = 0.12
 class Roundings:
     """The ways to store a trained field, from fine to coarse."""
 
-    def __init__(self, field: Field) -> None:
+    def __init__(self, field: Record) -> None:
         self._field, model = field, field.model
         self._quantiser: Quantiser | NetworkQuantiser
         if isinstance(model, Network):
@@ -39,20 +40,20 @@ class Roundings:
         is_normalised = field.frame.grid is not None or field.frame.is_shape or (field.frame.scale != 1).any()
         self._unit = 1.0 if is_normalised else self._quantiser.spread or 1.0
 
-    def at(self, error: float) -> Field:
+    def at(self, error: float) -> Record:
         """The field, rounded so that the RMS error of the model's values is about `error`."""
         payload = self._header + self._quantiser.encode(self._quantiser.step_for(error))
         return self._field.with_model(Encoded(self._tag, payload, self._field.frame))
 
-    def within_bytes(self, most: int) -> Field:
+    def within_bytes(self, most: int) -> Record:
         """The finest whose file is that small, or else the coarsest."""
         return self._boundary(lambda field: len(container.encode(field)) <= most, _COARSEST, FINEST)
 
-    def coarsest(self, meets: Callable[[Field], bool]) -> Field:
+    def coarsest(self, meets: Callable[[Record], bool]) -> Record:
         """The coarsest that meets a target of quality, or else the finest."""
         return self._boundary(meets, FINEST, _COARSEST)
 
-    def _boundary(self, meets: Callable[[Field], bool], safe: float, bold: float) -> Field:
+    def _boundary(self, meets: Callable[[Record], bool], safe: float, bold: float) -> Record:
         safe, bold = safe * self._unit, bold * self._unit
         while abs(math.log(safe / bold)) > 0.004:
             middle = math.sqrt(safe * bold)
@@ -71,8 +72,8 @@ def check_target(path: PathLike, psnr: float | None, bytes: int | None) -> None:
 
 
 def for_target(
-    field: Field, psnr: float | None, bytes: int | None, measure: Callable[[Field], float]
-) -> tuple[Field, str | None]:
+    field: Record, psnr: float | None, bytes: int | None, measure: Callable[[Record], float]
+) -> tuple[Record, str | None]:
     """The rounding that meets the target. If none does: the nearest, and what it reaches. `measure` gives a PSNR."""
     roundings = Roundings(field)
     if bytes is not None:

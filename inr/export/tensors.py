@@ -13,17 +13,17 @@ from inr.codec import container
 from inr.codec.binary import DamagedFile
 from inr.codec.heads import activation_table, read_activations
 from inr.codec.networks import ModuleModel, Network, pack_architecture, unpack_architecture
-from inr.codec.sections import Tag
+from inr.codec.tags import Tag
 from inr.codec.trained import check_spline, read_lattice
 from inr.errors import InrError
-from inr.field.field import Field
+from inr.models.record import Record
 from inr.models.spline import HeadedSpline, Spline
 from inr.splines.level import Level
 
 _LEVEL = ("starts", "coefficients", "weights")
 
 
-def encode(field: Field) -> bytes:
+def encode(field: Record) -> bytes:
     """The tensor `inrz` is a container with all that the other tensors do not hold."""
     model, frame = field.model, field.frame
     # Such a model cannot be told from its spline.
@@ -59,7 +59,7 @@ def encode(field: Field) -> bytes:
     return save({name: np.ascontiguousarray(array) for name, array in tensors.items()}, metadata)
 
 
-def read(path: Path) -> Field:
+def read(path: Path) -> Record:
     try:
         with safe_open(path, "numpy") as file:
             names, tensor, metadata = set(file.keys()), file.get_tensor, file.metadata() or {}

@@ -21,8 +21,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from inr.export.patch_table import block_bits, patch_table
-from inr.field.field import Field
 from inr.models.exterior import Exterior
+from inr.models.record import Record
 from inr.models.spline import Spline
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level
@@ -47,7 +47,7 @@ def texel_count(spline: Spline) -> int:
     return count
 
 
-def pack(field: Field, spline: Spline) -> Texels:
+def pack(field: Record, spline: Spline) -> Texels:
     """The shader gives `spline`'s values, after the frame's mixing and before its offset and scale."""
     spline = _mixed(spline, field.frame.mixing)
     table = _Table(len(spline.levels) * (1 + field.dims) + len(spline.layers) + 1)
@@ -89,7 +89,7 @@ def _mixed(spline: Spline, mixing: np.ndarray | None) -> Spline:
     return Spline(levels, mix(spline.bias), [*spline.layers[:-1], *last])
 
 
-def unit_balls(field: Field) -> np.ndarray:
+def unit_balls(field: Record) -> np.ndarray:
     """A shape's anchors: (K, 4) centres from the low corner of its box, and radii, over the longest side."""
     assert field.anchors is not None
     balls = Exterior(field.anchors, field.bounds)._balls[: len(field.anchors)]

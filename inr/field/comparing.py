@@ -17,12 +17,16 @@ from inr.errors import InrError
 from inr.export.quantising import FINEST, SHARE, Roundings
 from inr.field.field import Field
 from inr.field.fitting import fit
-from inr.formats.signals import Scattered, Signal, raw_bytes, read_signal, signal_kind
+from inr.formats.signals import read_signal
 from inr.measures.fields import evaluate, measure_scattered
 from inr.methods.base import Job
-from inr.recipes.library import DEFAULTS, resolve, unread_keys
+from inr.models.record import Record, record_of
+from inr.recipes.library import resolve, unread_keys
+from inr.recipes.table import SIGNALS
 from inr.runtime.surroundings import import_torch
 from inr.signals.grid import Grid
+from inr.signals.kinds import Signal, raw_bytes, signal_kind
+from inr.signals.scattered import Scattered
 from inr.signals.shape import Shape
 
 MODELS: dict[str, dict[str, Any]] = {
@@ -90,7 +94,7 @@ def compare(
 
     job, fits = Job(signal, kind, given.target), {}
     for name, own in chosen.items():
-        recipe = kind if name == "patches" else f"{kind}-global" if is_grid else DEFAULTS[kind]
+        recipe = kind if name == "patches" else f"{kind}-global" if is_grid else SIGNALS[kind].recipes[0]
         overrides: dict[str, Any] = shared | own | {"tracking.name": name}
         unread = unread_keys(resolve(recipe, overrides), job)
         fits[name] = recipe, {key: value for key, value in overrides.items() if key not in unread}
@@ -103,7 +107,7 @@ def compare(
         try:
             # Labels that are stored beside a model would hide its errors.
             unlabelled: dict[str, Any] = {"labels": False} if isinstance(signal, Grid) else {}
-            field = fit(signal, recipe, progress=progress, **unlabelled | overrides)
+            field = record_of(fit(signal, recipe, progress=progress, **unlabelled | overrides))
         except InrError as error:
             entries.append(Entry(name, None, str(error)))
         else:
@@ -111,7 +115,7 @@ def compare(
             field.report |= (measure_scattered(field, held) if held else {}) | {
                 "queries_per_second": _query_rate(field)
             }
-            entries.append(Entry(name, field))
+            entries.append(Entry(name, Field(field)))
         if on_entry:
             on_entry(entries[-1])
     if not any(entry.field for entry in entries):
@@ -127,7 +131,7 @@ def _keys_of(name: str, is_grid: bool) -> dict[str, Any]:
     return MODELS.get(name, {"model.kind": name})
 
 
-def _rounded(field: Field, signal: Signal) -> Field:
+def _rounded(field: Record, signal: Signal) -> Record:
     """A caller's model by the rule of the others. Its bytes are those of its coded parameters and the frame."""
     if isinstance(signal, Shape):
         own = math.sqrt(np.square(field(signal.vertices)).mean()) / field.frame.scale[0]
@@ -154,7 +158,7 @@ def _split(signal: Signal, seed: int) -> tuple[Signal, Scattered | None]:
     return Scattered(signal.points[~held], signal.values[~held]), Scattered(signal.points[held], signal.values[held])
 
 
-def _query_rate(field: Field) -> float:
+def _query_rate(field: Record) -> float:
     """Of values at random points, at the best of three tries."""
     points, times = np.random.default_rng(0).uniform(field.bounds[0], field.bounds[1], (_QUERIES, field.dims)), []
     for _ in range(3):

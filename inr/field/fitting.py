@@ -15,15 +15,20 @@ from inr.field.field import Field
 from inr.formats.declaring import declared, read_mask
 from inr.formats.originals import note_inputs
 from inr.formats.reading import source_files
-from inr.formats.signals import Scattered, read_signal, signal_kind
-from inr.methods.base import Job, Method, methods
-from inr.recipes.library import DEFAULTS, RecipeSource, choose_method, refuse_unread, resolve
-from inr.recipes.runner import Run, checkpoint_beside, run_fit
+from inr.formats.signals import read_signal
+from inr.methods.base import Job, Method
+from inr.models.record import Record
+from inr.recipes.library import RecipeSource, choose_method, default_recipe, refuse_unread, resolve
+from inr.recipes.runner import Run, checkpoint_beside, deliver, solve
 from inr.recipes.schema import Recipe
+from inr.recipes.table import METHODS, SIGNALS
 from inr.runtime.files import PathLike, check_output, suffix
 from inr.runtime.ownership import check_replaceable
+from inr.runtime.surroundings import import_torch
 from inr.signals.equations import Poisson
 from inr.signals.grid import Grid
+from inr.signals.kinds import signal_kind
+from inr.signals.scattered import Scattered
 
 if TYPE_CHECKING:
     import pytorch_lightning as pl
@@ -95,11 +100,8 @@ def fit(
         raise InrError("resume needs the output of the interrupted fit, beside which its checkpoint lies")
 
     signal, kind = _signal(source, points, values, options)
-    if recipe is None and kind != "datamodule":
-        # The patch solver has no model or loss to choose, so a grid for which one is given is trained.
-        is_trained = model is not None or loss is not None or "model" in options.model_fields_set
-        is_trained |= "method" in options.model_fields_set and options.method in ("regression", "gradient")
-        recipe = f"{kind}-global" if is_trained and kind in ("image", "volume") else DEFAULTS[kind]
+    if recipe is None:
+        recipe = default_recipe(options, Job(signal, kind, options.target, model=model, loss=loss))
         options = resolve(recipe, overrides)
     note_inputs(inputs)
     signal = _with_declared_values(signal, options)
@@ -114,7 +116,7 @@ def fit(
     job = dataclasses.replace(job, full_precision=_is_full_precision(method, job, output))
     title = (path.name if path else kind) if progress else None
     output = None if output is None else Path(output)
-    return run_fit(Run(method, job, options, callbacks, output, force, resume, title, started))
+    return Field(_run(Run(method, job, options, callbacks, output, force, resume, title, started)))
 
 
 def _signal(source: Any, points: Any, values: Any, recipe: Recipe) -> tuple[Any, str]:
@@ -155,8 +157,8 @@ def _check_suited(name: str, method: Method, job: Job) -> None:
     if job.mask is not None and not is_grid:
         raise InrError("mask is for images and volumes")
     if job.target.name not in (None, *method.targets):
-        suited = [each for each in methods().values() if job.kind in each.signals and job.target.name in each.targets]
-        instead = f"use the recipe {DEFAULTS[job.kind]}" if suited else f"give {' or '.join(method.targets)}"
+        suited = any(job.target.name in METHODS[each].targets for each in SIGNALS[job.kind].methods)
+        instead = f"use the recipe {SIGNALS[job.kind].recipes[0]}" if suited else f"give {' or '.join(method.targets)}"
         raise InrError(f"the method {name} cannot meet {job.target.name} on this {job.kind} input; {instead}")
     for own in ("model", "loss"):
         if getattr(job, own) is not None and own not in method.takes_own:
@@ -166,6 +168,8 @@ def _check_suited(name: str, method: Method, job: Job) -> None:
         raise InrError(f"model is a {type(job.model).__name__}; give a torch.nn.Module, or a mapping of recipe keys")
     if job.loss is not None and not callable(job.loss):
         raise InrError(f"loss is a {type(job.loss).__name__}; give a function of the model and a batch")
+    if method.device not in ("auto", "cpu") and not method.takes_device:
+        raise InrError(f"device is {method.device}, but the method {name} runs only on the CPU; drop it")
     if method.processes > 1 and not method.is_gradient:
         raise InrError(f"devices and nodes are for gradient recipes; the method {name} runs in one process: drop them")
 
@@ -188,3 +192,14 @@ def _is_full_precision(method: Method, job: Job, output: PathLike | None) -> boo
     if is_wanted and job.target.bytes is not None:
         raise InrError("safetensors are not compressed, so bytes needs a .inrz output")
     return is_wanted or foreign is not None
+
+
+def _run(run: Run) -> Record:
+    """A short closed-form fit that nobody watches runs in a plain loop, and any other under a Trainer."""
+    is_watched = run.recipe.wandb or run.recipe.tracking.csv is not None or run.resume or run.callbacks
+    if is_watched or not run.method.is_short(run.job):
+        import_torch()
+        from inr.recipes.training import train
+
+        return train(run)
+    return deliver(run, solve(run.method, run.job, run.title))[0]

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from inr.codec.networks import Network
-from inr.field.field import Field
 from inr.measures.weak import WeakForm
+from inr.models.record import Record
 from inr.models.spline import Spline
 from inr.runtime.blas import one_blas_thread
 from inr.signals.equations import Poisson, SumOfProducts, values_of
@@ -26,11 +26,11 @@ class PoissonTest:
         self.problem, self.form = problem, WeakForm(problem, [2 * spans for spans in grid], max(degree, 3))
 
     @one_blas_thread()
-    def measure(self, field: Field) -> dict[str, float]:
+    def measure(self, field: Record) -> dict[str, float]:
         known = {} if self.problem.exact is None else {"relative_error": self.relative_error(field)}
         return known | {"weak_residual": self.weak_residual(field)}
 
-    def relative_error(self, field: Field) -> float:
+    def relative_error(self, field: Record) -> float:
         """In the L2 norm over the box: by 1-D Gram matrices if both are sums of products, or else at random points."""
         exact, form, frame = self.problem.exact, self.form, field.frame
         assert exact is not None
@@ -48,7 +48,7 @@ class PoissonTest:
             error, size = np.square(field(points)[:, 0] - values).mean(), np.square(values).mean()
         return math.sqrt(error / (size or 1))
 
-    def weak_residual(self, field: Field) -> float:
+    def weak_residual(self, field: Record) -> float:
         """The largest |integral of f v - ∇u·∇v| over the test functions of unit energy, relative to the data's own.
 
         That is close to the relative error of the gradient, and needs no exact solution.
@@ -74,7 +74,7 @@ class PoissonTest:
         energies = [axis.stiffness @ factor for axis, factor in zip(form.axes, form.lift)]
         return form.solution_square(form.source, 1) + inner(form.lift, replaced_in_turn(masses, energies)) or 1.0
 
-    def _terms(self, field: Field) -> Terms | None:
+    def _terms(self, field: Record) -> Terms | None:
         """The stored factors at the nodes, without the frame's offset, if the field is a bare global layer."""
         spline = field.model.spline if isinstance(field.model, Network) else field.model
         if not isinstance(spline, Spline) or spline.layers or len(spline.levels) > 1:

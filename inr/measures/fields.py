@@ -9,20 +9,23 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.field.field import Field
 from inr.formats.options import ReadOptions
-from inr.formats.signals import Scattered, read_signal, signal_kind
-from inr.models.model import whole_box
+from inr.formats.signals import read_signal
+from inr.models.queries import Queries
+from inr.models.record import Record, record_of
+from inr.signals.boxes import whole_box
 from inr.signals.equations import Poisson
 from inr.signals.grid import Grid, stored_values
+from inr.signals.kinds import signal_kind
 from inr.signals.layout import unit_ratio
 from inr.signals.metrics import GridTest, decibels
+from inr.signals.scattered import Scattered
 
 _DEFAULTS = ReadOptions()
 _QUADRATURE_SPANS = 128
 
 
-def evaluate(field: Field, source: Any, options: ReadOptions = _DEFAULTS) -> dict[str, float]:
+def evaluate(field: Queries, source: Any, options: ReadOptions = _DEFAULTS) -> dict[str, float]:
     """Measure a field against the signal that it stands for, and return the metrics by name.
 
     Args:
@@ -31,6 +34,7 @@ def evaluate(field: Field, source: Any, options: ReadOptions = _DEFAULTS) -> dic
         options: How to read a source that leaves something open: an `inr.formats.options.ReadOptions`, whose fields
             are the `input` keys of a recipe.
     """
+    field = record_of(field)
     if isinstance(source, Poisson):
         return _evaluate_solution(field, source)
     signal = read_signal(source, replace(options, axes=options.axes or _known_axes(field, source)))
@@ -49,7 +53,7 @@ def evaluate(field: Field, source: Any, options: ReadOptions = _DEFAULTS) -> dic
     return ShapeTest(solid_like(signal, field)).measure_field(field)
 
 
-def _known_axes(field: Field, source: Any) -> str | None:
+def _known_axes(field: Record, source: Any) -> str | None:
     """An array of the shape that was fitted has the same axes, which its shape alone may not tell."""
     if (own := field.frame.grid) is None:
         return None
@@ -57,13 +61,13 @@ def _known_axes(field: Field, source: Any) -> str | None:
     return own.axes if getattr(source, "shape", None) == shape else None
 
 
-def measure_grid(field: Field, test: GridTest, relative: bool = False) -> dict[str, float]:
+def measure_grid(field: Record, test: GridTest, relative: bool = False) -> dict[str, float]:
     errors = test.errors(field.to_slabs()[1])
     metrics = {"psnr": errors.psnr, "max_error": float(errors.largest.max())}
     return metrics | {"relative_error": float(errors.relative.max())} if relative else metrics
 
 
-def measure_scattered(field: Field, samples: Scattered) -> dict[str, float]:
+def measure_scattered(field: Record, samples: Scattered) -> dict[str, float]:
     if (names := field.frame.names) and samples.names and samples.names != names and set(samples.names) == set(names):
         columns = np.hstack([samples.points, samples.values])[:, [*map(samples.names.index, names)]]
         samples = Scattered(columns[:, : field.dims], columns[:, field.dims :])
@@ -74,7 +78,7 @@ def measure_scattered(field: Field, samples: Scattered) -> dict[str, float]:
     return {"psnr": decibels(float(squared.max())), "max_error": float(np.abs(errors).max())}
 
 
-def _evaluate_solution(field: Field, problem: Poisson) -> dict[str, float]:
+def _evaluate_solution(field: Record, problem: Poisson) -> dict[str, float]:
     from inr.measures.equations import PoissonTest
 
     if field.channels != 1 or not np.array_equal(field.bounds, problem.bounds):
@@ -84,12 +88,12 @@ def _evaluate_solution(field: Field, problem: Poisson) -> dict[str, float]:
     return {"relative_error": PoissonTest(problem, [_QUADRATURE_SPANS] * field.dims).relative_error(field)}
 
 
-def decoded_grid(field: Field) -> Grid:
+def decoded_grid(field: Record) -> Grid:
     assert field.frame.grid is not None
     return Grid(field.read(whole_box(field.frame.grid.shape)), field.frame.grid)
 
 
-def psnr_against(field: Field) -> Callable[[Field], float]:
+def psnr_against(field: Record) -> Callable[[Record], float]:
     """A measure with `field` as the truth: at a grid's samples, or else at random points of its box."""
     if field.frame.grid is not None:
         test = GridTest(decoded_grid(field))
@@ -99,7 +103,7 @@ def psnr_against(field: Field) -> Callable[[Field], float]:
     return lambda each: measure_scattered(each, samples)["psnr"] - margin
 
 
-def _evaluate_grid(field: Field, grid: Grid) -> dict[str, float]:
+def _evaluate_grid(field: Record, grid: Grid) -> dict[str, float]:
     own, info = field.frame.grid, grid.info
     assert own is not None
     if (own.shape, own.channels) != (info.shape, info.channels):

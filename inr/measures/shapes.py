@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from inr.field.field import Field
 from inr.geometry.meshing import Query, extract_mesh, project
 from inr.geometry.orienting import label_vertices
 from inr.geometry.shells import gaps
 from inr.geometry.solid import Solid
 from inr.geometry.surfaces import OFF_FACE
 from inr.geometry.tree import TriangleTree, speck_tree
+from inr.models.record import Record
 from inr.models.surface import SurfaceSettings
 from inr.signals.shape import Shape, area_vectors, in_runs, unit
 
@@ -28,7 +28,7 @@ _RESOLUTION = 256
 _SETTLED = 1e-5  # a point whose distance is below this is on the zero set
 
 
-def solid_like(shape: Shape, field: Field) -> Solid:
+def solid_like(shape: Shape, field: Record) -> Solid:
     """The solid of `shape`, with open surfaces and rooms taken as they were when `field` was fitted."""
     settings = field.surface or SurfaceSettings()
     return Solid(shape, settings.thickness * float(field.frame.scale[0]), settings.is_room)
@@ -94,7 +94,7 @@ class ShapeTest:
         points, true = self._labelled
         return float(np.abs(distance(points) - true).mean() / self._side)
 
-    def measure_field(self, field: Field) -> dict[str, float]:
+    def measure_field(self, field: Record) -> dict[str, float]:
         """`measure`, with the field's default mesh if it was fitted to a tolerance."""
         has_mesh = field.surface is not None and field.surface.cell
         return self.measure(*field.distance_queries(), self.compare(field) if has_mesh else None)
@@ -133,7 +133,7 @@ class ShapeTest:
             **{name: value for name, value in notes.items() if value},
         }
 
-    def compare(self, field: Field) -> Comparison:
+    def compare(self, field: Record) -> Comparison:
         """The default mesh, densely both ways. The last result is kept, as a fit checks and then measures."""
         key = field.encoded and field.encoded.payload, field.surface
         if self._last is not None and key[0] and self._last[0] == key:

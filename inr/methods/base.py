@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import abc
 import dataclasses
-import functools
-import importlib
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pydantic
@@ -20,7 +15,7 @@ if TYPE_CHECKING:
     import pytorch_lightning as pl
     from torch import nn
 
-    from inr.field.field import Field
+    from inr.models.record import Record
     from inr.training.losses import Loss
     from inr.training.solver import Solver
 
@@ -88,9 +83,9 @@ class Job:
 class Fit:
     """A fit that is ready to run. It has either a `solver`, or a `module` and its `datamodule`."""
 
-    export: Callable[[], Field]
+    export: Callable[[], Record]
     """Called after the last step."""
-    measure: Callable[[Field], dict[str, Any]]
+    measure: Callable[[Record], dict[str, Any]]
     """Called on the field as it is read back from the written bytes."""
     solver: Solver | None = None
     module: pl.LightningModule | None = None
@@ -99,7 +94,7 @@ class Fit:
     steps: int | None = None
     """The steps of a module, or the most of a solver that has a limit."""
     log_every: int = 50
-    draft: Callable[[], Field] | None = None
+    draft: Callable[[], Record] | None = None
     """An export that can be made between steps, for the curve of size."""
     export_keeps_state: bool = True
     """Whether a checkpoint can still be made once `export` has begun."""
@@ -117,25 +112,20 @@ class Devices(Options):
         return self.devices * self.nodes
 
 
-class Method(Devices, abc.ABC):
+class Method(Devices):
     """A way to fit. Its fields are its recipe keys, and a field that is an `Options` is a section of them.
 
-    Methods that have a field of the same name share its keys, and must give it the same type.
+    Methods that have a field of the same name share its keys, and must give it the same type. The numerical code is
+    `prepare(method, job) -> Fit` in the module `fit` of its package. A Trainer seeds torch before that.
     """
 
-    signals: ClassVar[tuple[str, ...]]
-    """The values of `Job.kind` that it takes."""
     targets: ClassVar[tuple[str, ...]]
-    family: ClassVar[str] = ""
-    """A recipe that gives this as its `method` gets the method of the family that takes the signal."""
     is_gradient: ClassVar[bool] = False
     """Whether it trains on batches: on a GPU if there is one, and on several devices if asked."""
+    takes_device: ClassVar[bool] = False
+    """Whether it can run anywhere but on the CPU."""
     takes_own: ClassVar[tuple[str, ...]] = ()
     """Which of a caller's `model` and `loss` it takes."""
-
-    @abc.abstractmethod
-    def prepare(self, job: Job) -> Fit:
-        """Only this may import NumPy or torch. Under a Trainer, torch's generator has been seeded."""
 
     def unread(self, job: Job) -> dict[str, str]:
         """The keys among its fields that would change nothing, each with the reason or with an empty string."""
@@ -145,13 +135,6 @@ class Method(Devices, abc.ABC):
         """Whether the fit is a `Solver` that needs no torch, and is done too soon for a checkpoint to be of use."""
         return False
 
-    def replacement(self, job: Job) -> str | None:
-        """The method that takes this job in its place, if one does."""
-        return None
-
-
-@functools.cache
-def methods() -> dict[str, type[Method]]:
-    """Each package of this folder, with the method that it defines."""
-    packages = [each.name for each in pkgutil.iter_modules([str(Path(__file__).parent)]) if each.ispkg]
-    return {name: getattr(importlib.import_module(f"inr.methods.{name}"), name.capitalize()) for name in packages}
+    def suits(self, job: Job) -> bool:
+        """Whether it can fit the model that the keys describe."""
+        return True

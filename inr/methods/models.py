@@ -9,8 +9,9 @@ from dataclasses import replace
 import pytorch_lightning as pl
 from torch import nn
 
-from inr.bridge.stored import build, nth_architecture, sized
+from inr.bridge.stored import nth_architecture, sized
 from inr.codec.architectures import KINDS, Architecture
+from inr.codec.building import build
 from inr.methods.base import Job
 from inr.methods.importing import checked, import_model
 from inr.methods.options import ModelMethod, ModelOptions, TrainOptions

@@ -80,7 +80,6 @@ class ShapeOptions(Options):
     labels: Count | None = Field(None, description="Points whose exact distance is computed; by default what suits.")
     thickness: Positive | None = Field(None, description="Of the shell that an open surface becomes, in its units.")
     room: bool = Field(False, description="Faces that look inward bound air, as the walls of a room do.")
-    compact: bool = Field(False, description="Use the method pyramid, for the fewest bytes.")
 
 
 class ModelMethod(Method):

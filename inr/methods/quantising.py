@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from inr.codec.networks import ModuleModel
 from inr.export.quantising import FINEST, SHARE, Roundings
-from inr.field.field import Field
 from inr.methods.base import Job
+from inr.models.record import Record
 
 
-def quantised(field: Field, job: Job, error: Callable[[Field], float], is_loss: bool = False) -> Field:
+def quantised(field: Record, job: Job, error: Callable[[Record], float], is_loss: bool = False) -> Record:
     """`field` as it will be stored. `error` is a field's root mean square error, in the frame's normalised values;
     or, if `is_loss`, a loss of any scale.
 

@@ -18,9 +18,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from inr.kernels import cardinal
 from inr.kernels.orders import up_to
-from inr.models.model import Box, box_shape, even_sides, overlap, widened
 from inr.runtime.memory import available_memory, require_memory
 from inr.runtime.threads import in_parallel
+from inr.signals.boxes import Box, box_shape, even_sides, overlap, widened
 from inr.signals.filling import fill_missing
 
 Place = tuple[int, ...]

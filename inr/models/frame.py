@@ -13,7 +13,7 @@ import numpy as np
 from inr.kernels.cardinal import filter_along
 from inr.models.elementary import sinh
 from inr.runtime.compiling import jit
-from inr.signals.grid import GridInfo
+from inr.signals.grid import GridInfo, stored_zero
 
 Floats = tuple[float, ...]
 
@@ -222,11 +222,6 @@ def mixed(matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
     return filter_along(values, 0, taps, matrix[rows, taps] * (taps == columns))
 
 
-def stored_zero(info: GridInfo) -> np.float64:
-    """The stored value whose physical value is zero."""
-    return np.float64(-info.intercept / info.slope + 0.0)
-
-
 @functools.cache
 def _sample_kernel(whole: bool) -> Any:
     """The numbers come in tuples, whose length is part of their type, so that the loop over samples vectorises."""
@@ -242,12 +237,3 @@ def _sample_kernel(whole: bool) -> Any:
                 out[n * len(offset) + c] = value if value < high[c] else high[c]
 
     return jit(to_samples, f"_{whole}")
-
-
-def type_limits(name: str) -> tuple[float, float]:
-    """The lowest and highest float64 numbers that the type holds."""
-    dtype = np.dtype(name)
-    if dtype.kind == "f":
-        return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return float(low), float(high) if float(high) == high else float(np.nextafter(float(high), 0))

@@ -15,9 +15,10 @@ import numpy as np
 from inr.kernels.cardinal import filter_along
 from inr.models.coefficients import Coefficients
 from inr.models.frame import Frame, mixed
-from inr.models.model import Box, Model, Overlay, SampledModel, whole_box
+from inr.models.model import Model, Overlay, SampledModel
 from inr.models.spline import Spline
 from inr.runtime.memory import require_memory
+from inr.signals.boxes import Box, whole_box
 from inr.splines.basis import span_weights
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level

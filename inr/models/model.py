@@ -3,54 +3,17 @@
 from __future__ import annotations
 
 import abc
-import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from inr.errors import InrError
 from inr.models.frame import Frame
+from inr.signals.boxes import Box, box_shape
 
-if TYPE_CHECKING:
-    from inr.models.spline import Spline
-
-Box = tuple[slice, ...]
-"""A half-open range of indices along each axis, with every start and stop given."""
 Sink = Callable[[Box, np.ndarray], None]
 """Receives a part of a tensor grid: where it lies, and its float32 values, (C, ...). Any thread may call it."""
-
-
-def box_shape(box: Box) -> tuple[int, ...]:
-    return tuple(interval.stop - interval.start for interval in box)
-
-
-def whole_box(shape: Sequence[int]) -> Box:
-    return tuple(slice(0, n) for n in shape)
-
-
-def widened(box: Box, margin: int, shape: Sequence[int]) -> Box:
-    """`box` and a margin round it, as far as they lie in a grid of `shape`."""
-    return tuple(slice(max(own.start - margin, 0), min(own.stop + margin, n)) for own, n in zip(box, shape))
-
-
-def overlap(a: Box, b: Box) -> tuple[Box, Box]:
-    """What two boxes share, counted from the start of each."""
-    shared = [slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in zip(a, b)]
-    first, second = (
-        tuple(slice(s.start - own.start, s.stop - own.start) for s, own in zip(shared, box)) for box in (a, b)
-    )
-    return first, second
-
-
-@functools.cache
-def even_sides(shape: tuple[int, ...], samples: int) -> list[int]:
-    """The sides of a box of about so many samples, as near a cube as `shape` allows."""
-    sides, left = list(shape), float(samples)
-    for done, axis in enumerate(np.argsort(shape)):
-        sides[axis] = max(1, min(shape[axis], round(left ** (1 / (len(shape) - done)))))
-        left /= sides[axis]
-    return sides
 
 
 class Overlay(Protocol):
@@ -75,8 +38,8 @@ class Model(abc.ABC):
         """The stored numbers that were fitted."""
 
     @abc.abstractmethod
-    def as_spline(self) -> Spline:
-        """The same function in the evaluation layout."""
+    def as_spline(self) -> Any:
+        """The same function in the evaluation layout: a `Spline`, which is itself a model."""
 
     @abc.abstractmethod
     def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
@@ -120,7 +83,7 @@ class SampledModel(Model):
     is_lossless = False
     """Whether `read` gives the samples as they were, and there is nothing to `decode`."""
 
-    def as_spline(self) -> Spline:
+    def as_spline(self) -> Any:
         raise InrError("this model holds only a grid's samples; use its field's as_spline")
 
     def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:

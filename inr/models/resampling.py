@@ -5,24 +5,38 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from inr.errors import InrError
 from inr.kernels.cardinal import filter_along
 from inr.models.frame import Frame
-from inr.models.model import Box, Model, box_shape
+from inr.models.interpolation import Interpolant
+from inr.models.model import Model, Overlay
+from inr.signals.boxes import Box, box_shape
 from inr.signals.grid import MAX_SAMPLES, GridInfo
-
-if TYPE_CHECKING:
-    from inr.field.field import Field
 
 Region = Sequence[Any]
 """For each axis a `slice`, a (start, stop) pair or None. A missing start or stop is that end of the axis."""
 Scale = float | Sequence[float]
 
 SLAB_SAMPLES = 1 << 26
+
+
+class Sampled(Protocol):
+    """What resampling needs of a grid's record."""
+
+    frame: Frame
+    overlays: list[Overlay]
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def interpolant(self) -> Interpolant | None: ...
+
+    def read(self, box: Box) -> np.ndarray: ...
 
 
 def region_box(region: Region | None, shape: Sequence[int]) -> Box:
@@ -55,11 +69,11 @@ def scaled_shape(box: Box, scale: Scale) -> tuple[int, ...]:
     return tuple(int(n) for n in sizes)
 
 
-def slabs(field: Field, box: Box, shape: Sequence[int]) -> Iterator[np.ndarray]:
+def slabs(field: Sampled, box: Box, shape: Sequence[int]) -> Iterator[np.ndarray]:
     """`box` cut into `shape` cells, as consecutive slabs along the first axis."""
     own = box_shape(box)
     finest = [max(sizes) for sizes in zip(own, shape)]
-    step = max(1, SLAB_SAMPLES * shape[0] // (math.prod(finest) * field.channels))
+    step = max(1, SLAB_SAMPLES * shape[0] // (math.prod(finest) * field.frame.channels))
     for start in range(0, shape[0], step):
         stop = min(start + step, shape[0])
         if tuple(shape) == own:
@@ -81,7 +95,7 @@ def covering_slabs(model: Model, frame: Frame, info: GridInfo) -> Iterator[np.nd
         yield frame.value_map(values).astype(np.float32)
 
 
-def _resample(field: Field, centres: list[np.ndarray], widths: np.ndarray) -> np.ndarray:
+def _resample(field: Sampled, centres: list[np.ndarray], widths: np.ndarray) -> np.ndarray:
     """The samples of cells with these `centres` and `widths`: the field there, low-passed along axes that shrink."""
     frame, info = field.frame, field.frame.grid
     assert info is not None
@@ -102,7 +116,7 @@ def _resample(field: Field, centres: list[np.ndarray], widths: np.ndarray) -> np
     return samples
 
 
-def _keep_nearest(field: Field, nearest: list[np.ndarray], samples: np.ndarray) -> None:
+def _keep_nearest(field: Sampled, nearest: list[np.ndarray], samples: np.ndarray) -> None:
     """Give a cell its nearest sample where that is a label, or a value outside the limits that is not no-data."""
     info, limits = field.frame.grid, field.frame.limits
     assert info is not None and limits is not None

@@ -13,8 +13,9 @@ from inr.kernels import cpu
 from inr.kernels.orders import Orders, up_to
 from inr.models.activations import IDENTITY, SILU, Activation
 from inr.models.frame import Frame
-from inr.models.model import Model, Sink, whole_box
+from inr.models.model import Model, Sink
 from inr.runtime.threads import in_parallel
+from inr.signals.boxes import whole_box
 from inr.splines.level import Level, NetworkArrays
 
 _HIDDEN_AT_ONCE = 1 << 18

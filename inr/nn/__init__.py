@@ -41,5 +41,6 @@ __all__ = [
 def load_weights(path: PathLike, module: Module) -> Any:
     """The `Field` in the .safetensors file of a fit of your own model. `module` is a new one, built in the same way."""
     from inr.bridge.modules import load_own
+    from inr.field.field import Field
 
-    return load_own(path, module)
+    return Field(load_own(path, module))

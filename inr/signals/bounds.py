@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from inr.models.frame import stored_zero
+from inr.signals.grid import stored_zero
 from inr.signals.statistics import GridStatistics
 
 _BLOCK_SIDE = 8

@@ -215,19 +215,6 @@ class GridInfo:
         values += self.intercept
         return values
 
-    def pack(self) -> bytes:
-        """A compact form that `unpack` restores exactly."""
-        from inr.codec.packing import pack
-
-        return pack(self)
-
-    @staticmethod
-    def unpack(data: bytes) -> GridInfo:
-        """The inverse of `pack`. Any bytes give a valid GridInfo or an InrError."""
-        from inr.codec.packing import unpack
-
-        return unpack(data)
-
 
 @dataclass(frozen=True)
 class Grid:
@@ -294,3 +281,17 @@ def unless_all(values: Any, default: float) -> tuple[float, ...] | None:
     """`values` as plain floats, or None when each is `default`."""
     floats = tuple(float(value) for value in values)
     return None if all(value == default for value in floats) else floats
+
+
+def stored_zero(info: GridInfo) -> np.float64:
+    """The stored value whose physical value is zero."""
+    return np.float64(-info.intercept / info.slope + 0.0)
+
+
+def type_limits(name: str) -> tuple[float, float]:
+    """The lowest and highest float64 numbers that the type holds."""
+    dtype = np.dtype(name)
+    if dtype.kind == "f":
+        return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return float(low), float(high) if float(high) == high else float(np.nextafter(float(high), 0))

@@ -3,31 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from inr.models.frame import stored_zero
 from inr.runtime.compiling import jit
 from inr.runtime.lanes import at
 from inr.runtime.threads import in_parallel
-from inr.signals.grid import Grid, GridInfo
+from inr.signals.boxes import row_slabs
+from inr.signals.grid import Grid, GridInfo, stored_zero
 
-_AT_ONCE = 1 << 22
 _GRAIN = 1 << 17
 _ABREAST = 192
 _NOTHING_LEFT_OUT = np.zeros((0, 0), np.bool_)
 _SSIM_WINDOW = 7
 _EXACT_INTEGERS = 2.0**53
 """float64 holds every integer up to this."""
-
-
-def row_slabs(shape: tuple[int, ...], samples: int = _AT_ONCE) -> Iterator[slice]:
-    """The first axis in slabs of about `samples` samples, so that a mapped file is never loaded whole."""
-    step = max(1, samples // math.prod(shape[1:]))
-    return (slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step))
 
 
 def value_limits(grid: Grid, left_out: np.ndarray | None = None, within: np.ndarray | None = None) -> np.ndarray:

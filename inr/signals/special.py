@@ -7,8 +7,7 @@ import re
 
 import numpy as np
 
-from inr.models.frame import stored_zero, type_limits
-from inr.signals.grid import Grid, GridInfo
+from inr.signals.grid import Grid, GridInfo, stored_zero, type_limits
 from inr.signals.metrics import value_limits
 
 _STANDS_OUT = 8

@@ -5,21 +5,15 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from inr.errors import InrError
-from inr.models.frame import Frame, channel_groups, stored_zero, type_limits
-from inr.models.model import Box
-from inr.runtime.threads import in_parallel
-from inr.signals.filling import fill_missing
-from inr.signals.grid import Grid, GridInfo, stored_values
-from inr.signals.metrics import GridTest, peaks, row_slabs, value_limits
+from inr.signals.boxes import Box
+from inr.signals.grid import Grid, GridInfo, stored_values, stored_zero, type_limits
+from inr.signals.metrics import GridTest, peaks, value_limits
 from inr.signals.special import Histogram, fill_codes, is_label_map
-
-if TYPE_CHECKING:
-    from inr.signals.bounds import Bound
 
 _LOOKED_AT = 1 << 15
 _APART = 8
@@ -43,7 +37,7 @@ class GridStatistics:
         info = grid.info
         self.is_whole = np.dtype(info.dtype).kind != "f"
         self._picks = np.unravel_index(_spread_indices(math.prod(info.shape)), info.shape)
-        self._picked = self._valid(self._picks)
+        self.picked = self._valid(self._picks)
         self.labels = info.labels or (self._find_labels() if find_labels else ())
         """The channels that are stored as they are."""
         is_eight_bit_picture = info.is_picture and info.dtype == "uint8"
@@ -78,7 +72,7 @@ class GridStatistics:
         """Values that come back exactly, each with the channels in which it does, (C,) booleans."""
         self.inner_limits = self.limits
         """(2, C): `limits` of the samples that have no common value."""
-        self._bridged_common: dict[float, np.ndarray] = {}
+        self.bridged_common: dict[float, np.ndarray] = {}
 
     @staticmethod
     def of(grid: Grid, mask: Any = None, find_labels: bool = False) -> GridStatistics:
@@ -109,7 +103,7 @@ class GridStatistics:
     def foreground(self) -> np.ndarray:
         """(N, D): the indices of random samples that are valid and differ from the median, unless none does."""
         medians = [values[len(values) // 2] if len(values) else np.nan for values in self._channels]
-        differs = ((self._picked < medians) | (self._picked > medians)).any(axis=1)
+        differs = ((self.picked < medians) | (self.picked > medians)).any(axis=1)
         return np.transpose(self._picks)[differs | ~differs.any()]
 
     def find_common(self, only_zero: bool) -> None:
@@ -131,7 +125,7 @@ class GridStatistics:
             within = np.where(ends, np.nextafter(self.limits, self.limits[::-1]), self.limits)
             self.inner_limits = np.clip(value_limits(self.grid, self.left_out, within), *self.limits)
 
-    def bridge_common(self, bound: Bound, gaps: float) -> None:
+    def bridge_common(self, absolute: np.ndarray, relative: np.ndarray, gaps: float) -> None:
         """Treat a common value as a hole if it lies over `gaps` bounds from the others, as its edges would ring."""
         zero = stored_zero(self.grid.info)
         for value, channels in self.common.items():
@@ -139,13 +133,13 @@ class GridStatistics:
             for c in np.flatnonzero(channels):
                 others = self._channels[c][self._channels[c] != value]
                 gap = np.quantile(np.abs(others - value), _FEW) if len(others) else 0
-                is_apart[c] = gap > gaps * max(bound.absolute[c], bound.relative[c] * abs(value - zero), self.is_whole)
+                is_apart[c] = gap > gaps * max(absolute[c], relative[c] * abs(value - zero), self.is_whole)
             if is_apart.any():
-                self._bridged_common[value] = is_apart
+                self.bridged_common[value] = is_apart
 
     def common_shares(self) -> np.ndarray:
         """(K, C): the share of each channel's valid samples that have each common value."""
-        counts = [channels * (self._picked == value).sum(axis=0) for value, channels in self.common.items()]
+        counts = [channels * (self.picked == value).sum(axis=0) for value, channels in self.common.items()]
         return np.reshape(counts, (-1, len(self._channels))) / [max(len(values), 1) for values in self._channels]
 
     def is_outlier(self, samples: np.ndarray) -> np.ndarray:
@@ -164,7 +158,7 @@ class GridStatistics:
         All those are holes, which need a stand-in, but for common values that lie close to the others.
         """
         has_labels = 0 < len(self.labels) < self.grid.info.channels
-        common = self._bridged_common if only_holes else self.common
+        common = self.bridged_common if only_holes else self.common
         if self.has_no_outliers and self.left_out is None and not common and not has_labels:
             return None
         samples = self.grid.samples[box]
@@ -182,64 +176,6 @@ class GridStatistics:
         missing = self.missing(self._picks)  # type: ignore[arg-type]
         return missing is not None and bool(missing.mean() > _FEW)
 
-    def normalised(self, frame: Frame, box: Box) -> tuple[np.ndarray, np.ndarray | None]:
-        """What a model should give in `box`, float32 (C, ...), with stand-ins where samples are missing, and where
-        that is. Mixed colours count as missing only where all of them are."""
-        samples = self.grid.samples[box]
-        values = np.empty((samples.shape[-1], *samples.shape[:-1]), np.float32)
-        slabs = list(row_slabs(samples.shape, 1 << 18))
-
-        in_parallel(lambda n, _: np.copyto(values[:, slabs[n]], frame.from_samples(samples[slabs[n]])), len(slabs))
-        holes = self.missing(box, only_holes=True)
-        for c in range(0 if holes is None else len(values)):
-            fill_missing(values[c], holes[..., c])  # type: ignore[index]
-        missing = self.missing(box) if self.common else holes
-        missing = None if missing is None else np.moveaxis(missing, -1, 0)
-        if frame.mixing is not None:
-            inverse = np.linalg.inv(frame.mixing).astype(np.float32)
-
-            def unmix(n: int, _: int) -> None:
-                for group in channel_groups(len(values)):
-                    part = values[group, slabs[n]]
-                    part[:] = np.einsum("ij,j...->i...", inverse[group, group], part)
-
-            in_parallel(unmix, len(slabs))
-            missing = None if missing is None else np.broadcast_to(missing.all(axis=0), missing.shape)
-        return values, missing
-
-    def frame(
-        self, decorrelate: bool = True, knee: np.ndarray | None = None, errors: np.ndarray | None = None
-    ) -> Frame:
-        """Values over their peak, about a typical one, with a picture's colours rotated to their principal axes.
-
-        With a `knee`, (C,), those are the transformed values. With the `errors` that are allowed in them, (C,), colours
-        are scaled to equal errors, since rotation mixes them.
-        """
-        info, picked, limits = self.grid.info, self._picked, self.limits
-        is_ordinary = (picked >= limits[0]) & (picked <= limits[1])
-        for value, channels in self._bridged_common.items():
-            is_ordinary &= ~((picked == value) & channels)
-        ordinary, scale = picked[is_ordinary.all(axis=1)], self.peaks
-        if knee is not None and not knee.any():
-            knee = None
-        if knee is not None:
-            ordinary, limits = (transformed(info, values, knee) for values in (ordinary, limits))
-        if knee is not None or errors is not None:
-            scale = limits[1] - limits[0]
-        # The median is the background of a mostly empty grid, which then costs nothing.
-        offset = np.quantile(ordinary, 0.5, axis=0, method="lower") if len(ordinary) else limits[0]
-        is_mixed, mixing = decorrelate and info.is_picture and info.channels > 1, None
-        if is_mixed and errors is not None and (varies := scale > 0).any():
-            errors = np.maximum(errors, scale * 2.0**-24)
-            scale = np.where(varies, errors * (scale[varies] / errors[varies]).max(), 0)
-        scale = np.where(scale > 0, scale, 1.0)
-        if is_mixed:
-            mixing, colours = np.eye(info.channels), info.channels - info.has_alpha
-            changes = np.diff(ordinary[:, :colours] / scale[:colours], axis=0)
-            axes = np.linalg.eigh(changes.T @ changes)[1][:, ::-1]
-            mixing[:colours, :colours] = (axes * np.where(axes[0] < 0, -1, 1)).astype(np.float16)
-        return Frame.of_grid(info, self.limits, offset, scale, mixing, knee)
-
     def _valid(self, indices: tuple[np.ndarray, ...]) -> np.ndarray:
         """The samples there, (N, C) float64, with NaN for those that are not finite, no-data or left out."""
         samples = self.grid.samples[indices]
@@ -249,14 +185,14 @@ class GridStatistics:
         )
 
     def _sorted(self) -> list[np.ndarray]:
-        return [np.sort(column[column == column]) for column in self._picked.T]
+        return [np.sort(column[column == column]) for column in self.picked.T]
 
     def _find_labels(self) -> tuple[int, ...]:
         info, pairs = self.grid.info, []
         for axis in (axis for axis, size in enumerate(info.shape) if size > 1):
             at = self._picks[axis]
             beside = np.where(at + 1 < info.shape[axis], at + 1, at - 1)
-            pairs.append(np.stack([self._picked, self._valid((*self._picks[:axis], beside, *self._picks[axis + 1 :]))]))
+            pairs.append(np.stack([self.picked, self._valid((*self._picks[:axis], beside, *self._picks[axis + 1 :]))]))
         found = []
         # Only where many neighbours are equal is it worth a closer look.
         for c in np.flatnonzero(
@@ -276,7 +212,7 @@ class GridStatistics:
         if codes := fill_codes(self.grid, self.left_out, self.test.limits, histograms):
             nodata = stored_values([*(info.nodata or ()), *codes], info.dtype)
             self.grid = Grid(self.grid.samples, replace(info, nodata=nodata))
-            self.test, self._picked = GridTest(self.grid, self.left_out), self._valid(self._picks)
+            self.test, self.picked = GridTest(self.grid, self.left_out), self._valid(self._picks)
 
 
 def transformed(info: GridInfo, values: np.ndarray, knee: np.ndarray) -> np.ndarray:

@@ -9,12 +9,13 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
+from inr.bridge.modules import to_record
 from inr.codec.networks import ModuleModel
 from inr.errors import InrError
-from inr.export.files import check_suffix
+from inr.export.files import check_suffix, save
 from inr.export.quantising import check_target, for_target
-from inr.field.field import Field
 from inr.measures.fields import psnr_against
+from inr.models.record import Record
 from inr.nn.bounds import check_unit_bounds
 from inr.nn.level import SplineLevel
 from inr.runtime.files import PathLike, check_output, suffix
@@ -216,7 +217,7 @@ class ExportField(pl.Callback):
             measure = getattr(self._like(trainer), "measure", None)
             against = psnr_against(field) if measure is None else lambda each: measure(each)["psnr"]
             field, miss = for_target(field, self.psnr, self.bytes, against)
-        field.save(self.path, force=self.force)
+        save(field, self.path, self.force)
         if miss:
             raise InrError(f"{miss}; {self.path} holds that")
 
@@ -224,11 +225,11 @@ class ExportField(pl.Callback):
         data = getattr(trainer, "datamodule", None)
         return self.like or (data if hasattr(data, "frame") else None)
 
-    def _field(self, trainer: pl.Trainer, module: pl.LightningModule) -> Field:
+    def _field(self, trainer: pl.Trainer, module: pl.LightningModule) -> Record:
         try:
             model = module.get_submodule(self.model)
         except AttributeError as error:
             raise InrError(f"the LightningModule has no {self.model!r}; tell ExportField its name by model=") from error
         if self.like is None and self._like(trainer) is not None:
             check_unit_bounds(model)
-        return Field.from_torch(model, self._like(trainer))
+        return to_record(model, self._like(trainer))

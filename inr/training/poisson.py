@@ -12,7 +12,10 @@ from torch import Tensor, nn
 
 from inr.errors import InrError
 from inr.measures.weak import WeakForm
-from inr.nn import BoundaryMask, DenseSpline, SeparableSpline, SplineNetwork
+from inr.nn.baselines.dense import DenseSpline
+from inr.nn.boundary import BoundaryMask
+from inr.nn.network import SplineNetwork
+from inr.nn.separable import SeparableSpline
 from inr.runtime.blas import one_blas_thread
 from inr.splines.galerkin import energy_of, sweep, with_new_term
 from inr.splines.products import Terms, expand, joined, replaced_in_turn, scaled, split, transformed

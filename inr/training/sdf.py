@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from inr.nn import SplineNetwork
+from inr.nn.network import SplineNetwork
 from inr.training.callbacks import trainable_levels
 from inr.training.frequency import FrequencyAdam, level_groups
 from inr.training.losses import Batch

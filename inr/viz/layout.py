@@ -15,9 +15,9 @@ import numpy as np
 from inr.errors import InrError
 from inr.export.glsl import distance_defines
 from inr.export.texels import Texels, pack, texel_count
-from inr.field.field import Field
 from inr.models.frame import ValueMap
 from inr.models.model import SampledModel
+from inr.models.record import Record
 from inr.models.spline import Spline
 from inr.signals.filling import fill_missing
 from inr.signals.grid import MAX_AXES
@@ -76,7 +76,7 @@ class Layout:
     """How the page differs from the field."""
 
 
-def lay_out(field: Field, most: int) -> Layout:
+def lay_out(field: Record, most: int) -> Layout:
     """At most about `most` samples, and half as many numbers in levels."""
     frame, is_sampled = field.frame, isinstance(field.model, SampledModel)
     layout = Layout(frame.value_map._replace(mixing=None), {"INR_DIMS": field.dims, "INR_TAPS": 4})
@@ -153,7 +153,7 @@ def _reduced_shape(shape: tuple[int, ...], most: int) -> tuple[int, ...]:
         factor *= 1.02
 
 
-def _grid_samples(field: Field, most: int) -> Samples:
+def _grid_samples(field: Record, most: int) -> Samples:
     frame, info = field.frame, field.frame.grid
     assert info is not None and frame.limits is not None
     shape = _reduced_shape(info.shape, max(1, most // info.channels))
@@ -184,7 +184,7 @@ def _step(values: np.ndarray, one: float) -> float:
     return one / 2 ** max(0, math.ceil(math.log2(_LEAST_LEVELS / max(counts.max(), 1) / 1.1)))
 
 
-def _box_samples(field: Field, value_map: ValueMap, side: int, step: float = 0) -> Samples:
+def _box_samples(field: Record, value_map: ValueMap, side: int, step: float = 0) -> Samples:
     frame = field.frame
     margins = SHAPE_MARGIN * frame.is_shape * frame.extent.max() / frame.extent
     spans = np.maximum(frame.extent / frame.extent.max(), 1 / 8) if frame.is_shape else np.ones(field.dims)

@@ -11,7 +11,7 @@ from typing import Any
 
 from inr.errors import InrError
 from inr.export.glsl import define, shaders
-from inr.field.field import Field
+from inr.models.record import Record
 from inr.viz import scene
 from inr.viz.layout import SHAPE_MARGIN, Layout, lay_out
 from inr.viz.packing import deflated, packed_samples
@@ -28,7 +28,7 @@ _VIEW_SHADERS = {"shape": ["rays", "shape"], "volume": ["cut", "rays", "volume"]
 
 
 def to_page(
-    field: Field, name: str | None = None, metrics: Mapping[str, Any] | None = None, most: int = MOST_SAMPLES
+    field: Record, name: str | None = None, metrics: Mapping[str, Any] | None = None, most: int = MOST_SAMPLES
 ) -> str:
     """The page, as ASCII text.
 
@@ -57,7 +57,7 @@ def to_page(
     return string.Template(_part("page.html")).substitute(style=_part("style.css"), content=text, script=script)
 
 
-def to_notebook(field: Field) -> str | None:
+def to_notebook(field: Record) -> str | None:
     """The page in a frame that cannot reach the notebook. None, for the plain `repr`, if the field cannot be shown."""
     try:
         page = to_page(field, most=MOST_EMBEDDED_SAMPLES)

@@ -12,9 +12,10 @@ import numpy as np
 from inr.signals.grid import Grid, GridInfo
 from inr.viz import drawing
 from inr.viz.drawing import Panel
+from inr.viz.rendering import render
 
 if TYPE_CHECKING:
-    from inr.field.field import Field
+    from inr.models.record import Record
 from inr.codec.patches.model import PatchModel
 from inr.models.spline import Spline
 
@@ -24,17 +25,20 @@ _WINDOW = 0.1, 99.9
 _MOST_STRETCH = 8
 
 
-def field_panels(field: Field, size: int) -> list[Panel]:
+def field_panels(field: Record, size: int) -> list[Panel]:
     """What a field looks like, in pictures of at most `size` pixels a side."""
     if field.frame.grid is not None:
         return [panel for row in grid_panels(field, size) for panel in row]
     if field.frame.is_shape:
-        return [Panel("reconstruction", "", field.render(size)), cut_panel(field, size)]
+        return [
+            Panel("reconstruction", "", render(*field.distance_queries(), field.bounds, size)),
+            cut_panel(field, size),
+        ]
     return [cut_panel(field, size)]
 
 
 def grid_panels(
-    field: Field, size: int, original: Grid | None = None, left_out: np.ndarray | None = None, error_top: float = 0
+    field: Record, size: int, original: Grid | None = None, left_out: np.ndarray | None = None, error_top: float = 0
 ) -> list[list[Panel]]:
     """A row for each middle plane of a grid: its reconstruction or, given the `original`, that, it and the error.
 
@@ -61,7 +65,7 @@ def grid_panels(
     return rows
 
 
-def usual_error(field: Field, size: int, original: Grid) -> float:
+def usual_error(field: Record, size: int, original: Grid) -> float:
     """What 99.5% of the pixels in the first error panel of `grid_panels` are within."""
     assert field.frame.grid is not None
     error = _reduced(field, original, None, _planes(field.frame.grid)[0], size)[2]
@@ -69,7 +73,7 @@ def usual_error(field: Field, size: int, original: Grid) -> float:
     return float(np.percentile(np.nan_to_num(error), 99.5))
 
 
-def cut_panel(field: Field, size: int) -> Panel:
+def cut_panel(field: Record, size: int) -> Panel:
     """The first channel along the first two axes, through the middle of the box."""
     low, high = field.bounds
     extent = field.frame.extent[:2]
@@ -88,7 +92,7 @@ def cut_panel(field: Field, size: int) -> Panel:
     return Panel("values", caption, drawing.heat(upright - limits[0], limits[1] - limits[0]))
 
 
-def rank_panels(field: Field, size: int) -> list[Panel]:
+def rank_panels(field: Record, size: int) -> list[Panel]:
     """For each level of patches, the rank of each; in a volume, the highest along the line of sight."""
     info, panels = field.frame.grid, []
     if isinstance(field.model, PatchModel):
@@ -157,7 +161,7 @@ def _planes(info: GridInfo) -> list[_Plane]:
 
 
 def _reduced(
-    field: Field, original: Grid | None, left_out: np.ndarray | None, plane: _Plane, size: int
+    field: Record, original: Grid | None, left_out: np.ndarray | None, plane: _Plane, size: int
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
     """The plane's fitted and true values, (rows, columns, C), and the error, (rows, columns, 1). NaN is missing."""
     info = field.frame.grid

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.field.field import Field
+from inr.models.record import Record
 from inr.runtime.files import PathLike, atomic, suffix
 from inr.signals.grid import Grid
 from inr.signals.shape import Shape
@@ -29,7 +29,7 @@ def check_report_suffix(path: PathLike) -> None:
         raise InrError(f"cannot write {path}: a report is a picture, so end its name in {', '.join(_SUFFIXES)}")
 
 
-def write_report(field: Field, signal: Grid | Shape, metrics: Mapping[str, Any], path: PathLike) -> None:
+def write_report(field: Record, signal: Grid | Shape, metrics: Mapping[str, Any], path: PathLike) -> None:
     """One picture of the original, the reconstruction, the error and the `metrics`."""
     size = _SIZES[field.kind]
     if isinstance(signal, Grid):
@@ -40,7 +40,10 @@ def write_report(field: Field, signal: Grid | Shape, metrics: Mapping[str, Any],
 
         solid = Solid(signal)
         original = render(solid.signed_distance, lambda points: solid.closest(points)[1], signal.box, size)
-        pair = Panel("original", "", original), Panel("reconstruction", "", field.render(size))
+        pair = (
+            Panel("original", "", original),
+            Panel("reconstruction", "", render(*field.distance_queries(), field.bounds, size)),
+        )
         rows = [[*pair, surface_error_panel(field, solid, size)]]
     picture = drawing.sheet(rows, [f"{name}: {_metric_text(value)}" for name, value in metrics.items()])
     with atomic(path) as temporary:
@@ -51,7 +54,7 @@ def _metric_text(value: object) -> str:
     return f"{value:.5g}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def surface_error_panel(field: Field, solid: Solid, size: int) -> Panel:
+def surface_error_panel(field: Record, solid: Solid, size: int) -> Panel:
     """The true surface, seen as `Field.render` sees it, coloured by the field's value there over the longest side."""
     from scipy.ndimage import minimum_filter
 

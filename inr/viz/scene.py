@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from inr.codec import container
-from inr.codec.sections import Tag
-from inr.field.field import Field
+from inr.codec.tags import Tag
 from inr.models.frame import ValueMap
+from inr.models.record import Record
 from inr.signals.grid import GridInfo
 
 _METRICS = {
@@ -30,7 +30,7 @@ _TOWARDS_RAS = {"RAS": (1, 1, 1), "LAS": (-1, 1, 1), "LPS": (-1, -1, 1)}
 _ENDS = "LR", "PA", "IS"
 
 
-def describe(field: Field, value_map: ValueMap) -> dict[str, Any]:
+def describe(field: Record, value_map: ValueMap) -> dict[str, Any]:
     info = field.frame.grid
     space = [{"axis": axis, "sign": 1} for axis in range(field.dims)] if info is None else _space(info)
     view = ("shape" if field.frame.is_shape else "cut") if info is None else "volume" if len(space) == 3 else "picture"
@@ -53,7 +53,7 @@ def describe(field: Field, value_map: ValueMap) -> dict[str, Any]:
     }
 
 
-def facts(field: Field, metrics: Mapping[str, Any]) -> list[tuple[str, str]]:
+def facts(field: Record, metrics: Mapping[str, Any]) -> list[tuple[str, str]]:
     """Size and quality, as names and texts. Only the known keys of `metrics` are shown, so no path can be."""
     info, rows = field.frame.grid, []
     if info is not None:
@@ -76,7 +76,7 @@ def facts(field: Field, metrics: Mapping[str, Any]) -> list[tuple[str, str]]:
     return rows + measured
 
 
-def _axes(field: Field) -> list[dict[str, Any]]:
+def _axes(field: Record) -> list[dict[str, Any]]:
     """`spacing` is the length in the world of a step of 1 along the axis."""
     info, dims = field.frame.grid, field.dims
     names = info.coordinates if info else "xyz" if dims <= 3 else [f"x{axis + 1}" for axis in range(dims)]

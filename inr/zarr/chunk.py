@@ -17,7 +17,7 @@ import numpy as np
 from inr.codec import container
 from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
 from inr.errors import InrError
-from inr.models.model import Box, box_shape, whole_box
+from inr.signals.boxes import Box, box_shape, whole_box
 from inr.signals.grid import MAX_AXES
 
 MAGIC = b"INRC"

@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from inr.codec import container
 from inr.errors import InrError
-from inr.field.field import Field
-from inr.formats.signals import grid_kind
 from inr.methods.base import Job, Target
-from inr.methods.patches import Patches
-from inr.recipes.library import DEFAULTS, resolve
+from inr.models.record import Record
+from inr.recipes.runner import fit_by_default
 from inr.signals.grid import Grid, stored_values
+from inr.signals.kinds import grid_kind
 from inr.signals.special import is_customary
 from inr.zarr.chunk import grid_shape
 
 _HUGE = (1e20, 1e30, 1e36, 9.97e36, 3.4e38)
 """The marks of missing values in climate models, NetCDF and GDAL, to three digits."""
-
-
-class _WithoutTorch(Patches):
-    def is_short(self, job: Job) -> bool:
-        return True
 
 
 def fit_samples(
@@ -40,34 +33,17 @@ def fit_samples(
     grid = Grid.of(samples.reshape(shape), axes, nodata=stored_values(nodata, samples.dtype))
     job = Job(grid, grid_kind(grid.info), Target(**target), mask=None if left_out is None else left_out.reshape(shape))
     try:
-        field, data = solve(job)
+        field = fit_by_default(job)
     except InrError:
         return None
     if codes := _fill_codes(field) - set(nodata) if is_first else None:
         return fit_samples(samples, left_out, target, [*nodata, *codes], is_first=False)
-    return data
+    return container.encode(field)
 
 
-def solve(job: Job) -> tuple[Field, bytes]:
-    fit = _method(job.kind).prepare(job)
-    assert fit.solver is not None
-    while not fit.solver.done:
-        fit.solver.step()
-    field = fit.export()
-    if job.target.psnr is not None:  # A bound is checked on each sample as its corrections are made.
-        job.target.check(fit.measure(field))
-    return field, container.encode(field)
-
-
-def _fill_codes(field: Field) -> set[float]:
+def _fill_codes(field: Record) -> set[float]:
     """Customary codes that were fitted as amounts. Zarr does not tell a codec of xarray's `_FillValue`, and one chunk
     may hold too few other values for the fit to see that it stands apart."""
     assert field.frame.limits is not None
     ends = set(field.frame.limits.ravel().tolist())
     return {end for end in ends if len(ends) > 1 and (is_customary(end) or float(f"{abs(end):.3g}") in _HUGE)}
-
-
-@functools.cache
-def _method(kind: str) -> Patches:
-    recipe = resolve(DEFAULTS[kind], {})
-    return _WithoutTorch(**{key: getattr(recipe, key) for key in Patches.model_fields})

@@ -15,8 +15,8 @@ from inr.codec.chunks import Chunking
 from inr.codec.integers import LARGEST, decode_integers, encode_integers
 from inr.codec.lossless import StoredSamples, encode_samples
 from inr.models.frame import Frame
-from inr.models.model import whole_box
 from inr.nn import PatchSpline, SeparableSpline, SplineNetwork
+from inr.signals.boxes import whole_box
 from inr.signals.grid import DTYPES, Grid
 
 

@@ -15,7 +15,8 @@ import inr
 from inr.cli import main
 from inr.codec import container
 from inr.codec.patches.model import PatchModel
-from inr.codec.sections import Tag
+from inr.codec.tags import Tag
+from inr.models.record import record_of
 
 FILES = sorted(GOLDEN.glob("*.inrz"))
 
@@ -25,7 +26,7 @@ def test_a_golden_file_decodes_as_it_did_when_written(path):
     field, expected = inr.load(path), np.load(path.with_suffix(".npz"))
     values = model_alone(field)(expected["points"])
     # By the edges, the natural spline through a coarse level's samples is not quite that level.
-    tolerance = 2e-3 if isinstance(field.model, PatchModel) else 1e-4
+    tolerance = 2e-3 if isinstance(record_of(field).model, PatchModel) else 1e-4
     np.testing.assert_allclose(values, expected["values"], atol=tolerance * np.ptp(expected["values"]))
     np.testing.assert_array_equal(field.affine, expected["affine"])
     if "sha256" in expected:  # Of the samples of a solver's file, which are the same to the bit on every machine.
@@ -34,7 +35,7 @@ def test_a_golden_file_decodes_as_it_did_when_written(path):
 
 def test_the_golden_files_have_every_kind_of_section():
     assert {tag for path in FILES for tag, _ in container.split(path.read_bytes())} == set(Tag)
-    assert "filter" in inr.load(GOLDEN / "v1-filtered.inrz").model.describe()
+    assert "filter" in record_of(inr.load(GOLDEN / "v1-filtered.inrz")).model.describe()
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
@@ -61,7 +62,7 @@ def test_a_used_field_pickles_to_about_its_file(path):
     for other in (pickle.loads(pickle.dumps(field)), copy.deepcopy(field)):
         np.testing.assert_array_equal(other.gradient(points), gradients)
         np.testing.assert_array_equal(other.to_array() if field.frame.grid else None, samples)
-        assert (container.encode(other), other.report) == (container.encode(field), field.report)
+        assert (container.encode(record_of(other)), other.report) == (container.encode(record_of(field)), field.report)
 
 
 @pytest.mark.parametrize("name", ["v1-global", "v1-shape", "v1-siren", "v1-photo", "own"])

@@ -11,11 +11,12 @@ from scipy.interpolate import BSpline, NdBSpline, RegularGridInterpolator
 
 import inr
 from inr import InrError, nn
-from inr.bridge.stored import architecture_of, build, sized, to_network
+from inr.bridge.stored import architecture_of, sized, to_network
 from inr.codec import container
 from inr.codec.architectures import Architecture
+from inr.codec.building import build
 from inr.codec.networks import NetworkQuantiser
-from inr.codec.sections import Tag
+from inr.codec.tags import Tag
 from inr.models.frame import Frame
 from inr.nn.builtin import Request
 from inr.nn.level import tensor_grid

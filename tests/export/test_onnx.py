@@ -12,7 +12,9 @@ from fields import FILES, GOLDEN, assert_agrees, golden, points_for, random_fiel
 import inr
 from inr.cli import main
 from inr.export.onnx import to_onnx
+from inr.field.field import Field
 from inr.models.activations import FUNCTIONS, Activation
+from inr.models.record import Record, record_of
 from inr.models.spline import HeadedSpline
 from inr.nn import PatchSpline, SplineNetwork
 
@@ -25,7 +27,7 @@ def run(model, points):
 
 
 def check(field, share=3e-5, dtype=np.float32):
-    model, points = to_onnx(field), points_for(field).astype(dtype)
+    model, points = to_onnx(record_of(field)), points_for(field).astype(dtype)
     onnx.checker.check_model(model, full_check=True)
     assert_agrees(run(model, points), field(points), share)
     return model
@@ -35,10 +37,10 @@ def check(field, share=3e-5, dtype=np.float32):
 def test_every_golden_file_is_exported_or_refused_by_name(path):
     field = inr.load(path)
     try:
-        isinstance(field.model, HeadedSpline) or field.as_spline()
+        isinstance(record_of(field).model, HeadedSpline) or record_of(field).as_spline()
     except inr.InrError:
-        with pytest.raises(inr.InrError, match=field.model.describe()["model"]):
-            to_onnx(field)
+        with pytest.raises(inr.InrError, match=record_of(field).model.describe()["model"]):
+            to_onnx(record_of(field))
     else:
         check(field)
 
@@ -52,12 +54,18 @@ def test_any_levels_with_an_mlp(name):
 def test_a_head_with_any_activation(name):
     field, rng = random_fields()["line"], np.random.default_rng(0)
     layers = [(rng.normal(size=(2, 2)).astype(np.float32), np.float32([0.3, -0.2]))]
-    check(field.with_model(HeadedSpline(field.model.levels, field.model.bias, layers, [Activation(name, 0.7)] * 2)))
+    check(
+        record_of(field).with_model(
+            HeadedSpline(
+                record_of(field).model.levels, record_of(field).model.bias, layers, [Activation(name, 0.7)] * 2
+            )
+        )
+    )
 
 
 def test_one_point_no_points_and_nan():
     field = golden("v1-shape")
-    model, middle = to_onnx(field), field.bounds.mean(axis=0, keepdims=True).astype(np.float32)
+    model, middle = to_onnx(record_of(field)), field.bounds.mean(axis=0, keepdims=True).astype(np.float32)
     assert run(model, middle) == pytest.approx(field(middle), abs=1e-5)
     assert run(model, middle[:0]).shape == (0, 1)
     assert np.isnan(run(model, middle * np.float32([1, np.nan, 1]))).all()
@@ -66,9 +74,9 @@ def test_one_point_no_points_and_nan():
 def test_a_field_far_from_the_origin_takes_and_gives_float64():
     field = random_fields()["line"]
     frame = dataclasses.replace(field.frame, bounds=field.bounds + 1e7, offset=field.frame.offset + 1e9)
-    far = inr.Field(field.model, frame)
+    far = Field(Record(record_of(field).model, frame))
     points = points_for(far)
-    assert np.allclose(run(to_onnx(far), points) - 1e9, far(points) - 1e9, atol=1e-3)
+    assert np.allclose(run(to_onnx(record_of(far)), points) - 1e9, far(points) - 1e9, atol=1e-3)
 
 
 def test_the_command_and_its_refusals(tmp_path, capsys):
@@ -97,7 +105,7 @@ def test_torch_exports_a_model_that_holds_our_layers():
 
 def test_empty_patches_take_little_room():
     field, points = sparse_shape()
-    model = to_onnx(field)
+    model = to_onnx(record_of(field))
     assert model.ByteSize() < 200_000
     assert np.count_nonzero(field(points)) > len(points) / 2
     assert_agrees(run(model, points.astype(np.float32)), field(points), 1e-4)

@@ -10,6 +10,7 @@ import tifffile
 from PIL import Image
 from samples import PATIENT, save_bytes, save_dicom, save_tiff, waves
 
+from inr.codec.packing import pack, unpack
 from inr.errors import InrError
 from inr.formats.reading import read_grid
 from inr.formats.writing import write_grid
@@ -26,7 +27,7 @@ def rewritten(path, ending=None, region=None, repeat=1):
     samples = grid.samples[tuple(slice(*run) for run in region)]
     for axis in range(len(region)):
         samples = samples.repeat(repeat, axis)
-    info = GridInfo.unpack(grid.info.pack()).resampled(region, samples.shape[:-1])
+    info = unpack(pack(grid.info)).resampled(region, samples.shape[:-1])
     out = path.with_name(f"out{ending or path.suffix}")
     write_grid(Grid(samples, info), out)
     assert PATIENT not in repr(info) and PATIENT.encode() not in out.read_bytes()

@@ -10,6 +10,7 @@ import samples
 from PIL import Image
 from samples import REFUSED, SAMPLES, waves
 
+from inr.codec.packing import pack, unpack
 from inr.errors import InrError
 from inr.formats.options import ReadOptions
 from inr.formats.reading import grid_from_array, is_grid_path, is_volume_folder, read_grid, source_files
@@ -32,7 +33,7 @@ def test_ordinary_input_gives_its_values_and_geometry(name, tmp_path):
     affine = np.eye(len(info.shape) + 1) if sample.affine is None else sample.affine
     np.testing.assert_allclose(info.affine, affine, atol=1e-6)
     assert {key: getattr(info, key) for key in sample.info} == sample.info
-    assert GridInfo.unpack(info.pack()) == info
+    assert unpack(pack(info)) == info
     assert samples.PATIENT not in repr(info)
 
 

@@ -16,7 +16,7 @@ from inr.codec import container
 from inr.kernels.orders import up_to
 from inr.models import coefficients
 from inr.models.coefficients import Coefficients
-from inr.models.model import whole_box
+from inr.signals.boxes import whole_box
 from inr.signals.grid import Grid
 
 

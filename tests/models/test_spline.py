@@ -7,8 +7,10 @@ from levels import assert_close, random_level
 from torch import func
 
 import inr
+from inr.field.field import Field
 from inr.models import spline
 from inr.models.frame import Frame
+from inr.models.record import Record, record_of
 from inr.models.spline import Spline
 from inr.nn import ResidualMLP, SplineNetwork
 from inr.splines.lattice import Lattice
@@ -30,7 +32,7 @@ def network(request):
 def field(network, monkeypatch):
     monkeypatch.setattr(spline, "_HIDDEN_AT_ONCE", 200)  # Several pieces, even for few points.
     monkeypatch.setattr(spline, "_SAMPLES_AT_ONCE", 200)
-    return inr.Field(Spline.of(network.to_arrays()), Frame(BOUNDS, np.zeros(2), np.ones(2)))
+    return Field(Record(Spline.of(network.to_arrays()), Frame(BOUNDS, np.zeros(2), np.ones(2))))
 
 
 def test_values_gradients_and_hessians(network, field):
@@ -47,7 +49,9 @@ def test_values_gradients_and_hessians(network, field):
 @pytest.mark.parametrize("shape", [(1, 1), (3, 40), (37, 2)])
 def test_grids(network, field, shape):
     units = [np.linspace(0, 1, n) for n in shape]
-    values = field.model.values_at(field.frame, [low + u * (high - low) for u, low, high in zip(units, *BOUNDS)])
+    values = record_of(field).model.values_at(
+        field.frame, [low + u * (high - low) for u, low, high in zip(units, *BOUNDS)]
+    )
     assert_close(values, network.on_grid([torch.tensor(u) for u in units]).movedim(-1, 0))
 
 
@@ -56,7 +60,7 @@ def test_grids_of_other_dimensions(dims):
     level = random_level(Lattice.uniform([7] * dims, 2, 4), 3, 2)
     field, units = inr.Field.from_torch(level), [np.linspace(0, 1, 5 + d) for d in range(dims)]
     expected = level.double().on_grid([torch.tensor(u) for u in units])
-    assert_close(field.model.values_at(field.frame, units), expected.movedim(-1, 0))
+    assert_close(record_of(field).model.values_at(field.frame, units), expected.movedim(-1, 0))
 
 
 def test_the_round_trip_keeps_the_network(network):

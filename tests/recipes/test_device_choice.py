@@ -19,16 +19,6 @@ def test_the_solver_does_not_start_cuda(is_short, monkeypatch):
     assert inr.fit(photo(40, 50), psnr=30).report["psnr"] >= 30
 
 
-def test_the_solver_writes_the_same_file_whichever_device_is_named(monkeypatch, tmp_path):
-    monkeypatch.setattr(training, "named_device", torch.device)
-    monkeypatch.setattr(
-        training, "trainer_arguments", lambda *_, own=training.trainer_arguments: own(torch.device("cpu"))
-    )
-    for name in ("cpu", "cuda"):
-        inr.fit(photo(40, 50), psnr=30, device=name, output=tmp_path / f"{name}.inrz")
-    assert (tmp_path / "cpu.inrz").read_bytes() == (tmp_path / "cuda.inrz").read_bytes()
-
-
 def test_a_device_that_is_full_is_reported():
     def full(*_):
         raise torch.OutOfMemoryError

@@ -13,7 +13,7 @@ import torch
 import trimesh
 
 import inr
-from inr.methods.base import Target, methods
+from inr.methods.base import Target
 from inr.training import checkpoints
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -128,15 +128,16 @@ def test_the_checkpoint_of_another_fit_is_refused(picture, command, at_step):
         ("--tracking.csv missing/a.csv", "no folder"),
         ("--tracking.csv a.png", "ends in .csv"),
         ("--train.lr -1", "train.lr"),
-        ("--device nothing", "not available"),
+        ("--recipe image-global --device nothing", "not available"),
+        ("--device cuda", "only on the CPU"),
         ("--recipe image --devices 2", "gradient recipes"),
         ("--recipe image-global --nodes 2", "NODE_RANK"),
     ],
 )
 def test_bad_outputs_and_options_are_refused_before_the_fit(picture, command, monkeypatch, options, cause):
     os.symlink(picture(), "link.inrz")
-    for method in methods().values():
-        monkeypatch.setattr(method, "prepare", lambda *_: pytest.fail("the fit began"))
+    for loop in ("runner", "training"):
+        monkeypatch.setattr(f"inr.recipes.{loop}.prepare", lambda *_: pytest.fail("the fit began"))
     status, out, errors = command(f"fit a.png {options}")
     assert (status, out, errors.count("\n")) == (1, "", 1)
     assert cause in errors

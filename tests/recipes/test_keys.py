@@ -9,38 +9,41 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import inr
-from inr.methods.base import Job, Target, methods
-from inr.recipes.library import built_in, choose_method, recipe_keys, refuse_unread, resolve
+from inr.methods.base import Job, Target
+from inr.recipes.library import built_in, choose_method, default_recipe, recipe_keys, refuse_unread, resolve
+from inr.recipes.table import METHODS, SIGNALS
 from inr.runtime.options import parse_yaml
 
 pytestmark = pytest.mark.usefixtures("folder")
-
-TRAIN = "train: {steps: %d, batch: 16384, normalise: true, clip: 1.0}"
-MODEL = "model: {budget: 100000, residual: false, hidden: [64, 64]}"
-RELEASED = [
-    ("image", "patches", "method: solver\nsolver: {sweeps: 7, patch: 16, coarse: [16, 8], filter_steps: 0}"),
-    ("volume", "regression", "method: gradient\nmodel: {residual: true, hidden: [16, 16]}\n" + TRAIN % 2000),
-    ("scattered", "scattered", f"method: gradient\n{MODEL}\n" + TRAIN % 2000),
-    ("shape", "sdf", f"method: gradient\n{MODEL}\n" + TRAIN % 4000),
-    ("shape", "pyramid", "method: gradient\nshape: {compact: true}\ntrain: {steps: 4000, batch: 16384, clip: 1.0}"),
-    ("equation", "poisson", "method: pde\npde: {dims: 2, boundary: mask, tolerance: 1.0e-7}\ntrain: {steps: 100}"),
-]
-
-
-@pytest.mark.parametrize(("kind", "method", "text"), RELEASED)
-def test_the_recipes_of_the_first_release_choose_their_method(kind, method, text):
-    Path("old.yaml").write_text(text)
-    job = Job(None, kind, Target())
-    assert choose_method(resolve("old.yaml", {}), job)[0] == method
-    refuse_unread("old.yaml", {}, job)
 
 
 @pytest.mark.parametrize("name", built_in())
 def test_a_built_in_recipe_has_no_key_that_its_method_ignores(name):
     Path("copy.yaml").write_bytes(built_in()[name].read_bytes())
-    job = Job(None, methods()[resolve(name, {}).method].signals[0], Target())
-    assert choose_method(resolve(name, {}), job)[0] == resolve(name, {}).method
+    kind = next(kind for kind, row in SIGNALS.items() if name in row.recipes)
+    job = Job(None, kind, Target())
+    assert choose_method(resolve(name, {}), job)[0] in SIGNALS[kind].methods
     refuse_unread("copy.yaml", {}, job)
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "recipe", "method"),
+    [
+        ("image", {}, "image", "patches"),
+        ("image", {"model.rank": 4}, "image-global", "regression"),
+        ("volume", {"method": "regression"}, "volume-global", "regression"),
+        ("shape", {}, "sdf", "sdf"),
+        ("shape", {"method": "pyramid"}, "sdf-compact", "pyramid"),
+        ("scattered", {}, "scattered", "scattered"),
+        ("scattered", {"model.residual": True}, "scattered", "regression"),
+        ("equation", {}, "poisson", "poisson"),
+        ("datamodule", {}, None, "regression"),
+    ],
+)
+def test_the_signal_and_the_keys_choose_the_recipe_and_the_method(kind, keys, recipe, method):
+    job = Job(None, kind, Target())
+    assert default_recipe(resolve(None, keys), job) == recipe
+    assert choose_method(resolve(recipe, keys), job)[0] == method
 
 
 @pytest.mark.parametrize(
@@ -77,7 +80,7 @@ def test_compare_gives_each_model_the_keys_that_it_reads(picture):
 def test_every_key_has_help_and_methods_agree_on_shared_ones():
     assert all(key.help for key in recipe_keys().values())
     types = {}
-    for method in methods().values():
+    for method in METHODS.values():
         for name, field in method.model_fields.items():
             assert types.setdefault(name, field.annotation) == field.annotation, name
 

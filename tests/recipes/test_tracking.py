@@ -20,6 +20,7 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 import inr
 from inr.methods.patches import Patches
+from inr.models.record import record_of
 from inr.recipes.library import recipe_keys
 from inr.recipes.tracking import log_figures
 
@@ -85,7 +86,7 @@ def test_a_photograph(picture, command):
     assert np.array_equal(run.picture("reconstruction"), field.to_array())
     errors = np.abs(field.to_array().astype(int) - np.asarray(Image.open(name))).max(axis=-1)
     assert np.corrcoef(errors.ravel(), run.picture("error").sum(axis=-1).ravel())[0, 1] > 0.95
-    assert run.last["rank/level0.caption"].endswith(f"0 to {field.model.ranks()[0].max()})")
+    assert run.last["rank/level0.caption"].endswith(f"0 to {record_of(field).model.ranks()[0].max()})")
     assert run.picture("rank/level0").std() > 0
 
     page = run.file("viewer").read_text()
@@ -219,7 +220,7 @@ def test_the_sweep_file_drives_the_command_line(picture, command, monkeypatch):
     assert [sweep["command"][0], sweep["command"][-1]] == ["${program}", "${args}"]
     words = [*sweep["command"][1:-1], *create_sweep_command_args({"args": chosen})["args"]]
     assert command("", *words, "--train.steps=10")[0] == 0
-    (run,), (level,) = runs(), inr.load("sweep.inrz").model.as_spline().levels
+    (run,), (level,) = runs(), record_of(inr.load("sweep.inrz")).model.as_spline().levels
     assert (run.header["run_id"], run.config["model.rank"], level.lattice.spans) == ("r", 16, (64, 64))
     assert run.last[sweep["metric"]["name"]] > 0
 

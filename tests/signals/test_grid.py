@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import SRGB, TURNED
 
-from inr.codec.packing import MAX_PACKED
+from inr.codec.packing import MAX_PACKED, pack, unpack
 from inr.errors import InrError
 from inr.signals.grid import GridInfo, stored_values
 from inr.signals.headers import keep
@@ -30,13 +30,13 @@ seeded = settings(derandomize=True, deadline=None, max_examples=300, database=No
 
 
 def test_a_photo_packs_into_a_few_bytes_that_keep_their_meaning():
-    assert len(PHOTO.pack()) < 20
-    assert GridInfo.unpack(bytes.fromhex("8b8e363534d23137b3c0a30600")) == PHOTO
+    assert len(pack(PHOTO)) < 20
+    assert unpack(bytes.fromhex("8b8e363534d23137b3c0a30600")) == PHOTO
 
 
 @pytest.mark.parametrize("info", INFOS)
 def test_pack_is_exact(info):
-    assert GridInfo.unpack(info.pack()) == info
+    assert unpack(pack(info)) == info
 
 
 @seeded
@@ -49,7 +49,7 @@ def test_a_resampled_region_covers_the_same_part_of_the_world(info, data):
         before = [bounds[side] - 0.5 for bounds, side in zip(region, corner)]
         after = np.multiply(shape, corner) - 0.5
         np.testing.assert_allclose(new.affine @ [*after, 1], info.affine @ [*before, 1], atol=1e-9)
-    assert GridInfo.unpack(new.pack()) == new
+    assert unpack(pack(new)) == new
 
 
 @pytest.mark.parametrize("info", INFOS)
@@ -71,18 +71,18 @@ def test_physical_values_are_exact():
 
 def assert_refused_or_usable(data):
     try:
-        info = GridInfo.unpack(data)
+        info = unpack(data)
     except InrError:
         return
     assert np.isfinite(info.affine).all() and info.nbytes > 0
     assert info.resampled([(0, 1)] * len(info.shape), (2,) * len(info.shape)).affine.shape == info.affine.shape
-    assert GridInfo.unpack(info.pack()) == info
+    assert unpack(pack(info)) == info
 
 
 @seeded
 @given(st.sampled_from(INFOS), st.integers(0, 999), st.integers(0, 3), st.binary(max_size=3))
 def test_damaged_bytes_are_refused_or_usable(info, at, removed, added):
-    data = info.pack()
+    data = pack(info)
     at %= len(data)
     assert_refused_or_usable(data[:at] + added + data[at + removed :])
 
@@ -93,25 +93,25 @@ def test_wrong_values_are_refused_or_usable():
     for info in (DECLARED, replace(ANIMATION, icc=None)):
         for name in (field.name for field in fields(info) if field.name != "icc"):
             for value in values:
-                assert_refused_or_usable(replace(info, **{name: value}).pack())
+                assert_refused_or_usable(pack(replace(info, **{name: value})))
 
 
 def test_a_profiles_tone_curve_packs_small():
     curve = (np.linspace(0, 1, 1024) ** 2.2 * 65535).astype(">u2").tobytes()
     info = replace(PHOTO, icc=b"header" + b"curv\0\0\0\0\0\0\4\0" + curve)
-    assert len(info.pack()) < 500 and GridInfo.unpack(info.pack()) == info
+    assert len(pack(info)) < 500 and unpack(pack(info)) == info
 
 
 @seeded
 @given(st.lists(st.sampled_from([b"curv\0\0\0\0", b"\0\0\0\0", b"\0\0\0\3", b"cu"]) | st.binary(max_size=7)))
 def test_any_profile_packs_exactly(pieces):
     info = replace(PHOTO, icc=b"".join(pieces) or None)
-    assert GridInfo.unpack(info.pack()) == info
+    assert unpack(pack(info)) == info
 
 
 def test_a_bomb_is_not_inflated():
     with pytest.raises(InrError, match="damaged"):
-        GridInfo.unpack(replace(PHOTO, icc=bytes(MAX_PACKED)).pack())
+        unpack(pack(replace(PHOTO, icc=bytes(MAX_PACKED))))
 
 
 def test_only_what_is_new_needs_version_3():
@@ -123,7 +123,7 @@ def test_a_header_keeps_only_allowed_keys_with_values_of_the_right_form():
     assert keep("nrrd", found) == (("nrrd:modality", "DWMRI"),)
     for header in ((("nrrd:data file", "other.raw"),), (("nifti:qform_code", (9,)),), (("nrrd:modality", (1,)),)):
         with pytest.raises(InrError, match="bad header"):
-            GridInfo.unpack(replace(PLACED, header=header).pack())
+            unpack(pack(replace(PLACED, header=header)))
 
 
 def test_keys_that_count_samples_go_when_their_axes_are_cropped():

@@ -7,7 +7,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import inr
 from inr.methods.poisson.problems import manufactured
-from inr.signals.metrics import row_slabs
+from inr.signals.boxes import row_slabs
 from inr.signals.shape import Shape
 
 

@@ -14,7 +14,7 @@ from torch import nn
 
 import inr
 from inr.codec import container
-from inr.codec.sections import Tag
+from inr.codec.tags import Tag
 from inr.datamodules import ImageDataModule, ScatteredDataModule
 from inr.errors import InrError
 from inr.nn import HashGrid, SeparableSpline, SplineEncoding, SplineNetwork

@@ -10,15 +10,16 @@ from scipy.fft import dct, idct
 from inr.datamodules import SdfDataModule
 from inr.formats.signals import read_signal
 from inr.methods.base import Job
-from inr.methods.sdf import DescentOptions
-from inr.methods.sdf.coarse import fit_coarse
-from inr.methods.sdf.descent import PatchDescent, Samples, patch_lattice
-from inr.methods.sdf.levels import values_at
+from inr.methods.shapes import DescentOptions
+from inr.methods.shapes.coarse import fit_coarse
+from inr.methods.shapes.descent import PatchDescent, Samples, patch_lattice
+from inr.methods.shapes.levels import values_at
 from inr.models.frame import Frame
 from inr.models.spline import Spline
 from inr.nn import HashGrid, SeparableSpline, Siren
 from inr.recipes.library import choose_method, resolve
 from inr.recipes.runner import encode
+from inr.recipes.table import prepare
 from inr.splines.level import Level
 from inr.training import SdfModule, SolverModule
 from inr.training.frequency import FrequencyAdam
@@ -90,7 +91,7 @@ def plan(recipe, **keys):
     keys |= {"train.steps": 100, "train.batch": 1024}
     recipe = resolve(recipe, keys)
     job = Job(read_signal(solids.sphere(1, 2)), "shape", recipe.target)
-    return choose_method(recipe, job)[1].prepare(job)
+    return prepare(choose_method(recipe, job)[1], job)
 
 
 def parts(fit):

@@ -16,6 +16,7 @@ from benchmarks.volumes import volumes
 from inr.codec.patches.model import PatchModel
 from inr.codec.patches.section import encode_chunk
 from inr.codec.patches.transforms import DIAGONALS, RANK
+from inr.models.record import record_of
 from inr.signals.grid import Grid
 from inr.signals.metrics import GridTest
 
@@ -65,7 +66,7 @@ def _patches(grids: list[Grid]) -> list[object]:
 
 def _roughness(grid: Grid, field: inr.Field) -> float:
     """The RMS step of the error from one sample to the next across patch borders, over that elsewhere."""
-    if not isinstance(model := field.model, PatchModel):
+    if not isinstance(model := record_of(field).model, PatchModel):
         return np.nan
     errors = np.concatenate(list(field.to_slabs()[1])).astype(np.float32) - grid.samples
     ratios = []
@@ -80,7 +81,7 @@ def _roughness(grid: Grid, field: inr.Field) -> float:
 def _forms(field: inr.Field) -> np.ndarray:
     """Terms, dense blocks, patches of terms, the bytes that go if the terms do, and all the patches' bytes."""
     counts = np.zeros(5)
-    for level in field.model.levels if isinstance(field.model, PatchModel) else []:
+    for level in record_of(field).model.levels if isinstance(record_of(field).model, PatchModel) else []:
         for chunk in level.each_chunk():
             ranks, heads = chunk.heads[..., RANK], chunk.heads.copy()
             heads[..., RANK] = 0

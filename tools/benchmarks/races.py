@@ -19,7 +19,8 @@ import inr
 from benchmarks.results import Table
 from benchmarks.setting import Setting
 from benchmarks.shape_peers import HASH_LOSS, LABELS, TABLES, distance_of, peer, train, without_denormals
-from inr.bridge.stored import build, sized
+from inr.bridge.stored import sized
+from inr.codec.building import build
 from inr.datamodules import SdfDataModule
 from inr.formats.signals import read_signal
 from inr.geometry.solid import Solid
@@ -29,6 +30,7 @@ from inr.nn import HashGrid, Siren
 from inr.nn.builtin import Request
 from inr.nn.level import tensor_grid
 from inr.recipes.library import choose_method, resolve
+from inr.recipes.table import prepare
 from inr.runtime.surroundings import quiet_lightning
 from inr.signals.metrics import decibels
 from inr.training import SdfModule
@@ -142,7 +144,7 @@ def _timed_fit(mesh: Path, keys: dict[str, Any], test: ShapeTest) -> tuple[float
     job = Job(read_signal(mesh), "shape", recipe.target)
     with quiet_lightning(), _labelling_times() as times:
         started = time.perf_counter()
-        fit = choose_method(recipe, job)[1].prepare(job)
+        fit = prepare(choose_method(recipe, job)[1], job)
         train(fit.module, fit.datamodule, fit.callbacks)
         elapsed = time.perf_counter() - started
     return test.iou_near(fit.export().distance_queries()[0]), elapsed - sum(times), sum(times)

@@ -23,6 +23,7 @@ from inr.codec import container
 from inr.datamodules import GridDataModule, SdfDataModule
 from inr.export.quantising import for_target
 from inr.measures.shapes import ShapeTest
+from inr.models.record import record_of
 from inr.nn import SeparableSpline, SplineNetwork
 from inr.training import ClipFactors, FitModule, NormaliseFactors, SdfModule
 from inr.training.optimisers import Schedule
@@ -92,7 +93,7 @@ def _grid_row(setting: Setting, name: str, samples: np.ndarray, kind: str) -> tu
 def _exported(model: nn.Module, data: GridDataModule, psnr: float) -> int:
     """The bytes that `ExportField(psnr=)` writes."""
     stored, _ = for_target(inr.Field.from_torch(model, data), psnr, None, lambda field: data.measure(field)["psnr"])
-    return len(container.encode(stored))
+    return len(container.encode(record_of(stored)))
 
 
 def _shape_row(setting: Setting, name: str) -> list[object]:

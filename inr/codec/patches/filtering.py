@@ -11,10 +11,11 @@ import numpy as np
 
 from inr.codec.patches.model import PatchModel
 from inr.models.frame import Frame
-from inr.models.model import Box, Sink, box_shape, whole_box, widened
+from inr.models.model import Sink
 from inr.runtime.compiling import inline, jit
 from inr.runtime.lanes import LANES, fma, larger, load, load_some, smaller, splat, stack_floats, store, store_some
 from inr.runtime.threads import in_parallel
+from inr.signals.boxes import Box, box_shape, whole_box, widened
 
 MAX_CHANNELS = 4
 MAX_HIDDEN = 32

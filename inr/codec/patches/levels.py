@@ -15,9 +15,9 @@ import numpy as np
 from inr.codec.patches.axis import PatchAxis, Windows
 from inr.codec.patches.transforms import HEAD, analyse, synthesise
 from inr.kernels.cpu import aligned_zeros
-from inr.models.model import Box, box_shape, whole_box, widened
 from inr.runtime.lanes import LANES
 from inr.runtime.threads import in_parallel
+from inr.signals.boxes import Box, box_shape, whole_box, widened
 
 _MOST_TERMS = {1: 1, 2: 8, 3: 64, 4: 96}
 """By the number of axes. A dense block is cheaper than more."""

@@ -10,7 +10,8 @@ from inr.codec.patches.bilateral import Bilateral, halos
 from inr.codec.patches.levels import Chunk, Layout, PatchLevel, lane_order, synthesise_slabs
 from inr.codec.patches.transforms import DIAGONALS, EXTENTS, RANK
 from inr.models.frame import Frame
-from inr.models.model import Box, SampledModel, Sink, box_shape, whole_box
+from inr.models.model import SampledModel, Sink
+from inr.signals.boxes import Box, box_shape, whole_box
 
 
 class PatchModel(SampledModel):

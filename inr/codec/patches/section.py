@@ -29,10 +29,10 @@ from inr.codec.patches.levels import Chunk, Layout, PatchLevel, lane_order
 from inr.codec.patches.model import PatchModel
 from inr.codec.patches.transforms import DIAGONALS, RANK, TRELLIS, Array, block_at, term_at
 from inr.codec.terms import code_factor, code_scale
-from inr.models.model import Box
 from inr.runtime.compiling import inline, jit
 from inr.runtime.lanes import LANES, at
 from inr.runtime.memory import require_memory
+from inr.signals.boxes import Box
 from inr.signals.grid import GridInfo
 
 PATCH_CONTEXTS = ContextLayout(BLOCK_CONTEXTS)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from inr.codec.packing import pack, unpack
 from inr.errors import InrError
 from inr.formats.arrays import cf
 from inr.formats.arrays.bare import from_array
@@ -53,7 +54,7 @@ def _load_filters(h5py: Any, properties: Any) -> None:
 
 def _with_attributes(array: np.ndarray, attributes: dict[str, Any], axes: str | None) -> Grid:
     if "inr_grid" in attributes:
-        info = GridInfo.unpack(attributes["inr_grid"].tobytes())
+        info = unpack(attributes["inr_grid"].tobytes())
         if layout.sizes(info, info.axes) == array.shape and info.dtype == array.dtype.name:
             return Grid(Grid.of(array, info.axes).samples, info)
     details: dict[str, Any] = {}
@@ -122,7 +123,7 @@ class _Outline(io.RawIOBase):
 def _attributes(info: GridInfo) -> dict[str, Any]:
     dtype, fills = info.physical_dtype, layout.physical_nodata(info)
     written = replace(info, dtype=dtype.name, slope=1.0, intercept=0.0, nodata=stored_values(fills, dtype))
-    attributes = {"axes": info.axes, "affine": info.affine, "inr_grid": np.frombuffer(written.pack(), np.uint8)}
+    attributes = {"axes": info.axes, "affine": info.affine, "inr_grid": np.frombuffer(pack(written), np.uint8)}
     for name, value in info.kept("hdf5").items():
         attributes[name] = value if isinstance(value, str) else np.array(value).astype(dtype)
     if info.value_unit:

@@ -4,17 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
-
-import numpy as np
 
 from inr.errors import InrError
 from inr.formats.options import ReadOptions
 from inr.formats.tables.text import Table
-from inr.signals import headers
-from inr.signals.coordinates import Coordinate
-from inr.signals.grid import GridInfo
-from inr.signals.layout import one_line
 
 _COORDINATE = re.compile(
     r"(pos(ition)?|coord(inate)?|utm|points?)?[ _.:]?"
@@ -69,18 +62,6 @@ def query_columns(table: Table, dims: int, namings: Sequence[Sequence[str]], is_
             "name those that hold the coordinates, in the field's order, with --points"
         )
     return columns
-
-
-def with_column_names(info: GridInfo, names: Sequence[str]) -> GridInfo:
-    """A grid that samples a fitted table, labelled with the names of its D + C columns."""
-    dims, words = len(info.shape), tuple(one_line(name) or "" for name in names)
-    dimensions = (*words[:dims], "variable")[: len(info.axes)]
-    if len(set(dimensions)) < len(dimensions):
-        return info
-    vectors = [first + step * np.arange(n) for first, step, n in zip(info.origin or (), info.spacing or (), info.shape)]
-    found = [Coordinate.of(name, [name], each) for name, each in zip(dimensions, [*vectors, np.array(words[dims:])])]
-    header = headers.keep("cf", {"name": words[-1] if info.channels == 1 else None})
-    return replace(info, dimensions=dimensions, coordinate_variables=tuple(found), header=header)
 
 
 def _of_amounts(table: Table, is_strict: bool) -> list[int]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from pydantic import Field
 
-from inr.methods.base import Fit, Job, Method
+from inr.methods.base import Job, Method
 from inr.methods.patches.options import SolverOptions
 from inr.runtime.options import Options
 
@@ -28,9 +28,7 @@ class QualityOptions(Options):
 
 
 class Patches(Method):
-    signals = "image", "volume"
     targets = "psnr", "max_error", "relative_error", "bytes", "params"
-    family = "solver"
 
     solver: SolverOptions = SolverOptions()
     quality: QualityOptions = QualityOptions()
@@ -44,10 +42,4 @@ class Patches(Method):
         return keys
 
     def is_short(self, job: Job) -> bool:
-        is_small = job.signal.samples.size * self.solver.sweeps < _SHORT
-        return is_small and self.device in ("auto", "cpu") and not self.solver.filter_steps
-
-    def prepare(self, job: Job) -> Fit:
-        from inr.methods.patches.fit import prepare
-
-        return prepare(self, job)
+        return job.signal.samples.size * self.solver.sweeps < _SHORT and not self.solver.filter_steps

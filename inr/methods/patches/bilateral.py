@@ -23,9 +23,9 @@ from inr.kernels.cpu import aligned_zeros
 from inr.methods.patches.grid import GridSolver
 from inr.methods.patches.rates import BIT_LAMBDA
 from inr.models.frame import MOST_COLOURS, Frame
-from inr.models.model import whole_box
 from inr.runtime.compiling import jit
 from inr.runtime.lanes import LANES, at, first_lanes, fma, largest, load, load_some, splat, stack_floats, store
+from inr.signals.boxes import whole_box
 
 _WIDTHS = {1: 28, 2: 28, 3: 20, 4: 20}
 """t by the number of axes, in 64ths of a step."""

@@ -13,6 +13,7 @@ from inr.codec.patches.filter_section import encode_filter
 from inr.codec.patches.filtering import HALO, LIMIT, MAX_CHANNELS, stencil, surroundings
 from inr.methods.patches.fitting import GridFit, sample_box
 from inr.methods.patches.rates import BIT_LAMBDA
+from inr.models.normalising import normalised
 
 _SEEN = 1 << 24
 _EXAMPLES = 1 << 19
@@ -67,7 +68,7 @@ def _examples(fit: GridFit, units: np.ndarray, generator: torch.Generator) -> tu
     frame, statistics = fit.frame, fit.criterion.statistics
     box = sample_box(fit.solver.shape, _SEEN / frame.channels)
     padded, borders = surroundings(fit.solver.model(), frame, box)
-    true, missing = statistics.normalised(frame, box)
+    true, missing = normalised(statistics, frame, box)
     errors = true - padded[:, *[slice(HALO, -HALO)] * frame.dims]
     if missing is not None:
         errors[missing] = 0

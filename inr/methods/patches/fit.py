@@ -10,9 +10,9 @@ import numpy as np
 
 from inr.codec import container
 from inr.codec.lossless import encode_samples
-from inr.codec.sections import Encoded, Tag
+from inr.codec.sections import Encoded
+from inr.codec.tags import Tag
 from inr.export.overlays import ExactSamples, known_samples
-from inr.field.field import Field
 from inr.measures.fields import measure_grid
 from inr.methods.base import Fit, Job, Target
 from inr.methods.patches import Patches, QualityOptions
@@ -20,6 +20,8 @@ from inr.methods.patches.decorrelation import decorrelated
 from inr.methods.patches.fitting import GridFit
 from inr.methods.patches.targets import BoundCriterion, Criterion, QualityCriterion, SizeCriterion
 from inr.models.frame import Frame
+from inr.models.normalising import frame_for
+from inr.models.record import Record
 from inr.signals.bounds import Bound, absolute_bound, noise_bound, relative_bound
 from inr.signals.grid import Grid
 from inr.signals.guarantee import with_guarantee
@@ -52,7 +54,7 @@ def prepare(method: Patches, job: Job) -> Fit:
         options = options.model_copy(update={"filter_steps": 0})
     fit = GridFit(criterion, frame, exact.overlays(), options, job.seed)
 
-    def export() -> Field:
+    def export() -> Record:
         field = fit.field()
         del fit.solver
         if bound is not None:
@@ -76,7 +78,7 @@ def _finds_labels(method: Patches, job: Job) -> bool:
     return job.finds_labels and method.solver.lossless and name not in ("bytes", "params") and not is_drawing
 
 
-def _measure(target: Target, statistics: GridStatistics, bound: Bound | None, field: Field) -> dict[str, Any]:
+def _measure(target: Target, statistics: GridStatistics, bound: Bound | None, field: Record) -> dict[str, Any]:
     metrics = measure_grid(field, statistics.test, relative=target.relative_error is not None)
     return with_guarantee(metrics, statistics, bound)
 
@@ -84,18 +86,18 @@ def _measure(target: Target, statistics: GridStatistics, bound: Bound | None, fi
 def _criterion(quality: QualityOptions, target: Target, statistics: GridStatistics) -> tuple[Frame, Criterion]:
     """With the frame in which the fit is made."""
     if target.max_error is not None:
-        frame, bound = statistics.frame(), absolute_bound(statistics, target.max_error)
+        frame, bound = frame_for(statistics), absolute_bound(statistics, target.max_error)
         frame = decorrelated(statistics, frame, (bound.transformed + 0.5 * statistics.is_whole) / frame.scale)
         return frame, BoundCriterion(statistics, frame, bound)
     if most := target.bytes or target.params:
         # Least squares on radiance would spend the whole budget on the sun.
         is_hdr = statistics.is_colour and not statistics.is_for_the_eye
-        frame = statistics.frame(knee=noise_bound(statistics, 1, quality.picture_psnr).knee if is_hdr else None)
+        frame = frame_for(statistics, knee=noise_bound(statistics, 1, quality.picture_psnr).knee if is_hdr else None)
         frame = decorrelated(statistics, frame, _BUDGET_ERROR)
         return frame, SizeCriterion(statistics, frame, most, by_parameter=target.bytes is None)
     if target.psnr is not None or (target.name is None and statistics.is_for_the_eye):
         psnr = target.psnr or quality.picture_psnr
-        frame = decorrelated(statistics, statistics.frame(), 10 ** (-psnr / 20))
+        frame = decorrelated(statistics, frame_for(statistics), 10 ** (-psnr / 20))
         return frame, QualityCriterion(statistics, frame, psnr, target.psnr is None)
 
     statistics.find_common(only_zero=target.name is not None)
@@ -103,12 +105,12 @@ def _criterion(quality: QualityOptions, target: Target, statistics: GridStatisti
         bound, least_psnr = relative_bound(statistics, target.relative_error), -math.inf
     else:
         bound, least_psnr = noise_bound(statistics, quality.noise, quality.least_psnr), quality.least_psnr
-    statistics.bridge_common(bound, _APART)
+    statistics.bridge_common(bound.absolute, bound.relative, _APART)
     errors = bound.transformed + 0.5 * (statistics.is_whole & (bound.knee == 0))
     if target.name is None:  # The largest of errors that are uniform and just reach that PSNR.
         loosest = math.sqrt(3) * statistics.usual_peaks * 10 ** (-least_psnr / 20)
         errors = np.where(bound.knee > 0, errors, np.minimum(errors, loosest))
-    frame = statistics.frame(knee=bound.knee, errors=errors)
+    frame = frame_for(statistics, knee=bound.knee, errors=errors)
     frame = decorrelated(statistics, frame, errors / frame.scale)
     return frame, BoundCriterion(statistics, frame, bound, least_psnr)
 
@@ -141,12 +143,12 @@ def _likely_larger(samples: np.ndarray, most: float) -> bool:
     return encode_samples(strips, _STRIP_MARGIN * most * strips.samples.size / samples.size) is None
 
 
-def _stored(statistics: GridStatistics, most: float) -> Field | None:
+def _stored(statistics: GridStatistics, most: float) -> Record | None:
     """The samples themselves, if they take at most so many bytes."""
     if (payload := encode_samples(Grid(known_samples(statistics), statistics.grid.info), most)) is None:
         return None
-    frame = statistics.frame(decorrelate=False)
-    field = Field(Encoded(Tag.SAMPLES, payload, frame), frame)
+    frame = frame_for(statistics, decorrelate=False)
+    field = Record(Encoded(Tag.SAMPLES, payload, frame), frame)
     return field if len(container.encode(field)) <= most else None
 
 

@@ -12,15 +12,18 @@ import numpy as np
 
 from inr.codec import container
 from inr.codec.integers import LARGEST, encode_integers
-from inr.codec.sections import Encoded, Tag
-from inr.field.field import Field
+from inr.codec.sections import Encoded
+from inr.codec.tags import Tag
 from inr.methods.patches.bilateral import learn_bilateral
 from inr.methods.patches.grid import GridSolver, Levels
 from inr.methods.patches.options import SolverOptions
 from inr.methods.patches.rates import BIT_LAMBDA
 from inr.methods.patches.targets import Criterion
 from inr.models.frame import Frame
-from inr.models.model import Box, Overlay, box_shape, even_sides
+from inr.models.model import Overlay
+from inr.models.normalising import normalised
+from inr.models.record import Record
+from inr.signals.boxes import Box, box_shape, even_sides
 from inr.training.solver import Solver
 
 _TRIAL_AFTER = 1
@@ -143,18 +146,18 @@ class GridFit(Solver):
             return False
         return bool(np.all(self.solver.steps < _FEW_OUTLIERS * widths))
 
-    def live_field(self, filter: bytes) -> Field:
+    def live_field(self, filter: bytes) -> Record:
         """A view of the present state with a coded filter or none. It decodes as `field` would, but is not coded."""
         model = self.solver.model()
         if filter:
             from inr.codec.patches.filter_section import with_filter
 
             model = with_filter(model, filter)
-        return self._with_overlays(Field(model, self.frame))
+        return self._with_overlays(Record(model, self.frame))
 
-    def field(self) -> Field:
+    def field(self) -> Record:
         return self._with_overlays(
-            Field(Encoded(Tag.LAPPED, self.solver.encode() + self.filter, self.frame), self.frame)
+            Record(Encoded(Tag.LAPPED, self.solver.encode() + self.filter, self.frame), self.frame)
         )
 
     def size(self) -> int:
@@ -177,7 +180,7 @@ class GridFit(Solver):
         self.solver.restore(state["solver"])
         vars(self.control).update(state["control"])
 
-    def _with_overlays(self, field: Field) -> Field:
+    def _with_overlays(self, field: Record) -> Record:
         field.overlays = list(self.overlays)
         return field
 
@@ -243,7 +246,7 @@ class GridFit(Solver):
                 while abs(best) < _FARTHEST_STEP and size(best + move) < share * size(best):
                     best += move
         # Under a bound far below the noise, the bytes hardly change with the step until it is above the noise.
-        noises = _noises(self.criterion.statistics.normalised(self.frame, box)[0])
+        noises = _noises(normalised(self.criterion.statistics, self.frame, box)[0])
         beyond = math.log2(max(float(np.median(_NOISE_STEP * noises / steps)), 1))
         if beyond > max(best, 0) + _FARTHEST_STEP:
             best = min(best, beyond, key=size)

@@ -24,10 +24,10 @@ from inr.methods.patches.rates import BIT_LAMBDA, lambda_table
 from inr.methods.patches.residual import Residual
 from inr.methods.patches.slack import ABOVE, BELOW
 from inr.models.frame import Frame
-from inr.models.model import Box, box_shape, whole_box
+from inr.models.normalising import normalised
 from inr.runtime.memory import require_memory
 from inr.runtime.threads import in_parallel
-from inr.signals.metrics import row_slabs
+from inr.signals.boxes import Box, box_shape, row_slabs, whole_box
 from inr.signals.statistics import GridStatistics
 
 RESIDENT_SAMPLES = 1 << 28
@@ -245,7 +245,7 @@ class GridSolver:
         """Normalised, (C, ...) in lane order, and the flags of their slack if they have any."""
         box, start = list(self._box), self._box[self._order[0]].start
         box[self._order[0]] = slice(start + rows.start, start + rows.stop)
-        values, missing = self._statistics.normalised(self._frame, tuple(box))
+        values, missing = normalised(self._statistics, self._frame, tuple(box))
         free = self._flags(tuple(box), missing)
         axes = 0, *(1 + d for d in self._order)
         values = np.ascontiguousarray(values.transpose(axes))

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from inr.field.field import Field
 from inr.methods.patches.rate_control import RateControl
 from inr.models.frame import Frame
+from inr.models.record import Record
 from inr.signals.bounds import Bound
 from inr.signals.statistics import GridStatistics
 
@@ -45,7 +45,7 @@ class Criterion(abc.ABC):
     def rate_control(self, schedule: int) -> RateControl: ...
 
     @abc.abstractmethod
-    def measure(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
+    def measure(self, field: Record, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
         """The excess that `RateControl` observes, and metrics to log. `size` gives the file's bytes."""
 
     def _least(self, values: np.ndarray) -> np.ndarray:
@@ -67,7 +67,7 @@ class QualityCriterion(Criterion):
     def rate_control(self, schedule: int) -> RateControl:
         return RateControl(np.log2(_USUAL_STEP * self._error), self.bounds, schedule, _PSNR_WINDOW, is_floor=True)
 
-    def measure(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
+    def measure(self, field: Record, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
         errors = self.statistics.test.errors(field.to_slabs()[1], self.peaks)
         with np.errstate(divide="ignore"):
             return self._least(-10 * np.log10(errors.squared)) - self.psnr, {"psnr": errors.psnr}
@@ -87,7 +87,7 @@ class SizeCriterion(Criterion):
             np.array([guess]), self.bounds.min(axis=1, keepdims=True), schedule, (-0.05, 0), is_floor=False
         )
 
-    def measure(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
+    def measure(self, field: Record, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
         name, count = ("parameters", field.parameters) if self.by_parameter else ("bytes", size())
         return np.array([4 * math.log2(max(count, 0.5) / self.most)]), {name: count}
 
@@ -129,7 +129,7 @@ class BoundCriterion(Criterion):
             schedule = min(schedule, _BOUND_SWEEPS + schedule // 8)
         return RateControl(self._start, bounds, schedule, _PSNR_WINDOW, is_floor=True)
 
-    def measure(self, field: Field, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
+    def measure(self, field: Record, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
         converged = np.full(len(self.scale), np.mean(_PSNR_WINDOW))
         if not self.is_controlled.any():
             return converged, {}

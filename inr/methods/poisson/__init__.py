@@ -11,7 +11,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from inr.methods.base import Fit, Job
+from inr.methods.base import Job
 from inr.methods.options import ModelMethod
 from inr.runtime.options import Count, Options, Positive
 
@@ -31,10 +31,9 @@ class PdeOptions(Options):
 
 
 class Poisson(ModelMethod):
-    signals = ("equation",)
     targets = "bytes", "params"
-    family = "pde"
     takes_own = ("model",)
+    takes_device = True
 
     pde: PdeOptions = PdeOptions()
 
@@ -48,8 +47,3 @@ class Poisson(ModelMethod):
         if self.pde.boundary == "mask":
             keys["pde.penalty"] = "pde.boundary is mask"
         return keys | self.train_keys_but("steps")
-
-    def prepare(self, job: Job) -> Fit:
-        from inr.methods.poisson.fit import prepare
-
-        return prepare(self, job)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 
+from inr.bridge.modules import to_record
 from inr.bridge.stored import to_network
 from inr.datamodules.pde import PoissonDataModule
 from inr.errors import InrError
-from inr.field.field import Field
 from inr.measures.equations import PoissonTest
 from inr.measures.weak import count_nodes
 from inr.methods.base import Fit, Job, Target
 from inr.methods.models import build_model, choose_architecture, given_grid
 from inr.methods.poisson import Poisson
 from inr.methods.quantising import quantised
-from inr.nn import SplineNetwork
+from inr.models.record import Record
+from inr.nn.network import SplineNetwork
 from inr.runtime.blas import one_blas_thread
 from inr.training.poisson import DiagonalGalerkin, GreedyGalerkin, PoissonModule
 from inr.training.start import start_near_constant
@@ -52,9 +53,9 @@ def prepare(method: Poisson, job: Job) -> Fit:
     else:
         trial = DiagonalGalerkin(data.form) if is_closed else _trained(method, job, data)
 
-    def export() -> Field:
+    def export() -> Record:
         solution = trial.solution()
-        field = Field.from_torch(solution, data)
+        field = to_record(solution, data)
         if job.target.bytes is not None:
             return quantised(field, job, lambda _: 0.0)
         # A solution is wanted to more digits than the quantiser keeps, so its numbers are stored as they are.

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from pydantic import Field
 
-from inr.methods.base import Fit, Job
+from inr.methods.base import Job
 from inr.methods.options import ModelMethod, ModelOptions, ShapeOptions
 from inr.runtime.options import Options, Positive
 
@@ -23,7 +23,6 @@ class PyramidOptions(Options):
 
 
 class Pyramid(ModelMethod):
-    signals = ("shape",)
     targets = "bytes", "params"
 
     shape: ShapeOptions = ShapeOptions()
@@ -33,11 +32,3 @@ class Pyramid(ModelMethod):
         own_levels = {f"model.{name}": "a pyramid has its own levels" for name in ModelOptions.model_fields}
         del own_levels["model.budget"]
         return own_levels | self.train_keys_but("steps")
-
-    def replacement(self, job: Job) -> str | None:
-        return None if self.shape.compact else "sdf"
-
-    def prepare(self, job: Job) -> Fit:
-        from inr.methods.pyramid.fit import prepare
-
-        return prepare(self, job)

@@ -8,16 +8,17 @@ import numpy as np
 
 from inr.codec import container
 from inr.codec.repaired import BYTES_EACH, HEADER_BYTES
-from inr.codec.sections import Encoded, Tag
+from inr.codec.sections import Encoded
+from inr.codec.tags import Tag
 from inr.datamodules import SdfDataModule
-from inr.field.field import Field
 from inr.measures.shapes import ShapeTest
 from inr.methods.base import Fit, Job
 from inr.methods.pyramid import Pyramid
 from inr.methods.pyramid.problem import Problem
 from inr.methods.pyramid.solver import Budget, PyramidFit
-from inr.methods.sdf.labels import limit_anchors, solid_of
-from inr.methods.sdf.repair import repaired, room_left
+from inr.methods.shapes.labels import limit_anchors, solid_of
+from inr.methods.shapes.repair import repaired, room_left
+from inr.models.record import Record
 from inr.models.sparse import NUMBERS_EACH
 from inr.models.spline import Spline
 
@@ -35,7 +36,7 @@ def prepare(method: Pyramid, job: Job) -> Fit:
     data = SdfDataModule(solid_of(job, method.shape, target.bytes or target.params or _USUAL_BYTES), seed=job.seed)
     limit_anchors(data, target.bytes)
     options, area = method.pyramid, data.area
-    empty = Field(Spline([], np.zeros(1, np.float32), []), data.frame)
+    empty = Record(Spline([], np.zeros(1, np.float32), []), data.frame)
     empty.anchors = data.anchors
     empty.surface = data.surface_settings
     if target.bytes is None:
@@ -50,11 +51,11 @@ def prepare(method: Pyramid, job: Job) -> Fit:
     problem = Problem(data, area, size, method.shape.labels, options.finest, job.seed)
     fit = PyramidFit(problem, budget, round(_SWEEPS * method.train.steps), options.momentum)
 
-    def stored(repairs: int) -> Field:
+    def stored(repairs: int) -> Record:
         payload = fit.finish(repairs * BYTES_EACH + bool(repairs) * HEADER_BYTES, repairs)
         return empty.with_model(Encoded(Tag.PYRAMID, payload, data.frame))
 
-    def export() -> Field:
+    def export() -> Record:
         field = stored(0)
         result = repaired(field, data, size // _BYTES_A_REPAIR)
         if result is not field and room_left(result, target, method.model.budget) < 0:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from pydantic import Field
 
-from inr.methods.base import Fit, Job
+from inr.methods.base import Job
 from inr.methods.options import ModelMethod
 from inr.runtime.options import Count, Options, Positive
 
@@ -27,10 +27,9 @@ class GridOptions(Options):
 
 
 class Regression(ModelMethod):
-    signals = "image", "volume", "scattered", "datamodule"
     targets = "psnr", "bytes", "params"
-    family = "gradient"
     is_gradient = True
+    takes_device = True
     takes_own = "model", "loss"
 
     regression: GridOptions = GridOptions()
@@ -45,8 +44,3 @@ class Regression(ModelMethod):
         elif self.train.optimiser == "adam":
             keys |= dict.fromkeys(["regression.weight_lr", "regression.path_lr"], "train.optimiser is adam")
         return keys | ({"train.batch": "the datamodule makes the batches"} if job.kind == "datamodule" else {})
-
-    def prepare(self, job: Job) -> Fit:
-        from inr.methods.regression.fit import prepare
-
-        return prepare(self, job)

@@ -11,15 +11,16 @@ import pytorch_lightning as pl
 import torch
 from torch import nn
 
+from inr.bridge.modules import to_module, to_record
 from inr.datamodules import GridDataModule, ScatteredDataModule
 from inr.errors import InrError
-from inr.field.field import Field
 from inr.methods.base import Fit, Job
 from inr.methods.models import LEAST_BUDGET, build_model, factor_callbacks, learning_rate
 from inr.methods.quantising import quantised
 from inr.methods.regression import Regression
-from inr.nn import SplineLevel, SplineNetwork
-from inr.nn.level import with_coefficients
+from inr.models.record import Record
+from inr.nn.level import SplineLevel, with_coefficients
+from inr.nn.network import SplineNetwork
 from inr.training import FitModule, NormaliseFactors
 from inr.training.fine_tuning import FACTOR_LR, soap_for_layer
 from inr.training.optimisers import Schedule
@@ -83,8 +84,8 @@ def _callbacks(method: Regression, job: Job) -> list[pl.Callback]:
 
 
 def _against_samples(method: Regression, job: Job, module: FitModule, data: Any) -> Fit:
-    def export() -> Field:
-        field = Field.from_torch(module.model, data)
+    def export() -> Record:
+        field = to_record(module.model, data)
         return quantised(field, job, lambda stored: 10 ** (-data.measure(stored)["psnr"] / 20))
 
     return Fit(export, data.measure, None, module, data, _callbacks(method, job), data.steps, draft=export)
@@ -98,7 +99,7 @@ def _on_batches(method: Regression, job: Job) -> Fit:
     if job.target.psnr is not None:
         raise InrError("psnr needs the true samples, which a datamodule does not give; use bytes or params")
     like = data if hasattr(data, "frame") else None
-    start = Field.from_torch(model, like)
+    start = to_record(model, like)
     build_model(method, job, [1] * start.dims, start.channels)  # Only checks it.
     module = _module(method, job, model)
 
@@ -107,14 +108,14 @@ def _on_batches(method: Regression, job: Job) -> Fit:
         data.trainer = None  # So that they are on the host, and the same in every process.
         return list(itertools.islice(data.train_dataloader(), _MEASURED_BATCHES))
 
-    def loss(field: Field) -> float:
-        stored: Any = field.to_torch().network
+    def loss(field: Record) -> float:
+        stored: Any = to_module(field).network
         stored = stored.splines[0] if isinstance(model, SplineLevel) else stored
         with torch.random.fork_rng(devices=[]):  # A loss that draws points draws the same ones each time.
             return math.fsum(module.loss(stored, batch).item() for batch in batches()) / len(batches())
 
-    def export() -> Field:
-        return quantised(Field.from_torch(model, like), job, loss, is_loss=True)
+    def export() -> Record:
+        return quantised(to_record(model, like), job, loss, is_loss=True)
 
     train = method.train
     steps = train.steps if "steps" in train.model_fields_set else getattr(data, "steps", train.steps)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from pydantic import Field
 
-from inr.methods.base import Fit, Job
+from inr.methods.base import Job
 from inr.methods.options import ModelMethod
 from inr.runtime.options import Count, Options
 
@@ -27,20 +27,13 @@ class ScatteredOptions(Options):
 
 
 class Scattered(ModelMethod):
-    signals = ("scattered",)
     targets = "psnr", "bytes", "params"
-    family = "gradient"
 
     scattered: ScatteredOptions = ScatteredOptions()
 
     def unread(self, job: Job) -> dict[str, str]:
         return super().unread(job) | self.train_keys_but("steps", "optimiser")
 
-    def replacement(self, job: Job) -> str | None:
+    def suits(self, job: Job) -> bool:
         is_least_squares = self.model.is_bare_layer and job.model is None and job.loss is None
-        return None if is_least_squares and self.train.optimiser == "auto" and self.processes == 1 else "regression"
-
-    def prepare(self, job: Job) -> Fit:
-        from inr.methods.scattered.fit import prepare
-
-        return prepare(self, job)
+        return is_least_squares and self.train.optimiser == "auto" and self.processes == 1

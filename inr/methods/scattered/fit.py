@@ -6,7 +6,6 @@ import functools
 import math
 
 from inr.datamodules import ScatteredDataModule
-from inr.field.field import Field
 from inr.measures.fields import measure_scattered
 from inr.methods.base import Fit, Job
 from inr.methods.models import choose_architecture
@@ -14,6 +13,7 @@ from inr.methods.quantising import quantised
 from inr.methods.scattered import Scattered
 from inr.methods.scattered.held_out import held_out_metrics
 from inr.methods.scattered.solver import MOST_STEPS, PenaltySearch
+from inr.models.record import Record
 from inr.splines.lattice import Lattice
 
 _LEAST_SPANS = 32
@@ -25,7 +25,7 @@ def prepare(method: Scattered, job: Job) -> Fit:
     (count, dims), channels = samples.points.shape, samples.values.shape[1]
     side = round(count ** (1 / dims))
 
-    def measure(field: Field) -> dict[str, float]:
+    def measure(field: Record) -> dict[str, float]:
         return measure_scattered(field, samples)
 
     # A curve needs one term for each channel, and a small problem only a few.
@@ -37,15 +37,15 @@ def prepare(method: Scattered, job: Job) -> Fit:
     points, values = (data.tensors[name].numpy() for name in ("points", "values"))
     solver = PenaltySearch(points, values, Lattice.uniform(grid, degree), rank, method.scattered, job.seed, psnr)
 
-    def error(field: Field) -> float:
+    def error(field: Record) -> float:
         """With no target: a fit to noisy samples is far nearer the truth than it is to them, and must stay so."""
         own = 10 ** (-measure(field)["psnr"] / 20)
         return own if psnr else own * min(1, 20 / math.sqrt(count))
 
-    def export() -> Field:
-        return quantised(Field(solver.spline(), data.frame), job, error)
+    def export() -> Record:
+        return quantised(Record(solver.spline(), data.frame), job, error)
 
-    def report(field: Field) -> dict[str, float]:
+    def report(field: Record) -> dict[str, float]:
         return measure(field) | held_out_metrics(job, solver, functools.partial(prepare, method))
 
     return Fit(export, report, solver, steps=min(method.train.steps, MOST_STEPS), log_every=1, draft=export)

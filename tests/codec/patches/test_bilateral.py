@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 import inr
 from inr.codec.patches.bilateral import QUANTUM, WIDTH_UNIT, Bilateral, halos, offsets
 from inr.codec.patches.model import PatchModel
-from inr.models.model import whole_box
+from inr.models.record import record_of
+from inr.signals.boxes import whole_box
 
 CASES = [
     (photo(37, 50), "yxc"),
@@ -22,7 +23,7 @@ CASES = [
 
 def with_random_weights(array, axes):
     field = inr.fit(array, axes=axes, psnr=35, solver={"lossless": False, "sweeps": 1, "coarse": [0]})
-    model, shape = field.model, field.model.levels[-1].layout.shape
+    model, shape = record_of(field).model, record_of(field).model.levels[-1].layout.shape
     integers = np.random.default_rng(0).integers(-20, 21, (model.channels, 2, len(offsets(shape))))
     return field.frame, PatchModel(model.levels, model.shape, model.channels, Bilateral(shape, 30, integers))
 
@@ -76,4 +77,4 @@ def test_it_saves_bytes_at_the_same_psnr(array, peak):
 
 def test_noise_gets_no_filter():
     noise = np.random.default_rng(0).normal(size=(40, 40)).astype(np.float32)
-    assert inr.fit(noise, psnr=50).model.bilateral is None
+    assert record_of(inr.fit(noise, psnr=50)).model.bilateral is None

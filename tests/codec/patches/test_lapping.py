@@ -15,6 +15,7 @@ import inr
 from inr.codec import container
 from inr.codec.patches.axis import PatchAxis
 from inr.methods.patches import fit as solving
+from inr.models.record import record_of
 
 
 def matrix_of(axis, windows):
@@ -80,7 +81,7 @@ def test_correlated_bands_meet_their_target_in_under_half_the_bytes(target, monk
         assert min(psnr(cube[..., c], decoded[..., c]) for c in range(40)) >= target.get("psnr", 50)
     np.testing.assert_allclose(field([[20, 30]])[0], decoded[20, 30], atol=0.01)
     monkeypatch.setattr(solving, "decorrelated", lambda statistics, frame, errors: frame)
-    assert len(container.encode(field)) < 0.5 * inr.fit(cube, axes="yxc", **target).report["bytes"]
+    assert len(container.encode(record_of(field))) < 0.5 * inr.fit(cube, axes="yxc", **target).report["bytes"]
 
 
 def test_independent_channels_are_not_mixed():
@@ -92,4 +93,4 @@ def test_a_picture_that_was_a_jpeg_gets_the_small_overlap():
     picture = np.asarray(Image.fromarray(skimage.data.coffee()).resize((384, 256)))
     Image.fromarray(picture).save(buffer := io.BytesIO(), "JPEG", quality=60)
     fields = [inr.fit(each, psnr=42) for each in (picture, np.asarray(Image.open(buffer)))]
-    assert [field.model.levels[-1].layout.axes[0].overlap for field in fields] == [4, 1]
+    assert [record_of(field).model.levels[-1].layout.axes[0].overlap for field in fields] == [4, 1]

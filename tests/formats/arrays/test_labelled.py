@@ -17,13 +17,14 @@ from hypothesis.extra import numpy as arrays
 
 import inr
 from inr.cli import main
+from inr.codec.packing import pack, unpack
 from inr.formats.arrays import cf, spooling
 from inr.formats.options import ReadOptions
 from inr.formats.reading import grid_from_array, read_grid
 from inr.formats.writing import write_grid
 from inr.signals import coordinates
 from inr.signals.coordinates import Coordinate
-from inr.signals.grid import Grid, GridInfo
+from inr.signals.grid import Grid
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Consolidated metadata|Zarr V3 specification)")
 PACKED = {"dtype": "int16", "scale_factor": np.float32(0.01), "add_offset": np.float32(280), "_FillValue": -32767}
@@ -287,9 +288,9 @@ def test_coordinates_are_stored_to_the_bit(values):
 def test_regular_coordinates_cost_few_bytes_and_wrong_ones_are_refused():
     info = replace(Grid.of(np.zeros(3600), "x").info, dimensions=("lon",))
     labelled = replace(info, coordinate_variables=(Coordinate.of("lon", ["lon"], np.arange(3600) / 4),))
-    assert len(labelled.pack()) < 400 and GridInfo.unpack(labelled.pack()) == labelled
+    assert len(pack(labelled)) < 400 and unpack(pack(labelled)) == labelled
     with pytest.raises(inr.InrError, match="bad coordinate_variables"):
-        GridInfo.unpack(replace(labelled, shape=(9,)).pack())
+        unpack(pack(replace(labelled, shape=(9,))))
 
 
 def test_the_golden_file_keeps_its_coordinates():

@@ -17,13 +17,14 @@ from inr.formats.reading import grid_from_array
 from inr.methods.patches import grid as solver_grid
 from inr.methods.patches.grid import GridSolver, Levels
 from inr.methods.patches.options import SolverOptions
-from inr.models.model import whole_box
+from inr.models.normalising import frame_for
+from inr.signals.boxes import whole_box
 from inr.signals.statistics import GridStatistics
 
 
 def solved(array, step, coarse=0, axes=None, sweeps=3, relaxation=1.8):
     statistics = GridStatistics(grid_from_array(array, axes))
-    solver = GridSolver(statistics, statistics.frame(), Levels(coarse, 4), SolverOptions(relaxation=relaxation))
+    solver = GridSolver(statistics, frame_for(statistics), Levels(coarse, 4), SolverOptions(relaxation=relaxation))
     for _ in range(sweeps):
         solver.sweep(np.full(statistics.grid.info.channels, step))
     return solver
@@ -82,7 +83,7 @@ def test_a_product_of_three_rough_vectors_takes_one_term():
 
 def test_the_residual_is_the_samples_less_the_model():
     statistics = GridStatistics(grid_from_array(scan()))
-    solver, frame = solved(scan(), 0.05, 8, relaxation=0), statistics.frame()
+    solver, frame = solved(scan(), 0.05, 8, relaxation=0), frame_for(statistics)
     values = solver.model().values_in(frame, whole_box(scan().shape))
     assert solver.squared_error() == pytest.approx(
         np.sum(((scan() - frame.offset) / frame.scale - values) ** 2), rel=1e-3

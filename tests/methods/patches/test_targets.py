@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import inr
+from inr.models.record import record_of
 
 
 def written(tmp_path, *arguments, **options):
@@ -84,7 +85,7 @@ def test_a_smooth_volume_gets_a_coarse_level_and_a_scan_does_not():
     smooth = np.exp(-2 * (x * x + y * y + x * y)) + np.sin(2 * z + x * y)
     chosen, fine_only = inr.fit(smooth, psnr=60), inr.fit(smooth, psnr=60, solver={"coarse": [0]})
     assert chosen.report["bytes"] < 0.5 * fine_only.report["bytes"]
-    assert len(inr.fit(scan(), psnr=40).model.describe()["levels"]) == 1
+    assert len(record_of(inr.fit(scan(), psnr=40)).model.describe()["levels"]) == 1
 
 
 @pytest.mark.parametrize(("signal", "recipe"), [(photo(256, 256), "image"), (scan((64, 64, 64)), "volume")])
@@ -100,7 +101,7 @@ def test_the_best_recipe_is_smaller_and_its_filter_needs_no_more_than_a_region(s
 def test_a_filter_that_does_not_pay_is_left_out():
     noise = np.random.default_rng(0).normal(size=(40, 40)).astype(np.float32)
     field = inr.fit(noise, "image-best", psnr=30, solver={"sweeps": 5, "filter_steps": 50})
-    assert "filter" not in field.model.describe()
+    assert "filter" not in record_of(field).model.describe()
 
 
 @pytest.mark.parametrize("recipe", ["image", "image-global"])

@@ -10,6 +10,7 @@ import inr
 from inr.codec.patches.transforms import TRELLIS, state_after
 from inr.methods.patches import fitting
 from inr.methods.patches.trellis import _state_before
+from inr.models.record import record_of
 
 ENTROPY = 0.5 * np.log2(2 * np.pi * np.e)
 """Bits of a unit Gaussian at a unit step."""
@@ -40,7 +41,7 @@ def test_trellis_coded_blocks_of_any_shape_decode_to_the_fitted_quality(shape, p
     field = inr.fit(samples, psnr=psnr, input={"axes": "tzyx"[-len(shape) :]}, solver={"lossless": False})
     assert np.mean((field.to_array() - samples) ** 2, dtype=float) <= 1.001 * np.ptp(samples) ** 2 * 10 ** (-psnr / 10)
     if samples.size > 400:
-        assert any(chunk.heads[..., TRELLIS].any() for chunk in field.model.levels[-1].each_chunk())
+        assert any(chunk.heads[..., TRELLIS].any() for chunk in record_of(field).model.levels[-1].each_chunk())
 
 
 def test_a_bound_far_below_the_noise_costs_little_more_than_its_entropy():

@@ -12,6 +12,7 @@ from inr.codec.pyramid.model import ROUND, pyramid_spline, wrong_signs
 from inr.codec.pyramid.section import NO_SIGNS, decode_functions, encode_pyramid
 from inr.methods.pyramid.descent import RESIDUAL, ROWS, WEIGHT, PyramidLevel, Rule, morton_keys
 from inr.models.frame import Frame
+from inr.models.record import record_of
 from inr.runtime.lanes import LANES
 
 QUICKLY = settings(max_examples=15, deadline=None, derandomize=True)
@@ -118,7 +119,7 @@ def compact(mesh, **keys):
 def test_a_compact_torus_has_its_analytic_distances_and_normals(tmp_path):
     compact(solids.torus(), bytes=2500).save(tmp_path / "a.inrz")
     field, rng = inr.load(tmp_path / "a.inrz"), np.random.default_rng(0)
-    assert "basis_functions" in field.model.describe()["levels"][0]
+    assert "basis_functions" in record_of(field).model.describe()["levels"][0]
     points, side = rng.uniform(*field.bounds, (5000, 3)), solids.torus().extents.max()
     assert np.abs(field(points)[:, 0] - solids.torus_distance(points)).mean() < 0.0015 * side
     outside = points / np.abs(points).max(axis=1, keepdims=True) * field.bounds[1] * np.geomspace(1, 20, 5000)[:, None]

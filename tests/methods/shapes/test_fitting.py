@@ -13,6 +13,7 @@ from PIL import Image
 import inr
 from inr.cli import main
 from inr.errors import InrError
+from inr.models.record import record_of
 
 QUICK = {"train": {"steps": 100, "batch": 4096}, "shape": {"labels": 60_000}, "progress": False}
 FAR = np.array([1e6, -2e6, 3e6])
@@ -133,7 +134,7 @@ def test_bytes_are_a_promise(tmp_path, recipe, most):
 def test_a_given_layer_is_the_one_that_is_trained():
     model = {"rank": 12, "grid": [40, 40, 20], "degree": 2, "residual": True, "hidden": [4]}
     field = inr.fit(solids.torus(), model=model, **QUICK | {"train": {"steps": 250, "batch": 4096}})
-    described = field.model.describe()
+    described = record_of(field).model.describe()
     assert described["levels"][-1] == {"grid": [40, 40, 20], "degree": 2, "patches": [1, 1, 1], "terms": 12}
     assert described["mlp"] == [4]
     assert field.report["iou_near"] > 0.85

@@ -7,10 +7,12 @@ import trimesh
 
 from inr.codec import container
 from inr.codec.repaired import encode_repaired, stored
-from inr.codec.sections import Encoded, Tag
+from inr.codec.sections import Encoded
+from inr.codec.tags import Tag
 from inr.field.field import Field
-from inr.methods.sdf.floaters import find_repairs
+from inr.methods.shapes.floaters import find_repairs
 from inr.models.frame import Frame
+from inr.models.record import Record, record_of
 from inr.models.sparse import level_of, with_coefficients
 from inr.models.spline import Spline
 from inr.splines.lattice import Lattice
@@ -37,11 +39,11 @@ def field_of(distance, coefficients=None):
     lines, axes = np.arange(len(indices)) // (CELLS + 3), np.full(len(indices), 2)
     level = level_of(Lattice.uniform([CELLS] * 3, 3, 8), indices, distance((indices - 1) / CELLS), lines, axes)
     spline = Spline([level], np.zeros(1, np.float32), [])
-    return Field(spline if coefficients is None else with_coefficients(spline, *coefficients), FRAME)
+    return Field(Record(spline if coefficients is None else with_coefficients(spline, *coefficients), FRAME))
 
 
 def pieces(field):
-    return trimesh.Trimesh(*field.mesh_arrays(CELLS)).body_count
+    return trimesh.Trimesh(*record_of(field).mesh_arrays(CELLS)).body_count
 
 
 @pytest.mark.parametrize(
@@ -78,7 +80,7 @@ def test_repairs_survive_a_file():
     plain = container.decode(container.encode(field_of(ball)))
     indices, values = np.array([[3, 40, 7], [50, 0, 25]]), stored(np.array([0.3, -0.02]))
     payload = encode_repaired(plain.encoded.section, [CELLS + 3] * 3, indices, values)
-    data = container.encode(Field(Encoded(Tag.REPAIRED, payload, FRAME), FRAME))
-    assert (container.encode(plain)[4], data[4]) == (1, 2)
+    data = container.encode(Field(Record(Encoded(Tag.REPAIRED, payload, FRAME), FRAME)))
+    assert (container.encode(record_of(plain))[4], data[4]) == (1, 2)
     nodes = np.array([[2, 39, 6]]) / CELLS
     assert (container.decode(data)(nodes) - plain(nodes)).item() == pytest.approx(0.3 * (2 / 3) ** 3, rel=1e-3)

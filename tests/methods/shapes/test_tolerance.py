@@ -14,7 +14,7 @@ from inr.formats.signals import read_signal
 from inr.geometry.decimation import decimate
 from inr.geometry.octree import adaptive_mesh
 from inr.geometry.solid import Solid
-from inr.methods.sdf.sampling import smoothed
+from inr.methods.shapes.sampling import smoothed
 
 CUBE = np.array([[-1.0] * 3, [1.0] * 3])
 TILT = trimesh.transformations.euler_matrix(0.3, 0.2, 0.5)

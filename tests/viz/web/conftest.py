@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from inr.models.record import record_of
 from inr.viz.page import to_page
 
 FLAGS = [
@@ -49,7 +50,7 @@ def show(tab, tmp_path):
         tab.on(event, listener)
 
     def open_page(field, size=(100, 40), **options):
-        path.write_text(field if isinstance(field, str) else to_page(field, **options))
+        path.write_text(field if isinstance(field, str) else to_page(record_of(field), **options))
         tab.goto("about:blank")
         tab.set_viewport_size({"width": size[0], "height": size[1]})
         tab.goto(path.as_uri())

@@ -11,6 +11,8 @@ from PIL import Image
 
 import inr
 from inr.cli import main
+from inr.field.field import Field
+from inr.models.record import Record, record_of
 
 PHONE = 200, 380
 """The stage is then 200 x 195, at the top."""
@@ -165,7 +167,7 @@ def test_a_cut_along_chosen_axes_and_its_gradient(show):
 def test_texts_from_a_file_stay_text(show):
     field, text = golden("v3-declared"), "</script><b id=bold>$script \" ' & é</b><!--"
     grid = dataclasses.replace(field.frame.grid, unit=text, value_unit=text, channel_names=(text, text))
-    page = show(inr.Field(field.model, dataclasses.replace(field.frame, grid=grid)), PHONE, name=text)
+    page = show(Field(Record(record_of(field).model, dataclasses.replace(field.frame, grid=grid))), PHONE, name=text)
     read_at(page, 100, 97)
     assert (page.title(), page.text_content("h1"), page.locator("#bold").count()) == (text, text, 0)
     assert text in page.text_content("#readout")

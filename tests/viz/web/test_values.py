@@ -12,6 +12,7 @@ from fields import FILES, assert_agrees, golden, points_for, random_field, rando
 import inr
 from inr.cli import main
 from inr.export.glsl import write_glsl
+from inr.models.record import record_of
 from inr.nn import Siren
 from inr.splines.lattice import Lattice
 from inr.viz.page import to_page
@@ -67,7 +68,7 @@ def test_every_golden_file(show, path):
     page = show(field)
     if "spline through" in page.text_content("#notes"):  # Only a model that has no levels may be sampled.
         with pytest.raises(inr.InrError):
-            field.as_spline()
+            record_of(field).as_spline()
         points = points_for(field)
         assert_agrees(page.evaluate("points => inr.evaluate(points)", points.tolist()), field(points), 0.03)
     elif field.frame.grid is None:
@@ -125,14 +126,14 @@ def test_a_model_without_levels_is_sampled_or_refused_by_name(show):
     check(page, field, 5e-3, 0.1)
     field = inr.Field.from_torch(Siren(5, 1, 8, 1))
     with pytest.raises(inr.InrError, match="siren"):
-        to_page(field)
+        to_page(record_of(field))
     assert field._repr_html_() is None
 
 
 def test_the_glsl_file_compiles_alone_and_gives_the_distances(show, tmp_path):
     field = random_field([Lattice.uniform([4] * 3), Lattice.uniform([5, 2, 2], 3, 4)])
     field.frame = dataclasses.replace(field.frame, is_shape=True)
-    field.anchors = np.uint8([[100, 120, 90, 30], [200, 40, 130, 0]])
+    record_of(field).anchors = np.uint8([[100, 120, 90, 30], [200, 40, 130, 0]])
     field.save(tmp_path / "shape.inrz")
     assert main(["decode", str(tmp_path / "shape.inrz"), "-o", str(tmp_path / "shape.glsl")]) == 0
     points = points_for(field, 90)
@@ -153,6 +154,6 @@ def test_a_large_glsl_file_has_a_texture_beside_it_and_says_how_to_load_it(show,
 
 def test_empty_patches_take_little_room_in_a_shader(show, tmp_path):
     field, points = sparse_shape()
-    write_glsl(field, tmp_path / "shape.glsl")
+    write_glsl(record_of(field), tmp_path / "shape.glsl")
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 200_000
     assert_agrees(glsl_distances(show(""), tmp_path / "shape.glsl", points), field(points), 1e-4)

@@ -12,7 +12,7 @@ from inr.geometry.solid import Solid
 from inr.geometry.widening import RADIUS
 from inr.methods.base import Job
 from inr.methods.options import ShapeOptions
-from inr.methods.sdf import DescentOptions
+from inr.methods.shapes import DescentOptions
 from inr.models.exterior import choose_anchors
 
 THINNEST_WALL = 0.6

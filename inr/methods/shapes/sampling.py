@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from inr.datamodules import SdfDataModule
-from inr.methods.sdf import DescentOptions
-from inr.methods.sdf.checks import Checks
-from inr.methods.sdf.descent import Samples, points_in
+from inr.methods.shapes import DescentOptions
+from inr.methods.shapes.checks import Checks
+from inr.methods.shapes.descent import Samples, points_in
 from inr.splines.lattice import Lattice
 
 _GUARDS, _MOST_GUARDS, _ALL_GUARDS = 600, 3000, 100_000

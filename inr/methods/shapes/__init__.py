@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from pydantic import Field
 
-from inr.methods.base import Fit, Job
+from inr.methods.base import Job
 from inr.methods.options import ModelMethod, ShapeOptions
 from inr.runtime.options import Options, Positive
 
@@ -40,10 +40,9 @@ class DescentOptions(Options):
 
 
 class Sdf(ModelMethod):
-    signals = ("shape",)
     targets = "max_error", "bytes", "params"
-    family = "gradient"
     is_gradient = True
+    takes_device = True
     takes_own = "model", "loss"
 
     shape: ShapeOptions = ShapeOptions()
@@ -60,11 +59,3 @@ class Sdf(ModelMethod):
     def unread(self, job: Job) -> dict[str, str]:
         no_patches = {f"descent.{name}": "this model has no patches" for name in DescentOptions.model_fields}
         return super().unread(job) | {"train.optimiser": ""} | ({} if self.has_patches(job) else no_patches)
-
-    def replacement(self, job: Job) -> str | None:
-        return "pyramid" if self.shape.compact else None
-
-    def prepare(self, job: Job) -> Fit:
-        from inr.methods.sdf.fit import prepare
-
-        return prepare(self, job)

@@ -15,12 +15,14 @@ from inr.geometry.surfaces import draw
 from inr.methods.base import Target
 from inr.methods.models import given_grid
 from inr.methods.options import ModelOptions
-from inr.methods.sdf import DescentOptions
-from inr.methods.sdf.coarse import fit_coarse
-from inr.methods.sdf.descent import MOST_SIDE, MOST_TERMS, PatchDescent, Samples, owners, patch_lattice, points_in
+from inr.methods.shapes import DescentOptions
+from inr.methods.shapes.coarse import fit_coarse
+from inr.methods.shapes.descent import MOST_SIDE, MOST_TERMS, PatchDescent, Samples, owners, patch_lattice, points_in
 from inr.models.frame import Frame
 from inr.models.spline import Spline
-from inr.nn import ResidualMLP, SeparableSpline, SplineLevel, SplineNetwork
+from inr.nn.level import SplineLevel
+from inr.nn.network import ResidualMLP, SplineNetwork
+from inr.nn.separable import SeparableSpline
 from inr.runtime.memory import require_memory
 from inr.splines.frequency import smooth_basis
 from inr.splines.lattice import Lattice

@@ -9,23 +9,24 @@ import numpy as np
 import torch
 from torch import nn
 
+from inr.bridge.modules import to_record
 from inr.codec.repaired import MOST_REPAIRS
 from inr.datamodules import SdfDataModule
 from inr.errors import InrError
-from inr.field.field import Field
 from inr.geometry.solid import Solid
 from inr.measures.shapes import ShapeTest
 from inr.methods.base import Fit, Job
 from inr.methods.models import build_model, factor_callbacks
 from inr.methods.quantising import quantised
-from inr.methods.sdf import DescentOptions, Sdf
-from inr.methods.sdf.descent import ToleranceLoss
-from inr.methods.sdf.labels import limit_anchors, solid_of, widened
-from inr.methods.sdf.levels import allowed_errors, levels_for_tolerance, network_for_budget, network_of
-from inr.methods.sdf.refining import Refinement
-from inr.methods.sdf.repair import repaired, room_for_repairs, room_left
+from inr.methods.shapes import DescentOptions, Sdf
+from inr.methods.shapes.descent import ToleranceLoss
+from inr.methods.shapes.labels import limit_anchors, solid_of, widened
+from inr.methods.shapes.levels import allowed_errors, levels_for_tolerance, network_for_budget, network_of
+from inr.methods.shapes.refining import Refinement
+from inr.methods.shapes.repair import repaired, room_for_repairs, room_left
+from inr.models.record import Record
 from inr.models.spline import Spline
-from inr.nn import SplineNetwork
+from inr.nn.network import SplineNetwork
 from inr.training import SdfModule
 
 TOLERANCE = 0.001
@@ -82,7 +83,7 @@ def prepare(method: Sdf, job: Job) -> Fit:
     module.probe = lambda: {"iou_near": test.rough_iou_near(functools.partial(_distance, model, data))}
     stored = functools.partial(_rounded, job, model, data)
 
-    def export() -> Field:
+    def export() -> Record:
         if tolerance:
             assert isinstance(model, SplineNetwork)
             return Refinement(data, test, descent, tolerance, narrowest, target.max_error is not None).run(
@@ -93,7 +94,7 @@ def prepare(method: Sdf, job: Job) -> Fit:
         is_unbounded = target.name is None and (options.rank or options.grid)
         return repaired(field, data, MOST_REPAIRS if is_unbounded else room_left(field, target, options.budget))
 
-    def measure(field: Field) -> dict[str, float]:
+    def measure(field: Record) -> dict[str, float]:
         return test.measure_field(field) | ({"tolerance": tolerance} if tolerance else {})
 
     return Fit(export, measure, None, module, data, factor_callbacks(method.train), steps, draft=stored)
@@ -131,14 +132,14 @@ def _polishing(model: nn.Module, data: SdfDataModule, descent: DescentOptions, l
     return module
 
 
-def _rounded(job: Job, model: nn.Module, data: SdfDataModule) -> Field:
-    def error(field: Field) -> float:
+def _rounded(job: Job, model: nn.Module, data: SdfDataModule) -> Record:
+    def error(field: Record) -> float:
         """Rounding errors are counted over the cube, but those of patches fall in the part of it near the surface."""
         surface = data.solid.sample_surface(50_000, np.random.default_rng(job.seed))[0]
         occupied = len(np.unique(((surface - field.bounds[0]) / field.frame.extent * 10).astype(int), axis=0)) / 10**3
         return math.sqrt(occupied * np.square(field(surface)).mean()) / field.frame.scale[0]
 
-    return quantised(Field.from_torch(model, data), job, error)
+    return quantised(to_record(model, data), job, error)
 
 
 @torch.no_grad()

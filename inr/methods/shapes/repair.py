@@ -6,11 +6,12 @@ import math
 
 from inr.codec import container
 from inr.codec.repaired import BYTES_EACH, HEADER_BYTES, MOST_REPAIRS, REPAIRABLE, encode_repaired, stored
-from inr.codec.sections import Encoded, Tag
+from inr.codec.sections import Encoded
+from inr.codec.tags import Tag
 from inr.datamodules import SdfDataModule
-from inr.field.field import DEFAULT_RESOLUTION, Field
 from inr.methods.base import Target
-from inr.methods.sdf.floaters import find_repairs
+from inr.methods.shapes.floaters import find_repairs
+from inr.models.record import DEFAULT_RESOLUTION, Record
 from inr.models.sparse import NUMBERS_EACH
 
 _SHARE = 0.004
@@ -21,7 +22,7 @@ def room_for_repairs(budget: int) -> int:
     return math.ceil(_SHARE * budget)
 
 
-def room_left(field: Field, target: Target, budget: int) -> int:
+def room_left(field: Record, target: Target, budget: int) -> int:
     """How many more repairs the budget has room for. It is negative if the budget is overspent."""
     if target.bytes is not None:
         header = 0 if field.encoded and field.encoded.tag == Tag.REPAIRED else HEADER_BYTES
@@ -29,7 +30,7 @@ def room_left(field: Field, target: Target, budget: int) -> int:
     return ((target.params or budget) - field.parameters) // NUMBERS_EACH
 
 
-def repaired(field: Field, data: SdfDataModule, most: int) -> Field:
+def repaired(field: Record, data: SdfDataModule, most: int) -> Record:
     """`field` is as it will be stored. If it needs no repairs, it is returned itself."""
     encoded = field.encoded
     if encoded is None or encoded.tag not in REPAIRABLE:

@@ -11,20 +11,21 @@ import math
 
 import numpy as np
 
-from inr.codec.sections import Encoded, Tag
+from inr.codec.sections import Encoded
+from inr.codec.tags import Tag
 from inr.datamodules import SdfDataModule
 from inr.errors import InrError
-from inr.field.field import Field
 from inr.geometry.meshing import project
 from inr.geometry.orienting import label_vertices
 from inr.measures.shapes import Comparison, ShapeTest
-from inr.methods.sdf import DescentOptions
-from inr.methods.sdf.checks import Checks, make_checks
-from inr.methods.sdf.descent import MOST_SIDE, PatchDescent, is_reached, owners, patch_lattice, peaks
-from inr.methods.sdf.labels import THINNEST_WALL, refusal
-from inr.methods.sdf.levels import values_at
-from inr.methods.sdf.sampling import refining_samples
-from inr.methods.sdf.stored import StoredLevels
+from inr.methods.shapes import DescentOptions
+from inr.methods.shapes.checks import Checks, make_checks
+from inr.methods.shapes.descent import MOST_SIDE, PatchDescent, is_reached, owners, patch_lattice, peaks
+from inr.methods.shapes.labels import THINNEST_WALL, refusal
+from inr.methods.shapes.levels import values_at
+from inr.methods.shapes.sampling import refining_samples
+from inr.methods.shapes.stored import StoredLevels
+from inr.models.record import Record
 from inr.models.surface import SurfaceSettings
 from inr.runtime.memory import require_memory
 from inr.splines.level import Level
@@ -101,7 +102,7 @@ class Refinement:
         self._spans = 0
         """Of the level that is being added to."""
 
-    def run(self, levels: list[Level]) -> Field:
+    def run(self, levels: list[Level]) -> Record:
         """From the trained `levels` to the field of the file."""
         error = math.sqrt(np.square(values_at(levels, self._data.surface(20_000, self._rng)[0])).mean())
         for level in levels:
@@ -276,8 +277,8 @@ class Refinement:
             return np.abs(self._data.distances(points))
         return self._test.to_input(self._data.frame.bounds[0] + points * self._side) / self._side
 
-    def _as_field(self, checks: Checks) -> Field:
-        field = Field(Encoded(Tag.SPLINE, self._levels.encode(), self._data.frame), self._data.frame)
+    def _as_field(self, checks: Checks) -> Record:
+        field = Record(Encoded(Tag.SPLINE, self._levels.encode(), self._data.frame), self._data.frame)
         # The usual thin wall then just fits a size of cell, and does not need cells of half that.
         cell = self._cell_share * (_CELL * checks.usual_thickness or 1 / 100)
         smallest = min(self._mesh_error, 0.35 * float(np.abs(checks.across[checks.across != 0]).min(initial=1)))

@@ -16,7 +16,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from inr.kernels.cpu import aligned_zeros
-from inr.methods.sdf import DescentOptions
+from inr.methods.shapes import DescentOptions
 from inr.runtime.compiling import inline, jit
 from inr.runtime.lanes import LANES, at, fma, larger, load, smaller, splat, sqrt, stack_floats, store, total
 from inr.runtime.threads import in_parallel

@@ -1,0 +1,39 @@
+"""The torch module of a stored architecture."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from inr.codec.architectures import KINDS, Architecture
+from inr.nn.boundary import BoundaryMask
+from inr.nn.builtin import BuiltIn
+from inr.nn.level import with_coefficients
+from inr.nn.separable import SeparableSpline
+
+
+def class_of(kind: str) -> type[BuiltIn]:
+    return pkgutil.resolve_name(KINDS[kind].module)
+
+
+def build(architecture: Architecture) -> nn.Module:
+    """A new module, at its random start."""
+    dims, channels = architecture.dims, architecture.channels
+    if architecture.mask is not None:
+        mask = architecture.mask
+        lift = SeparableSpline(dims, mask[1], mask[2:], mask[0], channels) if mask else None
+        return BoundaryMask(build(replace(architecture, mask=None)), lift)
+    return class_of(architecture.kind).from_sizes(dims, channels, architecture.sizes)
+
+
+def from_arrays(architecture: Architecture, arrays: Sequence[np.ndarray]) -> nn.Module:
+    with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+        module = with_coefficients(build(architecture).float())
+        for parameter, array in zip(module.parameters(), arrays, strict=True):
+            parameter.data = torch.tensor(array)
+    return module

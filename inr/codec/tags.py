@@ -1,0 +1,30 @@
+"""The kinds of section in a container."""
+
+from __future__ import annotations
+
+import enum
+
+
+class Tag(enum.IntEnum):
+    GRID = 1
+    BOX = 2
+    SHAPE = 3
+    SPLINE = 8
+    PATCHES = 9
+    SAMPLES = 10
+    NETWORK = 11
+    PYRAMID = 12
+    REPAIRED = 13
+    LAPPED = 14
+    SURFACE = 15
+    ANCHORS = 16
+    UNIFORM_CORRECTIONS = 17
+    MARKS = 18
+    VERBATIM = 19
+    CORRECTIONS = 20
+    LABELS = 21
+    BACKGROUND_MARKS = 22
+
+    @staticmethod
+    def models() -> range:
+        return range(Tag.SPLINE, Tag.SURFACE)

@@ -1,0 +1,44 @@
+"""Which recipe and which method fit each kind of signal. Imports neither NumPy nor torch."""
+
+from __future__ import annotations
+
+import importlib
+from typing import NamedTuple
+
+from inr.methods.base import Fit, Job, Method
+from inr.methods.patches import Patches
+from inr.methods.poisson import Poisson
+from inr.methods.pyramid import Pyramid
+from inr.methods.regression import Regression
+from inr.methods.scattered import Scattered
+from inr.methods.shapes import Sdf
+
+
+class Row(NamedTuple):
+    recipes: tuple[str, ...]
+    """The built-in ones. The default is the first whose method takes what the caller gave."""
+    methods: tuple[str, ...]
+    """A recipe whose `method` is auto gets the first that suits its keys."""
+
+
+METHODS: dict[str, type[Method]] = {
+    "patches": Patches,
+    "poisson": Poisson,
+    "pyramid": Pyramid,
+    "regression": Regression,
+    "scattered": Scattered,
+    "sdf": Sdf,
+}
+SIGNALS = {
+    "image": Row(("image", "image-best", "image-global"), ("regression", "patches")),
+    "volume": Row(("volume", "volume-best", "volume-global"), ("regression", "patches")),
+    "shape": Row(("sdf", "sdf-compact"), ("sdf", "pyramid")),
+    "scattered": Row(("scattered",), ("scattered", "regression")),
+    "equation": Row(("poisson",), ("poisson",)),
+    "datamodule": Row((), ("regression",)),
+}
+
+
+def prepare(method: Method, job: Job) -> Fit:
+    """Loads the method's numerical code, which is the module `fit` of its package. Its keys need none of that."""
+    return importlib.import_module(f"{type(method).__module__}.fit").prepare(method, job)
