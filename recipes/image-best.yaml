@@ -1,4 +1,4 @@
-description: The fewest bytes for a picture, with more sweeps and a learned filter
+description: The fewest bytes for a picture, with more sweeps
 method: patches
 solver:
   sweeps: 30
@@ -6,5 +6,4 @@ solver:
   patch: 16
   overlap: [4, 1]
   coarse: [16, 8, 0]
-  filter_steps: 5000
   lossless: true

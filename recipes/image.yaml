@@ -5,5 +5,4 @@ solver:
   patch: 16
   overlap: [4, 1]
   coarse: [16, 8]
-  filter_steps: 0
   lossless: true

@@ -1,4 +1,4 @@
-description: The fewest bytes for a volume, with more sweeps and a learned filter
+description: The fewest bytes for a volume, with more sweeps
 method: patches
 solver:
   sweeps: 30
@@ -7,5 +7,4 @@ solver:
   overlap: [3]
   wide_overlap: 5
   coarse: [0, 8, 16]
-  filter_steps: 5000
   lossless: true

@@ -6,5 +6,4 @@ solver:
   overlap: [3]
   wide_overlap: 5
   coarse: [0, 8]
-  filter_steps: 0
   lossless: true

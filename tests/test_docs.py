@@ -20,7 +20,6 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHORTER = {
     "^compare ": "--params 8000 --train.steps 2 --train.batch 256",
     "^fit .*--model.kind ": "--train.steps 2",
-    "^fit .*image-best": "--solver.filter_steps 20",
     "^fit .*poisson": "--model.grid 8",
     r"^(fit|compare) \w+\.(stl|obj)": "--shape.labels 3000",
     r"^fit \w+\.(stl|obj)": "--train.steps 20",

@@ -37,9 +37,6 @@ def makers() -> dict[str, Callable[[], inr.Field]]:
     brief, points = {"steps": 100}, np.random.default_rng(0).random((500, 2))
     return {
         "photo": lambda: inr.fit(photo, params=2500),
-        "filtered": lambda: inr.fit(
-            skimage.data.astronaut()[:256, 100:356], "image-best", psnr=32, solver={"filter_steps": 1500}
-        ),
         "alpha": lambda: inr.fit(clear, psnr=33),
         "volume": lambda: inr.fit(
             Grid.of(volume, "xyz", spacing=(0.5, 2.0, 3.0), unit="mm"), psnr=40, solver={"coarse": 4}

@@ -1,6 +1,6 @@
 """Built-in networks other than levels with an MLP, in a field and in a file. A file never names code to import.
 
-A dense grid, a one-layer KAN and a bare global layer are evaluated with NumPy. The rest load torch when first queried.
+A bare global layer is evaluated with NumPy. The rest load torch when first queried.
 """
 
 from __future__ import annotations
@@ -20,7 +20,6 @@ from inr.codec.integers import decode_integers, encode_integers
 from inr.codec.trained import MAX_NUMBERS
 from inr.errors import InrError
 from inr.kernels.orders import up_to
-from inr.models.dense import Dense
 from inr.models.frame import Frame
 from inr.models.model import Model, Sink
 from inr.models.spline import Spline
@@ -79,16 +78,14 @@ class ModuleModel(Model):
         step = max(1, _SAMPLES_AT_ONCE // math.prod(shape))
         for start in range(0, len(first), step):
             rows = slice(start, min(start + step, len(first)))
-            sink((rows, *whole_box(shape)), np.moveaxis(self._on_grid([first[rows], *rest]), -1, 0))
+            points = np.stack(np.meshgrid(first[rows], *rest, indexing="ij"), axis=-1)
+            values = self._derivatives(points.reshape(-1, frame.dims), 0).reshape(*points.shape[:-1], -1)
+            sink((rows, *whole_box(shape)), np.moveaxis(values, -1, 0))
 
     def _derivatives(self, units: np.ndarray, highest: int) -> np.ndarray:
         from inr.nn.queries import derivatives
 
         return derivatives(self.module, units, highest)
-
-    def _on_grid(self, units: Sequence[np.ndarray]) -> np.ndarray:
-        points = np.stack(np.meshgrid(*units, indexing="ij"), axis=-1)
-        return self._derivatives(points.reshape(-1, len(units)), 0).reshape(*points.shape[:-1], -1)
 
 
 class Network(ModuleModel):
@@ -100,8 +97,6 @@ class Network(ModuleModel):
             array.dtype == np.float32 and np.isfinite(array).all() for array in arrays
         ):
             raise DamagedFile("its network's arrays do not fit together")
-        is_dense = architecture.kind == "dense" and architecture.mask is None
-        self._dense = Dense(arrays[0], architecture.sizes[0]) if is_dense else None
 
     @functools.cached_property
     def module(self) -> nn.Module:  # type: ignore[override]
@@ -131,28 +126,15 @@ class Network(ModuleModel):
     def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
         (self.spline.sample if self.spline else super().sample)(frame, positions, sink)
 
-    def _derivatives(self, units: np.ndarray, highest: int) -> np.ndarray:
-        return self._dense.derivatives(units, highest) if self._dense else super()._derivatives(units, highest)
-
-    def _on_grid(self, units: Sequence[np.ndarray]) -> np.ndarray:
-        return self._dense.on_grid(units) if self._dense else super()._on_grid(units)
-
     @functools.cached_property
     def spline(self) -> Spline | None:
         """The same function as a level, if it is one."""
-        dims, channels = self.architecture.dims, self.architecture.channels
-        match self.architecture:
-            case Architecture("separable", sizes=(degree, _, 0, *grid), mask=None):
-                bias, coefficients, weights = self.arrays
-            case Architecture("kan", sizes=(degree, spans), mask=None):
-                # A function of one coordinate is a term whose other factors are one.
-                require_memory(4 * dims * channels * (dims * (spans + degree) + channels), "loading the model")
-                factors = np.ones((dims, spans + degree, dims, channels), np.float32)
-                factors[range(dims), :, range(dims)] = self.arrays[0]
-                grid, coefficients = [spans] * dims, factors.reshape(-1, dims * channels)
-                bias, weights = np.zeros(channels, np.float32), np.tile(np.eye(channels, dtype=np.float32), dims)
-            case _:
-                return None
+        if self.architecture.kind != "separable" or self.architecture.mask is not None:
+            return None
+        degree, _, path, *grid = self.architecture.sizes
+        if path:
+            return None
+        bias, coefficients, weights = self.arrays
         starts = np.array([0, weights.shape[1]], np.int64)
         return Spline([Level(Lattice.uniform(grid, degree), starts, coefficients, weights)], bias, [])
 

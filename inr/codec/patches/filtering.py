@@ -1,4 +1,4 @@
-"""The post-filter: a small MLP that improves each sample from the model's value and its differences there."""
+"""The MLP post-filter, which corrects a sample from the differences round it. It is read, and never written."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from inr.codec.binary import DamagedFile, Reader
+from inr.codec.integers import decode_integers
 from inr.codec.patches.model import PatchModel
 from inr.models.frame import Frame
 from inr.models.model import Sink
@@ -48,6 +50,27 @@ class Filter:
     """float32 (C,)"""
     layers: list[np.ndarray]
     """Three float32 matrices, (outputs, inputs + 1), with the bias last."""
+
+
+def decode_filter(reader: Reader, dims: int, channels: int) -> Filter:
+    if channels > MAX_CHANNELS:
+        raise DamagedFile("it has a filter for too many channels")
+    widths = [
+        count_inputs(dims, channels),
+        *(reader.number("a filter's width", 1, MAX_HIDDEN) for _ in range(2)),
+        channels,
+    ]
+    units, quanta = (
+        reader.reals("a filter's unit", "f4", channels, low=1e-20),
+        reader.reals("a filter's quantum", "f2", 3),
+    )
+    shapes = [(outputs, inputs + 1) for inputs, outputs in itertools.pairwise(widths)]
+    ends = np.cumsum([rows * columns for rows, columns in shapes])
+    parts = np.split(decode_integers(reader.blob(), (1, ends[-1]))[0].astype(np.float32), ends[:-1])
+    reader.finish()
+    return Filter(
+        units, [part.reshape(shape) * np.float32(quantum) for part, shape, quantum in zip(parts, shapes, quanta)]
+    )
 
 
 class FilteredModel(PatchModel):

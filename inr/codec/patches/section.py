@@ -109,8 +109,7 @@ def decode_patches(payload: bytes, info: GridInfo, may_lap: bool) -> PatchModel:
     model = PatchModel(levels, info.shape, info.channels, bilateral)
     if not reader.remaining:
         return model
-    from inr.codec.patches.filter_section import decode_filter
-    from inr.codec.patches.filtering import FilteredModel
+    from inr.codec.patches.filtering import FilteredModel, decode_filter
 
     return FilteredModel(model, decode_filter(reader, len(shape), info.channels))
 

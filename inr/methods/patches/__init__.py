@@ -16,8 +16,6 @@ from inr.runtime.options import Options
 _SHORT = 7 << 28
 """Samples times sweeps: about ten seconds, to which importing torch and Lightning would add a half."""
 
-_FILTER_KEYS = "filter_steps", "filter_width", "filter_lr"
-
 
 class QualityOptions(Options):
     """What a grid gets when there is no target."""
@@ -36,10 +34,7 @@ class Patches(Method):
     def unread(self, job: Job) -> dict[str, str]:
         if (name := job.target.name) is None:
             return {}
-        keys = {f"quality.{key}": f"{name} replaces the default quality" for key in QualityOptions.model_fields}
-        if name in ("max_error", "relative_error", "params"):
-            keys |= {f"solver.{key}": f"a post-filter does not help to meet {name}" for key in _FILTER_KEYS}
-        return keys
+        return {f"quality.{key}": f"{name} replaces the default quality" for key in QualityOptions.model_fields}
 
     def is_short(self, job: Job) -> bool:
-        return job.signal.samples.size * self.solver.sweeps < _SHORT and not self.solver.filter_steps
+        return job.signal.samples.size * self.solver.sweeps < _SHORT

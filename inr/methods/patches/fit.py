@@ -48,11 +48,7 @@ def prepare(method: Patches, job: Job) -> Fit:
     frame, criterion = _criterion(method.quality, target, statistics)
     bound = criterion.bound if isinstance(criterion, BoundCriterion) else None
     exact = ExactSamples(statistics)
-    is_fixed = isinstance(criterion, BoundCriterion) and not criterion.is_controlled.any()
-    if is_fixed or criterion.by_parameter or frame.knee is not None:
-        # A post-filter lowers the mean error for a few bytes: it neither tightens a bound nor saves parameters.
-        options = options.model_copy(update={"filter_steps": 0})
-    fit = GridFit(criterion, frame, exact.overlays(), options, job.seed)
+    fit = GridFit(criterion, frame, exact.overlays(), options)
 
     def export() -> Record:
         field = fit.field()

@@ -53,7 +53,6 @@ _ROUGH_STEP = 0.055
 """Of the peak: the usual step at 38 dB."""
 _GAP_ANNEALING = 1.3
 """Coarse first sweeps bridge missing samples with low frequencies, which saves about 4% of the bytes."""
-_AFTER_FILTER = 2
 _AFTER_REWEIGHING = 2
 _FEW_OUTLIERS = 3
 """In steps of the corrections. With a coarser fit most samples need one, and least squares is the right measure."""
@@ -65,57 +64,34 @@ class GridFit(Solver):
     A coarse level is redundant with the fine one. That wastes a third of the bytes of a scan with hard edges, and saves
     nine tenths on a smooth field, so each is tried on a part of the grid. So is each of `options.overlap`: a picture
     that was once a JPEG takes fewer bytes in patches that hardly overlap.
-    With `filter_steps`, a converged fit then trains a post-filter, and converges again.
     """
 
-    def __init__(
-        self,
-        criterion: Criterion,
-        frame: Frame,
-        overlays: Sequence[Overlay],
-        options: SolverOptions,
-        seed: int = 0,
-    ) -> None:
+    def __init__(self, criterion: Criterion, frame: Frame, overlays: Sequence[Overlay], options: SolverOptions) -> None:
         self.criterion = criterion
         self.frame = frame
         self.overlays = list(overlays)
         self.options = options
-        self._seed = seed
         self.control = criterion.rate_control(options.sweeps)
         self.control.annealing = max(options.annealing, _GAP_ANNEALING * criterion.statistics.has_gaps)
         is_rough = bool(np.exp2(self.control.log_steps.min()) > _ROUGH_STEP)
         self.solver = self._solver(Levels(options.coarse[0], max(options.overlap[0], options.wide_overlap * is_rough)))
-        self.filter = b""
-        """The coded post-filter, if there is one."""
-        self._wants_filter = options.filter_steps > 0
         self._bilateral_steps = self.solver.steps
         self._has_tried = len(options.coarse) == len(options.overlap) == 1
         self._has_tried_steps = False
 
     @property
     def done(self) -> bool:
-        return self.control.is_finished and not self._wants_filter
+        return self.control.is_finished
 
     @property
     def progress(self) -> float:
-        return min(1, self.control.sweep / (self.control.schedule + 1 + self._wants_filter))
-
-    def step(self) -> dict[str, float]:
-        if self.control.is_finished:
-            from inr.methods.patches.filter import learn_filter
-
-            self.filter = learn_filter(self, self._seed)
-            self._wants_filter = False
-            if not self.filter:
-                return {}
-            self.control.reopen(_AFTER_FILTER)
-        return self._sweep()
+        return min(1, self.control.sweep / (self.control.schedule + 1))
 
     def with_tracked(self, metrics: dict[str, float]) -> dict[str, float]:
         measures = {"psnr": self.psnr, "bytes": self.size}
         return metrics | {name: measure() for name, measure in measures.items() if name not in metrics}
 
-    def _sweep(self) -> dict[str, float]:
+    def step(self) -> dict[str, float]:
         if not (self._has_tried_steps or self.criterion.correction_steps is None):
             self._try_steps(self.criterion.correction_steps)
         self._has_tried_steps = True
@@ -131,7 +107,7 @@ class GridFit(Solver):
             self.control.forget()
         if (widths := self.criterion.correction_steps) is not None and self._wants_reweighing(widths):
             self.solver.favour_outliers(widths / 2)
-        excess, metrics = self.criterion.measure(self.live_field(self.filter), self.size)
+        excess, metrics = self.criterion.measure(self.live_field(), self.size)
         self.control.observe(excess)
         return metrics | {"quantiser_step": float(steps.max())}
 
@@ -146,36 +122,31 @@ class GridFit(Solver):
             return False
         return bool(np.all(self.solver.steps < _FEW_OUTLIERS * widths))
 
-    def live_field(self, filter: bytes) -> Record:
-        """A view of the present state with a coded filter or none. It decodes as `field` would, but is not coded."""
-        model = self.solver.model()
-        if filter:
-            from inr.codec.patches.filter_section import with_filter
-
-            model = with_filter(model, filter)
-        return self._with_overlays(Record(model, self.frame))
+    def live_field(self) -> Record:
+        """A view of the present state. It decodes as `field` would, but is not coded."""
+        return self._with_overlays(Record(self.solver.model(), self.frame))
 
     def field(self) -> Record:
-        return self._with_overlays(
-            Record(Encoded(Tag.LAPPED, self.solver.encode() + self.filter, self.frame), self.frame)
-        )
+        return self._with_overlays(Record(Encoded(Tag.LAPPED, self.solver.encode(), self.frame), self.frame))
 
     def size(self) -> int:
         return len(container.encode(self.field()))
 
     def psnr(self) -> float:
-        return self.criterion.statistics.test.errors(self.live_field(self.filter).to_slabs()[1]).psnr
+        return self.criterion.statistics.test.errors(self.live_field().to_slabs()[1]).psnr
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"levels": list(self.solver.choice), "has_tried": self._has_tried, "filter": self.filter}
-        own |= {"wants_filter": self._wants_filter, "bilateral_steps": self._bilateral_steps}
+        own = {
+            "levels": list(self.solver.choice),
+            "has_tried": self._has_tried,
+            "bilateral_steps": self._bilateral_steps,
+        }
         return own | {"solver": self.solver.state(), "control": copy.deepcopy(vars(self.control))}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._switch(Levels(*state["levels"]))
-        self._has_tried, self.filter = state["has_tried"], state["filter"]
+        self._has_tried = state["has_tried"]
         self._has_tried_steps = True  # A state is saved only after a step.
-        self._wants_filter = state["wants_filter"]
         self._bilateral_steps = state["bilateral_steps"]
         self.solver.restore(state["solver"])
         vars(self.control).update(state["control"])

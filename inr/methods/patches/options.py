@@ -21,11 +21,6 @@ class SolverOptions(Options):
     wide_overlap: int = Field(0, ge=0, le=8, description="Below about 38 dB, the first overlap is at least this.")
     coarse: Spacings = Field((0, 8), description="Coarse levels to try, as samples to a knot or 0 for none.")
     bilateral: bool = Field(True, description="Fit a bilateral filter to the decoded samples, where it saves bytes.")
-    filter_steps: int = Field(
-        0, ge=0, le=10**6, description="Steps to train a post-filter on the decoded samples; 0 for none."
-    )
-    filter_width: int = Field(0, ge=0, le=32, description="The post-filter's hidden units; 0 follows the file's size.")
-    filter_lr: float = Field(0.012, gt=0, le=1, description="The post-filter's first learning rate.")
     lambda_scale: float = Field(
         1.0, ge=0.1, le=10, description="Multiplies the rate-distortion multiplier, which is 0.115 squared steps a bit."
     )

@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 import pytest
+from fields import GOLDEN
 from grids import photo, psnr, scan
 from hypothesis import given
 from hypothesis import strategies as st
@@ -89,19 +90,16 @@ def test_a_smooth_volume_gets_a_coarse_level_and_a_scan_does_not():
 
 
 @pytest.mark.parametrize(("signal", "recipe"), [(photo(256, 256), "image"), (scan((64, 64, 64)), "volume")])
-def test_the_best_recipe_is_smaller_and_its_filter_needs_no_more_than_a_region(signal, recipe):
-    options = {"psnr": 38, "solver": {"bilateral": False}}  # On so small a grid it would leave the MLP too little.
-    best = inr.fit(signal, f"{recipe}-best", psnr=38, solver={"sweeps": 10, "filter_steps": 400, "bilateral": False})
-    whole, box = best.to_array(), (slice(0, 33), slice(17, 50), slice(47, 64))[: best.dims]
-    assert "filter" in best.model.describe() and psnr(signal, whole, 255 if recipe == "image" else None) >= 38
-    assert best.report["bytes"] < inr.fit(signal, recipe, **options).report["bytes"]
-    np.testing.assert_array_equal(best.to_array(box), whole[box])
+def test_the_best_recipe_is_smaller(signal, recipe):
+    best = inr.fit(signal, f"{recipe}-best", psnr=38)
+    assert psnr(signal, best.to_array(), 255 if recipe == "image" else None) >= 38
+    assert best.report["bytes"] < inr.fit(signal, recipe, psnr=38).report["bytes"]
 
 
-def test_a_filter_that_does_not_pay_is_left_out():
-    noise = np.random.default_rng(0).normal(size=(40, 40)).astype(np.float32)
-    field = inr.fit(noise, "image-best", psnr=30, solver={"sweeps": 5, "filter_steps": 50})
-    assert "filter" not in record_of(field).model.describe()
+def test_a_file_with_the_mlp_filter_decodes_a_region_as_it_does_the_whole():
+    field, box = inr.load(GOLDEN / "v1-filtered.inrz"), (slice(0, 33), slice(17, 50))
+    assert "filter" in record_of(field).model.describe()
+    np.testing.assert_array_equal(field.to_array(box), field.to_array()[box])
 
 
 @pytest.mark.parametrize("recipe", ["image", "image-global"])
