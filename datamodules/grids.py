@@ -17,7 +17,7 @@ from inr.formats.signals import read_signal
 from inr.measures.fields import measure_grid
 from inr.models.model import Overlay
 from inr.models.normalising import frame_for, normalised
-from inr.models.record import Record
+from inr.models.queries import Queries
 from inr.runtime.memory import require_memory
 from inr.signals.boxes import even_sides, whole_box
 from inr.signals.grid import Grid
@@ -81,7 +81,7 @@ class GridDataModule(SignalDataModule):
         """(n_1, ..., n_D, C), normalised by `frame`, for `start_from_grid`."""
         return self.tensors["values"]
 
-    def measure(self, field: Record) -> dict[str, Any]:
+    def measure(self, field: Queries) -> dict[str, Any]:
         return with_guarantee(measure_grid(field, self.statistics.test), self.statistics)
 
     def draw(self, generator: torch.Generator) -> Batch:

@@ -12,7 +12,7 @@ from inr.datamodules.base import SignalDataModule
 from inr.errors import InrError
 from inr.measures.fields import measure_scattered
 from inr.models.frame import Frame
-from inr.models.record import Record
+from inr.models.queries import Queries
 from inr.signals.scattered import Scattered
 from inr.training.losses import Batch
 
@@ -78,5 +78,5 @@ class ScatteredDataModule(PointsDataModule):
     def draw_validation(self, generator: torch.Generator) -> Batch:
         return self._rows_of({name: tensor.to(generator.device) for name, tensor in self._held_out.items()}, generator)
 
-    def measure(self, field: Record) -> dict[str, float]:
+    def measure(self, field: Queries) -> dict[str, float]:
         return measure_scattered(field, self.samples)

@@ -9,7 +9,7 @@ from levels import random_level
 import inr
 from inr.field.field import Field
 from inr.models.frame import Frame
-from inr.models.record import Record
+from inr.models.record import Record, record_of
 from inr.models.spline import Spline
 from inr.nn import ResidualMLP, SplineNetwork
 from inr.splines.lattice import Lattice
@@ -32,7 +32,7 @@ def random_field(lattices, channels=1, hidden=(), seed=0):
     low = rng.normal(size=lattices[0].dims)
     bounds = np.array([low, low + rng.uniform(0.5, 3, len(low))])
     frame = Frame(bounds, rng.normal(size=channels), rng.uniform(1, 9, channels))
-    return Field(Record(inr.Field.from_torch(network).model, frame))
+    return Field(Record(record_of(inr.Field.from_torch(network)).model, frame))
 
 
 def random_fields():

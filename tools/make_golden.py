@@ -73,7 +73,7 @@ def with_repairs() -> inr.Field:
     payload = encode_repaired(
         record_of(field).encoded.section, sizes, rng.integers(sizes, size=(200, 3)), stored(rng.normal(0, 0.1, 200))
     )
-    return record_of(field).with_model(Encoded(Tag.REPAIRED, payload, field.frame))
+    return inr.Field(record_of(field).with_model(Encoded(Tag.REPAIRED, payload, field.frame)))
 
 
 def in_millimetres() -> inr.Field:
@@ -154,7 +154,7 @@ def main() -> None:
     model_alone = runpy.run_path(str(FOLDER.with_name("golden_values.py")))["model_alone"]
     for name, make in (makers() | networks()).items():
         if not any(FOLDER.glob(f"v*-{name}.inrz")):
-            data = container.encode(make())
+            data = container.encode(record_of(make()))
             path = FOLDER / f"v{data[len(container.MAGIC)]}-{name}.inrz"
             path.write_bytes(data)
             field = inr.load(path)

@@ -10,7 +10,6 @@ import numpy as np
 
 from inr.codec.sections import decode_overlay
 from inr.export import files
-from inr.models.frame import Frame
 from inr.models.queries import Queries
 from inr.models.record import Record
 from inr.models.resampling import Region, Scale
@@ -27,7 +26,8 @@ class Field(Queries):
     """A function from D coordinates to C values, with exact derivatives.
 
     A grid's coordinates are its array indices and its values are physical ones. A shape's coordinates and distances are
-    in the mesh's own units, negative inside. Queries take arrays or tensors and give back the same kind.
+    in the mesh's own units, negative inside. Queries take arrays or tensors and give back the same kind. After a fit,
+    `report` holds the metrics of the written file. `frame.grid` describes a grid: its axes, type, units and no-data.
 
     Args:
         record: What a file holds. `inr.fit`, `inr.load` and `Field.from_torch` give it.
@@ -35,16 +35,8 @@ class Field(Queries):
 
     def __init__(self, record: Record) -> None:
         self._record = record
-
-    @property
-    def frame(self) -> Frame:  # type: ignore[override]
-        """How the model's coordinates and values become the signal's. `frame.grid` describes a grid."""
-        return self._record.frame
-
-    @property
-    def report(self) -> dict[str, Any]:
-        """The metrics that `inr.fit` measured on the written file. Empty for a loaded field."""
-        return self._record.report
+        self.frame = record.frame
+        self.report = record.report
 
     @property
     def parameters(self) -> int:
@@ -119,7 +111,7 @@ class Field(Queries):
         return {"record": record, "overlays": [overlay.section for overlay in self._record.overlays]}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._record = state["record"]
+        Field.__init__(self, state["record"])
         self._record.overlays = [
             decode_overlay(tag, data, state["record"].frame.grid) for tag, data in state["overlays"]
         ]

@@ -61,13 +61,13 @@ def _known_axes(field: Record, source: Any) -> str | None:
     return own.axes if getattr(source, "shape", None) == shape else None
 
 
-def measure_grid(field: Record, test: GridTest, relative: bool = False) -> dict[str, float]:
+def measure_grid(field: Queries, test: GridTest, relative: bool = False) -> dict[str, float]:
     errors = test.errors(field.to_slabs()[1])
     metrics = {"psnr": errors.psnr, "max_error": float(errors.largest.max())}
     return metrics | {"relative_error": float(errors.relative.max())} if relative else metrics
 
 
-def measure_scattered(field: Record, samples: Scattered) -> dict[str, float]:
+def measure_scattered(field: Queries, samples: Scattered) -> dict[str, float]:
     if (names := field.frame.names) and samples.names and samples.names != names and set(samples.names) == set(names):
         columns = np.hstack([samples.points, samples.values])[:, [*map(samples.names.index, names)]]
         samples = Scattered(columns[:, : field.dims], columns[:, field.dims :])

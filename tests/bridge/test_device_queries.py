@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,6 @@ from torch.utils._pytree import tree_leaves
 import inr
 from inr.bridge import resident, tensor_queries
 from inr.bridge.framed import Framed
-from inr.bridge.modules import to_field
 from inr.errors import InrError
 from inr.kernels import autograd
 from inr.models.frame import Frame
@@ -60,7 +60,7 @@ def test_queries_agree_with_the_host(kind):
 @pytest.mark.parametrize("ranks", [[0, 0, 0, 0], [0, 0, 0, 2]])
 def test_a_nan_is_answered_with_nan_where_there_are_no_terms(ranks, is_compiled, monkeypatch):
     monkeypatch.setattr(autograd, "is_compiled", lambda *_: is_compiled)
-    field = to_field(SplineLevel(Lattice.uniform([13, 13], 3, 8), ranks))
+    field = inr.Field.from_torch(SplineLevel(Lattice.uniform([13, 13], 3, 8), ranks))
     for query in (field, field.gradient, field.hessian):
         found = query(torch.tensor([[0.1, torch.nan], [0.1, 0.1]]))
         assert found[0].isnan().all() and not found[1].any()
@@ -80,13 +80,13 @@ def test_a_device_without_float64_agrees_too(monkeypatch):
 def test_a_long_axis_far_from_the_origin_keeps_its_precision():
     torch.manual_seed(0)
     frame = Frame(np.array([[1e9], [1e9 + 1e6]]), np.array([1e6]), np.ones(1))
-    field = to_field(SplineLevel(Lattice.uniform([200_000]), [1]), frame)
+    field = inr.Field.from_torch(SplineLevel(Lattice.uniform([200_000]), [1]), SimpleNamespace(frame=frame))
     assert_as_on_the_host(field, about(field), 1e-5)
 
 
 def test_nothing_varies_along_an_axis_of_no_length():
     frame = Frame(np.array([[0.0, 5], [2, 5]]), np.zeros(1), np.ones(1))
-    field = to_field(SeparableSpline(2, 2, 4), frame)
+    field = inr.Field.from_torch(SeparableSpline(2, 2, 4), SimpleNamespace(frame=frame))
     assert_as_on_the_host(field, np.array([[1, 5.5], [0.5, 5], [0.2, 4]]))
 
 
@@ -151,7 +151,7 @@ def test_nothing_passes_between_host_and_device_after_the_first_query(kind, monk
 
 
 def test_the_copy_goes_with_its_field_and_not_into_its_pickle():
-    field = to_field(SeparableSpline(2, 3, 8))
+    field = inr.Field.from_torch(SeparableSpline(2, 3, 8))
     size = len(pickle.dumps(field))
     field(torch.zeros(1, 2))
     assert len(pickle.dumps(field)) < size + 1000

@@ -40,7 +40,7 @@ def test_the_golden_files_have_every_kind_of_section():
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_a_file_keeps_the_lowest_version_that_knows_its_content(path):
-    assert container.encode(inr.load(path))[4] == path.read_bytes()[4] == int(path.name[1])
+    assert container.encode(record_of(inr.load(path)))[4] == path.read_bytes()[4] == int(path.name[1])
 
 
 def test_a_shape_keeps_its_unit(tmp_path):

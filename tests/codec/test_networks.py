@@ -18,6 +18,7 @@ from inr.codec.building import build
 from inr.codec.networks import NetworkQuantiser
 from inr.codec.tags import Tag
 from inr.models.frame import Frame
+from inr.models.record import record_of
 from inr.nn.builtin import Request
 from inr.nn.level import tensor_grid
 
@@ -131,7 +132,7 @@ def test_a_file_keeps_values_and_derivatives(tmp_path, name, suffix):
 
 @pytest.mark.parametrize(("name", "version"), [("hashgrid", 1), ("small-hashgrid", 3), ("fourier", 3)])
 def test_a_file_has_the_lowest_version_that_knows_its_network(name, version):
-    assert container.encode(inr.Field.from_torch(trained(name)))[4] == version
+    assert container.encode(record_of(inr.Field.from_torch(trained(name))))[4] == version
 
 
 def test_splines_are_read_without_torch(tmp_path):
@@ -144,7 +145,7 @@ def test_splines_are_read_without_torch(tmp_path):
 
 @functools.cache
 def sections(name):
-    frame = container.split(container.encode(inr.Field.from_torch(trained(name))))[0]
+    frame = container.split(container.encode(record_of(inr.Field.from_torch(trained(name)))))[0]
     return frame, NetworkQuantiser(to_network(trained(name)), Frame.unit(2, 2)).encode(1e-3)
 
 

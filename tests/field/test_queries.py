@@ -14,6 +14,7 @@ import inr
 from inr.codec import container
 from inr.codec.patches import section
 from inr.models import resampling
+from inr.models.record import record_of
 
 
 @functools.cache
@@ -51,9 +52,10 @@ def test_slabs_join_without_a_trace(kind, monkeypatch):
 
 
 def test_a_region_decodes_only_its_own_chunks(monkeypatch):
+    data = container.encode(record_of(fitted("photo")[0]))
     boxes, decode = [], section.decode_chunk
     monkeypatch.setattr(section, "decode_chunk", lambda *arguments: boxes.append(arguments[-1]) or decode(*arguments))
-    field = container.decode(container.encode(fitted("photo")[0]))
+    field = container.decode(data)
     field.to_array([(0, 20), (0, 20)])
     in_region = len(boxes)
     field.to_array()

@@ -16,6 +16,7 @@ from inr.codec import container
 from inr.kernels.orders import up_to
 from inr.models import coefficients
 from inr.models.coefficients import Coefficients
+from inr.models.record import record_of
 from inr.signals.boxes import whole_box
 from inr.signals.grid import Grid
 
@@ -131,7 +132,7 @@ def test_enlarged_labels_are_labels():
 
 def test_memory_is_linear_in_channels():
     samples = np.random.default_rng(0).random((33, 33, 300), np.float32)
-    data = container.encode(inr.fit(samples, axes="yxc", psnr=20, solver={"sweeps": 1, "coarse": [0]}))
+    data = container.encode(record_of(inr.fit(samples, axes="yxc", psnr=20, solver={"sweeps": 1, "coarse": [0]})))
 
     def queried():
         field = container.decode(data)

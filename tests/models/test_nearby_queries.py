@@ -8,6 +8,7 @@ import inr
 from inr.codec import container
 from inr.codec.patches import section
 from inr.methods.patches import grid
+from inr.models.record import record_of
 
 
 @pytest.mark.parametrize(
@@ -16,7 +17,7 @@ from inr.methods.patches import grid
 def test_nearby_queries_match_the_whole_field_and_decode_little(samples, monkeypatch):
     monkeypatch.setattr(grid, "_CHUNK_PATCHES", 6)
     data, decoded, decode = (
-        container.encode(inr.fit(samples(), psnr=30, solver={"lossless": False})),
+        container.encode(record_of(inr.fit(samples(), psnr=30, solver={"lossless": False}))),
         [],
         section.decode_chunk,
     )

@@ -19,7 +19,6 @@ from PIL import Image
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 import inr
-from inr.methods.patches import Patches
 from inr.models.record import record_of
 from inr.recipes.library import recipe_keys
 from inr.recipes.tracking import log_figures
@@ -185,7 +184,7 @@ def test_the_death_of_the_client_does_not_cost_the_fit(picture, command, at_step
 
 
 def test_a_missing_login_is_told_at_once(picture, command, monkeypatch):
-    monkeypatch.setattr(Patches, "prepare", lambda *_: pytest.fail("the fit began"))
+    monkeypatch.setattr("inr.recipes.training.prepare", lambda *_: pytest.fail("the fit began"))
     status, _, errors = command(f"fit {picture()} --wandb")
     assert (status, errors.count("\n")) == (1, 1)
     with pytest.raises(inr.InrError, match=r"wandb login.*--tracking.offline"):

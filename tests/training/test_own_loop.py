@@ -17,6 +17,7 @@ from inr.codec import container
 from inr.codec.tags import Tag
 from inr.datamodules import ImageDataModule, ScatteredDataModule
 from inr.errors import InrError
+from inr.models.record import record_of
 from inr.nn import HashGrid, SeparableSpline, SplineEncoding, SplineNetwork
 from inr.training import ClipFactors, ExportField, FitModule, NormaliseFactors, RefineKnots, predict, soap_for_layer
 from inr.training.knots import refine_knots
@@ -149,7 +150,7 @@ def test_a_head_is_read_and_shrunk_without_torch(tmp_path):
 
 
 def test_a_damaged_head_is_refused_or_usable():
-    frame, (_, payload) = container.split(container.encode(inr.Field.from_torch(headed(nn.Softplus()))))
+    frame, (_, payload) = container.split(container.encode(record_of(inr.Field.from_torch(headed(nn.Softplus())))))
     refused = 0
     for place in range(40):
         for byte in (0, 1, 127, 255):

@@ -8,6 +8,7 @@ from PIL import Image
 
 import inr
 from inr.formats.reading import grid_from_array
+from inr.models.record import record_of
 from inr.viz.pictures import field_panels, grid_panels
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -65,8 +66,8 @@ def test_any_grid_can_be_shown(shape, axes, dtype, planes):
     if dtype == "float32":
         array.flat[::17] = np.nan
     field = inr.fit(array, "image-global", axes=axes, **QUICK)
-    assert len(field_panels(field, 64)) == planes
-    rows = grid_panels(field, 64, grid_from_array(array, axes))
+    assert len(field_panels(record_of(field), 64)) == planes
+    rows = grid_panels(record_of(field), 64, grid_from_array(array, axes))
     assert [len(row) for row in rows] == [3] * planes
     assert all(max(panel.pixels.shape[:2]) == 64 for row in rows for panel in row)
 
@@ -75,7 +76,7 @@ def test_one_wrong_sample_shows_in_a_shrunken_error():
     array = np.zeros((300, 500), np.uint8)
     field = inr.fit(array, "image-global", **QUICK)
     array[299, 1] = 200
-    ((*_, error),) = grid_panels(field, 50, grid_from_array(array))
+    ((*_, error),) = grid_panels(record_of(field), 50, grid_from_array(array))
     assert error.note == "0 to 200"
     assert error.pixels[-1, 0].sum() > 300 > 20 > error.pixels[0, -1].sum()
 
@@ -89,7 +90,7 @@ def test_a_field_shows_itself_and_takes_tensors(dims):
         model={"rank": 2, "grid": 4},
         train={"steps": 20, "optimiser": "adam"},
     )
-    assert field_panels(field, 64)[0].pixels.std() > 5
+    assert field_panels(record_of(field), 64)[0].pixels.std() > 5
     tensor = torch.tensor(0.1 + 0.8 * points[:12].reshape(3, 4, dims), requires_grad=True)
     array = tensor.detach().numpy()
     for query in (field, field.gradient, field.hessian):

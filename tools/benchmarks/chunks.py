@@ -118,7 +118,7 @@ def _cost(name: str, chunk: np.ndarray) -> list[object]:
             return run
 
         with (
-            mock.patch.object(fitting, "solve", timed(fitting.solve, "solver")),
+            mock.patch.object(fitting, "fit_by_default", timed(fitting.fit_by_default, "solver")),
             mock.patch.object(InrCodec, "_encode", timed(InrCodec._encode, "codec")),
         ):
             total = seconds(lambda: array.__setitem__(..., chunk), 1)

@@ -92,8 +92,10 @@ def _grid_row(setting: Setting, name: str, samples: np.ndarray, kind: str) -> tu
 
 def _exported(model: nn.Module, data: GridDataModule, psnr: float) -> int:
     """The bytes that `ExportField(psnr=)` writes."""
-    stored, _ = for_target(inr.Field.from_torch(model, data), psnr, None, lambda field: data.measure(field)["psnr"])
-    return len(container.encode(record_of(stored)))
+    stored, _ = for_target(
+        record_of(inr.Field.from_torch(model, data)), psnr, None, lambda field: data.measure(field)["psnr"]
+    )
+    return len(container.encode(stored))
 
 
 def _shape_row(setting: Setting, name: str) -> list[object]:

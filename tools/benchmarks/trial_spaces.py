@@ -21,6 +21,7 @@ from benchmarks.timing import one_thread, seconds
 from inr.kernels import autograd, reference
 from inr.measures.equations import PoissonTest
 from inr.methods.poisson.problems import manufactured
+from inr.models.record import record_of
 from inr.training.wandb_runs import log_figures
 
 Row = dict[str, Any]
@@ -54,7 +55,7 @@ def runs(name: str, setting: Setting) -> Iterator[Row]:
             field.parameters,
             4 * field.parameters,
             field.report["relative_error"],
-            test.weak_residual(field),
+            test.weak_residual(record_of(field)),
             *times,
         )
         return {"problem": name, "layer": layer, "grid": grid, "rank": rank, "seed": seed} | {

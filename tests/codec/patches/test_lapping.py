@@ -72,7 +72,7 @@ def bands():
 @pytest.mark.parametrize("target", [{}, {"psnr": 40}, {"max_error": 8}])
 def test_correlated_bands_meet_their_target_in_under_half_the_bytes(target, monkeypatch):
     cube = bands()
-    field = container.decode(container.encode(inr.fit(cube, axes="yxc", **target)))
+    field = container.decode(container.encode(record_of(inr.fit(cube, axes="yxc", **target))))
     decoded = field.to_array()
     np.testing.assert_array_equal(np.isnan(decoded), np.isnan(cube))
     if "max_error" in target:

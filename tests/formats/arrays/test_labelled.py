@@ -22,6 +22,7 @@ from inr.formats.arrays import cf, spooling
 from inr.formats.options import ReadOptions
 from inr.formats.reading import grid_from_array, read_grid
 from inr.formats.writing import write_grid
+from inr.models.record import Record
 from inr.signals import coordinates
 from inr.signals.coordinates import Coordinate
 from inr.signals.grid import Grid
@@ -256,8 +257,8 @@ def test_a_lazy_array_is_read_once_and_never_whole(kind, monkeypatch):
 def test_xarray_decodes_only_what_is_read(monkeypatch):
     values = np.random.default_rng(0).integers(255, size=(120, 2, 9, 11), dtype="u1")
     inr.fit(values, axes="zcyx", max_error=0, output="a.inrz")
-    boxes, read = [], inr.Field.read
-    monkeypatch.setattr(inr.Field, "read", lambda field, box: (boxes.append(box), read(field, box))[1])
+    boxes, read = [], Record.read
+    monkeypatch.setattr(Record, "read", lambda field, box: (boxes.append(box), read(field, box))[1])
     lazy, eager = xr.open_dataarray("a.inrz"), xr.DataArray(values, dims=list("zcyx"))
     assert not boxes
     np.testing.assert_array_equal(lazy.isel(z=[110, 3], x=2), values[[110, 3], ..., 2])

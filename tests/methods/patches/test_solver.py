@@ -18,6 +18,7 @@ from inr.methods.patches import grid as solver_grid
 from inr.methods.patches.grid import GridSolver, Levels
 from inr.methods.patches.options import SolverOptions
 from inr.models.normalising import frame_for
+from inr.models.record import record_of
 from inr.signals.boxes import whole_box
 from inr.signals.statistics import GridStatistics
 
@@ -95,12 +96,14 @@ def test_the_file_does_not_depend_on_the_thread_count(options, monkeypatch):
     files = set()
     for threads in ("1", "2", "5"):
         monkeypatch.setenv("INR_THREADS", threads)
-        files.add(container.encode(inr.fit(scan((100, 110, 120)), **options)))
+        files.add(container.encode(record_of(inr.fit(scan((100, 110, 120)), **options))))
     assert len(files) == 1
 
 
 def test_memory_order_does_not_change_the_file():
-    assert container.encode(inr.fit(np.asfortranarray(scan()))) == container.encode(inr.fit(scan()))
+    assert container.encode(record_of(inr.fit(np.asfortranarray(scan())))) == container.encode(
+        record_of(inr.fit(scan()))
+    )
 
 
 @pytest.mark.parametrize("coarse", [0, 2])

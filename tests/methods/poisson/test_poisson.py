@@ -17,6 +17,7 @@ from inr.cli import main
 from inr.datamodules import PoissonDataModule
 from inr.measures.equations import PoissonTest
 from inr.methods.poisson.problems import manufactured
+from inr.models.record import record_of
 from inr.splines.products import expand, split
 from inr.training import SeparableGalerkin
 
@@ -134,7 +135,7 @@ def test_the_weak_residual_is_the_relative_error_of_the_gradient():
     # By Gram matrices, by expanding the terms, and from the field's values alone.
     dense, sampled = inr.fit(problem, model={"kind": "dense", "grid": 4, "degree": 2}), Poisson(problem.f.__call__)
     for equation, field in ((problem, coarse), (sampled, coarse), (problem, dense)):
-        residual = PoissonTest(equation, [32, 32]).weak_residual(field)
+        residual = PoissonTest(equation, [32, 32]).weak_residual(record_of(field))
         assert residual == pytest.approx(np.linalg.norm(a - b) / np.linalg.norm(b), rel=0.04)
 
 

@@ -141,7 +141,7 @@ def test_a_compact_fit_keeps_to_its_parameters_whatever_the_threads(monkeypatch)
         monkeypatch.setenv("INR_THREADS", threads)
         fields.append(compact(solids.box((2, 1, 1)), params=1600))
     assert 1200 < fields[0].parameters <= 1600
-    assert fields[0].encoded.section == fields[1].encoded.section
+    assert record_of(fields[0]).encoded.section == record_of(fields[1]).encoded.section
     assert fields[0].report["surface_distance"] < 3e-3 and fields[0].report["components"] == 1
 
 

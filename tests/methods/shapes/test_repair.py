@@ -57,7 +57,7 @@ def pieces(field):
 )
 def test_a_floater_is_repaired(fitted, true, has_tip):
     broken = field_of(fitted)
-    field = field_of(fitted, find_repairs(broken.model, true, 1, [CELLS], stored, 100))
+    field = field_of(fitted, find_repairs(record_of(broken).model, true, 1, [CELLS], stored, 100))
     assert (pieces(broken), pieces(field)) == (2, 1)
     assert (field([[0.83, 0.5, 0.5]]) < 0) == has_tip
     elsewhere = np.random.default_rng(0).uniform(0, 0.35, (500, 3))
@@ -71,16 +71,16 @@ def test_a_small_part_that_is_truly_there_stays_while_a_floater_goes():
     def fitted(points):
         return np.minimum(true(points), speck(points, (0.1, 0.5, 0.5)))
 
-    assert not len(find_repairs(field_of(true).model, true, 2, [CELLS], stored, 100)[1])
-    field = field_of(fitted, find_repairs(field_of(fitted).model, true, 2, [CELLS], stored, 100))
+    assert not len(find_repairs(record_of(field_of(true)).model, true, 2, [CELLS], stored, 100)[1])
+    field = field_of(fitted, find_repairs(record_of(field_of(fitted)).model, true, 2, [CELLS], stored, 100))
     assert field([[0.9, 0.5, 0.5]]) < 0 < field([[0.1, 0.5, 0.5]])
 
 
 def test_repairs_survive_a_file():
-    plain = container.decode(container.encode(field_of(ball)))
+    plain = container.decode(container.encode(record_of(field_of(ball))))
     indices, values = np.array([[3, 40, 7], [50, 0, 25]]), stored(np.array([0.3, -0.02]))
     payload = encode_repaired(plain.encoded.section, [CELLS + 3] * 3, indices, values)
-    data = container.encode(Field(Record(Encoded(Tag.REPAIRED, payload, FRAME), FRAME)))
+    data = container.encode(Record(Encoded(Tag.REPAIRED, payload, FRAME), FRAME))
     assert (container.encode(record_of(plain))[4], data[4]) == (1, 2)
     nodes = np.array([[2, 39, 6]]) / CELLS
     assert (container.decode(data)(nodes) - plain(nodes)).item() == pytest.approx(0.3 * (2 / 3) ** 3, rel=1e-3)

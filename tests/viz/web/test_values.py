@@ -12,7 +12,8 @@ from fields import FILES, assert_agrees, golden, points_for, random_field, rando
 import inr
 from inr.cli import main
 from inr.export.glsl import write_glsl
-from inr.models.record import record_of
+from inr.field.field import Field
+from inr.models.record import Record, record_of
 from inr.nn import Siren
 from inr.splines.lattice import Lattice
 from inr.viz.page import to_page
@@ -91,7 +92,7 @@ def test_the_rounding_of_many_coefficients_changes_little(show):
 
 def test_the_coarser_rounding_of_a_shape_changes_little(show):
     field = random_field([Lattice.uniform([100] * 3, 3, 8)])
-    field.frame = dataclasses.replace(field.frame, is_shape=True)
+    field = Field(Record(record_of(field).model, dataclasses.replace(field.frame, is_shape=True)))
     check(show(field), field, 2e-4, 1e-3)
 
 
@@ -132,7 +133,7 @@ def test_a_model_without_levels_is_sampled_or_refused_by_name(show):
 
 def test_the_glsl_file_compiles_alone_and_gives_the_distances(show, tmp_path):
     field = random_field([Lattice.uniform([4] * 3), Lattice.uniform([5, 2, 2], 3, 4)])
-    field.frame = dataclasses.replace(field.frame, is_shape=True)
+    field = Field(Record(record_of(field).model, dataclasses.replace(field.frame, is_shape=True)))
     record_of(field).anchors = np.uint8([[100, 120, 90, 30], [200, 40, 130, 0]])
     field.save(tmp_path / "shape.inrz")
     assert main(["decode", str(tmp_path / "shape.inrz"), "-o", str(tmp_path / "shape.glsl")]) == 0
