@@ -20,8 +20,7 @@ from inr.models.record import Record
 from inr.recipes.library import choose_method, resolve
 from inr.recipes.schema import Recipe
 from inr.recipes.table import SIGNALS, prepare
-from inr.runtime.files import PathLike, atomic, require_space
-from inr.runtime.ownership import check_replaceable
+from inr.runtime.files import PathLike, atomic, check_replaceable, require_space
 from inr.runtime.progress import progress_bar
 from inr.signals.kinds import Signal, raw_bytes
 
@@ -40,6 +39,8 @@ class Run:
     output: Path | None
     force: bool
     resume: bool
+    inputs: Sequence[Path]
+    """The files that were read, which nothing may replace."""
     title: str | None
     """Of the progress bar, if there is to be one."""
     started: float

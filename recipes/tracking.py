@@ -43,6 +43,8 @@ def tracked(run: Run, saved: dict[str, Any]) -> Iterator[Tracking]:
         curves = board = None
         if options.csv is not None:
             curves = CurvesLogger(_curves_path(options.csv, name))
+            # A resumed fit goes on with the curves that it began.
+            check_output(curves.path, run.inputs, run.force or bool(state.get("rows")))
             curves.rows = state.get("rows", {})
             stack.callback(curves.write)
         if run.recipe.wandb:
@@ -138,5 +140,4 @@ def _curves_path(given: str, output_name: str) -> Path:
     path = Path(given, f"{output_name}.csv") if os.path.isdir(given) else Path(given)
     if suffix(path) != ".csv":
         raise InrError(f"tracking.csv is {given}: give a name that ends in .csv, or a folder that exists")
-    check_output(path)
     return path

@@ -27,7 +27,7 @@ from inr.runtime.progress import Show, progress_bar
 from inr.runtime.surroundings import is_first_process, is_forked, quiet_lightning
 from inr.signals.boxes import row_slabs
 from inr.training.checkpoints import AtomicCheckpointIO, Checkpoints
-from inr.training.distributed import trainer_arguments, workers
+from inr.training.distributed import SameFit, trainer_arguments, workers
 from inr.training.divergence import Divergence
 from inr.training.metrics import is_log_point, steps_done
 from inr.training.modules import SolverModule
@@ -43,10 +43,11 @@ def train(run: Run) -> Record:
     else:  # A solver runs on the CPU, and a PDE's steps wait for the host at each iteration.
         device = (method.is_gradient and usable_gpu()) or torch.device("cpu")
     arguments = trainer_arguments(device, method.devices, method.nodes)
-    checkpoints = Checkpoints(run.checkpoint, functools.cache(functools.partial(_fingerprint, run)), run.force)
+    fingerprint = functools.cache(functools.partial(_fingerprint, run))
+    checkpoints = Checkpoints(run.checkpoint, fingerprint, run.force)
     saved = checkpoints.saved() if run.resume else {}
     resumed = checkpoints.path if saved else None
-    if processes > 1 and not is_first_process():  # The first one writes, tracks, shows and checks the target.
+    if not is_first_process(processes):  # The first one writes, tracks, shows and checks the target.
         untracked = run.recipe.model_copy(update={"wandb": False, "tracking": type(run.recipe.tracking)()})
         run = dataclasses.replace(run, recipe=untracked, output=None, title=None)
     with _lock(os.getpid()), tracked(run, saved) as tracking, _isolated(run), contextlib.ExitStack() as interruptible:
@@ -57,7 +58,7 @@ def train(run: Run) -> Record:
             module, arguments = SolverModule(fit.solver), trainer_arguments(torch.device("cpu"))
         with progress_bar(run.title) as show, workers(processes):
             callbacks = [*fit.callbacks, *run.callbacks, divergence, *tracking.callbacks(fit), _Progress(show)]
-            trainer = _trainer(fit, arguments, [*callbacks, checkpoints], tracking)
+            trainer = _trainer(fit, arguments, [SameFit(fingerprint), *callbacks, checkpoints], tracking)
             interruptible.enter_context(checkpoints.guard(trainer))
             data = fit.datamodule or range(fit.steps or _UNLIMITED)
             try:

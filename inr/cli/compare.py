@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from inr.cli.keys import add_keys, given_keys
-from inr.cli.output import printable, summary, to_json
+from inr.cli.output import add_force, printable, summary, to_json
 from inr.codec.architectures import KINDS
 from inr.errors import InrError
 from inr.recipes.library import resolve
@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", type=Path, metavar="PICTURE", help="by default INPUT.compare.png")
     parser.add_argument("--json", action="store_true", help="print the metrics as one JSON object")
+    add_force(parser)
     add_keys(parser, "recipe keys, which apply to every model; train.steps is 1000 and train.batch 8192")
 
 
@@ -59,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InrError("give the budget that every model gets, as in --params 100000")
     picture = arguments.output or Path(f"{source.resolve() if source.name in ('', '..') else source}.compare.png")
     check_report_suffix(picture)
-    check_output(picture, source_files(source))
+    check_output(picture, source_files(source), arguments.force)
     signal = read_signal(source, recipe.input)
     models = arguments.models and [name.strip() for name in arguments.models.split(",")]
     with client(recipe.tracking) if recipe.wandb else contextlib.nullcontext():

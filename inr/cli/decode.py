@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import filecmp
-import functools
-import os
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from inr.cli.output import add_force
 from inr.errors import InrError
 from inr.runtime.messages import printable
 
@@ -26,9 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--resolution", type=int, metavar="N", help="for a shape: cells along its box, or pixels along a picture of it"
     )
-    parser.add_argument(
-        "--force", action="store_true", help="replace OUT even if it may be the original, or another program's weights"
-    )
+    add_force(parser)
 
 
 def scale(text: str) -> list[float]:
@@ -56,21 +50,16 @@ def decode(
 ) -> str | None:
     """Returns a note for the user, such as what the output's format lost."""
     from inr.export import files
-    from inr.formats import originals
+    from inr.export.glsl import DATA_SUFFIX
     from inr.runtime.files import FOLDER_SUFFIXES, check_output, suffix
 
     if suffix(output) in FOLDER_SUFFIXES and output.is_dir():
         _check_store(output, file, force)
     else:
         check_output(output, [file], force)
-    field = files.load(file)
-    write = functools.partial(_write, field, region=region, scale=scale, resolution=resolution, force=force)
-    if suffix(output) in (*files.SUFFIXES, *FOLDER_SUFFIXES):
-        return write(output)
-    if not force and _may_be_original(output, field, file):
-        return _confirm_unchanged(output, write, file)
-    with originals.decoding(output, file):
-        return write(output)
+    if suffix(output) == ".glsl":
+        check_output(f"{output}{DATA_SUFFIX}", [file], force)
+    return _write(files.load(file), output, region, scale, resolution, force)
 
 
 def _check_store(output: Path, file: Path, force: bool) -> None:
@@ -82,36 +71,7 @@ def _check_store(output: Path, file: Path, force: bool) -> None:
     if not is_zarr(output) or file.resolve().is_relative_to(output.resolve()):
         raise InrError(f"{output} is a folder that holds more than a Zarr store: choose another output")
     if not force:
-        raise InrError(f"{output} exists, and may hold originals: choose another output, or replace it with --force")
-
-
-def _may_be_original(output: Path, field: Record, file: Path) -> bool:
-    from inr.formats import originals
-
-    if not output.exists() or not output.stat().st_size or originals.is_decoded(output, file):
-        return False
-    for name in {output, output.resolve()}:  # A link may have another suffix than its target.
-        if field.frame.grid is not None and originals.may_hold_grid(name, field.frame.grid):
-            return True
-        if field.frame.is_shape and originals.may_hold_shape(name, field.bounds):
-            return True
-    return False
-
-
-def _confirm_unchanged(output: Path, write: Callable[[Path], str | None], file: Path) -> str | None:
-    """Leave `output` alone, and succeed only if it already holds what `write` makes."""
-    with tempfile.TemporaryDirectory(prefix=".inr-", dir=output.resolve().parent) as folder:
-        trial = Path(folder, output.name)
-        try:
-            loss = write(trial)
-        except InrError as error:
-            raise InrError(str(error).replace(str(trial), str(output))) from error
-        if os.access(output, os.R_OK) and filecmp.cmp(trial, output, shallow=False):
-            return loss
-    raise InrError(
-        f"{output} exists, and may be the original that {file} was fitted to: "
-        "choose another output, or replace it with --force"
-    )
+        raise InrError(f"{output} exists: choose another output, or replace it with --force")
 
 
 def _write(

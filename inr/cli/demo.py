@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from inr.cli.decode import decode
-from inr.cli.output import printable, summary
-from inr.errors import InrError
+from inr.cli.output import add_force, printable, summary
 
 _SAMPLES: dict[str, tuple[list[str], dict[str, Any]]] = {
     "astronaut.png": (["astronaut.decoded.png"], {"psnr": 34}),
@@ -25,21 +24,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "folder", nargs="?", type=Path, default=Path("inr-demo"), metavar="DIR", help="inr-demo by default"
     )
+    add_force(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from inr.cli.inputs import make_folder
     from inr.cli.samples import write_sample
     from inr.field.fitting import fit
+    from inr.runtime.files import check_output
 
-    folder = arguments.folder
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InrError(f"cannot make the folder {folder}: {error.strerror}") from error
+    folder, force = make_folder(arguments.folder), arguments.force
+    for name, (outputs, _) in _SAMPLES.items():
+        for each in (name, *outputs):
+            check_output(folder / each, force=force)
     for name, (outputs, options) in _SAMPLES.items():
         fitted = folder / f"{name}.inrz"
         write_sample(folder / name)
-        print(summary(fitted, fit(folder / name, output=fitted, **options).report), flush=True)
+        print(summary(fitted, fit(folder / name, output=fitted, force=force, **options).report), flush=True)
         for output in outputs:
-            decode(fitted, folder / output)
+            decode(fitted, folder / output, force=force)
     print(f"The inputs, the fitted files and what they decode to are in {printable(folder)}.")

@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from inr.cli.keys import add_keys, given_keys
-from inr.cli.output import print_metrics
+from inr.cli.output import add_force, print_metrics
 from inr.errors import InrError
 from inr.recipes.library import resolve
 
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="OUT.png",
         help="draw the original, the reconstruction, the error and the metrics",
     )
+    add_force(parser)
     add_keys(parser, "how to read the input", "input.")
 
 
@@ -36,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     options = resolve(None, given_keys(arguments)).input
     if arguments.report is not None:
         check_report_suffix(arguments.report)
-        check_output(arguments.report, [arguments.file, *source_files(arguments.input)])
+        check_output(arguments.report, [arguments.file, *source_files(arguments.input)], arguments.force)
     field = load(arguments.file)
     signal = read_signal(arguments.input, options)
     metrics = {"bytes": arguments.file.stat().st_size, "parameters": field.parameters, **evaluate(field, signal)}

@@ -33,9 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--mask", type=Path, metavar="FILE", help="leave out the samples at which this grid is not zero"
     )
     parser.add_argument("--resume", action="store_true", help="go on from an interrupted fit's checkpoint")
-    parser.add_argument(
-        "--force", action="store_true", help="replace a file that inr did not write; refit those that are up to date"
-    )
+    parser.add_argument("--force", action="store_true", help="replace existing files; refit those that are up to date")
     parser.add_argument("--json", action="store_true", help="print the metrics as one JSON object")
     add_keys(parser, "recipe keys, which override the recipe")
     parser.set_defaults(refuse=parser.error)
@@ -52,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     if "" in (arguments.inputs or ()):  # An unset shell variable, which must not mean this whole folder.
         raise InrError("an input's name is empty; for this folder, give a dot")
 
-    if recipe.processes == 1 or is_first_process():
+    if is_first_process(recipe.processes):
         # W&B starts once for all inputs, and a missing login is told before any is read.
         with client(recipe.tracking) if recipe.wandb else contextlib.nullcontext():
             return _fit(arguments, inputs, recipe, keys)
@@ -63,13 +61,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _fit(arguments: argparse.Namespace, inputs: list[Path], recipe: Recipe, keys: dict[str, Any]) -> int:
+    from inr.cli.fitting import fit_input, fit_many
     from inr.cli.inputs import are_many, single_output
-    from inr.cli.single import fit_input
 
     if are_many(inputs, recipe.input):
-        from inr.cli import many
-
-        return many.run(arguments, inputs, recipe, keys)
+        return fit_many(arguments, inputs, recipe, keys)
     source = inputs[0] if inputs else None
     output = single_output(source or Path(Path(arguments.recipe or "pde").stem), arguments.output)
     report = fit_input(arguments, source, output, keys)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import math
 import sys
@@ -30,6 +31,10 @@ _HEADLINES = {
     "seconds": "{:.1f} s",
     "input_bytes": "larger than the input's {:,} bytes",
 }
+
+
+def add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="replace the output if it exists")
 
 
 def print_error(message: object) -> None:

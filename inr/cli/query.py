@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from inr.cli.output import add_force, print_error
 from inr.errors import InrError
 
 if TYPE_CHECKING:
@@ -27,15 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="OUT.csv", help="by default the table is printed")
     parser.add_argument("--gradient", action="store_true", help="add the derivative of each value along each axis")
     parser.add_argument("--points", metavar="NAME,...", help="the columns of the coordinates, in the field's order")
-    parser.add_argument("--force", action="store_true", help="replace OUT even if inr did not write it")
+    add_force(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     import numpy as np
 
-    from inr.cli.output import print_error
     from inr.export.files import load
-    from inr.formats import originals
     from inr.formats.reading import one_line_errors
     from inr.formats.tables.text import read_table, write_table
     from inr.runtime.files import atomic, suffix
@@ -65,7 +64,6 @@ def run(arguments: argparse.Namespace) -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return
     with (
-        originals.decoding(output, arguments.file),
         atomic(output) as temporary,
         open(temporary, "w", encoding="utf-8", newline="") as file,
     ):
@@ -73,15 +71,12 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _check_output(output: Path, file: Path, table: Path, force: bool) -> None:
-    from inr.formats import originals
     from inr.formats.tables.text import TABLE_SUFFIXES
     from inr.runtime.files import check_output, suffix
 
     if suffix(output) not in TABLE_SUFFIXES:
         raise InrError(f"cannot write {output}: a table's name must end in {' or '.join(TABLE_SUFFIXES)}")
-    check_output(output, [file, table])
-    if not force and output.exists() and output.stat().st_size and not originals.is_decoded(output, file):
-        raise InrError(f"{output} exists, and inr did not write it: choose another output, or replace it with --force")
+    check_output(output, [file, table], force)
 
 
 def _columns(field: Record, table: Table, chosen: str | None) -> list[int]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from inr.cli.keys import add_keys, given_keys
+from inr.cli.output import add_force
 from inr.errors import InrError
 from inr.recipes.library import resolve
 from inr.runtime.messages import printable
@@ -20,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "input", type=Path, nargs="?", metavar="INPUT", help="what it was fitted to, for the page to state its quality"
     )
     parser.add_argument("-o", "--output", type=Path, metavar="PAGE.html", help="write the page, and do not open it")
+    add_force(parser)
     add_keys(parser, "how to read the input", "input.")
 
 
@@ -32,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
     if output is not None:
         if suffix(output) not in (".html", ".htm"):
             raise InrError(f"cannot write {output}: the viewer is a web page, so end its name in .html")
-        check_output(output, [file])
+        check_output(output, [file], arguments.force)
     field = load(file)
     metrics: dict[str, Any] = {"bytes": file.stat().st_size}
     if arguments.input is not None:

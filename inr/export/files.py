@@ -7,8 +7,7 @@ from pathlib import Path
 from inr.codec import container
 from inr.errors import InrError
 from inr.models.record import Record
-from inr.runtime.files import PathLike, atomic, require_space, suffix
-from inr.runtime.ownership import check_replaceable
+from inr.runtime.files import PathLike, atomic, check_replaceable, require_space, suffix
 
 SUFFIXES = (".inrz", ".safetensors")
 

@@ -46,8 +46,12 @@ def to_onnx(field: Record) -> Any:
     graph, frame, value_map = _Graph(), field.frame, field.frame.value_map
     point_type = _type_for(frame.bounds[0], frame.extent)
     value_type = _type_for(value_map.offset, value_map.scale)
-    x = graph.cast(graph("Sub", "points", frame.bounds[0].astype(point_type)), np.float32)
-    u = graph("Div", x, _floats(frame.extent))
+    if value_map.gain is not None and frame.grid is not None and frame.limits is not None:
+        ends = np.abs([*value_map.gain, *(frame.grid.slope * frame.limits.ravel())])
+        is_beyond = ends.max() > np.finfo(np.float32).max or ends[ends > 0].min() < np.finfo(np.float32).tiny
+        value_type = np.float64 if is_beyond else value_type
+    x = graph("Sub", "points", frame.bounds[0].astype(point_type))
+    u = graph.cast(graph("Div", x, frame.extent.astype(point_type)), np.float32)
 
     parts, interpolant = [], field.interpolant
     if interpolant is None or not isinstance(field.model, SampledModel):
@@ -57,13 +61,15 @@ def to_onnx(field: Record) -> Any:
         sizes = interpolant.coefficients.sizes
         _check_size(math.prod(sizes) * field.channels)
         if (coefficients := interpolant.coefficients.within(whole_box(sizes))).any() or not parts:
-            parts.append(_dense(graph, coefficients, x))
+            parts.append(_dense(graph, coefficients, graph.cast(x, np.float32)))
     m = graph.reduce("Add", parts)
     w = graph("Mul", graph.cast(m, value_type), value_map.scale.astype(value_type))
     w = graph("Add", w, value_map.offset.astype(value_type))
     if value_map.gain is not None:
-        curved = graph.cast(graph("Sinh", graph.cast(w, np.float32)), value_type)
-        w = graph("Where", value_map.gain == 0, w, graph("Mul", curved, value_map.gain.astype(value_type)))
+        # sinh(w) alone may be beyond float32, and runtimes have Sinh for no other type.
+        growth = graph("Exp", graph.cast(w, np.float64))
+        curved = graph("Mul", graph("Sub", growth, graph("Div", np.float64(1), growth)), value_map.gain / 2)
+        w = graph("Where", value_map.gain == 0, w, graph.cast(curved, value_type))
     if field.anchors is not None:
         w = graph.cast(_exterior(graph, field, u, graph.cast(w, np.float32)), value_type)
     return graph.model(("points", point_type, field.dims), ("values", value_type, field.channels), w)

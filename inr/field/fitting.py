@@ -13,7 +13,6 @@ from inr.errors import InrError
 from inr.export.files import check_suffix
 from inr.field.field import Field
 from inr.formats.declaring import declared, read_mask
-from inr.formats.originals import note_inputs
 from inr.formats.reading import source_files
 from inr.formats.signals import read_signal
 from inr.methods.base import Job, Method
@@ -22,8 +21,7 @@ from inr.recipes.library import RecipeSource, choose_method, default_recipe, ref
 from inr.recipes.runner import Run, checkpoint_beside, deliver, solve
 from inr.recipes.schema import Recipe
 from inr.recipes.table import METHODS, SIGNALS
-from inr.runtime.files import PathLike, check_output, suffix
-from inr.runtime.ownership import check_replaceable
+from inr.runtime.files import PathLike, check_output, check_replaceable, suffix
 from inr.runtime.surroundings import import_torch
 from inr.signals.equations import Poisson
 from inr.signals.grid import Grid
@@ -77,7 +75,7 @@ def fit(
         loss: (model, batch) -> a scalar, in place of the recipe's loss.
         callbacks: More Lightning callbacks.
         output: Where to write the file. An interrupted fit leaves a checkpoint beside it.
-        force: Replace an output that inr did not write.
+        force: Replace an existing output that is no fitted file, and existing curves.
         resume: Go on from that checkpoint, if there is one.
         progress: Show a progress bar, on a terminal or in a notebook.
         keys: Any other key of the recipe: `seed=1`, `train={"steps": 500}`.
@@ -103,7 +101,6 @@ def fit(
     if recipe is None:
         recipe = default_recipe(options, Job(signal, kind, options.target, model=model, loss=loss))
         options = resolve(recipe, overrides)
-    note_inputs(inputs)
     signal = _with_declared_values(signal, options)
     if mask_path is not None and isinstance(signal, Grid):
         mask = read_mask(mask_path, signal.info)
@@ -116,7 +113,7 @@ def fit(
     job = dataclasses.replace(job, full_precision=_is_full_precision(method, job, output))
     title = (path.name if path else kind) if progress else None
     output = None if output is None else Path(output)
-    return Field(_run(Run(method, job, options, callbacks, output, force, resume, title, started)))
+    return Field(_run(Run(method, job, options, callbacks, output, force, resume, inputs, title, started)))
 
 
 def _signal(source: Any, points: Any, values: Any, recipe: Recipe) -> tuple[Any, str]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import mmap
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from inr.errors import InrError
 from inr.runtime.memory import format_bytes
-from inr.runtime.ownership import check_replaceable
 
 PathLike = str | os.PathLike[str]
 
@@ -18,6 +19,15 @@ FOLDER_SUFFIXES = (".zarr", ".ome.zarr")
 """Outputs that are folders."""
 
 _DOUBLE_SUFFIXES = (".nii.gz", ".ome.tif", ".ome.tiff", ".ome.zarr", ".mrc.gz", ".map.gz")
+_OWN_KINDS = {
+    ".inrz": rb"\AINRZ",
+    ".safetensors": rb'\A.{8}\{[^\0]*"inrz":\{"dtype"',
+    ".ckpt": rb"\x0b\0\0\0fingerprint.{7,10}[0-9a-f]{64}.{3,6}\x09\0\0\0generator",  # Two keys of its pickle.
+    ".html": rb"\A<!doctype html>.{0,600}<title>inr</title>",
+}
+"""What marks a fitted file, a fit's checkpoint and a viewer's page. Other programs use these suffixes too."""
+_SEARCHED = 1 << 27
+"""Bytes at the start of a file."""
 
 
 def suffix(path: PathLike) -> str:
@@ -31,9 +41,20 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "inr")
 
 
+def check_replaceable(path: PathLike, force: bool = False) -> None:
+    """The one rule for existing files: without `force`, only one that is empty or of inr's own kind is replaced."""
+    if force or not os.path.isfile(path) or not os.path.getsize(path):
+        return
+    if mark := _OWN_KINDS.get(".html" if suffix(path) == ".htm" else suffix(path)):
+        with suppress(OSError), open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if re.compile(mark, re.DOTALL).search(data, 0, _SEARCHED):
+                return
+    cause = ", and inr did not write it" if mark else ""
+    raise InrError(f"{path} exists{cause}: choose another output, or replace it with --force (force=True)")
+
+
 def check_output(path: PathLike, inputs: Iterable[PathLike] = (), force: bool = False) -> None:
-    """Refuse an output that could not be written, or whose writing would destroy one of `inputs` or, unless `force`,
-    another program's weights."""
+    """Refuse an output that could not be written, is one of `inputs`, or may not be replaced."""
     target = Path(os.path.realpath(path))
     try:
         if target.is_dir():

@@ -21,10 +21,17 @@ def is_forked() -> bool:
     return os.getpid() != _IMPORTED_BY or bool(is_worker)
 
 
-def is_first_process() -> bool:
+def is_slurm_job(processes: int) -> bool:
+    """Whether SLURM has started the processes of a fit. In any other job, each task has its own fit."""
+    is_interactive = os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive")  # As Lightning tells it.
+    return os.environ.get("SLURM_NTASKS") == str(processes) and not is_interactive
+
+
+def is_first_process(processes: int) -> bool:
     """Of those that share a fit, whether Lightning, torchrun or SLURM started them."""
-    names = ["RANK"] if "TORCHELASTIC_RUN_ID" in os.environ else ["LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"]
-    return all(os.environ.get(name, "0") == "0" for name in names)
+    names = ["SLURM_PROCID"] if is_slurm_job(processes) else ["LOCAL_RANK", "NODE_RANK"]
+    names = ["RANK"] if "TORCHELASTIC_RUN_ID" in os.environ else names
+    return processes == 1 or all(os.environ.get(name, "0") == "0" for name in names)
 
 
 @contextlib.contextmanager

@@ -16,8 +16,7 @@ import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from inr.errors import InrError, Interrupted
-from inr.runtime.files import atomic
-from inr.runtime.ownership import check_replaceable
+from inr.runtime.files import atomic, check_replaceable
 from inr.training.loggers import Fuse
 from inr.training.metrics import is_last_step, is_log_point
 

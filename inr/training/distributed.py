@@ -9,9 +9,10 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import pytorch_lightning as pl
 import torch
 import torch.distributed as dist
 from pytorch_lightning.accelerators import CPUAccelerator
@@ -25,7 +26,7 @@ from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from inr.errors import InrError
 from inr.runtime.messages import one_line
-from inr.runtime.surroundings import environment
+from inr.runtime.surroundings import environment, is_slurm_job
 
 _LAUNCHER = "INR_LAUNCHER"
 """Holds the process id of the worker that started the others."""
@@ -60,8 +61,13 @@ def _cluster(devices: int, nodes: int) -> ClusterEnvironment:
             )
         return TorchElasticEnvironment()
     # A job of one task on each machine is left to start its own workers.
-    if SLURMEnvironment.detect() and os.environ["SLURM_NTASKS"] == str(devices * nodes):
-        return SLURMEnvironment(auto_requeue=False)
+    if is_slurm_job(devices * nodes):
+        try:
+            cluster = SLURMEnvironment(auto_requeue=False)
+            cluster.validate_settings(devices, nodes)
+        except (RuntimeError, ValueError) as error:
+            raise InrError(f"SLURM's tasks cannot share this fit: {one_line(error)}") from error
+        return cluster
     node = os.environ.get("NODE_RANK", "")
     if nodes > 1 and not (node.isdecimal() and int(node) < nodes and {"MASTER_ADDR", "MASTER_PORT"} <= set(os.environ)):
         raise InrError(f"with nodes, set MASTER_ADDR, MASTER_PORT and NODE_RANK (0 to {nodes - 1}) on each machine")
@@ -90,6 +96,18 @@ def _end_with(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.5)
     os._exit(1)
+
+
+class SameFit(pl.Callback):
+    """Refuses processes that were given different inputs or options, whose gradients would be averaged."""
+
+    def __init__(self, fingerprint: Callable[[], str]) -> None:
+        self._fingerprint = fingerprint
+
+    def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
+        is_same = trainer.world_size == 1 or trainer.strategy.broadcast(self._fingerprint()) == self._fingerprint()
+        if not trainer.strategy.reduce_boolean_decision(is_same):
+            raise InrError("the processes of one fit have different inputs or options: give each task its own job step")
 
 
 class _LoopbackDDP(DDPStrategy):

@@ -109,3 +109,12 @@ def test_empty_patches_take_little_room():
     assert model.ByteSize() < 200_000
     assert np.count_nonzero(field(points)) > len(points) / 2
     assert_agrees(run(model, points.astype(np.float32)), field(points), 1e-4)
+
+
+@pytest.mark.parametrize("decades", [25, 90])
+def test_values_that_span_many_decades_do_not_overflow(decades):
+    y, x = np.mgrid[:30, :40]
+    field = inr.fit(10 ** (decades * np.tanh(2 * np.sin(x / 6) * np.cos(y / 7))), relative_error=0.01)
+    points = np.stack([y.ravel(), x.ravel()], axis=1).astype("f4")
+    (values,) = onnxruntime.InferenceSession(to_onnx(field).SerializeToString()).run(None, {"points": points})
+    np.testing.assert_allclose(values, field(points), rtol=1e-3)

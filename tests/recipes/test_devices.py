@@ -16,6 +16,7 @@ import torch
 
 import inr
 from inr.runtime import devices
+from inr.runtime.surroundings import is_first_process
 from inr.training.distributed import trainer_arguments
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -103,6 +104,22 @@ def test_slurm_tasks_are_the_workers_if_there_is_one_for_each_device(monkeypatch
         monkeypatch.setenv(name, value)
     (plugin,) = trainer_arguments(torch.device("cpu"), 2, 2)["plugins"]
     assert (type(plugin).__name__, plugin.node_rank(), plugin.local_rank()) == (cluster, 1, 1)
+
+
+def test_a_task_with_its_own_fit_is_the_first_of_its_processes(monkeypatch):
+    for name, value in {"SLURM_NTASKS": "3", "SLURM_PROCID": "1", "SLURM_JOB_NAME": "fits"}.items():
+        monkeypatch.setenv(name, value)
+    assert [is_first_process(processes) for processes in (1, 2, 3)] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    "layout", [{}, {"SLURM_NTASKS_PER_NODE": "1"}, {"SLURM_NTASKS_PER_NODE": "2", "SLURM_NNODES": "2"}]
+)
+def test_a_layout_of_tasks_that_lightning_rejects_gets_one_line(monkeypatch, layout):
+    for name, value in ({"SLURM_NTASKS": "2", "SLURM_JOB_NAME": "fit"} | layout).items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(inr.InrError, match=r"^SLURM's tasks cannot share this fit: .*HINT.*$"):
+        trainer_arguments(torch.device("cpu"), 2)
 
 
 def test_a_notebook_is_told_to_use_a_script(picture, monkeypatch):

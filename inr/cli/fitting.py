@@ -1,4 +1,4 @@
-"""`inr fit` on many inputs, in one process."""
+"""`inr fit` on one input, and on many in one process."""
 
 from __future__ import annotations
 
@@ -7,24 +7,42 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+from typing import TYPE_CHECKING, Any
 
 from inr.cli.inputs import describe_passed_over, make_folder, pair_outputs
 from inr.cli.output import print_error, print_table, to_json
 from inr.cli.receipts import Receipt, settings_of
-from inr.cli.single import fit_input
 from inr.errors import InrError
+from inr.field.fitting import fit
+from inr.formats.signals import input_bytes
 from inr.recipes.schema import Recipe
 from inr.runtime.files import suffix
 from inr.runtime.messages import printable
 
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
 _STATUSES = ("fitted", "replaced", "skipped", "failed")
 
 
-def run(arguments: argparse.Namespace, inputs: Sequence[Path], recipe: Recipe, keys: dict[str, Any]) -> int:
+def fit_input(
+    arguments: argparse.Namespace, source: Path | None, output: Path, keys: dict[str, Any], progress: bool = True
+) -> dict[str, Any]:
+    """Write `output`, and return its metrics. A recipe that makes its own problem has no `source`."""
+    field = fit(
+        source,
+        arguments.recipe,
+        mask=arguments.mask,
+        output=output,
+        force=arguments.force,
+        resume=arguments.resume,
+        progress=progress,
+        **keys,
+    )
+    return field.report if source is None else field.report | {"input_bytes": input_bytes(source)}
+
+
+def fit_many(arguments: argparse.Namespace, inputs: Sequence[Path], recipe: Recipe, keys: dict[str, Any]) -> int:
     if recipe.nodes > 1:
         raise InrError("several machines share one fit at a time: give one input, or each machine its own")
     if recipe.tracking.csv is not None and suffix(recipe.tracking.csv) == ".csv":
@@ -106,6 +124,16 @@ def _identity(path: Path) -> tuple[int, int]:
 
 
 def _progress() -> Progress:
+    from rich.console import Console
+    from rich.progress import (
+        BarColumn,
+        MofNCompleteColumn,
+        Progress,
+        TextColumn,
+        TimeElapsedColumn,
+        TimeRemainingColumn,
+    )
+
     console, name = Console(stderr=True), TextColumn("{task.description}", markup=False)
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn(), name
     return Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal)

@@ -1,4 +1,4 @@
-"""No output replaces an original, another program's weights, or a good file when the disk is full."""
+"""No command replaces a file without --force, except one of its own kind; nor a good file when the disk is full."""
 
 import os
 import resource
@@ -6,22 +6,19 @@ import shutil
 import signal
 from pathlib import Path
 
-import nrrd
 import numpy as np
 import pytest
 import torch
 import trimesh
 from fuzzing import GOLDEN
-from PIL import Image
 from safetensors.numpy import save_file
 
 import inr
-from inr.runtime.ownership import check_replaceable
+from inr.runtime.files import check_replaceable
 
 pytestmark = pytest.mark.usefixtures("folder")
 
 PHOTO = GOLDEN / "v1-photo.inrz"
-SIZE = 96, 120
 
 
 def refused(command, line, path):
@@ -39,66 +36,54 @@ def fitted(folder):
     assert not list(folder.rglob(".inr-*"))
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.JPG", "a.tif"])
-def test_a_pictures_original_stays_whatever_its_fit_is_called(name, picture, command):
-    picture(name, size=SIZE)
-    os.symlink(name, "link.webp")
-    assert refused(command, "decode photo.inrz", name)
-    assert refused(command, "decode photo.inrz --region 0:8,0:8", "link.webp")
-    assert command(f"decode photo.inrz --scale 0.5 -o {name} --force")[0] == 0
-    assert Image.open(name).size == (60, 48)
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("decode photo.inrz -o {}", "b.png"),
+        ("decode photo.inrz -o {}", "b.npy"),
+        ("decode photo.inrz -o {}", "b.inrz"),
+        ("decode shape.inrz --resolution 8 -o {}", "b.stl"),
+        ("decode shape.inrz -o b.glsl", "b.glsl.rgba32f"),
+        ("query photo.inrz points.csv -o {}", "b.csv"),
+        ("view photo.inrz -o {}", "index.html"),
+        ("eval photo.inrz a.png --report {}", "b.png"),
+        ("fit a.png -o {}", "b.inrz"),
+        ("fit a.png --tracking.csv {}", "b.csv"),
+        ("fit a.png --resume --tracking.csv {}", "b.csv"),
+    ],
+)
+def test_an_existing_file_needs_force(line, name, picture, command):
+    picture(size=(96, 120))
+    Path("points.csv").write_text("x,y\n1,2\n")
+    Path(name).write_text("<!doctype html><title>mine</title>")
+    status, _, errors = command(line.format(name))
+    assert (status, Path(name).read_text()) == (1, "<!doctype html><title>mine</title>") and "--force" in errors
+    assert command(f"{line.format(name)} --force")[0] == 0
 
 
-def test_a_volumes_data_file_slices_and_reordered_array_stay(picture, command):
-    volume = np.ones((35, 22, 33), np.float32)
-    nrrd.write("a.nhdr", volume, {"encoding": "raw"})
-    np.save("b.npy", volume.T)
-    Image.fromarray(volume[0]).save("slice.tif")
-    for name in ("a.raw", "b.npy", "slice.tif"):
-        assert refused(command, "decode volume.inrz", name)
+@pytest.mark.parametrize(
+    ("line", "name"), [("demo .", "knot.ply"), ("compare photo.inrz --params 99 -o b.png", "b.png")]
+)
+def test_a_long_command_is_refused_before_it_starts(line, name, command):
+    Path(name).write_text("mine")
+    before = sorted(os.listdir())
+    assert "--force" in command(line)[2]
+    assert (sorted(os.listdir()), Path(name).read_text()) == (before, "mine")
 
 
-def test_a_shapes_original_stays(command):
-    trimesh.creation.torus(2, 0.7).export("a.stl")
-    trimesh.creation.box().apply_translation([50, 0, 0]).export("other.stl")
-    assert refused(command, "decode shape.inrz --resolution 16", "a.stl")
-    for resolution in (16, 20):
-        assert command(f"decode shape.inrz --resolution {resolution} -o other.stl")[0] == 0
+@pytest.mark.parametrize("line", ["decode {} -o a.inrz", "decode {} -o a.safetensors", "view {} -o a.html"])
+def test_a_fitted_file_a_page_and_an_empty_file_are_replaced(line, command):
+    (output := Path(line.split()[-1])).touch()
+    assert command(line.format("photo.inrz"))[0] == 0
+    before = output.read_bytes()
+    assert command(line.format("volume.inrz"))[0] == 0 and output.read_bytes() != before
 
 
-def test_what_cannot_be_the_original_is_replaced(picture, command):
-    picture("other.png")
-    Path("empty.png").touch()
-    Path("text.png").write_text("not a picture")
-    for name in ("other.png", "empty.png", "text.png"):
-        assert command(f"decode photo.inrz -o {name}")[0] == 0
-        assert Image.open(name).size == SIZE[::-1]
-
-
-def test_our_own_output_is_replaced_until_it_is_changed_or_fitted(picture, command):
-    shutil.copy(GOLDEN / "v1-global.inrz", "refitted.inrz")
-    for line in ("photo.inrz", "photo.inrz", "refitted.inrz", "photo.inrz --scale 2", "photo.inrz"):
-        assert command(f"decode {line} -o out.png")[0] == 0
-    os.rename("out.png", "moved.png")
-    assert command("decode refitted.inrz -o moved.png")[0] == 0
-    shutil.copy("photo.inrz", "moved.png.inrz")  # As another machine would name its fit.
-    assert refused(command, "decode moved.png.inrz", "moved.png")
-    inr.fit("moved.png", psnr=20, progress=False)
-    assert refused(command, "decode photo.inrz", "moved.png")
-    command("decode photo.inrz -o out.png")
-    picture("out.png", size=SIZE)
-    assert refused(command, "decode photo.inrz", "out.png")
-
-
-def test_without_a_cache_the_same_output_can_be_decoded_again(command, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", os.path.abspath("photo.inrz"))
-    assert [command("decode photo.inrz -o out.png")[0] for _ in range(2)] == [0, 0]
-
-
-def test_an_original_that_equals_its_lossless_copy_stays_an_original(command):
-    np.save("a.npy", inr.load("samples.inrz").to_array())
-    assert command("decode samples.inrz -o a.npy")[0] == 0
-    assert refused(command, "decode samples.inrz --scale 2", "a.npy")
+def test_force_never_replaces_an_input(command):
+    np.savetxt("a.csv", np.random.default_rng(0).random((11, 3)), delimiter=",", header="x,y,rain", comments="")
+    before = Path("a.csv").read_text()
+    assert "overwrite the input" in command("fit a.csv --tracking.csv a.csv --force")[2]
+    assert Path("a.csv").read_text() == before
 
 
 def test_another_programs_weights_stay(command):
@@ -132,7 +117,7 @@ def test_a_checkpoint_is_ours_by_its_fingerprint():
 
 @pytest.mark.parametrize("ending", ["ply", "obj", "stl", "glb", "3mf", "inrz", "safetensors"])
 def test_a_full_disk_leaves_the_earlier_output(ending, command):
-    line = f"decode shape.inrz --resolution 16 -o out.{ending}"
+    line = f"decode shape.inrz --resolution 16 -o out.{ending} --force"
     assert command(line)[0] == 0
     before, limits = Path(f"out.{ending}").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
