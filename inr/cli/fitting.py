@@ -39,6 +39,8 @@ def fit_input(
         progress=progress,
         **keys,
     )
+    if names := field.frame.names:
+        field.report["columns"] = f"{', '.join(names[field.dims :])} as a function of {', '.join(names[: field.dims])}"
     return field.report if source is None else field.report | {"input_bytes": input_bytes(source)}
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from inr.runtime.messages import printable
 
 _HEADLINES = {
+    "columns": "{}",
     "guarantee": "{}",
     "psnr": "{:.2f} dB",
     "held_out_psnr": "{:.2f} dB on held-out samples",

@@ -102,8 +102,8 @@ def fit(
         recipe = default_recipe(options, Job(signal, kind, options.target, model=model, loss=loss))
         options = resolve(recipe, overrides)
     signal = _with_declared_values(signal, options)
-    if mask_path is not None and isinstance(signal, Grid):
-        mask = read_mask(mask_path, signal.info)
+    if isinstance(signal, Grid):
+        mask = read_mask(mask, signal.info)
     job = Job(
         signal, kind, options.target, options.seed, mask, model=model, loss=loss, finds_labels=options.labels is None
     )

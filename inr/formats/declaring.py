@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from inr.errors import InrError
+from inr.formats.arrays.labelled import is_labelled
+from inr.formats.matching import matched
 from inr.formats.options import ReadOptions
-from inr.formats.reading import read_grid
+from inr.formats.reading import grid_from_array, read_grid
 from inr.runtime.files import suffix
 from inr.signals.grid import Grid, GridInfo, stored_values
 
@@ -37,14 +40,20 @@ def _stored(info: GridInfo, value: float) -> float:
     raise InrError(f"nodata is {value:g}, which no sample of type {info.dtype} can be; give a value that it holds")
 
 
-def read_mask(path: Path, info: GridInfo) -> np.ndarray:
-    """True where the file is not zero, in the order of the grid's axes. A picture's alpha does not count."""
-    # A bare array has the grid's axes, which its shape alone may not tell.
-    is_bare = suffix(path) in (".npy", ".npz") and info.channels == 1
-    mask = read_grid(path, ReadOptions(axes=info.coordinates if is_bare and len(info.shape) > 2 else None))
-    own, values = mask.info.coordinates, mask.info.physical(mask.samples) != 0
-    if sorted(own) == sorted(info.coordinates):
-        values = values.transpose(*map(own.index, info.coordinates), -1)
-    if mask.info.is_picture or mask.info.channels == 1:
-        return values[..., : mask.info.channels - mask.info.has_alpha].any(axis=-1)
+def read_mask(mask: Any, info: GridInfo) -> Any:
+    """A file or a labelled array as booleans at the grid's indices: true where it is not zero. A picture's alpha does
+    not count. A bare array is left as it is."""
+    if is_labelled(mask):
+        if str(getattr(mask, "dtype", "")) != "bool":
+            raise InrError("the mask must be an array of booleans that are true where a sample is left out")
+        grid = grid_from_array(mask)
+    elif isinstance(mask, str | os.PathLike):
+        # A bare array has the grid's axes, which its shape alone may not tell.
+        is_bare = suffix(mask) in (".npy", ".npz") and info.channels == 1
+        grid = read_grid(mask, ReadOptions(axes=info.coordinates if is_bare and len(info.shape) > 2 else None))
+    else:
+        return mask
+    values = grid.info.physical(matched(grid, info, "the mask")) != 0
+    if grid.info.is_picture or grid.info.channels == 1:
+        return values[..., : grid.info.channels - grid.info.has_alpha].any(axis=-1)
     return info.to_user(values) if values.shape == (*info.shape, info.channels) else values

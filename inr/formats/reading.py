@@ -102,6 +102,11 @@ def grid_from_array(array: Any, axes: str | None = None, colour: bool | None = N
     """
     options = ReadOptions(axes, colour, key=key)
     with one_line_errors("the array"):
+        if not axes and isinstance(array, list | tuple) and any(map(_is_picture, array)):
+            raise InrError(
+                f"it is a list of {len(array)} pictures: fit each on its own, give them to inr.fit_collection, or name "
+                'the axes of their stack, as in axes="zyx" for a volume and axes="tyxc" for frames'
+            )
         if labelled.is_labelled(array):
             return _finished(labelled.from_labelled(array, options), options)
         if "zarr" in sys.modules and isinstance(array, sys.modules["zarr"].Array):
@@ -119,6 +124,10 @@ def grid_from_array(array: Any, axes: str | None = None, colour: bool | None = N
         if hasattr(array, "filled") and np.ma.is_masked(array):
             return _finished(bare.from_masked(array, axes), options)
         return _finished(bare.from_array(array if isinstance(array, np.memmap) else np.asarray(array), axes), options)
+
+
+def _is_picture(item: Any) -> bool:
+    return getattr(item, "ndim", 0) >= 2 or bare.is_pillow_image(item) or isinstance(item, str | Path)
 
 
 def _read_file(path: Path, options: ReadOptions) -> Grid:

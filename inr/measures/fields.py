@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
+from inr.formats.arrays.labelled import is_labelled
+from inr.formats.matching import has_place, matched
 from inr.formats.options import ReadOptions
 from inr.formats.signals import read_signal
 from inr.models.queries import Queries
@@ -58,7 +60,7 @@ def _known_axes(field: Record, source: Any) -> str | None:
     if (own := field.frame.grid) is None:
         return None
     shape = own.to_user(np.broadcast_to(0, (*own.shape, own.channels))).shape
-    return own.axes if getattr(source, "shape", None) == shape else None
+    return own.axes if getattr(source, "shape", None) == shape and not is_labelled(source) else None
 
 
 def measure_grid(field: Queries, test: GridTest, relative: bool = False) -> dict[str, float]:
@@ -106,6 +108,8 @@ def psnr_against(field: Record) -> Callable[[Record], float]:
 def _evaluate_grid(field: Record, grid: Grid) -> dict[str, float]:
     own, info = field.frame.grid, grid.info
     assert own is not None
+    if has_place(own) and has_place(info):
+        grid = Grid(matched(grid, own, "the input"), info := replace(info, shape=own.shape))
     if (own.shape, own.channels) != (info.shape, info.channels):
         raise InrError(
             f"the file holds {own.shape} samples of {own.channels} channels, "
@@ -114,7 +118,7 @@ def _evaluate_grid(field: Record, grid: Grid) -> dict[str, float]:
     decoded = np.concatenate(list(field.to_slabs()[1]))
     if (own.slope, own.intercept) != (info.slope, info.intercept):
         decoded = (own.physical(decoded) - info.intercept) / info.slope
-    elif own.nodata:  # The fit may have found codes, or been given some, that the input does not declare.
+    elif own.nodata:  # The fit may have been given codes that the input does not declare.
         grid = Grid(grid.samples, replace(info, nodata=stored_values([*own.nodata, *(info.nodata or ())], info.dtype)))
     test = GridTest(grid)
     errors = test.errors([decoded])

@@ -144,6 +144,14 @@ class Frame:
         """high - low, or one where they are equal."""
         return np.where(self.bounds[1] > self.bounds[0], self.bounds[1] - self.bounds[0], 1.0)
 
+    @property
+    def value_names(self) -> list[str]:
+        """Of the C values: their own names, or else the variable's with a number."""
+        stem = "distance" if self.is_shape else self.grid.kept("cf").get("name", "value") if self.grid else "value"
+        usual = [stem] if self.channels == 1 else [f"{stem} {c + 1}" for c in range(self.channels)]
+        own = self.grid.channel_names if self.grid else self.names and self.names[self.dims :]
+        return [name or other for name, other in zip(own or usual, usual)]
+
     @functools.cached_property
     def value_map(self) -> ValueMap:
         slope, intercept = (self.grid.slope, self.grid.intercept) if self.grid else (1.0, 0.0)

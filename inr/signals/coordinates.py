@@ -13,8 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from inr.errors import InrError
-
 MAX_BYTES = 1 << 28
 """Of all of a grid's coordinate variables."""
 LONGITUDE = r"degrees?_?e(ast)?"
@@ -73,20 +71,6 @@ class Coordinate:
             if step and np.abs(values - np.linspace(first, last, len(values))).max() <= tolerance
             else None
         )
-
-    def indices_of(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The fractional indices at which a vector has these values, and their derivatives in the values."""
-        values = self.values.astype(np.float64) if self.values.dtype.kind in "iuf" else np.full(2, np.nan)
-        if len(values) == 1:
-            return (wanted != values[0]).astype(np.float64), np.zeros(len(wanted))
-        sign = np.sign(values[-1] - values[0])
-        if values.ndim != 1 or not (sign * np.diff(values) > 0).all():
-            raise InrError(
-                f"the field's {self.name} is not a rising or falling list of numbers: give indices, with no header"
-            )
-        below = np.clip(np.searchsorted(sign * values, sign * wanted, "right") - 1, 0, len(values) - 2)
-        steps = values[below + 1] - values[below]
-        return below + (wanted - values[below]) / steps, 1 / steps
 
     def at(self, indices: Mapping[str, np.ndarray], own: Sequence[str], units: str | None) -> Coordinate | None:
         """At fractional `indices` along some dimensions, by linear interpolation; None if that would mean nothing, as

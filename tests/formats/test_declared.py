@@ -52,3 +52,10 @@ def test_a_grid_of_only_nodata_comes_back():
     grid = grid_from_array(np.full((20, 24), -9999, "i2"))
     field = inr.fit(Grid(grid.samples, replace(grid.info, nodata=(-9999,))), progress=False)
     assert (field.to_array() == -9999).all()
+
+
+def test_a_list_of_pictures_is_a_volume_only_if_its_axes_are_named():
+    pictures = list(np.random.default_rng(0).integers(0, 255, (6, 8, 8), dtype="u1"))
+    with pytest.raises(inr.InrError, match=r"list of 6 pictures.*axes="):
+        inr.fit(pictures)
+    assert inr.fit(pictures, axes="zyx").kind == "volume" and inr.fit(pictures[0].tolist()).kind == "image"

@@ -56,7 +56,7 @@ def axes_of(dimensions: Sequence[str], attributes: Sequence[Mapping[str, Any]]) 
             f"it has {len(dimensions)} dimensions ({', '.join(dimensions)}), and 1 to {MAX_AXES + 1} are supported: "
             "select or stack some with xarray, and pass the result to inr.fit"
         )
-    letters = [_letter(name, each) for name, each in zip(dimensions, attributes)]
+    letters = [letter_of(name, each) for name, each in zip(dimensions, attributes)]
     letters = [None if letter in letters[n + 1 :] else letter for n, letter in enumerate(letters)]
     if not any(letters) and 3 <= len(letters) <= MAX_AXES:
         return "ijkl"[: len(letters)]
@@ -66,7 +66,7 @@ def axes_of(dimensions: Sequence[str], attributes: Sequence[Mapping[str, Any]]) 
     return "".join([letter or next(free) for letter in reversed(letters)][::-1])
 
 
-def _letter(name: str, attributes: Mapping[str, Any]) -> str | None:
+def letter_of(name: str, attributes: Mapping[str, Any]) -> str | None:
     axis, units = ((text(attributes, key) or "").lower() for key in ("axis", "units"))
     if axis in ("x", "y", "z", "t"):
         return axis

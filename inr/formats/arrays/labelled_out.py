@@ -9,6 +9,7 @@ import numpy as np
 
 from inr.formats import orientation
 from inr.formats.arrays.labelled import LINKS
+from inr.formats.axes import Axis, CoordinateMap
 from inr.signals import layout
 from inr.signals.grid import GridInfo
 
@@ -70,20 +71,13 @@ def _own_coordinates(info: GridInfo) -> dict[str, tuple[list[str], np.ndarray, d
 
 
 def _made_coordinates(info: GridInfo) -> dict[str, tuple[list[str], np.ndarray, dict[str, Any]]]:
-    """From the geometry of a grid of another format. A rotated one gets the distances along its own axes."""
-    variables: dict[str, tuple[list[str], np.ndarray, dict[str, Any]]] = {}
-    matrix, is_rotated = layout.world_matrix(info, "RAS"), orientation.is_rotated(info)
-    for letter, name, size in zip(info.axes, dimension_names(info), layout.sizes(info, info.axes)):
-        if letter == "c":
-            variables |= {name: ([name], np.array(info.channel_names), {})} if info.channel_names else {}
-            continue
-        step, origin = layout.step_and_origin(info, letter)
-        if info.placement is not None and letter != "t" and not is_rotated:
-            step, origin = matrix["xyz".index(name), ["xyz".index(letter), 3]]
-        unit = info.time_unit if letter == "t" else info.unit
-        if (step, origin) != (1, 0) or unit:
-            variables[name] = [name], origin + step * np.arange(size), {"units": unit} if unit else {}
-    return variables
+    """From the geometry of a grid of another format."""
+    axes = [*CoordinateMap(info, "RAS").axes, Axis("c", np.array(info.channel_names) if info.channel_names else None)]
+    return {
+        axis.name: ([axis.name], axis.values, {"units": axis.unit} if axis.unit else {})
+        for axis in axes
+        if axis.values is not None and axis.name in dimension_names(info)
+    }
 
 
 def _attributes(kept: dict[str, Any], variables: Any) -> dict[str, Any]:

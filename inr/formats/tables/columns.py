@@ -7,14 +7,11 @@ from collections.abc import Sequence
 
 from inr.errors import InrError
 from inr.formats.options import ReadOptions
-from inr.formats.tables.text import Table
+from inr.formats.tables.text import Table, is_coordinate
 
-_COORDINATE = re.compile(
-    r"(pos(ition)?|coord(inate)?|utm|points?)?[ _.:]?"
-    r"([xyzt]|lon|lng|long|longitude|lat|latitude|east(ing)?|north(ing)?|depth|height|elev(ation)?|alt(itude)?|time)"
-    r"\d*([ _(\[/].*)?|points:\d"
-)
-_ROW_NUMBER = re.compile(r"#|index|no\.?|row ?(number|no\.?)|(.*[ _])?id|unnamed: 0")
+_HORIZONTAL = re.compile(r"([xy]|lon|lng|long|longitude|lat|latitude|east(ing)?|north(ing)?)([ _(\[/].*)?")
+_IDENTIFIER = re.compile(r"|(.*[ _])?id|unnamed: 0")
+_COUNTER = re.compile(r"#|index|no\.?|row ?(number|no\.?)")
 _AMOUNT = re.compile(r"[^\w#]{0,2}\d.*")
 """A date, or a number with more to it."""
 
@@ -30,10 +27,13 @@ def points_and_values(table: Table, options: ReadOptions) -> tuple[list[int], li
     if points:
         values = values or rest
     else:
-        others = [n for n in rest if not _COORDINATE.fullmatch(table.names[n].lower())]
+        others = [n for n in rest if not is_coordinate(table.names[n])]
+        doubtful = [n for n in others if values or len(others) > 1] if len(others) < len(rest) else []
+        if not values and not others and rest:
+            doubtful = _doubts_of_the_last(table, rest)
         values = values or (others if len(others) == 1 else rest[-1:])
         points = [n for n in rest if n not in values]
-        if len(doubtful := [n for n in others if n not in values]) not in (0, len(points)):
+        if doubtful:
             raise InrError(
                 f"{table.listing(doubtful)} may hold values or coordinates: name the values with --input.values, and "
                 f"the coordinates with --input.points if any column is neither, from {table.listing()}"
@@ -64,13 +64,31 @@ def query_columns(table: Table, dims: int, namings: Sequence[Sequence[str]], is_
     return columns
 
 
+def _doubts_of_the_last(table: Table, columns: list[int]) -> list[int]:
+    """Where all are named like coordinates, the last holds the values, as in x, y, z. But not if it is a position on a
+    map, or if a column after it has no numbers."""
+    names = [table.names[n].lower() for n in columns]
+    is_position = _HORIZONTAL.fullmatch(names[-1]) and (len(names) > 2 or names[-1][0] not in "xy")
+    return columns if is_position else list(range(columns[-1], len(table.names))) * (columns[-1] + 1 < len(table.names))
+
+
 def _of_amounts(table: Table, is_strict: bool) -> list[int]:
-    """The columns of numbers, but for those that count or identify the rows. Columns of words are passed over, but
-    one of dates or of numbers with units might be a coordinate or a value, so reading it fails if `is_strict`."""
-    columns = []
-    for n, name in enumerate(table.header or table.names):
-        cells = table.cells(n)
-        is_row_number = _ROW_NUMBER.fullmatch(name.lower()) or (n == 0 and not name and all(map(str.isdigit, cells)))
-        if not is_row_number and (table.is_numeric(n) or (is_strict and cells and all(map(_AMOUNT.fullmatch, cells)))):
-            columns.append(n)
-    return columns
+    """The columns of numbers, but for a first one that numbers the rows. Columns of words are passed over, but one of
+    dates or of numbers with units might be a coordinate or a value, so reading it fails if `is_strict`."""
+    columns = [
+        n
+        for n in range(len(table.names))
+        if table.is_numeric(n) or (is_strict and (cells := table.cells(n)) and all(map(_AMOUNT.fullmatch, cells)))
+    ]
+    return columns[1:] if columns and table.header and _numbers_rows(table, columns[0]) else columns
+
+
+def _numbers_rows(table: Table, column: int) -> bool:
+    """Its cells must bear its name out: an id differs in each row, and an index counts them."""
+    name, cells = (table.header or [])[column].lower(), table.cells(column)
+    if not all(cell.isdecimal() for cell in cells):
+        return False
+    counts = [*map(int, cells)] in (list(range(len(table.rows))), list(range(1, len(table.rows) + 1)))
+    return (
+        len(set(cells)) == len(table.rows) if _IDENTIFIER.fullmatch(name) else counts and bool(_COUNTER.fullmatch(name))
+    )

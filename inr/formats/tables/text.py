@@ -4,6 +4,7 @@ columns. Python's csv module splits them."""
 from __future__ import annotations
 
 import csv
+import functools
 import io
 import re
 from collections.abc import Iterable, Sequence
@@ -31,8 +32,15 @@ _NUMBER = re.compile(
     rf"|[1-9]\d{{0,2}}(?P<grouper>[.,{_GROUPERS}])\d{{3}}((?P=grouper)\d{{3}})*((?!(?P=grouper))[.,]\d+)?)",
     re.IGNORECASE | re.ASCII,
 )
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
+_DATUM = re.compile(f"{_NUMBER.pattern}|{_DATE.pattern}", _NUMBER.flags)
 _IN_DOUBT = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 """Its mark may part decimals or thousands."""
+_COORDINATE = re.compile(
+    r"(pos(ition)?|coord(inate)?|utm|points?)?[ _.:]?"
+    r"([xyzt]|lon|lng|long|longitude|lat|latitude|east(ing)?|north(ing)?|depth|height|elev(ation)?|alt(itude)?|time)"
+    r"\d*([ _(\[/].*)?|points:\d"
+)
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
 _FORMULA_STARTS = tuple("=+-@\t\r")
 
@@ -44,21 +52,21 @@ class Table:
     """All of one length."""
     lines: list[int]
     """Of each row in the file, from 1."""
-    decimal_mark: str | None
-    """A point or a comma, if the numbers leave no doubt. Otherwise a point is one, and a comma is refused."""
+    delimiter: str
+    is_plain: bool
+    """Whether no cell can hold a comma."""
 
     @property
     def names(self) -> list[str]:
         """A column with no name is "column 1" and so on."""
-        return [name or unnamed(n) for n, name in enumerate(self.header or [""] * len(self.rows[0]))]
+        return [name or f"column {n + 1}" for n, name in enumerate(self.header or [""] * len(self.rows[0]))]
 
     def cells(self, column: int) -> list[str]:
-        """The first of a column's cells that are not missing."""
-        found = (row[column] for row in self.rows if row[column].lower() not in _MISSING)
-        return [cell for cell, _ in zip(found, range(_LOOKED_AT))]
+        """Those that are not missing."""
+        return [row[column] for row in self.rows if row[column].lower() not in _MISSING]
 
     def is_numeric(self, column: int) -> bool:
-        return any(map(_NUMBER.fullmatch, self.cells(column)))
+        return any(_NUMBER.fullmatch(row[column]) for row in self.rows)
 
     def find(self, wanted: str, option: str) -> list[int]:
         """The columns that the names in `wanted`, between commas, stand for. A number counts columns from 1."""
@@ -86,35 +94,76 @@ class Table:
         """(N, len(columns)) float64, with NaN in missing cells, unless every cell must be finite."""
         out = np.empty((len(self.rows), len(columns)))
         for index, column in enumerate(columns):
-            cells = [row[column] for row in self.rows]
-            if self.decimal_mark == "," or (plain := _plain_numbers(cells)) is None:
-                plain = np.array([self._number(cell, row, column) for row, cell in enumerate(cells)])
-            out[:, index] = plain
+            try:  # Most tables have no comma in any cell, and NumPy reads those quickly.
+                out[:, index] = np.array([row[column] for row in self.rows] if self.is_plain else [""], float)
+            except ValueError:
+                out[:, index] = [self._number(row, column) for row in range(len(self.rows))]
             if is_complete and not (is_finite := np.isfinite(out[:, index])).all():
                 raise InrError(
                     f"line {self.lines[is_finite.argmin()]} has no {self.names[column]}: fill it in, or delete it"
                 )
         return out
 
-    def _number(self, cell: str, row: int, column: int) -> float:
-        if cell.lower() in _MISSING:
+    def dates(self, column: int) -> np.ndarray:
+        """Of ISO 8601. Those with a time zone become UTC."""
+        for line, row in zip(self.lines, self.rows):
+            if not _DATE.fullmatch(row[column]):
+                raise InrError(f"line {line} has {row[column][:40]!r} for {self.names[column]}: write 2024-01-31T06:00")
+        return np.array([row[column] for row in self.rows], "datetime64[us]")
+
+    def plain(self, row: int, column: int) -> str:
+        """A cell that holds a number, with a decimal point and no grouping. Any other cell as it is."""
+        cell = self.rows[row][column]
+        if not _NUMBER.fullmatch(cell):
+            return cell
+        mark = self._mark_in_doubt(cell[-4], column) if _IN_DOUBT.fullmatch(cell) else _decimal_mark(cell)
+        if mark is None:
+            raise InrError(
+                f"line {self.lines[row]} has {cell!r} for {self.names[column]}, whose "
+                f"{'comma' if ',' in cell else 'point'} may mark decimals or thousands: write it like 1234.5"
+            )
+        return cell.lower().translate(str.maketrans(",−d", ".-e", _GROUPERS + ".,".replace(mark or ".", "")))
+
+    def _mark_in_doubt(self, mark: str, column: int) -> str | None:
+        """The decimal mark of a cell such as 1.234 or 1,234, by the cells that leave no doubt; or None.
+
+        Only its own column can show that `mark` parts thousands, but for commas in a file whose cells commas part.
+        """
+        other = ".,".replace(mark, "")
+        decimals, groupers = self._marks[column]
+        everywhere = set().union(*(each for each, _ in self._marks))
+        if mark in groupers or (mark == self.delimiter and everywhere == {other}):
+            return None if mark in decimals else other
+        return mark if (decimals or everywhere or {"."}) == {mark} else None
+
+    @functools.cached_property
+    def _marks(self) -> list[tuple[set[str], set[str]]]:
+        """For each column, the marks that certainly part decimals in it, and those that certainly part thousands."""
+        found = []
+        for column in zip(*self.rows):
+            certain = [cell for cell in set(column) if _NUMBER.fullmatch(cell) and not _IN_DOUBT.fullmatch(cell)]
+            pairs = {(mark, mark == _decimal_mark(cell)) for cell in certain for mark in ".," if mark in cell}
+            found.append(
+                (
+                    {mark for mark, is_decimal in pairs if is_decimal},
+                    {mark for mark, is_decimal in pairs if not is_decimal},
+                )
+            )
+        return found
+
+    def _number(self, row: int, column: int) -> float:
+        if (cell := self.rows[row][column]).lower() in _MISSING:
             return np.nan
-        if _NUMBER.fullmatch(cell) and (self.decimal_mark or "," not in cell):
-            groupers = _GROUPERS + ("." if self.decimal_mark == "," else ",")
-            return float(cell.lower().translate(str.maketrans(",−d", ".-e", groupers)))
-        cause = "whose comma may mark decimals or thousands" if _NUMBER.fullmatch(cell) else "which is no plain number"
-        raise InrError(
-            f"line {self.lines[row]} has {cell[:40]!r} for {self.names[column]}, {cause}: "
-            "write it like 1234.5, or leave the cell empty"
-        )
-
-
-def unnamed(column: int) -> str:
-    return f"column {column + 1}"
+        if not _NUMBER.fullmatch(cell):
+            raise InrError(
+                f"line {self.lines[row]} has {cell[:40]!r} for {self.names[column]}, which is no plain number: "
+                "write it like 1234.5, or leave the cell empty"
+            )
+        return float(self.plain(row, column))
 
 
 def read_table(path: Path) -> Table:
-    """Titles above the header, empty rows and lines that start with # are passed over."""
+    """Titles above the header, empty rows and comments are passed over."""
     require_memory(_BYTES_PER_BYTE * path.stat().st_size, "reading it")
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -123,9 +172,9 @@ def read_table(path: Path) -> Table:
     delimiter = _delimiter(text)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=delimiter != " ")
     found = [(reader.line_num, cells) for row in reader if any(cells := [cell.strip() for cell in row])]
-    start = _first_data_row([row for _, row in found])
-    lines, rows = map(list, zip(*(each for each in found[start:] if not _is_comment(each[1]))))
-    header = _header([row for _, row in found[:start]], _width(rows[0]))
+    numeric = _numeric_columns([row for _, row in found])
+    start, header = _header([row for _, row in found], numeric)
+    lines, rows = map(list, zip(*(each for each in found[start:] if not _is_comment(each[1], numeric))))
     width = len(header) if header else max(map(_width, rows[:_LOOKED_AT]))
     for line, row in zip(lines, rows):
         if len(row) < width or _width(row) > width:
@@ -133,21 +182,15 @@ def read_table(path: Path) -> Table:
         del row[width:]
     if total := next((cell for cell in rows[-1] if _TOTAL.fullmatch(cell)), None):
         raise InrError(f"line {lines[-1]} has {total!r}, so it is no sample: delete it")
-    has_commas = "," in text and (delimiter != "," or '"' in text)
-    return Table(header, rows, lines, _decimal_mark(rows) if has_commas else None)
-
-
-def _plain_numbers(cells: list[str]) -> np.ndarray | None:
-    try:
-        return np.array(cells, float)
-    except ValueError:
-        return None
+    return Table(header, rows, lines, delimiter, "," not in text or (delimiter == "," and '"' not in text))
 
 
 def _delimiter(text: str) -> str:
     """Of those that split most rows, the one that leaves the largest share of numbers."""
     lines = [
-        line for line in text[-(1 << 18) :].split("\n")[-_LOOKED_AT:] if line.strip() and not line.startswith("# ")
+        line
+        for line in text[-(1 << 18) :].split("\n")[-_LOOKED_AT:]
+        if line.strip() and not re.match(r"# *[^\d ]", line)
     ]
 
     def score(delimiter: str) -> float:
@@ -162,22 +205,19 @@ def _delimiter(text: str) -> str:
     return max(_DELIMITERS, key=score)
 
 
-def _first_data_row(rows: list[list[str]]) -> int:
-    """The first with a number in the columns that hold numbers, and either no words there or a header above it."""
-    body = [row for row in rows[: 2 * _LOOKED_AT] if not _is_comment(row)]
+def _numeric_columns(rows: list[list[str]]) -> list[int]:
+    """Those that hold numbers or dates in most of the rows well below the header."""
+    body = [row for row in rows if not row[0].startswith("#")][: 2 * _LOOKED_AT]
+    if not any(_DATUM.fullmatch(cell) for row in body for cell in row):  # Every sample may start with a #.
+        body = rows[: 2 * _LOOKED_AT]
     body = body[len(body) // 2 :]
-    columns = range(max(map(len, body), default=0))
-    numeric = [n for n in columns if 2 * sum(bool(row[n:] and _NUMBER.fullmatch(row[n])) for row in body) > len(body)]
-    has_header = False
-    for index, row in enumerate(rows):
-        if _is_comment(row) or len(row) <= max(numeric, default=0) or (_width(row) == 1 and len(numeric) > 1):
-            continue
-        numbers = sum(bool(_NUMBER.fullmatch(row[n])) for n in numeric)
-        words = sum(row[n].lower() not in _MISSING for n in numeric) - numbers
-        if numbers and (has_header or not words) and not (index == 0 and _counts_columns(row, rows[1:9])):
-            return index
-        has_header |= words == len(numeric)
-    raise InrError("it has no rows of numbers" if rows else "it is empty")
+    cells = [[row[n] for row in body if row[n:]] for n in range(max(map(len, body), default=0))]
+    counts = [
+        (len([*filter(_DATUM.fullmatch, each)]), sum(cell.lower() in _MISSING for cell in each)) for each in cells
+    ]
+    if not (numeric := [n for n, (numbers, missing) in enumerate(counts) if 2 * numbers > len(body) - missing]):
+        raise InrError("it has no rows of numbers" if rows else "it is empty")
+    return numeric
 
 
 def _counts_columns(row: list[str], below: list[list[str]]) -> bool:
@@ -188,36 +228,65 @@ def _counts_columns(row: list[str], below: list[list[str]]) -> bool:
     )
 
 
-def _header(above: list[list[str]], width: int) -> list[str] | None:
-    """The row that names the most columns; the first such, as a row of units may follow it."""
-    rows = [row[1:] if row[0] == "#" else [row[0].lstrip("# "), *row[1:]] for row in above if _is_comment(row)][-1:]
-    plain = [row for row in above if not _is_comment(row)]
-    rows = [row for row in plain if len(row) >= width] or [row for row in rows if _width(row) == width]
-    if not rows:
-        if plain and _width(plain[-1]) > 1:
-            raise InrError(f"its header names {len(plain[-1])} columns, but its rows have {width}: name each of them")
-        return None
-    row = max(rows, key=lambda row: sum(map(bool, row)))
-    if sum(map(bool, row)) < width - 1:  # A title, which a spreadsheet has padded.
-        return None
-    names = [name[1:] if name.startswith("'") and name[1:].startswith(_FORMULA_STARTS) else name for name in row]
-    return [one_line(" ".join(name.split())) or "" for name in names[: max(_width(row), width)]]
+def _header(rows: list[list[str]], numeric: list[int]) -> tuple[int, list[str] | None]:
+    """The index of the first sample, and the names of the columns if a row above it has them.
+
+    Of the rows above the first with only numbers, it is the one that names most coordinates, and then most columns.
+    """
+
+    def words(row: list[str]) -> list[bool]:
+        return [not _DATUM.fullmatch(row[n]) and row[n].lower() not in _MISSING for n in numeric if row[n:]]
+
+    def has_numbers(row: list[str]) -> bool:
+        is_title = len(row) <= numeric[-1] or (_width(row) == 1 and len(numeric) > 1)
+        return not is_title and not _is_comment(row, numeric) and any(_DATUM.fullmatch(row[n]) for n in numeric)
+
+    first = int(_counts_columns(rows[0], rows[1:9]))
+    start = next(
+        (n for n in range(first, len(rows)) if has_numbers(rows[n]) and not any(words(rows[n]))), len(rows) - 1
+    )
+    width = _width(rows[start])
+    plain = {n: row for n, row in enumerate(rows[:start]) if not _is_comment(row, numeric)}
+    comments = {n: row[1:] if row[0] == "#" else [row[0].lstrip("# "), *row[1:]] for n, row in enumerate(rows[:start])}
+    found = {
+        n: row for n, row in plain.items() if len(row) >= width and (n < first or not has_numbers(row) or words(row)[0])
+    }
+    found = found or {
+        n: row for n, row in comments.items() if n == start - 1 and n not in plain and _width(row) == width
+    }
+    # A title that a spreadsheet has padded names too few columns.
+    found = {n: row for n, row in found.items() if sum(map(bool, row)) >= width - 1}
+    at = max(
+        found, key=lambda n: (sum(map(is_coordinate, found[n])), sum(words(found[n])), _width(found[n])), default=-1
+    )
+    start = next((n for n in range(at + 1, start) if has_numbers(rows[n])), start)
+    if at < 0:
+        if short := [row for row in plain.values() if 1 < _width(row) == len(row) < width]:
+            raise InrError(f"its header names {len(short[-1])} columns, but its rows have {width}: name each of them")
+        return start, None
+    names = [name[1:] if name.startswith("'") and name[1:].startswith(_FORMULA_STARTS) else name for name in found[at]]
+    return start, [one_line(" ".join(name.split())) or "" for name in names[: max(_width(found[at]), width)]]
 
 
-def _decimal_mark(rows: list[list[str]]) -> str | None:
-    marks = set()
-    for cell in (cell for row in rows for cell in row if "," in cell or "." in cell):
-        if _NUMBER.fullmatch(cell) and not _IN_DOUBT.fullmatch(cell):
-            last, other = ".," if cell.rfind(".") > cell.rfind(",") else ",."
-            marks.add(last if cell.count(last) == 1 else other)
-    return marks.pop() if len(marks) == 1 else None
+def is_coordinate(name: str) -> bool:
+    return bool(_COORDINATE.fullmatch(name.lower()))
 
 
-def _is_comment(row: list[str]) -> bool:
-    """A spreadsheet's #DIV/0! is none, and nor is a label such as #12 that has numbers beside it."""
-    if not row[0].startswith("#") or re.fullmatch(r"#N/A|#[A-Z/0]+[!?]", row[0]):
+def _decimal_mark(number: str) -> str:
+    """Of a number that is not in doubt: its last point or comma, unless that is repeated. Empty if it has neither."""
+    last, other = ".," if number.rfind(".") > number.rfind(",") else ",."
+    return other if number.count(last) > 1 else last * (last in number)
+
+
+def _is_comment(row: list[str], numeric: list[int]) -> bool:
+    """Whether it starts with a # and lacks the numbers that a sample has in the other columns."""
+    if not row[0].startswith("#"):
         return False
-    return row[0][1:2] in ("", " ") or not any(map(_NUMBER.fullmatch, row[1:]))
+    cells = [row[n] if row[n:] else "#" for n in numeric if n]
+    is_sample = any(map(_NUMBER.fullmatch, cells)) and all(
+        _NUMBER.fullmatch(each) or each.lower() in _MISSING for each in cells
+    )
+    return not is_sample
 
 
 def _width(row: list[str]) -> int:

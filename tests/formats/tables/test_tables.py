@@ -49,6 +49,10 @@ def query(capsys, file, text, *options):
         "x;y;v\n0,5;-1;1.250,5\n2;3,25;7\n4;5;0,001",
         "# x y v\n  0.5  -1  1250.5\n  2  3.25  7 \n  4  5  0.001\n",
         ',station,v,x,y\n0,Ås,1250.5,0.5,-1\n1,"B, north",7,2,3.25\n2,C,0.001,4,5\n',
+        "name,x,y,v\n# 1,0.5,-1,1250.5\n# 2,2,3.25,7\n# a remark, with 2 numbers, 3\nC,4,5,0.001",
+        "Station 12,45.0,7.5\nSurvey,Berlin,June\nx,y,v\n0.5,-1,1250.5\n2,3.25,7\n4,5,0.001",
+        "x;y;v\n0.5;-1;1250,5\n2;3.250;7\n4;5.0;0,001",
+        "No.,x,y,v\n1,0.5,-1,1250.5\n2,2,3.25,7\n3,4,5,0.001",
         "id\tx\ty\tv\n7\t0.5\t-1\t1250.5\n8\t2\t3.25\t7\n9\t4\t5\t.001\n",
     ],
 )
@@ -62,6 +66,9 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
     [
         ("a,b,c,d", {}, "a b c d"),
         ("lon,lat,depth_m,salt", {}, "lon lat depth_m salt"),
+        ("lat,lon,z,NO", {}, "lat lon z NO"),
+        ("index,t,lat,lon", {}, "t lat lon index"),
+        ("x,y,z,cell_id", {}, "x y z cell_id"),
         ("x,y,u,v", {"values": "V, u"}, "x y v u"),
         ("x,y,u,v", {"points": "y,x"}, "y x u v"),
         ("x,y,u,v", {"points": "1,2", "values": "4"}, "x y v"),
@@ -76,7 +83,16 @@ def test_columns_are_chosen_by_their_names_or_by_options(header, options, names)
     [
         ("", "it is empty"),
         ("x,v\n", "no rows of numbers"),
-        ("x,y,u,v\n1,2,3,4", "u may hold values or coordinates.*--input.values"),
+        ("x,y,u,v\n1,2,3,4", "u, v may hold values or coordinates.*--input.values"),
+        ("depth,lat,lon\n1,2,3", "depth, lat, lon may hold values or coordinates"),
+        ("temp,salt,depth\n1,2,3", "temp, salt may hold"),
+        ("x,y,z,rain\n1,2,3,\n4,5,6,NA", "z, rain may hold"),
+        ("lat,lon,soil\n1,2,clay", "lat, lon may hold"),
+        ("NO,x,y,v\n7,2,3,4\n9,1,1,1", "NO, v may hold"),
+        ("lat;lon;v\n52.123;13.456;1,5\n52.223;13.556;2,5", "line 2 has '52.123' for lat, whose point"),
+        ("x;v\n0.5;1,250\n2;3", "line 2 has '1,250' for v, whose comma"),
+        ("x,y,v\n1,2,3\n# 4,5,6\n7,8,9", "line 3 has '# 4' for x"),
+        ("1,2,oops\n3,4,5\n6,7,8\n1,1,1", "line 1 has 'oops' for column 3"),
         ("x;v\n1;1,250\n2;3", "line 2 has '1,250' for v, whose comma"),
         ("site,x,v\na,1,2\nb,3,4\nTotal,4,6", "line 4 has 'Total'"),
         ("x,v\n#DIV/0!,2\n3,4\n5,6", "line 2 has '#DIV/0!' for x"),
@@ -115,27 +131,14 @@ def test_a_fitted_table_reports_its_error_on_unseen_samples_and_is_queried_by_na
     np.testing.assert_allclose(np.array(row[3:], float), [np.sin(1) + 1, np.cos(1), 0.01], rtol=0.15)
     original = Path("a.csv").read_bytes()
     assert main(["query", "a.csv.inrz", "points.csv", "-o", "a.csv"]) == 1 and Path("a.csv").read_bytes() == original
-    assert [main(["query", "a.csv.inrz", "points.csv", "-o", "b.csv"]) for _ in range(2)] == [0, 0]
+    assert [main(["query", "a.csv.inrz", "points.csv", "-o", "b.csv"]) for _ in range(2)] == [0, 1]
     Path("points.csv").write_text("east,north\n1,2\n")
     assert main(["query", "a.csv.inrz", "points.csv"]) == 1 and "--points" in capsys.readouterr().err
 
 
-def test_any_field_is_queried(capsys):
-    picture, shape = (GOLDEN / f"v1-{name}.inrz" for name in ("photo", "shape"))
-    for text in ("x,y\n7.5,3\n", "3,7.5\n", "row,col\n3,7.5\n"):
-        assert [*map(float, query(capsys, picture, text)[1][2:])] == inr.load(picture)([3, 7.5]).tolist()
-    header, row = query(capsys, shape, "z,y,x\n0.1,0.2,2\n", "--gradient")
-    assert header[3:5] == ["distance", "d(distance)/d(x)"]
-    assert [*map(float, row[4:])] == inr.load(shape).gradient([2, 0.2, 0.1])[0].tolist()
-    assert query(capsys, GOLDEN / "v3-table.inrz", "0.5,0.5")[0][2] == "'=height"
-
-
-def test_a_labelled_grid_is_queried_at_its_coordinates(capsys):
-    lat, lon = np.linspace(60, 40, 21), np.arange(12) * 0.5
-    inr.fit(xr.DataArray(2 * lat[:, None] + 3 * lon, {"lat": lat, "lon": lon}, name="t"), max_error=0, output="a.inrz")
-    header, row = query(capsys, "a.inrz", "lon,lat\n2.2,50.5\n", "--gradient")
-    assert header[2:] == ["t", "d(t)/d(lat)", "d(t)/d(lon)"]
-    np.testing.assert_allclose(np.array(row[2:], float), [107.6, 2, 3], rtol=1e-3)
+def test_the_result_line_names_the_columns(capsys):
+    np.savetxt("a.csv", np.random.default_rng(0).random((11, 3)), delimiter=",", header="NO,x,y", comments="")
+    assert main(["fit", "a.csv"]) == 0 and capsys.readouterr().out.startswith("a.csv.inrz: NO as a function of x, y, ")
 
 
 def test_a_fitted_table_is_gridded_under_its_own_names():
