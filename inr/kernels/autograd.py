@@ -17,8 +17,8 @@ import torch
 from torch import Tensor
 
 from inr.kernels import cpu, reference
+from inr.kernels.internals import is_transformed, once, openmp_library, untraced
 from inr.kernels.orders import Orders, differentiated
-from inr.kernels.tables import once
 from inr.runtime import threads
 from inr.splines.lattice import Lattice
 
@@ -57,13 +57,9 @@ def is_compiled(
         and (weights is None or weights.dtype == torch.float32)
         and lattice.dims <= _MAX_COMPILED_DIMS
         and not is_transformed()
+        and not torch.jit.is_tracing()  # So that a traced model runs without this package.
         and not ("torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export())  # ONNX has no operation of ours.
     )
-
-
-def is_transformed() -> bool:
-    """Whether a transform of torch.func, or forward-mode autograd, is active. They need to see every operation."""
-    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
 
 
 def suits_triton(coefficients: Tensor) -> bool:
@@ -95,7 +91,7 @@ def _nested(orders: list[int], dims: int) -> Orders:
 
 def _on_cpu(name: str, lattice: Lattice, *arguments: Any) -> Any:
     arrays = [each.detach().numpy() if isinstance(each, Tensor) else each for each in arguments]
-    with threads.borrowing(torch._C.__file__, torch.get_num_threads()):
+    with threads.borrowing(openmp_library(), torch.get_num_threads()):
         result = getattr(cpu, name)(lattice, *arrays)
     return tuple(map(torch.from_numpy, result)) if isinstance(result, tuple) else torch.from_numpy(result)
 
@@ -106,21 +102,15 @@ def _on_cuda(name: str, lattice: Lattice, *arguments: Any) -> Any:
     return getattr(gpu, name)(lattice, *arguments)
 
 
+@untraced
 def _run(name: str, text: str, *arguments: Any) -> Any:
+    """torch.compile follows a function's calls even where it gives up on the function, and would reach numba."""
     lattice = Lattice.parse(text)
     dense: list[Any] = [each.contiguous() if isinstance(each, Tensor) else each for each in arguments[:5]]
     starts, coefficients, weights, points, orders = dense
     cotangent = [each.contiguous() if points.is_cuda else each for each in arguments[5:]]
     backend = _on_cuda if points.is_cuda else _on_cpu
     return backend(name, lattice, starts, coefficients, weights, points, _nested(orders, lattice.dims), *cotangent)
-
-
-_run_hidden = torch._disable_dynamo(_run)
-
-
-def _run_untraced(*arguments: Any) -> Any:
-    """torch.compile follows a function's calls even where it gives up on the function, and would reach numba."""
-    return (_run_hidden if "torch._dynamo" in sys.modules else _run)(*arguments)
 
 
 def _evaluate_fake(
@@ -153,15 +143,15 @@ def _evaluate_backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]
         dims = points.shape[1]
         higher = differentiated(_nested(ctx.orders, dims))
         distinct = tuple(dict.fromkeys(higher))
-        slopes = evaluate(Lattice.parse(ctx.lattice), starts, coefficients, weights, points, distinct)
+        gradients = evaluate(Lattice.parse(ctx.lattice), starts, coefficients, weights, points, distinct)
         if distinct != higher:
-            each = slopes.unbind(1)
-            slopes = torch.stack([each[distinct.index(order)] for order in higher], 1)
-        to_points = (slopes.unflatten(1, (-1, dims)) * cotangent[:, :, None]).sum((1, 3))
+            each = gradients.unbind(1)
+            gradients = torch.stack([each[distinct.index(order)] for order in higher], 1)
+        to_points = (gradients.unflatten(1, (-1, dims)) * cotangent[:, :, None]).sum((1, 3))
     return None, None, to_coefficients, None if weights is None else to_weights, to_points, None
 
 
-def _adjoint_backward(ctx: Any, *pulls: Tensor) -> tuple[Tensor | None, ...]:
+def _adjoint_backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
     """Second derivatives with respect to the coefficients are rare, so the reference supplies them."""
     starts, coefficients, weights, points, cotangent = ctx.saved_tensors
     lattice, orders = Lattice.parse(ctx.lattice), _nested(ctx.orders, points.shape[1])
@@ -173,12 +163,14 @@ def _adjoint_backward(ctx: Any, *pulls: Tensor) -> tuple[Tensor | None, ...]:
 
         return torch.func.vjp(evaluate, *learned)[1](cotangent)
 
-    to_learned, to_points, to_cotangent = torch.func.vjp(adjoint, learned, points, cotangent)[1](pulls[: len(learned)])
+    to_learned, to_points, to_cotangent = torch.func.vjp(adjoint, learned, points, cotangent)[1](
+        cotangents[: len(learned)]
+    )
     return None, None, *(*to_learned, None)[:2], to_points, None, to_cotangent
 
 
 for _name, _device in itertools.product(("evaluate", "adjoint"), ("CPU", "CUDA")):
-    _LIBRARY.impl(_name, functools.partial(_run_untraced, _name), _device)
+    _LIBRARY.impl(_name, functools.partial(_run, _name), _device)
 torch.library.register_fake(_evaluate, _evaluate_fake, lib=_LIBRARY)
 torch.library.register_fake(_adjoint, _adjoint_fake, lib=_LIBRARY)
 torch.library.register_autograd(_evaluate, _evaluate_backward, setup_context=_remember, lib=_LIBRARY)

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import torch
 
+from inr.kernels.internals import openmp_library
 from inr.runtime.threads import on_team
 
 _LOOK, _HOLD = 0.03, 1.0
@@ -36,7 +37,7 @@ def sharing_cores() -> Iterator[None]:
         return int(statistics.read_text().split()[1]) * 1e-9
 
     def hold() -> None:
-        on_team(torch._C.__file__, idle, lambda: None)
+        on_team(openmp_library(), idle, lambda: None)
         done.wait(_HOLD)  # A team lasts as long as the thread that started it.
 
     def watch() -> None:

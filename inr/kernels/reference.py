@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -58,22 +57,6 @@ def _product(factors: list[Tensor]) -> Tensor:
     return math.prod(factors[1:], start=factors[0])
 
 
-class _Largest(torch.autograd.Function):
-    """The largest of some integers, also over the batch of `torch.vmap`, so that it can be the size of a tensor."""
-
-    @staticmethod
-    def forward(integers: Tensor) -> Tensor:
-        return integers.max()
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        pass
-
-    @staticmethod
-    def vmap(info: Any, in_dims: Any, integers: Tensor) -> tuple[Tensor, None]:
-        return _Largest.apply(integers), None
-
-
 def _local(
     lattice: Lattice,
     starts: Tensor,
@@ -91,7 +74,7 @@ def _local(
         in_first, splines = patch == patch[:, :1], splines.to(coefficients.dtype)
         both = [(patch[:, 0], row, splines * in_first), (patch[:, -1], row, splines * ~in_first)]
         choices.append(both[: lattice.patches[d]])
-    slots = torch.arange(_Largest.apply(starts[1:] - starts[:-1]).item(), device=points.device)
+    slots = torch.arange(starts.diff().max().item(), device=points.device)
     result = coefficients.new_zeros(points.shape[0], coefficients.shape[1] if weights is None else len(weights))
     for corner in itertools.product(*choices):
         patch = torch.stack([offset for offset, _, _ in corner]).sum(0)

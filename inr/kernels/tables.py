@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from inr.kernels.internals import once, ordinary_tensors
 from inr.kernels.orders import hessian_positions
 from inr.splines.basis import span_polynomials
 from inr.splines.lattice import Lattice
 from inr.splines.quadrature import span_gram
-
-_Result = TypeVar("_Result")
 
 
 def _places(text: str) -> np.ndarray:
@@ -55,18 +52,6 @@ _BUILDERS: dict[str, Any] = {
 }
 
 
-def once(function: Callable[..., _Result]) -> Callable[..., _Result]:
-    """Remember a function's results, and have torch.compile call it and take them as constants."""
-    cached = functools.lru_cache(maxsize=256)(function)
-
-    def constant(*arguments: Any) -> _Result:
-        return cached(*arguments)
-
-    # What `torch.compiler.assume_constant_result` does, without the second that it spends importing the compiler.
-    constant._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return constant
-
-
 def table(name: str, device: torch.device, dtype: torch.dtype, *arguments: int | str) -> Tensor:
     """What the builder of that name gives for `arguments`, with a lattice given as its text. Never change it."""
     if torch.compiler.is_compiling():  # The compiler keeps its own copy, and confuses constant tensors of one origin.
@@ -85,10 +70,3 @@ def _numbers(name: str, *arguments: int | str) -> tuple[tuple[int, ...], tuple[f
 def _tensor(name: str, device: torch.device, dtype: torch.dtype, *arguments: int | str) -> Tensor:
     with ordinary_tensors():
         return torch.tensor(_BUILDERS[name](*arguments), dtype=dtype, device=device)
-
-
-@contextlib.contextmanager
-def ordinary_tensors() -> Iterator[None]:
-    """For making a cached tensor, which outlives whatever mode or transform first asks for it."""
-    with torch.inference_mode(False), torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch():
-        yield

@@ -17,11 +17,13 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from inr.kernels.tables import once, ordinary_tensors
+from inr.errors import InrError
+from inr.kernels.internals import once, ordinary_tensors, writes
 from inr.splines.lattice import Lattice
 
 _GAIN = 2.0
@@ -29,6 +31,49 @@ _LONG_SIDE = 128
 _KNEE = 4.0
 _MOST_ROWS = 320
 """A longer axis is transformed in equal parts, so that the cost stays linear in its length."""
+
+
+READ_ONLY = (
+    "this layer computes `coefficients` from its `amplitudes`, so they cannot be changed in place; "
+    'assign to them, as in layer.coefficients = 2 * layer.coefficients, or call layer.store("coefficients") first'
+)
+
+
+class Computed(Tensor):
+    """A computed tensor, or a view of one. It refuses a change in place, which would never reach the layer."""
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        given = [each for value in (*args, *(kwargs or {}).values()) for each in _items(value)]
+        own = [each.as_subclass(Tensor) for each in given if isinstance(each, cls)]
+        before = list(map(writes, own))
+        # torch counts neither of these as a change.
+        if func == Tensor.data.__set__ or getattr(func, "__module__", None) == "torch.distributed.distributed_c10d":  # type: ignore[attr-defined]
+            raise InrError(READ_ONLY)
+        result = super().__torch_function__(func, types, args, kwargs)
+        if list(map(writes, own)) != before:
+            raise InrError(READ_ONLY)
+        if func in (Tensor.numpy, Tensor.__array__):
+            result.flags.writeable = False
+
+        def ordinary_unless_view(value: Any) -> Any:
+            plain = value.as_subclass(Tensor) if isinstance(value, cls) else value
+            is_view = plain is value or any(plain.untyped_storage() is each.untyped_storage() for each in own)
+            return value if is_view else plain
+
+        is_many = isinstance(result, tuple | list)
+        return type(result)(list(map(ordinary_unless_view, result))) if is_many else ordinary_unless_view(result)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A copy or a file gets an ordinary tensor."""
+        return self.detach().clone().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.detach().clone()
+
+
+def _items(value: Any) -> Any:
+    return value if isinstance(value, tuple | list) else [value]
 
 
 def to_coefficients(amplitudes: Tensor, lattice: Lattice) -> Tensor:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
@@ -11,16 +12,29 @@ from inr.nn.bounds import Bounds, bounds_of, is_unit, to_unit
 from inr.nn.derivatives import Differentiable
 from inr.nn.separable import SeparableSpline, refine_layers
 
+ENDS = "low", "high"
+
 
 class BoundaryMask(Differentiable):
-    """lift(x) + model(x) * prod over axes d of 4 x_d (1 - x_d), which on the faces of the unit cube is `lift`, or zero.
+    """lift(x) + model(x) * prod over axes d of m_d(x_d), which on the fixed faces of the unit cube is `lift`, or zero.
 
-    If the model has `bounds`, they stand for the cube. The lift is not trained.
+    m_d(t) is 4 t (1 - t) if both faces of axis d are fixed, t or 1 - t if one is, and otherwise 1.
+
+    Args:
+        model: Any module. If it has `bounds`, they stand for the cube.
+        lift: The values on the fixed faces. It is not trained.
+        faces: Those that are fixed, each as (axis, "low") or (axis, "high"); by default all. An initial value with time
+            along axis 0 is `[(0, "low")]`.
     """
 
-    def __init__(self, model: nn.Module, lift: SeparableSpline | None = None) -> None:
+    def __init__(
+        self, model: nn.Module, lift: SeparableSpline | None = None, faces: Iterable[tuple[int, str]] | None = None
+    ) -> None:
         super().__init__()
         self.model = model
+        self.faces = None if faces is None else list(faces)
+        if not all(isinstance(face, tuple) and face[1:] in [(end,) for end in ENDS] for face in self.faces or ()):
+            raise InrError(f'faces are {self.faces}; give each as (axis, "low") or (axis, "high")')
         self.lift = None if lift is None else lift.requires_grad_(False)
         if lift is not None and lift.bounds != self.bounds and not (is_unit(lift.bounds) and is_unit(self.bounds)):
             raise InrError(f"the lift's bounds are {lift.bounds}; give it those of the model")
@@ -37,5 +51,13 @@ class BoundaryMask(Differentiable):
     def forward(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., C)"""
         x, values = to_unit(points, self.bounds).clamp(0, 1), self.model(points)
-        masked = values * (4 * x * (1 - x)).prod(-1, keepdim=True).to(values.dtype)
+        axes = range(x.shape[-1])
+        faces = [(axis, end) for axis in axes for end in ENDS] if self.faces is None else self.faces
+        if any(axis not in axes for axis, _ in faces):
+            raise InrError(f"faces are {faces}, but the points have the axes 0 to {axes[-1]}")
+        mask = torch.ones_like(x[..., :1])
+        for axis, t in enumerate(x.split(1, -1)):
+            low, high = ((axis, end) in faces for end in ENDS)
+            mask = mask * (4 * t * (1 - t) if low and high else t if low else 1 - t if high else 1)
+        masked = values * mask.to(values.dtype)
         return masked if self.lift is None else masked + self.lift(points)

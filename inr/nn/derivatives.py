@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
+from inr.kernels.internals import once
 from inr.kernels.orders import Orders, up_to
-from inr.kernels.tables import once, table
+from inr.kernels.tables import table
 
 orders_up_to = once(up_to)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, Self, TypeVar
@@ -16,20 +15,18 @@ from torch import Tensor, nn
 from inr.errors import InrError
 from inr.kernels import autograd, reference
 from inr.kernels.cpu import FUSED_OUTPUTS
+from inr.kernels.internals import is_transformed, ordinary_tensors
 from inr.kernels.orders import Orders
 from inr.kernels.tables import table
-from inr.nn.amplitudes import to_amplitudes, to_coefficients
+from inr.nn.amplitudes import Computed, to_amplitudes, to_coefficients
 from inr.nn.bounds import checked_bounds, is_unit, to_unit
 from inr.nn.derivatives import Differentiable, checked_orders, orders_up_to
 from inr.nn.settings import CheckedSettings
-from inr.nn.views import LiveView, is_converted, mark_converted, source_of
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level
 
 _Module = TypeVar("_Module", bound=nn.Module)
 _STORED = "amplitudes", "coefficients"
-_FUNCTIONAL_CALL = "torch.nn.utils._named_member_accessor"
-"""The module from which `torch.func.functional_call` sets attributes, and later sets them back."""
 _LEAST_CHECKED = 64
 """So many points show whether a caller's coordinates are meant for another box."""
 
@@ -38,12 +35,10 @@ class SplineLevel(CheckedSettings, Differentiable):
     """u_c(x) = sum over terms k of `weights[c, k]` * prod over axes d of s[k, d](x_d), on the box `bounds`.
 
     `coefficients` is (rows, terms), with axis d in the rows `lattice.rows(d)`. It is a parameter or, after
-    `store("amplitudes")`, a view of one. Points outside the box are clamped.
+    `store("amplitudes")`, computed from one. Points outside the box are clamped.
     """
 
-    starts: Tensor
-    _substitute: Tensor | None = None
-    """The coefficients that `functional_call` has given for the time of its call."""
+    stores_amplitudes = False
 
     def __init__(
         self, lattice: Lattice, ranks: Sequence[int] | np.ndarray, out_features: int = 1, bounds: Any = (0, 1)
@@ -59,8 +54,8 @@ class SplineLevel(CheckedSettings, Differentiable):
         counts = given.astype(np.int64).ravel()
         if out_features < 1:
             raise InrError(f"out_features is {out_features}; it must be at least 1")
-        self.lattice, self._terms = lattice, int(counts.sum())
-        self.register_buffer("starts", torch.tensor(np.concatenate([[0], counts.cumsum()])))
+        self.lattice = lattice
+        self._set_starts(np.append(0, counts.cumsum()))
         # A sum of R products of D such factors has a variance near one, whatever R is.
         spread = torch.tensor(np.repeat(counts, counts) ** (-0.5 / lattice.dims), dtype=torch.get_default_dtype())
         self.coefficients = nn.Parameter(torch.randn(sum(lattice.sides), len(spread)) * spread * self.used_rows())
@@ -77,6 +72,20 @@ class SplineLevel(CheckedSettings, Differentiable):
         _ = lattice.text, lattice.sides  # Filled now, as torch.compile cannot trace the filling of a cache.
 
     @property
+    def starts(self) -> Tensor:
+        """Patch p owns the terms `starts[p]:starts[p + 1]`. It is no buffer, since averaging would round it."""
+        if torch.compiler.is_compiling():
+            return self._starts.to(self.weights.device)
+        if self._starts.device != self.weights.device:
+            with ordinary_tensors():
+                self._starts = torch.tensor(self._host_starts, device=self.weights.device)
+        return self._starts
+
+    def _set_starts(self, starts: np.ndarray) -> None:
+        self._host_starts, self._terms = starts, int(starts[-1])
+        self._starts = torch.from_numpy(starts)
+
+    @property
     def dims(self) -> int:
         return self.lattice.dims
 
@@ -89,10 +98,6 @@ class SplineLevel(CheckedSettings, Differentiable):
         """The parameter that holds the factors: `coefficients` or `amplitudes`."""
         return self.amplitudes if self.stores_amplitudes else self.coefficients
 
-    @property
-    def stores_amplitudes(self) -> bool:
-        return "amplitudes" in self._parameters
-
     def store(self, name: Literal["amplitudes", "coefficients"]) -> Self:
         """Train the factors as DCT amplitudes (see `inr.nn.amplitudes`) or as B-spline coefficients. Returns the layer.
 
@@ -100,40 +105,46 @@ class SplineLevel(CheckedSettings, Differentiable):
         """
         if name not in _STORED:
             raise InrError(f"a layer stores amplitudes or coefficients, not {name!r}")
-        if name not in self._parameters:
-            stored, convert = self.stored, to_coefficients if self.stores_amplitudes else to_amplitudes
-            with torch.no_grad(), _without_autocast(stored):
-                stored.copy_(convert(stored, self.lattice))
-            stored.grad = None
-            mark_converted(stored, name == "coefficients")
-            self._hold(name, stored)
+        if (name == "amplitudes") != self.stores_amplitudes:
+            with torch.no_grad():
+                self.stored.copy_(self._converted(self.stored, name))
+            self.stored.grad = None
+            parameters = dict(self.named_parameters(recurse=False))
+            for key in parameters:  # All are registered anew, to keep their order.
+                delattr(self, key)
+            self.stores_amplitudes = False
+            for key, parameter in parameters.items():
+                self.register_parameter(name if key in _STORED else key, parameter)
+            self.stores_amplitudes = name == "amplitudes"
         return self
 
-    def _hold(self, name: str, factors: Any) -> None:
-        """Make `factors` the parameter `name`, in the place of the one that holds the factors now."""
-        entries = self._parameters.items()
-        self._parameters = dict((name, factors) if key in _STORED else (key, each) for key, each in entries)
+    def _converted(self, factors: Tensor, name: str) -> Tensor:
+        """Amplitudes as coefficients, or the reverse. `name` is that of the result."""
+        with without_autocast(factors):
+            return (to_amplitudes if name == "amplitudes" else to_coefficients)(factors, self.lattice)
 
     def __getattr__(self, name: str) -> Any:
         if name != "coefficients" or not self.stores_amplitudes:
             return super().__getattr__(name)
-        return LiveView.of(self.stored, self.lattice) if self._substitute is None else self._substitute
+        if torch.compiler.is_compiling() or is_transformed():
+            return self._coefficients()
+        with torch.inference_mode(False), torch.enable_grad():  # Never a leaf, so that an optimiser refuses it.
+            return self._coefficients().as_subclass(Computed)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name != "coefficients":
-            super().__setattr__(name, value)
-        elif (source := source_of(value)) is not None:
-            # As in `layer.coefficients *= 2`, in tying two layers, and at the end of `torch.func.functional_call`.
-            self._substitute = None
-            self._hold("coefficients" if is_converted(source) else "amplitudes", source)
-        elif not self.stores_amplitudes:
-            super().__setattr__(name, value)
-        elif sys._getframe(1).f_globals.get("__name__") == _FUNCTIONAL_CALL:
-            vars(self)["_substitute"] = value
-        elif isinstance(value, nn.Parameter):
-            self._hold(name, value)
-        else:
+        if name != "coefficients" or not self.stores_amplitudes:
+            return super().__setattr__(name, value)
+        if is_transformed() or (value.is_leaf and value.requires_grad):  # It would get no gradient.
             raise InrError('this layer trains `amplitudes`; give those, or call store("coefficients") first')
+        self.set_coefficients(value)
+
+    @torch.no_grad()
+    def set_coefficients(self, value: Tensor) -> None:
+        """Copy these B-spline coefficients into the parameter, whichever kind that is."""
+        if value.shape != self.stored.shape:
+            raise InrError(f"coefficients have the shape {tuple(self.stored.shape)}, not {tuple(value.shape)}")
+        value = value.to(self.stored)
+        self.stored.copy_(self._converted(value, "amplitudes") if self.stores_amplitudes else value)
 
     def forward(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., C)"""
@@ -152,7 +163,7 @@ class SplineLevel(CheckedSettings, Differentiable):
             return self._derivatives(tensor_grid([x.to(axes[0].dtype) for x in axes]), orders).squeeze(-2)
         if not is_unit(self.bounds):
             axes = [(x - low) / (high - low) for x, low, high in zip(axes, *self.bounds)]
-        with _without_autocast(self.starts):
+        with without_autocast(self.weights):
             coefficients = self._coefficients()
             *leading, last = (
                 reference.factor(self.lattice, coefficients, d, x.to(self._point_dtype), orders[0][d])
@@ -168,29 +179,27 @@ class SplineLevel(CheckedSettings, Differentiable):
 
     def factor(self, axis: int) -> Tensor:
         """A view of the coefficients of every term's factor along one axis: (side, terms)."""
-        if torch.compiler.is_compiling() and self.stores_amplitudes and not torch.is_grad_enabled():
-            return torch.compiler.disable(self.factor)(axis)  # A graph would lose a change in place.
         return self.coefficients[self.lattice.rows(axis)]
 
-    def used_rows(self) -> Tensor:
+    def used_rows(self, device: torch.device | None = None) -> Tensor:
         """(rows, terms), false where a patch at the end of an axis is narrower than its rows."""
-        widths = self.lattice.term_widths(self.starts.cpu().numpy())
+        widths = self.lattice.term_widths(self._host_starts)
         used = [np.arange(side)[:, None] < width for side, width in zip(self.lattice.sides, widths)]
-        return torch.from_numpy(np.concatenate(used)).to(self.starts.device)
+        return torch.tensor(np.concatenate(used), device=device)
 
     def factor_rms(self) -> Tensor:
         """(D, terms): the root mean square of each factor over [0, 1], or over its patch's share of that."""
         c = self._coefficients().to(self._point_dtype)
         diagonals = table("mean_squares", c.device, c.dtype, self.lattice.text)
-        with _without_autocast(c):
+        with without_autocast(c):
             squares = diagonals[0] @ c.square()
             for lag in range(1, len(diagonals)):
                 squares = torch.addmm(squares, diagonals[lag, :, :-lag], c[:-lag] * c[lag:])
         return squares.clamp_min(0).sqrt()
 
     def to_arrays(self) -> Level:
-        coefficients = as_array(self._coefficients() * self.used_rows())
-        return Level(self.lattice, self.starts.cpu().numpy().copy(), coefficients, as_array(self.weights))
+        coefficients = as_array(self._coefficients() * self.used_rows(self.weights.device))
+        return Level(self.lattice, self._host_starts.copy(), coefficients, as_array(self.weights))
 
     @staticmethod
     def from_arrays(level: Level) -> SplineLevel:
@@ -214,14 +223,20 @@ class SplineLevel(CheckedSettings, Differentiable):
             "scale": lattice.scale,
             "shift": lattice.shift,
             "bounds": None if is_unit(self.bounds) else self.bounds,
+            "ranks": np.diff(self._host_starts).tolist(),
         }
 
-    def _prepare_to_load(self, state: dict[str, Any], prefix: str) -> None:
-        """The layer stores what the `state_dict` does, so that an optimiser's saved state keeps its meaning."""
-        if prefix + "coefficients" in state:
-            self.store("coefficients")
-        elif prefix + "amplitudes" in state:
-            self.store("amplitudes")
+    def _prepare_to_load(self, state: dict[str, Any], prefix: str, saved: dict[str, str]) -> list[str]:
+        """The factors are converted to what this layer stores."""
+        if wrong := super()._prepare_to_load(state, prefix, saved):
+            return wrong
+        own, other = _STORED if self.stores_amplitudes else _STORED[::-1]
+        if prefix + other in state and state[prefix + other].shape == self.stored.shape:
+            state[prefix + own] = self._converted(state.pop(prefix + other).detach(), own)
+        starts = state.pop(prefix + "starts", None)  # Earlier releases kept the ranks in a tensor.
+        if starts is not None and len(starts) == len(self._host_starts) and round(float(starts[-1])) == self._terms:
+            self._set_starts(np.rint(starts.tolist()).astype(np.int64))
+        return []
 
     @property
     def _point_dtype(self) -> torch.dtype:
@@ -229,12 +244,7 @@ class SplineLevel(CheckedSettings, Differentiable):
         return torch.float64 if self.weights.dtype == torch.float64 else torch.float32
 
     def _coefficients(self) -> Tensor:
-        if not self.stores_amplitudes:
-            return self.stored
-        if self._substitute is not None:
-            return self._substitute
-        with _without_autocast(self.starts):
-            return to_coefficients(self.stored, self.lattice)
+        return self._converted(self.stored, "coefficients") if self.stores_amplitudes else self.stored
 
     def _per_unit(self, order: tuple[int, ...]) -> float:
         """A derivative in the layer's coordinates, over that in the unit cube."""
@@ -247,7 +257,7 @@ class SplineLevel(CheckedSettings, Differentiable):
         """The derivatives with these `weights` in place of the level's own."""
         if not self.lattice.is_global or self.out_features <= FUSED_OUTPUTS:
             return self._evaluate(points, weights, orders)
-        with _without_autocast(self.starts):
+        with without_autocast(self.weights):
             return self._evaluate(points, None, orders) @ weights.T
 
     def _evaluate(self, points: Tensor, weights: Tensor | None, orders: Orders) -> Tensor:
@@ -257,11 +267,9 @@ class SplineLevel(CheckedSettings, Differentiable):
             raise InrError(
                 f"points have shape {tuple(points.shape)}; the last axis must be their {self.dims} coordinates"
             )
-        stored = self.stored if self._substitute is None else self._substitute
-        shape = sum(self.lattice.sides), self._terms
-        if stored.shape != shape or (
-            weights is not None and weights.shape[1:] != shape[1:]
-        ):  # The kernels check no bounds.
+        stored, shape = self.stored, (sum(self.lattice.sides), self._terms)
+        # The kernels check no bounds.
+        if stored.shape != shape or (weights is not None and weights.shape[1:] != shape[1:]):
             raise InrError(
                 f"coefficients and weights have shapes {tuple(stored.shape)} and {tuple(self.weights.shape)}; "
                 f"this layer has {shape[0]} rows and {shape[1]} terms, so make a new one for other sizes"
@@ -269,7 +277,7 @@ class SplineLevel(CheckedSettings, Differentiable):
         flat = to_unit(points.reshape(-1, self.dims), self.bounds).to(self._point_dtype)
         if not torch.compiler.is_compiling() and self._checks_points:
             self._check_points(flat)
-        with _without_autocast(flat):
+        with without_autocast(flat):
             result = autograd.evaluate(self.lattice, self.starts, self._coefficients(), weights, flat, orders)
         if not is_unit(self.bounds) and any(map(any, orders)):
             result = torch.stack([each * self._per_unit(order) for each, order in zip(result.unbind(1), orders)], 1)
@@ -277,7 +285,7 @@ class SplineLevel(CheckedSettings, Differentiable):
 
     def _check_points(self, units: Tensor) -> None:
         """Only the first large batch is looked at, since that makes the host wait for the device."""
-        if len(units) < _LEAST_CHECKED or units.is_meta or autograd.is_transformed():
+        if len(units) < _LEAST_CHECKED or units.is_meta or is_transformed() or torch.jit.is_tracing():
             return
         self._checks_points = False
         if (share := ((units < -0.01) | (units > 1.01)).any(1).float().mean().item()) > 0.4:
@@ -296,7 +304,7 @@ def with_coefficients(module: _Module) -> _Module:
     return module
 
 
-def _without_autocast(like: Tensor) -> Any:
+def without_autocast(like: Tensor) -> Any:
     """A layer's terms largely cancel, so their sum needs all the precision of its parameters."""
     kind = like.device.type
     casting = kind != "meta" and torch.is_autocast_enabled(kind)

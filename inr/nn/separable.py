@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import numbers
 from collections.abc import Sequence
@@ -13,8 +14,8 @@ from torch import Tensor, nn
 
 from inr.errors import InrError
 from inr.kernels.tables import table
-from inr.nn.amplitudes import to_amplitudes
-from inr.nn.level import SplineLevel, _without_autocast, as_array
+from inr.nn.level import SplineLevel, without_autocast, as_array
+from inr.nn.settings import CheckedSettings, as_text
 from inr.splines.basis import refine
 from inr.splines.frequency import from_frequencies
 from inr.splines.lattice import Lattice
@@ -89,6 +90,7 @@ class SeparableSpline(_Layer):
         if not isinstance(rank, numbers.Integral) or rank < 1:
             raise InrError(f"rank is {rank}; it must be a whole number of at least 1")
         super().__init__(Lattice.uniform(per_axis(grid, dims, "grid"), degree), [rank], out_features, bounds)
+        self._first_grid = self.grid
 
     @property
     def rank(self) -> int:
@@ -111,7 +113,7 @@ class SeparableSpline(_Layer):
         order = min(2, self.degree) if order is None else order
         if order not in range(1, self.degree + 1):
             raise InrError(f"order is {order}; it must be a whole number from 1 to the degree, {self.degree}")
-        with _without_autocast(self.starts):
+        with without_autocast(self.weights):
             axes = self._coefficients().to(self._point_dtype).split(list(self.lattice.sides))
             weights = self.weights.to(self._point_dtype)
             mass = weights.T @ weights / self.out_features
@@ -132,14 +134,33 @@ class SeparableSpline(_Layer):
 
         The factors become a new parameter, so make a new optimiser afterwards, or use the callback `RefineKnots`.
         """
-        factors, old, had_amplitudes = per_axis(factor, self.dims, "factor"), self.stored, self.stores_amplitudes
+        factors, old = per_axis(factor, self.dims, "factor"), self.stored
         coarse = self._coefficients().detach().to("cpu", torch.float64).split(list(self.lattice.sides))
-        fine = np.concatenate([refine(c.numpy(), self.degree, n) for c, n in zip(coarse, factors)])
+        fine = torch.from_numpy(np.concatenate([refine(c.numpy(), self.degree, n) for c, n in zip(coarse, factors)]))
         self.lattice = Lattice.uniform([spans * n for spans, n in zip(self.grid, factors)], self.degree)
-        values = to_amplitudes(torch.from_numpy(fine), self.lattice) if had_amplitudes else torch.from_numpy(fine)
-        name = "amplitudes" if had_amplitudes else "coefficients"
-        setattr(self, name, nn.Parameter(values.to(old), old.requires_grad))
+        if self.stores_amplitudes:
+            self.amplitudes = nn.Parameter(self._converted(fine, "amplitudes").to(old), old.requires_grad)
+        else:
+            self.coefficients = nn.Parameter(fine.to(old), old.requires_grad)
         return self
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"first_grid": self._first_grid}
+
+    def _prepare_to_load(self, state: dict[str, Any], prefix: str, saved: dict[str, str]) -> list[str]:
+        """A layer that was constructed like the saved one takes the grid to which that has been refined."""
+        own, before = as_text(self._settings()), self.lattice
+        is_alike = saved.pop("first_grid", own["first_grid"]) == own["first_grid"]
+        if is_alike and saved.get("grid", own["grid"]) != own["grid"]:
+            grid = json.loads(saved["grid"])
+            if len(grid) == self.dims and not np.mod(grid, self._first_grid).any():
+                self.lattice = Lattice.uniform(grid, self.degree)
+        if self.lattice is not before and CheckedSettings._prepare_to_load(self, state, prefix, saved):
+            self.lattice = before
+        if self.lattice is not before:  # The parameter keeps its identity, since an optimiser may hold it already.
+            self.stored.grad = None
+            self.stored.data = self.stored.new_zeros(sum(self.lattice.sides), self.rank)
+        return super()._prepare_to_load(state, prefix, saved)
 
 
 class PatchSpline(_Layer):

@@ -8,12 +8,14 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
 
 from inr.bridge.modules import to_record
 from inr.codec.networks import ModuleModel
 from inr.errors import InrError
 from inr.export.files import check_suffix, save
 from inr.export.quantising import check_target, for_target
+from inr.kernels.internals import unscales_gradients
 from inr.measures.fields import psnr_against
 from inr.models.record import Record
 from inr.nn.bounds import check_unit_bounds
@@ -32,6 +34,31 @@ def trainable_levels(module: nn.Module) -> list[SplineLevel]:
     return [level for level in levels if level.stored.requires_grad and level.weights.shape[1]]
 
 
+def with_averages(trainer: pl.Trainer, module: nn.Module) -> list[tuple[SplineLevel, list[SplineLevel]]]:
+    """Each level that is trained, with its copies in the models that callbacks hold and in any `AveragedModel`.
+
+    An average of parameters has a meaning only while they keep theirs, so the copies must follow a change of basis.
+    """
+    averages = [each for each in module.modules() if isinstance(each, AveragedModel)]
+    averaged = {each for average in averages for each in average.modules()}
+    live = {level: f".{name}" for name, level in module.named_modules() if level not in averaged}
+    held = [each for callback in getattr(trainer, "callbacks", ()) for each in vars(callback).values()]
+    models = [each.module if isinstance(each, AveragedModel) else each for each in (*averages, *held)]
+    copies = {
+        level: f".{name}".rstrip(".")
+        for model in models
+        if isinstance(model, nn.Module)
+        for name, level in model.named_modules()
+        if isinstance(level, SplineLevel) and level not in live
+    }
+
+    def is_copy(other: SplineLevel, level: SplineLevel) -> bool:
+        return live[level].endswith(copies[other]) and other.extra_repr() == level.extra_repr()
+
+    trained = [level for level in trainable_levels(module) if level in live]
+    return [(level, [other for other in copies if is_copy(other, level)]) for level in trained]
+
+
 def gradient_power(optimiser: torch.optim.Optimizer, name: str) -> int:
     """The power of the gradient in that entry of the optimiser's state."""
     # RMSprop's momentum is of steps that it has already made free of scale.
@@ -41,29 +68,37 @@ def gradient_power(optimiser: torch.optim.Optimizer, name: str) -> int:
 
 @torch.no_grad()
 def normalise_factors(
-    level: SplineLevel, optimisers: Sequence[torch.optim.Optimizer] = (), tolerance: float = 1
+    level: SplineLevel,
+    optimisers: Sequence[torch.optim.Optimizer] = (),
+    tolerance: float = 1,
+    copies: Sequence[SplineLevel] = (),
 ) -> Tensor:
     """Give each factor unit RMS and move its scale into its term's weights. Returns their former RMS, (D, terms).
 
     With a `tolerance` above 1, a term stays as it is while the RMS of each of its factors is within that factor of 1.
+    The level's `copies`, such as its moving average, are rescaled by the same numbers.
     """
     rms = level.factor_rms()
     scales = torch.where((rms > 0) & rms.isfinite(), rms, 1)
     if tolerance > 1:
         scales = torch.where(((scales > tolerance) | (scales < 1 / tolerance)).any(0), scales, 1)
-    _rescale(level.stored, level.lattice.sides, 1 / scales, optimisers)
-    _rescale(level.weights, [level.out_features], scales.prod(0, keepdim=True), optimisers)
+    for each in (level, *copies):
+        _rescale(each.stored, level.lattice.sides, 1 / scales, optimisers)
+        _rescale(each.weights, [level.out_features], scales.prod(0, keepdim=True), optimisers)
     return rms
 
 
 @torch.no_grad()
-def balance_factors(level: SplineLevel, optimisers: Sequence[torch.optim.Optimizer], tolerance: float) -> Tensor:
+def balance_factors(
+    level: SplineLevel, optimisers: Sequence[torch.optim.Optimizer], tolerance: float, copies: Sequence[SplineLevel]
+) -> Tensor:
     """Where the RMS of a term's factors differ by more than `tolerance` times, give each their geometric mean.
     Returns their former RMS, (D, terms)."""
     rms = level.factor_rms()
     gains = rms.log().mean(0).exp() / rms
     is_due = (rms.amax(0) > tolerance * rms.amin(0)) & ((gains > 0) & gains.isfinite()).all(0)
-    _rescale(level.stored, level.lattice.sides, torch.where(is_due, gains, 1), optimisers)
+    for each in (level, *copies):
+        _rescale(each.stored, level.lattice.sides, torch.where(is_due, gains, 1), optimisers)
     return rms
 
 
@@ -78,7 +113,7 @@ def _rescale(
         tensors += [(value, gradient_power(optimiser, name)) for name, value in state.items()]
     for tensor, power in tensors:
         if power and tensor is not None:
-            for rows, gain in zip(tensor.split(list(sides)), gains**-power):
+            for rows, gain in zip(tensor.split(list(sides)), gains.to(tensor.device) ** -power):
                 rows *= gain
 
 
@@ -111,22 +146,22 @@ class NormaliseFactors(pl.Callback):
 
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         if self.tolerance > 1 and not _has_history(trainer):
-            for level in self._levels:
-                normalise_factors(level, trainer.optimizers)
+            for level, copies in self._levels:
+                normalise_factors(level, trainer.optimizers, 1, copies)
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         self._step = self._logged = trainer.global_step
-        self._levels = [level for level in trainable_levels(module) if level.weights.requires_grad]
+        self._levels = [pair for pair in with_averages(trainer, module) if pair[0].weights.requires_grad]
         if trainer.global_step == 0:
-            for level in self._levels:
-                normalise_factors(level, trainer.optimizers, self.tolerance)
+            for level, copies in self._levels:
+                normalise_factors(level, trainer.optimizers, self.tolerance, copies)
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
         # The step stands still while gradients accumulate, and leaps with several optimisers.
         before, self._step = self._step, trainer.global_step
         if self._step // self.every > before // self.every and not _has_history(trainer):
             rescale = balance_factors if self.tolerance > 1 else normalise_factors
-            norms = [rescale(level, trainer.optimizers, self.tolerance) for level in self._levels]
+            norms = [rescale(level, trainer.optimizers, self.tolerance, copies) for level, copies in self._levels]
             log_every = getattr(trainer, "log_every_n_steps", 0)
             if trainer.loggers and log_every and self._step // log_every > self._logged // log_every:
                 self._logged = self._step
@@ -160,7 +195,7 @@ class ClipFactors(pl.Callback):
     def _limit(self, trainer: pl.Trainer, optimiser: Any, level: SplineLevel) -> float | Tensor:
         """Under 16-mixed precision a fused optimiser unscales inside its step, so its gradients are still scaled."""
         scaler = getattr(trainer.precision_plugin, "scaler", None)
-        if scaler is None or not getattr(optimiser, "_step_supports_amp_scaling", False):
+        if scaler is None or not unscales_gradients(optimiser):
             return self.max_norm
         return scaler.scale(level.stored.new_full((), self.max_norm))  # `get_scale` would wait for the device.
 
@@ -209,8 +244,9 @@ class ExportField(pl.Callback):
         if type(model := self._field(trainer, module).model) is ModuleModel and suffix(self.path) == ".inrz":
             model.as_spline()
 
-    def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        if not trainer.is_global_zero:
+    def teardown(self, trainer: pl.Trainer, module: pl.LightningModule, stage: str) -> None:
+        """This comes after all that other callbacks do at the end of a fit, such as putting an average in place."""
+        if stage != "fit" or not trainer.is_global_zero:
             return
         field, miss = self._field(trainer, module), None
         if self.psnr is not None or self.bytes is not None:

@@ -22,7 +22,7 @@ def soap_for_layer(
     weight_lr: float = 0.125,
     path_lr: float = 0.04,
 ) -> Soap:
-    """`Soap` for a global layer or a `SplineNetwork` of one, which then stores its coefficients.
+    """`Soap` for a global layer or a `SplineNetwork` of one.
 
     `lr` is for factors of unit RMS. The rates of the terms' weights and of the
     residual path are `weight_lr` and `path_lr` times that.
@@ -33,14 +33,15 @@ def soap_for_layer(
     layer: Any = global_layer(network)
     if layer is None:
         raise InrError(f"this optimiser is for one global layer, not a {type(network).__name__}; use Adam, or Soap")
-    layer.store("coefficients")
     gain = min(1.0, error / _USUAL_ERROR)
     bias = [network.bias] if isinstance(network, SplineNetwork) else []
     channels = getattr(network, "out_features", layer.out_features)
     hidden = layer.out_features - channels
     outputs = [(channels, 0.25 * gain), *([(hidden, 1.0)] if hidden else [])]
+    axes = [(side, 1.0) for side in layer.lattice.sides]
+    lattice = layer.lattice.text if layer.stores_amplitudes else None
     groups: list[dict[str, Any]] = [
-        {"params": [layer.coefficients], "lr": lr * gain**0.5, "blocks": [(n, 1.0) for n in layer.lattice.sides]},
+        {"params": [layer.stored], "lr": lr * gain**0.5, "blocks": axes, "lattice": lattice},
         {"params": [layer.weights, *bias], "lr": lr * weight_lr, "blocks": outputs},
     ]
     if isinstance(network, SplineNetwork) and network.residual is not None:

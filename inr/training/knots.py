@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pytorch_lightning as pl
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from inr.errors import InrError
 from inr.nn.amplitudes import gradient_to_amplitudes, gradient_to_coefficients, part_sizes
 from inr.nn.separable import SeparableSpline, refinable_layers
 from inr.splines.basis import refine
 from inr.splines.lattice import Lattice
-from inr.training.callbacks import gradient_power
+from inr.training.callbacks import gradient_power, with_averages
 from inr.training.soap import Soap
 
 
 class RefineKnots(pl.Callback):
     """Cuts each span of every global layer into `factor`, once at each of the shares `at` of the steps.
 
-    The function is unchanged, and the optimiser's state carries over. To resume, construct the layers as at the start.
+    The function is unchanged, and the optimiser's state and any average of the weights carry over.
+    A checkpoint loads into layers that are constructed as at the start.
     """
 
     def __init__(self, at: Sequence[float] = (0.2,), factor: int = 2) -> None:
@@ -34,30 +35,20 @@ class RefineKnots(pl.Callback):
     def setup(self, trainer: pl.Trainer, module: pl.LightningModule, stage: str) -> None:
         if stage == "fit" and trainer.world_size > 1:
             raise InrError("RefineKnots runs on one device, since DDP cannot follow a parameter that changes its shape")
-        self._hook = module.register_load_state_dict_pre_hook(self._catch_up)
-
-    def _catch_up(self, module: nn.Module, state: dict[str, Any], *_: Any) -> None:
-        """Refine the layers as far as those of a checkpoint."""
-        for name, layer in module.named_modules():
-            saved = state.get(f"{name}.amplitudes", state.get(f"{name}.coefficients"))
-            while isinstance(layer, SeparableSpline) and saved is not None and len(layer.stored) < len(saved):
-                layer.refine(self.factor)
-
-    def teardown(self, trainer: pl.Trainer, module: pl.LightningModule, stage: str) -> None:
-        self._hook.remove()
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        self._hook.remove()
         if not math.isfinite(steps := trainer.estimated_stepping_batches):
             raise InrError("RefineKnots needs to know the number of steps; give the Trainer max_steps")
-        self._layers = refinable_layers(module)
+        refinable = refinable_layers(module)
+        self._layers = [(layer, copies) for layer, copies in with_averages(trainer, module) if layer in refinable]
         self._due = sorted(step for share in self.at if (step := int(share * steps)) >= trainer.global_step)
 
     def on_train_batch_start(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
         while self._due and self._due[0] <= trainer.global_step:
             del self._due[0]
-            for layer in self._layers:
-                refine_knots(layer, self.factor, trainer.optimizers)
+            for layer, copies in self._layers:
+                for each in (layer, *copies):
+                    refine_knots(cast(SeparableSpline, each), self.factor, trainer.optimizers)
 
 
 @torch.no_grad()
@@ -74,7 +65,7 @@ def refine_knots(layer: SeparableSpline, factor: int, optimisers: Sequence[torch
             group["params"] = [new if parameter is old else parameter for parameter in group["params"]]
             state = optimiser.state[new] = optimiser.state.pop(old, {})
             if isinstance(optimiser, Soap):
-                optimiser.resize(group, new, layer.lattice.sides)
+                optimiser.resize(group, new, layer.lattice)
             for name, value in state.items():
                 if isinstance(value, Tensor) and value.shape == old.shape:
                     state[name] = _carried(value, gradient_power(optimiser, name), coarse, layer, factor)

@@ -5,11 +5,14 @@ Terms of a layer are far from orthogonal, so their gradients are strongly correl
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from inr.nn.amplitudes import gradient_to_coefficients, to_amplitudes
+from inr.splines.lattice import Lattice
 
 _MOST_ROTATED = 128, 512
 """More rows or columns than these are left as they are: rotating them would cost more than it saves."""
@@ -17,10 +20,13 @@ _REFRESH = 20
 
 
 class Soap(torch.optim.Optimizer):
-    """A group's `blocks` cuts each of its matrices into consecutive rows: (how many, their share of the rate)."""
+    """A group's `blocks` cuts each of its matrices into consecutive rows: (how many, their share of the rate).
+
+    A group with a `lattice`, as text, holds a layer's amplitudes. They take the step that its coefficients would.
+    """
 
     def __init__(self, params: Iterable[Any], lr: float, betas: tuple[float, float] = (0.9, 0.99)) -> None:
-        super().__init__(params, {"lr": lr, "betas": betas, "blocks": None})
+        super().__init__(params, {"lr": lr, "betas": betas, "blocks": None, "lattice": None})
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -28,20 +34,29 @@ class Soap(torch.optim.Optimizer):
             loss = None if closure is None else closure()
         for group in self.param_groups:
             for parameter in (each for each in group["params"] if each.grad is not None):
-                matrix, gradients = (each.view(len(each), -1) for each in (parameter, parameter.grad))
-                rows, shares = zip(*group["blocks"] or [(len(matrix), 1.0)])
-                state = self.state[parameter]
-                if not state:
-                    state.update(step=0, blocks=[_new_block(each) for each in matrix.split(rows)])
-                state["step"] += 1
-                for block, values, gradient, share in zip(
-                    state["blocks"], matrix.split(rows), gradients.split(rows), shares
-                ):
-                    _update(block, values, gradient, state["step"], share * group["lr"], *group["betas"])
+                if text := group.get("lattice"):
+                    lattice, change = Lattice.parse(text), torch.zeros_like(parameter)
+                    self._descend(
+                        group, self.state[parameter], change, gradient_to_coefficients(parameter.grad, lattice)
+                    )
+                    parameter += to_amplitudes(change, lattice)
+                else:
+                    self._descend(group, self.state[parameter], parameter, parameter.grad)
         return loss
 
-    def resize(self, group: dict[str, Any], parameter: Tensor, sides: Sequence[int]) -> None:
-        """Follow a parameter whose blocks now have `sides` rows. What is known of its columns stays."""
+    def _descend(self, group: dict[str, Any], state: dict[str, Any], values: Tensor, gradient: Tensor) -> None:
+        rows, shares = zip(*group["blocks"] or [(len(values), 1.0)])
+        matrices, gradients = (each.view(len(each), -1).split(rows) for each in (values, gradient))
+        if not state:
+            state.update(step=0, blocks=[_new_block(each) for each in matrices])
+        state["step"] += 1
+        for block, matrix, own, share in zip(state["blocks"], matrices, gradients, shares):
+            _update(block, matrix, own, state["step"], share * group["lr"], *group["betas"])
+
+    def resize(self, group: dict[str, Any], parameter: Tensor, lattice: Lattice) -> None:
+        """Follow a layer's factors to a new lattice. What is known of their columns stays."""
+        sides = lattice.sides
+        group["lattice"] = group.get("lattice") and lattice.text
         if group["blocks"]:
             group["blocks"] = [(side, share) for side, (_, share) in zip(sides, group["blocks"], strict=True)]
         blocks = self.state[parameter].get("blocks", [])

@@ -39,8 +39,6 @@ def start_from_grid(
     layer, channels = global_layer(model), model.out_features
     if layer is None or values.shape[layer.dims :] != (channels,):
         raise InrError(f"a start needs one global layer whose axes and outputs are those of {tuple(values.shape)}")
-    stores_amplitudes = layer.stores_amplitudes
-    layer.store("coefficients")
     values = values.cpu()
     thinning = max(1.0, (values.numel() / _MOST_SAMPLES) ** (1 / layer.dims))
     picks = [np.linspace(0, n - 1, min(_MOST_SIDE, math.ceil(n / thinning))).round() for n in values.shape[:-1]]
@@ -50,10 +48,10 @@ def start_from_grid(
     start = [torch.randn(n, layer.weights.shape[1]).numpy() for n in values.shape]
     with one_blas_thread():
         *factors, weights = cp_als(values.numpy(), start, passes, ridge)
-    for axis, (u, spans, factor) in enumerate(zip(units, layer.lattice.spans, factors)):
-        layer.factor(axis).copy_(_spline_through(u, spans, layer.lattice.degree, factor))
+    axes = zip(units, layer.lattice.spans, factors)
+    coefficients = torch.cat([_spline_through(u, spans, layer.lattice.degree, factor) for u, spans, factor in axes])
     # A little noise revives empty terms.
-    layer.coefficients.add_(1e-4 * layer.coefficients.std() * torch.randn_like(layer.coefficients))
+    layer.set_coefficients(coefficients + 1e-4 * coefficients.std() * torch.randn_like(coefficients))
     layer.weights[:channels] = torch.from_numpy(weights)
     normalise_factors(layer)
     # Each hidden unit starts as a random mixture of the terms, with the strong ones counting for more.
@@ -62,16 +60,14 @@ def start_from_grid(
     probes = [torch.randint(len(u), (_PROBES,)) for u in units]
     points = torch.stack([torch.from_numpy(u).float()[rows] for u, rows in zip(units, probes)], dim=1)
     points = torch.tensor(layer.bounds[0]).lerp(torch.tensor(layer.bounds[1]), points).to(layer.weights.device)
-    if stores_amplitudes:
-        layer.store("amplitudes")
     return float((layer(points)[:, :channels].cpu() - values[tuple(probes)]).square().mean().sqrt())
 
 
 @torch.no_grad()
 def start_near_constant(network: SplineNetwork) -> None:
     """Small terms of nearly flat factors, which leave no noise between sparse samples."""
-    layer = network.splines[0].store("coefficients")
-    layer.coefficients.normal_(1, 0.1)
+    layer = network.splines[0]
+    layer.set_coefficients(torch.empty_like(layer.stored).normal_(1, 0.1))
     layer.weights.normal_(std=0.1 / math.sqrt(layer.weights.shape[1]))
 
 
