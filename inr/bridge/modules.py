@@ -5,29 +5,44 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import safetensors.torch
+import torch
 from torch import nn
 
 from inr.bridge.framed import Framed
+from inr.bridge.resident import widest_float
 from inr.bridge.sequential import to_sequential, to_spline
 from inr.bridge.stored import to_network
 from inr.codec import container
-from inr.codec.networks import ModuleModel, Network
+from inr.codec.networks import ModuleModel
 from inr.errors import InrError
 from inr.export.files import load
+from inr.kernels.internals import uncompiled
 from inr.models.frame import Frame
-from inr.models.model import Model
 from inr.models.queries import Queries
 from inr.models.record import Record, record_of
 from inr.models.spline import HeadedSpline, Spline
 from inr.nn.bounds import bounds_of, is_unit
-from inr.nn.level import SplineLevel
-from inr.nn.network import ResidualMLP, SplineNetwork
+from inr.nn.level import LEAST_CHECKED, without_autocast
+from inr.nn.network import SplineNetwork
 from inr.nn.queries import outputs_of
 from inr.runtime.files import PathLike
+from inr.signals.grid import GridInfo, type_limits
+
+_PROBES = 250
+_NUDGE = 1e-6
+"""Of the box."""
+_TOLERANCE = 1e-3
+"""Of an output's range."""
+_GEOMETRY = "spacing", "origin", "placement", "space", "unit", "time_unit", "dpi"
+_OWN_CODE = (
+    "a .inrz holds the models of inr.nn, and a Sequential of one with Linear layers and usual activations. Any other "
+    "module can be saved only as .safetensors, with its signal as like= and without bounds="
+)
 
 
 def to_module(field: Record) -> Framed:
@@ -42,58 +57,108 @@ def to_module(field: Record) -> Framed:
 def to_record(module: nn.Module, like: Any = None) -> Record:
     """See `inr.Field.from_torch`."""
     like = record_of(like) if isinstance(like, Queries) else like
-    record = _record_in(module, None if like is None else like.frame)
-    record.anchors = getattr(like, "anchors", None)
-    record.surface = like.surface if isinstance(like, Record) else getattr(like, "surface_settings", None)
-    record.overlays = [overlay for overlay in getattr(like, "overlays", ()) if not overlay.rests_on_model]
-    return record
-
-
-def _record_in(module: nn.Module, frame: Frame | None = None) -> Record:
-    """A field of a copy of the module's numbers. Without a frame of its own or given, it is on the module's bounds."""
-    module = getattr(module, "_orig_mod", module)  # Looks through torch.compile.
-    if isinstance(module, Framed):
-        return _record_in(module.network, module.frame)
     if not all(parameter.isfinite().all() for parameter in module.parameters()):
         raise InrError("the model holds NaN or infinity, so its fit diverged; lower the learning rate")
-    model: Model | None = _storable(module)
-    bounds = bounds_of(module)
-    if isinstance(model, Spline):
-        sizes = model.levels[0].lattice.dims, model.channels
-    elif isinstance(model, Network):
-        sizes = model.architecture.dims, model.architecture.channels
-    elif not is_unit(bounds):
-        raise InrError(f"a field can hold this {type(module).__name__} only on the unit cube; drop bounds=")
-    elif frame is not None:
-        model = ModuleModel(copy.deepcopy(module).cpu().eval())
-        sizes = frame.dims, outputs_of(model.module, frame.dims)
-    else:
-        raise InrError(
-            f"a {type(module).__name__} of this form can be saved only as .safetensors, with its signal as like=; "
-            "a .inrz holds the models of inr.nn, and a Sequential of one with Linear layers and usual activations"
-        )
-    if frame is None:
-        frame = Frame.unit(*sizes)
-        frame = frame if bounds is None else dataclasses.replace(frame, bounds=np.array(bounds))
-    if (frame.dims, frame.channels) != sizes:
-        raise InrError(
-            f"the module maps {sizes[0]} coordinates to {sizes[1]} values, "
-            f"but the signal has {frame.dims} and {frame.channels}"
-        )
-    return Record(model, frame)
+    with _evaluating(module):
+        record = _record_in(module, None if like is None else like.frame)
+    if like is not None and like.frame.channels == record.channels:
+        record.anchors = getattr(like, "anchors", None)
+        record.surface = like.surface if isinstance(like, Record) else getattr(like, "surface_settings", None)
+        record.overlays = [overlay for overlay in getattr(like, "overlays", ()) if not overlay.rests_on_model]
+    return record
 
 
 def is_storable(module: nn.Module) -> bool:
     """Whether a .inrz can hold it, so that it loads without its code."""
-    return _storable(getattr(module, "_orig_mod", module)) is not None
+    with contextlib.suppress(InrError), _evaluating(module):
+        return bool(_stored(module))
+    return False
 
 
-def _storable(module: nn.Module) -> Spline | Network | None:
-    if isinstance(module, SplineLevel):
-        return Spline([module.to_arrays()], np.zeros(module.out_features, np.float32), [])
-    if isinstance(module, SplineNetwork) and isinstance(module.residual, ResidualMLP | None):
-        return Spline.of(module.to_arrays())
-    return to_spline(module) or to_network(module)
+@contextlib.contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    """In evaluation mode and at full precision, with no gradients and no compiler."""
+    modes = {each: each.training for each in module.modules()}
+    is_compiled = any(uncompiled(each) is not each for each in modes)
+    eager = torch.compiler.set_stance("force_eager") if is_compiled else contextlib.nullcontext()
+    try:
+        with eager, torch.no_grad(), without_autocast(next(module.parameters(), torch.empty(0))):
+            module.eval()
+            yield
+    finally:
+        for each, mode in modes.items():
+            each.training = mode
+
+
+def _record_in(module: nn.Module, frame: Frame | None) -> Record:
+    """A field of a copy of the module's numbers. Without a frame of its own or given, it is on the module's bounds."""
+    if isinstance(framed := uncompiled(module), Framed):
+        record = _record_in(framed.network, framed.frame)
+        _check(module, record, torch.float64)
+        return record
+    try:
+        record = _stored(module)
+    except InrError:
+        if frame is None or not is_unit(bounds_of(uncompiled(module))):
+            raise
+        channels = outputs_of(module, frame.dims)
+        record = Record(ModuleModel(copy.deepcopy(uncompiled(module)).cpu()), Frame.unit(frame.dims, channels))
+    if frame is not None and frame.dims != record.dims:
+        raise InrError(f"the module takes {record.dims} coordinates, but the signal has {frame.dims}")
+    return record if frame is None else Record(record.model, _with_channels(frame, record.channels))
+
+
+def _stored(module: nn.Module) -> Record:
+    """The module as a .inrz holds it, on its own bounds."""
+    inner = uncompiled(module)
+    if (model := to_spline(inner) or to_network(inner)) is None:
+        raise InrError(f"a .inrz cannot hold a {type(inner).__name__} of this form; {_OWN_CODE}")
+    dims = model.levels[0].lattice.dims if isinstance(model, Spline) else model.architecture.dims
+    frame = Frame.unit(dims, model.channels if isinstance(model, Spline) else model.architecture.channels)
+    frame = dataclasses.replace(frame, bounds=np.array(bounds_of(inner) or frame.bounds))
+    # The older reparametrisations, such as pruning, bring a weight up to date only when their module is called.
+    outputs_of(module, dims)
+    record = Record(to_spline(inner) or to_network(inner) or model, frame)
+    _check(module, record, next(module.parameters()).dtype)
+    return record
+
+
+def _check(module: nn.Module, record: Record, dtype: torch.dtype) -> None:
+    """Compare a field with the module's own `forward`, each output on its own scale."""
+    device, rng = next(module.parameters()).device, np.random.default_rng(0)
+    dtype = widest_float(device) if dtype == torch.float64 else dtype
+    drawn = rng.uniform(*record.bounds, (_PROBES, record.dims))
+    points = torch.tensor(np.concatenate([drawn, drawn + _NUDGE * record.frame.extent]), dtype=dtype, device=device)
+    # In small batches, so that a layer still checks its caller's first large one against its bounds.
+    found = torch.cat([module(batch.clone()) for batch in points.split(LEAST_CHECKED - 1)])
+    own, values = found.cpu().double().numpy(), record(points.cpu().double().numpy())
+    problem = f"this {type(uncompiled(module)).__name__} computes something other than the layers that it holds"
+    cause = f"as with a hook or a `forward` of your own; {_OWN_CODE}"
+    if own.shape != values.shape:
+        raise InrError(f"{problem}: its result has the shape {own.shape} and not {values.shape}, {cause}")
+    # Where terms cancel, rounding errors are large beside the output. They show as a change over a tiny distance.
+    rounding = np.abs(values[:_PROBES] - values[_PROBES:]).max(axis=0) + np.abs(own[:_PROBES] - own[_PROBES:]).mean(
+        axis=0
+    )
+    precision = max(torch.finfo(next(module.parameters()).dtype).eps, np.finfo(np.float32).eps)
+    allowed = _TOLERANCE * np.ptp(values, axis=0) + 8 * (rounding + precision * np.abs(values).max(axis=0))
+    errors = np.abs(own - values).max(axis=0)
+    for c in np.flatnonzero(~(errors <= allowed))[:1]:
+        raise InrError(
+            f"{problem}: output {c} differs by {errors[c]:.2g} in a range of {np.ptp(own[:, c]):.2g}, {cause}"
+        )
+
+
+def _with_channels(frame: Frame, channels: int) -> Frame:
+    """For another quantity in the same place: a frame with these coordinates, whose values are the model's own."""
+    if channels == frame.channels:
+        return frame
+    plain = dataclasses.replace(Frame.unit(frame.dims, channels), bounds=frame.bounds)
+    if (grid := frame.grid) is None:
+        return plain
+    geometry = {name: getattr(grid, name) for name in _GEOMETRY}
+    info = GridInfo(grid.shape, channels, "float32", grid.coordinates + "c" * (channels > 1), **geometry)
+    return dataclasses.replace(plain, grid=info, limits=np.outer(type_limits("float32"), np.ones(channels)))
 
 
 def own_field(data: bytes, module: nn.Module) -> Record:

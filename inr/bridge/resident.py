@@ -13,7 +13,7 @@ from inr.bridge.exterior import DeviceExterior
 from inr.kernels import autograd
 from inr.kernels.orders import hessian_positions, up_to
 from inr.models.frame import Frame
-from inr.nn.level import _without_autocast
+from inr.nn.level import without_autocast
 from inr.nn.network import SplineNetwork
 from inr.nn.queries import by_autograd
 
@@ -47,7 +47,7 @@ class ResidentField:
     def derivatives(self, points: Tensor, highest: int) -> list[Tensor]:
         """`Field.derivatives` for (N, D) points on the device."""
         units = (points.to(self._dtype) - self._low) / self._extent
-        with _without_autocast(units):
+        with without_autocast(units):
             if self._is_sum:
                 raw = self._levels(units, highest)
             else:

@@ -13,8 +13,7 @@ from inr.models.activations import IDENTITY, Activation
 from inr.models.spline import HeadedSpline, Spline
 from inr.nn.encoding import SplineEncoding
 from inr.nn.level import SplineLevel, as_array
-from inr.nn.network import SplineNetwork
-from inr.nn.separable import PatchSpline, SeparableSpline
+from inr.nn.network import ResidualMLP, SplineNetwork
 from inr.splines.level import NetworkArrays
 
 _MODULES: dict[str, Callable[[float], nn.Module]] = {
@@ -33,7 +32,9 @@ _LINEAR_FROM = 15
 
 
 def to_spline(module: nn.Module) -> Spline | None:
-    """A copy of the module's numbers, or None if it is not such a sequence. Types must match exactly."""
+    """A copy of the module's numbers, or None if it is not such a sequence. The caller checks that they agree."""
+    if isinstance(module, SplineNetwork) and isinstance(module.residual, ResidualMLP):
+        return Spline.of(module.to_arrays())
     first, *head = list(_flattened(module)) or [module]
     if (features := _features(first)) is None:
         return None
@@ -45,7 +46,7 @@ def to_spline(module: nn.Module) -> Spline | None:
         activations.append(IDENTITY)
 
     for each in head:
-        if type(each) is nn.Linear and each.in_features == width:
+        if isinstance(each, nn.Linear) and each.in_features == width:
             add(as_array(each.weight), None if each.bias is None else as_array(each.bias))
             width = each.out_features
         elif (activation := _activation(each)) is None:
@@ -73,7 +74,7 @@ def to_sequential(model: HeadedSpline) -> nn.Sequential:
 
 
 def _flattened(module: nn.Module) -> Iterator[nn.Module]:
-    if type(module) is nn.Sequential:
+    if isinstance(module, nn.Sequential):
         for each in module:
             yield from _flattened(each)
     else:
@@ -82,14 +83,14 @@ def _flattened(module: nn.Module) -> Iterator[nn.Module]:
 
 def _features(module: nn.Module) -> NetworkArrays | None:
     """The module as a sum of levels."""
-    if type(module) is SplineNetwork and module.residual is None:
+    if isinstance(module, SplineNetwork) and module.residual is None:
         return module.to_arrays()
-    if type(module) is SplineEncoding:
+    if isinstance(module, SplineEncoding):
         levels = [
             dataclasses.replace(layer.to_arrays(), weights=as_array(gain * layer.weights))
             for layer, gain in module.with_gains()
         ]
-    elif isinstance(module, SplineLevel) and type(module) in (SplineLevel, SeparableSpline, PatchSpline):
+    elif isinstance(module, SplineLevel):
         levels = [module.to_arrays()]
     else:
         return None

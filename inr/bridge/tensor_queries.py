@@ -12,7 +12,7 @@ from inr.bridge.framed import result_type
 from inr.bridge.modules import to_module
 from inr.bridge.resident import ResidentField
 from inr.errors import InrError
-from inr.kernels.autograd import is_transformed
+from inr.kernels.internals import is_transformed
 from inr.models.record import Record
 
 _RESIDENT: weakref.WeakKeyDictionary[Record, dict[torch.device, ResidentField]] = weakref.WeakKeyDictionary()

@@ -65,6 +65,11 @@ def unscales_gradients(optimiser: torch.optim.Optimizer) -> bool:
     return getattr(optimiser, "_step_supports_amp_scaling", False)
 
 
+def cloned(tree: Any) -> Any:
+    """With a copy of each tensor in nested lists, tuples and dictionaries."""
+    return torch.utils._pytree.tree_map_only(Tensor, Tensor.clone, tree)
+
+
 def openmp_library() -> str:
     """A shared library that is linked to torch's OpenMP."""
     return torch._C.__file__

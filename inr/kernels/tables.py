@@ -52,9 +52,14 @@ _BUILDERS: dict[str, Any] = {
 }
 
 
+def is_recording() -> bool:
+    """Whether operations go into a graph, which must not depend on what a cache holds."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
 def table(name: str, device: torch.device, dtype: torch.dtype, *arguments: int | str) -> Tensor:
     """What the builder of that name gives for `arguments`, with a lattice given as its text. Never change it."""
-    if torch.compiler.is_compiling():  # The compiler keeps its own copy, and confuses constant tensors of one origin.
+    if is_recording():  # The compiler keeps its own copy, and confuses constant tensors of one origin.
         shape, numbers = _numbers(name, *arguments)
         return torch.tensor(numbers, dtype=dtype, device=device).view(shape)
     return _tensor(name, device, dtype, *arguments)

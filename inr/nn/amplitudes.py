@@ -24,6 +24,7 @@ from torch import Tensor
 
 from inr.errors import InrError
 from inr.kernels.internals import once, ordinary_tensors, writes
+from inr.kernels.tables import is_recording
 from inr.splines.lattice import Lattice
 
 _GAIN = 2.0
@@ -104,7 +105,7 @@ def part_sizes(side: int) -> list[int]:
 
 def _transformed(matrix: Tensor, lattice: Lattice, power: int, transposed: bool) -> Tensor:
     wide = matrix if matrix.dtype == torch.float64 else matrix.float()
-    basis = _basis if torch.compiler.is_compiling() else _cached_basis
+    basis = _basis if is_recording() else _cached_basis
     runs = _runs(lattice.sides)
     parts = []
     for (size, count), rows in zip(runs, wide.split([size * count for size, count in runs]) if runs[1:] else [wide]):

@@ -17,7 +17,7 @@ from inr.kernels import autograd, reference
 from inr.kernels.cpu import FUSED_OUTPUTS
 from inr.kernels.internals import is_transformed, ordinary_tensors
 from inr.kernels.orders import Orders
-from inr.kernels.tables import table
+from inr.kernels.tables import is_recording, table
 from inr.nn.amplitudes import Computed, to_amplitudes, to_coefficients
 from inr.nn.bounds import checked_bounds, is_unit, to_unit
 from inr.nn.derivatives import Differentiable, checked_orders, orders_up_to
@@ -27,7 +27,7 @@ from inr.splines.level import Level
 
 _Module = TypeVar("_Module", bound=nn.Module)
 _STORED = "amplitudes", "coefficients"
-_LEAST_CHECKED = 64
+LEAST_CHECKED = 64
 """So many points show whether a caller's coordinates are meant for another box."""
 
 
@@ -126,7 +126,7 @@ class SplineLevel(CheckedSettings, Differentiable):
     def __getattr__(self, name: str) -> Any:
         if name != "coefficients" or not self.stores_amplitudes:
             return super().__getattr__(name)
-        if torch.compiler.is_compiling() or is_transformed():
+        if is_recording() or is_transformed():
             return self._coefficients()
         with torch.inference_mode(False), torch.enable_grad():  # Never a leaf, so that an optimiser refuses it.
             return self._coefficients().as_subclass(Computed)
@@ -275,7 +275,7 @@ class SplineLevel(CheckedSettings, Differentiable):
                 f"this layer has {shape[0]} rows and {shape[1]} terms, so make a new one for other sizes"
             )
         flat = to_unit(points.reshape(-1, self.dims), self.bounds).to(self._point_dtype)
-        if not torch.compiler.is_compiling() and self._checks_points:
+        if not is_recording() and self._checks_points:
             self._check_points(flat)
         with without_autocast(flat):
             result = autograd.evaluate(self.lattice, self.starts, self._coefficients(), weights, flat, orders)
@@ -285,7 +285,7 @@ class SplineLevel(CheckedSettings, Differentiable):
 
     def _check_points(self, units: Tensor) -> None:
         """Only the first large batch is looked at, since that makes the host wait for the device."""
-        if len(units) < _LEAST_CHECKED or units.is_meta or is_transformed() or torch.jit.is_tracing():
+        if len(units) < LEAST_CHECKED or units.is_meta or is_transformed():
             return
         self._checks_points = False
         if (share := ((units < -0.01) | (units > 1.01)).any(1).float().mean().item()) > 0.4:

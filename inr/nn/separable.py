@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from inr.errors import InrError
 from inr.kernels.tables import table
-from inr.nn.level import SplineLevel, without_autocast, as_array
+from inr.nn.level import SplineLevel, as_array, without_autocast
 from inr.nn.settings import CheckedSettings, as_text
 from inr.splines.basis import refine
 from inr.splines.frequency import from_frequencies

@@ -65,4 +65,4 @@ def _check(module: CheckedSettings, state: dict[str, Any], prefix: str, *others:
             f"{prefix}{name} is {theirs} in the state_dict and {own} in this layer; "
             "construct the layer as the saved one was"
         )
-        state.update(module.state_dict(prefix=prefix, keep_vars=True))  # So that nothing is overwritten.
+        state.update(module.named_parameters(prefix[:-1]))  # So that nothing is overwritten.

@@ -250,7 +250,8 @@ class ExportField(pl.Callback):
             return
         field, miss = self._field(trainer, module), None
         if self.psnr is not None or self.bytes is not None:
-            measure = getattr(self._like(trainer), "measure", None)
+            like = self._like(trainer)
+            measure = getattr(like, "measure", None) if like and like.frame.channels == field.channels else None
             against = psnr_against(field) if measure is None else lambda each: measure(each)["psnr"]
             field, miss = for_target(field, self.psnr, self.bytes, against)
         save(field, self.path, self.force)

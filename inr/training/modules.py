@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pytorch_lightning as pl
 import torch
-from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
+from inr.kernels.internals import cloned
 from inr.nn.bounds import check_unit_bounds
 from inr.training.fine_tuning import FACTOR_LR, soap_for_layer
 from inr.training.losses import Loss, SquaredError
@@ -97,7 +97,7 @@ class FitModule(pl.LightningModule):
 
     def validation_step(self, batch: Any, batch_index: int) -> None:
         with torch.inference_mode(False), torch.enable_grad():  # A loss may differentiate the model.
-            loss = self.loss(self.model, apply_to_collection(batch, Tensor, Tensor.clone)).detach()
+            loss = self.loss(self.model, cloned(batch)).detach()
         self._validation_losses.append(loss)
 
     def on_validation_epoch_start(self) -> None:

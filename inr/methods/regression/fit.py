@@ -24,7 +24,7 @@ from inr.nn.network import SplineNetwork
 from inr.training import FitModule, NormaliseFactors
 from inr.training.fine_tuning import FACTOR_LR, soap_for_layer
 from inr.training.optimisers import Schedule
-from inr.training.start import global_layer, start_from_grid, start_near_constant
+from inr.training.start import start_from_grid, start_near_constant
 
 _SPANS_PER_TERM = {"image": 7.0, "volume": 1.8}
 _MEASURED_BATCHES = 4
@@ -73,9 +73,8 @@ def _on_samples(method: Regression, job: Job) -> Fit:
 
 
 def _module(method: Regression, job: Job, model: nn.Module) -> FitModule:
-    """With no rate of its own, a caller's global layer gets what `FitModule` chooses for it."""
-    is_open = method.train.lr is None and global_layer(model) is not None
-    return FitModule(model, None if is_open else learning_rate(method, model), job.loss)
+    """Adam, from the values that the model has."""
+    return FitModule(model, learning_rate(method, model), job.loss, least_squares=False)
 
 
 def _callbacks(method: Regression, job: Job) -> list[pl.Callback]:
