@@ -1,4 +1,4 @@
-"""`coefficients` of a fresh layer does all that it does as a parameter."""
+"""`coefficients` of a layer of amplitudes can be read, differentiated and assigned, and never loses a write."""
 
 import copy
 import io
@@ -10,183 +10,69 @@ import torch
 from levels import assert_close
 from torch import func, nn
 
-from inr.kernels import reference
+from inr.errors import InrError
 from inr.nn import PatchSpline, SeparableSpline
 
-POINTS = torch.rand(40, 2, generator=torch.Generator().manual_seed(0)).double()
-PROGRAMS = []
+POINTS = torch.rand(40, 2, generator=torch.Generator().manual_seed(0))
 
 
-def program(function):
-    PROGRAMS.append(function)
-    return function
-
-
-def loss_of(layer, coefficients=None):
-    coefficients = layer.coefficients if coefficients is None else coefficients
-    return (layer(POINTS) - 1).square().sum() + coefficients[2:].sin().sum()
-
-
-def steps(layer, optimiser, held=None):
-    for _ in range(2):
-        optimiser.zero_grad()
-        loss_of(layer, held).backward()
-        optimiser.step()
-    return [layer.coefficients]
-
-
-@program
-def gradients(layer):
-    return torch.autograd.grad(loss_of(layer), [layer.weights, layer.coefficients])
-
-
-@program
-def gradient_of_the_layer_alone(layer):
-    (unused,) = torch.autograd.grad(layer.weights.sum(), layer.coefficients, allow_unused=True)
-    assert unused is None
-    return torch.autograd.grad(layer(POINTS).sum(), layer.coefficients)
-
-
-@program
-def hessian_times_a_vector(layer):
-    (gradient,) = torch.autograd.grad(loss_of(layer), layer.coefficients, create_graph=True)
-    return torch.autograd.grad(gradient, layer.coefficients, torch.ones_like(gradient))
-
-
-@program
-def backward_to_some_inputs(layer):
-    loss_of(layer).backward(inputs=[layer.coefficients])
-    assert layer.weights.grad is None
-    return [layer.coefficients.grad]
-
-
-@program
-def hooks(layer):
-    seen, mask = [], torch.arange(len(layer.coefficients))[:, None] % 2
-    handle = layer.coefficients.register_hook(lambda gradient: gradient * mask)
-    layer.coefficients.register_hook(lambda gradient: seen.append(gradient.clone()))
-    layer.coefficients.register_post_accumulate_grad_hook(lambda each: seen.append(each.grad.clone()))
-    loss_of(layer).backward()
-    handle.remove()
-    loss_of(layer).backward()
-    assert len(seen) == 4
-    return seen
-
-
-@program
-def views_that_are_held(layer):
-    optimiser = torch.optim.Adam([layer.coefficients], 0.1, foreach=True)
-    return steps(layer, optimiser, layer.coefficients) + steps(layer, optimiser, layer.factor(1))
-
-
-@program
-def an_optimiser_from_before_a_move_or_a_checkpoint(layer):
-    state = copy.deepcopy(layer).store("coefficients").state_dict()
-    optimiser = torch.optim.SGD([layer.float().coefficients], 0.1)
-    moved = steps(layer.double(), optimiser)[0].clone()
-    layer.load_state_dict(state)
-    return [moved, *steps(layer, optimiser)]
-
-
-@program
-def a_state_made_of_the_attributes(layer):
-    layer.load_state_dict({"starts": layer.starts, "coefficients": layer.coefficients.data, "weights": layer.weights})
-    return [layer(POINTS)]
-
-
-@program
-def a_detached_tensor_has_its_own_gradient(layer):
-    own = layer.coefficients.detach().requires_grad_()
-    own.square().sum().backward()
-    own.requires_grad_(False)
-    assert layer.coefficients.requires_grad and layer.coefficients.grad is None
-    return [own.grad]
-
-
-@program
-def copies(layer):
-    file = io.BytesIO()
-    torch.save([layer.coefficients, layer.factor(0).detach()], file)
-    file.seek(0)
-    found = [*torch.load(file, weights_only=True), pickle.loads(pickle.dumps(layer.coefficients))]
-    found += copy.deepcopy([layer.coefficients, layer.coefficients.data])
-    nn.init.zeros_(layer.coefficients)
-    return found
-
-
-@program
-def a_layer_copied_with_its_optimiser(layer):
-    return [*steps(*copy.deepcopy((layer, torch.optim.SGD([layer.coefficients], 0.1)))), layer.coefficients]
-
-
-@program
-def tied_layers(layer):
-    other = copy.deepcopy(layer)
-    other.coefficients = layer.coefficients
-    steps(other, torch.optim.SGD([layer.coefficients], 0.1))
-    assert len(list(nn.ModuleList([layer, other]).parameters())) == 3
-    return [other(POINTS)]
-
-
-@program
-def functional_calls(layer):
-    def value(coefficients):
-        return func.functional_call(layer, {"coefficients": coefficients}, POINTS).square().sum()
-
-    before, own = list(layer.parameters()), layer.coefficients.detach()
-    found = [value(2 * own), func.grad(value)(layer.coefficients), func.vmap(value)(torch.stack([own, 3 * own]))]
-    own -= 0.1 * func.grad(value)(own)
-    found.append(func.grad(value)(own))
-    assert all(a is b for a, b in zip(before, layer.parameters(), strict=True))
-    return [*found, layer(POINTS)]
-
-
-@program
-def a_transform_that_closes_over_it(layer):
-    whole, part = layer.coefficients, layer.factor(1)
-    return [func.grad(lambda x: (x * whole).sum() + (x * part[0]).sum())(torch.ones_like(layer.weights[0]))]
-
-
-@pytest.mark.parametrize("kind", ["global", "patches"])
-@pytest.mark.parametrize("run", PROGRAMS)
-def test_a_program_gives_what_it_gives_with_a_parameter(run, kind):
+@pytest.fixture(params=["global", "patches"])
+def layer(request):
     torch.manual_seed(0)
-    layer = (PatchSpline(2, 2, (11, 6), 4) if kind == "patches" else SeparableSpline(2, 3, (11, 6))).double()
-    expected = run(copy.deepcopy(layer).store("coefficients"))
-    for actual, value in zip(run(layer), expected, strict=True):
-        assert_close(actual, value, 1e-5)
+    return PatchSpline(2, 2, (11, 6), 4) if request.param == "patches" else SeparableSpline(2, 3, (11, 6))
 
 
-def test_it_passes_into_a_compiled_function():
-    def values(coefficients, part):
-        found = reference.evaluate(layer.lattice, layer.starts, coefficients, layer.weights, POINTS, ((0, 0),))
-        return found + part.square().sum()
-
+def test_a_penalty_on_them_trains_the_amplitudes(layer):
+    layer.double()
+    assert torch.autograd.gradcheck(lambda _: layer.factor(1).sin().sum(), layer.amplitudes, fast_mode=True)
+    held = layer.coefficients
+    assert_close(torch.autograd.grad(held[1:].square().sum(), held)[0][1:], 2 * held[1:])
     torch.compiler.reset()
-    layer = SeparableSpline(2, 3, 5).double()
-    compiled, held = torch.compile(values, fullgraph=True, backend="aot_eager"), (layer.coefficients, layer.factor(1))
-    for _ in range(2):
-        fresh = layer.coefficients, layer.factor(1)
-        results = compiled(*held), compiled(*fresh), values(*fresh)
-        gradients = [torch.autograd.grad(each.sum(), layer.coefficients)[0] for each in results]
-        for n in (0, 1):
-            assert_close(results[n], results[2], 1e-10)
-            assert_close(gradients[n], gradients[2], 1e-10)
-        layer.amplitudes.data *= 2
+    compiled = torch.compile(lambda: layer.coefficients.square().sum(), fullgraph=True, backend="aot_eager")
+    assert_close(*(torch.autograd.grad(each, layer.amplitudes)[0] for each in (compiled(), held.square().sum())))
 
 
-def test_a_compiled_function_changes_it_in_place():
-    torch.compiler.reset()
-    layer = SeparableSpline(2, 3, 5).double()
+def test_assignment_changes_the_parameter_in_place(layer):
+    before, parameter = layer(POINTS), layer.amplitudes
+    layer.coefficients = 2 * layer.coefficients
+    assert layer.amplitudes is parameter
+    assert_close(layer(POINTS), 4 * before)
+    with pytest.raises(InrError, match="shape"):
+        layer.coefficients = torch.ones(3)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: nn.init.constant_(layer.coefficients, 2),
+        lambda layer: nn.init.xavier_normal_(layer.coefficients),
+        lambda layer: layer.factor(1)[:, 0].zero_(),
+        lambda layer: layer.coefficients.__setitem__(-3, 5),
+        lambda layer: layer.factor(0).data.mul_(3),
+        lambda layer: layer.coefficients.detach().T.unbind()[0].add_(1),
+        lambda layer: setattr(layer.coefficients, "data", torch.ones(layer.coefficients.shape)),
+        lambda layer: torch.add(layer.coefficients, 1, out=layer.coefficients.data),
+        lambda layer: torch._foreach_mul_([layer.coefficients], 2),
+        lambda layer: nn.functional.relu(layer.coefficients, inplace=True),
+        lambda layer: layer.coefficients.detach().numpy().fill(1),
+        lambda layer: np.asarray(layer.factor(0).data).fill(1),
+        lambda layer: setattr(layer, "coefficients", nn.Parameter(torch.ones(layer.coefficients.shape))),
+        lambda layer: torch.optim.Adam([layer.coefficients]),
+        lambda layer: func.grad(lambda c: func.functional_call(layer, {"coefficients": c}, POINTS).sum())(layer.stored),
+    ],
+)
+def test_a_write_that_would_be_lost_is_refused(layer, change):
     before = layer(POINTS)
-    with torch.no_grad():
-        torch.compile(lambda coefficients: coefficients.mul_(2), backend="aot_eager")(layer.coefficients)
-        torch.compile(lambda: (layer.factor(0).mul_(3), layer.coefficients.div_(4)), backend="aot_eager")()
-    assert_close(layer(POINTS), 0.75 * before)
+    with torch.no_grad(), pytest.raises((InrError, ValueError), match=r"store\(|read-only|non-leaf"):
+        change(layer)
+    assert torch.equal(layer(POINTS), before)
 
 
-def test_a_write_through_numpy_is_refused_and_not_lost():
-    layer = SeparableSpline(2, 3, 5)
-    for array in (layer.coefficients.detach().numpy(), np.asarray(layer.factor(0).data)):
-        with pytest.raises(ValueError, match="read-only"):
-            array[0] = 1
+def test_what_is_computed_or_copied_from_them_is_an_ordinary_tensor(layer):
+    torch.save(layer.coefficients, file := io.BytesIO())
+    copies = [torch.load(io.BytesIO(file.getvalue())), pickle.loads(pickle.dumps(layer.coefficients))]
+    copies += [copy.deepcopy(layer.coefficients), layer.coefficients.clone(), layer.coefficients + 0]
+    for each in copies:
+        assert type(each) is torch.Tensor and torch.equal(each, layer.coefficients)
+    assert type(layer.coefficients.max(0).values) is torch.Tensor and "[" in repr(layer.coefficients)
+    assert torch.zeros_like(layer.coefficients).add_(layer.coefficients).any()

@@ -1,12 +1,10 @@
-"""A fresh layer: its amplitudes, the view of its coefficients, its bounds, and the models that are built of it."""
-
-import copy
+"""A fresh layer: its amplitudes, its bounds, and the models that are built of it."""
 
 import numpy as np
 import pytest
 import torch
 from levels import assert_close, scipy_factors, scipy_values
-from torch import func, nn
+from torch import func
 
 from inr import Field
 from inr.errors import InrError
@@ -37,52 +35,6 @@ def test_the_coefficients_are_those_of_the_b_splines(layer):
     parameter = layer.amplitudes
     assert layer.store("coefficients").coefficients is parameter
     assert_close(layer(POINTS), before)
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda layer: nn.init.constant_(layer.coefficients, 2),
-        lambda layer: layer.factor(1)[:, 0].zero_(),
-        lambda layer: layer.coefficients.__setitem__(-3, 5),
-        lambda layer: layer.factor(0).data.mul_(3),
-        lambda layer: setattr(layer.coefficients, "data", torch.ones(layer.coefficients.shape)),
-        lambda layer: setattr(layer, "coefficients", layer.coefficients.__imul__(2)),
-        lambda layer: setattr(layer, "coefficients", nn.Parameter(torch.ones(layer.coefficients.shape))),
-        lambda layer: [view.add_(1) for view in (layer.factor(0), layer.factor(1), layer.coefficients.T)],
-    ],
-)
-def test_changing_the_coefficients_in_place_changes_the_layer(layer, change):
-    plain, before = copy.deepcopy(layer).store("coefficients"), layer(POINTS)
-    with torch.no_grad():
-        change(layer), change(plain)
-    assert_close(layer(POINTS), plain(POINTS), 1e-4)
-    assert not torch.allclose(layer(POINTS), before)
-
-
-def test_an_optimiser_of_the_coefficients_steps_as_if_they_were_the_parameter(layer):
-    plain = copy.deepcopy(layer.double()).store("coefficients")
-    for each in (layer, plain):
-        optimiser = torch.optim.SGD([each.coefficients], 0.1, momentum=0.9)
-        for _ in range(3):
-            optimiser.zero_grad()
-            (each(POINTS).sum() + each.factor(0).square().sum()).backward()
-            nn.utils.clip_grad_norm_([each.coefficients], 0.5)
-            optimiser.step()
-    assert_close(layer.coefficients, plain.coefficients, 1e-10)
-    assert_close(layer.coefficients.grad, plain.coefficients.grad, 1e-10)
-    layer.coefficients.requires_grad_(False)
-    assert not layer.amplitudes.requires_grad
-
-
-def test_a_checkpoint_of_coefficients_loads_exactly_and_one_of_amplitudes_after_it(layer):
-    old, new = shaken(copy.deepcopy(layer).store("coefficients")), copy.deepcopy(layer)
-    optimiser = torch.optim.Adam(layer.parameters())
-    layer.load_state_dict({name: old.state_dict()[name] for name in ("starts", "coefficients", "weights")})
-    assert torch.equal(layer(POINTS), old(POINTS))
-    assert optimiser.param_groups[0]["params"][0] is layer.coefficients
-    layer.load_state_dict(new.state_dict())
-    assert torch.equal(layer(POINTS), new(POINTS))
 
 
 @pytest.mark.parametrize("dims", [1, 3, 10])

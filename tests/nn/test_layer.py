@@ -121,7 +121,7 @@ def test_refinement_keeps_the_function(degree):
 def test_a_rank_one_field_is_recovered_exactly():
     torch.manual_seed(0)
     layer, points = SeparableSpline(2, 1, 3).double(), random_points(400, 2, torch.float64)
-    layer.coefficients.data.fill_(1)
+    layer.set_coefficients(torch.ones_like(layer.stored))
 
     def error(points):
         return layer(points)[:, 0] - (1 + points[:, 0] ** 3) * (2 - points[:, 1] ** 2)

@@ -3,6 +3,10 @@
 import copy
 import io
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -42,7 +46,7 @@ def with_values(model, vector):
 def stepped(model, optimiser, scaler=None, call=None):
     scaler = scaler or torch.amp.GradScaler("cpu", enabled=False)
     optimiser.zero_grad()
-    scaler.scale(((call or model)(POINTS) - POINTS[:, :1].sin()).square().mean()).backward()
+    scaler.scale(((model if call is None else call)(POINTS) - POINTS[:, :1].sin()).square().mean()).backward()
     scaler.step(optimiser)
     scaler.update()
     return flat(model)
@@ -106,7 +110,7 @@ def test_a_compiled_model_takes_the_same_step(model):
     assert_close(stepped(model, torch.optim.SGD(model.parameters(), 1), call=compiled), expected)
 
 
-def _as_rank(rank, store):
+def as_rank(store, rank):
     distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     for make in MODELS.values():
         torch.manual_seed(0)
@@ -125,7 +129,9 @@ def _as_rank(rank, store):
 
 
 def test_two_processes_train_as_one(tmp_path):
-    torch.multiprocessing.spawn(_as_rank, (tmp_path / "store",), 2)
+    line, path = [sys.executable, __file__, tmp_path / "store"], {"PYTHONPATH": str(Path(__file__).parents[1])}
+    ranks = [subprocess.Popen([*line, str(rank)], env=os.environ | path) for rank in range(2)]
+    assert [rank.wait() for rank in ranks] == [0, 0]
 
 
 @pytest.mark.parametrize("saved", ["amplitudes", "coefficients"])
@@ -166,3 +172,7 @@ def test_a_layer_takes_the_grid_to_which_its_like_was_refined_and_no_other():
     SeparableSpline(2, 3, 8).load_state_dict(coarse.refine().state_dict())
     with pytest.raises(RuntimeError, match=r"grid is \[8, 8\]"):
         layer.load_state_dict(SeparableSpline(2, 3, 8).state_dict())
+
+
+if __name__ == "__main__":
+    as_rank(sys.argv[1], int(sys.argv[2]))

@@ -57,7 +57,7 @@ def test_the_defaults_match_the_recipe_in_quality_and_in_bytes(tmp_path):
 
 def test_a_model_that_has_been_set_is_not_started_again():
     model = network()
-    nn.init.ones_(model.splines[0].coefficients)
+    model.splines[0].coefficients = torch.ones(54, 12)
     fit(FitModule(model, 1e-9), steps=1)
     assert_close(model.splines[0].coefficients, torch.ones(54, 12))
 

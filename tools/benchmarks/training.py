@@ -148,9 +148,8 @@ ABLATIONS = {
 def ablate(steps: int, case: tuple[Any, ...], *callbacks: pl.Callback) -> str:
     dims, optimiser, lr, imbalance = case
     layer = seeded(SeparableSpline, dims, 16, 8)
-    with torch.no_grad():
-        layer.factor(0).mul_(imbalance)
-        layer.factor(1).div_(imbalance)
+    first, second, *others = map(layer.factor, range(dims))
+    layer.coefficients = torch.cat([first * imbalance, second / imbalance, *others])
     train(
         FitModule(layer, lr, _wave_error, lambda model, lr: optimiser(model.parameters(), lr), COSINE),
         range(steps),
