@@ -47,8 +47,8 @@ def fit(model, optimiser, callbacks, batches, **options):
 
 
 def unbalanced(level, gain):
-    level.factor(0).data *= gain
-    level.factor(1).data /= gain
+    first, second, *others = map(level.factor, range(level.dims))
+    level.set_coefficients(torch.cat([first * gain, second / gain, *others]))
     return level
 
 
