@@ -82,7 +82,7 @@ class GridDataModule(SignalDataModule):
         return self.tensors["values"]
 
     def measure(self, field: Queries) -> dict[str, Any]:
-        return with_guarantee(measure_grid(field, self.statistics.test), self.statistics)
+        return with_guarantee(measure_grid(field, self.statistics.declared_test), self.statistics)
 
     def draw(self, generator: torch.Generator) -> Batch:
         device = generator.device

@@ -61,6 +61,9 @@ def makers() -> dict[str, Callable[[], inr.Field]]:
         ),
         "measured": measured,
         "relative": lambda: inr.fit((volume[:20, :, 4:9] * 3e4).astype(np.int32), axes="zyx", relative_error=0.01),
+        "quiet": lambda: inr.fit(
+            skimage.data.camera()[100:140, 200:240] * np.repeat([[1.1], [0.1], [0.01], [1.1]], 10, 0) + 900
+        ),
         "coordinates": with_coordinates,
         "siren": lambda: inr.fit(photo, "image-global", params=300, model={"kind": "siren"}, train=brief),
     }

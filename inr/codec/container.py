@@ -26,7 +26,7 @@ from inr.signals.shape import METRES
 from inr.splines.lattice import MAX_DIMS
 
 MAGIC = b"INRZ"
-VERSION = 3
+VERSION = 4
 _SINCE: dict[int, int] = {
     Tag.PYRAMID: 2,
     Tag.REPAIRED: 2,
@@ -35,13 +35,14 @@ _SINCE: dict[int, int] = {
     Tag.CORRECTIONS: 3,
     Tag.LABELS: 3,
     Tag.BACKGROUND_MARKS: 3,
+    Tag.LOCAL_CORRECTIONS: 4,
 }
 """The first version with each section. A file has the lowest that knows all of it, so older releases can read it."""
 DEFAULT_ERROR = 1e-5
 """Of a trained model that is saved with no data to measure against, relative to the spread of its values."""
 
 _FRAMES = (Tag.GRID, Tag.BOX, Tag.SHAPE)
-_OVERLAYS = range(Tag.UNIFORM_CORRECTIONS, Tag.BACKGROUND_MARKS + 1)
+_OVERLAYS = (*range(Tag.UNIFORM_CORRECTIONS, Tag.BACKGROUND_MARKS + 1), Tag.LOCAL_CORRECTIONS)
 
 
 def encode(field: Record, with_model: bool = True) -> bytes:

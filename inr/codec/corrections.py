@@ -15,6 +15,7 @@ from inr.signals.boxes import Box
 from inr.signals.grid import GridInfo, stored_zero, type_limits
 
 _SPARSE = 0.1
+_MOST_LAYERS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,3 +105,21 @@ class Corrections:
         if self.section[0] != Tag.UNIFORM_CORRECTIONS:
             self._steps.clip(samples)
         self._counts.each(box, change)
+
+
+class LocalCorrections:
+    """Layers of corrections with ever shorter steps, for the samples that need a tighter bound than the others."""
+
+    rests_on_model = True
+    marked = ()
+
+    def __init__(self, tag: int, payload: bytes, info: GridInfo) -> None:
+        self.section: tuple[int, bytes] = tag, payload
+        reader = Reader(payload)
+        count = reader.number("the number of layers", 1, _MOST_LAYERS)
+        self._layers = [Corrections(Tag.CORRECTIONS, reader.blob(), info) for _ in range(count)]
+        reader.finish()
+
+    def apply(self, box: Box, samples: np.ndarray) -> None:
+        for layer in self._layers:
+            layer.apply(box, samples)

@@ -63,10 +63,11 @@ def _decode_model(tag: int, payload: bytes, frame: Frame) -> Model:
 
 
 def decode_overlay(tag: int, payload: bytes, info: GridInfo) -> Overlay:
-    from inr.codec.corrections import Corrections
+    from inr.codec.corrections import Corrections, LocalCorrections
     from inr.codec.exact import Marks, Verbatim
     from inr.codec.labels import Labels
 
     readers: dict[int, Callable[[int, bytes, GridInfo], Overlay]]
     readers = {Tag.MARKS: Marks, Tag.BACKGROUND_MARKS: Marks, Tag.VERBATIM: Verbatim, Tag.LABELS: Labels}
+    readers[Tag.LOCAL_CORRECTIONS] = LocalCorrections
     return readers.get(tag, Corrections)(tag, payload, info)

@@ -24,6 +24,7 @@ class Tag(enum.IntEnum):
     CORRECTIONS = 20
     LABELS = 21
     BACKGROUND_MARKS = 22
+    LOCAL_CORRECTIONS = 34
 
     @staticmethod
     def models() -> range:

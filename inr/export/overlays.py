@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from inr.codec.binary import little_endian, varints
-from inr.codec.corrections import Corrections, Steps
+from inr.codec.binary import blobs, little_endian, varints
+from inr.codec.corrections import Corrections, LocalCorrections, Steps
 from inr.codec.exact import MAX_MARKS, Marks, Verbatim, encode_integer_chunks
 from inr.codec.labels import Labels
 from inr.codec.tags import Tag
 from inr.models.model import Overlay
+from inr.signals import quiet
 from inr.signals.bounds import Bound
 from inr.signals.boxes import Box, row_slabs
 from inr.signals.filling import fill_nearest
-from inr.signals.grid import stored_zero
+from inr.signals.grid import GridInfo, stored_zero
 from inr.signals.metrics import distances
 from inr.signals.statistics import GridStatistics
 
@@ -71,38 +76,55 @@ class ExactSamples:
     def within(self, bound: Bound, read: Callable[[Box], np.ndarray]) -> list[Overlay]:
         """The overlays that also bring every sample that `read` decodes within `bound`."""
         statistics, info, listed = self._statistics, self._info, list(self._listed)
-        samples, steps = statistics.grid.samples, _steps(statistics, bound)
+        samples = statistics.grid.samples
+        deeper: dict[int, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+        """For each depth and each box, the places in it that have a count, with those counts."""
 
-        def is_wrong(c: int, true: np.ndarray, decoded: np.ndarray) -> np.ndarray:
+        @functools.cache
+        def at_depth(depth: int) -> tuple[Bound, Steps]:
+            own = bound.scaled(quiet.REFINEMENT**-depth * (depth != quiet.EXACT), statistics.is_whole)
+            return own, _steps(statistics, own)
+
+        def is_wrong(c: int, depth: int, true: np.ndarray, decoded: np.ndarray) -> np.ndarray:
             with np.errstate(all="ignore"):
-                allowed = bound.absolute[c]
-                if bound.relative[c]:
-                    allowed = np.maximum(allowed, bound.relative[c] * np.abs(true - stored_zero(info)))
-                return ~(distances(true, decoded) <= allowed)
+                return ~(distances(true, decoded) <= _allowed(info, at_depth(depth)[0], c, true))
 
         def counts(box: Box) -> np.ndarray:
             true, decoded, missing = samples[box], read(box), statistics.missing(box)
-            steps.clip(decoded)
+            at_depth(0)[1].clip(decoded)
             result = np.zeros(true.shape, np.int32)
             for c in (c for c in range(info.channels) if c not in statistics.labels):
-                wrong = is_wrong(c, true[..., c], decoded[..., c])
-                if missing is not None:
-                    wrong &= ~missing[..., c]
+                is_fitted = np.ones(true.shape[:-1], bool) if missing is None else ~missing[..., c]
                 for value in (value for value, channels in self._marked if channels[c]):
-                    wrong &= true[..., c] != value
-                wanted, have = true[..., c][wrong], decoded[..., c][wrong]
-                result[..., c][wrong] = found = steps.counts(c, have, wanted)
-                # Rounding to the samples' type can still leave one outside, or on a no-data value.
-                have = np.where(found != 0, steps.corrected(c, have, found), have)
-                if (failed := is_wrong(c, wanted, have) | info.is_nodata(have)).any():
-                    places = [at[failed] + run.start for at, run in zip(np.nonzero(wrong), box)]
-                    listed.append(np.ravel_multi_index((*places, np.full(failed.sum(), c)), samples.shape))
+                    is_fitted &= true[..., c] != value
+                depths = _depths(statistics, bound, box, c)
+                for depth, places in _suspects(is_fitted, depths, is_wrong(c, 0, true[..., c], decoded[..., c])):
+                    steps, wanted, have = at_depth(depth)[1], true[*places, c], decoded[*places, c]
+                    found = steps.counts(c, have, wanted) * is_wrong(c, depth, wanted, have)
+                    if not depth:
+                        result[*places, c] = found
+                    elif found.any():
+                        deeper[depth][str(box)].append(((*places, c), found))
+                    # Rounding to the samples' type can still leave one outside, or on a no-data value.
+                    have = np.where(found != 0, steps.corrected(c, have, found), have)
+                    if (failed := is_wrong(c, depth, wanted, have) | info.is_nodata(have)).any():
+                        outside = [at[failed] + run.start for at, run in zip(places, box)]
+                        listed.append(np.ravel_multi_index((*outside, np.full(failed.sum(), c)), samples.shape))
             return result
 
-        corrections = Corrections(
-            Tag.CORRECTIONS, steps.pack() + encode_integer_chunks(info, counts, is_grouped=True), info
-        )
-        return [corrections, *self._fixed, *self._verbatim(listed)]
+        def deeper_counts(depth: int, box: Box) -> np.ndarray:
+            result = np.zeros(samples[box].shape, np.int32)
+            for places, found in deeper[depth].pop(str(box), ()):
+                result[places] = found
+            return result
+
+        def payload(depth: int, integers: Callable[[Box], np.ndarray]) -> bytes:
+            return at_depth(depth)[1].pack() + encode_integer_chunks(info, integers, is_grouped=True)
+
+        overlays: list[Overlay] = [Corrections(Tag.CORRECTIONS, payload(0, counts), info)]
+        if layers := [payload(depth, functools.partial(deeper_counts, depth)) for depth in sorted(deeper)]:
+            overlays.append(LocalCorrections(Tag.LOCAL_CORRECTIONS, varints(len(layers)) + blobs(layers), info))
+        return [*overlays, *self._fixed, *self._verbatim(listed)]
 
     def _verbatim(self, listed: list[np.ndarray]) -> list[Overlay]:
         places, samples = np.concatenate(listed), self._statistics.grid.samples
@@ -133,6 +155,43 @@ def known_samples(statistics: GridStatistics, channels: Sequence[int] | None = N
     index = slice(None) if channels is None else list(channels)
     samples = statistics.grid.samples[..., index]
     return samples if statistics.left_out is None else fill_nearest(samples, statistics.left_out[..., index])
+
+
+def _allowed(info: GridInfo, bound: Bound, c: int, samples: np.ndarray) -> np.ndarray | float:
+    if not bound.relative[c]:
+        return bound.absolute[c]
+    return np.maximum(bound.absolute[c], bound.relative[c] * np.abs(samples - stored_zero(info)))
+
+
+def _depths(statistics: GridStatistics, bound: Bound, box: Box, c: int) -> np.ndarray | None:
+    """`quiet.depths` of a channel in a box, whose windows reach beyond it; None if the bound is the same everywhere."""
+    # An error of one whole number is little more than their own rounding, so no region is much quieter than that.
+    least = statistics.is_whole and not (bound.is_local and statistics.ordered_axes[c])
+    if not bound.is_local or bound.absolute[c] <= least:
+        return None
+    around = tuple(slice(max(run.start - quiet.LINE, 0), run.stop + quiet.LINE) for run in box)
+    samples = statistics.grid.samples[*around, c]
+    values = samples.astype(np.promote_types(samples.dtype, np.float32))
+    if (missing := statistics.missing(around, only_holes=True)) is not None:
+        values[missing[..., c]] = np.nan
+    depths = quiet.depths(values, _allowed(statistics.grid.info, bound, c, values), statistics.ordered_axes[c])
+    depths = depths[tuple(slice(run.start - wide.start, run.stop - wide.start) for run, wide in zip(box, around))]
+    # Whole numbers are exact from some depth on.
+    deepest = math.floor(math.log(bound.absolute[c], quiet.REFINEMENT)) + 1 if statistics.is_whole else quiet.EXACT
+    return depths if deepest > quiet.DEEPEST else np.minimum(depths, deepest)
+
+
+def _suspects(
+    is_fitted: np.ndarray, depths: np.ndarray | None, is_wrong: np.ndarray
+) -> Iterator[tuple[int, tuple[np.ndarray, ...]]]:
+    """For each depth, the indices of the samples that may need a correction."""
+    if depths is not None:
+        places = np.flatnonzero(is_fitted & (depths > 0))
+        found = depths.ravel()[places]
+        for depth in np.unique(found).tolist():
+            yield depth, np.unravel_index(places[found == depth], depths.shape)
+        is_wrong = is_wrong & (depths == 0)
+    yield 0, np.nonzero(is_fitted & is_wrong)
 
 
 def _steps(statistics: GridStatistics, bound: Bound) -> Steps:

@@ -27,7 +27,7 @@ _DEGREE = 3
 _FARTHEST = 2.0**24
 """In normalised values. A sample beyond this is bridged like no-data, or the spline would lose its neighbours."""
 _FILL_GAP = 256
-"""So is a repeated value beyond this. It is a fill code, which files before version 3 do not declare."""
+"""So is a repeated value beyond this in a file before version 3, which had no other way to tell its no-data."""
 _NEGLIGIBLE = 1e-7
 """A coefficient that gets no term."""
 
@@ -123,7 +123,7 @@ def _values(model: Model, frame: Frame, overlays: Sequence[Overlay], dtype: type
         is_known = np.abs(exact) < _FARTHEST
         if frame.grid.nodata:
             is_known &= ~np.moveaxis(frame.grid.is_nodata(samples), -1, 0)
-        marked = [value for overlay in overlays for value in overlay.marked]
+        marked = [value for overlay in overlays for value in overlay.marked if model.predates_nodata]
         # Under a bound, zero is a measured value wherever it lies.
         if codes := [value for value in marked if value == value and (value != 0 or not is_bounded)]:
             is_known &= ~(np.moveaxis(np.isin(samples, codes), -1, 0) & (np.abs(exact) > _FILL_GAP))

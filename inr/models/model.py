@@ -32,6 +32,9 @@ class Overlay(Protocol):
 class Model(abc.ABC):
     """A function from a frame's box to its normalised values."""
 
+    predates_nodata = False
+    """Whether only releases that could not declare no-data wrote its kind."""
+
     @property
     @abc.abstractmethod
     def parameters(self) -> int:

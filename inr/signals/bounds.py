@@ -1,7 +1,8 @@
 """A bound on each sample's error: the one that a user gives, or by default the noise of the data.
 
 The noise of a block of samples, along an axis, is the RMS of its second differences over √6, which is σ for white
-noise. A channel's noise is a low quantile of that over its blocks, along the axis where it is least.
+noise. A channel's noise is a low quantile of that over its blocks, along the axis where it is least. `quiet` tightens
+that bound where a region is much quieter than the rest.
 """
 
 from __future__ import annotations
@@ -45,11 +46,17 @@ class Bound:
     relative: np.ndarray
     knee: np.ndarray
     """Of the transform under which that bound is about the same for all samples; 0 where there is no relative one."""
+    is_local: bool = False
+    """Whether it is tighter in quiet regions and along running totals. That of colours follows the eye instead."""
 
     @property
     def transformed(self) -> np.ndarray:
         """The bound on the values that are fitted."""
         return np.where(self.knee > 0, self.relative, self.absolute)
+
+    def scaled(self, factor: float, is_whole: bool) -> Bound:
+        absolute = factor * self.absolute
+        return Bound(np.floor(absolute) if is_whole else absolute, factor * self.relative, self.knee)
 
 
 def absolute_bound(statistics: GridStatistics, error: float) -> Bound:
@@ -93,29 +100,33 @@ def noise_bound(statistics: GridStatistics, factor: float, least_psnr: float) ->
         # Colours share a transform, so that they stay correlated.
         absolute[:3], relative[:3] = absolute[:3].min(), relative[:3][relative[:3] > 0].min()
     knee = np.divide(absolute, relative, out=np.zeros(info.channels), where=relative > 0)
-    return Bound(absolute, np.where(knee > 0, relative, 0), knee)
+    return Bound(absolute, np.where(knee > 0, relative, 0), knee, is_local=not statistics.is_colour)
 
 
 def _channel_bound(
-    statistics: GridStatistics, c: int, blocks: list[np.ndarray], factor: float, least_psnr: float
+    statistics: GridStatistics, c: int, places: list[np.ndarray], factor: float, least_psnr: float
 ) -> tuple[float, float]:
     """The absolute bound, and the relative one or zero."""
     info, values, (low, high) = statistics.grid.info, statistics.nonzero[c], statistics.limits[:, c]
     if c in statistics.labels or not len(values) or low == high:
         return 0.0, 0.0
-    samples, zero = statistics.grid.samples[*blocks, c], stored_zero(info)
+    samples, zero = statistics.grid.samples[*places, c], stored_zero(info)
     is_valid = (low <= samples) & (samples <= high) & ~info.is_nodata(samples)
     if statistics.left_out is not None:
-        is_valid &= ~statistics.left_out[*blocks, c]
+        is_valid &= ~statistics.left_out[*places, c]
     top = max(abs(low - zero), abs(high - zero))
-    noises, levels = _block_noises(np.where(is_valid, samples - zero, np.nan) / top)
+    blocks = np.where(is_valid, samples - zero, np.nan) / top
+    noises = block_noises(blocks)
     noise = factor * top * _least_quiet(noises)
     absolute = max(noise, _LEAST_BOUND * np.ptp(np.quantile(values, [_DIM, 1 - _DIM])))
 
     # Whole numbers have no finer detail in their dim parts than in their bright ones.
     is_whole = statistics.is_whole or (values + zero == np.floor(values + zero)).all()
     is_colour = statistics.is_colour and c < 3
-    if is_whole or not (is_colour or _DECADES * _quiet(levels) < 1):
+    magnitudes = np.abs(blocks).reshape(len(blocks), -1)
+    with np.errstate(invalid="ignore"):
+        levels = magnitudes.sum(axis=1, where=magnitudes > 0) / (magnitudes > 0).sum(axis=1)
+    if is_whole or not (is_colour or _DECADES * min(_quiet(levels), _dimmest_slice(blocks, places)) < 1):
         return absolute, 0.0
     least = max(_MOST_RELATIVE if is_colour else _LEAST_RELATIVE, float(np.finfo(info.dtype).eps))
     # Uniform errors within R |x| have an RMS of R RMS(x) / √3.
@@ -143,8 +154,8 @@ def _blocks(statistics: GridStatistics) -> list[np.ndarray]:
     return [start.reshape(spread) + offset for start, offset in zip(np.unravel_index(flat, shape), offsets)]
 
 
-def _block_noises(blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each block's noise in each direction, (K, B), and its mean magnitude, (B,). NaN is missing, in and out.
+def block_noises(blocks: np.ndarray) -> np.ndarray:
+    """Each block's noise in each direction, (K, B). NaN is missing, in and out.
 
     The directions are the axes, by every sample and by every other one: a signal that alternates, as in perfusion MRI
     or under a colour mosaic, is no noise. A block that is mostly constant or missing in a direction has none in it.
@@ -164,8 +175,18 @@ def _block_noises(blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             known = squares == squares
             rms = np.sqrt(np.where(known, squares, 0).sum(within) / known.sum(within))
             noises.append(np.where((varies & known).mean(within) >= 0.5, rms, np.nan))
-        nonzero = np.abs(blocks) > 0
-        return np.array(noises), np.abs(blocks).sum(within, where=nonzero) / nonzero.sum(within)
+    return np.array(noises)
+
+
+def _dimmest_slice(blocks: np.ndarray, places: list[np.ndarray]) -> float:
+    """The least level of a slice along any axis, since each height of an atmosphere may have its own size."""
+    magnitudes, least = np.abs(blocks[is_set := np.abs(blocks) > 0]), math.inf
+    for indices in places:
+        slices = np.unique(indices, return_inverse=True)[1].reshape(indices.shape)
+        slices = np.broadcast_to(slices, blocks.shape)[is_set]
+        counts = np.bincount(slices)
+        least = (np.bincount(slices, magnitudes) / np.maximum(counts, 1))[counts >= _LEAST_BLOCK].min(initial=least)
+    return least
 
 
 def _quiet(values: np.ndarray) -> float:

@@ -22,9 +22,8 @@ def with_guarantee(metrics: dict[str, float], statistics: GridStatistics, bound:
             parts.append(f"within {_bound_text(statistics, bound)}")
         if statistics.labels:
             parts.append("labels exact")
-        if statistics.common:
-            is_few = len(statistics.common) <= _LISTED
-            parts.append(f"{_listed(statistics, list(statistics.common)) if is_few else 'common values'} exact")
+        if exact := [*statistics.codes, *statistics.common]:
+            parts.append(f"{_listed(statistics, exact) if len(exact) <= _LISTED else 'common values'} exact")
     if info.nodata:
         parts.append(f"no-data {_listed(statistics, list(info.nodata))} kept")
     return {**metrics, "guarantee": ", ".join(parts)} if parts else metrics

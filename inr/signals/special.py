@@ -1,4 +1,4 @@
-"""Values that are no amounts: fill codes, values that many samples share, and labels."""
+"""Values that are no amounts: fill codes, values that many samples share, labels and running totals."""
 
 from __future__ import annotations
 
@@ -30,6 +30,10 @@ _EQUAL_NEIGHBOURS = 0.6
 _FEW_LEVELS = 32
 _SMALL_STEPS = 0.75
 """A smooth signal of many levels also has equal neighbours, but over this share of its changes are by 1 or 2 levels."""
+_ONE_WAY = 8
+"""Along a running total, steps go one way this many times as often as the other, which leaves room for resets."""
+_HELD, _HELD_SHARE = 16, 0.02
+"""Values are held along an axis if they repeat this many times as often as along another, in that share of steps."""
 
 
 class Histogram:
@@ -50,19 +54,19 @@ class Histogram:
         return not len(beside) or bool(count >= _STANDS_OUT * np.median(beside))
 
     def common(self, limits: np.ndarray, zero: float) -> list[float]:
-        """The values that fill a large share of the channel; and zero, if it stands out or is a rare extreme."""
+        """The values that fill a large share of the channel; and zero, if it stands out or is an extreme."""
         total, found = self.counts.sum(), []
         for at in np.argsort(-self.counts, kind="stable")[:_MOST_COMMON]:
             value, share = float(self.values[at]) + 0.0, self.counts[at] / total
             if share >= _LARGE_SHARE or (share >= _COMMON_SHARE and self.stands_out(value)):
                 found.append(value)
-        is_special = self.stands_out(zero) or (zero in limits and self.count(zero) < _LEAST_COUNT)
+        is_special = self.stands_out(zero) or zero in limits
         found += [zero] * (is_special and zero not in found)
         return [value for value in found if limits[0] <= value <= limits[1] and limits[0] < limits[1]]
 
 
 def fill_codes(grid: Grid, left_out: np.ndarray | None, limits: np.ndarray, histograms: list[Histogram]) -> list[float]:
-    """The stored values that plainly mean no-data: beyond a gap from all the rest, and customary or often repeated.
+    """The stored values that look like no-data: beyond a gap from all the rest, and customary or often repeated.
 
     `limits`, (2, C), are the channels' ranges. Zero is never one, since it is a true value more often than not.
     """
@@ -89,7 +93,7 @@ def fill_codes(grid: Grid, left_out: np.ndarray | None, limits: np.ndarray, hist
                 if gap >= _least_gap(grid.info, value, is_lowest=not side) * rest:
                     found.update(values[:n])
                     kept[side, c] = inner
-    # No-data holds for all channels, so it must be a true value of none.
+    # A code holds for all channels, so it must be an ordinary value of none.
     return sorted(value for value in found if not np.any((kept[0] <= value) & (value <= kept[1])))
 
 
@@ -126,3 +130,18 @@ def is_label_map(pairs: list[np.ndarray]) -> bool:
         return False
     steps = np.abs(np.diff(np.searchsorted(values, np.hstack(pairs)), axis=0))
     return len(values) <= _FEW_LEVELS or bool(np.sum(steps > 2) >= (1 - _SMALL_STEPS) * np.count_nonzero(steps))
+
+
+def ordered_axes(pairs: dict[int, np.ndarray], common: list[float]) -> list[int]:
+    """The axes whose steps have a meaning in their signs. `pairs` has (2, N) neighbours along each, or NaN."""
+    shares = {}
+    for axis, (first, second) in pairs.items():
+        is_tie = (first == second) & ~np.isin(first, common)
+        counts = np.array([np.sum(first < second), np.sum(first > second), is_tie.sum()])
+        shares[axis] = counts / max(counts.sum(), 1)
+    fewest = min((ties for *_, ties in shares.values()), default=0)
+    return [
+        axis
+        for axis, (rises, falls, ties) in shares.items()
+        if max(rises, falls) > _ONE_WAY * min(rises, falls) or ties > max(_HELD * fewest, _HELD_SHARE)
+    ]

@@ -13,7 +13,7 @@ from inr.errors import InrError
 from inr.signals.boxes import Box
 from inr.signals.grid import Grid, GridInfo, stored_values, stored_zero, type_limits
 from inr.signals.metrics import GridTest, peaks, value_limits
-from inr.signals.special import Histogram, fill_codes, is_label_map
+from inr.signals.special import Histogram, fill_codes, is_label_map, ordered_axes
 
 _LOOKED_AT = 1 << 15
 _APART = 8
@@ -29,11 +29,17 @@ _MOST_COMMON = 6
 class GridStatistics:
     """`left_out`, of the samples' shape, is true where the user wants a sample ignored.
 
-    Its `grid` also declares the fill codes that were found, and with `find_labels` the labels.
+    With `find_labels`, its `grid` also declares the labels that were found.
     """
 
     def __init__(self, grid: Grid, left_out: np.ndarray | None = None, find_labels: bool = False) -> None:
-        self.grid, self.left_out, self.test = grid, left_out, GridTest(grid, left_out)
+        self.grid, self.left_out = grid, left_out
+        self.declared_test = GridTest(grid, left_out)
+        """Measures every sample that is not declared missing, as a report must."""
+        self.test = self.declared_test
+        """Also passes over the `codes`, so that the others are fitted as if those were not there."""
+        self.codes: list[float] = []
+        """Values that look like fill codes. They may be true ones, so they are kept exact, and mean nothing more."""
         info = grid.info
         self.is_whole = np.dtype(info.dtype).kind != "f"
         self._picks = np.unravel_index(_spread_indices(math.prod(info.shape)), info.shape)
@@ -45,13 +51,13 @@ class GridStatistics:
         if self.labels and not is_eight_bit_picture and info.dtype != "bool":
             self.grid = Grid(grid.samples, replace(info, labels=self.labels))
         if not is_eight_bit_picture and len(self.labels) < info.channels:
-            self._declare_fill_codes()
+            self._find_codes()
         channels = self._sorted()
 
         cuts = np.transpose([_cuts(*pair, _FAR_APART) for pair in zip(channels, self.test.limits.T)])
         cuts[:, self.labels] = [[-np.inf], [np.inf]]
         cut = np.isfinite(cuts).any() and info.dtype not in ("uint8", "bool")
-        limits = value_limits(self.grid, left_out, cuts) if cut else self.test.limits
+        limits = value_limits(self.test.grid, left_out, cuts) if cut else self.test.limits
         self.limits = np.clip(limits, *type_limits(info.dtype))
         """(2, C) of the samples that are fitted. Those outside, like NaN, are stored as they are."""
         if np.abs(self.limits).max() > _WIDEST or any(0 < span < 1 / _WIDEST for span in np.ptp(self.limits, axis=0)):
@@ -99,12 +105,27 @@ class GridStatistics:
         zero = stored_zero(self.grid.info)
         return [values[values != zero] - zero for values in self._channels]
 
+    @functools.cached_property
+    def is_foreground(self) -> np.ndarray:
+        """Whether each of the random samples is valid and differs from the median."""
+        medians = [values[len(values) // 2] if len(values) else np.nan for values in self._channels]
+        return ((self.picked < medians) | (self.picked > medians)).any(axis=1)
+
     @property
     def foreground(self) -> np.ndarray:
-        """(N, D): the indices of random samples that are valid and differ from the median, unless none does."""
-        medians = [values[len(values) // 2] if len(values) else np.nan for values in self._channels]
-        differs = ((self.picked < medians) | (self.picked > medians)).any(axis=1)
-        return np.transpose(self._picks)[differs | ~differs.any()]
+        """(N, D): their indices, or those of all if there are none."""
+        return np.transpose(self._picks)[self.is_foreground | ~self.is_foreground.any()]
+
+    @functools.cached_property
+    def ordered_axes(self) -> list[list[int]]:
+        """For each channel, the axes along which it is a running total, or holds a value as a ledger does."""
+        pairs = self._neighbours()
+        return [
+            ordered_axes(
+                {axis: pair[..., c] for axis, pair in pairs.items()}, [v for v in self.common if self.common[v][c]]
+            )
+            for c in range(self.grid.info.channels)
+        ]
 
     def find_common(self, only_zero: bool) -> None:
         """Find the values that fill a large share of a channel, such as zero. They then come back exactly."""
@@ -123,7 +144,7 @@ class GridStatistics:
             ends |= (self.limits == value) & channels & (self.peaks_apart > 0)
         if ends.any():
             within = np.where(ends, np.nextafter(self.limits, self.limits[::-1]), self.limits)
-            self.inner_limits = np.clip(value_limits(self.grid, self.left_out, within), *self.limits)
+            self.inner_limits = np.clip(value_limits(self.test.grid, self.left_out, within), *self.limits)
 
     def bridge_common(self, absolute: np.ndarray, relative: np.ndarray, gaps: float) -> None:
         """Treat a common value as a hole if it lies over `gaps` bounds from the others, as its edges would ring."""
@@ -150,7 +171,7 @@ class GridStatistics:
     @property
     def has_no_outliers(self) -> bool:
         """Whether that is certain. Floating-point samples may be NaN."""
-        return self.is_whole and not self.grid.info.nodata and np.array_equal(self.limits, self.test.limits)
+        return self.is_whole and not self.grid.info.nodata and np.array_equal(self.limits, self.declared_test.limits)
 
     def missing(self, box: Box, only_holes: bool = False) -> np.ndarray | None:
         """Where the samples of `box` are not to be fitted, or None if all are.
@@ -179,7 +200,7 @@ class GridStatistics:
     def _valid(self, indices: tuple[np.ndarray, ...]) -> np.ndarray:
         """The samples there, (N, C) float64, with NaN for those that are not finite, no-data or left out."""
         samples = self.grid.samples[indices]
-        invalid = self.grid.info.is_nodata(samples) | ~np.isfinite(samples)
+        invalid = self.test.grid.info.is_nodata(samples) | ~np.isfinite(samples)
         return np.where(
             invalid if self.left_out is None else invalid | self.left_out[indices], np.nan, samples.astype(np.float64)
         )
@@ -187,12 +208,17 @@ class GridStatistics:
     def _sorted(self) -> list[np.ndarray]:
         return [np.sort(column[column == column]) for column in self.picked.T]
 
+    def _neighbours(self) -> dict[int, np.ndarray]:
+        """For each axis of several samples, (2, N, C): random valid samples, and those that follow them along it."""
+        pairs = {}
+        for axis, size in enumerate(self.grid.info.shape):
+            at = np.minimum(self._picks[axis], size - 2)
+            places = [(*self._picks[:axis], at + step, *self._picks[axis + 1 :]) for step in (0, 1)]
+            pairs |= {axis: np.stack([*map(self._valid, places)])} if size > 1 else {}
+        return pairs
+
     def _find_labels(self) -> tuple[int, ...]:
-        info, pairs = self.grid.info, []
-        for axis in (axis for axis, size in enumerate(info.shape) if size > 1):
-            at = self._picks[axis]
-            beside = np.where(at + 1 < info.shape[axis], at + 1, at - 1)
-            pairs.append(np.stack([self.picked, self._valid((*self._picks[:axis], beside, *self._picks[axis + 1 :]))]))
+        info, pairs = self.grid.info, list(self._neighbours().values())
         found = []
         # Only where many neighbours are equal is it worth a closer look.
         for c in np.flatnonzero(
@@ -206,13 +232,14 @@ class GridStatistics:
         colours = [c for c in range(info.channels - info.has_alpha) if np.ptp(self.test.limits[:, c])]
         return tuple(range(info.channels)) if colours and set(colours) <= set(found) else ()
 
-    def _declare_fill_codes(self) -> None:
+    def _find_codes(self) -> None:
         info = self.grid.info
         histograms = [Histogram(values[: 0 if c in self.labels else None]) for c, values in enumerate(self._sorted())]
-        if codes := fill_codes(self.grid, self.left_out, self.test.limits, histograms):
-            nodata = stored_values([*(info.nodata or ()), *codes], info.dtype)
-            self.grid = Grid(self.grid.samples, replace(info, nodata=nodata))
-            self.test, self.picked = GridTest(self.grid, self.left_out), self._valid(self._picks)
+        self.codes = fill_codes(self.grid, self.left_out, self.test.limits, histograms)
+        if self.codes:
+            nodata = stored_values([*(info.nodata or ()), *self.codes], info.dtype)
+            self.test = GridTest(Grid(self.grid.samples, replace(info, nodata=nodata)), self.left_out)
+            self.picked = self._valid(self._picks)
 
 
 def transformed(info: GridInfo, values: np.ndarray, knee: np.ndarray) -> np.ndarray:

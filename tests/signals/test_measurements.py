@@ -32,6 +32,52 @@ def test_a_few_dim_bands_keep_their_contrast():
     assert np.abs(inr.fit(cube).to_array() - cube)[..., 40:48].max() < cube[..., 40:48].std() / 3
 
 
+@given(
+    shape=st.sampled_from([(400,), (60, 50), (5, 40, 30), (30, 30, 4), (3, 14, 12, 20)]),
+    axis=st.integers(0, 3),
+    is_slice=st.booleans(),
+    gain=st.sampled_from([0.1, 1e-2, 1e-4]),
+    dtype=st.sampled_from(["float32", "float64", "int32"]),
+)
+def test_a_quiet_slice_or_region_keeps_its_own_detail(shape, axis, is_slice, gain, dtype):
+    where = tuple(slice(n // 3, n // 3 + (20 if len(shape) == 1 else 6)) for n in shape)
+    if is_slice and len(shape) > 1:
+        where = (slice(None),) * (axis % len(shape)) + (2,)
+    signal = 3e5 * smooth(shape) + 1e4 * noise(shape)
+    signal[where] *= gain
+    array = (signal + 2e5).astype(dtype)
+    errors = inr.fit(array, axes="ijkl"[: len(shape)], **FITTED).to_array() - array
+    own = np.hypot(1e4, np.diff(signal[where] / gain, 2).std() / 6**0.5) * gain
+    assert np.sqrt(np.mean(errors[where].astype(float) ** 2)) < own
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_each_level_of_an_atmosphere_is_as_right_as_the_others(axis):
+    levels = [size * np.exp(smooth((40, 60), 2, seed) / 2) for seed, size in enumerate([1e-2, 5e-3, 1e-3, 5e-5, 3e-6])]
+    humidity = np.stack(levels, axis).astype(np.float32)
+    field = inr.fit(humidity)
+    errors = np.moveaxis(np.abs(field.to_array() / humidity - 1), axis, 0)
+    assert np.median(errors, axis=(1, 2)).max() < 0.02 and errors.max() < 0.1 and field.report["ratio"] > 4
+
+
+@pytest.mark.parametrize("kind", ["rain", "rain in tenths", "sunshine", "six-hour buckets"])
+def test_the_steps_of_a_running_total_keep_their_signs(kind):
+    steps = np.exp(smooth((24, 30, 30), 1)) if kind == "sunshine" else np.maximum(smooth((24, 30, 30), 1), 0)
+    steps = steps * np.exp(noise((30, 30)))
+    total = steps.reshape(-1, 6 if "buckets" in kind else 24, 30, 30).cumsum(axis=1).reshape(steps.shape)
+    total = np.rint(100 * total).astype(np.int32) if "tenths" in kind else total.astype(np.float32)
+    decoded = inr.fit(total, axes="tyx").to_array()
+    np.testing.assert_array_equal(np.sign(np.diff(decoded, axis=0)), np.sign(np.diff(total, axis=0)))
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "float32"])
+@pytest.mark.parametrize("rate", [3, 30, 3000])
+def test_a_loss_saves_at_least_a_fifth(dtype, rate):
+    counts = np.random.default_rng(0).poisson(rate * np.exp(smooth((96, 96)))).astype(dtype)
+    report = inr.fit(counts).report
+    assert report["max_error"] == 0 or report["bytes"] <= 0.8 * inr.fit(counts, max_error=0).report["bytes"]
+
+
 def test_soft_tissue_survives_beside_bone_and_the_file_is_still_small():
     radius = np.hypot(*np.indices((128, 128)) - 63.5)
     tissue = np.select([radius < 40, radius < 46], [30 + 8 * (smooth((128, 128)) > 0), 1500], -1000)

@@ -5,6 +5,7 @@ import json
 import nibabel
 import numpy as np
 import pytest
+import xarray as xr
 from grids import noise, photo, scan, smooth
 from hypothesis import given
 from hypothesis import strategies as st
@@ -44,12 +45,12 @@ def cells(shape=(96, 96), count=120, dtype="uint16"):
     ],
 )
 @pytest.mark.parametrize("target", [{}, {"psnr": 35}, {"max_error": 9}, {"relative_error": 0.01}, {"bytes": 1500}])
-def test_fill_codes_are_found_and_change_nothing_else(dtype, codes, target):
+def test_what_looks_like_a_fill_code_is_exact_and_changes_nothing_else(dtype, codes, target):
     array = terrain(dtype)
     array[VOID] = np.resize(np.repeat(codes, 400), VOID.sum())
     field = inr.fit(array, **target)
     decoded = field.to_array()
-    assert field.frame.grid.nodata == tuple(np.array(codes, dtype).tolist()) and "kept" in field.report["guarantee"]
+    assert field.frame.grid.nodata is None
     np.testing.assert_array_equal(decoded[VOID], array[VOID])
     assert np.abs(decoded[~VOID] - terrain()[~VOID]).mean() < 15
     assert inr.evaluate(field, array)["psnr"] == field.report["psnr"]
@@ -67,7 +68,15 @@ def test_fill_codes_are_found_and_change_nothing_else(dtype, codes, target):
     ids=["zero", "material", "saturated", "clipped", "two levels"],
 )
 def test_true_values_are_not_taken_for_fill_codes(array):
-    assert GridStatistics(Grid.of(array, "yx")).grid.info.nodata is None
+    assert GridStatistics(Grid.of(array, "yx")).codes == []
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("int16", 999), ("uint16", 65535), ("float32", -9999)])
+def test_a_value_that_nobody_declared_is_a_value_to_xarray_and_to_queries(dtype, value, tmp_path):
+    array = np.where(VOID, value, terrain() / 8).astype(dtype)
+    field = inr.fit(array, max_error=1, output=tmp_path / "a.inrz", **FITTED)
+    np.testing.assert_array_equal(xr.load_dataarray(tmp_path / "a.inrz").values[VOID], value)
+    np.testing.assert_allclose(field(np.argwhere(VOID)), value, atol=0.1)
 
 
 @given(
@@ -97,9 +106,10 @@ def test_a_trained_model_keeps_no_data_and_labels():
         np.where(VOID, 0, terrain("uint16") * 4),
         np.maximum(smooth(SHAPE) - 0.3, 0),
         np.where(~VOID, 0, smooth(SHAPE, 2)).astype(np.float32),
+        np.random.default_rng(0).poisson(3 * np.exp(smooth(SHAPE))).astype(np.float32),
         np.where(np.arange(80) == 7, np.arange(60)[:, None] > 2, 1) * terrain(),
     ],
-    ids=["depth", "rain", "t map", "three holes"],
+    ids=["depth", "rain", "t map", "counts", "three holes"],
 )
 def test_with_no_target_zeros_are_exact_and_nothing_else_becomes_zero(array):
     np.testing.assert_array_equal(inr.fit(array, **FITTED).to_array() == 0, array == 0)

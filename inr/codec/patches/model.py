@@ -27,6 +27,10 @@ class PatchModel(SampledModel):
         self.bilateral = bilateral
 
     @property
+    def predates_nodata(self) -> bool:  # type: ignore[override]
+        return not any(level.layout.is_lapped for level in self.levels)
+
+    @property
     def parameters(self) -> int:
         weights = 0 if self.bilateral is None else self.bilateral.integers.size
         return weights + sum(

@@ -32,6 +32,8 @@ _BUDGET_ERROR = 0.01
 """Over the range: a guess at the error that a budget of bytes or parameters leaves."""
 _APART = 64
 """A common value is bridged like a hole if it lies this many bounds from the others."""
+_LEAST_SAVING = 0.22
+"""With no target, a loss must save a fifth of the bytes; and a little more, as an exact fit is tuned for that."""
 _STRIP_ROWS = 16
 _STRIP_PERIOD = 17
 """A prime, so that the strips fall on other rows of each slice."""
@@ -57,7 +59,13 @@ def prepare(method: Patches, job: Job) -> Fit:
             field.overlays = exact.within(bound, lambda box: field.model.read(field.frame, box))
         if not options.lossless:
             return field
-        most = _lossless_bytes(target, statistics, len(container.encode(field)), fit.control.meets_target)
+        size = len(container.encode(field))
+        most = _lossless_bytes(target, statistics, size, fit.control.meets_target)
+        if target.name is None and bound is not None and statistics.is_whole and _may_be_exact(statistics, bound, size):
+            whole = field.with_model(field.encoded or field.model)
+            whole.overlays = exact.within(bound.scaled(0, True), lambda box: field.model.read(field.frame, box))
+            if (size := len(container.encode(whole))) <= most:
+                field, most = whole, size
         if not most or (not statistics.is_for_the_eye and _likely_larger(statistics.grid.samples, most)):
             return field
         return _stored(statistics, most) or field
@@ -75,7 +83,7 @@ def _finds_labels(method: Patches, job: Job) -> bool:
 
 
 def _measure(target: Target, statistics: GridStatistics, bound: Bound | None, field: Record) -> dict[str, Any]:
-    metrics = measure_grid(field, statistics.test, relative=target.relative_error is not None)
+    metrics = measure_grid(field, statistics.declared_test, relative=target.relative_error is not None)
     return with_guarantee(metrics, statistics, bound)
 
 
@@ -124,7 +132,13 @@ def _lossless_bytes(target: Target, statistics: GridStatistics, fitted: int, mee
         return math.inf if samples.size <= target.params else 0
     if target.name is None and statistics.is_for_the_eye:
         return math.inf if samples.dtype == bool else 2 * fitted
-    return target.bytes or fitted
+    return target.bytes or fitted / (1 - _LEAST_SAVING * (target.name is None))
+
+
+def _may_be_exact(statistics: GridStatistics, bound: Bound, size: int) -> bool:
+    """Whether exact corrections may cost little. They take a bit or more for most samples that are not background."""
+    varied = statistics.is_foreground.mean() * math.prod(statistics.grid.info.shape) * np.count_nonzero(bound.absolute)
+    return 0 < varied / 16 < size * _LEAST_SAVING / (1 - _LEAST_SAVING)
 
 
 def _likely_larger(samples: np.ndarray, most: float) -> bool:

@@ -23,6 +23,7 @@ from inr.models.frame import Frame
 from inr.models.model import Overlay
 from inr.models.normalising import normalised
 from inr.models.record import Record
+from inr.signals.bounds import block_noises
 from inr.signals.boxes import Box, box_shape, even_sides
 from inr.training.solver import Solver
 
@@ -217,7 +218,10 @@ class GridFit(Solver):
                 while abs(best) < _FARTHEST_STEP and size(best + move) < share * size(best):
                     best += move
         # Under a bound far below the noise, the bytes hardly change with the step until it is above the noise.
-        noises = _noises(normalised(self.criterion.statistics, self.frame, box)[0])
+        few = normalised(self.criterion.statistics, self.frame, sample_box(shape, _LEAST_TRIAL / self.frame.channels))[
+            0
+        ]
+        noises = np.nan_to_num(np.fmin.reduce(block_noises(few)))
         beyond = math.log2(max(float(np.median(_NOISE_STEP * noises / steps)), 1))
         if beyond > max(best, 0) + _FARTHEST_STEP:
             best = min(best, beyond, key=size)
@@ -229,12 +233,6 @@ class GridFit(Solver):
         for coarser in (1.7, 1):
             solver.sweep(coarser * steps)
         return solver
-
-
-def _noises(values: np.ndarray) -> np.ndarray:
-    """(C,): σ of (C, ...) values if they were white noise, from second differences along the longest axis."""
-    differences = np.diff(values, 2, axis=1 + int(np.argmax(values.shape[1:]))).reshape(len(values), -1)
-    return np.abs(differences).sum(axis=1) / max(differences.shape[1], 1) * math.sqrt(math.pi / 2 / 6)
 
 
 def sample_box(shape: Sequence[int], samples: float) -> Box:
