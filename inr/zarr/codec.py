@@ -1,4 +1,4 @@
-"""The codec as Zarr sees it: its configuration, its threads, and its memory of the chunks that are being changed."""
+"""The codec as Zarr sees it: its configuration and its threads."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from zarr.abc.codec import ArrayBytesCodec
 from inr.errors import InrError
 from inr.runtime.threads import thread_count
 from inr.signals.grid import DTYPES
-from inr.zarr.chunk import Decoded, decode_chunk, encode_chunk
+from inr.zarr.chunk import decode_chunk, encode_chunk
 
 if TYPE_CHECKING:
     from zarr.core.array_spec import ArraySpec
@@ -26,22 +26,21 @@ if TYPE_CHECKING:
 NAME = "inr"
 _TARGETS = ("max_error", "relative_error", "psnr")
 
-_just_decoded: contextvars.ContextVar[Sequence[Decoded | None]] = contextvars.ContextVar("just_decoded", default=())
-"""To write part of a chunk, one task of Zarr's decodes it, changes a copy and encodes that. Fitting the old samples
-again would add a second error to their first, so the encoder finds here which they are, and keeps their bytes."""
+_just_decoded: contextvars.ContextVar[Sequence[np.ndarray | None]] = contextvars.ContextVar("just_decoded", default=())
+"""To write part of a chunk, one task of Zarr's decodes it, changes a copy and encodes that."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class InrCodec(ArrayBytesCodec):
     """A lossy serializer for Zarr 3 arrays.
 
-    Give exactly one target. It holds for each sample as it was last written, in the values that Zarr is given.
+    Give exactly one target. It holds in the values that Zarr is first given, however often they are copied.
 
     Args:
         max_error: Every sample is this close; 0 is lossless.
         relative_error: Every sample is within this share of its size.
         psnr: In dB, of each chunk on its own range, and so at least that of the whole array.
-        nodata: Values that come back exactly, besides NaN, infinities and the array's fill value if that is not 0.
+        nodata: Values that come back exactly, besides NaN, infinities, the fill value and each chunk's extremes.
     """
 
     is_fixed_size: ClassVar[bool] = False  # type: ignore[misc]
@@ -88,9 +87,7 @@ class InrCodec(ArrayBytesCodec):
         return [
             None
             if each is None
-            else spec.prototype.nd_buffer.from_numpy_array(
-                each.samples.astype(spec.dtype.to_native_dtype(), copy=False)
-            )
+            else spec.prototype.nd_buffer.from_numpy_array(each.astype(spec.dtype.to_native_dtype(), copy=False))
             for each, (_, spec) in zip(decoded, batch)
         ]
 
@@ -107,31 +104,40 @@ class InrCodec(ArrayBytesCodec):
 
     async def _encode_single(self, chunk_data: NDBuffer, chunk_spec: ArraySpec) -> Buffer | None:
         """For a pipeline that gives chunks singly, and so does not show which of them it has decoded and changed."""
-        if _just_decoded.get():
-            raise InrError("InrCodec changes part of a chunk only in Zarr's BatchedCodecPipeline: write whole chunks")
+        if _just_decoded.get() and self.psnr is not None:
+            raise InrError("with psnr, InrCodec changes part of a chunk only in Zarr's BatchedCodecPipeline")
         return (await self.encode([(chunk_data, chunk_spec)]))[0]
 
     @property
     def _target(self) -> dict[str, float]:
         return {name: getattr(self, name) for name in _TARGETS if getattr(self, name) is not None}
 
-    def _encode(self, chunk: NDBuffer, spec: ArraySpec, old: Decoded | None) -> Buffer:
-        from inr.zarr.fitting import fit_samples
+    def _encode(self, chunk: NDBuffer, spec: ArraySpec, old: np.ndarray | None) -> Buffer:
+        from inr.methods.base import Target
+        from inr.zarr.writing import parts_of
 
-        fill = _fill(spec)
-        nodata = [*np.ravel(self.nodata).tolist(), *([fill.item()] if fill else [])]
-        fit = functools.partial(fit_samples, target=self._target, nodata=nodata)
-        samples = chunk.as_numpy_array().astype(fill.dtype, copy=False)
-        return spec.prototype.buffer.from_bytes(encode_chunk(samples, fill, old, fit))
+        fill, target, nodata = _fill(spec), Target(**self._target), np.ravel(self.nodata).tolist()
+        samples = np.atleast_1d(chunk.as_numpy_array().astype(fill.dtype, copy=False))
+        if self.psnr is not None and old is not None and old.size == samples.size:
+            both = np.stack([old.ravel(), samples.ravel()]).astype(np.float64)
+            both[np.isinf(both) | np.isin(both, [fill, *nodata])] = np.nan
+            if (both[0] == both[1]).any():
+                if np.diff(np.nanmax(both, axis=1) - np.nanmin(both, axis=1)) < 0:
+                    raise InrError(
+                        "this write narrows the range of a chunk, so the samples that it leaves would miss the psnr: "
+                        "write the whole chunk from its source, or use max_error"
+                    )
+                target = Target(max_error=0)
+        return spec.prototype.buffer.from_bytes(encode_chunk(parts_of(samples, fill, target, nodata)))
 
 
-def _decode(chunk: Buffer, spec: ArraySpec) -> Decoded:
+def _decode(chunk: Buffer, spec: ArraySpec) -> np.ndarray:
     try:
-        decoded = decode_chunk(chunk.to_bytes(), spec.shape, _fill(spec))
+        samples = decode_chunk(chunk.to_bytes(), spec.shape, _fill(spec))
     except InrError as error:
         raise InrError(f"cannot read a chunk: {error}") from error
-    decoded.samples.flags.writeable = False  # A change made in place would look like no change.
-    return decoded
+    samples.flags.writeable = False  # A change made in place would look like no change.
+    return samples
 
 
 def _fill(spec: ArraySpec) -> np.ndarray:

@@ -19,9 +19,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import inr
-from inr.zarr import InrCodec, chunk
+from inr.zarr import InrCodec
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*Consolidated metadata")
+pytestmark = pytest.mark.filterwarnings("ignore:.*Consolidated metadata", "ignore:Combining a")
 
 
 def waves(shape=(40, 33, 27), seed=0):
@@ -66,51 +66,85 @@ def test_the_fill_value_and_missing_values_come_back_exactly(fill):
     assert ((back == fill) == (expected == fill)).all() and ((back == 4.5) == (expected == 4.5)).all()
 
 
-@pytest.mark.parametrize(("code", "target"), [(-9999, {"max_error": 0.1}), (1e20, {"relative_error": 0.1})])
-def test_xarrays_fill_value_survives_in_a_chunk_of_few_other_values(code, target):
-    values = np.repeat(np.float32([[1], [2], [3], [40]]), 16, axis=0) * np.ones(64, "f4")
-    values[np.random.default_rng(0).random(values.shape) < 0.4] = np.nan
-    encoding = {"v": {"serializer": InrCodec(**target), "_FillValue": code}}
+@pytest.mark.parametrize(
+    ("dtype", "code", "target"),
+    [
+        ("f4", -9999, {"max_error": 0.1}),
+        ("f4", 1e20, {"relative_error": 0.1}),
+        ("f8", 19.5, {"psnr": 20}),
+        ("u1", 81, {"max_error": 4}),
+        ("u2", 19, {"relative_error": 0.2}),
+        ("i2", 50, {"psnr": 25}),
+    ],
+)
+def test_any_fill_value_of_xarrays_survives(dtype, code, target):
+    values = np.clip(np.rint(30 * waves((64, 64)) - 100), 20, 80)
+    values[values == code] += 1
+    values[:32][np.random.default_rng(0).random((32, 64)) < 0.1] = values[40, 40] = np.nan
+    if 20 < code < 80:  # Inside the data's range, which CF forbids, only a value that is common in a chunk is known.
+        values[::3, ::2] = np.nan
+    encoding = {"v": {"serializer": InrCodec(**target), "_FillValue": code, "dtype": dtype, "chunks": (32, 32)}}
     xr.Dataset({"v": (("y", "x"), values)}).to_zarr(store := {}, encoding=encoding)
     np.testing.assert_array_equal(xr.open_zarr(store).v.isnull(), np.isnan(values))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+@pytest.mark.parametrize("target", [{"max_error": 9}, {"relative_error": 0.02}, {"psnr": 35}])
+def test_a_store_that_is_cropped_and_saved_again_loses_nothing_more(dtype, target):
+    values = (300 * waves((60, 70)) - 1300).astype(dtype)
+    encoding = {"v": {"serializer": InrCodec(**target), "chunks": (40, 40)}}
+    xr.Dataset({"v": (("y", "x"), values)}).to_zarr(store := {}, encoding=encoding)
+    for _ in range(3):
+        cropped, values = xr.open_zarr(store, chunks=None).isel(x=slice(7, None)), values[:, 7:]
+        cropped.to_zarr(store := {})
+        errors, before = (abs(each.v.values - values.astype(float)) for each in (xr.open_zarr(store), cropped))
+        # A sample that was exact may now take its first error.
+        assert np.all((errors == before) | (before == 0))
+        assert errors.max() <= target.get("max_error", np.inf)
+        assert (errors <= target.get("relative_error", np.inf) * np.maximum(abs(values), 1e-9)).all()
+    assert zarr.open(store)["v"].nbytes_stored() < values.nbytes * (1.5 if "psnr" in target else 1)
+
+
+def test_a_psnr_holds_after_a_rewrite_or_the_rewrite_is_refused():
+    values = waves((64, 64))
+    (array := create(values, (64, 64), InrCodec(psnr=40)))[:32] = values[:32]
+    array[32:] = values[32:] * 1000
+    with pytest.raises(inr.InrError, match="narrows the range"):
+        array[32:] = values[32:]
+    assert psnr(values[:32], array[:32]) >= 40
+
+
 _SIDE = st.lists(st.integers(0, 30), min_size=2, max_size=2, unique=True).map(sorted)
 _KEYS = st.tuples(*[st.builds(lambda ends, step: slice(*ends, step), _SIDE, st.sampled_from([1, 1, 2]))] * 2)
-_LAYOUTS = [{}, {"compressors": None}, {"shards": (40, 40)}, {"filters": [zarr.codecs.TransposeCodec(order=(1, 0))]}]
+_LAYOUTS = [
+    {},
+    {"compressors": None},
+    {"shards": (40, 40)},
+    {"filters": [zarr.codecs.TransposeCodec(order=(1, 0))]},
+    {"around": 1},
+]
 
 
 @settings(phases=[Phase.generate], max_examples=16, deadline=None)
 @given(st.lists(_KEYS, min_size=2, max_size=6), st.sampled_from(_LAYOUTS), st.sampled_from(["f4", "i2"]))
-def test_a_write_changes_no_other_sample_so_errors_never_add_up(keys, layout, dtype):
+def test_errors_never_add_up_over_writes(keys, layout, dtype):
     expected = (30 * waves((30, 30))).astype(dtype)
-    (array := create(expected, (20, 20), InrCodec(max_error=3), **layout))[:25] = expected[:25]
+    codec = InrCodec(max_error=3)
+    if "around" in layout:  # Zarr's default compressor then hides from the shard which of its samples are new.
+        codec, layout = zarr.codecs.ShardingCodec(chunk_shape=(20, 20), codecs=[codec]), {}
+    (array := create(expected, (20, 20), codec, **layout))[:25] = expected[:25]
     expected[25:] = 0
     for seed, key in enumerate(keys, 1):
-        before = array[...]
         array[key] = expected[key] = (30 * waves((30, 30), seed)).astype(dtype)[key]
-        after = array[...]
-        before[key] = after[key]
-        assert np.array_equal(after, before) and abs(after - expected).max() <= 3
+        assert abs(array[...] - expected).max() <= 3
 
 
 @pytest.mark.skipif(not hasattr(zarr.core.codec_pipeline, "FusedCodecPipeline"), reason="needs a later zarr")
-def test_the_fused_pipeline_writes_whole_chunks_and_refuses_parts():
+def test_the_fused_pipeline_keeps_the_bound_too():
     with zarr.config.set({"codec_pipeline.path": "zarr.core.codec_pipeline.FusedCodecPipeline"}):
         (array := create(waves(), (32, 32, 16), InrCodec(max_error=0.1)))[...] = waves()
-        with pytest.raises(inr.InrError, match="whole chunks"):
-            array[3] = 0
+        array[3] = waves()[3]
         assert abs(array[...] - waves()).max() <= 0.1
-
-
-def test_many_small_writes_leave_a_bounded_number_of_parts(monkeypatch):
-    monkeypatch.setattr(chunk, "MOST_PARTS", 8)
-    values, store = waves((30, 30)), {}
-    (array := create(values, (30, 30), InrCodec(max_error=0.2), store, compressors=None))[...] = values
-    for n in range(30):
-        array[n, 29 - n] = values[n, 29 - n] = n
-    decoded = chunk.decode_chunk(store["c/0/0"].to_bytes(), (30, 30), np.zeros((), "f4"))
-    assert len(decoded.parts) <= 8 and decoded.parts[0].is_fitted and abs(decoded.samples - values).max() <= 0.2
 
 
 def test_threads_write_the_same_bytes():
@@ -140,10 +174,9 @@ def test_bad_settings_types_and_chunks_are_refused():
         array[...]
 
 
-def test_the_golden_array_decodes_as_it_did_when_written():
-    np.testing.assert_array_equal(
-        zarr.open(GOLDEN / "v3-chunks.zarr", mode="r")[...], np.load(GOLDEN / "v3-chunks.npy")
-    )
+@pytest.mark.parametrize("path", sorted(GOLDEN.glob("*.zarr")), ids=lambda path: path.stem)
+def test_a_golden_array_decodes_as_it_did_when_written(path):
+    np.testing.assert_array_equal(zarr.open(path, mode="r")[...], np.load(path.with_suffix(".npy")))
 
 
 def test_plain_zarr_reads_and_writes_it_and_no_torch_is_imported(tmp_path):

@@ -22,7 +22,7 @@ from benchmarks.results import Table
 from benchmarks.setting import Setting
 from benchmarks.timing import seconds
 from benchmarks.volumes import MAIN, Hdf5Codec
-from inr.zarr import InrCodec, fitting
+from inr.zarr import InrCodec, writing
 
 SIDE = 128
 SHARES = (0.01, 0.001)
@@ -118,7 +118,7 @@ def _cost(name: str, chunk: np.ndarray) -> list[object]:
             return run
 
         with (
-            mock.patch.object(fitting, "fit_by_default", timed(fitting.fit_by_default, "solver")),
+            mock.patch.object(writing, "fit_by_default", timed(writing.fit_by_default, "solver")),
             mock.patch.object(InrCodec, "_encode", timed(InrCodec._encode, "codec")),
         ):
             total = seconds(lambda: array.__setitem__(..., chunk), 1)
