@@ -12,8 +12,7 @@ from inr.errors import InrError
 from inr.export.files import SUFFIXES
 from inr.formats.folders import natural_key
 from inr.formats.options import ReadOptions
-from inr.formats.reading import is_grid_path, is_volume_folder
-from inr.formats.signals import input_files
+from inr.formats.reading import is_grid_path, is_volume_folder, source_files
 from inr.runtime.files import suffix
 from inr.signals.shape import SHAPE_SUFFIXES
 
@@ -110,7 +109,7 @@ def _inputs_in(folder: Path, passed_over: list[Path]) -> Iterator[Path]:
     companions: set[Path] = set()
     for file in files:
         with contextlib.suppress(InrError):
-            companions.update(input_files(file)[1:])  # A header's data file is no input of its own.
+            companions.update(source_files(file)[1:])  # A header's data file is no input of its own.
     taken = {*folders, *files, *companions}
     passed_over += [path for path in entries if path not in taken]
     yield from (file for file in files if file not in companions)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from inr.errors import InrError
-from inr.formats.signals import input_files
+from inr.formats.reading import source_files
 from inr.recipes.schema import Recipe
 from inr.runtime.files import atomic, cache_folder
 
@@ -24,7 +24,7 @@ from inr.runtime.files import atomic, cache_folder
 def settings_of(recipe: Recipe, mask: Path | None = None) -> str:
     """A key that is not given takes the value of each input's default recipe, so it differs from any that is."""
     keys = recipe.model_dump_json(exclude_unset=True, exclude={"description"})
-    return importlib.metadata.version("inr") + keys + ("" if mask is None else f"{_digest(input_files(mask))}")
+    return importlib.metadata.version("inr") + keys + ("" if mask is None else f"{_digest(source_files(mask))}")
 
 
 class Receipt:
@@ -33,7 +33,7 @@ class Receipt:
     def __init__(self, source: Path, output: Path, settings: str) -> None:
         cache = cache_folder() / "receipts"
         self._path = cache / f"{hashlib.sha256(os.fsencode(os.path.realpath(output))).hexdigest()}.json"
-        self._output, self._order = output, _digest(input_files(source), settings)
+        self._output, self._order = output, _digest(source_files(source), settings)
 
     def report(self) -> dict[str, Any] | None:
         """The output's metrics, if it is still what this input and these options made."""

@@ -8,18 +8,20 @@ from __future__ import annotations
 import functools
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from inr.errors import InrError
 from inr.formats import orientation
 from inr.signals import layout
-from inr.signals.coordinates import LONGITUDE
+from inr.signals.coordinates import LONGITUDE, Coordinate
 from inr.signals.grid import GridInfo
 
 _TURN = 360.0
 _WIDEST_SEAM = 1.5
 """In steps. Longitudes go round the globe if the last is this near to the first."""
+_NEWTON_STEPS = 8
 _GEOGRAPHIC = (1024, 2)
 """GeoTIFF's key and value for a map in degrees."""
 
@@ -85,7 +87,27 @@ class Axis:
         sign = np.sign(knots[-1] - knots[0])
         below = np.clip(np.searchsorted(sign * knots, sign * wanted, "right") - 1, 0, len(knots) - 2)
         steps = knots[below + 1] - knots[below]
-        return below + (wanted - knots[below]) / steps, 1 / steps
+        indices = below + (wanted - knots[below]) / steps
+        if self.curve is not None:
+            inside = (indices >= 0) & (indices <= len(self.values) - 1)
+            for _ in range(_NEWTON_STEPS):
+                steps[inside] = self.curve(indices[inside], 1)
+                moved = indices[inside] - (self.curve(indices[inside]) - wanted[inside]) / steps[inside]
+                indices[inside] = moved.clip(below[inside], below[inside] + 1)
+        return indices, 1 / steps
+
+    @functools.cached_property
+    def curve(self) -> Any:
+        """Uneven coordinates as the natural cubic spline of the index, which is what a field of them would be.
+
+        None if they are even, or if that spline turns back. The coordinate is then linear between samples.
+        """
+        if self.values is None or self.numbers is None or Coordinate.of("", "", self.values).step_and_origin():
+            return None
+        from scipy.interpolate import CubicSpline
+
+        curve = CubicSpline(np.arange(len(self.numbers)), self.numbers, bc_type="natural")
+        return None if len(curve.derivative().roots(extrapolate=False)) else curve
 
     @property
     def is_cyclic(self) -> bool:

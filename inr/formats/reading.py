@@ -22,6 +22,7 @@ from inr.formats.advice import advice
 from inr.formats.arrays import bare, labelled, spooling
 from inr.formats.options import ReadOptions
 from inr.runtime.files import PathLike, suffix
+from inr.runtime.messages import one_line
 from inr.signals import layout
 from inr.signals.grid import COLOURS, Grid
 
@@ -85,7 +86,21 @@ def source_files(path: PathLike) -> list[Path]:
 
         with one_line_errors(path):
             return [path, data_file(path)]
-    return [path, path.with_suffix(".img")] if suffix(path) == ".hdr" else [path]
+    if suffix(path) == ".gltf":
+        from inr.formats.meshes.reading import shape_files
+
+        return shape_files(path)
+    return [path, path.with_suffix(".img")] if suffix(path) == ".hdr" else [path, *_sidecars(path)]
+
+
+def _sidecars(path: Path) -> list[Path]:
+    """The files that GDAL reads beside a picture: a world file, a mask, and its own notes."""
+    if _READERS.get(suffix(path)) not in _PICTURE_STARTS:
+        return []
+    own = path.suffix.lower()
+    endings = [each for ending in (f"{own[:2]}{own[-1]}w", f"{own}w", ".wld") for each in (ending, ending.upper())]
+    paths = [*map(path.with_suffix, endings), Path(f"{path}.msk"), Path(f"{path}.aux.xml")]
+    return [*filter(Path.is_file, paths)]
 
 
 def read_grid(path: PathLike, options: ReadOptions = _DEFAULTS) -> Grid:
@@ -155,7 +170,12 @@ def _read_file(path: Path, options: ReadOptions) -> Grid:
             or f"{suffix(path) or 'a name with no suffix'} is not a known kind of input: convert a picture to PNG, "
             "a volume to NIfTI or .npy and a mesh to PLY, or name it .raw if it is bare samples"
         )
-    return pkgutil.resolve_name(f"inr.formats.{reader}")(path, options)
+    grid = pkgutil.resolve_name(f"inr.formats.{reader}")(path, options)
+    if sidecars := _sidecars(path):
+        from inr.formats.pictures.geotiff import with_sidecars
+
+        return with_sidecars(grid, sidecars)
+    return grid
 
 
 def _read_folder(path: Path, options: ReadOptions) -> Grid:
@@ -236,7 +256,7 @@ def one_line_errors(source: object) -> Iterator[None]:
         other = f" ({error.filename})" if error.filename and str(error.filename) != str(source) else ""
         raise InrError(f"cannot read {source}: {error.strerror or error}{other}") from error
     except Exception as error:  # Parsers raise every type there is, from IndexError to their own.
-        detail = " ".join(str(error).split())[:200] or type(error).__name__
+        detail = one_line(error)
         cause = (
             "it is damaged, cut short or not what its name says" if isinstance(source, Path) else "it is not regular"
         )

@@ -46,14 +46,5 @@ def _from_table(path: Path, options: ReadOptions) -> Scattered:
         return Scattered.of(table.numbers(points, is_complete=True), table.numbers(values), names)
 
 
-def input_files(path: Path) -> list[Path]:
-    """Every file that reading `path` may touch."""
-    if suffix(path) == ".gltf":
-        from inr.formats.meshes.reading import shape_files
-
-        return shape_files(path)
-    return source_files(path)
-
-
 def input_bytes(path: Path) -> int:
-    return sum(file.stat().st_size for file in input_files(path) if file.is_file())
+    return sum(file.stat().st_size for file in source_files(path) if file.is_file())

@@ -88,8 +88,8 @@ _FORMATS = (
     ),
     _Format("NRRD", ".nrrd", "scans.nrrd:write_nrrd"),
     _Format(
-        "MRC", ".mrc .map", "scans.mrc:write_mrc", (*_BYTES, "int8", "int16", "uint16", "float16", "float32"), (1,),
-        alpha=False, rotations=False,
+        "MRC", ".mrc .mrcs .map", "scans.mrc:write_mrc", (*_BYTES, "int8", "int16", "uint16", "float16", "float32"),
+        (1,), alpha=False, rotations=False,
     ),
     _Format("HDF5", ".h5 .hdf5", "arrays.hdf5:write_hdf5", extra=("h5py", "hdf5")),
     _Format("NetCDF", ".nc .nc4", "arrays.netcdf:write_netcdf", rotations=False, extra=("h5netcdf", "netcdf")),

@@ -89,6 +89,12 @@ def test_longitudes_go_round_the_globe(query, lon):
     np.testing.assert_allclose(found[:, 2], np.radians(np.cos(np.radians(sites))), atol=1e-3)
 
 
+def test_a_linear_function_of_uneven_coordinates_is_linear_between_them(query):
+    levels = np.geomspace(1000, 1, 12)
+    found = query(xr.DataArray(3 * levels, {"level": levels}), "level\n1.2\n40\n700", "--gradient")
+    np.testing.assert_allclose(found, [[3.6, 3], [120, 3], [2100, 3]], rtol=1e-5)
+
+
 def test_times_may_be_dates(query):
     hours = xr.DataArray(np.arange(0, 60.0, 6), {"time": xr.date_range("2024-02-28", periods=10, freq="6h")})
     assert query(hours, "time\n2024-02-29T03:30\n2024-03-01") == [[pytest.approx(27.5)], [pytest.approx(48)]]

@@ -23,7 +23,7 @@ def test_a_masked_array_of_large_integers_comes_back_exactly():
     array = np.ma.masked_greater(np.arange(400).reshape(20, 20) + 2**60, 2**60 + 390)
     array[0, :2] = 0, 1
     field = inr.fit(array, max_error=0, progress=False)
-    assert field.frame.grid.nodata == (2,)
+    assert field.frame.grid.nodata == (2**63 - 1,)
     np.testing.assert_array_equal(field.to_array(), array.filled(2), strict=True)
 
 

@@ -16,7 +16,7 @@ from inr.formats.writing import write_grid, write_grid_slabs
 from inr.signals import layout
 from inr.signals.grid import Grid
 
-_ENDINGS = ".png .jpg .webp .hdr .exr .tif .ome.tif .nii .nii.gz .nrrd .mrc .h5 .npy .raw"
+_ENDINGS = ".png .jpg .webp .hdr .exr .tif .ome.tif .nii .nii.gz .nrrd .mrc .h5 .nc .npy .raw"
 NUMBERED = np.arange(2 * 3 * 5, dtype="i2").reshape(2, 3, 5)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import math
 import re
 import sys
@@ -15,11 +16,13 @@ from inr.errors import InrError
 from inr.formats.choices import choose_key
 from inr.formats.options import ReadOptions
 from inr.signals import layout
-from inr.signals.grid import COLOURS, Colour, Grid, GridInfo, check_size
+from inr.signals.grid import COLOURS, Colour, Grid, GridInfo, check_size, read_samples, stored_values
 
 PICTURE_DTYPES = ("bool", "uint8", "uint16", "float16", "float32", "float64")
 _UNLIKE = 100
 """A colour's range is at least that of all three over this."""
+_MOST_CODES = 8
+_MOST_TRIED = 1 << 16
 _RAW_SHAPE = re.compile(r"\d+(?:x\d+)+")
 _RAW_DTYPE = re.compile(r"(?<![a-z])(uint|int|float|u|i|f)(8|16|32|64)(?:[_.-]?(be|le))?(?![a-z0-9])")
 
@@ -50,11 +53,24 @@ def from_masked(array: np.ma.MaskedArray, axes: str | None) -> Grid:
     values = array.compressed()
     if array.dtype.kind not in "iu" or max(-int(values.min(initial=0)), int(values.max(initial=0))) <= 2**53:
         return from_array(np.ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan), axes)
-    # Of N + 1 candidates, one is not among N values.
-    candidates = np.arange(len(values) + 1, dtype=array.dtype.name)
-    unused = candidates[np.isin(candidates, values, invert=True).argmax()]
-    grid = from_array(array.filled(unused), axes)
-    return Grid(grid.samples, replace(grid.info, nodata=(int(unused),)))
+    grid = from_array(array.filled(0), axes)
+    return with_missing(grid, Grid.of(np.ma.getmaskarray(array), grid.info.axes).samples)
+
+
+def with_missing(grid: Grid, holes: np.ndarray) -> Grid:
+    """With no data where `holes` is true. A few codes that occur only there stay as they are, and are declared."""
+    info, holes = grid.info, np.broadcast_to(holes, grid.samples.shape)
+    samples, others, codes = grid.samples, grid.samples[~holes], np.unique(grid.samples[holes])
+    if len(codes) > _MOST_CODES or np.isin(others, codes).any():
+        if samples.dtype.kind == "f" or info.nodata:
+            codes = np.array(info.nodata or [np.nan], info.dtype)[:1]
+        else:
+            top, bottom = np.iinfo(samples.dtype).max, np.iinfo(samples.dtype).min
+            candidates = top - np.arange(min(len(others), top - bottom, _MOST_TRIED) + 1).astype(samples.dtype)
+            if not len(codes := candidates[np.isin(candidates, others, invert=True)][:1]):
+                raise InrError("it marks some samples as missing, and has no value left for them: give it a wider type")
+        samples = np.where(holes, codes[0], samples)
+    return Grid(samples, replace(info, nodata=stored_values([*(info.nodata or ()), *codes], info.dtype)))
 
 
 def usual_colour(info: GridInfo) -> Colour | None:
@@ -96,6 +112,17 @@ def _guess_axes(array: np.ndarray) -> str:
         f"the shape {array.shape} of {array.dtype.name} is ambiguous: name the axes with --input.axes "
         f"(axes= in Python): {choices}"
     )
+
+
+def stored_samples(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """A C-order array after a file's header: mapped, unless the file is compressed with gzip."""
+    if path.suffix.lower() == ".gz":
+        with gzip.open(path) as file:
+            file.seek(offset)
+            return read_samples(file, shape, dtype)
+    if path.stat().st_size < offset + math.prod(shape) * dtype.itemsize:
+        raise InrError("it is cut short: it holds fewer samples than its header says")
+    return np.memmap(path, dtype, "r", offset, shape)
 
 
 def _npy_header(file: Any) -> tuple[tuple[int, ...], np.dtype]:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from inr.errors import InrError
+from inr.formats.arrays.bare import with_missing
 from inr.signals import layout
+from inr.signals.boxes import row_slabs
 from inr.signals.coordinates import LONGITUDE
-from inr.signals.grid import MAX_AXES, GridInfo, stored_values
+from inr.signals.grid import MAX_AXES, Grid, stored_values
 
 _NAMES = {
     "x": r"x|n?lon(gitude)?|rlon|east(ing)?|west_east(_stag)?|xi?_\w+|cols?|columns?|width",
@@ -20,11 +23,14 @@ _NAMES = {
     "t": r"t|\w*time\w*|date|frames?",
     "c": r"c|bands?|channels?|rgba?|colou?r|components?|variable",
 }
+_ROUNDING = 0.01
+"""Of a packed unit: how far the rounding of a scale factor moves the end of a range."""
 _UNITS = {"x": LONGITUDE, "y": r"degrees?_?n(orth)?", "t": r"\w+ since .*"}
 
 
-def declared(attributes: Mapping[str, Any], info: GridInfo) -> dict[str, Any]:
-    """GridInfo's fields for the packing, fill values, units and flags of stored samples."""
+def declared(grid: Grid, attributes: Mapping[str, Any]) -> Grid:
+    """With its packing, fill values, units and flags. What lies outside its valid range is missing."""
+    info = grid.info
     details: dict[str, Any] = {"value_unit": text(attributes, "units")}
     for field, name in (("slope", "scale_factor"), ("intercept", "add_offset")):
         if name in attributes:
@@ -34,7 +40,41 @@ def declared(attributes: Mapping[str, Any], info: GridInfo) -> dict[str, Any]:
     )
     if "flag_values" in attributes or "flag_masks" in attributes:
         details["labels"] = tuple(range(info.channels))
-    return details
+    grid, (low, high) = Grid(grid.samples, replace(info, **details)), valid_range(attributes, info.dtype)
+
+    def is_outside(samples: np.ndarray) -> np.ndarray:
+        return ((samples < low) | (samples > high)) & ~grid.info.is_nodata(samples)
+
+    slabs = () if (low, high) == (-np.inf, np.inf) else row_slabs(grid.samples.shape)
+    if not any(is_outside(grid.samples[rows]).any() for rows in slabs):
+        return grid
+    if not ((grid.samples >= low) & (grid.samples <= high)).any():
+        raise InrError(f"all its samples are outside its valid range, {low:g} to {high:g}: correct or drop that")
+    return with_missing(grid, is_outside(grid.samples))
+
+
+def valid_range(attributes: Mapping[str, Any], dtype: Any, encoding: Mapping[str, Any] | None = None) -> np.ndarray:
+    """Its two ends as samples of `dtype` are, which xarray has unpacked if the packing is in their `encoding`.
+
+    It is in packed units, unless it is of floats and the packed samples are not.
+    """
+    lowest, highest = (numbers(attributes, name)[:1] for name in ("valid_min", "valid_max"))
+    given = numbers(attributes, "valid_range")[:2]
+    ends = np.array(given if len(given) == 2 else [*(lowest or [-np.inf]), *(highest or [np.inf])], np.float64)
+    is_unpacked = bool({"scale_factor", "add_offset", "_Unsigned"} & set(encoding or ()))
+    packing: Any = encoding if is_unpacked else attributes
+    packed = np.dtype(packing.get("dtype", dtype) if is_unpacked else dtype)
+    slope, intercept = [*numbers(packing, "scale_factor"), 1][0], [*numbers(packing, "add_offset"), 0][0]
+    is_physical = packed.kind != "f" and any(isinstance(end, float) for end in (*given, *lowest, *highest))
+    if is_physical and not is_unpacked:
+        ends = np.sort((ends - intercept) / slope)
+        return np.array([np.ceil(ends[0] - _ROUNDING), np.floor(ends[1] + _ROUNDING)])
+    if is_unpacked and not is_physical:
+        if (text(packing, "_Unsigned") or "").lower() == "true":
+            ends = np.where(np.isfinite(ends) & (ends < 0), ends + 256**packed.itemsize, ends)
+        ends = np.sort((ends + np.multiply([-0.5, 0.5], packed.kind != "f")) * slope + intercept)
+    with np.errstate(over="ignore"):
+        return ends.astype(dtype).astype(np.float64) if np.dtype(dtype).kind == "f" else ends
 
 
 def numbers(attributes: Mapping[str, Any], name: str) -> list[Any]:

@@ -62,8 +62,8 @@ def _with_attributes(array: np.ndarray, attributes: dict[str, Any], axes: str | 
     grid = from_array(array, axes or ("zyx" if len(voxel) == array.ndim == 3 else None))
     if len(voxel) == 3:
         details = {**layout.aligned_geometry(grid.info.axes, dict(zip("zyx", voxel))), "unit": "um"}
-    details.update(cf.declared(attributes, grid.info), header=headers.keep("hdf5", attributes))
-    return Grid(grid.samples, replace(grid.info, **details))
+    info = replace(grid.info, header=headers.keep("hdf5", attributes), **details)
+    return cf.declared(Grid(grid.samples, info), attributes)
 
 
 def write_hdf5(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:

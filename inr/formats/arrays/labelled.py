@@ -18,7 +18,7 @@ from inr.formats.options import ReadOptions
 from inr.runtime.memory import format_bytes
 from inr.signals import coordinates, headers, layout
 from inr.signals.coordinates import Coordinate
-from inr.signals.grid import Grid, GridInfo, check_size
+from inr.signals.grid import Grid, GridInfo, check_size, type_limits
 
 LINKS = ("bounds", "climatology", "grid_mapping")
 """Attributes that name another variable."""
@@ -43,7 +43,7 @@ def from_labelled(source: Any, options: ReadOptions) -> Grid:
 
 def variable_shapes(dataset: Any, group: str, key: str | None) -> dict[str, tuple[int, ...]]:
     """The variables that hold samples, and the one that `key` names, by their paths."""
-    linked = {name for variable in dataset.variables.values() for name in _links(variable)}
+    linked = {name for variable in dataset.variables.values() for name in links(_attributes(variable))}
     paths = {f"{group}/{name}".strip("/"): name for name in dataset.variables}
     return {
         path: dataset[name].shape
@@ -68,15 +68,20 @@ def from_datasets(groups: Mapping[str, Any], options: ReadOptions) -> Grid:
     for group in sorted((group for group in groups if f"{home}/".startswith(f"{group.rstrip('/')}/")), key=len):
         # A group inherits the coordinates of those above it.
         found = {key: each.variable for key, each in groups[group].coords.items() if each.sizes.items() <= sizes}
-        linked = [key for each in (variable, *found.values()) for key in _links(each) if key in groups[group].variables]
+        linked = [
+            key
+            for each in (variable, *found.values())
+            for key in links(_attributes(each))
+            if key in groups[group].variables
+        ]
         others |= found | {key: groups[group].variables[key] for key in linked}
     others.pop(name, None)
     unpacked = xarray.decode_cf(xarray.Dataset(others), decode_times=False, decode_timedelta=False, decode_coords=False)
     return _grid(name, variable, unpacked.variables, options)
 
 
-def _links(variable: Any) -> list[str]:
-    attributes = variable.encoding | variable.attrs
+def links(attributes: Mapping[str, Any]) -> list[str]:
+    """The other variables that they name."""
     return [word.rstrip(":") for link in LINKS for word in (cf.text(attributes, link) or "").split()]
 
 
@@ -94,6 +99,11 @@ def _grid(name: Any, variable: Any, others: Mapping[Any, Any], options: ReadOpti
         axes = cf.axes_of(dimensions, [attributes.get(dimension, {}) for dimension in dimensions])
     own = _attributes(variable)
     grid = Grid.of(_samples(variable, own), axes)
+    if (valid := {"valid_range", "valid_min", "valid_max"} & set(own)) and grid.info.dtype != "bool":
+        # In the units and the type of the samples as they are stored, which is where readers of CF expect them.
+        ends = cf.valid_range(own, grid.info.dtype, variable.encoding).clip(*type_limits(grid.info.dtype))
+        ends = ends.astype(grid.info.dtype)
+        own |= {key: {"valid_min": ends[0], "valid_max": ends[1]}.get(key, ends) for key in valid}
     own["name"] = None if name is None else _name(name)
     if any(np.asarray(own.get(key)).dtype == np.float32 for key in ("scale_factor", "add_offset")):
         own["unpacked"] = "float32"
@@ -102,14 +112,13 @@ def _grid(name: Any, variable: Any, others: Mapping[Any, Any], options: ReadOpti
     }
     info = replace(
         grid.info,
-        **cf.declared(own, grid.info),
         **_geometry(grid.info, dimensions, {each.name: each for each in found}, attributes),
         colour=usual_colour(grid.info) if grid.info.dtype == "uint8" and grid.info.channels > 1 else None,
         header=headers.keep("cf", fields),
         dimensions=dimensions,
         coordinate_variables=found or None,
     )
-    return Grid(grid.samples, info)
+    return cf.declared(Grid(grid.samples, info), own)
 
 
 def _name(name: Any) -> str:
@@ -140,11 +149,17 @@ def _coordinates(variables: Mapping[str, Any]) -> tuple[tuple[Coordinate, ...], 
     """With the attributes of each. Dates become numbers with CF's units and calendar."""
     import xarray
 
-    too_large = "its coordinates take {}, over the limit of {}: drop the largest with xarray's drop_vars"
+    too_large = "its coordinates take {}, over the limit of {}: drop the largest, {}, with xarray's drop_vars"
+    largest = max(variables, key=lambda name: variables[name].nbytes, default="")
     if (size := sum(each.nbytes for each in variables.values())) > coordinates.MAX_BYTES:
-        raise InrError(too_large.format(format_bytes(size), format_bytes(coordinates.MAX_BYTES)))
+        raise InrError(too_large.format(format_bytes(size), format_bytes(coordinates.MAX_BYTES), largest))
     found, attributes = [], {}
     for name, variable in variables.items():
+        if not isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "MO" and variable.dtype.type is not str:
+            raise InrError(
+                f"its coordinate {name} is of pandas' type {variable.dtype}, which NetCDF cannot hold: give times "
+                "with no zone, and numbers or text for intervals and categories; or drop it with drop_vars"
+            )
         encoded = xarray.coders.CFTimedeltaCoder().encode(xarray.coders.CFDatetimeCoder().encode(variable))
         values = np.asarray(encoded.values)
         if values.dtype.kind not in "biuf":
@@ -154,8 +169,8 @@ def _coordinates(variables: Mapping[str, Any]) -> tuple[tuple[Coordinate, ...], 
             values = np.array(words, str).reshape(values.shape)
         found.append(Coordinate.of(name, [*map(_name, encoded.dims)], values))
         attributes[name] = _attributes(encoded)
-    if (size := sum(len(each.packed[-1]) for each in found)) > _MAX_PACKED:
-        raise InrError(too_large.format(f"{format_bytes(size)} when compressed", format_bytes(_MAX_PACKED)))
+    if 2 * size > _MAX_PACKED and (size := sum(len(each.packed[-1]) for each in found)) > _MAX_PACKED:
+        raise InrError(too_large.format(f"{format_bytes(size)} when compressed", format_bytes(_MAX_PACKED), largest))
     return tuple(found), attributes
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from inr.formats import orientation
-from inr.formats.arrays.labelled import LINKS
+from inr.formats.arrays.labelled import links
 from inr.formats.axes import Axis, CoordinateMap
 from inr.signals import layout
 from inr.signals.grid import GridInfo
@@ -50,7 +50,7 @@ def to_dataset(info: GridInfo, stored: Any) -> Any:
         attributes.update({"missing_value": fills.tolist()} if len(fills) > 1 else {})
     if info.placement is not None:
         attributes.update({"affine": info.affine.ravel().tolist()} | ({"space": info.space} if info.space else {}))
-    linked = {word.rstrip(":") for each in (attributes, *(v[2] for v in variables.values())) for word in _linked(each)}
+    linked = {word for each in (attributes, *(v[2] for v in variables.values())) for word in links(each)}
     # Coordinates have no missing values, so xarray is not to declare any.
     built = {name: xarray.Variable(*each, encoding={"_FillValue": None}) for name, each in variables.items()}
     return xarray.Dataset(
@@ -83,15 +83,7 @@ def _made_coordinates(info: GridInfo) -> dict[str, tuple[list[str], np.ndarray, 
 def _attributes(kept: dict[str, Any], variables: Any) -> dict[str, Any]:
     """Without links to variables that are not there."""
     attributes = {key: value if isinstance(value, str) else np.squeeze(value)[()] for key, value in kept.items()}
-    return {
-        key: value
-        for key, value in attributes.items()
-        if all(word.rstrip(":") in variables for word in _linked({key: value}))
-    }
-
-
-def _linked(attributes: dict[str, Any]) -> list[str]:
-    return [word for link in LINKS for word in attributes.get(link, "").split()]
+    return {key: value for key, value in attributes.items() if all(word in variables for word in links({key: value}))}
 
 
 def _safe(name: str) -> str:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import io
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from inr.errors import InrError
 from inr.formats.arrays.labelled import AS_STORED, from_datasets
@@ -39,8 +41,31 @@ def read_netcdf(path: Path, options: ReadOptions) -> Grid:
             dataset.close()
 
 
-def write_netcdf(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
+def write_netcdf(info: GridInfo, slabs: layout.Slabs, path: Path, group: str = "") -> None:
+    """It adds to what the file holds."""
     import_extra("xarray", "netcdf")
     if info.dtype == "float16":  # NetCDF has no such type.
         info, slabs = replace(info, dtype="float32"), (slab.astype("float32") for slab in slabs)
-    to_dataset(info, info.to_user(gathered(info, slabs, path.parent))).to_netcdf(path, engine="h5netcdf")
+    dataset = to_dataset(info, info.to_user(gathered(info, slabs, path.parent)))
+    with _Forgiving(path, "r+") as file:
+        dataset.to_netcdf(file, mode="a" if path.stat().st_size else "w", engine="h5netcdf", group=group or None)
+    if file.error:
+        raise file.error
+
+
+class _Forgiving(io.FileIO):
+    """HDF5 crashes after a failed write, so the error is kept from it until it has closed the file."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return memoryview(data).nbytes
+
+    def truncate(self, size: int | None = None) -> int:
+        return 0 if self.error else super().truncate(size)

@@ -65,6 +65,16 @@ def levels(group: Any) -> list[Level]:
     ]
 
 
+def with_chunks(array: Any) -> Any:
+    """Zarr reads a chunk that it does not find as the fill value. Early writers nested chunks and did not say so."""
+    if not array.nchunks_initialized and array.metadata.zarr_format == 2:
+        metadata = replace(array.metadata, dimension_separator="./".replace(array.metadata.dimension_separator, ""))
+        array = type(array)(import_extra("zarr", "zarr").AsyncArray(metadata, array.store_path))
+    if not array.nchunks_initialized:
+        raise InrError("none of its array's chunks is there: it is empty, or was copied without them")
+    return array
+
+
 def read_level(level: Level) -> Grid:
     described: list[Any] = [{"name": axis} if isinstance(axis, str) else axis for axis in level.axes]
     if len(described) != level.array.ndim:
@@ -86,7 +96,7 @@ def read_level(level: Level) -> Grid:
     unit = next((units[letter] for letter in "xyz" if units.get(letter)), None)
     ratios = [1 if letter == "t" else layout.unit_ratio(units[letter], unit) for letter in axes]
     details = layout.aligned_geometry(axes, dict(zip(axes, steps * ratios)), dict(zip(axes, origins * ratios)))
-    grid = Grid.of(spooled(level.array), axes, unit=unit, time_unit=units.get("t"), **details)
+    grid = Grid.of(spooled(with_chunks(level.array)), axes, unit=unit, time_unit=units.get("t"), **details)
     names = [layout.one_line(each.get("label")) or "" for each in level.metadata.get("omero", {}).get("channels", [])]
     return Grid(
         grid.samples,

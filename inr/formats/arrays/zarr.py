@@ -38,7 +38,7 @@ def read_zarr(path: Path, options: ReadOptions) -> Grid:
 
 def from_zarr_array(array: Any, options: ReadOptions) -> Grid:
     """An array with no group: it may have dimension names and attributes, but no coordinates."""
-    attributes = dict(array.attrs)
+    array, attributes = ome_zarr.with_chunks(array), dict(array.attrs)
     if dimensions := _dimensions(array):
         xarray = import_extra("xarray", "zarr")
         if isinstance(fill := attributes.get("_FillValue"), str):
@@ -47,8 +47,7 @@ def from_zarr_array(array: Any, options: ReadOptions) -> Grid:
             attributes["_FillValue"] = array.fill_value
         labelled = xarray.DataArray(spooled(array), dims=dimensions, name=array.basename or None, attrs=attributes)
         return from_labelled(labelled, options)
-    grid = from_array(spooled(array), options.axes)
-    return Grid(grid.samples, replace(grid.info, **cf.declared(attributes, grid.info)))
+    return cf.declared(from_array(spooled(array), options.axes), attributes)
 
 
 def _is_array(path: Path) -> bool:
@@ -96,8 +95,9 @@ def _dimensions(array: Any) -> list[str] | None:
     return list(names) if names and all(names) else None
 
 
-def write_zarr(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
+def write_zarr(info: GridInfo, slabs: layout.Slabs, path: Path, group: str = "") -> None:
+    """It adds to what the store holds."""
     import_extra("xarray", "zarr")
     dataset = to_dataset(info, info.to_user(gathered(info, slabs, path.parent)))
     encoding = {variable_name(info): {"chunks": ome_zarr.chunk_shape(info, info.axes)}}
-    dataset.to_zarr(path, mode="w", zarr_format=3, encoding=encoding)
+    dataset.to_zarr(path, mode="a", group=group or None, zarr_format=3, encoding=encoding)

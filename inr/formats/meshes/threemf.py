@@ -33,6 +33,8 @@ _SLICER_VOLUMES = re.compile(
     rb'subtype="(negative_part|modifier_part|support_\w+)"|value="(NegativeVolume|ParameterModifier|Support[BE]\w+)"'
 )
 """Slicers store these as ordinary meshes, and say only in their own settings that they are not material."""
+_CURA_MESHES = re.compile(r"(?:\w+:)?((anti_overhang|support|infill|cutting)_mesh)")
+"""Cura says so in the metadata of the object."""
 _MEMORY_PER_XML_BYTE = 12
 
 _Key = tuple[str, str]
@@ -130,6 +132,12 @@ def _read_object(element: ElementTree.Element, name: str) -> tuple[Part | None, 
     for child in (*element, *element.iterfind("{*}mesh/*")):
         if (tag := child.tag.rpartition("}")[2]) not in _ELEMENTS:
             raise InrError(f"it has a {tag} element, which is not read; export it as plain meshes")
+    for entry in element.iterfind("{*}metadatagroup/{*}metadata"):
+        if (found := _CURA_MESHES.fullmatch(entry.get("name", ""))) and (entry.text or "").strip().lower() in (
+            "true",
+            "1",
+        ):
+            raise InrError(f"it is a slicer's project with a {found[1]} volume; export the model alone, as 3MF or STL")
     for attribute, value in element.attrib.items():
         if (key := attribute.rpartition("}")[2]) in ("meshresolution", "modelresolution") and value != "fullres":
             raise InrError(f"a mesh only stands in for its object ({key} is {value}); export it as plain meshes")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import struct
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ from inr.formats.options import ReadOptions
 from inr.signals.grid import COLOURS, Grid, check_size
 
 # Chosen by content, so a JPEG named .png is read. WebP is last because naming it loads all of Pillow's plugins.
+_GUARD_LOCK = threading.RLock()
 _FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "WEBP")
 _SRGB_GAMMA = 0.45455
 _SRGB_CHROMATICITY = (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
@@ -27,11 +29,12 @@ _MAX_LABELS = 64
 @contextmanager
 def no_pixel_guard() -> Iterator[None]:
     """Lift Pillow's limit of 89 megapixels; `check_size` stands in for it."""
-    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-    try:
-        yield
-    finally:
-        Image.MAX_IMAGE_PIXELS = limit
+    with _GUARD_LOCK:  # The limit is the whole process's.
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 def read_picture(path: Path, options: ReadOptions) -> Grid:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import io
 import os
 import re
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -24,22 +25,18 @@ _TYPES = ("uint32", "float16", "float32")
 """In the order of OpenEXR's codes."""
 _DEFAULTS: dict[str, Any] = {"pixelAspectRatio": 1, "screenWindowCenter": (0, 0), "screenWindowWidth": 1}
 _ID_CHANNEL = re.compile(r"(.*\.)?((object|material|instance)?_?id|index(ob|ma))(\.\w)?", re.IGNORECASE)
+_STREAMS_LOCK = threading.RLock()
 
 
 @contextmanager
 def _silenced() -> Iterator[None]:
     """OpenEXR's C code reports a bad file on standard output and error, as well as failing."""
-    saved = {stream: os.dup(stream) for stream in (1, 2)}
-    try:
-        with open(os.devnull, "wb") as nowhere:
-            for stream in saved:
-                os.dup2(nowhere.fileno(), stream)
-        with redirect_stdout(io.StringIO()):
-            yield
-    finally:
-        for stream, original in saved.items():
-            os.dup2(original, stream)
-            os.close(original)
+    with _STREAMS_LOCK, ExitStack() as stack, open(os.devnull, "wb") as nowhere, redirect_stdout(io.StringIO()):
+        for stream in (1, 2):
+            stack.callback(os.close, original := os.dup(stream))
+            stack.callback(os.dup2, original, stream)
+            os.dup2(nowhere.fileno(), stream)
+        yield
 
 
 @_silenced()

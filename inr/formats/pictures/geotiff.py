@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+import re
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
 
+from inr.errors import InrError
 from inr.signals import headers, layout
-from inr.signals.grid import GridInfo, stored_values
+from inr.signals.grid import Grid, GridInfo, stored_values
 
 _TYPES = {
     "GeoKeyDirectoryTag": "H",
@@ -41,10 +45,7 @@ def read_tags(page: Any, axes: str, dtype: np.dtype) -> dict[str, Any]:
     details: dict[str, Any] = {}
     if (matrix := _raster_to_map(found)) is not None:
         matrix[:, 3] += _first_centre(found) * (matrix[:, 0] + matrix[:, 1])
-        if matrix[0, 1] or matrix[1, 0]:
-            details["placement"] = layout.placement(matrix)
-        else:
-            details = layout.aligned_geometry(axes, dict(zip("xy", np.diag(matrix))), dict(zip("xy", matrix[:, 3])))
+        details = _geometry(matrix, axes)
         found["affine"] = 1
     else:
         found["control points"] = found.pop("ModelTiepointTag")
@@ -59,6 +60,32 @@ def read_tags(page: Any, axes: str, dtype: np.dtype) -> dict[str, Any]:
     items = ElementTree.fromstring(found["GDAL_METADATA"] or "<none/>").findall("Item[@role][@sample]")
     found.update({f"{item.get('role')} {item.get('sample')}": item.text for item in items})
     return {**details, "value_unit": layout.one_line(found.get("unittype 0")), "header": headers.keep("tiff", found)}
+
+
+def with_sidecars(grid: Grid, sidecars: list[Path]) -> Grid:
+    """Placed by a world file, unless its own tags place it. What else GDAL would read beside it is refused."""
+    for path in sidecars:
+        info, ending = grid.info, path.suffix.lower()
+        if ending == ".msk" or (
+            ending == ".xml" and re.search(rb"<(GeoTransform|NoDataValue|GCPList)", path.read_bytes())
+        ):
+            raise InrError(f"{path.name} has its mask, no-data value or place: put that inside it with gdal_translate")
+        if ending != ".xml" and not {"affine", "control points"} & set(info.kept("tiff")):
+            numbers = path.read_text("utf-8-sig").replace(",", ".").split()
+            if len(numbers) != 6:
+                raise InrError(f"its world file {path.name} does not hold six numbers")
+            matrix = np.eye(3, 4)
+            matrix[:2, [0, 1, 3]] = np.array(numbers, float).reshape(3, 2).T  # It places the first pixel's centre.
+            header = headers.keep("tiff", info.kept("tiff") | {"affine": 1})
+            details = {"spacing": None, "origin": None, "unit": None, "header": header} | _geometry(matrix, info.axes)
+            grid = Grid(grid.samples, replace(info, **details))
+    return grid
+
+
+def _geometry(matrix: np.ndarray, axes: str) -> dict[str, Any]:
+    if matrix[0, 1] or matrix[1, 0]:
+        return {"placement": layout.placement(matrix)}
+    return layout.aligned_geometry(axes, dict(zip("xy", np.diag(matrix))), dict(zip("xy", matrix[:, 3])))
 
 
 def _raster_to_map(tags: dict[str, Any]) -> np.ndarray | None:

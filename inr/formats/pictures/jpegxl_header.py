@@ -1,119 +1,97 @@
-"""A JPEG XL file's size, depth, colours and timing.
-
-imagecodecs gives only the pixels, and the profile is entropy-coded, so this asks the libjxl that it has loaded.
-The structures and codes are those of libjxl's decode.h, codestream_header.h and color_encoding.h, from version 0.9.
-"""
+"""A JPEG XL file's size, depth and colours, which imagecodecs does not give: the image header of ISO/IEC 18181-1."""
 
 from __future__ import annotations
 
-import ctypes
-import importlib
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-
 from inr.errors import InrError
+from inr.formats.pictures import boxes
 
-_SUCCESS = 0
-_COLOUR_ENCODING = 0x100
-_FRAME = 0x400
-_OF_THE_PIXELS = 1
-_OLDEST_VERSION = 9000
-_ROOM = 128
-"""32-bit words, more than any of the structures takes."""
-_BASIC_INFO = {
-    "width": 1,
-    "height": 2,
-    "bits": 3,
-    "colours": 13,
-    "extra_channels": 14,
-    "alpha_bits": 15,
-    "premultiplied": 17,
-    "ticks": 20,
-    "seconds": 21,
-    "plays": 22,
-}
-"""The word of JxlBasicInfo that holds each."""
-_ENCODING = {"white": 1, "primaries": 6, "curve": 20}
-"""The word of JxlColorEncoding that holds each. Their codes are those of ITU-T H.273, and 1 for a white of D65."""
-_HDR_CURVES = (16, 18)
-_HDR_PRIMARIES = {1: 1, 9: 9, 11: 12}
-"""libjxl gives P3 one code for any white."""
+_HEADER_BYTES = 1 << 12
+_RATIOS = (1, 1.2, 4 / 3, 1.5, 16 / 9, 1.25, 2)
+_GREY, _D65, _CUSTOM, _SRGB_CURVE = 1, 1, 2, 13
 
 
-@dataclass(frozen=True)
 class Header:
-    width: int
-    height: int
-    """Of the upright picture."""
-    channels: int
-    has_other_channels: bool
-    bits: int
-    premultiplied: bool
-    icc: bytes | None
-    """None for sRGB."""
-    cicp: tuple[int, ...] | None
-    durations: tuple[float, ...]
-    """Milliseconds of each frame."""
-    plays: int
+    """`curve` and `primaries` are the codes of ITU-T H.273, unless it has a `gamma`, a `chromaticity` or a profile."""
 
+    def __init__(self, data: bytes) -> None:
+        stream = data if data[0] else boxes.first(data, b"jxlc") or boxes.first(data, b"jxlp")[4:]
+        self._bits = int.from_bytes(stream[2:_HEADER_BYTES], "little")
+        self.height, self.width = self._size()
+        self.depth, self.has_profile, self.premultiplied = 8, False, False
+        self.primaries, self.curve = 1, _SRGB_CURVE
+        self.gamma: float | None = None
+        self.chromaticity: tuple[float, ...] | None = None
+        if not self._take(1):  # Each structure starts with a bit that says that all its fields have their defaults.
+            self._read_metadata()
 
-def read(data: bytes) -> Header:
-    library = ctypes.CDLL(importlib.import_module("imagecodecs._jpegxl").__file__)
-    if not hasattr(library, "JxlDecoderVersion") or library.JxlDecoderVersion() < _OLDEST_VERSION:
-        raise InrError("this build of imagecodecs cannot tell a JPEG XL file's colours: convert it to PNG with djxl")
-    library.JxlDecoderCreate.restype = ctypes.c_void_p
-    decoder = ctypes.c_void_p(library.JxlDecoderCreate(None))
-    try:
-        library.JxlDecoderSubscribeEvents(decoder, _COLOUR_ENCODING | _FRAME)
-        library.JxlDecoderSetInput(decoder, data, ctypes.c_size_t(len(data)))
-        library.JxlDecoderCloseInput(decoder)
-        return _decode(library, decoder)
-    finally:
-        library.JxlDecoderDestroy(decoder)
+    def _read_metadata(self) -> None:
+        if self._take(1):
+            self._take(3)  # The orientation, which the decoder applies.
+            if self._take(1):
+                self._size()
+            if self._take(1) or self._take(1):
+                raise InrError("it is an animated JPEG XL, or has a preview: convert it to PNG with djxl")
+        self.depth = self._depth()
+        self._take(1)
+        extra = self._choice((0, 0), (1, 0), (2, 4), (1, 12))
+        if extra > 1 or (extra and not self._read_alpha()):
+            raise InrError(
+                "it has channels besides colour and alpha, such as CMYK's black or depth: convert it to TIFF"
+            )
+        self._take(1)
+        if not self._take(1):
+            self.has_profile, space = bool(self._take(1)), self._enum()
+            if not self.has_profile:
+                self._read_colours(space)
 
+    def _read_alpha(self) -> bool:
+        if self._take(1):
+            return True
+        kind, _, _ = self._enum(), self._depth(), self._choice((0, 0), (3, 0), (4, 0), (1, 3))
+        self._take(8 * self._choice((0, 0), (0, 4), (16, 5), (48, 10)))  # Its name.
+        self.premultiplied = bool(self._take(1))
+        return kind == 0
 
-def _decode(library: Any, decoder: ctypes.c_void_p) -> Header:
-    if library.JxlDecoderProcessInput(decoder) != _COLOUR_ENCODING:
-        raise InrError("its JPEG XL header is damaged or cut short")
-    basic = _fields(_BASIC_INFO, library.JxlDecoderGetBasicInfo, decoder)
-    white, primaries, curve = _fields(
-        _ENCODING, library.JxlDecoderGetColorAsEncodedProfile, decoder, _OF_THE_PIXELS
-    ).values()
-    is_srgb = (white, curve) == (1, 13) and (primaries == 1 or basic["colours"] == 1)
-    is_hdr = white == 1 and curve in _HDR_CURVES
-    icc = None if is_srgb else _profile(library, decoder)
-    ticks = []
-    while (status := library.JxlDecoderProcessInput(decoder)) == _FRAME:
-        ticks.append(_fields({"duration": 0}, library.JxlDecoderGetFrameHeader, decoder)["duration"])
-    if status != _SUCCESS:
-        raise InrError("it is damaged or cut short")
-    has_alpha = basic["alpha_bits"] > 0
-    return Header(
-        width=basic["width"],
-        height=basic["height"],
-        channels=basic["colours"] + has_alpha,
-        has_other_channels=basic["extra_channels"] > has_alpha,
-        bits=basic["bits"],
-        premultiplied=has_alpha and basic["premultiplied"] > 0,
-        icc=icc,
-        cicp=(_HDR_PRIMARIES[primaries], curve, 0, 1) if is_hdr and primaries in _HDR_PRIMARIES else None,
-        durations=tuple(1000 * n * basic["seconds"] / max(basic["ticks"], 1) for n in ticks),
-        plays=basic["plays"],
-    )
+    def _read_colours(self, space: int) -> None:
+        white = self._enum()
+        points = self._points(2) if white == _CUSTOM else (0.3127, 0.3290)
+        primaries = 1 if space == _GREY else self._enum()
+        self.chromaticity = (*points, *self._points(6)) if primaries == _CUSTOM else None
+        self.primaries = {11: 12}.get(primaries, primaries)  # P3 with a white of D65.
+        if self._take(1):
+            self.gamma = self._take(24) / 1e7
+        else:
+            self.curve = self._enum()
+        is_named = white == _D65 and primaries != _CUSTOM and (primaries == 1 or not self.gamma)
+        if space > _GREY or not (is_named or (self.gamma and self.chromaticity and white <= _CUSTOM)):
+            raise InrError("its JPEG XL colour space is an unusual one: convert it to PNG with djxl")
 
+    def _points(self, count: int) -> tuple[float, ...]:
+        folded = [self._choice((0, 19), (2**19, 19), (2**20, 20), (2**21, 21)) for _ in range(count)]
+        return tuple(((n >> 1) ^ -(n & 1)) / 1e6 for n in folded)
 
-def _fields(places: dict[str, int], getter: Any, *arguments: Any) -> dict[str, int]:
-    """Some words of the structure that `getter` fills; zeros if it has nothing to give."""
-    words = np.zeros(_ROOM, np.uint32)
-    getter(*arguments, ctypes.c_void_p(words.ctypes.data))
-    return {name: int(words[place]) for name, place in places.items()}
+    def _size(self) -> tuple[int, int]:
+        def side() -> int:
+            return 8 + 8 * self._take(5) if is_small else self._choice((1, 9), (1, 13), (1, 18), (1, 30))
 
+        is_small = self._take(1)
+        height, ratio = side(), self._take(3)
+        return height, int(height * _RATIOS[ratio - 1]) if ratio else side()
 
-def _profile(library: Any, decoder: ctypes.c_void_p) -> bytes:
-    size = ctypes.c_size_t()
-    library.JxlDecoderGetICCProfileSize(decoder, _OF_THE_PIXELS, ctypes.byref(size))
-    profile = ctypes.create_string_buffer(size.value)
-    library.JxlDecoderGetColorAsICCProfile(decoder, _OF_THE_PIXELS, profile, size)
-    return profile.raw
+    def _depth(self) -> int:
+        if not self._take(1):
+            return self._choice((8, 0), (10, 0), (12, 0), (1, 6))
+        bits, _exponent = self._choice((32, 0), (16, 0), (24, 0), (1, 6)), self._take(4)
+        return bits
+
+    def _enum(self) -> int:
+        return self._choice((0, 0), (1, 0), (2, 4), (18, 6))
+
+    def _choice(self, *choices: tuple[int, int]) -> int:
+        """Two bits choose an offset, and how many bits are added to it."""
+        offset, count = choices[self._take(2)]
+        return offset + self._take(count)
+
+    def _take(self, count: int) -> int:
+        self._bits, value = divmod(self._bits, 1 << count)
+        return value

@@ -80,20 +80,23 @@ def read_heic(path: Path, options: ReadOptions) -> Grid:
 
 def read_jpegxl(path: Path, options: ReadOptions) -> Grid:
     data = path.read_bytes()
-    header = jpegxl_header.read(data)
-    if header.channels not in COLOURS or header.has_other_channels:
-        raise InrError("it has channels besides colour and alpha, such as CMYK's black or depth: convert it to TIFF")
-    shape = (len(header.durations), header.height, header.width, header.channels)
-    check_size(shape, "f4" if header.bits > 16 else "u2", copies=4)
-    pixels = imagecodecs.jpegxl_decode(data).reshape(shape)
-    details: dict[str, Any] = {"premultiplied": header.premultiplied}
-    if pixels.dtype.kind == "f" and header.channels in (2, 4):
-        details["straight_alpha"] = not header.premultiplied
-    if len(pixels) > 1:
-        details.update(durations=header.durations, plays=header.plays)
-    return _picture(
-        pixels, header.bits, icc=common.fitting_profile(header.icc, header.channels), cicp=header.cicp, **details
-    )
+    header, icc = jpegxl_header.Header(data), None
+    check_size((header.height, header.width, 4), "f4" if header.depth > 16 else "u2", copies=3)
+    if header.has_profile:  # It is entropy-coded, and the decoder gives it only inside a JPEG that it can restore.
+        if not (data[0] == 0 and boxes.first(data, b"jbrd")):
+            raise InrError("it is a JPEG XL with an ICC profile, which is not read: convert it to PNG with djxl")
+        with common.no_pixel_guard(), Image.open(io.BytesIO(imagecodecs.jpegxl_decode_jpeg(data))) as image:
+            icc = image.info.get("icc_profile")
+    pixels = np.atleast_3d(imagecodecs.jpegxl_decode(data))
+    details: dict[str, Any] = {
+        "gamma": header.gamma,
+        "chromaticity": header.chromaticity,
+        "premultiplied": header.premultiplied,
+    }
+    if not header.gamma:
+        details |= _colour_details(icc, (header.primaries, header.curve), pixels.shape[-1])
+    details["straight_alpha"] = pixels.dtype.kind == "f" and pixels.shape[-1] in (2, 4) and not header.premultiplied
+    return _picture(pixels[None], header.depth, **details)
 
 
 def read_jpeg2000(path: Path, options: ReadOptions) -> Grid:

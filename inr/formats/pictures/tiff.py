@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from PIL import Image
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from inr.errors import InrError
-from inr.formats.arrays.bare import PICTURE_DTYPES
+from inr.formats.arrays.bare import PICTURE_DTYPES, with_missing
 from inr.formats.choices import choose_series
 from inr.formats.options import ReadOptions
 from inr.formats.pictures import common, geotiff
@@ -58,7 +59,23 @@ def read_tiff(path: Path, options: ReadOptions) -> Grid:
             details["straight_alpha"] = colour in ("grey+alpha", "rgba") and array.dtype.kind == "f" and not associated
             if colour != "grey" and array.dtype == np.uint16 and page.bitspersample in range(9, 16):
                 details["white"] = 2**page.bitspersample - 1
-        return Grid.of(array, axes, **details)
+        return _masked(Grid.of(array, axes, **details), file, series, turn)
+
+
+def _masked(grid: Grid, file: Any, series: Any, turn: int) -> Grid:
+    """GDAL's internal mask is a page of the image's size that is zero where there is no data."""
+    size = series.keyframe.imagelength, series.keyframe.imagewidth
+    pages = [each.keyframe for each in file.series if each.keyframe.is_mask and each is not series]
+    if not (pages := [page for page in pages if (page.imagelength, page.imagewidth) == size]):
+        return grid
+    if len(pages) > 1 or pages[0].shape != size or grid.info.coordinates != "yx":
+        raise InrError(
+            "it has masks for several images or bands: turn them into a no-data value with gdalwarp -dstnodata"
+        )
+    holes = common.upright(pages[0].asarray(), turn, 0)[..., None] == 0
+    if grid.info.colour == "rgb" and grid.info.dtype == "uint8":  # It has no value to spare.
+        return Grid(np.dstack([grid.samples, np.uint8(255) * ~holes]), replace(grid.info, channels=4, colour="rgba"))
+    return with_missing(grid, holes)
 
 
 def _chosen_series(file: Any, choice: int | None) -> list[Any]:

@@ -38,7 +38,7 @@ def read_dicom(path: Path, options: ReadOptions) -> Grid:
         for index, stored in enumerate(_frames(dataset, file)):
             if index not in slots:
                 continue
-            pixels = _looked_up(stored, dataset)
+            pixels = stored if frames[0].is_labels else _looked_up(stored, dataset)
             if frames[slots[index]].is_white_low and is_plain and pixels is stored and pixels.dtype.kind in "iu":
                 pixels = ~pixels if pixels.dtype.kind == "i" else pixels ^ (2**dataset.BitsStored - 1)
             elif frames[slots[index]].is_white_low:
@@ -48,11 +48,17 @@ def read_dicom(path: Path, options: ReadOptions) -> Grid:
                 pixels = (pixels * slope + intercept).astype(np.float32)
             if volume is None:
                 check_size((len(frames), *pixels.shape), pixels.dtype)
-                volume = np.zeros((len(frames), *pixels.shape), pixels.dtype.newbyteorder("="))
+                background = dataset.get("PixelPaddingValue", 0) if frames[0].is_labels else 0
+                volume = np.full((len(frames), *pixels.shape), background, pixels.dtype.newbyteorder("="))
             if not np.can_cast(pixels.dtype, volume.dtype):
                 volume = volume.astype(np.promote_types(pixels.dtype, volume.dtype))
             volume[slots[index]] = pixels
-            if pixels.ndim == 2 and (padding := _padding(dataset, stored.dtype)) is not None:
+            # A label map names its background so, and that is a label like any other.
+            if (
+                pixels.ndim == 2
+                and not frames[0].is_labels
+                and (padding := _padding(dataset, stored.dtype)) is not None
+            ):
                 nodata.update(np.unique(pixels[(stored >= padding.min()) & (stored <= padding.max())]).tolist())
     assert volume is not None
     colour = "rgb" if volume.ndim == 4 and volume.shape[-1] == 3 else None
@@ -78,6 +84,8 @@ def _all_frames(files: list[Path]) -> list[DicomFrame]:
     for file in files:
         dataset = _open(file, stop_before_pixels=True)
         kind = getattr(dataset.file_meta.get("MediaStorageSOPClassUID"), "name", "")
+        if any(dataset.get(f"TotalPixelMatrix{side}", 0) > dataset.get(side, 0) for side in ("Rows", "Columns")):
+            raise InrError(f"{file.name} is a tiled slide, which is not read: export a level or a region as TIFF")
         if "Rows" in dataset and "Columns" in dataset:
             check_size((int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns), "uint16")
             for frame in dicom_series.frames_of(dataset, file):

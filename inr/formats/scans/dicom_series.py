@@ -53,6 +53,8 @@ class DicomFrame:
     is_labels: bool
     segment: int
     """Its number in a segmentation; otherwise 0."""
+    segments: tuple[int, ...]
+    """All those of its segmentation, which has only the segment 0 if it is a label map. Empty for an image."""
 
 
 def frames_of(dataset: Any, path: Path) -> Iterator[DicomFrame]:
@@ -61,6 +63,8 @@ def frames_of(dataset: Any, path: Path) -> Iterator[DicomFrame]:
     shared = _items(dataset.get("SharedFunctionalGroupsSequence", [])[:1])
     per_frame = dataset.get("PerFrameFunctionalGroupsSequence", [])
     detectors = list(dataset.get("DetectorInformationSequence", [])[:1]) if "NumberOfSlices" in dataset else []
+    segments = tuple(int(each.SegmentNumber) for each in dataset.get("SegmentSequence", []))
+    segments = (0,) if dataset.get("SegmentationType") == "LABELMAP" else segments
     for index in range(count):
         sources = [*_items(per_frame[index : index + 1]), *shared, dataset, *detectors]
         orientation, position = _numbers(sources, "ImageOrientationPatient"), _numbers(sources, "ImagePositionPatient")
@@ -97,6 +101,7 @@ def frames_of(dataset: Any, path: Path) -> Iterator[DicomFrame]:
             is_white_low=dataset.get("PhotometricInterpretation") == "MONOCHROME1",
             is_labels=dataset.get("SegmentationType") in ("BINARY", "LABELMAP"),
             segment=int(_number(sources, "ReferencedSegmentNumber")),
+            segments=segments,
         )
 
 
@@ -146,7 +151,7 @@ def arrange(frames: list[DicomFrame]) -> tuple[list[DicomFrame], tuple[int, ...]
     first = frames[0]
     if "MOSAIC" in first.kinds:
         raise InrError("its slices are tiled in Siemens mosaics: convert it to NIfTI with dcm2niix")
-    frames = _with_empty_segments(frames) if first.segment and first.orientation else frames
+    frames = _with_empty_segments(frames) if (first.segment or first.segments) and first.orientation else frames
     frames = sorted(frames, key=lambda frame: (frame.segment, frame.order))
     dy, dx = first.pixel or (first.aspect, 1.0)
     details: dict[str, Any] = {"unit": "mm" if first.pixel else None}
@@ -177,15 +182,11 @@ def _with_empty_segments(frames: list[DicomFrame]) -> list[DicomFrame]:
     gaps = np.diff(np.sort(heights))
     step = gaps[gaps > _SAME_PLACE].min(initial=np.inf)
     # The nearest frames may be several slices apart.
-    if (
-        first.thickness
-        and np.isfinite(step)
-        and abs(step / first.thickness - round(step / first.thickness)) < _OFF_GRID
-    ):
-        step = min(step, first.thickness)
+    slices = step / (first.thickness or step) if np.isfinite(step) else 1
+    step /= max(round(slices), 1) if abs(slices - round(slices)) < _OFF_GRID / 2 else 1
     levels = np.rint((heights - heights.min()) / step).astype(int)
     step = np.ptp(heights) / max(levels.max(), 1)
-    segments = {frame.segment for frame in frames}
+    segments = {frame.segment for frame in frames} | set(first.segments)
     check_size((len(segments), levels.max() + 1, *first.series[1:3]), "uint8")
     absent = set(product(segments, range(levels.max() + 1))) - {(f.segment, n) for f, n in zip(frames, levels)}
     lowest = frames[heights.argmin()]

@@ -12,9 +12,10 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.formats import orientation
+from inr.formats.arrays.bare import stored_samples
 from inr.formats.options import ReadOptions
 from inr.signals import headers, layout
-from inr.signals.grid import Grid, GridInfo, check_size, read_samples
+from inr.signals.grid import Grid, GridInfo, check_size
 
 _HEADER_BYTES = 1024
 _IMOD_STAMP = 1146047817
@@ -34,16 +35,11 @@ def read_mrc(path: Path, options: ReadOptions) -> Grid:
     if header.mode == 0 and stamp == _IMOD_STAMP and not flags & 1:
         dtype = np.dtype("uint8")  # IMOD's bytes are unsigned unless it says otherwise.
     check_size(shape, dtype, loaded=compressed)
-    offset = _HEADER_BYTES + int(header.nsymbt)
-    if compressed:
-        with gzip.open(path) as file:
-            file.seek(offset)
-            array = read_samples(file, shape, dtype)
-    else:
-        array = np.memmap(path, dtype, "r", offset, shape)
+    array = stored_samples(path, _HEADER_BYTES + int(header.nsymbt), shape, dtype)
     order = [int(header.maps), int(header.mapr), int(header.mapc)]
     letters = "".join("xyz"[n - 1] for n in order) if sorted(order) == [1, 2, 3] else "zyx"
-    axes = ("t" + letters)[-array.ndim :]
+    # Tomograms often have a stack's space group too, so only the suffix makes the sections frames.
+    axes = "tyx" if path.suffix.lower() == ".mrcs" and array.ndim == 3 else ("t" + letters)[-array.ndim :]
     return Grid.of(array, axes, **_geometry(header, extended, letters, axes))
 
 
@@ -71,7 +67,9 @@ def _geometry(header: Any, extended: bytes, letters: str, axes: str) -> dict[str
     else:
         origin = matrix @ start
     # In a stack of volumes, MZ and the space group only tell how the sections are grouped.
-    if "t" not in axes and (start.any() or (intervals != counts).any() or header.ispg in _SPACE_GROUPS):
+    if "t" not in axes and (
+        start.any() or (intervals != counts).any() or header.ispg in _SPACE_GROUPS or (header.ispg == 0 and "z" in axes)
+    ):
         # Other extended headers are a microscope's records, with dates and names.
         is_symmetry = header.ispg > 0 and re.fullmatch(rb"[-+*/,. \dxyzXYZ]+", extended)
         cell = {"ispg": header.ispg, "cella": steps * intervals, "corner": corner}
@@ -91,18 +89,23 @@ def _cell_axes(degrees: np.ndarray) -> np.ndarray:
 
 def write_mrc(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
     info, slabs = orientation.reordered(layout.lettered(info, "tzyx"), slabs)
-    axes = "tzyx" if "t" in info.axes else "zyx" if "z" in info.axes else "yx"
+    axes = "".join(letter for letter in "tz" if letter in info.axes) + "yx"
     array = info.physical(layout.arrange(info, layout.assemble(info, slabs), axes))
     dtype = "float32" if info.is_scaled else {"bool": "int8", "uint8": "uint16"}.get(info.dtype, info.dtype)
     matrix = layout.world_matrix(info)[:3] * layout.unit_ratio(info.unit, "angstrom")
     a, b, c = np.eye(3) if layout.is_upright(info) else layout.directions(info).T
     with mrcfile.new(path, np.ascontiguousarray(array, dtype), overwrite=True) as file:
+        is_stack = axes == "tyx" or (axes == "zyx" and path.suffix == ".mrcs")
+        if is_stack:
+            file.set_image_stack()
         file.voxel_size = tuple(np.linalg.norm(matrix[:, :3], axis=0))
         file.header.origin = tuple(matrix[:, 3])
         file.header.cellb = tuple(np.degrees(np.arccos([b @ c, a @ c, a @ b])))
         file.header.label[0] = "inr"  # In place of the time of day, so that equal data gives equal files.
-        if "t" not in axes and {"cella", "ispg"} <= set(kept := info.kept("mrc")):
+        if not is_stack and "t" not in axes and {"cella", "ispg"} <= set(kept := info.kept("mrc")):
             _set_cell(file, matrix, kept)
+        if (info.unit, info.spacing, info.placement) == (None, None, None):
+            file.voxel_size = 0  # Unknown.
 
 
 def _set_cell(file: Any, matrix: np.ndarray, kept: dict[str, Any]) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
-import math
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +10,10 @@ import numpy as np
 from numpy.lib import recfunctions
 
 from inr.errors import InrError
+from inr.formats.arrays.bare import stored_samples
 from inr.formats.options import ReadOptions
 from inr.signals import headers, layout
-from inr.signals.grid import COLOURS, Grid, GridInfo, check_size, read_samples
+from inr.signals.grid import COLOURS, Grid, GridInfo, check_size
 
 _ALIGNED = 2
 _LABEL = 1002
@@ -35,7 +34,9 @@ def read_nifti(path: Path, options: ReadOptions) -> Grid:
     if len(image.shape) > (4 if fields else 5):
         raise InrError(f"it has {len(image.shape)} axes, and up to four and the channels are supported")
     check_size(image.shape, "uint32" if fields else proxy.dtype, loaded=path.suffix.lower() == ".gz")
-    array, axes = _stored(proxy), "xyztc"[: len(image.shape)]
+    # nibabel's own reader fills all the memory that the header claims before it looks at the data.
+    array = stored_samples(Path(proxy.file_like), proxy.offset, proxy.shape[::-1], proxy.dtype).T
+    axes = "xyztc"[: len(image.shape)]
     details: dict[str, Any] = {"placement": layout.placement(image.affine), "space": "RAS"}
     if fields:
         array, axes = recfunctions.structured_to_unstructured(np.asarray(array)), axes + "c"
@@ -55,18 +56,6 @@ def read_nifti(path: Path, options: ReadOptions) -> Grid:
         details.update(unit=_LENGTHS.get(units & 7), nifti_codes=(world, intent), header=_kept(header))
         details.update(time_unit=_TIMES.get(units & 56) if "t" in axes else None)
     return Grid.of(array, axes, **details, **layout.aligned_geometry(axes, steps, {"t": start}))
-
-
-def _stored(proxy: Any) -> np.ndarray:
-    """The samples. nibabel's own reader fills all the memory that the header claims before it looks at the data."""
-    path = Path(proxy.file_like)
-    if path.suffix.lower() == ".gz":
-        with gzip.open(path) as file:
-            file.seek(proxy.offset)
-            return read_samples(file, proxy.shape[::-1], proxy.dtype).T
-    if path.stat().st_size < proxy.offset + math.prod(proxy.shape) * proxy.dtype.itemsize:
-        raise InrError("it is cut short: it holds fewer samples than its header says")
-    return np.memmap(path, proxy.dtype, "r", proxy.offset, proxy.shape, order="F")
 
 
 def _kept(header: Any) -> headers.Header | None:

@@ -17,7 +17,7 @@ from inr.formats.meshes.gltf import read_gltf
 from inr.formats.meshes.gltf_data import Document
 from inr.formats.meshes.parts import assemble
 from inr.formats.meshes.reading import read_shape
-from inr.formats.signals import input_files
+from inr.formats.reading import source_files
 
 CUBE = solids.box((1, 1, 1))
 QUARTER_TURN = [0, 0, 0.5**0.5, 0.5**0.5]
@@ -177,7 +177,7 @@ def test_a_gltf_has_its_arrays_inside_it_or_in_its_folder(tmp_path):
     for uri in ("data:application/octet-stream;base64," + base64.b64encode(scene.data).decode(), "./a%20b.bin"):
         path.write_bytes(scene.text(uri=uri))
         check(read_shape(path), -0.5, 0.5, 1)
-    assert input_files(path) == [path, path.with_name("a b.bin")]
+    assert source_files(path) == [path, path.with_name("a b.bin")]
     causes = dict.fromkeys(["../a b.bin", "%2E%2E/a b.bin", str(tmp_path / "a b.bin")], "outside its folder")
     for uri, cause in (causes | {"gone.bin": "gone.bin, which is missing"}).items():
         path.write_bytes(scene.text(uri=uri))

@@ -13,6 +13,7 @@ from PIL import Image, ImageCms
 from samples import SRGB, save_bytes, waves, with_alpha
 
 from inr.errors import InrError
+from inr.formats.pictures.jpegxl_header import Header
 from inr.formats.reading import read_grid
 from inr.formats.writing import write_grid
 
@@ -101,13 +102,23 @@ def test_an_srgb_picture_needs_no_profile(codec, pixels, tmp_path):
     assert (grid.info.is_picture, grid.info.icc, grid.info.cicp, grid.info.version) == (True, None, None, 1)
 
 
-@pytest.mark.parametrize("codec", ["avif", "jpegxl"])
-def test_every_frame_is_kept(codec, tmp_path):
+def test_every_frame_is_kept_or_the_file_is_refused(tmp_path):
     frames = waves((3, 24, 32, 3))
-    settings = {"level": 100, "speed": 10} if codec == "avif" else {"lossless": True}
-    grid = read_grid(save_bytes(tmp_path / "a.avif", getattr(imagecodecs, f"{codec}_encode")(frames, **settings)))
+    with pytest.raises(InrError, match="animated JPEG XL"):
+        read_grid(save_bytes(tmp_path / "a.jxl", imagecodecs.jpegxl_encode(frames, lossless=True)))
+    grid = read_grid(save_bytes(tmp_path / "a.avif", imagecodecs.avif_encode(frames, level=100, speed=10)))
     np.testing.assert_array_equal(grid.samples, frames)
     assert len(grid.info.durations) == 3 and min(grid.info.durations) > 0
+
+
+@pytest.mark.parametrize("shape", [(16, 24, 3), (30, 36, 2), (9, 700, 4), (600, 1, 1)])
+@pytest.mark.parametrize("dtype", ["u2", "f2", "f4"])
+def test_a_jpeg_xl_header_is_read_without_the_library(shape, dtype):
+    header = Header(
+        imagecodecs.jpegxl_encode(np.ones(shape, dtype), lossless=True, effort=1, usecontainer=dtype == "u2")
+    )
+    assert (header.height, header.width, header.depth) == (*shape[:2], 8 * np.dtype(dtype).itemsize)
+    assert (header.primaries, header.curve, header.has_profile) == (1, 8, False)  # Linear sRGB.
 
 
 def test_code_points_describe_the_colours_in_any_output(tmp_path):
