@@ -24,7 +24,7 @@ def test_a_masked_array_of_large_integers_comes_back_exactly():
     array[0, :2] = 0, 1
     field = inr.fit(array, max_error=0, progress=False)
     assert field.frame.grid.nodata == (2**63 - 1,)
-    np.testing.assert_array_equal(field.to_array(), array.filled(2), strict=True)
+    np.testing.assert_array_equal(field.to_array(), array.filled(2**63 - 1), strict=True)
 
 
 @pytest.mark.parametrize("target", [{}, {"psnr": 30}, {"max_error": 20}])

@@ -29,9 +29,10 @@ def points_and_values(table: Table, options: ReadOptions) -> tuple[list[int], li
     else:
         others = [n for n in rest if not is_coordinate(table.names[n])]
         doubtful = [n for n in others if values or len(others) > 1] if len(others) < len(rest) else []
-        if not values and not others and rest:
-            doubtful = _doubts_of_the_last(table, rest)
-        values = values or (others if len(others) == 1 else rest[-1:])
+        if not values and len(others) != 1:
+            values = _by_position(table, rest)
+            doubtful = doubtful if values else rest
+        values = values or others[:1]
         points = [n for n in rest if n not in values]
         if doubtful:
             raise InrError(
@@ -64,12 +65,15 @@ def query_columns(table: Table, dims: int, namings: Sequence[Sequence[str]], is_
     return columns
 
 
-def _doubts_of_the_last(table: Table, columns: list[int]) -> list[int]:
-    """Where all are named like coordinates, the last holds the values, as in x, y, z. But not if it is a position on a
-    map, or if a column after it has no numbers."""
-    names = [table.names[n].lower() for n in columns]
-    is_position = _HORIZONTAL.fullmatch(names[-1]) and (len(names) > 2 or names[-1][0] not in "xy")
-    return columns if is_position else list(range(columns[-1], len(table.names))) * (columns[-1] + 1 < len(table.names))
+def _by_position(table: Table, columns: list[int]) -> list[int]:
+    """The last holds the values. If that is a position on a map, only a height beside two such does, as in z, y, x."""
+    if empty := [n for n, name in enumerate(table.header or ()) if name and not table.cells(n)]:
+        raise InrError(f"its column {table.listing(empty)} is empty: delete it, or name the values with --input.values")
+    names = {n: table.names[n].lower() for n in columns}
+    rest = [n for n in columns if not _HORIZONTAL.fullmatch(names[n])]
+    if columns[-1:] == rest[-1:] or [*names.values()] in (["x", "y"], ["y", "x"]):
+        return columns[-1:]
+    return rest if len(columns) == 3 and len(rest) == 1 and not names[rest[0]].startswith("t") else []
 
 
 def _of_amounts(table: Table, is_strict: bool) -> list[int]:

@@ -52,6 +52,7 @@ def query(capsys, file, text, *options):
         "name,x,y,v\n# 1,0.5,-1,1250.5\n# 2,2,3.25,7\n# a remark, with 2 numbers, 3\nC,4,5,0.001",
         "Station 12,45.0,7.5\nSurvey,Berlin,June\nx,y,v\n0.5,-1,1250.5\n2,3.25,7\n4,5,0.001",
         "x;y;v\n0.5;-1;1250,5\n2;3.250;7\n4;5.0;0,001",
+        "x,y,v,remark\n0.5,-1,1250.5,dry\n2,3.25,7,\n4,5,0.001,wet",
         "No.,x,y,v\n1,0.5,-1,1250.5\n2,2,3.25,7\n3,4,5,0.001",
         "id\tx\ty\tv\n7\t0.5\t-1\t1250.5\n8\t2\t3.25\t7\n9\t4\t5\t.001\n",
     ],
@@ -84,9 +85,9 @@ def test_columns_are_chosen_by_their_names_or_by_options(header, options, names)
         ("", "it is empty"),
         ("x,v\n", "no rows of numbers"),
         ("x,y,u,v\n1,2,3,4", "u, v may hold values or coordinates.*--input.values"),
-        ("depth,lat,lon\n1,2,3", "depth, lat, lon may hold values or coordinates"),
+        ("T,x,y\n1,2,3", "T, x, y may hold values or coordinates"),
         ("temp,salt,depth\n1,2,3", "temp, salt may hold"),
-        ("x,y,z,rain\n1,2,3,\n4,5,6,NA", "z, rain may hold"),
+        ("x,y,z,rain\n1,2,3,\n4,5,6,NA", "its column rain is empty"),
         ("lat,lon,soil\n1,2,clay", "lat, lon may hold"),
         ("NO,x,y,v\n7,2,3,4\n9,1,1,1", "NO, v may hold"),
         ("lat;lon;v\n52.123;13.456;1,5\n52.223;13.556;2,5", "line 2 has '52.123' for lat, whose point"),
@@ -134,6 +135,11 @@ def test_a_fitted_table_reports_its_error_on_unseen_samples_and_is_queried_by_na
     assert [main(["query", "a.csv.inrz", "points.csv", "-o", "b.csv"]) for _ in range(2)] == [0, 1]
     Path("points.csv").write_text("east,north\n1,2\n")
     assert main(["query", "a.csv.inrz", "points.csv"]) == 1 and "--points" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("header", ["depth,lat,lon", "z,y,x", "x,z,y"])
+def test_a_height_beside_a_position_is_the_value(header):
+    assert read(f"{header},remark\n1,2,3,a\n5,6,7,b").names[-1] in ("depth", "z")
 
 
 def test_the_result_line_names_the_columns(capsys):
