@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from inr.models.activations import IDENTITY, Activation
 from inr.models.spline import HeadedSpline, Spline
 from inr.nn.encoding import SplineEncoding
+from inr.nn.heads import activation_of
 from inr.nn.level import SplineLevel, as_array
 from inr.nn.network import ResidualMLP, SplineNetwork
 from inr.splines.level import NetworkArrays
+from inr.splines.network import IDENTITY
 
 _MODULES: dict[str, Callable[[float], nn.Module]] = {
     "identity": lambda _: nn.Identity(),
@@ -27,8 +28,6 @@ _MODULES: dict[str, Callable[[float], nn.Module]] = {
     "gelu": lambda _: nn.GELU(),
     "gelu_tanh": lambda _: nn.GELU("tanh"),
 }
-_LINEAR_FROM = 15
-"""torch's softplus is x past a threshold. From here on, that differs by less than float32 can show."""
 
 
 def to_spline(module: nn.Module) -> Spline | None:
@@ -49,7 +48,7 @@ def to_spline(module: nn.Module) -> Spline | None:
         if isinstance(each, nn.Linear) and each.in_features == width:
             add(as_array(each.weight), None if each.bias is None else as_array(each.bias))
             width = each.out_features
-        elif (activation := _activation(each)) is None:
+        elif (activation := IDENTITY if type(each) is nn.Dropout else activation_of(each)) is None:
             return None
         elif activation != IDENTITY:
             if activations[-1] != IDENTITY:
@@ -101,17 +100,3 @@ def _features(module: nn.Module) -> NetworkArrays | None:
         for level, end in zip(levels, ends)
     ]
     return NetworkArrays(padded, np.zeros(ends[-1], np.float32), [])
-
-
-def _activation(module: nn.Module) -> Activation | None:
-    if type(module) is nn.LeakyReLU:
-        return Activation("relu", module.negative_slope)
-    if type(module) is nn.ELU:
-        return Activation("elu", module.alpha)
-    if type(module) is nn.Softplus and module.threshold >= _LINEAR_FROM:
-        return Activation("softplus", module.beta)
-    if type(module) is nn.GELU:
-        return Activation("gelu" if module.approximate == "none" else "gelu_tanh")
-    plain = {nn.Identity: "identity", nn.Dropout: "identity", nn.SiLU: "silu", nn.ReLU: "relu"}
-    name = (plain | {nn.Sigmoid: "sigmoid", nn.Tanh: "tanh"}).get(type(module))
-    return None if name is None else Activation(name)

@@ -6,9 +6,9 @@ import numpy as np
 
 from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
 from inr.codec.trained import decode_spline
-from inr.models.activations import FUNCTIONS, Activation
 from inr.models.frame import Frame
 from inr.models.spline import HeadedSpline
+from inr.splines.network import ACTIVATIONS, Activation
 
 HEAD = blobs([blobs([b"head"])])
 """How the section starts: where another network has its name and sizes."""
@@ -17,14 +17,14 @@ _MOST_ACTIVATIONS = 65
 
 def activation_table(model: HeadedSpline) -> np.ndarray:
     """float32 (activations, 2): the number of each function, and its parameter."""
-    return np.array([(list(FUNCTIONS).index(name), parameter) for name, parameter in model.activations], np.float32)
+    return np.array([(ACTIVATIONS.index(name), parameter) for name, parameter in model.activations], np.float32)
 
 
 def read_activations(table: np.ndarray) -> list[Activation]:
     is_valid = table.ndim == 2 and table.shape[1] == 2 and np.isfinite(table).all()
-    if not (is_valid and np.isin(table[:, 0], range(len(FUNCTIONS))).all()):
+    if not (is_valid and np.isin(table[:, 0], range(len(ACTIVATIONS))).all()):
         raise DamagedFile("an activation is of no known kind")
-    found = [Activation(list(FUNCTIONS)[int(number)], parameter) for number, parameter in table.tolist()]
+    found = [Activation(ACTIVATIONS[int(number)], parameter) for number, parameter in table.tolist()]
     if Activation("softplus", 0) in found:
         raise DamagedFile("a softplus has no slope")
     return found

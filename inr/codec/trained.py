@@ -21,7 +21,6 @@ from inr.codec.integers import decode_integers, encode_integers
 from inr.codec.terms import TERM_CONTEXTS, code_factor, code_scale
 from inr.errors import InrError
 from inr.kernels.cpu import aligned_zeros
-from inr.models.activations import Activation
 from inr.models.frame import Frame
 from inr.models.spline import HeadedSpline, Spline
 from inr.runtime.compiling import jit
@@ -30,6 +29,7 @@ from inr.runtime.memory import require_memory
 from inr.splines.frequency import from_frequencies, to_frequencies
 from inr.splines.lattice import MAX_DIMS, Lattice
 from inr.splines.level import Level
+from inr.splines.network import Activation
 
 MAX_NUMBERS = 1 << 28
 """In one level or one layer."""

@@ -13,7 +13,6 @@ import numpy as np
 from inr.errors import InrError
 from inr.export.patch_table import block_bits, patch_table
 from inr.export.texels import unit_balls
-from inr.models.activations import SILU, Activation
 from inr.models.model import SampledModel
 from inr.models.queries import Queries
 from inr.models.record import Record, record_of
@@ -23,6 +22,7 @@ from inr.runtime.importing import import_extra
 from inr.signals.boxes import whole_box
 from inr.splines.basis import span_polynomials
 from inr.splines.level import Level
+from inr.splines.network import SILU, Activation
 
 OPSET = 17
 MAX_NUMBERS = 500_000_000

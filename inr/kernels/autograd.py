@@ -1,4 +1,4 @@
-"""Chooses a level's kernel, and makes the compiled ones differentiable to any order.
+"""Chooses the kernel of a level, a `Network` or `Hashed` levels, and makes the compiled ones differentiable to any order.
 
 The derivative of a kernel's result with respect to the points is the same kernel at higher orders, so eikonal and PDE
 losses run on compiled code throughout.
@@ -16,11 +16,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inr.kernels import cpu, reference
+from inr.kernels import cpu, cpu_hashed, cpu_network, reference
 from inr.kernels.internals import is_transformed, once, openmp_library, untraced
 from inr.kernels.orders import Orders, differentiated
 from inr.runtime import threads
 from inr.splines.lattice import Lattice
+from inr.splines.network import Hashed, Layout, Network, parse
 
 _MAX_COMPILED_DIMS = 16
 _MAX_UNROLLED = 1600
@@ -29,33 +30,53 @@ _MAX_UNROLLED = 1600
 
 # Defined through `Library`, as `torch.library.custom_op` would import the compiler at the first call.
 _LIBRARY = torch.library.Library("inr", "DEF")
-_ARGUMENTS = "str lattice, Tensor starts, Tensor coefficients, Tensor? weights, Tensor points, int[] orders"
-_LIBRARY.define(f"evaluate({_ARGUMENTS}) -> Tensor", tags=[torch.Tag.pt2_compliant_tag])
-_LIBRARY.define(f"adjoint({_ARGUMENTS}, Tensor cotangent) -> (Tensor, Tensor)", tags=[torch.Tag.pt2_compliant_tag])
+_ARGUMENTS = "str layout, Tensor? starts, Tensor coefficients, Tensor? weights, Tensor points, int[] orders"
+_TAGS = [torch.Tag.pt2_compliant_tag]
+# The second result of `evaluate` is what a network's adjoint need not compute again, if it `keeps` that.
+_LIBRARY.define(f"evaluate({_ARGUMENTS}, bool keeps) -> (Tensor, Tensor)", tags=_TAGS)
+_LIBRARY.define(f"adjoint({_ARGUMENTS}, Tensor cotangent, Tensor kept) -> (Tensor, Tensor)", tags=_TAGS)
 _evaluate, _adjoint = torch.ops.inr.evaluate.default, torch.ops.inr.adjoint.default
+_text_of = once(lambda layout: layout.text)
 
 
 def evaluate(
-    lattice: Lattice, starts: Tensor, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: Orders
+    layout: Layout, starts: Tensor | None, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: Orders
 ) -> Tensor:
-    """`reference.evaluate`, by a compiled kernel where there is one for the device and dtype."""
-    if not is_compiled(lattice, starts, coefficients, weights, points, orders):
-        return reference.evaluate(lattice, starts, coefficients, weights, points, orders)
-    return _evaluate(lattice.text, starts, coefficients, weights, points, _flat(orders))
+    """The reference's result, by a compiled kernel where there is one for the device and dtype.
+
+    For a network, `coefficients` are its parameters and `weights` its addend. For hashed levels they are the table.
+    """
+    if not is_compiled(layout, starts, coefficients, weights, points, orders):
+        return _by_reference(layout, starts, coefficients, weights, points, orders)
+    text = layout.text if isinstance(layout, Lattice) else _text_of(layout)
+    keeps = torch.is_grad_enabled() and coefficients.requires_grad
+    return _evaluate(text, starts, coefficients, weights, points, _flat(orders), keeps)[0]
+
+
+def _by_reference(layout: Layout, starts: Any, coefficients: Tensor, weights: Any, *where: Any) -> Tensor:
+    if isinstance(layout, Network):
+        return reference.network(layout, coefficients, weights, *where)
+    if isinstance(layout, Hashed):
+        return reference.hashed(layout, coefficients, *where)
+    return reference.evaluate(layout, starts, coefficients, weights, *where)
 
 
 def is_compiled(
-    lattice: Lattice, starts: Tensor, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: Orders
+    layout: Layout, starts: Tensor | None, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: Orders
 ) -> bool:
-    """Points may be float64, as float32 cannot place them finely enough on a long axis. The result is float32."""
-    unrolled = len(orders) * lattice.dims * (lattice.dims + 3)
+    """Points may be float64, as float32 cannot place them finely enough on a long axis. The result is float32.
+
+    On a GPU, a network must be an encoding's levels alone, and hashed levels have no kernel.
+    """
+    unrolled = len(orders) * layout.dims * (layout.dims + 3)
+    has_gpu_kernel = unrolled <= _MAX_UNROLLED and not isinstance(layout, Hashed)
     return (
         points.device == coefficients.device
-        and (points.is_cpu or (unrolled <= _MAX_UNROLLED and suits_triton(coefficients)))
+        and (points.is_cpu or (has_gpu_kernel and suits_triton(coefficients)))
         and points.dtype in (torch.float32, torch.float64)
         and coefficients.dtype == torch.float32
         and (weights is None or weights.dtype == torch.float32)
-        and lattice.dims <= _MAX_COMPILED_DIMS
+        and layout.dims <= _MAX_COMPILED_DIMS
         and not is_transformed()
         and not torch.jit.is_tracing()  # So that a traced model runs without this package.
         and not ("torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export())  # ONNX has no operation of ours.
@@ -89,89 +110,116 @@ def _nested(orders: list[int], dims: int) -> Orders:
     return tuple(tuple(orders[at : at + dims]) for at in range(0, len(orders), dims))
 
 
-def _on_cpu(name: str, lattice: Lattice, *arguments: Any) -> Any:
+def _on_cpu(name: str, layout: Layout, *arguments: Any) -> Any:
     arrays = [each.detach().numpy() if isinstance(each, Tensor) else each for each in arguments]
     with threads.borrowing(openmp_library(), torch.get_num_threads()):
-        result = getattr(cpu, name)(lattice, *arrays)
-    return tuple(map(torch.from_numpy, result)) if isinstance(result, tuple) else torch.from_numpy(result)
+        results = (_evaluate_arrays if name == "evaluate" else _adjoint_arrays)(layout, *arrays)
+    return tuple(torch.empty(0, 0, device="cpu") if each is None else torch.from_numpy(each) for each in results)
 
 
-def _on_cuda(name: str, lattice: Lattice, *arguments: Any) -> Any:
+def _evaluate_arrays(layout: Layout, *arguments: Any) -> tuple[Any, Any]:
+    _, coefficients, weights, points, orders, keeps = arguments
+    if isinstance(layout, Network):
+        kept = cpu.aligned(*cpu_network.kept_shape(layout, len(points), len(orders))) if keeps else None
+        return cpu_network.Fused(layout, coefficients).evaluate(weights, points, orders, kept), kept
+    if isinstance(layout, Hashed):
+        return cpu_hashed.evaluate(layout, coefficients, points, orders), None
+    return cpu.evaluate(layout, *arguments[:-1]), None
+
+
+def _adjoint_arrays(layout: Layout, *arguments: Any) -> tuple[Any, Any]:
+    if isinstance(layout, Network):
+        return cpu_network.Fused(layout, arguments[1]).adjoint(*arguments[2:])
+    if isinstance(layout, Hashed):
+        return cpu_hashed.adjoint(layout, *arguments[3:-1]), None
+    return cpu.adjoint(layout, *arguments[:-1])
+
+
+def _on_cuda(name: str, layout: Layout, *arguments: Any) -> Any:
     from inr.kernels import gpu
 
-    return getattr(gpu, name)(lattice, *arguments)
+    result = getattr(gpu, name)(layout, *arguments[:-1])
+    return (result, result.new_empty(0, 0)) if name == "evaluate" else result
 
 
 @untraced
 def _run(name: str, text: str, *arguments: Any) -> Any:
     """torch.compile follows a function's calls even where it gives up on the function, and would reach numba."""
-    lattice = Lattice.parse(text)
-    dense: list[Any] = [each.contiguous() if isinstance(each, Tensor) else each for each in arguments[:5]]
-    starts, coefficients, weights, points, orders = dense
-    cotangent = [each.contiguous() if points.is_cuda else each for each in arguments[5:]]
-    backend = _on_cuda if points.is_cuda else _on_cpu
-    return backend(name, lattice, starts, coefficients, weights, points, _nested(orders, lattice.dims), *cotangent)
+    layout = parse(text)
+    starts, coefficients, weights, points, orders, *others = (
+        each.contiguous() if isinstance(each, Tensor) else each for each in arguments
+    )
+    backend = _on_cuda if points.is_cuda else _on_cpu  # type: ignore[union-attr]
+    return backend(name, layout, starts, coefficients, weights, points, _nested(orders, layout.dims), *others)
 
 
 def _evaluate_fake(
-    lattice: str, starts: Tensor, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: list[int]
-) -> Tensor:
-    width = coefficients.shape[1] if weights is None else weights.shape[0]
-    return coefficients.new_empty(points.shape[0], len(orders) // points.shape[1], width)
-
-
-def _adjoint_fake(
-    lattice: str, starts: Tensor, coefficients: Tensor, weights: Tensor | None, *_: Any
+    text: str, _: Any, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: list[int], keeps: bool
 ) -> tuple[Tensor, Tensor]:
+    layout, shape, kept = parse(text), (points.shape[0], len(orders) // points.shape[1]), (0, 0)
+    if isinstance(layout, Lattice):
+        width = coefficients.shape[1] if weights is None else weights.shape[0]
+    else:
+        width = layout.width
+    if isinstance(layout, Network) and keeps and points.is_cpu:
+        kept = cpu_network.kept_shape(layout, *shape)
+    return coefficients.new_empty(*shape, width), coefficients.new_empty(kept)
+
+
+def _adjoint_fake(text: str, _: Any, coefficients: Tensor, weights: Tensor | None, *__: Any) -> tuple[Tensor, Tensor]:
     shape = (0, 0) if weights is None else weights.shape
     return coefficients.new_empty(coefficients.shape), coefficients.new_empty(shape)
 
 
+def _remember_evaluate(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+    _remember(ctx, (*inputs[:6], output[1]), output)
+
+
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    ctx.lattice, *tensors, ctx.orders = inputs[:6]
-    ctx.save_for_backward(*tensors, *inputs[6:])
+    ctx.text, *tensors, ctx.orders = inputs[:6]
+    ctx.save_for_backward(*tensors, inputs[6])
 
 
-def _evaluate_backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-    starts, coefficients, weights, points = ctx.saved_tensors
+def _evaluate_backward(ctx: Any, cotangent: Tensor | None, _: Any) -> tuple[Tensor | None, ...]:
+    starts, coefficients, weights, points, kept = ctx.saved_tensors
     to_coefficients = to_weights = to_points = None
-    if ctx.needs_input_grad[2] or ctx.needs_input_grad[3]:
-        to_coefficients, to_weights = _adjoint(
-            ctx.lattice, starts, coefficients, weights, points, ctx.orders, cotangent
-        )
-    if ctx.needs_input_grad[4]:
+    if cotangent is not None and (ctx.needs_input_grad[2] or ctx.needs_input_grad[3]):
+        arguments = starts, coefficients, weights, points, ctx.orders, cotangent, kept
+        to_coefficients, to_weights = _adjoint(ctx.text, *arguments)
+    if cotangent is not None and ctx.needs_input_grad[4]:
         dims = points.shape[1]
         higher = differentiated(_nested(ctx.orders, dims))
         distinct = tuple(dict.fromkeys(higher))
-        gradients = evaluate(Lattice.parse(ctx.lattice), starts, coefficients, weights, points, distinct)
+        gradients = evaluate(parse(ctx.text), starts, coefficients, weights, points, distinct)
         if distinct != higher:
             each = gradients.unbind(1)
             gradients = torch.stack([each[distinct.index(order)] for order in higher], 1)
         to_points = (gradients.unflatten(1, (-1, dims)) * cotangent[:, :, None]).sum((1, 3))
-    return None, None, to_coefficients, None if weights is None else to_weights, to_points, None
+    return None, None, to_coefficients, None if weights is None else to_weights, to_points, None, None
 
 
 def _adjoint_backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
     """Second derivatives with respect to the coefficients are rare, so the reference supplies them."""
     starts, coefficients, weights, points, cotangent = ctx.saved_tensors
-    lattice, orders = Lattice.parse(ctx.lattice), _nested(ctx.orders, points.shape[1])
+    layout, orders = parse(ctx.text), _nested(ctx.orders, points.shape[1])
     learned = (coefficients,) if weights is None else (coefficients, weights)
 
     def adjoint(learned: tuple[Tensor, ...], points: Tensor, cotangent: Tensor) -> tuple[Tensor, ...]:
         def evaluate(coefficients: Tensor, weights: Tensor | None = None) -> Tensor:
-            return reference.evaluate(lattice, starts, coefficients, weights, points, orders)
+            return _by_reference(layout, starts, coefficients, weights, points, orders)
 
         return torch.func.vjp(evaluate, *learned)[1](cotangent)
 
-    to_learned, to_points, to_cotangent = torch.func.vjp(adjoint, learned, points, cotangent)[1](
-        cotangents[: len(learned)]
-    )
-    return None, None, *(*to_learned, None)[:2], to_points, None, to_cotangent
+    pull_back = torch.func.vjp(adjoint, learned, points, cotangent)[1]
+    to_learned, to_points, to_cotangent = pull_back(cotangents[: len(learned)])
+    return None, None, *(*to_learned, None)[:2], to_points, None, to_cotangent, None
 
 
 for _name, _device in itertools.product(("evaluate", "adjoint"), ("CPU", "CUDA")):
     _LIBRARY.impl(_name, functools.partial(_run, _name), _device)
 torch.library.register_fake(_evaluate, _evaluate_fake, lib=_LIBRARY)
 torch.library.register_fake(_adjoint, _adjoint_fake, lib=_LIBRARY)
-torch.library.register_autograd(_evaluate, _evaluate_backward, setup_context=_remember, lib=_LIBRARY)
+torch.library.register_autograd(_evaluate, _evaluate_backward, setup_context=_remember_evaluate, lib=_LIBRARY)
 torch.library.register_autograd(_adjoint, _adjoint_backward, setup_context=_remember, lib=_LIBRARY)

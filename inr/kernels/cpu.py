@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from inr.kernels.cpu_loops import BLOCK, EIGHT, loops
+from inr.kernels.cpu_loops import BLOCK, loops
 from inr.kernels.orders import Orders
 from inr.runtime.lanes import LANES
 from inr.runtime.threads import in_parallel, thread_count
@@ -19,7 +19,7 @@ FUSED_OUTPUTS = 8
 """Past this many outputs, a matrix product with a global level's rank products beats the kernel's own sums."""
 _LEAST_TASK = 2048
 """In points. Fewer are not worth waking a thread for."""
-_LONGEST_TASK = 65536
+LONGEST_TASK = 65536
 """More points would delay Ctrl-C."""
 _NO_WEIGHTS = np.zeros((0, 0), np.float32)
 
@@ -39,13 +39,13 @@ def evaluate(
     if out is None:
         blank = np.empty if weights is None and lattice.is_global else np.zeros
         out = blank((len(points), len(orders), coefficients.shape[1] if weights is None else len(weights)), np.float32)
-    (forward, _), level, coefficients, mixing = _bind(lattice, starts, coefficients, weights, points, orders, bounds)
+    (forward, *_), level, coefficients, mixing = _bind(lattice, starts, coefficients, weights, points, orders, bounds)
 
     def work(start: int, stop: int) -> None:
         sums = aligned_zeros(len(mixing), len(orders) * LANES) if len(mixing) > 1 else _NO_WEIGHTS
         forward(points[start:stop], level, coefficients, mixing, _visits(lattice), sums, out[start:stop])
 
-    in_parallel(work, len(points), min(_LONGEST_TASK, _share(len(points))))
+    in_parallel(work, len(points), min(LONGEST_TASK, share(len(points))))
     return out
 
 
@@ -60,17 +60,15 @@ def adjoint(
 ) -> tuple[Array, Array]:
     """The gradients of `sum(cotangent * evaluate(...))` with respect to the coefficients and the weights."""
     terms = coefficients.shape[1]
-    (_, backward), level, coefficients, mixing = _bind(lattice, starts, coefficients, weights, points, orders, None)
-    flat, steps = _flattened(cotangent)
+    (_, backward, *_), level, coefficients, mixing = _bind(lattice, starts, coefficients, weights, points, orders, None)
+    cotangent = np.require(cotangent, requirements=["C", "W"])
     # Each task sums into its own copy, and the copies are added in order: the result does not depend on timing.
     # A task has enough points to pay for its copy.
-    grain, parts = max(_share(len(points)), coefficients.size // 256), {}
+    grain, parts = max(share(len(points)), coefficients.size // 256), {}
 
     def work(start: int, stop: int) -> None:
         part = parts[start] = aligned_zeros(*coefficients.shape), aligned_zeros(*mixing.shape)
-        backward(
-            points[start:stop], level, coefficients, mixing, _visits(lattice), flat[start * steps[0] :], steps, *part
-        )
+        backward(points[start:stop], level, coefficients, mixing, _visits(lattice), cotangent[start:stop], *part)
 
     in_parallel(work, len(points) or 1, grain)
     to_coefficients, to_weights = parts.pop(0)
@@ -80,12 +78,15 @@ def adjoint(
     return np.ascontiguousarray(to_coefficients[:, :terms]), np.ascontiguousarray(to_weights[:, :terms])
 
 
-def aligned_zeros(*shape: int) -> Array:
-    """float32 zeros that start on a cache line, so that no vector of lanes straddles two."""
+def aligned(*shape: int, make: Any = np.empty) -> Array:
+    """A float32 array that starts on a cache line, so that no vector of lanes straddles two."""
     size = math.prod(shape)
-    memory = np.zeros(size + LANES, np.float32)
+    memory = make(size + LANES, np.float32)
     skip = -memory.ctypes.data // 4 % LANES
     return memory[skip : skip + size].reshape(shape)
+
+
+aligned_zeros = functools.partial(aligned, make=np.zeros)
 
 
 def _bind(
@@ -103,21 +104,8 @@ def _bind(
     if not local and len(points) > 4 * len(coefficients) and (coefficients.ctypes.data // 4 | starts[1]) % LANES:
         coefficients, mixing = _in_whole_lines(coefficients), _in_whole_lines(mixing)
         starts = starts if weights is None else np.array([0, coefficients.shape[1]])
-    box = None if bounds is None else np.asarray(bounds, np.float64).tobytes()
-    level = _geometry(lattice.text, box), lattice.places, starts
-    is_eight = len(mixing) == EIGHT and not local and coefficients.shape[1] % LANES == 0
-    return loops(lattice.degree, orders, local, EIGHT if is_eight else min(len(mixing), 2)), level, coefficients, mixing
-
-
-def _flattened(cotangent: Array) -> tuple[Array, tuple[int, int]]:
-    """The memory of an (N, K, C) array, and its steps along N and K. A slice of wider rows, which is what an encoding's
-    level gets, is not copied."""
-    if cotangent.strides[2] != cotangent.itemsize or min(cotangent.strides) < 0 or not cotangent.size:
-        cotangent = np.array(cotangent, order="C")
-    by_point, by_order = (stride // cotangent.itemsize for stride in cotangent.strides[:2])
-    points, orders, width = cotangent.shape
-    length = (points - 1) * by_point + (orders - 1) * by_order + width if cotangent.size else 0
-    return np.lib.stride_tricks.as_strided(cotangent, (length,), (cotangent.itemsize,)), (by_point, by_order)
+    level = geometry(lattice, bounds), lattice.places, starts
+    return loops(lattice.degree, orders, local, min(len(mixing), 2)), level, coefficients, mixing
 
 
 def _in_whole_lines(matrix: Array) -> Array:
@@ -127,9 +115,13 @@ def _in_whole_lines(matrix: Array) -> Array:
     return padded
 
 
+def geometry(lattice: Lattice, bounds: Any) -> Array:
+    """For each axis: where to clamp, the map from there to knots, and the last span."""
+    return _geometry(lattice.text, None if bounds is None else np.asarray(bounds, np.float64).tobytes())
+
+
 @functools.lru_cache(maxsize=256)
 def _geometry(text: str, bounds: bytes | None) -> Array:
-    """For each axis: where to clamp, the map from there to knots, and the last span."""
     lattice = Lattice.parse(text)
     low, high = np.repeat([[0.0], [1.0]], lattice.dims, 1) if bounds is None else np.frombuffer(bounds).reshape(2, -1)
     scale = np.array(lattice.scale) / np.where(high > low, high - low, np.inf)
@@ -141,5 +133,6 @@ def _visits(lattice: Lattice) -> Array:
     return np.empty(1 + (BLOCK << sum(len(edges) > 2 for edges in lattice.edges)), np.int64)
 
 
-def _share(points: int) -> int:
-    return _LEAST_TASK if points <= _LEAST_TASK else max(_LEAST_TASK, -(-points // thread_count()))
+def share(points: int, cost: int = 1) -> int:
+    """The points of each thread, in whole blocks. Each costs so many times what it does in a bare level."""
+    return -(-max(_LEAST_TASK // cost, -(-points // thread_count()), 1) // BLOCK) * BLOCK

@@ -7,6 +7,7 @@ branch that depends on a point, so the processor overlaps the cache misses of su
 
 from __future__ import annotations
 
+import collections
 import functools
 from typing import Any
 
@@ -14,29 +15,16 @@ import numpy as np
 
 from inr.kernels.orders import Orders
 from inr.runtime.compiling import inline, jit
-from inr.runtime.lanes import (
-    LANES,
-    at,
-    eight_totals,
-    fma,
-    load,
-    load_some,
-    splat,
-    stack_floats,
-    stack_ints,
-    store,
-    store_some,
-    total,
-)
+from inr.runtime.lanes import LANES, at, fma, load, load_some, splat, stack_floats, stack_ints, store, store_some, total
 from inr.splines.basis import span_polynomials
 
 Array = np.ndarray
 BLOCK = 2 * LANES
-EIGHT = 8
-"""An encoding's level has so many outputs, whose sums then stay in registers."""
 # A visit is one integer: the point's place in its block, a bit for each axis along which it is to the second of two
 # patches, and the patch.
 _POINT, _SECOND, _PATCH = 255, 8, 32
+Loops = collections.namedtuple("Loops", "forward backward prepare enter fill_factors product pull_back scatter")
+"""The two loops, and the parts of them that other kernels are built from."""
 
 
 @inline
@@ -45,11 +33,10 @@ def _add_to(array: Array, index: int, value: Any, count: int) -> None:
 
 
 @functools.cache
-def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, Any]:
+def loops(degree: int, orders: Orders, local: bool, mixed: int) -> Loops:
     """The forward and the backward loop. With these arguments fixed, short loops unroll and factors stay in registers.
 
     `local` is whether there are several patches. `mixed` is the rows of weights: 0, 1, or 2 for any greater number.
-    It may also be 8, for a global level whose terms fill whole vectors.
     """
     table = np.minimum(orders, degree + 1)
     outputs, dims = table.shape
@@ -58,19 +45,12 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
     per_axis, all_taps, per_visit = dims * BLOCK, dims * taps, dims * depth * taps
     per_patch, per_factor, per_output = per_visit * BLOCK, dims * depth * LANES, outputs * LANES
     per_block = per_patch * (1 + local)
-    per_sums = per_output * (EIGHT if mixed == EIGHT else 1)
 
     @inline
     def locate(points: Any, count: int, geometry: Array, spans: Any, fractions: Any, scales: Any) -> None:
         """Along each axis: a point's span, its fraction of that, and knots per unit, or zero where it is clamped."""
         for d in range(dims):
-            low, high, scale, shift, last = (
-                geometry[d, 0],
-                geometry[d, 1],
-                geometry[d, 2],
-                geometry[d, 3],
-                geometry[d, 4],
-            )
+            low, high, scale, shift, last = geometry[d]
             for i in range(count):
                 x = np.float64(points[i * dims + d])
                 clamped = high if x > high else x
@@ -174,21 +154,12 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
                 for slot in range(outputs * out.shape[2]):
                     at(out, index // dims * outputs * out.shape[2])[slot] = np.nan
 
-    @inline
-    def add_totals(sums: Any, channels: int, result: Any) -> None:
-        if mixed == EIGHT:
-            for k in range(outputs):
-                _add_to(result, k * EIGHT, eight_totals(sums, k * EIGHT * LANES), EIGHT)
-        else:
-            for slot in range(channels * outputs):
-                result[slot] += total(load(sums, slot * LANES))
-
     def forward(
         points: Array, level: Any, coefficients: Array, weights: Array, visits: Array, scratch: Array, out: Array
     ) -> None:
         spans, basis, factors = stack_ints(per_axis), stack_floats(per_block), stack_floats(per_factor)
         own, rows = stack_floats(per_visit), stack_ints(all_taps)
-        sums = at(scratch, 0) if mixed == 2 else stack_floats(per_sums)
+        sums = at(scratch, 0) if mixed == 2 else stack_floats(per_output)
         channels, terms, width = len(weights) if mixed == 2 else mixed, coefficients.shape[1], out.shape[2]
         for first in range(0, len(points), BLOCK):
             for v in range(
@@ -200,7 +171,7 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
                 for slot in range(channels * outputs):
                     store(sums, slot * LANES, splat(0.0))
                 while term < stop:
-                    count = LANES if mixed == EIGHT else stop - term
+                    count = stop - term
                     fill_factors(coefficients, term, count, own, rows, factors)
                     for k in range(outputs):
                         value = product(factors, k, -1)
@@ -210,7 +181,8 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
                             weight, slot = load_some(weights, c * terms + term, count), (k * channels + c) * LANES
                             store(sums, slot, fma(value, weight, load(sums, slot)))
                     term += LANES
-                add_totals(sums, channels, result)
+                for slot in range(channels * outputs):
+                    result[slot] += total(load(sums, slot * LANES))
         if local:
             pass_on_nan(points, out)
 
@@ -255,57 +227,28 @@ def loops(degree: int, orders: Orders, local: bool, mixed: int) -> tuple[Any, An
         weights: Array,
         visits: Array,
         cotangent: Array,
-        steps: tuple[int, int],
         to_coefficients: Array,
         to_weights: Array,
     ) -> None:
-        """`cotangent` is flat, with `steps` from one point to the next and from one derivative to the next."""
         spans, basis, factors = stack_ints(per_axis), stack_floats(per_block), stack_floats(per_factor)
         own, rows, to_factors = stack_floats(per_visit), stack_ints(all_taps), stack_floats(per_factor)
-        channels, terms = len(weights) if mixed == 2 else mixed, coefficients.shape[1]
+        channels, terms, width = len(weights) if mixed == 2 else mixed, coefficients.shape[1], cotangent.shape[2]
         for first in range(0, len(points), BLOCK):
             for v in range(
                 prepare(at(points, first * dims), min(BLOCK, len(points) - first), level, spans, basis, visits)
             ):
                 visit = at(visits, 0)[v] if local else v
                 term, stop = enter(visit, level, terms, spans, basis, own, rows)
-                cotangents = at(cotangent, (first + (visit & _POINT)) * steps[0])
+                cotangents = at(cotangent, (first + (visit & _POINT)) * outputs * width)
                 while term < stop:
                     mixing, to_mixing = (at(weights, term), terms, channels), (at(to_weights, term), terms)
                     own_cotangents = at(cotangents, 0 if mixed else term)
                     fill_factors(coefficients, term, stop - term, own, rows, factors)
-                    pull_back(factors, own_cotangents, steps[1], mixing, to_mixing, stop - term, to_factors)
+                    pull_back(factors, own_cotangents, width, mixing, to_mixing, stop - term, to_factors)
                     scatter(to_factors, own, rows, term, stop - term, to_coefficients)
                     term += LANES
 
-    def backward_of_eight(
-        points: Array,
-        level: Any,
-        coefficients: Array,
-        weights: Array,
-        visits: Array,
-        cotangent: Array,
-        steps: tuple[int, int],
-        to_coefficients: Array,
-        to_weights: Array,
-    ) -> None:
-        """One vector of terms at a time goes through a block, so that its weights' gradients stay in registers."""
-        spans, basis, factors = stack_ints(per_axis), stack_floats(per_block), stack_floats(per_factor)
-        own, rows, to_factors = stack_floats(per_visit), stack_ints(all_taps), stack_floats(per_factor)
-        sums, terms = stack_floats(per_sums), coefficients.shape[1]
-        for first in range(0, len(points), BLOCK):
-            count = prepare(at(points, first * dims), min(BLOCK, len(points) - first), level, spans, basis, visits)
-            for term in range(0, terms, LANES):
-                for c in range(EIGHT):
-                    store(sums, c * LANES, load(to_weights, c * terms + term))
-                for v in range(count):
-                    enter(v, level, terms, spans, basis, own, rows)
-                    fill_factors(coefficients, term, LANES, own, rows, factors)
-                    cotangents, mixing = at(cotangent, (first + v) * steps[0]), (at(weights, term), terms, EIGHT)
-                    pull_back(factors, cotangents, steps[1], mixing, (sums, LANES), LANES, to_factors)
-                    scatter(to_factors, own, rows, term, LANES, to_coefficients)
-                for c in range(EIGHT):
-                    store(to_weights, c * terms + term, load(sums, c * LANES))
-
     variant = f"_{degree}_{dims}_{local:d}{mixed}_{hash(orders) % 2**64:x}"
-    return jit(forward, variant), jit(backward_of_eight if mixed == EIGHT else backward, variant)
+    return Loops(
+        jit(forward, variant), jit(backward, variant), prepare, enter, fill_factors, product, pull_back, scatter
+    )

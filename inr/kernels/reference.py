@@ -8,13 +8,30 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from inr.kernels.internals import once
 from inr.kernels.orders import Orders
 from inr.kernels.tables import table
 from inr.splines.lattice import Lattice
+from inr.splines.network import Hashed, Network
+
+_FUNCTIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
+    "identity": lambda x, _: x,
+    "silu": lambda x, _: functional.silu(x),
+    "relu": functional.leaky_relu,
+    "sigmoid": lambda x, _: x.sigmoid(),
+    "tanh": lambda x, _: x.tanh(),
+    "softplus": functional.softplus,
+    "elu": functional.elu,
+    "gelu": lambda x, _: functional.gelu(x),
+    "gelu_tanh": lambda x, _: functional.gelu(x, approximate="tanh"),
+}
 
 
 def basis(lattice: Lattice, axis: int, x: Tensor, order: int = 0) -> tuple[Tensor, Tensor]:
@@ -38,7 +55,7 @@ def factor(lattice: Lattice, coefficients: Tensor, axis: int, x: Tensor, order: 
 
 
 def evaluate(
-    lattice: Lattice, starts: Tensor, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: Orders
+    lattice: Lattice, starts: Any, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: Orders
 ) -> Tensor:
     """K derivatives of a level at `points`, (N, D), clamped to the unit cube: (N, K, C).
 
@@ -51,6 +68,47 @@ def evaluate(
     s = {(d, n): factor(lattice, coefficients, d, points[:, d], n) for d, n in sorted(needed)}
     products = torch.stack([_product([s[d, n] for d, n in enumerate(order)]) for order in orders], dim=1)
     return products if weights is None else products @ weights.T
+
+
+def network(layout: Network, parameters: Tensor, addend: Tensor | None, points: Tensor, orders: Orders) -> Tensor:
+    """K derivatives of a `Network`: (N, K, C). Through an activation, `orders` are the value and perhaps the gradient."""
+    count, width, shapes = len(layout.levels), layout.widths[0], layout.shapes
+    arrays = [part.view(shape) for part, shape in zip(parameters.split(list(map(math.prod, shapes))), shapes)]
+    is_value = parameters.new_tensor([[not any(order)] for order in orders])
+    z = parameters.new_zeros(len(points), len(orders), width) + (is_value * arrays[2 * count] if layout.has_bias else 0)
+    z = z if addend is None else z + functional.pad(addend, (width - layout.added, 0))
+    for lattice, (*_, start, stop), coefficients, weights in zip(
+        layout.lattices, layout.levels, arrays, arrays[count:]
+    ):
+        z = z + functional.pad(evaluate(lattice, None, coefficients, weights, points, orders), (start, width - stop))
+    x, layers = z[..., layout.direct :], arrays[2 * count + 1 :]
+    for n, (name, parameter) in enumerate(layout.activations):
+        x = x @ layers[2 * n - 2].T + is_value * layers[2 * n - 1] if n else x
+        value, pull_back, *_ = torch.func.vjp(lambda t: _FUNCTIONS[name](t, parameter), x[:, :1])  # noqa: B023
+        x = torch.cat([value, pull_back(torch.ones_like(value))[0] * x[:, 1:]], 1)
+    return x + z[..., : layout.direct] if layout.direct else x
+
+
+def hashed(layout: Hashed, entries: Tensor, points: Tensor, orders: Orders) -> Tensor:
+    """K derivatives of `Hashed` levels whose table is `entries`: (N, K, width)."""
+    levels = []
+    for lattice, (*multipliers, size, first) in _hashed_levels(layout.degree, layout.grids, layout.entries):
+        axes = [[basis(lattice, d, points[:, d], order[d]) for order in orders] for d in range(lattice.dims)]
+        splines = [torch.stack([values for _, values in axis], 1).to(entries.dtype) for axis in axes]
+        phase, weights = torch.zeros_like(axes[0][0][0][:, :1]), splines[-1]
+        for d in reversed(range(lattice.dims - 1)):
+            phase = (axes[d][0][0][:, :, None] * multipliers[d] + phase[:, None]).flatten(1)
+            weights = (splines[d][..., None] * weights[:, :, None]).flatten(2)
+        rows = (first + (phase % 2**32 * size >> 32))[:, :, None] + axes[-1][0][0][:, None]
+        near = entries.index_select(0, rows.flatten()).unflatten(0, rows.flatten(1).shape)
+        levels.append((weights[..., None] * near[:, None]).sum(2))
+    return torch.cat(levels, -1)
+
+
+@once
+def _hashed_levels(*fields: Any) -> tuple[tuple[Lattice, list[int]], ...]:
+    layout = Hashed(*fields)
+    return tuple(zip(layout.lattices, layout.addressing.tolist()))
 
 
 def _product(factors: list[Tensor]) -> Tensor:

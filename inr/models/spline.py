@@ -1,7 +1,8 @@
-"""Values and derivatives of a sum of levels with its residual MLP."""
+"""Values and derivatives of a sum of levels with its MLP."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,20 +10,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from inr.errors import InrError
-from inr.kernels import cpu
-from inr.kernels.orders import Orders, up_to
-from inr.models.activations import IDENTITY, SILU, Activation
+from inr.kernels import cpu, cpu_hashed
+from inr.kernels.cpu_network import Fused
+from inr.kernels.orders import up_to
 from inr.models.frame import Frame
 from inr.models.model import Model, Sink
 from inr.runtime.threads import in_parallel
 from inr.signals.boxes import whole_box
 from inr.splines.level import Level, NetworkArrays
+from inr.splines.network import IDENTITY, SILU, Activation, Hashed, Network
 
-_HIDDEN_AT_ONCE = 1 << 18
-"""Few enough numbers that the MLP's temporaries stay in the cache."""
+_ADDEND_AT_ONCE = 1 << 18
+"""Few enough numbers that they stay in the cache between two kernels."""
 _SAMPLES_AT_ONCE = 1 << 23
-_SERIAL_PRODUCT = 1 << 18
-"""In multiplications."""
 
 
 class Spline(NetworkArrays, Model):
@@ -43,61 +43,93 @@ class Spline(NetworkArrays, Model):
         return {"levels": levels, "mlp": [matrix.shape[1] for matrix, _ in self.layers]}
 
     def derivatives(self, frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
-        if not self.layers:
+        inside, outside = self._split
+        if not inside and not self.layers:
             return self.level_sum(frame, points, highest)
-        out = np.empty((len(points), len(up_to(frame.dims, highest)), self.channels), np.float32)
+        orders, added = up_to(frame.dims, highest), len(self.bias) if outside else self._hashed_width
+        if (key := frame.bounds.tobytes()) not in self._kernels:
+            self._kernels[key] = self.kernel(inside, added, frame.bounds)
+        if not added:
+            return self._kernels[key].evaluate(None, points, orders)
+        out = np.empty((len(points), len(orders), self.channels), np.float32)
 
         def work(start: int, stop: int) -> None:
-            out[start:stop] = self.through_mlp(self.level_sum(frame, points[start:stop], highest), frame.dims)
+            addend = self.addend(outside, frame, points[start:stop], highest)
+            out[start:stop] = self._kernels[key].evaluate(addend, points[start:stop], orders)
 
-        in_parallel(work, len(points), _points_at_once(len(self.bias) * out.shape[1]))
+        in_parallel(work, len(points), max(1, _ADDEND_AT_ONCE // (len(orders) * added)))
         return out
 
     def level_sum(self, frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
         """z and its derivatives: (N, K, width)."""
-        orders = up_to(frame.dims, highest)
-        # Not `zeros`, whose fresh pages would each fault twice, since the kernel reads before it writes.
-        z = np.full((len(points), len(orders), len(self.bias)), 0, np.float32)
-        for level in self.levels:
-            _add_level(level, points, orders, frame.bounds, z)
+        z = self.addend(self.levels, frame, points, highest)
         if self.bias.any():
             z[:, 0] += self.bias
         return z
 
-    def through_mlp(self, z: np.ndarray, dims: int) -> np.ndarray:
-        """The model's derivatives from those of z: (N, K, width) -> (N, K, C)."""
-        hidden = z[..., self.channels :]
-        for matrix, bias in self.layers:
-            hidden = _times(SILU(hidden, dims), matrix)
-            hidden[:, 0] += bias
-        return z[..., : self.channels] + hidden
+    def addend(self, levels: Sequence[Level], frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
+        """The sum of some of the levels, each by its own kernel."""
+        orders = up_to(frame.dims, highest)
+        # Not `zeros`, whose fresh pages would each fault twice, since the kernel reads before it writes.
+        z = np.full((len(points), len(orders), len(self.bias)), 0, np.float32)
+        for level in levels:
+            cpu.evaluate(
+                level.lattice, level.starts, level.coefficients, level.weights, points, orders, frame.bounds, z
+            )
+        return z
+
+    def kernel(self, levels: Sequence[Level], added: int, bounds: np.ndarray) -> Fused:
+        """For some of the levels and the MLP, with the others in an addend of that width."""
+        # A level of an encoding has weights of zero outside its own outputs.
+        rows = [np.flatnonzero(level.weights.any(axis=1)) for level in levels]
+        used = [(level, int(own[0]), int(own[-1]) + 1) for level, own in zip(levels, rows) if len(own)]
+        ranges = tuple((level.lattice.text, level.weights.shape[1], start, stop) for level, start, stop in used)
+        widths = len(self.bias), *(len(bias) for _, bias in self.layers)
+        arrays = [level.coefficients for level, _, _ in used] + [level.weights[a:b] for level, a, b in used]
+        arrays += [self.bias, *(array for layer in self.layers for array in layer)]
+        parameters = np.concatenate(arrays, axis=None, out=cpu.aligned(sum(array.size for array in arrays)))
+        return Fused(Network(bounds.shape[1], ranges, widths, *self._head, added), parameters, bounds)
+
+    @property
+    def _head(self) -> tuple[tuple[Activation, ...], int]:
+        """The activations, and the outputs that come directly from z."""
+        return (*[SILU] * len(self.layers), IDENTITY), self.channels if self.layers else 0
+
+    @property
+    def _hashed_width(self) -> int:
+        return 0
+
+    @functools.cached_property
+    def _split(self) -> tuple[list[Level], list[Level]]:
+        """The levels that go through the fused kernel, and the others."""
+        is_wide = self.layers or len(self.bias) > cpu.FUSED_OUTPUTS
+        whole = [level for level in self.levels if is_wide and level.lattice.is_global]
+        inside = [level for level in whole if level.lattice.degree == whole[0].lattice.degree]
+        return inside, [level for level in self.levels if level not in inside]
+
+    @functools.cached_property
+    def _kernels(self) -> dict[bytes, Fused]:
+        """For each box."""
+        return {}
 
     def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
         units = [(x - low) / extent for x, low, extent in zip(positions, frame.bounds[0], frame.extent)]
         shape = [len(u) for u in units]
         deepest = max((int(np.diff(level.starts).max()) for level in self.levels), default=0)
-        per_row = len(self.bias) * math.prod(shape[1:-1]) * max(shape[-1], deepest)
-        step = max(1, _SAMPLES_AT_ONCE // (1 + 3 * bool(self.layers)) // per_row)
+        per_row = math.prod(shape[1:-1]) * max(shape[-1], deepest) * (self.channels + 2 * frame.dims)
+        step = max(1, _SAMPLES_AT_ONCE // per_row)
         for start in range(0, shape[0], step):
             rows = slice(start, min(start + step, shape[0]))
-            z = np.zeros((len(self.bias), rows.stop - start, *shape[1:]), np.float32)
-            for level in self.levels:
-                level.add_on_grid([units[0][rows], *units[1:]], z)
-            flat = z.reshape(len(z), -1)
-            flat += self.bias[:, None]
-            if self.layers:
-                z = self._columns_through_mlp(flat).reshape(-1, *z.shape[1:])
+            if self.layers:  # Beside an MLP, the levels cost little even point by point.
+                points = np.stack(np.meshgrid(positions[0][rows], *positions[1:], indexing="ij", copy=False), -1)
+                z = self.derivatives(frame, points.reshape(-1, frame.dims).astype(np.float64, copy=False), 0)
+                z = np.ascontiguousarray(z[:, 0].T).reshape(-1, *points.shape[:-1])
+            else:
+                z = np.zeros((len(self.bias), rows.stop - start, *shape[1:]), np.float32)
+                for level in self.levels:
+                    level.add_on_grid([units[0][rows], *units[1:]], z)
+                z.reshape(len(z), -1)[:] += self.bias[:, None]
             sink((rows, *whole_box(shape[1:])), z)
-
-    def _columns_through_mlp(self, z: np.ndarray) -> np.ndarray:
-        """(width, N) -> (C, N)"""
-        out = np.empty((self.channels, z.shape[1]), np.float32)
-
-        def work(start: int, stop: int) -> None:
-            out[:, start:stop] = self.through_mlp(z.T[start:stop, None], 0)[:, 0].T
-
-        in_parallel(work, z.shape[1], _points_at_once(len(z)))
-        return out
 
 
 @dataclass(eq=False)
@@ -106,8 +138,16 @@ class HeadedSpline(Spline):
 
     activations: list[Activation]
     """The functions f: one more than there are layers."""
+    hashed: tuple[Hashed, np.ndarray] | None = None
+    """Hashed levels, which add to the end of z, and their table."""
+
+    @property
+    def parameters(self) -> int:
+        return super().parameters + (self.hashed[1].size if self.hashed else 0)
 
     def as_spline(self) -> Spline:
+        if self.hashed:
+            raise InrError("this model has hashed levels, so it is not a sum of separable levels")
         if self.activations != [*[SILU] * len(self.layers), IDENTITY]:
             names = ", ".join(name for name, _ in self.activations if name != "identity") or "no activation"
             raise InrError(f"this model has a head with {names}, so it is not a sum of levels with a SiLU path")
@@ -116,39 +156,23 @@ class HeadedSpline(Spline):
         return Spline(levels, np.pad(self.bias, direct), self.layers)
 
     def describe(self) -> dict[str, object]:
-        return super().describe() | {"activations": [name for name, _ in self.activations]}
+        hashed = {"hashed": [list(grid) for grid in self.hashed[0].grids]} if self.hashed else {}
+        return super().describe() | hashed | {"activations": [name for name, _ in self.activations]}
 
-    def through_mlp(self, z: np.ndarray, dims: int) -> np.ndarray:
-        for activation, (matrix, bias) in zip(self.activations, self.layers):
-            z = _times(activation(z, dims), matrix)
-            z[:, 0] += bias
-        return self.activations[-1](z, dims)
+    def addend(self, levels: Sequence[Level], frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
+        if self.hashed is None:
+            return super().addend(levels, frame, points, highest)
+        features = cpu_hashed.evaluate(*self.hashed, points, up_to(frame.dims, highest), frame.bounds)
+        if not levels:
+            return features
+        z = super().addend(levels, frame, points, highest)
+        z[..., -features.shape[2] :] += features
+        return z
 
+    @property
+    def _head(self) -> tuple[tuple[Activation, ...], int]:
+        return tuple(self.activations), 0
 
-def _add_level(level: Level, points: np.ndarray, orders: Orders, bounds: np.ndarray, out: np.ndarray) -> None:
-    """Add K derivatives at N points of the box `bounds` to `out`, (N, K, width)."""
-    factors = level.lattice, level.starts, level.coefficients
-    if not level.lattice.is_global or len(level.weights) <= cpu.FUSED_OUTPUTS:
-        cpu.evaluate(*factors, level.weights, points, orders, bounds, out)
-        return
-
-    def add(start: int, stop: int) -> None:
-        products = cpu.evaluate(*factors, None, points[start:stop], orders, bounds)
-        out[start:stop] += _times(products, level.weights)
-
-    in_parallel(add, len(points), _points_at_once(len(orders) * level.weights.shape[1]))
-
-
-def _points_at_once(numbers_each: int) -> int:
-    return max(1, _HIDDEN_AT_ONCE // max(1, numbers_each))
-
-
-def _times(x: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """`x @ matrix.T` as a stack of products too small for BLAS to thread: its threads stall on a busy machine."""
-    count, columns = math.prod(x.shape[:-1]), np.ascontiguousarray(matrix.T)
-    rows = max(4, _SERIAL_PRODUCT // max(1, matrix.size))
-    flat, out = x.reshape(count, x.shape[-1]), np.empty((count, len(matrix)), np.result_type(x, matrix))
-    stacks, whole = count // rows, count - count % rows
-    np.matmul(flat[:whole].reshape(stacks, rows, len(columns)), columns, out[:whole].reshape(stacks, rows, len(matrix)))
-    np.matmul(flat[whole:], columns, out[whole:])
-    return out.reshape(*x.shape[:-1], len(matrix))
+    @property
+    def _hashed_width(self) -> int:
+        return self.hashed[0].width if self.hashed else 0

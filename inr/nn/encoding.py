@@ -95,5 +95,8 @@ class SplineEncoding(Differentiable):
         return [(layer, start * each) for layer, start, each in zip(self.splines, self._start_gains, grown)]
 
     def _derivatives(self, points: Tensor, orders: Orders) -> Tensor:
-        parts = [layer._weighted(points, gain * layer.weights, orders) for layer, gain in self.with_gains()]
-        return torch.cat(parts, -1)
+        return self.splines[0].through_unit_cube(
+            points,
+            orders,
+            lambda u: torch.cat([l.at_units(u, g * l.weights, orders) for l, g in self.with_gains()], -1),
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
@@ -152,7 +152,8 @@ class SplineLevel(CheckedSettings, Differentiable):
 
     def products(self, points: Tensor) -> Tensor:
         """The terms before their weights: (..., D) -> (..., terms)"""
-        return self._evaluate(points, None, orders_up_to(self.dims, 0)).squeeze(-2)
+        orders = orders_up_to(self.dims, 0)
+        return self.through_unit_cube(points, orders, lambda units: self.at_units(units, None, orders)).squeeze(-2)
 
     def on_grid(self, axes: Sequence[Tensor], order: Sequence[int] | None = None) -> Tensor:
         """The level, or one derivative of it, on the tensor grid of D vectors of coordinates: (n_1, ..., n_D, C)."""
@@ -251,41 +252,50 @@ class SplineLevel(CheckedSettings, Differentiable):
         return math.prod([(high - low) ** -n for n, low, high in zip(order, *self.bounds)])
 
     def _derivatives(self, points: Tensor, orders: Orders) -> Tensor:
-        return self._weighted(points, self.weights, orders)
+        return self.through_unit_cube(points, orders, lambda units: self.at_units(units, self.weights, orders))
 
-    def _weighted(self, points: Tensor, weights: Tensor, orders: Orders) -> Tensor:
-        """The derivatives with these `weights` in place of the level's own."""
-        if not self.lattice.is_global or self.out_features <= FUSED_OUTPUTS:
-            return self._evaluate(points, weights, orders)
-        with without_autocast(self.weights):
-            return self._evaluate(points, None, orders) @ weights.T
+    def at_units(self, units: Tensor, weights: Tensor | None, orders: Orders) -> Tensor:
+        """The derivatives at (N, D) points of the unit cube, with these `weights` in place of the level's own."""
+        if weights is not None and self.lattice.is_global and len(weights) > FUSED_OUTPUTS:
+            return self.at_units(units, None, orders) @ weights.T
+        return autograd.evaluate(self.lattice, self.starts, self.checked_coefficients(), weights, units, orders)
 
-    def _evaluate(self, points: Tensor, weights: Tensor | None, orders: Orders) -> Tensor:
+    def checked_coefficients(self) -> Tensor:
+        """For a kernel, which checks no bounds."""
+        shape = sum(self.lattice.sides), self._terms
+        if self.stored.shape != shape or self.weights.shape[1:] != shape[1:]:
+            raise InrError(
+                f"coefficients and weights have shapes {tuple(self.stored.shape)} and {tuple(self.weights.shape)}; "
+                f"this layer has {shape[0]} rows and {shape[1]} terms, so make a new one for other sizes"
+            )
+        return self._coefficients()
+
+    def through_unit_cube(self, points: Tensor, orders: Orders, evaluate: Callable[[Tensor], Tensor]) -> Tensor:
+        """Derivatives at (..., D) points of the level's box, from those that `evaluate` gives on the unit cube."""
         if not isinstance(points, Tensor):
             raise InrError(f"points are a {type(points).__name__}; give a layer a tensor, or make it an inr.Field")
         if points.ndim == 0 or points.shape[-1] != self.dims:
             raise InrError(
                 f"points have shape {tuple(points.shape)}; the last axis must be their {self.dims} coordinates"
             )
-        stored, shape = self.stored, (sum(self.lattice.sides), self._terms)
-        # The kernels check no bounds.
-        if stored.shape != shape or (weights is not None and weights.shape[1:] != shape[1:]):
-            raise InrError(
-                f"coefficients and weights have shapes {tuple(stored.shape)} and {tuple(self.weights.shape)}; "
-                f"this layer has {shape[0]} rows and {shape[1]} terms, so make a new one for other sizes"
-            )
         flat = to_unit(points.reshape(-1, self.dims), self.bounds).to(self._point_dtype)
         if not is_recording() and self._checks_points:
             self._check_points(flat)
         with without_autocast(flat):
-            result = autograd.evaluate(self.lattice, self.starts, self._coefficients(), weights, flat, orders)
+            result = evaluate(flat)
         if not is_unit(self.bounds) and any(map(any, orders)):
             result = torch.stack([each * self._per_unit(order) for each, order in zip(result.unbind(1), orders)], 1)
         return result.reshape(*points.shape[:-1], *result.shape[1:])
 
+    def is_compiled(self, points: Tensor, orders: Orders) -> bool:
+        """Whether a kernel would serve these points."""
+        return autograd.is_compiled(self.lattice, None, self.stored, self.weights, points, orders)
+
     def _check_points(self, units: Tensor) -> None:
         """Only the first large batch is looked at, since that makes the host wait for the device."""
         if len(units) < LEAST_CHECKED or units.is_meta or is_transformed():
+            return
+        if units.is_cuda and torch.cuda.is_current_stream_capturing():
             return
         self._checks_points = False
         if (share := ((units < -0.01) | (units > 1.01)).any(1).float().mean().item()) > 0.4:

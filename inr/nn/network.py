@@ -10,12 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
+from inr.kernels.internals import has_hooks
 from inr.kernels.orders import Orders
 from inr.nn.baselines.kan import ResidualKAN
 from inr.nn.bounds import Bounds
 from inr.nn.builtin import BuiltIn, Request, Sizes
-from inr.nn.derivatives import Differentiable
-from inr.nn.level import SplineLevel, as_array
+from inr.nn.derivatives import Differentiable, orders_up_to
+from inr.nn.heads import Head, fusable, fused
+from inr.nn.level import SplineLevel, as_array, tensor_grid
 from inr.nn.separable import SeparableSpline, refine_layers
 from inr.splines.level import NetworkArrays
 
@@ -118,17 +120,45 @@ class SplineNetwork(BuiltIn, Differentiable):
 
     def forward(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., C)"""
+        if head := self._fusable(points, orders := orders_up_to(self.dims, 0)):
+            return self._fused(head, points, orders).squeeze(-2)
         return self._finish([level(points) for level in self.splines])
 
     def on_grid(self, axes: Sequence[Tensor]) -> Tensor:
         """The network on a tensor grid: (n_1, ..., n_D, C)."""
+        is_grid = len(axes) == self.dims and all(isinstance(x, Tensor) and x.ndim == 1 for x in axes)
+        # Beside an MLP, the levels cost little even point by point.
+        if is_grid and all(self._fusable(x, orders_up_to(self.dims, 0)) for x in axes):
+            return self(tensor_grid([x.to(axes[0].dtype) for x in axes]))
         return self._finish([level.on_grid(axes) for level in self.splines])
 
     def _derivatives(self, points: Tensor, orders: Orders) -> Tensor:
+        if head := self._fusable(points, orders):
+            return self._fused(head, points, orders)
         if self.residual is not None:
             return super()._derivatives(points, orders)
         first, *others = (level.derivatives(points, orders) for level in self.splines)
         return sum(others, start=first) + torch.stack([self.bias * (not any(order)) for order in orders])
+
+    def _fusable(self, points: Tensor, orders: Orders) -> Head | None:
+        head = None if self.residual is None else fusable(self.residual, points, orders)
+        plain = (type(level).forward is SplineLevel.forward and not has_hooks(level) for level in self.splines)
+        return head if head and all(plain) and self.splines[0].is_compiled(points, orders) else None
+
+    def _fused(self, head: Head, points: Tensor, orders: Orders) -> Tensor:
+        """Levels with patches or of another degree have their own kernel, and enter as the addend."""
+        first = self.splines[0]
+        inside = [
+            level for level in self.splines if level.lattice.is_global and level.lattice.degree == first.lattice.degree
+        ]
+
+        def evaluate(units: Tensor) -> Tensor:
+            others = [level.at_units(units, level.weights, orders) for level in self.splines if level not in inside]
+            addend = sum(others[1:], start=others[0]) if others else None
+            levels = [(level, level.weights, 0) for level in inside]
+            return fused(levels, units, orders, len(self.bias), head, self.bias, addend, self.out_features)
+
+        return first.through_unit_cube(points, orders, evaluate)
 
     def _finish(self, parts: list[Tensor]) -> Tensor:
         z = sum(parts, start=self.bias)

@@ -224,6 +224,13 @@ def _exponent_bits(builder: Any, value: Any) -> Any:
     return builder.sitofp(builder.sub(top, _constant(_INTS, 254)), _FLOATS)
 
 
+def _power_of_two(builder: Any, value: Any) -> Any:
+    exponent = builder.bitcast(builder.fadd(value, _constant(_FLOATS, 2.0**23 + 127)), _INTS)  # In the lowest bits.
+    return builder.bitcast(builder.shl(exponent, _constant(_INTS, 23)), _FLOATS)
+
+
+power_of_two = _lanewise(_power_of_two)
+"""2^k for whole k from -126 to 127."""
 half_octaves = _lanewise(_exponent_bits)
 """For lanes of 1 or more: twice the place of the highest bit, plus the bit after it."""
 splat = _lanewise(lambda builder, a: a)
@@ -251,23 +258,6 @@ def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
 
 total = _reduction(lambda builder, a, b: builder.fadd(a, b))
 largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
-
-
-@intrinsic
-def eight_totals(_: Any, buffer: Any, index: Any) -> Any:
-    """Lane i < 8 gets the `total`, to the bit, of the i-th of eight vectors that start at `buffer[index]`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = _vector_address(context, builder, signature, arguments)
-        vectors = [builder.load(builder.gep(first, [_INT(n)]), align=4, typ=_FLOATS) for n in range(8)]
-        for half in (8, 4, 2, 1):  # Each round halves every run of lanes, and packs two vectors into one.
-            lower = [lane for lane in range(2 * LANES) if not lane & half]
-            masks = [ir.Constant(_INTS, [lane + shift for lane in lower]) for shift in (0, half)]
-            pairs = zip(vectors[::2], vectors[1::2] or vectors)
-            vectors = [builder.fadd(*(builder.shuffle_vector(a, b, mask) for mask in masks)) for a, b in pairs]
-        return vectors[0]
-
-    return _lanes(buffer, index), generate
 
 
 def _define(operators: tuple[Any, ...], build: Callable[..., Any], arity: int = 2) -> None:

@@ -13,7 +13,7 @@ import inr
 from inr.cli import main
 from inr.export.onnx import to_onnx
 from inr.field.field import Field
-from inr.models.activations import FUNCTIONS, Activation
+from inr.splines.network import ACTIVATIONS, Activation
 from inr.models.record import Record, record_of
 from inr.models.spline import HeadedSpline
 from inr.nn import PatchSpline, SplineNetwork
@@ -50,7 +50,7 @@ def test_any_levels_with_an_mlp(name):
     check(random_fields()[name])
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", ACTIVATIONS)
 def test_a_head_with_any_activation(name):
     field, rng = random_fields()["line"], np.random.default_rng(0)
     layers = [(rng.normal(size=(2, 2)).astype(np.float32), np.float32([0.3, -0.2]))]

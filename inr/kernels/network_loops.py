@@ -1,0 +1,267 @@
+"""The compiled loops behind `cpu_network`.
+
+A tile of points goes through all levels and layers while it is in the cache. It has a row for each derivative of each
+point, and that row holds the results of all steps side by side. Going backward, a second tile holds their cotangents.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+from llvmlite.binding import get_host_cpu_features
+
+from inr.kernels.activations import RELU, SILU, activated
+from inr.kernels.cpu_loops import BLOCK, loops
+from inr.kernels.orders import Orders
+from inr.runtime.compiling import inline, jit, routine
+from inr.runtime.lanes import LANES, at, fma, load, splat, stack_floats, stack_ints, store, total
+
+Array = np.ndarray
+Pointer = Any
+
+LEVEL, LINEAR, ACTIVATION, ADDEND, RESULT = range(5)
+"""A step is (kind, source, inputs, target, outputs, a, b): two ranges of a row, and two numbers that depend on the kind.
+For a level, its source is its number and a is where its coefficients start. For a linear map, a and b are where its
+matrix and the transpose start. An activation has its number as a. The addend's source and the result's target are
+columns of their own arrays."""
+ROWS = 8
+"""The rows of a matrix product are rounded up to a multiple of this."""
+_NARROW = 4
+"""Up to so many outputs, dot products beat a matrix product that leaves most lanes idle."""
+_FOUR_VECTORS = 4 * LANES
+_HAS_32_VECTORS = bool(get_host_cpu_features().get("avx512f"))
+
+
+def _strip(rows: int, vectors: int) -> Any:
+    """`_multiply` for so many vectors of columns. The sums of so many rows stay in registers."""
+    size = rows * vectors * LANES
+
+    @inline
+    def multiply(a: Any, b: Any, c: Any, height: int, depth: int, column: int) -> None:
+        sums = stack_floats(size)
+        for row in range(0, height, rows):
+            first, out = at(a[0], row * a[1]), at(c[0], row * c[1] + column)
+            for n in range(rows * vectors):
+                store(sums, n * LANES, load(out, n // vectors * c[1] + n % vectors * LANES))
+            for k in range(depth):
+                for i in range(rows):
+                    for j in range(vectors):
+                        slot, right = (i * vectors + j) * LANES, load(b[0], k * b[1] + column + j * LANES)
+                        store(sums, slot, fma(right, first[i * a[1] + k * a[2]], load(sums, slot)))
+            for n in range(rows * vectors):
+                store(out, n // vectors * c[1] + n % vectors * LANES, load(sums, n * LANES))
+
+    return multiply
+
+
+_four_vectors, _two_vectors, _one_vector = _strip(4, 4), _strip(ROWS, 2), _strip(ROWS if _HAS_32_VECTORS else 4, 1)
+
+
+@routine
+def _multiply(a: Any, b: Any, c: Any, height: int, depth: int, width: int) -> None:
+    """c += a @ b, in whole vectors. Each is a pointer and the step between rows; `a` also has that between columns."""
+    column = 0
+    while column < width:
+        if _HAS_32_VECTORS and width - column > 3 * LANES:
+            _four_vectors(a, b, c, height, depth, column)
+            column += 4 * LANES
+        elif _HAS_32_VECTORS and width - column > LANES:
+            _two_vectors(a, b, c, height, depth, column)
+            column += 2 * LANES
+        else:
+            _one_vector(a, b, c, height, depth, column)
+            column += LANES
+
+
+@routine
+def _add_dot_products(a: Any, b: Any, c: Any, height: int, depth: int, width: int) -> None:
+    """c += a @ b.T, where rows end in zeros up to a whole vector."""
+    for j in range(width):
+        for row in range(0, height, 4):
+            sums = stack_floats(_FOUR_VECTORS)
+            for i in range(4):
+                store(sums, i * LANES, splat(0.0))
+            for k in range(0, depth, LANES):
+                for i in range(4):
+                    left = load(a[0], (row + i) * a[1] + k)
+                    store(sums, i * LANES, fma(left, load(b[0], j * b[1] + k), load(sums, i * LANES)))
+            for i in range(4):
+                c[0][(row + i) * c[1] + j] += total(load(sums, i * LANES))
+
+
+@routine
+def _add_rows(source: Any, target: Any, height: int, width: int) -> None:
+    whole = width - width % LANES
+    for row in range(height if whole else 0):
+        for j in range(0, whole, LANES):
+            place = row * target[1] + j
+            store(target[0], place, load(target[0], place) + load(source[0], row * source[1] + j))
+    for j in range(whole, width):  # Not with masks, as a load would wait for the store before it.
+        for row in range(height):
+            target[0][row * target[1] + j] += source[0][row * source[1] + j]
+
+
+@inline
+def _copy_rows(source: Any, target: Any, height: int, width: int) -> None:
+    for row in range(height):
+        for j in range(0, width, LANES):
+            store(target[0], row * target[1] + j, load(source[0], row * source[1] + j))
+
+
+@inline
+def _whole(count: int) -> int:
+    return (count + LANES - 1) // LANES * LANES
+
+
+@functools.cache
+def network_loops(degree: int, orders: Orders) -> tuple[Any, Any]:
+    """The forward and the backward loop. With an activation, `orders` are `up_to` 2, and going backward 1."""
+    prepare, enter, fill_factors, product, pull_back, scatter = loops(degree, orders, False, 0)[2:]
+    count, dims = np.shape(orders)
+    depth = min(int(np.max(orders)), degree + 1) + 1
+    per_axis, all_taps, per_factor = dims * BLOCK, dims * (degree + 1), dims * depth * LANES
+    per_visit = all_taps * depth
+    per_block = per_visit * BLOCK
+    # For a second derivative, the rows of the two first derivatives whose product enters the chain rule.
+    pairs = np.array([[*(1 + np.repeat(range(dims), order)), 0, 0][:2] for order in orders])
+
+    @inline
+    def through_level(points: Any, size: int, level: Any, coefficients: Any, terms: int, tile: Any, to: Any) -> None:
+        """Write the terms' products into the tile. `to` is None, or their cotangents and the coefficients' gradient."""
+        spans, basis, factors = stack_ints(per_axis), stack_floats(per_block), stack_floats(per_factor)
+        own, rows, to_factors = stack_floats(per_visit), stack_ints(all_taps), stack_floats(per_factor)
+        for i in range(prepare(points, size, level, spans, basis, None)):
+            enter(i, level, terms, spans, basis, own, rows)
+            term = 0
+            while term < terms:
+                place = i * count * tile[1] + term
+                fill_factors(coefficients, term, terms - term, own, rows, factors)
+                for k in range(count):
+                    store(tile[0], place + k * tile[1], product(factors, k, -1))
+                if to is not None:
+                    pull_back(factors, at(to[0], place), tile[1], (own, 0, 0), (own, 0), terms - term, to_factors)
+                    scatter(to_factors, own, rows, term, terms - term, to[1])
+                term += LANES
+
+    @inline
+    def activate(kind: int, parameter: float, x: Pointer, y: Pointer, stride: int, to: Any) -> None:
+        """One vector of one point. `to` is None, or has the cotangents of x, to be written, and of y."""
+        value, first, second = activated(kind, parameter, load(x, 0))
+        store(y, 0, value)
+        for k in range(1, count):
+            value = first * load(x, k * stride)
+            if k > dims:
+                value = fma(second * load(x, pairs[k, 0] * stride), load(x, pairs[k, 1] * stride), value)
+            store(y, k * stride, value)
+        if to is not None:
+            to_value = first * load(to[1], 0)
+            for k in range(1, count):
+                to_value = fma(second * load(x, k * stride), load(to[1], k * stride), to_value)
+                store(to[0], k * stride, first * load(to[1], k * stride))
+            store(to[0], 0, to_value)
+
+    @inline
+    def activate_rows(kind: int, parameter: float, tile: Any, step: Any, size: int, to: Any) -> None:
+        (x, stride), (_, source, inputs, target, _, _, _) = tile, step
+        for j in range(0, inputs, LANES):
+            for i in range(size):
+                a, b = i * count * stride + source + j, i * count * stride + target + j
+                if to is None:
+                    activate(kind, parameter, at(x, a), at(x, b), stride, None)
+                else:
+                    activate(kind, parameter, at(x, a), at(x, b), stride, (at(to, a), at(to, b)))
+
+    @inline
+    def through_activation(parameter: float, tile: Any, step: Any, size: int, to: Any) -> None:
+        """The two usual kinds each get a loop without branches."""
+        if step[5] == RELU:
+            activate_rows(np.int64(RELU), parameter, tile, step, size, to)
+        elif step[5] == SILU:
+            activate_rows(np.int64(SILU), parameter, tile, step, size, to)
+        else:
+            activate_rows(step[5], parameter, tile, step, size, to)
+
+    @inline
+    def fill_tile(points: Any, size: int, program: Any, numbers: Any, addend: Any, tile: Pointer, out: Any) -> None:
+        (steps, arguments, geometry, places, starts, stride, summed, _), (parameters, packed) = program, numbers
+        height = size * count
+        for row in range(height):
+            for j in range(0, summed, LANES):
+                store(tile, row * stride + j, splat(0.0) if row % count else load(packed, j))
+        for n in range(len(steps)):
+            kind, source, inputs, target, outputs, a, b = steps[n]
+            x, y = (at(tile, source), stride), (at(tile, target), stride)
+            if kind == LEVEL:
+                level = geometry[source], places[source], starts[source]
+                through_level(points, size, level, at(parameters, a), outputs, y, None)
+            elif kind == LINEAR and outputs <= _NARROW:
+                _add_dot_products(x, (at(packed, a), _whole(inputs)), y, height, inputs, outputs)
+            elif kind == LINEAR:
+                _multiply((x[0], stride, np.int64(1)), (at(packed, b), _whole(outputs)), y, height, inputs, outputs)
+            elif kind == ACTIVATION:
+                through_activation(arguments[n], (tile, stride), steps[n], size, None)
+            elif kind == ADDEND:
+                _add_rows((at(addend[0], source), addend[1]), y, height, inputs)
+            elif out[1]:
+                _add_rows(x, (at(out[0], target), out[1]), height, inputs)
+
+    @inline
+    def rows_from(array: Array, point: int) -> tuple[Pointer, int]:
+        return at(array, point * count * array.shape[2]), array.shape[2]
+
+    def forward(points: Array, program: Any, numbers: Any, addend: Array, tile: Array, kept: Array, out: Array) -> None:
+        """Adds to `out`. `kept`, if it has columns, gets the sums of each row, from which the rest is soon made again."""
+        for first in range(0, len(points), BLOCK):
+            size, own = min(BLOCK, len(points) - first), at(tile, 0)
+            fill_tile(
+                at(points, first * dims), size, program, numbers, rows_from(addend, first), own, rows_from(out, first)
+            )
+            _copy_rows((own, program[5]), rows_from(kept, first), size * count, kept.shape[2])
+
+    def backward(
+        points: Array, program: Any, numbers: Any, addend: Array, tile: Array, kept: Array, cotangent: Array, to: Any
+    ) -> None:
+        """`to` has the gradients of the two kinds of `numbers` and of the addend, and the tile of cotangents."""
+        (steps, arguments, geometry, places, starts, stride, summed, _), (parameters, packed) = program, numbers
+        to_parameters, to_packed, to_addend, to_tile = to
+        for first in range(0, len(points), BLOCK):
+            block, size, own = at(points, first * dims), min(BLOCK, len(points) - first), at(tile, 0)
+            height = size * count
+            if kept.shape[2]:
+                _copy_rows(rows_from(kept, first), (own, stride), height, kept.shape[2])
+            elif program[7]:
+                fill_tile(block, size, program, numbers, rows_from(addend, first), own, (own, np.int64(0)))
+            for j in range(0, len(to_tile), LANES):
+                store(to_tile, j, splat(0.0))
+            for n in range(len(steps) - 1, -1, -1):
+                kind, source, inputs, target, outputs, a, _ = steps[n]
+                to_x, to_y = (at(to_tile, source), stride), (at(to_tile, target), stride)
+                if kind == LEVEL:
+                    level, y = (geometry[source], places[source], starts[source]), (at(tile, target), stride)
+                    through_level(block, size, level, at(parameters, a), outputs, y, (to_y[0], at(to_parameters, a)))
+                elif kind == LINEAR:
+                    _multiply(
+                        (to_y[0], stride, np.int64(1)), (at(packed, a), _whole(inputs)), to_x, height, outputs, inputs
+                    )
+                elif kind == ACTIVATION:
+                    through_activation(arguments[n], (own, stride), steps[n], size, at(to_tile, 0))
+                elif kind == ADDEND:
+                    rows, step = rows_from(to_addend, first)
+                    _add_rows(to_y, (at(rows, source), step), height, inputs)
+                else:
+                    rows, step = rows_from(cotangent, first)
+                    _add_rows((at(rows, target), step), to_x, height, inputs)
+            for n in range(len(steps)):  # Only now are all of the tile's columns filled.
+                kind, source, inputs, target, outputs, a, _ = steps[n]
+                if kind == LINEAR:
+                    transposed, to_matrix = (
+                        (at(to_tile, target), np.int64(1), stride),
+                        (at(to_packed, a), _whole(inputs)),
+                    )
+                    _multiply(transposed, (at(tile, source), stride), to_matrix, outputs, height, inputs)
+            _add_rows((at(to_tile, 0), count * stride), (at(to_packed, 0), np.int64(0)), size, summed)
+
+    variant = f"_{degree}_{dims}_{hash(orders) % 2**64:x}"
+    return jit(forward, variant), jit(backward, variant)
