@@ -21,6 +21,7 @@ from inr.codec.integers import decode_integers, encode_integers
 from inr.codec.terms import TERM_CONTEXTS, code_factor, code_scale
 from inr.errors import InrError
 from inr.kernels.cpu import aligned_zeros
+from inr.kernels.orders import up_to
 from inr.models.frame import Frame
 from inr.models.spline import HeadedSpline, Spline
 from inr.runtime.compiling import jit
@@ -50,10 +51,10 @@ class Quantiser:
         self.spline = spline
         dims = spline.levels[0].lattice.dims
         probes = np.random.default_rng(0).random((_PROBES, dims))
-        z = spline.level_sum(Frame.unit(dims, spline.channels), probes, 0)
-        self.spread = float((spline.through_mlp(z, dims) if spline.layers else z).std(axis=0).max())
+        frame = Frame.unit(dims, spline.channels)
+        self.spread = float(spline.derivatives(frame, probes, 0).std(axis=0).max())
         """The standard deviation of the widest output."""
-        self._gains, self._layer_gains = _sensitivities(spline, z)
+        self._gains, self._layer_gains = _sensitivities(spline, frame, probes)
         self._terms = [_unit_terms(level, self._gains) for level in spline.levels]
 
     def step_for(self, error: float) -> float:
@@ -132,20 +133,21 @@ def _too_large(lattice: Lattice) -> bool:
     return lattice.dims > MAX_DIMS or max(lattice.spans) > MAX_SPANS or math.prod(lattice.patches) > MAX_PATCHES
 
 
-def _sensitivities(spline: Spline, z: np.ndarray) -> tuple[np.ndarray, list[float]]:
+def _sensitivities(spline: Spline, frame: Frame, probes: np.ndarray) -> tuple[np.ndarray, list[float]]:
     """How much the output moves, in root mean square, with each entry of z and with an entry of each MLP layer."""
     if not spline.layers:
-        return np.ones(z.shape[-1], np.float32), []
-    z, width, rng = z[: max(16, (1 << 22) // z.shape[-1] ** 2)], z.shape[-1], np.random.default_rng(0)
-    directions = np.broadcast_to(np.eye(width, dtype=np.float32), (len(z), width, width))
-    jacobians = spline.through_mlp(np.concatenate([z, directions], axis=1), width)[:, 1:]
-    gains = np.sqrt(np.square(jacobians).sum(axis=2).mean(axis=0))
-    layer_gains, nudge = [], 1e-3
+        return np.ones(len(spline.bias), np.float32), []
+    rng, orders, width = np.random.default_rng(0), up_to(frame.dims, 0), len(spline.bias)
+    addend, kernel = spline.addend(spline.levels, frame, probes, 0), spline.kernel([], width, frame.bounds)
+    # With random signs as its cotangent, the square of a gradient is on average the sum of those of all outputs.
+    signs = rng.choice(np.float32([-1, 1]), (len(probes), 1, spline.channels))
+    gains = np.sqrt(np.square(kernel.adjoint(addend, probes, orders, signs)[1]).mean(axis=(0, 1)))
+    values, layer_gains, nudge = kernel.evaluate(addend, probes, orders), [], 1e-3
     for index, (matrix, bias) in enumerate(spline.layers):
         layers = list(spline.layers)
         layers[index] = matrix + nudge * rng.standard_normal(matrix.shape, np.float32), bias
-        change = replace(spline, layers=layers).through_mlp(z, width) - spline.through_mlp(z, width)
-        layer_gains.append(math.sqrt(np.square(change).sum() / (len(z) * matrix.size)) / nudge + 1e-6)
+        nudged = replace(spline, layers=layers).kernel([], width, frame.bounds).evaluate(addend, probes, orders)
+        layer_gains.append(math.sqrt(np.square(nudged - values).sum() / (len(probes) * matrix.size)) / nudge + 1e-6)
     return np.maximum(gains, max(1e-4 * gains.max(), 1e-12)), layer_gains
 
 

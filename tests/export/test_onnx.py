@@ -13,10 +13,10 @@ import inr
 from inr.cli import main
 from inr.export.onnx import to_onnx
 from inr.field.field import Field
-from inr.splines.network import ACTIVATIONS, Activation
 from inr.models.record import Record, record_of
 from inr.models.spline import HeadedSpline
 from inr.nn import PatchSpline, SplineNetwork
+from inr.splines.network import ACTIVATIONS, Activation
 
 
 def run(model, points):

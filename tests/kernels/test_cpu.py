@@ -99,8 +99,10 @@ def test_the_operations_pass_torchs_own_checks():
     level, points = random_level(*CASES["cubic"][:2]), points_for("cubic", 5)
     arguments = (level.lattice.text, level.starts, level.coefficients, level.weights, points, [0, 0, 0])
     checks = ("test_schema", "test_autograd_registration", "test_faketensor")
-    torch.library.opcheck(torch.ops.inr.evaluate.default, arguments, test_utils=checks)
-    torch.library.opcheck(torch.ops.inr.adjoint.default, (*arguments, torch.ones(5, 1, 1)), test_utils=checks)
+    torch.library.opcheck(torch.ops.inr.evaluate.default, (*arguments, True), test_utils=checks)
+    torch.library.opcheck(
+        torch.ops.inr.adjoint.default, (*arguments, torch.ones(5, 1, 1), torch.empty(0, 0)), test_utils=checks
+    )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
