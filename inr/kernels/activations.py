@@ -48,7 +48,7 @@ def _exp(x: Any) -> tuple[Any, Any]:
 
 @inline
 def _sigmoid(x: Any) -> tuple[Any, Any, Any]:
-    s = 1 / (1 + _exp(0 - x)[0])
+    s = (x > -_LARGEST) / (1 + _exp(0 - x)[0])
     first = s - s * s
     return s, first, first * fma(s, -2, 1)
 
