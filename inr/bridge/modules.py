@@ -94,7 +94,7 @@ def _record_in(module: nn.Module, frame: Frame | None) -> Record:
     """A field of a copy of the module's numbers. Without a frame of its own or given, it is on the module's bounds."""
     if isinstance(framed := uncompiled(module), Framed):
         record = _record_in(framed.network, framed.frame)
-        _check(module, record, torch.float64)
+        _check(module, Record(record.model, record.frame), torch.float64)
         return record
     try:
         record = _stored(module)
@@ -118,9 +118,9 @@ def _stored(module: nn.Module) -> Record:
     frame = dataclasses.replace(frame, bounds=np.array(bounds_of(inner) or frame.bounds))
     # The older reparametrisations, such as pruning, bring a weight up to date only when their module is called.
     outputs_of(module, dims)
-    record = Record(to_spline(inner) or to_network(inner) or model, frame)
-    _check(module, record, next(module.parameters()).dtype)
-    return record
+    model = to_spline(inner) or to_network(inner) or model
+    _check(module, Record(model, frame), next(module.parameters()).dtype)
+    return Record(model, frame)
 
 
 def _check(module: nn.Module, record: Record, dtype: torch.dtype) -> None:

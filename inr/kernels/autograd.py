@@ -36,7 +36,8 @@ _TAGS = [torch.Tag.pt2_compliant_tag]
 _LIBRARY.define(f"evaluate({_ARGUMENTS}, bool keeps) -> (Tensor, Tensor)", tags=_TAGS)
 _LIBRARY.define(f"adjoint({_ARGUMENTS}, Tensor cotangent, Tensor kept) -> (Tensor, Tensor)", tags=_TAGS)
 _evaluate, _adjoint = torch.ops.inr.evaluate.default, torch.ops.inr.adjoint.default
-_text_of = once(lambda layout: layout.text)
+_text_of = once(lambda is_network, *fields: (Network if is_network else Hashed)(*fields).text)
+"""It takes plain tuples, as torch.compile loses the fields of named ones."""
 
 
 def evaluate(
@@ -48,7 +49,7 @@ def evaluate(
     """
     if not is_compiled(layout, starts, coefficients, weights, points, orders):
         return _by_reference(layout, starts, coefficients, weights, points, orders)
-    text = layout.text if isinstance(layout, Lattice) else _text_of(layout)
+    text = layout.text if isinstance(layout, Lattice) else _text_of(isinstance(layout, Network), *layout)
     keeps = torch.is_grad_enabled() and coefficients.requires_grad
     return _evaluate(text, starts, coefficients, weights, points, _flat(orders), keeps)[0]
 

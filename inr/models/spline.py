@@ -112,6 +112,9 @@ class Spline(NetworkArrays, Model):
         """For each box."""
         return {}
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name not in ("_split", "_kernels")}
+
     def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
         units = [(x - low) / extent for x, low, extent in zip(positions, frame.bounds[0], frame.extent)]
         shape = [len(u) for u in units]

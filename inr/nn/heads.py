@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -71,8 +72,9 @@ def fused(
     linears, activations = head or ([], [IDENTITY])
     ranges = tuple((level.lattice.text, each.shape[1], start, start + len(each)) for level, each, start in levels)
     widths = width, *(len(linear.weight) for linear in linears)
+    functions: Any = tuple((each.name, each.parameter) for each in activations)
     added = 0 if addend is None else addend.shape[2]
-    network = Network(units.shape[1], ranges, widths, tuple(activations), direct, added, bias is not None)
+    network = Network(units.shape[1], ranges, widths, functions, direct, added, bias is not None)
     tensors = [level.checked_coefficients() for level, _, _ in levels] + [weights for _, weights, _ in levels]
     tensors += [
         *([] if bias is None else [bias]),
