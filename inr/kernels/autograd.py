@@ -1,4 +1,4 @@
-"""Chooses the kernel of a level, a `Network` or `Hashed` levels, and makes the compiled ones differentiable to any order.
+"""Chooses the kernel of a level, a `Network` or `Hashed` levels, and makes compiled ones differentiable.
 
 The derivative of a kernel's result with respect to the points is the same kernel at higher orders, so eikonal and PDE
 losses run on compiled code throughout.

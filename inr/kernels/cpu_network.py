@@ -29,7 +29,7 @@ class Program:
     """A network as the steps of `network_loops`.
 
     A row of a tile starts with the `summed` columns, which begin as biases. `packing` says which of the parameters
-    after the coefficients goes to each place of the packed array: that row of biases, and the matrices in whole vectors.
+    after the coefficients goes to each place of the packed array: those biases, and the matrices in whole vectors.
     """
 
     def __init__(self, network: Network) -> None:

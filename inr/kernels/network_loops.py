@@ -22,7 +22,7 @@ Array = np.ndarray
 Pointer = Any
 
 LEVEL, LINEAR, ACTIVATION, ADDEND, RESULT = range(5)
-"""A step is (kind, source, inputs, target, outputs, a, b): two ranges of a row, and two numbers that depend on the kind.
+"""A step is (kind, source, inputs, target, outputs, a, b): two ranges of a row, and two further numbers.
 For a level, its source is its number and a is where its coefficients start. For a linear map, a and b are where its
 matrix and the transpose start. An activation has its number as a. The addend's source and the result's target are
 columns of their own arrays."""
@@ -212,7 +212,7 @@ def network_loops(degree: int, orders: Orders) -> tuple[Any, Any]:
         return at(array, point * count * array.shape[2]), array.shape[2]
 
     def forward(points: Array, program: Any, numbers: Any, addend: Array, tile: Array, kept: Array, out: Array) -> None:
-        """Adds to `out`. `kept`, if it has columns, gets the sums of each row, from which the rest is soon made again."""
+        """Adds to `out`. `kept`, if it has columns, gets the sums of each row, from which the rest follows."""
         for first in range(0, len(points), BLOCK):
             size, own = min(BLOCK, len(points) - first), at(tile, 0)
             fill_tile(

@@ -71,7 +71,7 @@ def evaluate(
 
 
 def network(layout: Network, parameters: Tensor, addend: Tensor | None, points: Tensor, orders: Orders) -> Tensor:
-    """K derivatives of a `Network`: (N, K, C). Through an activation, `orders` are the value and perhaps the gradient."""
+    """K derivatives of a `Network`: (N, K, C). Through an activation, `orders` are `up_to` 0 or 1."""
     count, width, shapes = len(layout.levels), layout.widths[0], layout.shapes
     arrays = [part.view(shape) for part, shape in zip(parameters.split(list(map(math.prod, shapes))), shapes)]
     is_value = parameters.new_tensor([[not any(order)] for order in orders])

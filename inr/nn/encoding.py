@@ -98,5 +98,5 @@ class SplineEncoding(Differentiable):
         return self.splines[0].through_unit_cube(
             points,
             orders,
-            lambda u: torch.cat([l.at_units(u, g * l.weights, orders) for l, g in self.with_gains()], -1),
+            lambda u: torch.cat([v.at_units(u, g * v.weights, orders) for v, g in self.with_gains()], -1),
         )

@@ -124,5 +124,5 @@ def test_a_hook_or_a_reparametrisation_is_not_fused_away():
     ):
         before = (network := mixed_network())(points)
         change(network)
-        assert not torch.allclose(after := network(points), before)
-        assert_close(after, network.double()(points))
+        assert not torch.allclose(network(points), before)
+        assert_close(network(points), network.double()(points))
