@@ -1,4 +1,5 @@
 from .base import SignalDataModule as SignalDataModule
+from .collection import CollectionDataModule as CollectionDataModule
 from .grids import GridDataModule as GridDataModule
 from .grids import ImageDataModule as ImageDataModule
 from .grids import VolumeDataModule as VolumeDataModule

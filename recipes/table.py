@@ -6,6 +6,8 @@ import importlib
 from typing import NamedTuple
 
 from inr.methods.base import Fit, Job, Method
+from inr.methods.collection import AutoDecoder
+from inr.methods.function import Interpolation
 from inr.methods.patches import Patches
 from inr.methods.poisson import Poisson
 from inr.methods.pyramid import Pyramid
@@ -22,6 +24,8 @@ class Row(NamedTuple):
 
 
 METHODS: dict[str, type[Method]] = {
+    "autodecoder": AutoDecoder,
+    "interpolation": Interpolation,
     "patches": Patches,
     "poisson": Poisson,
     "pyramid": Pyramid,
@@ -34,6 +38,8 @@ SIGNALS = {
     "volume": Row(("volume", "volume-best", "volume-global"), ("regression", "patches")),
     "shape": Row(("sdf", "sdf-compact"), ("sdf", "pyramid")),
     "scattered": Row(("scattered",), ("scattered", "regression")),
+    "function": Row(("function",), ("interpolation",)),
+    "collection": Row(("collection",), ("autodecoder",)),
     "equation": Row(("poisson",), ("poisson",)),
     "datamodule": Row((), ("regression",)),
 }

@@ -102,6 +102,8 @@ def _media(job: Job, fit: Fit, field: Record, folder: Path) -> Iterator[tuple[st
     if isinstance(job.signal, Grid):
         left_out = None if job.mask is None else GridStatistics.of(job.signal, job.mask).left_out
         panels = [panel for row in pictures.grid_panels(field, size, job.signal, left_out) for panel in row[1:]]
+    elif job.kind == "collection":
+        panels = [pictures.members_panel(field)]
     else:
         panels = pictures.field_panels(field, size)
     if isinstance(job.signal, Shape):

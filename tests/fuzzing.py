@@ -16,6 +16,8 @@ import numpy as np
 
 from inr import InrError
 from inr.codec import container
+from inr.codec.tags import Tag
+from inr.models.collection import SharedModel
 
 GOLDEN = Path(__file__).parent / "golden"
 
@@ -40,7 +42,7 @@ def damaged(data, others, rng):
                 count = len(payload[at : at + rng.choice([4, 30, 10**6])])
                 payload[at : at + count] = rng.choice([rng.bytes(count), b"\xff" * count]).ljust(count, b"\0")[:count]
             case 9:
-                section[0] = int(rng.integers(21))
+                section[0] = int(rng.choice([0, *Tag]))
             case 10:
                 foreign = container.split(others[rng.integers(len(others))])
                 tag, payload = foreign[rng.integers(len(foreign))]
@@ -56,6 +58,8 @@ def use(data):
     try:
         field = container.decode(data)
         stage = "refused on decoding"
+        if isinstance(field.model, SharedModel):
+            field = field.model.record(field.frame, field.model.codes[0])
         if (grid := field.frame.grid) is not None:
             field.to_array([(0, min(n, 100)) for n in grid.shape])
         if grid is None or math.prod(grid.shape) < 10**6:
@@ -67,7 +71,11 @@ def use(data):
 
 
 def fuzz(cases, seed=0):
-    files, outcomes, slowest = [path.read_bytes() for path in sorted(GOLDEN.glob("*.inrz"))], collections.Counter(), 0.0
+    files, outcomes, slowest = (
+        [path.read_bytes() for path in sorted(GOLDEN.rglob("*.inrz"))],
+        collections.Counter(),
+        0.0,
+    )
     for data in files:
         assert use(data) == "decoded"
     with warnings.catch_warnings(action="ignore"):  # A valid file may hold numbers whose sums overflow.

@@ -15,10 +15,12 @@ import trimesh
 
 import inr
 from inr.codec import container
+from inr.codec.networks import Network
 from inr.codec.repaired import encode_repaired, stored
 from inr.codec.sections import Encoded
 from inr.codec.tags import Tag
 from inr.models.record import record_of
+from inr.models.spline import Spline
 from inr.signals import headers
 from inr.signals.grid import Grid
 from inr.signals.scattered import Scattered
@@ -63,6 +65,12 @@ def makers() -> dict[str, Callable[[], inr.Field]]:
         "relative": lambda: inr.fit((volume[:20, :, 4:9] * 3e4).astype(np.int32), axes="zyx", relative_error=0.01),
         "quiet": lambda: inr.fit(
             skimage.data.camera()[100:140, 200:240] * np.repeat([[1.1], [0.1], [0.01], [1.1]], 10, 0) + 900
+        ),
+        "terms": lambda: inr.fit(
+            np.multiply.outer(np.sqrt(1 + np.eye(3, 2)), volume[::5, ::3, ::3]) ** 3, max_error=0.01
+        ),
+        "function": lambda: inr.fit(
+            lambda x: np.sin(x @ np.arange(10).reshape(5, 2) / 9), bounds=([0] * 5, 1), psnr=50
         ),
         "coordinates": with_coordinates,
         "siren": lambda: inr.fit(photo, "image-global", params=300, model={"kind": "siren"}, train=brief),
@@ -151,7 +159,19 @@ def write_chunks(path: Path) -> None:
     np.save(path.with_suffix(".npy"), array[...])
 
 
+def write_collection(path: Path) -> None:
+    sizes = {"rank": 6, "spans": 4, "hidden": 3, "modulation": 4}
+    boxes = [trimesh.creation.box((n, 2, 3)) for n in (1, 2, 4)]
+    collection = inr.fit_collection(boxes, 6, collection=sizes, train={"steps": 100}, output=path)
+    points = np.random.default_rng(0).uniform(-1, 1, (40, 3))
+    values = [collection.field(code)(points) for code in collection.codes]
+    np.savez_compressed(path.with_suffix(".npz"), points=points, values=values)
+
+
 def main() -> None:
+    if not (collection := FOLDER / "collections" / "v4-boxes.inrz").exists():
+        collection.parent.mkdir()
+        write_collection(collection)
     if not (chunks := FOLDER / "v3-chunks.zarr").exists():
         write_chunks(chunks)
     model_alone = runpy.run_path(str(FOLDER.with_name("golden_values.py")))["model_alone"]
@@ -165,7 +185,7 @@ def main() -> None:
                 *(field.bounds * 1.2 - 0.2 * field.bounds[::-1]), (40, field.dims)
             )
             arrays = {"points": points, "values": model_alone(field)(points), "affine": field.affine}
-            if record_of(field).encoded and record_of(field).encoded.tag in (Tag.PATCHES, Tag.LAPPED, Tag.SAMPLES):
+            if field.frame.grid and not isinstance(record_of(field).model, Spline | Network):
                 arrays["sha256"] = np.array(hashlib.sha256(field.to_array().tobytes()).hexdigest())
             np.savez_compressed(path.with_suffix(".npz"), allow_pickle=False, **arrays)
             print(path.name, path.stat().st_size, record_of(field).model.describe())

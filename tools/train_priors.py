@@ -26,8 +26,8 @@ from inr.codec.patches.section import LAPPED_PRIORS, PATCH_CONTEXTS, code_chunk,
 from inr.codec.pyramid import section as pyramid
 from inr.codec.tags import Tag
 from inr.formats.reading import grid_from_array
+from inr.methods.patches import SolverOptions
 from inr.methods.patches.grid import GridSolver, Levels
-from inr.methods.patches.options import SolverOptions
 from inr.models.normalising import frame_for
 from inr.models.record import record_of
 from inr.signals.statistics import GridStatistics

@@ -32,6 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mask", type=Path, metavar="FILE", help="leave out the samples at which this grid is not zero"
     )
+    parser.add_argument(
+        "--collection", action="store_true", help="fit one shared model to all inputs, with a code for each"
+    )
     parser.add_argument("--resume", action="store_true", help="go on from an interrupted fit's checkpoint")
     parser.add_argument("--force", action="store_true", help="replace existing files; refit those that are up to date")
     parser.add_argument("--json", action="store_true", help="print the metrics as one JSON object")
@@ -64,10 +67,17 @@ def _fit(arguments: argparse.Namespace, inputs: list[Path], recipe: Recipe, keys
     from inr.cli.fitting import fit_input, fit_many
     from inr.cli.inputs import are_many, single_output
 
-    if are_many(inputs, recipe.input):
+    if are_many(inputs, recipe.input) and not arguments.collection:
         return fit_many(arguments, inputs, recipe, keys)
     source = inputs[0] if inputs else None
-    output = single_output(source or Path(Path(arguments.recipe or "pde").stem), arguments.output)
-    report = fit_input(arguments, source, output, keys)
+    name = Path("collection") if len(inputs) > 1 else source or Path(Path(arguments.recipe or "pde").stem)
+    output = single_output(name, arguments.output)
+    if arguments.collection:
+        from inr.field.collection import fit_collection
+
+        options = {key: vars(arguments)[key] for key in ("recipe", "mask", "force", "resume")}
+        report = fit_collection(inputs if len(inputs) > 1 else source, output=output, **options, **keys).report
+    else:
+        report = fit_input(arguments, source, output, keys)
     print(to_json({"output": str(output), **report}) if arguments.json else summary(output, report))
     return 0

@@ -16,9 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from inr.codec.tags import Tag
-    from inr.export.files import load
+    from inr.export.files import load_any
 
-    field = load(arguments.file)
+    field = load_any(arguments.file)
     facts: dict[str, Any] = {"kind": field.kind, "bytes": arguments.file.stat().st_size, "parameters": field.parameters}
     facts |= {"dims": field.dims, "channels": field.channels, "bounds": field.bounds.tolist()}
     if (grid := field.frame.grid) is not None:

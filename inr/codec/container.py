@@ -35,7 +35,6 @@ _SINCE: dict[int, int] = {
     Tag.CORRECTIONS: 3,
     Tag.LABELS: 3,
     Tag.BACKGROUND_MARKS: 3,
-    Tag.LOCAL_CORRECTIONS: 4,
 }
 """The first version with each section. A file has the lowest that knows all of it, so older releases can read it."""
 DEFAULT_ERROR = 1e-5
@@ -64,7 +63,9 @@ def overhead(field: Record) -> int:
 
 
 def assemble(sections: Sequence[tuple[int, bytes]], least_version: int = 1) -> bytes:
-    version = max([least_version, *(_SINCE.get(tag, 1) for tag, _ in sections)])
+    version = max(
+        [least_version, *(_SINCE.get(tag, 1 if tag <= Tag.BACKGROUND_MARKS else VERSION) for tag, _ in sections)]
+    )
     body = MAGIC + varints(version) + b"".join(varints(tag) + blobs([payload]) for tag, payload in sections)
     return body + zlib.crc32(body).to_bytes(4, "little")
 

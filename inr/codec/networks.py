@@ -166,8 +166,8 @@ class NetworkQuantiser:
     def rounded(self, step: float) -> tuple[ModuleModel, int]:
         """For a module that no file can hold: what rounding leaves of it, and the bytes that its arrays would take."""
         arrays = self.network.arrays
-        data = _encode_arrays(arrays, [step / gain for gain in self._gains])
-        return self.network.with_arrays(_decode_arrays(Reader(data), [array.shape for array in arrays])), len(data)
+        data = encode_arrays(arrays, [step / gain for gain in self._gains])
+        return self.network.with_arrays(decode_arrays(Reader(data), [array.shape for array in arrays])), len(data)
 
 
 def pack_architecture(architecture: Architecture) -> bytes:
@@ -196,10 +196,10 @@ def encode_network(network: Network, steps: Sequence[float]) -> bytes:
     """Each array as whole multiples of its step or, where that is zero, as it is."""
     if network.parameters > MAX_NUMBERS:
         raise InrError(f"a .inrz holds a network of up to {MAX_NUMBERS:,} parameters; make the model smaller")
-    return blobs([pack_architecture(network.architecture)]) + _encode_arrays(network.arrays, steps)
+    return blobs([pack_architecture(network.architecture)]) + encode_arrays(network.arrays, steps)
 
 
-def _encode_arrays(arrays: Sequence[np.ndarray], steps: Sequence[float]) -> bytes:
+def encode_arrays(arrays: Sequence[np.ndarray], steps: Sequence[float]) -> bytes:
     parts = []
     for array, step in zip(arrays, steps):
         unit = np.float32(step and max(step, _PRECISION * float(np.abs(array).max()), 1e-30))
@@ -225,12 +225,12 @@ def decode_network(payload: bytes, frame: Frame) -> Model:
     if architecture.parameters > MAX_NUMBERS:
         raise DamagedFile("its network is too large")
     require_memory(24 * architecture.parameters, "loading the network")
-    arrays = _decode_arrays(reader, architecture.shapes())
+    arrays = decode_arrays(reader, architecture.shapes())
     reader.finish()
     return Network(architecture, arrays)
 
 
-def _decode_arrays(reader: Reader, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:
+def decode_arrays(reader: Reader, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:
     arrays = []
     for shape in shapes:
         if unit := reader.reals("a step", "f4", low=0, high=1e28):

@@ -14,7 +14,17 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.signals import coordinates, headers
-from inr.signals.grid import COLOURS, DTYPES, MAX_AXES, MAX_CHANNELS, MAX_SAMPLES, MAX_SIDE, GridInfo, stored_values
+from inr.signals.grid import (
+    COLOURS,
+    DTYPES,
+    MAX_AXES,
+    MAX_CHANNELS,
+    MAX_SAMPLES,
+    MAX_SIDE,
+    GridInfo,
+    are_axes,
+    stored_values,
+)
 from inr.signals.layout import sizes
 
 MAX_PACKED = 1 << 24
@@ -98,8 +108,8 @@ def invalid_field(info: GridInfo) -> str | None:
         "dtype": lambda v: v in DTYPES,
         "axes": lambda v: (
             isinstance(v, str)
-            and (set(v) <= set("xyztc") or set(v) <= set("ijklc"))
-            and len(set(v)) == len(v) == len(info.shape) + ("c" in v)
+            and are_axes(v)
+            and len(v) == len(info.shape) + ("c" in v)
             and ("c" in v or info.channels == 1)
         ),
         "colour": lambda v: v is None or v == COLOURS.get(info.channels),

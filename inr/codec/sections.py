@@ -10,7 +10,7 @@ from inr.codec.binary import DamagedFile
 from inr.codec.tags import Tag
 from inr.models.frame import Frame
 from inr.models.model import Model, Overlay
-from inr.signals.grid import GridInfo
+from inr.signals.grid import FEW_AXES, GridInfo
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ def _decode_model(tag: int, payload: bytes, frame: Frame) -> Model:
         from inr.codec.trained import decode_spline
 
         return decode_spline(payload, frame)
-    if tag in (Tag.PATCHES, Tag.LAPPED) and frame.grid is not None:
+    if tag in (Tag.PATCHES, Tag.LAPPED) and frame.grid is not None and frame.dims <= FEW_AXES:
         from inr.codec.patches.section import decode_patches
 
         return decode_patches(payload, frame.grid, tag == Tag.LAPPED)
@@ -59,6 +59,14 @@ def _decode_model(tag: int, payload: bytes, frame: Frame) -> Model:
         from inr.codec.repaired import decode_repaired
 
         return decode_repaired(payload, frame, _decode_model)
+    if tag == Tag.TUCKER:
+        from inr.codec.tucker import decode_tucker
+
+        return decode_tucker(payload, frame)
+    if tag == Tag.COLLECTION:
+        from inr.codec.collection import decode_collection
+
+        return decode_collection(payload, frame)
     raise DamagedFile(f"section {tag} stands where its model should")
 
 

@@ -25,7 +25,9 @@ class Tag(enum.IntEnum):
     LABELS = 21
     BACKGROUND_MARKS = 22
     LOCAL_CORRECTIONS = 34
+    TUCKER = 40
+    COLLECTION = 41
 
     @staticmethod
-    def models() -> range:
-        return range(Tag.SPLINE, Tag.SURFACE)
+    def models() -> tuple[int, ...]:
+        return (*range(Tag.SPLINE, Tag.SURFACE), Tag.TUCKER, Tag.COLLECTION)

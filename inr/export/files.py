@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from inr.codec import container
+from inr.codec.tags import Tag
 from inr.errors import InrError
 from inr.models.record import Record
 from inr.runtime.files import PathLike, atomic, check_replaceable, require_space, suffix
@@ -36,6 +37,14 @@ def save(field: Record, path: PathLike, force: bool = False) -> None:
 
 
 def load(path: PathLike) -> Record:
+    """The record of one field."""
+    record = load_any(path)
+    if record.encoded and record.encoded.tag == Tag.COLLECTION:
+        raise InrError(f"{path} holds a collection; in Python, inr.load(path).field(code) gives a member's field")
+    return record
+
+
+def load_any(path: PathLike) -> Record:
     try:
         if suffix(path) == ".safetensors":
             from inr.export import tensors

@@ -132,12 +132,3 @@ class Field(Queries):
 
             return query_tensor(self._record, points, order)
         return self.derivatives(points, order)[order]
-
-
-def load(path: PathLike) -> Field:
-    """Read a fitted file, and return its field. A large grid's chunks are decoded when they are first needed.
-
-    Args:
-        path: A .inrz or .safetensors file.
-    """
-    return Field(files.load(path))

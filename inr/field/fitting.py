@@ -13,6 +13,7 @@ from inr.errors import InrError
 from inr.export.files import check_suffix
 from inr.field.field import Field
 from inr.formats.declaring import declared, read_mask
+from inr.formats.members import Members
 from inr.formats.reading import source_files
 from inr.formats.signals import read_signal
 from inr.methods.base import Job, Method
@@ -24,6 +25,7 @@ from inr.recipes.table import METHODS, SIGNALS
 from inr.runtime.files import PathLike, check_output, check_replaceable, suffix
 from inr.runtime.surroundings import import_torch
 from inr.signals.equations import Poisson
+from inr.signals.function import Function
 from inr.signals.grid import Grid
 from inr.signals.kinds import signal_kind
 from inr.signals.scattered import Scattered
@@ -44,6 +46,7 @@ def fit(
     relative_error: float | None = None,
     bytes: int | None = None,
     params: int | None = None,
+    bounds: Any = None,
     points: Any = None,
     values: Any = None,
     mask: Any = None,
@@ -62,10 +65,11 @@ def fit(
     """Fit a signal, and return its field. `field.report` has the metrics, measured on the file's bytes.
 
     Args:
-        source: An image, a volume or a shape (a path, an array or a trimesh object), a `Poisson` problem, or a
-            LightningDataModule of your own.
+        source: An image, a volume or a shape (a path, an array or a trimesh object), a `Poisson` problem, a
+            LightningDataModule of your own, or a function (N, D) -> (N,) or (N, C), such as a torch module or a field.
         recipe: A name, a YAML file or a mapping. By default, the recipe for the kind of signal.
         psnr, max_error, relative_error, bytes, params: The target that the file must meet. Give at most one.
+        bounds: (low, high), the corners of the box in which a function is fitted.
         points, values: Scattered samples, (N, D) and (N, C), in place of a source.
         mask: True where a grid's sample is left out: an array, or the path of a file that is not zero there.
         nodata: Physical values that mean no data. They are not fitted, and come back exactly.
@@ -97,7 +101,7 @@ def fit(
     elif resume:
         raise InrError("resume needs the output of the interrupted fit, beside which its checkpoint lies")
 
-    signal, kind = _signal(source, points, values, options)
+    signal, kind = _signal(source, bounds, points, values, options)
     if recipe is None:
         recipe = default_recipe(options, Job(signal, kind, options.target, model=model, loss=loss))
         options = resolve(recipe, overrides)
@@ -116,12 +120,19 @@ def fit(
     return Field(_run(Run(method, job, options, callbacks, output, force, resume, inputs, title, started)))
 
 
-def _signal(source: Any, points: Any, values: Any, recipe: Recipe) -> tuple[Any, str]:
+def _signal(source: Any, bounds: Any, points: Any, values: Any, recipe: Recipe) -> tuple[Any, str]:
     """With its kind."""
+    if callable(source) and points is None and values is None:
+        return Function(source, bounds, 3 if recipe.method in SIGNALS["shape"].methods else 1), "function"
+    if bounds is not None:
+        raise InrError("bounds is for a function; other inputs have their own box")
     if points is not None or values is not None:
         if source is not None:
             raise InrError("give either a source or points= and values=, not both")
         return Scattered.of(points, values), "scattered"
+    if isinstance(source, Members):
+        source.options = recipe.input
+        return source, "collection"
     if isinstance(source, Poisson):
         return source, "equation"
     if hasattr(source, "train_dataloader"):
@@ -155,7 +166,11 @@ def _check_suited(name: str, method: Method, job: Job) -> None:
         raise InrError("mask is for images and volumes")
     if job.target.name not in (None, *method.targets):
         suited = any(job.target.name in METHODS[each].targets for each in SIGNALS[job.kind].methods)
-        instead = f"use the recipe {SIGNALS[job.kind].recipes[0]}" if suited else f"give {' or '.join(method.targets)}"
+        instead = (
+            f"use the recipe {SIGNALS[job.kind].recipes[0]}"
+            if suited
+            else f"give {' or '.join(method.targets) or 'no target'}"
+        )
         raise InrError(f"the method {name} cannot meet {job.target.name} on this {job.kind} input; {instead}")
     for own in ("model", "loss"):
         if getattr(job, own) is not None and own not in method.takes_own:

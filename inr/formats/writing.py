@@ -15,7 +15,7 @@ from inr.formats import orientation
 from inr.runtime.files import FOLDER_SUFFIXES, PathLike, atomic, atomic_folder, require_space, suffix
 from inr.runtime.importing import import_extra
 from inr.signals import layout
-from inr.signals.grid import DTYPES, MAX_SIDE, Grid, GridInfo
+from inr.signals.grid import DTYPES, FEW_AXES, MAX_SIDE, Grid, GridInfo
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class _Format:
     def obstacle(self, info: GridInfo) -> str | None:
         """What about the grid this format cannot hold."""
         dtype = _narrowest_dtype(info)
+        if len(info.shape) > FEW_AXES and self.name not in ("NumPy", "HDF5", "NetCDF", "Zarr"):
+            return f"{len(info.shape)} axes"
         if not self.volumes and layout.picture_axes(info) is None:
             return "a volume"
         if not self.frames and layout.sizes(layout.lettered(info, "tzyx"), "t") != (1,):
@@ -105,6 +107,7 @@ _COMPRESSED = (".png", ".apng", ".jpg", ".jpeg", ".webp", ".hdr", ".exr", ".nii.
 def suggested_suffixes(info: GridInfo) -> list[str]:
     """Everyday formats that hold this grid without loss, the most natural first."""
     order = (".nii.gz", ".nrrd", ".npy") if info.space else (".png", ".tif", ".npy")
+    order = (".npy", ".nc", ".zarr") if len(info.shape) > FEW_AXES else order
     return [ending for ending in order if _BY_SUFFIX[ending].obstacle(info) is None]
 
 

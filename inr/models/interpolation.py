@@ -14,22 +14,19 @@ import numpy as np
 
 from inr.kernels.cardinal import filter_along
 from inr.models.coefficients import Coefficients
+from inr.models.dense import WholeCoefficients, as_level
 from inr.models.frame import Frame, mixed
 from inr.models.model import Model, Overlay, SampledModel
 from inr.models.spline import Spline
-from inr.runtime.memory import require_memory
 from inr.signals.boxes import Box, whole_box
+from inr.signals.grid import FEW_AXES
 from inr.splines.basis import span_weights
-from inr.splines.lattice import Lattice
-from inr.splines.level import Level
 
 _DEGREE = 3
 _FARTHEST = 2.0**24
 """In normalised values. A sample beyond this is bridged like no-data, or the spline would lose its neighbours."""
 _FILL_GAP = 256
 """So is a repeated value beyond this in a file before version 3, which had no other way to tell its no-data."""
-_NEGLIGIBLE = 1e-7
-"""A coefficient that gets no term."""
 
 
 class Interpolant:
@@ -49,7 +46,8 @@ class Interpolant:
         dtype = np.float64 if is_wide else np.float32
         self.read = functools.partial(_values, model, frame, self.overlays, dtype)
         """For a box, the values that the spline passes through, unmixed: (..., C). NaN is left to be bridged."""
-        self.coefficients = Coefficients(frame.grid.shape, frame.channels, dtype, self.read)
+        kind = Coefficients if frame.dims <= FEW_AXES else WholeCoefficients
+        self.coefficients = kind(frame.grid.shape, frame.channels, dtype, self.read)
 
     def derivatives(self, points: np.ndarray, highest: int) -> np.ndarray:
         """The derivatives `orders.up_to(D, highest)` of `frame.value_map`'s w at (N, D) points: float64 (N, K, C)."""
@@ -76,7 +74,7 @@ class Interpolant:
         """The same function as levels of terms, in float32."""
         sizes = self.coefficients.sizes
         whole = self.coefficients.within(whole_box(sizes)).astype(np.float32, copy=False)
-        level = _as_level(np.broadcast_to(whole, (*(max(size, _DEGREE + 1) for size in sizes), whole.shape[-1])))
+        level = as_level(np.broadcast_to(whole, (*(max(size, _DEGREE + 1) for size in sizes), whole.shape[-1])))
         if not self._trained:
             return Spline([level], np.zeros(self.frame.channels, np.float32), [])
         spline = self._trained.as_spline()
@@ -132,35 +130,3 @@ def _values(model: Model, frame: Frame, overlays: Sequence[Overlay], dtype: type
         np.copyto(exact, np.nan if smooth is None else values, where=~is_known)
         values = exact
     return np.moveaxis(values if isinstance(model, SampledModel) else values - smooth, 0, -1)
-
-
-def _as_level(coefficients: np.ndarray) -> Level:
-    """A level with these coefficients, (..., C), in small patches.
-
-    With few channels a term is one channel of a patch's row along the last axis. With many it is all the channels of
-    one coefficient, so that the size stays linear in them.
-    """
-    *sizes, channels = coefficients.shape
-    dims, side = len(sizes), 8 if len(sizes) <= 2 else 4
-    lattice = Lattice.uniform([size - _DEGREE for size in sizes], _DEGREE, side)
-    padding = [(0, count * width - size) for count, width, size in zip(lattice.patches, lattice.sides, sizes)]
-    split = np.pad(coefficients, [*padding, (0, 0)]).reshape(*np.ravel([lattice.patches, lattice.sides], "F"), channels)
-    by_patch = split.transpose(*range(0, 2 * dims, 2), *range(1, 2 * dims, 2), -1)
-    by_rows = channels <= side
-    vectors = by_patch.swapaxes(-1, -2) if by_rows else by_patch
-    is_term = (np.abs(vectors) > _NEGLIGIBLE).any(axis=-1)
-    count = np.count_nonzero(is_term)
-    require_memory(count * (8 * (sum(lattice.sides) + channels) + 16 * dims), "turning the grid into terms")
-
-    index, terms = np.nonzero(is_term), np.arange(count)
-    factors = np.zeros((sum(lattice.sides), count), np.float32)
-    for d in range(dims - by_rows):
-        factors[lattice.rows(d).start + index[dims + d], terms] = 1
-    if by_rows:
-        weights = np.zeros((channels, count), np.float32)
-        factors[lattice.rows(dims - 1)] = vectors[index].T
-        weights[index[-1], terms] = 1
-    else:
-        weights = np.ascontiguousarray(vectors[index].T)
-    starts = np.append(0, is_term.reshape(int(np.prod(lattice.patches)), -1).sum(axis=1).cumsum())
-    return Level(lattice, starts, factors, weights)

@@ -44,9 +44,9 @@ class Model(abc.ABC):
     def as_spline(self) -> Any:
         """The same function in the evaluation layout: a `Spline`, which is itself a model."""
 
-    @abc.abstractmethod
     def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
         """Pass the values on the tensor grid of `positions`, rising along each axis and inside the box, to `sink`."""
+        self.as_spline().sample(frame, positions, sink)
 
     def derivatives(self, frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
         """The derivatives `orders.up_to(D, highest)` at (N, D) points, clamped to the box: float32 (N, K, C)."""
@@ -88,6 +88,3 @@ class SampledModel(Model):
 
     def as_spline(self) -> Any:
         raise InrError("this model holds only a grid's samples; use its field's as_spline")
-
-    def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
-        self.as_spline().sample(frame, positions, sink)

@@ -22,7 +22,7 @@ from inr.models.spline import Spline
 from inr.models.surface import SurfaceSettings
 from inr.runtime.memory import require_memory
 from inr.signals.boxes import Box, box_shape
-from inr.signals.grid import MAX_AXES, GridInfo
+from inr.signals.grid import FEW_AXES, GridInfo
 from inr.signals.scattered import with_column_names
 
 if TYPE_CHECKING:
@@ -74,6 +74,7 @@ class Record(Queries):
     def interpolant(self) -> Interpolant | None:
         """What answers a grid's queries, so that they agree with its samples. None where the model does that itself."""
         is_stored = isinstance(self.model, Spline) and bool(self.encoded or self.overlays)
+        is_stored |= any(overlay.rests_on_model for overlay in self.overlays)
         if self.frame.grid is None or not (is_stored or isinstance(self.model, SampledModel)):
             return None
         if self._interpolant is None or self._interpolant.overlays != self.overlays:
@@ -99,6 +100,8 @@ class Record(Queries):
         return self.model.parameters
 
     def derivatives(self, points: Any, highest: int) -> list[np.ndarray]:
+        if highest not in (0, 1, 2):
+            raise InrError(f"highest is {highest!r}; give 0, 1 or 2")
         array = self._checked(points)
         flat = array.reshape(-1, self.dims)
         value_map, hessian = self.frame.value_map, hessian_positions(self.dims)
@@ -173,7 +176,7 @@ class Record(Queries):
         return Exterior(self.anchors, self.frame.bounds)
 
     def _covering_grid(self, resolution: int) -> GridInfo:
-        if resolution < 1 or self.dims > MAX_AXES:
+        if resolution < 1 or self.dims > FEW_AXES:
             raise InrError(f"cannot sample {self.dims} axes at resolution {resolution}; query the field at points")
         extent = self.frame.extent
         shape = np.maximum(1, np.rint(extent / extent.max() * resolution))

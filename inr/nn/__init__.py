@@ -10,6 +10,7 @@ from inr.nn.baselines.hashgrid import HashGrid
 from inr.nn.baselines.kan import AdditiveKAN, ResidualKAN
 from inr.nn.baselines.siren import Siren
 from inr.nn.boundary import BoundaryMask
+from inr.nn.collection import CodedSpline
 from inr.nn.encoding import SplineEncoding
 from inr.nn.level import SplineLevel
 from inr.nn.network import ResidualMLP, SplineNetwork
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AdditiveKAN",
     "BoundaryMask",
+    "CodedSpline",
     "DenseSpline",
     "FourierFeatures",
     "HashGrid",

@@ -19,7 +19,7 @@ LONGITUDE = r"degrees?_?e(ast)?"
 """Its units, in lower case."""
 
 _DTYPE = re.compile(r"\|[biu]1|<[iuf][248]|<U[1-9]\d{0,3}")
-_MAX_DIMENSIONS = 6
+_MAX_DIMENSIONS = 10
 _SMOOTH_SIDE = 8
 _EVEN = 1e-3
 """Values are evenly spaced if they are within this share of a step of a straight line, or within their rounding."""

@@ -21,7 +21,10 @@ DTYPES = (
     *("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
     *("float16", "float32", "float64"),
 )
-MAX_AXES = 4
+MAX_AXES = 8
+FEW_AXES = 4
+"""Those of space and time. Patches, and the formats of pictures and scans, hold no more."""
+BARE_AXES = "ijklmnop"
 MAX_CHANNELS = 4096
 MAX_SIDE = 2**31 - 1
 MAX_SAMPLES = 2**36
@@ -40,7 +43,7 @@ class GridInfo:
     """NumPy name of the stored samples' type."""
     axes: str
     """One letter for each axis of the user's array, `c` for the channels if it has them: yx, yxc, xyz, tzcyx.
-    The axes of a bare array, which nothing names, are ijkl."""
+    The axes of a bare array, which nothing names, are `BARE_AXES`."""
     colour: Colour | None = None
     """What the channels of a picture mean. None for measurements, whose channels each have their own range."""
     slope: float = 1.0
@@ -103,6 +106,8 @@ class GridInfo:
     @property
     def version(self) -> int:
         """The first version of the .inrz format that can hold this description."""
+        if len(self.shape) > FEW_AXES:
+            return 4
         return 3 if any(getattr(self, name) for name in _SINCE_VERSION_3) else 1
 
     def kept(self, format_name: str) -> dict[str, Any]:
@@ -236,6 +241,12 @@ class Grid:
         if channels > MAX_CHANNELS:
             raise InrError(f"it has {channels} channels, over the limit of {MAX_CHANNELS}")
         return Grid(samples, GridInfo(tuple(shape), channels, array.dtype.name, axes, **details))
+
+
+def are_axes(letters: str) -> bool:
+    """Whether these can be a grid's `axes`. Named and bare letters mix only where there are too few named ones."""
+    alphabets = ["xyztc" + BARE_AXES] if len(letters.replace("c", "")) > FEW_AXES else ["xyztc", "ijklc"]
+    return len(set(letters)) == len(letters) and any(set(letters) <= set(alphabet) for alphabet in alphabets)
 
 
 def check_size(shape: Sequence[int], dtype: Any, loaded: bool = True, copies: float = 1) -> None:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from inr.runtime.memory import require_memory
-from inr.signals.grid import GridInfo
+from inr.signals.grid import FEW_AXES, GridInfo
 
 Slabs = Iterable[np.ndarray]
 """Consecutive pieces of the stored samples along the first coordinate axis, each (n, *shape[1:], channels)."""
@@ -64,7 +64,7 @@ def unit_ratio(source: str | None, target: str | None) -> float:
 
 def lettered(info: GridInfo, order: str) -> GridInfo:
     """Name a bare array's axes so that a format whose reader gives `order` returns the array as it is."""
-    if set(info.axes) <= set("xyztc"):
+    if set(info.axes) <= set("xyztc") or len(info.shape) > FEW_AXES:
         return info
     letters = "".join(letter for letter in order if letter in "xyzt"[: len(info.shape)])
     return replace(info, axes=info.axes.translate(str.maketrans(info.coordinates, letters)))

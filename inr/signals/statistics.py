@@ -85,7 +85,7 @@ class GridStatistics:
         """`mask` is the user's: of the grid's shape, with or without its channels."""
         if not isinstance(grid.samples, np.memmap):
             grid = Grid(np.ascontiguousarray(grid.samples), grid.info)
-        return GridStatistics(grid, None if mask is None else _left_out(mask, grid), find_labels)
+        return GridStatistics(grid, None if mask is None else left_out_by(mask, grid), find_labels)
 
     @property
     def is_colour(self) -> bool:
@@ -286,7 +286,7 @@ def _usual_range(ordered: np.ndarray, limits: np.ndarray) -> float:
     return float(np.clip(2 * most, _LEAST_SHARE * whole, whole))
 
 
-def _left_out(mask: Any, grid: Grid) -> np.ndarray:
+def left_out_by(mask: Any, grid: Grid) -> np.ndarray:
     array, info = np.asarray(mask), grid.info
     if array.dtype != bool:
         raise InrError(f"the mask is of type {array.dtype}; give booleans that are true where a sample is left out")

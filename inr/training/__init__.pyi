@@ -1,6 +1,7 @@
 from .callbacks import ClipFactors as ClipFactors
 from .callbacks import ExportField as ExportField
 from .callbacks import NormaliseFactors as NormaliseFactors
+from .collection import CollectionModule as CollectionModule
 from .fine_tuning import soap_for_layer as soap_for_layer
 from .knots import RefineKnots as RefineKnots
 from .losses import predict as predict

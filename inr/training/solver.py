@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 
 class Solver(abc.ABC):
     """Run it as `while not solver.done: solver.step()`, or under a Trainer as a `SolverModule`."""
+
+    state_names: ClassVar[tuple[str, ...]] = ()
+    """The attributes that a step changes: numbers, arrays and bytes, or dicts and lists of them."""
 
     @property
     @abc.abstractmethod
@@ -15,21 +18,20 @@ class Solver(abc.ABC):
         """Whether it has converged, or has taken all its steps."""
 
     @property
-    @abc.abstractmethod
     def progress(self) -> float:
         """The share of the work that is done, from 0 to 1."""
+        return float(self.done)
 
     @abc.abstractmethod
     def step(self) -> dict[str, float]:
         """Take one step, and return the metrics that cost nothing more to know."""
 
-    @abc.abstractmethod
     def state_dict(self) -> dict[str, Any]:
-        """All that a step changes, as nested dicts and lists of numbers, arrays and bytes."""
+        return {name: getattr(self, name) for name in self.state_names}
 
-    @abc.abstractmethod
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from `state`, to the result of an unbroken run."""
+        vars(self).update(state)
 
     def with_tracked(self, metrics: dict[str, float]) -> dict[str, float]:
         """The last step's `metrics`, with those that are worth measuring only if the fit is tracked."""

@@ -20,7 +20,7 @@ from inr.models.model import SampledModel
 from inr.models.record import Record
 from inr.models.spline import Spline
 from inr.signals.filling import fill_missing
-from inr.signals.grid import MAX_AXES
+from inr.signals.grid import FEW_AXES
 from inr.splines.level import Level
 
 _MAX_SIDE = 1 << 18
@@ -100,7 +100,7 @@ def lay_out(field: Record, most: int) -> Layout:
         elif layout.texels is None and not is_sampled:
             layout.notes.append(f"The model {why}, so this is the cubic spline through its samples.")
     elif layout.texels is None:
-        if field.dims > MAX_AXES:
+        if field.dims > FEW_AXES:
             name = field.model.describe().get("model", type(field.model).__name__)
             raise InrError(f"cannot show this {name} model: it {why}, and has too many axes to be sampled")
         count = (most // 4 if spline else min(most, _SAMPLED)) // field.channels

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,6 +23,8 @@ _AT_ONCE = 1 << 22
 _WINDOW = 0.1, 99.9
 """The percentiles that are shown as black and white, so that a hot pixel does not darken all the rest."""
 _MOST_STRETCH = 8
+_ABREAST = 8
+_TILE = 96
 
 
 def field_panels(field: Record, size: int) -> list[Panel]:
@@ -223,3 +225,12 @@ def _colours(values: np.ndarray, window: tuple[np.ndarray, np.ndarray], info: Gr
     if not info.has_alpha:
         return drawing.rgb(shares[..., :3])
     return drawing.rgb(drawing.over_chequers(shares[..., :-1], shares[..., -1:], info.premultiplied))
+
+
+def members_panel(collection: Record) -> Panel:
+    """A row of members, and under it rows that go from one member to another by interpolating their codes."""
+    model: Any = collection.model
+    codes = model.codes[np.linspace(0, len(model.codes) - 1, _ABREAST).astype(int)]
+    rows = [codes, *np.linspace(codes[:-1], codes[1:], _ABREAST, axis=1)[::2]]
+    tiles = [[field_panels(model.record(collection.frame, code), _TILE)[0].pixels for code in row] for row in rows]
+    return Panel("members", "then interpolations between them", np.vstack([np.hstack(row) for row in tiles]))

@@ -13,7 +13,7 @@ from inr.codec import container
 from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
 from inr.errors import InrError
 from inr.signals.boxes import Box, box_shape
-from inr.signals.grid import MAX_AXES
+from inr.signals.grid import FEW_AXES
 from inr.zarr.lattice import Lattice
 
 MAGIC = b"INRC"
@@ -52,7 +52,7 @@ class Part(NamedTuple):
 def grid_shape(shape: Sequence[int]) -> tuple[int, ...]:
     """The shape in which a box is fitted: without axes of length 1, and with the first ones joined if too many."""
     sides = [n for n in shape if n > 1] or [1]
-    return (math.prod(sides[: 1 - MAX_AXES]), *sides[1 - MAX_AXES :]) if len(sides) > MAX_AXES else tuple(sides)
+    return (math.prod(sides[: 1 - FEW_AXES]), *sides[1 - FEW_AXES :]) if len(sides) > FEW_AXES else tuple(sides)
 
 
 def encode_chunk(parts: Sequence[Part]) -> bytes:

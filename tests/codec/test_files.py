@@ -33,8 +33,15 @@ def test_a_golden_file_decodes_as_it_did_when_written(path):
         assert hashlib.sha256(field.to_array().tobytes()).hexdigest() == expected["sha256"]
 
 
+def test_a_golden_collection_decodes_as_it_did_when_written():
+    collection = inr.load(path := GOLDEN / "collections" / "v4-boxes.inrz")
+    expected = np.load(path.with_suffix(".npz"))
+    values = [collection.field(code)(expected["points"]) for code in collection.codes]
+    np.testing.assert_allclose(values, expected["values"], atol=1e-4)
+
+
 def test_the_golden_files_have_every_kind_of_section():
-    assert {tag for path in FILES for tag, _ in container.split(path.read_bytes())} == set(Tag)
+    assert {tag for path in GOLDEN.rglob("*.inrz") for tag, _ in container.split(path.read_bytes())} == set(Tag)
     assert "filter" in record_of(inr.load(GOLDEN / "v1-filtered.inrz")).model.describe()
 
 
@@ -115,7 +122,7 @@ import sys, inr
 from inr.cli import main
 for name, suffix in [("photo", "png"), ("filtered", "png"), ("global", "png"), ("bounded", "npy"), ("shape", "ply")]:
     path = {str(GOLDEN)!r} + f"/v1-{{name}}.inrz"
-    assert main(["decode", path, "-o", f"out.{{suffix}}"]) == main(["info", path]) == 0
+    assert main(["decode", path, "-o", f"{{name}}.{{suffix}}"]) == main(["info", path]) == 0
     field = inr.load(path)
     field.hessian(field.bounds)
     field.save("out.safetensors")

@@ -16,7 +16,19 @@ from inr.errors import InrError
 from inr.formats.choices import choose_key
 from inr.formats.options import ReadOptions
 from inr.signals import layout
-from inr.signals.grid import COLOURS, Colour, Grid, GridInfo, check_size, read_samples, stored_values
+from inr.signals.grid import (
+    BARE_AXES,
+    COLOURS,
+    FEW_AXES,
+    MAX_AXES,
+    Colour,
+    Grid,
+    GridInfo,
+    are_axes,
+    check_size,
+    read_samples,
+    stored_values,
+)
 
 PICTURE_DTYPES = ("bool", "uint8", "uint16", "float16", "float32", "float64")
 _UNLIKE = 100
@@ -84,11 +96,11 @@ def usual_colour(info: GridInfo) -> Colour | None:
 
 def checked_axes(axes: str, shape: tuple[int, ...]) -> str:
     letters = axes.lower()
-    known = set(letters) <= set("xyztc") or set(letters) <= set("ijklc")
-    if not known or not len(set(letters)) == len(letters) == len(shape):
+    if not are_axes(letters) or len(letters) != len(shape):
         raise InrError(
             f"the axes {axes!r} do not suit its shape {shape}: "
-            f"give {len(shape)} different letters from x, y, z, t (time) and c (channels)"
+            f"give {len(shape)} different letters from x, y, z, t (time) and c (channels); "
+            f"past four axes, also from {BARE_AXES}"
         )
     return letters
 
@@ -102,12 +114,16 @@ def _guess_axes(array: np.ndarray) -> str:
     last = array.shape[-1]
     if dims == 3 and (last == 1 or (last in (3, 4) and array.dtype.name in PICTURE_DTYPES)):
         return "yxc"
-    if dims <= 4 and last > 4:
-        return "ijkl"[:dims]
+    if dims > MAX_AXES + 1:
+        raise InrError(f"it has {dims} axes, and up to {MAX_AXES} besides the channels are supported")
+    # A short last axis may hold channels, unless the grid is a table of many parameters.
+    if dims <= MAX_AXES and (last > 4 or dims > FEW_AXES + 1):
+        return BARE_AXES[:dims]
     choices = {
         3: "yxc for an image with channels, or xyz for a volume",
         4: "zyxc for a volume with channels, tyxc for frames, or xyzt for volumes in time",
-    }.get(dims, "for example tzyxc; up to four besides the channels")
+        5: "tzyxc or ijklc if the last axis holds channels, or else ijklm",
+    }.get(dims, f"{BARE_AXES}c, since only {MAX_AXES} can be coordinates")
     raise InrError(
         f"the shape {array.shape} of {array.dtype.name} is ambiguous: name the axes with --input.axes "
         f"(axes= in Python): {choices}"

@@ -14,7 +14,7 @@ from inr.formats.arrays.bare import with_missing
 from inr.signals import layout
 from inr.signals.boxes import row_slabs
 from inr.signals.coordinates import LONGITUDE
-from inr.signals.grid import MAX_AXES, Grid, stored_values
+from inr.signals.grid import BARE_AXES, FEW_AXES, MAX_AXES, Grid, stored_values
 
 _NAMES = {
     "x": r"x|n?lon(gitude)?|rlon|east(ing)?|west_east(_stag)?|xi?_\w+|cols?|columns?|width",
@@ -89,7 +89,8 @@ def text(attributes: Mapping[str, Any], name: str) -> str | None:
 def axes_of(dimensions: Sequence[str], attributes: Sequence[Mapping[str, Any]]) -> str:
     """A letter for each dimension, by the `attributes` of its coordinate variable or else by its name.
 
-    Those that neither explains take the letters that are left, x first, from the last dimension to the first.
+    Those that neither explains take the letters that are left, x first, from the last dimension to the first. With
+    more than four, they take a bare array's letters.
     """
     if not 1 <= len(dimensions) <= MAX_AXES + 1:
         raise InrError(
@@ -98,11 +99,14 @@ def axes_of(dimensions: Sequence[str], attributes: Sequence[Mapping[str, Any]]) 
         )
     letters = [letter_of(name, each) for name, each in zip(dimensions, attributes)]
     letters = [None if letter in letters[n + 1 :] else letter for n, letter in enumerate(letters)]
-    if not any(letters) and 3 <= len(letters) <= MAX_AXES:
-        return "ijkl"[: len(letters)]
+    if not any(letters) and 3 <= len(letters) <= FEW_AXES:
+        return BARE_AXES[: len(letters)]
     if letters == ["c"]:
         return "x"
-    free = (letter for letter in "xyztc" if letter not in letters)
+    if len(letters) - letters.count("c") > FEW_AXES:
+        bare = iter(BARE_AXES + "c")
+        return "".join(letter or next(bare) for letter in letters)
+    free = (letter for letter in "xyzt" if letter not in letters)
     return "".join([letter or next(free) for letter in reversed(letters)][::-1])
 
 

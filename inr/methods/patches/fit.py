@@ -15,15 +15,17 @@ from inr.codec.tags import Tag
 from inr.export.overlays import ExactSamples, known_samples
 from inr.measures.fields import measure_grid
 from inr.methods.base import Fit, Job, Target
-from inr.methods.patches import Patches, QualityOptions
+from inr.methods.patches import Patches, QualityOptions, SolverOptions
 from inr.methods.patches.decorrelation import decorrelated
 from inr.methods.patches.fitting import GridFit
 from inr.methods.patches.targets import BoundCriterion, Criterion, QualityCriterion, SizeCriterion
+from inr.methods.patches.tucker import TuckerFit
 from inr.models.frame import Frame
+from inr.models.model import Overlay
 from inr.models.normalising import frame_for
 from inr.models.record import Record
 from inr.signals.bounds import Bound, absolute_bound, noise_bound, relative_bound
-from inr.signals.grid import Grid
+from inr.signals.grid import FEW_AXES, Grid
 from inr.signals.guarantee import with_guarantee
 from inr.signals.statistics import GridStatistics
 from inr.training.solver import Solver
@@ -34,6 +36,9 @@ _APART = 64
 """A common value is bridged like a hole if it lies this many bounds from the others."""
 _LEAST_SAVING = 0.22
 """With no target, a loss must save a fifth of the bytes; and a little more, as an exact fit is tuned for that."""
+_MOST_TRIED = 1 << 27
+_LONGEST_TRIED = 1024
+"""With more samples, or a longer axis, trying global terms would take several times as long as the patches."""
 _STRIP_ROWS = 16
 _STRIP_PERIOD = 17
 """A prime, so that the strips fall on other rows of each slice."""
@@ -50,17 +55,18 @@ def prepare(method: Patches, job: Job) -> Fit:
     frame, criterion = _criterion(method.quality, target, statistics)
     bound = criterion.bound if isinstance(criterion, BoundCriterion) else None
     exact = ExactSamples(statistics)
-    fit = GridFit(criterion, frame, exact.overlays(), options)
+    fit = _solver(options, criterion, frame, exact.overlays())
 
     def export() -> Record:
         field = fit.field()
-        del fit.solver
+        meets_target = fit.meets_target
+        fit.release()
         if bound is not None:
             field.overlays = exact.within(bound, lambda box: field.model.read(field.frame, box))
         if not options.lossless:
             return field
         size = len(container.encode(field))
-        most = _lossless_bytes(target, statistics, size, fit.control.meets_target)
+        most = _lossless_bytes(target, statistics, size, meets_target)
         if target.name is None and bound is not None and statistics.is_whole and _may_be_exact(statistics, bound, size):
             whole = field.with_model(field.encoded or field.model)
             whole.overlays = exact.within(bound.scaled(0, True), lambda box: field.model.read(field.frame, box))
@@ -73,6 +79,16 @@ def prepare(method: Patches, job: Job) -> Fit:
     return Fit(
         export, functools.partial(_measure, target, statistics, bound), fit, log_every=1, export_keeps_state=False
     )
+
+
+def _solver(options: SolverOptions, criterion: Criterion, frame: Frame, overlays: list[Overlay]) -> GridFit | TuckerFit:
+    if options.terms == "global" or frame.dims > FEW_AXES:
+        return TuckerFit(criterion, frame, overlays)
+    patches, samples = GridFit(criterion, frame, overlays, options), criterion.statistics.grid.samples
+    is_affordable = samples.size <= _MOST_TRIED and max(samples.shape) <= _LONGEST_TRIED
+    if options.terms == "auto" and frame.dims == FEW_AXES and is_affordable and not criterion.by_parameter:
+        return TuckerFit(criterion, frame, overlays, patches)
+    return patches
 
 
 def _finds_labels(method: Patches, job: Job) -> bool:
@@ -166,13 +182,6 @@ class _Nothing(Solver):
     """For a grid of labels alone, in which there is nothing to fit."""
 
     done = True
-    progress = 1.0
 
     def step(self) -> dict[str, float]:
         return {}
-
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        pass

@@ -14,9 +14,9 @@ from inr.codec import container
 from inr.codec.integers import LARGEST, encode_integers
 from inr.codec.sections import Encoded
 from inr.codec.tags import Tag
+from inr.methods.patches import SolverOptions
 from inr.methods.patches.bilateral import learn_bilateral
 from inr.methods.patches.grid import GridSolver, Levels
-from inr.methods.patches.options import SolverOptions
 from inr.methods.patches.rates import BIT_LAMBDA
 from inr.methods.patches.targets import Criterion
 from inr.models.frame import Frame
@@ -129,6 +129,14 @@ class GridFit(Solver):
 
     def field(self) -> Record:
         return self._with_overlays(Record(Encoded(Tag.LAPPED, self.solver.encode(), self.frame), self.frame))
+
+    @property
+    def meets_target(self) -> bool:
+        return self.control.meets_target
+
+    def release(self) -> None:
+        """Free all that only the steps need."""
+        del self.solver
 
     def size(self) -> int:
         return len(container.encode(self.field()))

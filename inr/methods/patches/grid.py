@@ -18,7 +18,7 @@ from inr.codec.patches.levels import Chunk, Layout, PatchLevel, lane_order, synt
 from inr.codec.patches.model import PatchModel
 from inr.codec.patches.section import decode_chunk, encode_chunk, encode_level, join_levels
 from inr.errors import InrError
-from inr.methods.patches.options import SolverOptions
+from inr.methods.patches import SolverOptions
 from inr.methods.patches.outliers import reweigh
 from inr.methods.patches.rates import BIT_LAMBDA, lambda_table
 from inr.methods.patches.residual import Residual

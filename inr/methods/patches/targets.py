@@ -16,7 +16,7 @@ from inr.signals.statistics import GridStatistics
 
 _FINEST, _COARSEST = -22.0, 10.0
 """Octaves of the peak. Finer integers would not be exact in float32."""
-_USUAL_STEP = 4.5
+USUAL_STEP = 4.5
 """Over the root mean square error, on data that has detail everywhere."""
 _BOUND_STEP, _LOSSLESS_STEP = 3.5, 5.0
 """Over the bound, and in whole numbers: where the fit and its corrections together are usually smallest."""
@@ -62,10 +62,10 @@ class QualityCriterion(Criterion):
         self.peaks: np.ndarray = statistics.usual_peaks if is_default else statistics.peaks
         self._error = np.where(self.peaks > 0, self.peaks / frame.scale, 1)[: len(self.scale)] * 10 ** (-psnr / 20)
         if is_default:
-            self.bounds[1] = np.maximum(self.bounds[0], np.log2(_WIDEST_STEP * _USUAL_STEP * self._error))
+            self.bounds[1] = np.maximum(self.bounds[0], np.log2(_WIDEST_STEP * USUAL_STEP * self._error))
 
     def rate_control(self, schedule: int) -> RateControl:
-        return RateControl(np.log2(_USUAL_STEP * self._error), self.bounds, schedule, _PSNR_WINDOW, is_floor=True)
+        return RateControl(np.log2(USUAL_STEP * self._error), self.bounds, schedule, _PSNR_WINDOW, is_floor=True)
 
     def measure(self, field: Record, size: Callable[[], int]) -> tuple[np.ndarray, dict[str, float]]:
         errors = self.statistics.test.errors(field.to_slabs()[1], self.peaks)
@@ -112,10 +112,11 @@ class BoundCriterion(Criterion):
         share = np.maximum(1 - statistics.common_shares().sum(axis=0), _WIDEST_STEP**-2)
         self.is_controlled = is_fitted & is_linear & (variance * share > (0.95 * allowed) ** 2)
         """(C,)"""
-        if not self.is_controlled.any():
-            widths = np.maximum((2 * error + (statistics.is_whole & is_linear)) / frame.scale, 2.0**_FINEST)
-            self.correction_steps = np.where(is_fitted, widths, np.inf)
-        usual = np.where(self.is_controlled, _USUAL_STEP * allowed, np.inf)
+        widths = np.maximum((2 * error + (statistics.is_whole & is_linear)) / frame.scale, 2.0**_FINEST)
+        self.widths = np.where(is_fitted, widths, np.inf)
+        """(C,): the corrections' steps, in normalised values."""
+        self.correction_steps = None if self.is_controlled.any() else self.widths
+        usual = np.where(self.is_controlled, USUAL_STEP * allowed, np.inf)
         step = np.where(is_fitted, step / frame.scale, np.inf)
         self._start, self.bounds[1] = (
             np.clip(np.log2(np.maximum(self._least(np.minimum(step, factor * usual)), 2.0**_FINEST)), *self.bounds)

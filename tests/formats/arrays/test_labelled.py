@@ -147,7 +147,7 @@ def test_a_group_inherits_coordinates_and_unsigned_bytes_are_read_as_such():
         ("time level latitude longitude", "tzyx"),
         ("lon lat", "xy"),
         ("a b c_", "ijk"),
-        ("member time lev lat lon", "ctzyx"),
+        ("member time lev lat lon", "itzyx"),
     ],
 )
 def test_dimension_names_give_the_axes(dimensions, axes):
@@ -224,13 +224,13 @@ def test_what_cannot_be_read_is_refused_by_name(tmp_path):
     (tmp_path / "a.zarr/.zarray").write_text(json.dumps(described))
     (tmp_path / "empty.zarr").mkdir()
     (tmp_path / "five.nc").write_bytes(b"CDF\5" + bytes(99))
-    xr.DataArray(np.ones((2,) * 6), name="v").to_netcdf("six.nc", engine="scipy")
+    xr.DataArray(np.ones((2,) * 10), name="v").to_netcdf("ten.nc", engine="scipy")
     (tmp_path / "short.nc").write_bytes(bytes(weather().to_netcdf(engine="scipy"))[:-2000])
     causes = {
         "a.zarr": "pickle",
         "empty.zarr": "no Zarr",
         "five.nc": "CDF-5",
-        "six.nc": "6 dimensions",
+        "ten.nc": "10 dimensions",
         "short.nc": "cut short",
     }
     for name, cause in causes.items():

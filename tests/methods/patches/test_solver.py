@@ -14,9 +14,9 @@ from inr.codec.patches.axis import PatchAxis
 from inr.codec.patches.section import decode_chunk, encode_chunk
 from inr.codec.patches.transforms import DIAGONALS, EXTENTS, RANK
 from inr.formats.reading import grid_from_array
+from inr.methods.patches import SolverOptions
 from inr.methods.patches import grid as solver_grid
 from inr.methods.patches.grid import GridSolver, Levels
-from inr.methods.patches.options import SolverOptions
 from inr.models.normalising import frame_for
 from inr.models.record import record_of
 from inr.signals.boxes import whole_box

@@ -1,0 +1,135 @@
+"""The members of a collection. Each is read once, and its samples wait in a temporary file, not in memory."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from inr.errors import InrError
+from inr.formats.folders import visible_files
+from inr.formats.options import ReadOptions
+from inr.formats.reading import is_grid_path
+from inr.formats.signals import read_signal
+from inr.models.collection import (
+    LANDMARKS,
+    Kernel,
+    Samples,
+    check_alike,
+    grid_samples,
+    sample_points,
+    shape_frame,
+    shape_samples,
+)
+from inr.models.frame import Frame
+from inr.runtime.files import suffix
+from inr.signals.grid import Grid, GridInfo
+from inr.signals.metrics import peaks
+from inr.signals.shape import SHAPE_SUFFIXES, Shape
+
+_OF_STORED_VALUES: dict[str, Any] = {"slope": 1.0, "intercept": 0.0, "nodata": None, "labels": None, "palette": None}
+
+
+class Members:
+    """`sources` is a folder, or any iterable of what `inr.fit` takes: grids of one size, or shapes."""
+
+    def __init__(self, sources: Any) -> None:
+        self._sources = sources
+        self.options = ReadOptions()
+        self.names: list[str] = []
+        self.places: list[np.ndarray] = []
+        """For each member, the numbers that end its code: a shape's box, or none."""
+        self._digest = hashlib.sha256()
+
+    @functools.cached_property
+    def frame(self) -> Frame:
+        """What all members share. Reads them, the first time that it is asked for."""
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115  (It lives as long as this object.)
+        info: GridInfo | None = None
+        low, high, total = np.inf, -np.inf, 0.0
+        for name, signal in self._signals():
+            if not self.names and isinstance(signal, Grid):
+                info = dataclasses.replace(signal.info, dtype=signal.info.physical_dtype.name, **_OF_STORED_VALUES)
+            check_alike(name, signal, info, self.names[0] if self.names else name)
+            if isinstance(signal, Shape):
+                self.places.append((samples := shape_samples(signal)).place)
+                rows = np.column_stack([samples.points, samples.values])
+            else:
+                assert info is not None
+                info, rows = _shared(info, signal.info), grid_samples(signal)
+                low, high = np.fmin(low, np.fmin.reduce(rows)), np.fmax(high, np.fmax.reduce(rows))
+                total += np.nanmean(rows, axis=0)
+            self._shape = rows.shape
+            self._file.write(data := rows.astype(np.float64).tobytes())
+            self._digest.update(data)
+            self.names.append(name)
+        if len(self.names) < 2:
+            raise InrError(f"a collection needs at least 2 pictures, volumes or shapes, and has {len(self.names)}")
+        if info is None:
+            return shape_frame(np.zeros(4))
+        scale = peaks(info, limits := np.array([low, high]))
+        return Frame.of_grid(info, limits, total / np.full(info.channels, len(self)), np.where(scale > 0, scale, 1))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def rows(self) -> int:
+        """The samples that are kept of each member. They are in random order."""
+        return self._shape[0]
+
+    def samples(self, member: int, rows: slice = slice(None)) -> Samples:
+        frame, (start, stop, _) = self.frame, rows.indices(self._shape[0])
+        self._file.seek(8 * self._shape[1] * (member * self.rows + start))
+        table = np.frombuffer(self._file.read(8 * self._shape[1] * (stop - start))).reshape(stop - start, -1)
+        if frame.grid is None:
+            return Samples(table[:, :3].copy(), table[:, 3:], self.places[member])
+        return Samples(sample_points(frame.grid.shape)[rows], (table - frame.offset) / frame.scale, np.zeros(0))
+
+    def principal_components(self, count: int) -> np.ndarray:
+        """(members, count), of mean square 1: kernel PCA of the values at the points that all members share."""
+
+        def values(members: range) -> np.ndarray:
+            return np.array([self.samples(n).shared()[1] for n in members])
+
+        everyone = range(len(self))
+        kernel = Kernel(values(everyone[:: -(-len(self) // LANDMARKS)]))
+        means = kernel.gram.mean(axis=0)
+        centred = kernel.gram - means - means[:, None] + means.mean()
+        variances, axes = (each[..., : -count - 1 : -1] for each in np.linalg.eigh(centred))
+        axes = (axes - axes.mean(axis=0)) / np.sqrt(variances.clip(1e-6))
+        batches = (values(everyone[n : n + LANDMARKS]) for n in everyone[::LANDMARKS])
+        scores = np.concatenate([(kernel(batch) - means) @ axes for batch in batches])
+        scores = np.pad(scores, [(0, 0), (0, count - scores.shape[1])])
+        return scores / max(np.sqrt(np.square(scores).mean()), 1e-9)
+
+    def fingerprint(self) -> list[object]:
+        return [self.frame.bounds.tolist(), self._digest.hexdigest()]
+
+    def _signals(self) -> Iterator[tuple[str, Any]]:
+        if not isinstance(self._sources, str | os.PathLike):
+            for n, source in enumerate(self._sources):
+                is_path = isinstance(source, str | os.PathLike)
+                yield Path(source).name if is_path else f"member {n}", read_signal(source, self.options)
+            return
+        if not (folder := Path(self._sources)).is_dir():
+            raise InrError(f"{folder} is not a folder; a collection is a folder or a list of its members")
+        for file in visible_files(folder):
+            if suffix(file) in SHAPE_SUFFIXES or is_grid_path(file):
+                yield file.relative_to(folder).as_posix(), read_signal(file, self.options)
+
+
+def _shared(info: GridInfo, other: GridInfo) -> GridInfo:
+    """`info` without what the two do not share, such as a place in the world or a colour profile."""
+    optional = (field for field in dataclasses.fields(info) if field.default is not dataclasses.MISSING)
+    differing: dict[str, Any] = {
+        field.name: field.default for field in optional if getattr(info, field.name) != getattr(other, field.name)
+    }
+    return dataclasses.replace(info, **differing)
