@@ -8,7 +8,7 @@ from importlib import resources
 import numpy as np
 
 from inr.errors import InrError
-from inr.export.texels import Texels, pack, texel_count
+from inr.export.texels import Texels, pack
 from inr.models.record import Record
 from inr.runtime.files import PathLike, atomic
 
@@ -24,6 +24,8 @@ of its size."""
 _HEADER = """\
 // float sdf(vec3 p): a fitted shape's signed distance, written by inr. For GLSL ES 3.00 and GLSL 3.30 or later.
 // Paste it after your #version line. The shape lies in the box from {low} to {high}.
+// Far from the origin, float32 cannot tell its points apart. Then call sdf_local(p - origin), and subtract in double
+// precision, with origin = {origin}.
 precision highp float;
 precision highp int;
 """
@@ -76,19 +78,23 @@ def _packed(field: Record) -> Texels:
         spline = field.model.as_spline()
     except InrError as error:
         raise InrError(f"cannot write .glsl: {error}") from error
-    if (count := texel_count(spline)) > MAX_TEXELS:
-        raise InrError(
-            f"the shape needs {4 * count:,} numbers in .glsl, over the limit of {4 * MAX_TEXELS:,}; "
-            "fit it with fewer parameters, or use .onnx"
-        )
-    return pack(field, spline)
+    if (texels := pack(field, spline, MAX_TEXELS)) is None:
+        raise InrError(f"the shape needs over {4 * MAX_TEXELS:,} numbers in .glsl; fit it with fewer, or use .onnx")
+    return texels
 
 
 def _source(field: Record, texels: Texels, data: str) -> str:
     low, high = (_vector(corner) for corner in field.bounds)
     own = {"INR_SHOWN": 1, "INR_LOW": low, "INR_SIZE": field.frame.extent.max()}
     defines = define(texels.defines | distance_defines(field) | own)
-    return "\n".join([_HEADER.format(low=low, high=high), data, defines, shaders("basis", "levels", "distance", "sdf")])
+    return "\n".join(
+        [
+            _HEADER.format(low=low, high=high, origin=tuple(field.bounds[0].tolist())),
+            data,
+            defines,
+            shaders("basis", "levels", "distance", "sdf"),
+        ]
+    )
 
 
 def shaders(*names: str) -> str:

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.export.patch_table import block_bits, patch_table
-from inr.export.texels import unit_balls
+from inr.export.texels import block_bits, patch_table, unit_balls
 from inr.models.model import SampledModel
 from inr.models.queries import Queries
 from inr.models.record import Record, record_of
@@ -35,14 +34,15 @@ _MAX_SPLIT_AXES = 8
 
 
 def write_onnx(field: Queries, path: PathLike) -> None:
-    data = to_onnx(record_of(field)).SerializeToString()
+    data = to_onnx(field).SerializeToString()
     require_space(path, len(data))
     with atomic(path) as temporary:
         temporary.write_bytes(data)
 
 
-def to_onnx(field: Record) -> Any:
+def to_onnx(field: Queries) -> Any:
     """An `onnx.ModelProto` that computes `field(points)`."""
+    field = record_of(field)
     graph, frame, value_map = _Graph(), field.frame, field.frame.value_map
     point_type = _type_for(frame.bounds[0], frame.extent)
     value_type = _type_for(value_map.offset, value_map.scale)
@@ -258,7 +258,7 @@ def _dense(graph: _Graph, coefficients: np.ndarray, x: str) -> str:
 
 
 def _exterior(graph: _Graph, field: Record, u: str, f: str) -> str:
-    """`field.exterior`'s d² = f² + A(x)² - A(p)², at the points outside the box, in units of its longest side."""
+    """`models.exterior`'s d² = f² + A(x)² - A(p)², at the points outside the box, in units of its longest side."""
     size, balls, clamped = field.frame.extent.max(), unit_balls(field), _clip(graph, u, 0, 1)
     beyond = graph("ReduceL1", graph("Sub", u, clamped), axes=[1], keepdims=0)
     outside = graph("Transpose", graph("NonZero", beyond))

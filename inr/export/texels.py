@@ -16,16 +16,18 @@ A place in the array is a whole number, which float32 holds exactly. Terms go fo
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from inr.export.patch_table import block_bits, patch_table
 from inr.models.exterior import Exterior
 from inr.models.record import Record
 from inr.models.spline import Spline
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level
+
+_BITS = range(3, 11)
 
 
 @dataclass(frozen=True)
@@ -36,26 +38,48 @@ class Texels:
     """The sizes that the shader is compiled for."""
 
 
-def texel_count(spline: Spline) -> int:
-    """About how many texels `pack` makes."""
-    bits, count = block_bits(spline.levels), 0
-    for level in spline.levels:
-        row_of_block, starts = patch_table(level, bits)
-        groups = -(-np.diff(starts) // 4)
-        count += int(groups.sum()) * (len(level.coefficients) + len(level.weights))
-        count += groups.size // 2 + len(row_of_block) // 4
-    return count
+def patch_table(level: Level, bits: int) -> tuple[np.ndarray, np.ndarray]:
+    """The row of each block, and the rows, (1 + blocks with terms, 2^bits + 1).
+
+    A fine level of a shape has millions of patches, and only those at its surface have terms. So the patches are cut
+    into blocks of 2^bits consecutive ones, and all the empty blocks share one row.
+    The terms of patch p start at `rows[row[p >> bits], p % 2^bits]`, and end at the next entry. Row 0 is all zeros.
+    """
+    is_used = _has_terms(level, bits)
+    patches = (np.flatnonzero(is_used)[:, None] << bits) + np.arange(2**bits + 1)
+    rows = level.starts[np.minimum(patches, len(level.starts) - 1)]
+    return np.cumsum(is_used) * is_used, np.pad(rows, ((1, 0), (0, 0)))
 
 
-def pack(field: Record, spline: Spline) -> Texels:
-    """The shader gives `spline`'s values, after the frame's mixing and before its offset and scale."""
+def block_bits(levels: Sequence[Level]) -> int:
+    """The `bits` that give the smallest tables."""
+
+    def entries(bits: int) -> int:
+        blocks = [_has_terms(level, bits) for level in levels]
+        return sum(len(is_used) + (int(np.count_nonzero(is_used)) << bits) for is_used in blocks)
+
+    return min(_BITS, key=entries)
+
+
+def _has_terms(level: Level, bits: int) -> np.ndarray:
+    return np.diff(level.starts[: -1 : 2**bits], append=level.starts[-1]) > 0
+
+
+def pack(field: Record, spline: Spline, most: int) -> Texels | None:
+    """The shader gives `spline`'s values, after the frame's mixing and before its offset and scale.
+
+    None if that takes more than about `most` texels.
+    """
+    bits = block_bits(spline.levels)
+    tables = [patch_table(level, bits) for level in spline.levels]
+    if sum(_texel_count(level, *each) for level, each in zip(spline.levels, tables)) > most:
+        return None
     spline = _mixed(spline, field.frame.mixing)
     table = _Table(len(spline.levels) * (1 + field.dims) + len(spline.layers) + 1)
     head: list[tuple[float, ...]] = []
-    bits = block_bits(spline.levels)
-    for level in spline.levels:
+    for level, patches in zip(spline.levels, tables):
         lattice, rows = level.lattice, len(level.coefficients)
-        head.append((lattice.degree, _add_terms(table, level, bits), rows, rows + len(level.weights)))
+        head.append((lattice.degree, _add_terms(table, level, *patches, bits), rows, rows + len(level.weights)))
         for axis, numbers in enumerate(zip(lattice.scale, lattice.shift, lattice.spans)):
             head.append((*numbers, table.add(_spans(lattice, axis))))
     for matrix, bias in spline.layers:
@@ -108,9 +132,15 @@ class _Table:
         return self._end - len(self.parts[-1])
 
 
-def _add_terms(table: _Table, level: Level, bits: int) -> int:
+def _texel_count(level: Level, row_of_block: np.ndarray, starts: np.ndarray) -> int:
+    groups = -(-np.diff(starts) // 4)
+    return (
+        int(groups.sum()) * (len(level.coefficients) + len(level.weights)) + groups.size // 2 + len(row_of_block) // 4
+    )
+
+
+def _add_terms(table: _Table, level: Level, row_of_block: np.ndarray, starts: np.ndarray, bits: int) -> int:
     """Returns the place of the level's table of blocks."""
-    row_of_block, starts = patch_table(level, bits)
     ranks, columns = np.diff(starts).ravel(), np.vstack([level.coefficients, level.weights])
     groups = -(-ranks // 4)
     first_groups = np.cumsum(groups) - groups

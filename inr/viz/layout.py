@@ -9,24 +9,23 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from inr.errors import InrError
 from inr.export.glsl import distance_defines
-from inr.export.texels import Texels, pack, texel_count
+from inr.export.texels import Texels, pack
 from inr.models.frame import ValueMap
 from inr.models.model import SampledModel
 from inr.models.record import Record
 from inr.models.spline import Spline
 from inr.signals.filling import fill_missing
-from inr.signals.grid import FEW_AXES
+from inr.signals.grid import FEW_AXES, GridInfo
 from inr.splines.level import Level
 
-_MAX_SIDE = 1 << 18
-"""Of the samples. A float32 coordinate then still tells 64 places between two of them apart."""
-_MAX_VOLUME_SIDE = 2048
-"""Of a 3-D texture."""
+_MAX_SIDE = 1 << 22
+"""Of the samples. A float32 coordinate then still tells four places between two of them apart."""
 _SHORT_SIDE = 32
 """Axes this short, such as time, are the last to be reduced."""
 _SAMPLED = 1 << 19
@@ -65,6 +64,16 @@ class Samples:
     missing: np.ndarray | None = None
 
 
+@dataclasses.dataclass(frozen=True)
+class Labels:
+    """Its samples are codes, since float32 cannot hold large ids: 0 for the id 0, or 1 + an index of `ids`."""
+
+    ids: np.ndarray
+    names: dict[str, str]
+    runs: tuple[np.ndarray, ...]
+    """If the grid is reduced: the lengths and the codes of the runs of its own samples, in C order."""
+
+
 @dataclasses.dataclass
 class Layout:
     value_map: ValueMap
@@ -72,13 +81,16 @@ class Layout:
     defines: dict[str, object]
     texels: Texels | None = None
     samples: Samples | None = None
+    labels: dict[int, Labels] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
     """How the page differs from the field."""
 
 
 def lay_out(field: Record, most: int) -> Layout:
     """At most about `most` samples, and half as many numbers in levels."""
-    frame, is_sampled = field.frame, isinstance(field.model, SampledModel)
+    frame, info = field.frame, field.frame.grid
+    labelled = info.labels or () if info and field.dims > 1 and not (info.is_picture and info.channels > 1) else ()
+    is_sampled = isinstance(field.model, SampledModel) or bool(labelled)
     layout = Layout(frame.value_map._replace(mixing=None), {"INR_DIMS": field.dims, "INR_TAPS": 4})
     if frame.is_shape:
         layout.value_map = ValueMap(np.zeros(1), frame.extent.max(keepdims=True), None, None)
@@ -86,14 +98,19 @@ def lay_out(field: Record, most: int) -> Layout:
     if not is_sampled:
         with contextlib.suppress(InrError):  # It has no levels.
             spline = field.as_spline()[0]
-    if spline is not None and 8 * texel_count(spline) <= most:
-        layout.texels = pack(field, _rounded(spline, _term_error(spline, frame.is_shape)))
+    if spline is not None and 2 * spline.parameters <= most:
+        layout.texels = pack(field, _rounded(spline, _term_error(spline, frame.is_shape)), most // 8)
+    if layout.texels is not None:
         layout.defines = {**layout.texels.defines, **(distance_defines(field) if frame.is_shape else {})}
     why = "has too many terms for a page" if spline else "is not a sum of spline levels with a SiLU path"
 
-    if frame.grid is not None:
-        layout.samples = _grid_samples(field, most)
-        own, shape = frame.grid.shape, layout.samples.values.shape[1:]
+    if info is not None:
+        layout.samples, stored = _grid_samples(field, most)
+        own, shape = info.shape, layout.samples.values.shape[1:]
+        for c in labelled:
+            layout.labels[c], layout.samples.values[c] = _coded(field, c, stored[..., c], most)
+            layout.samples.steps[c] = 1
+        layout.value_map = _plain_in(layout.value_map, labelled)
         if shape != own:
             factor, part = max(np.divide(own, shape)), " (the 3-D view and the samples only)" * bool(layout.texels)
             layout.notes.append(f"Reduced {factor:.3g} times{part}: the page has {_size(shape)} of {_size(own)}.")
@@ -111,6 +128,38 @@ def lay_out(field: Record, most: int) -> Layout:
         layout.samples = _box_samples(field, layout.value_map, _GUIDE_SIDE, _GUIDE_STEP / _GUIDE_SIDE)
         np.minimum(layout.samples.values, _GUIDE_REACH, out=layout.samples.values)
     return layout
+
+
+def _plain_in(value_map: ValueMap, channels: Sequence[int]) -> ValueMap:
+    is_plain, (offset, scale, _, gain) = np.isin(range(len(value_map.offset)), channels), value_map
+    return ValueMap(offset * ~is_plain, np.where(is_plain, 1, scale), None, None if gain is None else gain * ~is_plain)
+
+
+def _coded(field: Record, c: int, shown: np.ndarray, most: int) -> tuple[Labels, np.ndarray]:
+    """With the codes of `shown`, which are the channel's stored samples, perhaps reduced."""
+    info, lengths, values = field.frame.grid, [], []
+    assert info is not None
+    for slab in [shown] if shown.shape == info.shape else (each[..., c] for each in field.to_slabs()[1]):
+        starts = np.flatnonzero(np.append(True, (flat := slab.ravel())[1:] != flat[:-1]))
+        lengths.append(np.diff(starts, append=len(flat)))
+        values.append(flat[starts])
+    stored = np.unique(runs := np.concatenate(values))
+    codes = np.arange(1, len(stored) + 1) * (info.physical(stored) != 0)
+    exact = (np.concatenate(lengths), codes[stored.searchsorted(runs)])
+    labels = Labels(
+        info.physical(stored), _label_names(info, c), exact * (shown.shape != info.shape and len(runs) < most)
+    )
+    return labels, codes[stored.searchsorted(shown).clip(max=len(codes) - 1)]
+
+
+def _label_names(info: GridInfo, c: int) -> dict[str, str]:
+    """By CF's flags, or by the segments of 3D Slicer."""
+    flags, nrrd = info.kept("cf") | info.kept("hdf5"), info.kept("nrrd")
+    names = {f"{n:.17g}": name for n, name in zip(flags.get("flag_values", ()), flags.get("flag_meanings", "").split())}
+    for segment in (key.removesuffix("Name") for key in nrrd if key.endswith("_Name")):
+        if nrrd.get(f"{segment}Layer", "0") == str(c):
+            names[nrrd.get(f"{segment}LabelValue", "1")] = nrrd[f"{segment}Name"]
+    return names
 
 
 def _size(shape: tuple[int, ...]) -> str:
@@ -147,13 +196,14 @@ def _reduced_shape(shape: tuple[int, ...], most: int) -> tuple[int, ...]:
     least = np.minimum(sizes, min(_SHORT_SIDE, max(1, int(most ** (1 / len(shape))))))
     factor = 1.0
     while True:
-        reduced = np.clip(np.rint(sizes / factor), least, _MAX_SIDE if len(shape) < 3 else _MAX_VOLUME_SIDE)
+        reduced = np.clip(np.rint(sizes / factor), least, _MAX_SIDE)
         if math.prod(reduced) <= most:
             return tuple(int(n) for n in reduced)
         factor *= 1.02
 
 
-def _grid_samples(field: Record, most: int) -> Samples:
+def _grid_samples(field: Record, most: int) -> tuple[Samples, np.ndarray]:
+    """With the stored samples that they are of."""
     frame, info = field.frame, field.frame.grid
     assert info is not None and frame.limits is not None
     shape = _reduced_shape(info.shape, max(1, most // info.channels))
@@ -171,7 +221,7 @@ def _grid_samples(field: Record, most: int) -> Samples:
         missing = np.broadcast_to((np.any if stored.dtype.kind == "f" else np.all)(colours, axis=0), values.shape)
     is_whole = np.full(info.channels, stored.dtype.kind != "f") & (frame.knee is None or frame.knee == 0)
     steps = [_step(plane, 1 / scale) if whole else 0 for plane, scale, whole in zip(values, frame.scale, is_whole)]
-    return Samples(values, frame.extent / widths, 0.5 / widths - 0.5, steps, missing if missing.any() else None)
+    return Samples(values, frame.extent / widths, 0.5 / widths - 0.5, steps, missing if missing.any() else None), stored
 
 
 def _step(values: np.ndarray, one: float) -> float:

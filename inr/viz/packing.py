@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from inr.viz.layout import Samples
+from inr.viz.layout import Labels, Samples
 
 _LEVELS = 1 << 13
 """A real sample m is held as the whole number nearest to this times asinh((m - centre) / spread)."""
@@ -23,6 +23,12 @@ def deflated(items: np.ndarray) -> str:
     # A block for each plane gives it a Huffman code of its own.
     parts = [packer.compress(plane.tobytes()) + packer.flush(zlib.Z_BLOCK) for plane in planes]
     return base64.b64encode(b"".join([*parts, packer.flush()])).decode()
+
+
+def packed_labels(labels: Labels) -> dict[str, Any]:
+    """Ids are text, since JavaScript's numbers end at 2^53."""
+    runs = {name: deflated(each.astype("u4")[:, None]) for name, each in zip(("lengths", "codes"), labels.runs)}
+    return {"ids": [str(each).removesuffix(".0") for each in labels.ids], "names": labels.names} | runs
 
 
 def packed_samples(samples: Samples) -> dict[str, Any]:

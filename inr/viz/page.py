@@ -11,18 +11,18 @@ from typing import Any
 
 from inr.errors import InrError
 from inr.export.glsl import define, shaders
-from inr.models.record import Record
+from inr.models.record import Record, record_of
 from inr.viz import scene
 from inr.viz.layout import SHAPE_MARGIN, Layout, lay_out
-from inr.viz.packing import deflated, packed_samples
+from inr.viz.packing import deflated, packed_labels, packed_samples
 
 MOST_SAMPLES = 1 << 24
 MOST_EMBEDDED_SAMPLES = 1 << 22
 """In a notebook or a W&B run, which may hold many pages."""
 
 _SCRIPTS = (
-    *("unpacking", "samples", "gpu", "field", "format", "tone", "renderer", "gestures", "pane", "marks", "cut"),
-    *("slice", "orbit", "controls", "histogram", "panel", "readout", "app", "main"),
+    *("unpacking", "samples", "labels", "axes", "gpu", "field", "format", "tone", "renderer", "gestures", "pane"),
+    *("marks", "cut", "slice", "orbit", "controls", "histogram", "panel", "readout", "app", "main"),
 )
 _VIEW_SHADERS = {"shape": ["rays", "shape"], "volume": ["cut", "rays", "volume"]}
 
@@ -37,6 +37,7 @@ def to_page(
         metrics: The file's size and quality, by default `field.report`.
         most: A grid of more samples than this is reduced.
     """
+    field = record_of(field)
     layout, info = lay_out(field, most), field.frame.grid
     content = scene.describe(field, layout.value_map)
     if info is not None and (info.icc or info.cicp or info.chromaticity or info.gamma):
@@ -48,6 +49,7 @@ def to_page(
         "margin": SHAPE_MARGIN * field.frame.is_shape,
         "shaders": {"field": _field_shader(layout)}
         | {each: _part(f"{each}.glsl") for each in ("probe", "tone", *_VIEW_SHADERS.get(content["view"], ["cut"]))},
+        "labels": {c: packed_labels(each) for c, each in layout.labels.items()},
         "texels": layout.texels and deflated(layout.texels.array),
         "samples": layout.samples and packed_samples(layout.samples),
     }

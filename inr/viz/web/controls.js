@@ -40,11 +40,12 @@ class Controls {
     }, panes);
   }
 
-  slider(label, bound, { min, max, step = (max - min) / 400, text = (x) => formatNumber(x, step), ...effects }) {
+  slider(label, bound, { min, max, step = (max - min) / 400, text = (x) => formatNumber(x, step), limits, ...effects }) {
     const input = element("input", { type: "range", min, max, step, ariaLabel: label }),
       output = element("output");
     input.oninput = () => this.set(bound, input.valueAsNumber, effects);
     this.updates.push(() => {
+      if (limits) Object.assign(input, limits());
       input.value = bound[0][bound[1]];
       output.textContent = output.title = text(bound[0][bound[1]]);
     });

@@ -1,6 +1,9 @@
 // The field on a plane along two of its axes; or, for a field of one axis, its graph.
 uniform ivec2 plane;
 uniform vec2 centre, per_pixel;  // In the unit cube. Up a graph, in shares of the window.
+uniform vec2 shear;  // The cotangent and the cosecant of the angle between the two axes in the world.
+uniform highp sampler2D envelope;  // Of a graph with many samples to a pixel: the least and the greatest in each.
+uniform bool has_envelope;
 uniform vec2 margin;  // Half a sample: so far a grid reaches beyond the unit cube.
 uniform ivec3 gradient_axes;
 uniform vec3 gradient_scale;  // Zero for an axis that the field lacks.
@@ -23,7 +26,14 @@ vec3 picture_colour(vec4 shares) {
 // The curve is inked from its lowest to its highest point over the width of the line.
 vec3 graph_colour(vec2 point) {
     float lowest = 1e30, highest = -1e30;
-    for (float n = -2.0; n <= 2.0; n++) {
+    for (int n = -1; n <= 0 && has_envelope; n++) {
+        int width = textureSize(envelope, 0).x, column = int(pixel().x + 0.5 * float(width + 1)) + n;
+        vec2 ends = texelFetch(envelope, ivec2(clamp(column, 0, width - 1), 0), 0).xy;
+        ends = vec2(windowed(vec4(ends.x)).x, windowed(vec4(ends.y)).x);
+        lowest = min(lowest, min(ends.x, ends.y));
+        highest = max(highest, max(ends.x, ends.y));
+    }
+    for (float n = -2.0; n <= 2.0 && !has_envelope; n++) {
         float u[INR_DIMS];
         u[0] = point.x + 0.35 * n * per_pixel.x;
         if (is_nearest) snap(u);
@@ -38,7 +48,7 @@ vec3 graph_colour(vec2 point) {
 }
 
 void main() {
-    vec2 point = centre + per_pixel * pixel();
+    vec2 point = centre + per_pixel * vec2(pixel().x - shear.x * pixel().y, shear.y * pixel().y);
     colour = vec4(BACKGROUND, 1);
     if (any(greaterThan(abs(point - 0.5), 0.5 + margin))) return;
     float u[INR_DIMS];

@@ -1,8 +1,8 @@
-// The page's numbers: one long array, laid out in the rows of a texture.
-uniform highp sampler2D data;
+// The page's numbers: one long array, laid out in the rows and layers of a texture.
+uniform highp sampler2DArray data;
 
-ivec2 texel_at(int i) {
-    return ivec2(i & (ROW - 1), i >> ROW_BITS);
+ivec3 texel_at(int i) {
+    return ivec3(i & (ROW - 1), (i >> ROW_BITS) & (ROW - 1), i >> (2 * ROW_BITS));
 }
 
 vec4 inr_texel(int i) {

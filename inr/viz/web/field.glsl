@@ -2,7 +2,7 @@
 uniform int channel;
 
 #ifdef HAS_MISSING
-uniform highp usampler2D missing;
+uniform highp usampler2DArray missing;
 #endif
 
 bool is_missing(float u[INR_DIMS]) {

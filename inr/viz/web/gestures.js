@@ -60,7 +60,9 @@ function listen(pane) {
       pane.app.change(() => {
         pane.state.showsGradient = !pane.state.showsGradient;
       });
-    else return;
+    else if (key !== "Enter") return;
     event.preventDefault();
+    // Keys that leave the view in place go on reading under the pointer, if there is one.
+    if (!pane.app.locate || key === "Enter" || ARROWS[key] || "+=-".includes(key)) pane.pointByKey();
   });
 }

@@ -3,19 +3,31 @@
 const VERTEX_SHADER = `#version 300 es
 void main() { gl_Position = vec4((gl_VertexID & 1) * 4 - 1, (gl_VertexID & 2) * 2 - 1, 0, 1); }`;
 
+const ROW_BITS = 10;
+
 class Gpu {
-  constructor(canvas) {
-    const gl = (this.gl = canvas.getContext("webgl2", { antialias: false, alpha: false, depth: false }));
+  constructor() {
+    const gl = (this.gl = element("canvas").getContext("webgl2", { antialias: false, alpha: false, depth: false }));
     if (!gl) throw new Error("this browser has no WebGL 2, or it is switched off");
-    this.rowBits = Math.min(13, Math.floor(Math.log2(gl.getParameter(gl.MAX_TEXTURE_SIZE))));
     this.units = new Map();
+    this.made = new Map();
     gl.pixelStorei(gl.UNPACK_ALIGNMENT, 1);
   }
 
+  release() {
+    if (!this.gl.isContextLost()) this.gl.getExtension("WEBGL_lose_context")?.loseContext();
+  }
+
+  // What `make()` gave when `name` was last asked for with the same `key`.
+  keep(name, key, make) {
+    if (!this.made.has(name) || this.made.get(name).key !== key) this.made.set(name, { key, value: make() });
+    return this.made.get(name).value;
+  }
+
   // Replace the texture that shaders know by `name`. `size` has two or three sides.
-  texture(name, [inner, format, type], size, values = null, filter = "NEAREST") {
+  texture(name, [inner, format, type], size, values = null, filter = "NEAREST", isLayered = false) {
     const gl = this.gl,
-      kind = size.length === 2 ? gl.TEXTURE_2D : gl.TEXTURE_3D;
+      kind = size.length === 2 ? gl.TEXTURE_2D : isLayered ? gl.TEXTURE_2D_ARRAY : gl.TEXTURE_3D;
     const old = this.units.get(name),
       entry = { unit: old?.unit ?? this.units.size, texture: gl.createTexture() };
     gl.deleteTexture(old?.texture ?? null);
@@ -25,17 +37,20 @@ class Gpu {
     for (const side of ["MIN", "MAG"]) gl.texParameteri(kind, gl[`TEXTURE_${side}_FILTER`], gl[filter]);
     for (const axis of "STR") gl.texParameteri(kind, gl[`TEXTURE_WRAP_${axis}`], gl.CLAMP_TO_EDGE);
     gl[`texImage${size.length}D`](kind, 0, gl[inner], ...size, 0, gl[format], gl[type], values);
-    if (gl.getError()) throw new Error(`the graphics device cannot hold a texture of ${size.join(" x ")}`);
+    if (gl.getError() && !gl.isContextLost()) {
+      throw new Error(`the graphics device cannot hold a texture of ${size.join(" x ")}`);
+    }
     return entry.texture;
   }
 
-  // A long array of texels, each of `width` numbers, in the rows of a texture.
+  // A long array of texels, each of `width` numbers, in square layers that every device can hold.
   array(name, format, values, width = 1) {
-    const row = 2 ** this.rowBits,
-      rows = Math.ceil(values.length / width / row);
-    const padded = new values.constructor(rows * row * width);
+    const side = 2 ** ROW_BITS,
+      rows = Math.ceil(values.length / width / side);
+    const size = [side, Math.min(rows, side), Math.ceil(rows / side)],
+      padded = new values.constructor(product(size) * width);
     padded.set(values);
-    this.texture(name, format, [row, rows], padded);
+    this.texture(name, format, size, padded, "NEAREST", true);
   }
 
   target(name, size, format = ["RGBA8", "RGBA", "UNSIGNED_BYTE"]) {
@@ -53,7 +68,7 @@ class Gpu {
     const gl = this.gl,
       program = gl.createProgram();
     const head = `#version 300 es\nprecision highp float;\nprecision highp int;
-      const int ROW_BITS = ${this.rowBits}, ROW = 1 << ROW_BITS;\n`;
+      const int ROW_BITS = ${ROW_BITS}, ROW = 1 << ROW_BITS;\n`;
     const shaders = [
       [gl.VERTEX_SHADER, VERTEX_SHADER],
       [gl.FRAGMENT_SHADER, head + source],
@@ -65,7 +80,7 @@ class Gpu {
       return shader;
     });
     gl.linkProgram(program);
-    if (!gl.getProgramParameter(program, gl.LINK_STATUS)) {
+    if (!gl.getProgramParameter(program, gl.LINK_STATUS) && !gl.isContextLost()) {
       throw new Error(`a shader did not compile: ${gl.getShaderInfoLog(shaders[1]) || gl.getProgramInfoLog(program)}`);
     }
     const setters = range(gl.getProgramParameter(program, gl.ACTIVE_UNIFORMS)).map((n) => this.setter(program, n));

@@ -9,15 +9,15 @@ function windowRows(controls, tone) {
     span = [0, 1];
 
   const valueAt = (event) => span[0] + (span[1] - span[0]) * clamp(event.offsetX / canvas.clientWidth, 0, 1);
-  const setEnd = (key, value) =>
-    app.change(() => {
-      if (key === "low" ? value < tone.high : value > tone.low) tone[key] = value;
-    });
+  const setEnd = (key, value) => app.change(() => tone.set(key, value));
   canvas.onpointerdown = (event) => {
     canvas.setPointerCapture(event.pointerId);
     held = valueAt(event) < (tone.low + tone.high) / 2 ? "low" : "high";
   };
-  canvas.onpointermove = (event) => held && setEnd(held, valueAt(event));
+  canvas.onpointermove = (event) => {
+    const value = valueAt(event);
+    if (held && (held === "low" ? value < tone.high : value > tone.low)) setEnd(held, value);
+  };
   canvas.onpointerup = canvas.onpointercancel = () => {
     held = null;
   };
@@ -26,7 +26,7 @@ function windowRows(controls, tone) {
     const input = element("input", { type: "number", step: "any", ariaLabel: `Window ${key}` });
     input.onchange = () => setEnd(key, input.valueAsNumber);
     controls.updates.push(() => {
-      if (input !== document.activeElement) input.value = formatNumber(tone[key], (tone.high - tone.low) / 500);
+      if (input.valueAsNumber !== tone[key]) input.value = formatNumber(tone[key], (tone.high - tone.low) / 500);
     });
     return input;
   });
@@ -41,12 +41,13 @@ function windowRows(controls, tone) {
       onclick: () =>
         app.change(() => {
           tone.survey();
-          tone.fit(0.001);
+          tone.reset();
+          tone.fit(tone.field.axes.length > 1 ? 0.001 : 0);
         }),
     },
     "Auto",
   );
-  return element("div", {}, canvas, controls.row("Window", ...inputs, auto));
+  return element("div", {}, canvas, controls.row("", ...inputs, auto));
 }
 
 function drawHistogram(canvas, tone, [from, to]) {

@@ -6,10 +6,8 @@ function fail(error) {
 }
 
 async function start() {
-  const canvas = byId("screen"),
-    content = JSON.parse(byId("content").textContent);
-  canvas.addEventListener("webglcontextlost", () => fail(new Error("the graphics device was reset; reload the page")));
-  const field = await Field.load(content, new Gpu(canvas)),
+  const content = JSON.parse(byId("content").textContent);
+  const field = await Field.load(content),
     app = new App(field);
   const query = (key) => (points) => {
     const parts = range(content.channels.length / field.shown).map((c) => field.probe(points, c, key === "gradient"));

@@ -24,12 +24,24 @@ function drawText(pen, text, [x, y], align = "center", colour = INK) {
   pen.fillText(text, x, y);
 }
 
-// Round numbers from `low` to `high`, each with its text, for an axis of so many pixels.
-function ticks(low, high, pixels) {
-  const step = roundStep((high - low) * Math.min(130 / pixels, 0.5)),
-    first = Math.ceil(low / step - 1e-6);
-  const count = clamp(Math.floor(high / step + 1e-6) - first + 1, 0, 50) || 0;
-  return range(count).map((n) => [(first + n) * step, formatNumber((first + n) * step, step)]);
+// An axis's ticks, as [pen position, text], with none so near another that their texts would touch.
+function spacedTicks(pen, axis, [from, to], toPen, isAcross) {
+  const room = (text) => (isAcross ? pen.measureText(text).width + 14 : 16);
+  const pixels = Math.abs(toPen(to) - toPen(from)),
+    widest = Math.max(0, ...axis.ticks(from, to, 4).map(([, text]) => room(text)));
+  const kept = [];
+  for (const [x, text] of axis.ticks(from, to, Math.max(pixels / Math.max(110, 2.5 * widest), 2))) {
+    const [at, last] = [toPen(x), kept.at(-1)];
+    if (!last || Math.abs(at - last[0]) >= (room(text) + room(last[1])) / 2) kept.push([at, text]);
+  }
+  return kept;
+}
+
+function drawCross(pen) {
+  for (const [x, y] of Object.values(ARROWS)) {
+    drawLine(pen, [3 * x, 3 * y], [10 * x, 10 * y], "#0d0f13", 3);
+    drawLine(pen, [3 * x, 3 * y], [10 * x, 10 * y], "#fff");
+  }
 }
 
 function drawScaleBar(pen, [width, height], perPixel, unit) {

@@ -3,7 +3,6 @@
 const [PROJECTION, ISOSURFACE, COMPOSITE] = [0, 1, 2]; // As in volume.glsl.
 const FOCAL = 1.6; // In the shorter side of the pane.
 
-const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
 const along = (from, direction, length) => from.map((x, n) => x + direction[n] * length);
 
 class OrbitPane extends Pane {
@@ -13,11 +12,10 @@ class OrbitPane extends Pane {
     const { field } = this,
       { margin, view } = field.content;
     this.isShape = view === "shape";
-    this.space = this.state.space.map((each) => ({ ...field.axes[each.axis], ...each }));
-    this.longest = Math.max(...this.space.map(({ extent, spacing }) => extent * spacing));
-    this.sides = this.space.map(({ extent, spacing, sign }) => (sign * extent * spacing) / this.longest);
+    this.space = this.state.space.map((each) => new Axis({ ...field.axes[each.axis], ...each }));
+    this.longest = Math.max(...this.space.map(({ extent, width }) => extent * width));
+    this.sides = this.space.map(({ extent, width, sign }) => (sign * extent * width) / this.longest);
     this.reach = this.sides.map((side) => Math.abs(side) / 2 + margin);
-    this.picked = field.gpu.target("picked", [1, 1]);
     this.home = this.isShape ? this.boundingBall() : { centre: [0, 0, 0], radius: 0.92 * Math.hypot(...this.reach) };
     this.reset();
   }
@@ -49,8 +47,23 @@ class OrbitPane extends Pane {
     };
   }
 
-  // Right, up, and towards the viewer.
+  // A vector of the world along the field's own three axes, which a tilted gantry shears. Rays are followed in those.
+  unsheared([x, y, z]) {
+    const { cosines } = this.field.content;
+    const cosine = (m, n) => this.space[m].sign * this.space[n].sign * cosines[this.space[m].axis][this.space[n].axis];
+    const sine = Math.sqrt(1 - cosine(0, 1) ** 2),
+      lean = (cosine(1, 2) - cosine(0, 1) * cosine(0, 2)) / sine;
+    const third = z / Math.sqrt(1 - cosine(0, 2) ** 2 - lean ** 2),
+      second = (y - lean * third) / sine;
+    return [x - cosine(0, 1) * second - cosine(0, 2) * third, second, third];
+  }
+
   get camera() {
+    return this.upright.map((vector) => this.unsheared(vector));
+  }
+
+  // Right, up, and towards the viewer.
+  get upright() {
     const [s, c, S, C] = [this.azimuth, this.elevation].flatMap((angle) => [Math.sin(angle), Math.cos(angle)]);
     const upright = [
       [c, 0, -s],
@@ -97,7 +110,7 @@ class OrbitPane extends Pane {
     const depth = factor > 1 ? this.depthAt(position) : null,
       { eye } = this;
     if (depth) {
-      this.distance = -depth * dot(this.direction(position), this.camera[2]);
+      this.distance = (depth * this.focal) / Math.hypot(...this.ray(position));
       this.target = along(eye, this.camera[2], -this.distance);
     }
     const ratio = this.distance / clamp(this.distance / factor, 1e-3, 20);
@@ -107,20 +120,21 @@ class OrbitPane extends Pane {
 
   tap(position) {
     const point = this.locate(position);
+    this.point(position);
     if (point && !this.isShape) this.app.moveTo(point);
-    else this.app.showValue(point);
   }
 
-  direction([x, y]) {
-    const [right, up, back] = this.camera,
-      length = Math.hypot(x, y, this.focal);
-    return range(3).map((n) => (x * right[n] + y * up[n] - this.focal * back[n]) / length);
+  ray([x, y]) {
+    const [right, up, back] = this.camera;
+    return range(3).map((n) => x * right[n] + y * up[n] - this.focal * back[n]);
   }
 
   depthAt([x, y]) {
-    const gl = this.field.gpu.gl,
+    const { gpu } = this.field,
+      { gl } = gpu,
       bytes = new Uint8Array(4);
-    this.draw(this.picked, [0, 0, 1, 1], [x - 0.5, y - 0.5, 1], 0.5, true);
+    const picked = gpu.keep("picked", "", () => gpu.target("picked", [1, 1]));
+    this.draw(picked, [0, 0, 1, 1], [x - 0.5, y - 0.5, 1], 0.5, true);
     gl.readPixels(0, 0, 1, 1, gl.RGBA, gl.UNSIGNED_BYTE, bytes);
     const [depth] = new Float32Array(bytes.buffer);
     return depth < 1e8 ? depth : null;
@@ -130,9 +144,11 @@ class OrbitPane extends Pane {
     const depth = this.depthAt(position),
       point = [...this.state.at];
     if (depth === null) return null;
-    along(this.eye, this.direction(position), depth).forEach((x, n) => {
-      const { axis, low, extent } = this.space[n];
+    const ray = this.ray(position);
+    along(this.eye, ray, depth / Math.hypot(...ray)).forEach((x, n) => {
+      const { axis, low, extent, count } = this.space[n];
       point[axis] = low + extent * (0.5 + x / this.sides[n]);
+      if (this.tone.hasLabels) point[axis] = clamp(Math.round(point[axis]), 0, count - 1);
     });
     return point;
   }
@@ -142,19 +158,13 @@ class OrbitPane extends Pane {
     const { samples, gpu } = this.field,
       { at, channel } = this.state,
       axes = this.space.map(({ axis }) => axis);
-    const key = [channel, ...at.filter((_, axis) => !axes.includes(axis))].join();
-    if (key !== this.loaded) {
+    gpu.keep("coarse", this.tone.cut, () => {
       const format = [gpu.gl.getExtension("OES_texture_float_linear") ? "R32F" : "R16F", "RED", "FLOAT"];
-      const block = samples.block(axes, this.field.toUnit(at), channel);
-      gpu.texture(
-        "coarse",
-        format,
-        axes.map((axis) => samples.shape[axis]),
-        block,
-        this.tone.hasLabels ? "NEAREST" : "LINEAR",
-      );
-      this.loaded = key;
-    }
+      const sides = axes.map((axis) => Math.min(samples.shape[axis], gpu.gl.getParameter(gpu.gl.MAX_3D_TEXTURE_SIZE)));
+      const block = samples.block(axes, sides, this.field.toUnit(at), channel);
+      if (this.tone.hasLabels) gpu.texture("coarse", FLOATS, sides, block);
+      else gpu.texture("coarse", format, sides, block, "LINEAR");
+    });
     const cells = axes.map((axis, n) => Math.abs(this.sides[n]) / samples.scale[axis]);
     return {
       coarse_scale: axes.map((axis, n) => samples.scale[axis] / this.sides[n] / samples.shape[axis]),
@@ -173,28 +183,29 @@ class OrbitPane extends Pane {
   }
 
   draw(target, box, fragment, jitter, isPicking = false) {
-    const { state, camera, eye, focal, sides, reach, cut } = this;
+    const { state, tone, camera, eye, focal, sides, reach, cut } = this;
     this.field.program("tone", "rays", this.isShape ? "shape" : "volume")(target, box, {
       ...this.tone.uniforms(),
       ...this.coarse(),
       ...{ fragment, jitter, camera, eye, focal, sides, reach, cut },
       space_axes: this.space.map(({ axis }) => axis),
       method: this.tone.hasLabels ? COMPOSITE : state.method,
-      level: state.level,
+      level: this.isShape ? state.level : ((state.level - tone.low) / (tone.high - tone.low)) * 2 ** tone.exposure,
       is_picking: isPicking,
     });
   }
 
   annotate() {
     const pen = this.pen(),
-      [right, up, back] = this.camera,
+      [right, up, back] = this.upright,
       corner = [40 - this.size[0] / 2, this.size[1] / 2 - 38];
     for (const n of range(3).sort((a, b) => back[a] - back[b])) {
-      const { name, ends, sign } = this.space[n],
-        towards = ends ? 1 : sign;
+      const { name, ends, sign, low } = this.space[n],
+        towards = ends ? 1 : sign * Math.sign(this.space[n].map(low)[1]);
       const tip = (length) => [corner[0] + towards * length * right[n], corner[1] - towards * length * up[n]];
       drawLine(pen, corner, tip(20), AXIS_COLOURS[n], 1.5);
       drawText(pen, ends?.[1] ?? name, tip(28), "center", AXIS_COLOURS[n]);
     }
+    return pen;
   }
 }

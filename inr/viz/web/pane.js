@@ -16,11 +16,29 @@ class Pane {
   hover(position) {
     if (!this.hovered) {
       requestAnimationFrame(() => {
-        this.app.showValue(this.locate(this.hovered));
+        this.point(this.hovered);
         this.hovered = null;
       });
     }
     this.hovered = position;
+  }
+
+  point(position) {
+    this.app.read(() => this.locate(position));
+    this.mark(false);
+  }
+
+  // The keyboard reads the middle of the view.
+  pointByKey() {
+    this.app.read(() => this.locate([0, 0]));
+    this.mark(true);
+  }
+
+  mark(hasCross) {
+    if (Boolean(this.hasCross) === hasCross) return;
+    this.hasCross = hasCross;
+    const pen = this.annotate();
+    if (hasCross) drawCross(pen);
   }
 
   // Whether one point in each pixel is enough, with `ratio` pixels to a CSS pixel.

@@ -37,7 +37,7 @@ function buildPanel(app) {
   controls.section("Display", view === "shape" ? shapeRows(controls, app) : displayRows(controls, app));
   if (view === "volume") controls.section("3-D", volumeRows(controls, app));
   controls.section("File", [controls.facts(content.facts)]);
-  controls.section("Mouse and keys", [controls.facts([...HELP[view], ["g", "gradient"], ["0", "reset"]])], false);
+  controls.section("Mouse and keys", [controls.facts([...HELP[view], ["Enter", "read a value"], ["g", "gradient"], ["0", "reset"]])], false);
   return controls;
 }
 
@@ -46,14 +46,15 @@ function positionRows(controls, app) {
     { view, channels } = field.content,
     rows = [];
   const resurvey = () => {
-    tone.survey();
+    tone.survey(true);
     tone.reset();
+    state.level = app.firstLevel();
   };
   if (view === "volume") {
     const options = [["All", null], ...app.panes.map((pane) => [pane.name, pane])];
     rows.push(controls.choices("", [app, "enlarged"], options, { then: () => app.arrange() }));
   }
-  const hasMenus = view === "cut" && field.axes.length > 2;
+  const hasMenus = view !== "volume" && field.axes.length > 2 && !tone.picture;
   if (hasMenus) {
     ["Across", "Up"].forEach((label, k) =>
       rows.push(
@@ -64,6 +65,7 @@ function positionRows(controls, app) {
           {
             then(before) {
               if (state.space[0].axis === state.space[1].axis) state.space[1 - k].axis = before;
+              state.space.forEach((each, n) => (each.sign = field.axes[each.axis].signs[n]));
               resurvey();
             },
           },
@@ -78,13 +80,14 @@ function positionRows(controls, app) {
     const steps = count ? { min: 0, max: count - 1, step: 1 } : { min: low, max: low + extent };
     const row = controls.slider(name === "t" ? "Time" : name, [state.at, axis], {
       ...steps,
+      text: (x) => field.axes[axis].label(x),
       panes: isInSpace() ? app.cuts : app.panes,
     });
-    if (count > 1 && !isInSpace()) row.insertBefore(playButton(app, axis), row.children[1]);
+    if (count > 1 && (hasMenus || !isInSpace())) row.insertBefore(playButton(controls, axis), row.children[1]);
     rows.push(controls.when(isWanted, row));
   });
   if (channels.length > field.shown) {
-    const text = (c) => channels[c].name ?? String(c);
+    const text = (c) => channels[c].name;
     rows.push(
       controls.slider("Channel", [state, "channel"], {
         min: 0,
@@ -98,18 +101,23 @@ function positionRows(controls, app) {
   return rows;
 }
 
-function playButton(app, axis) {
-  const button = element("button", { ariaLabel: "Play", ariaPressed: false }, "\u25b6\ufe0e");
+function playButton({ app, updates }, axis) {
+  const button = element("button", { ariaLabel: "Play" }),
+    { state } = app;
   let timer = null;
   const advance = () =>
     app.change(() => {
-      app.state.at[axis] = (app.state.at[axis] + 1) % app.field.axes[axis].count;
+      state.at[axis] = (state.at[axis] + 1) % app.field.axes[axis].count;
     });
-  button.onclick = () => {
-    timer = timer ? clearInterval(timer) : setInterval(advance, PLAY_MS);
-    button.ariaPressed = Boolean(timer);
-    button.textContent = timer ? "\u25a0" : "\u25b6\ufe0e";
-  };
+  button.onclick = () =>
+    app.change(() => {
+      state.playing = state.playing === axis ? null : axis;
+    });
+  updates.push(() => {
+    const isPlaying = state.playing === axis;
+    timer = isPlaying ? (timer ?? setInterval(advance, PLAY_MS)) : clearInterval(timer);
+    Object.assign(button, { ariaPressed: isPlaying, textContent: isPlaying ? "\u25a0" : "\u25b6\ufe0e" });
+  });
   return button;
 }
 
@@ -176,8 +184,8 @@ function cutRows(controls, state, pane) {
   const options = [["Off", -1], ...pane.space.map(({ name }, n) => [name, n])],
     panes = [pane];
   const text = (u) => {
-    const { low, extent } = pane.space[Math.max(state.cutAxis, 0)];
-    return formatNumber(low + u * extent, extent / 400);
+    const axis = pane.space[Math.max(state.cutAxis, 0)];
+    return axis.text(axis.low + u * axis.extent, axis.extent / 400);
   };
   return [
     controls.choices("Cut", [state, "cutAxis"], options, { panes }),
@@ -219,10 +227,11 @@ function volumeRows(controls, { state, tone, panes }) {
     ["Maximum", PROJECTION],
     ["Isosurface", ISOSURFACE],
   ];
-  const text = (share) => formatNumber(tone.low + share * (tone.high - tone.low), (tone.high - tone.low) / 400);
+  const limits = () => ({ min: tone.ends[0], max: tone.ends[1], step: "any" }),
+    text = (x) => formatNumber(x, (tone.ends[1] - tone.ends[0]) / 400 || 1);
   return [
     controls.when(() => !tone.hasLabels, controls.choices("", [state, "method"], methods, effects)),
-    controls.when(hasLevel, controls.slider("Level", [state, "level"], { min: 0, max: 1, text, ...effects })),
+    controls.when(hasLevel, controls.slider("Level", [state, "level"], { ...limits(), limits, text, ...effects })),
     ...cutRows(controls, state, pane),
   ];
 }

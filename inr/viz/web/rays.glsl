@@ -47,7 +47,7 @@ vec2 interval(vec3 direction, out bool is_on_cut) {
 const vec3 KEY = normalize(vec3(-0.5, 0.65, 0.6));
 
 vec3 lit(vec3 albedo, vec3 normal, vec3 direction, float open) {
-    vec3 n = normal * camera, view = -direction * camera;
+    vec3 n = unit(normal * camera), view = -unit(vec3(pixel(), -focal));
     vec3 light = mix(vec3(0.10, 0.09, 0.09), vec3(0.24, 0.27, 0.33), 0.5 + 0.5 * n.y) * open * open;
     light += vec3(0.92, 0.87, 0.78) * max(dot(n, KEY), 0.0) * (0.25 + 0.75 * open);
     light += vec3(0.10, 0.14, 0.22) * max(dot(n, normalize(vec3(0.8, -0.1, 0.5))), 0.0) * open;

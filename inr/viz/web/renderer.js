@@ -8,21 +8,21 @@ const STRIP_MS = 120;
 const REFINING_MS = 600;
 const MOST_PASSES = 12;
 const COARSEST = 8;
+// A page that has lost its context waits up to this long, so that others can finish and give theirs up.
+const RETRY_MS = 1500;
 
 class Renderer {
-  constructor(gpu, panes) {
-    Object.assign(this, { gpu, gl: gpu.gl, panes, jobs: new Map() });
+  constructor(field, panes) {
+    Object.assign(this, { field, panes, jobs: new Map(), screen: byId("screen") });
     for (const pane of panes) this.jobs.set(pane, { pass: -1, row: 0, msPerPixel: null });
-    new ResizeObserver(() => this.resize()).observe(this.gl.canvas);
+    new ResizeObserver(() => this.resize()).observe(this.screen);
+    document.documentElement.onpointerleave = () => this.schedule();
   }
 
   resize() {
-    const { canvas } = this.gl,
-      outer = canvas.getBoundingClientRect();
+    const outer = this.screen.getBoundingClientRect();
     this.ratio = Math.min(devicePixelRatio, 2);
-    const size = [outer.width, outer.height].map((side) => Math.max(1, Math.round(side * this.ratio)));
-    [canvas.width, canvas.height] = size;
-    [this.draft, this.picture] = ["draft", "picture"].map((name) => this.gpu.target(name, size));
+    this.size = [outer.width, outer.height].map((side) => Math.max(1, Math.round(side * this.ratio)));
     for (const [pane, job] of this.jobs) {
       const { left, right, top, bottom } = pane.element.getBoundingClientRect();
       const [x0, x1] = [left, right].map((x) => Math.round((x - outer.left) * this.ratio));
@@ -42,7 +42,7 @@ class Renderer {
   schedule() {
     this.request ??= requestAnimationFrame(() => {
       this.request = null;
-      if (this.picture && document.body.dataset.state !== "failed") this.frame();
+      if (this.size && document.body.dataset.state !== "failed") this.frame();
     });
   }
 
@@ -52,13 +52,31 @@ class Renderer {
     );
     if (!waiting.length) {
       document.body.dataset.state = "settled";
+      // A notebook may hold more pages than a browser has contexts. The picture stays on the screen's own canvas.
+      if (window !== window.top && !document.documentElement.matches(":hover")) {
+        this.field.device?.release();
+        this.gl = null;
+      }
       return;
+    }
+    if (this.gl?.isContextLost()) {
+      this.gl = null;
+      return setTimeout(() => this.schedule(), Math.random() * RETRY_MS);
+    }
+    const { gpu } = this.field;
+    if (this.gl !== gpu.gl || this.size.join() !== [gpu.gl.canvas.width, gpu.gl.canvas.height].join()) {
+      this.gl = gpu.gl;
+      [this.gl.canvas.width, this.gl.canvas.height] = [this.screen.width, this.screen.height] = this.size;
+      [this.draft, this.picture] = ["draft", "picture"].map((name) => gpu.target(name, this.size));
+      for (const job of this.jobs.values()) Object.assign(job, { pass: -1, row: 0 });
+      return this.frame();
     }
     const changed = waiting.filter(([, job]) => job.pass < 0);
     for (const [pane, job] of changed) this.drawDraft(pane, job, FRAME_MS / changed.length);
     if (!changed.length) this.drawStrip(...waiting.reduce((a, b) => (b[1].pass < a[1].pass ? b : a)));
     const whole = [0, 0, this.gl.canvas.width, this.gl.canvas.height];
     this.copy(this.picture, whole, null, whole);
+    if (!this.gl.isContextLost()) this.screen.getContext("2d").drawImage(this.gl.canvas, 0, 0);
     document.body.dataset.state = waiting.every(([, job]) => job.pass > 0) ? "refining" : "drawing";
     this.schedule();
   }
@@ -78,7 +96,8 @@ class Renderer {
     this.timed(job, box, () => pane.draw(this.draft, box, [(-step * box[2]) / 2, (-step * box[3]) / 2, step], 0.5));
     this.copy(this.draft, box, this.picture, job.box);
     job.pass = factor === 1 ? 1 : 0;
-    pane.annotate();
+    const pen = pane.annotate();
+    if (pane.hasCross) drawCross(pen);
   }
 
   drawStrip(pane, job) {

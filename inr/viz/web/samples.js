@@ -8,12 +8,22 @@ class Samples {
     return Object.assign(new Samples(), packed, { values: await unpackSamples(packed), missing });
   }
 
-  get defines() {
+  // The sides of the array of coefficients, channels first. `smooth` lists the axes along which it is a spline.
+  padded(smooth) {
+    return [this.channels.length, ...this.shape.map((n, d) => (smooth.includes(d) ? Math.max(n, 2) + 2 : n))];
+  }
+
+  defines(smooth) {
+    const [channelStride, ...strides] = stridesOf(this.padded(smooth));
     const list = (type, numbers) =>
-      `${type}[${numbers.length}](${numbers.map((n) => `${type}(${n.toExponential()})`)})`;
+      `${type}[${numbers.length}](${numbers.map((n) => (type === "int" ? n : `float(${n.toExponential()})`))})`;
     return `const int SAMPLES[] = ${list("int", this.shape)};
       const float SAMPLE_SCALE[] = ${list("float", this.scale)};
       const float SAMPLE_SHIFT[] = ${list("float", this.shift)};
+      const int SMOOTH[] = ${list("int", smooth)};
+      const int STRIDES[] = ${list("int", smooth.map((d) => strides[d]))};
+      const int NEAREST_STRIDES[] = ${list("int", strides.map((stride, d) => (smooth.includes(d) ? 0 : stride)))};
+      const int CHANNEL_STRIDE = ${channelStride};
       #define SAMPLE_COUNT ${product(this.shape)}
       ${this.missing ? "#define HAS_MISSING" : ""}`;
   }
@@ -27,39 +37,52 @@ class Samples {
     return u.reduce((place, x, axis) => place * this.shape[axis] + this.nearest(x, axis), channel);
   }
 
-  // The samples along three axes through the point u, the first axis being the fastest.
-  block(axes, u, channel) {
+  // About evenly spread samples along three axes through the point u, so many as `sides` says, the first the fastest.
+  block(axes, sides, u, channel) {
     const strides = stridesOf(this.shape),
-      [a, b, c] = axes.map((axis) => strides[axis]);
-    const [width, height, depth] = axes.map((axis) => this.shape[axis]),
-      out = new Float32Array(width * height * depth);
+      out = new Float32Array(product(sides));
+    const [a, b, c] = axes.map((axis, k) =>
+      range(sides[k]).map((n) => strides[axis] * Math.floor(((n + 0.5) * this.shape[axis]) / sides[k])),
+    );
     const start = this.place(
       u.map((x, axis) => (axes.includes(axis) ? -Infinity : x)),
       channel,
     );
-    for (let k = 0, n = 0; k < depth; k++) {
-      for (let j = 0; j < height; j++) {
-        for (let i = 0; i < width; i++) out[n++] = this.values[start + i * a + j * b + k * c];
-      }
+    let n = 0;
+    for (const k of c) for (const j of b) for (const i of a) out[n++] = this.values[start + i + j + k];
+    return out;
+  }
+
+  // The least and the greatest of a 1-D signal's samples about each stretch between neighbouring `places`.
+  envelope(places, channel) {
+    const values = this.values.subarray(channel * this.shape[0], (channel + 1) * this.shape[0]);
+    const indices = places.map((u) => this.nearest(u, 0)),
+      out = new Float32Array(2 * (places.length - 1));
+    for (let n = 0; n < places.length - 1; n++) {
+      let [low, high] = [Infinity, -Infinity];
+      const [from, to] = [indices[n], indices[n + 1]].sort((a, b) => a - b);
+      for (let i = from; i <= to; i++) [low, high] = [Math.min(low, values[i]), Math.max(high, values[i])];
+      out.set([low, high], 2 * n);
     }
     return out;
   }
 
   // The B-spline coefficients of the natural cubic spline through the samples.
-  coefficients() {
+  coefficients(smooth) {
     const shape = [this.channels.length, ...this.shape],
-      padded = shape.map((n, d) => (d ? Math.max(n, 2) + 2 : n));
+      padded = this.padded(smooth),
+      before = shape.map((_, d) => Number(smooth.includes(d - 1)));
     const strides = stridesOf(padded),
       out = new Float32Array(product(padded)),
       width = shape.at(-1);
     for (let row = 0; row < this.values.length / width; row++) {
-      let place = 1;
+      let place = before.at(-1);
       for (let d = shape.length - 2, rest = row; d >= 0; rest = Math.floor(rest / shape[d--])) {
-        place += ((rest % shape[d]) + (d > 0)) * strides[d];
+        place += ((rest % shape[d]) + before[d]) * strides[d];
       }
       out.set(this.values.subarray(row * width, (row + 1) * width), place);
     }
-    for (let d = 1; d < shape.length; d++) interpolateAlong(out, shape[d], strides[d]);
+    for (const d of smooth) interpolateAlong(out, shape[d + 1], strides[d + 1]);
     return out;
   }
 }

@@ -4,7 +4,7 @@ uniform float at[INR_DIMS];  // The point of the unit cube that the cuts pass th
 uniform vec4 has_sinh, sinh_scale, sinh_offset, window_scale, window_offset;
 uniform sampler2D colour_map, gradient_map;
 uniform bool shows_gradient;
-uniform bool has_labels;  // Shares of the window are then the labels themselves.
+uniform bool has_labels;  // Shares of the window are then the codes of labels.
 out vec4 colour;
 
 const vec3 BACKGROUND = vec3(13, 15, 19) / 255.0;
@@ -32,9 +32,10 @@ vec3 mapped(float share) {
     return look_up(colour_map, share);
 }
 
-// Hues a golden angle apart, and black for 0.
-vec3 label_colour(float label) {
-    return label == 0.0 ? vec3(0) : 0.62 + 0.3 * cos(6.2832 * (0.618034 * label + vec3(0, 0.33, 0.67)));
+// Hues a golden angle apart, in three brightnesses and two strengths; and black for 0.
+vec3 label_colour(float code) {
+    float middle = 0.62 - 0.13 * mod(code - 1.0, 3.0), strength = 0.34 - 0.12 * mod(floor(code / 13.0), 2.0);
+    return code == 0.0 ? vec3(0) : middle + strength * cos(6.2832 * (fract(0.618034 * code) + vec3(0, 0.33, 0.67)));
 }
 
 vec3 to_srgb(vec3 light) {

@@ -14,44 +14,76 @@ const MID_GREY = 0.18;
 
 const quantile = (sorted, share) => sorted[Math.round(share * (sorted.length - 1))] ?? 0;
 
-// The n-th point of a sequence that covers the unit cube evenly.
-const scattered = (n, dims) => range(dims).map((d) => (0.5 + n * Math.sqrt([2, 3, 5, 7][d])) % 1);
+// The n-th point of a sequence that covers the unit cube evenly: multiples of the roots of the primes.
+const PRIMES = range(320).filter((n) => n > 1 && range(n).every((k) => k < 2 || n % k));
+const scattered = (n, dims) => range(dims).map((d) => (0.5 + n * Math.sqrt(PRIMES[d])) % 1);
 
 class Tone {
   constructor(field, state) {
-    const { picture, isInverted, view } = field.content;
-    Object.assign(this, { field, state, picture, exposure: 0, low: 0, high: 1, sorted: [], loaded: {} });
-    this.map = view === "cut" ? "viridis" : isInverted ? "inverted" : "grey";
-    this.isLinear = false;
+    Object.assign(this, { field, state, picture: field.content.picture });
+    this.restart();
+  }
+
+  restart() {
+    const { picture, isInverted, view, hasAxes, channels } = this.field.content;
+    Object.assign(this, { exposure: 0, low: 0, high: 1, sorted: [], isLinear: false });
+    this.map = hasAxes && !picture ? "viridis" : isInverted ? "inverted" : "grey";
     if (view === "shape") return;
-    this.survey();
+    this.survey(true);
     // Real colours that reach far above both 1 and their median are radiance.
     const median = quantile(this.sorted, 0.5),
       top = quantile(this.sorted, 1);
-    const hasSinh = Boolean(field.content.channels[0].gain);
-    this.isLinear = picture?.colours === 3 && picture.isReal && (hasSinh || top > Math.max(1, 8 * median));
+    this.isLinear = picture?.colours === 3 && picture.isReal && (channels[0].gain !== 0 || top > Math.max(1, 8 * median));
     this.reset();
   }
 
-  // Look at the values of the shown channels: all over a grid, or on the cut through any other field.
-  survey() {
+  // The channel, and where the view lies along the axes that it does not show.
+  get cut() {
+    const { channel, at, space } = this.state;
+    return [channel, ...at.map((x, d) => (space.some(({ axis }) => axis === d) ? "" : x))].join();
+  }
+
+  // A moved cut gets its own histogram. A grid keeps its window, so that its frames can be compared.
+  follow() {
+    if (this.field.content.view === "shape" || this.surveyed === this.cut) return;
+    const { steepest } = this;
+    this.survey();
+    if (this.field.axes[0].count) this.steepest = steepest;
+    else if (!this.isChosen) this.fit(0);
+  }
+
+  // One end of the window. The other gives way if it must.
+  set(key, value) {
+    if (!Number.isFinite(value)) return;
+    const width = this.high - this.low;
+    Object.assign(this, { [key]: value, isChosen: true });
+    if (this.low >= this.high) [this.low, this.high] = key === "low" ? [value, value + width] : [value - width, value];
+  }
+
+  // Look at the values of the shown channels: on the cut or, if `isWhole`, all over a grid.
+  survey(isWhole = false) {
     const { field, state } = this,
       { samples } = field,
       isGrid = field.axes[0].count;
     const colours = range(this.picture?.colours ?? 1).map((k) => state.channel + k);
     let values;
     if (isGrid) {
-      const places = range(4 * SURVEYED)
-        .map((n) => scattered(n, field.axes.length))
-        .flatMap((u) => colours.map((c) => [samples.place(u, c), c]));
+      const units = isWhole
+        ? range(4 * SURVEYED).map((n) => scattered(n, field.axes.length))
+        : this.points(2 * SURVEYED).map((point) => field.toUnit(point));
+      const places = units.flatMap((u) => colours.map((c) => [samples.place(u, c), c]));
       values = places
         .filter(([place]) => !samples.missing?.[place])
         .map(([at, c]) => field.physical(samples.values[at], c)[0]);
+      // A graph must hold its rarest spike.
+      const extremes = field.axes.length === 1 ? samples.envelope([0, 1], state.channel) : [];
+      values.push(...Array.from(extremes, (m) => field.physical(m, state.channel)[0]));
     } else {
       values = field.probe(this.points(SURVEYED), state.channel, false).map(([{ value }]) => value);
     }
     this.sorted = Float64Array.from(values.filter(Number.isFinite)).sort();
     this.steepest = null;
+    this.surveyed = isWhole && field.axes.length > state.space.length ? null : this.cut;
   }
 
   points(count) {
@@ -69,7 +101,7 @@ class Tone {
   reset() {
     const { picture, sorted } = this,
       top = quantile(sorted, 1);
-    this.exposure = 0;
+    Object.assign(this, { exposure: 0, isChosen: false, ends: [quantile(sorted, 0), top] });
     if (this.isLinear) {
       [this.low, this.high] = [
         0,
@@ -114,9 +146,7 @@ class Tone {
   }
 
   get hasLabels() {
-    return (
-      this.field.shown === 1 && this.field.axes.length > 1 && this.field.content.channels[this.state.channel].hasLabels
-    );
+    return Boolean(this.field.labels[this.state.channel]);
   }
 
   get stops() {
@@ -124,10 +154,9 @@ class Tone {
   }
 
   load(name, map) {
-    if (this.loaded[name] === map) return;
-    const bytes = Uint8Array.from(COLOUR_MAPS[map].match(/\w\w/g), (pair) => parseInt(pair, 16));
-    this.field.gpu.texture(name, ["RGB8", "RGB", "UNSIGNED_BYTE"], [bytes.length / 3, 1], bytes, "LINEAR");
-    this.loaded[name] = map;
+    const { gpu } = this.field,
+      bytes = Uint8Array.from(COLOUR_MAPS[map].match(/\w\w/g), (pair) => parseInt(pair, 16));
+    gpu.keep(name, map, () => gpu.texture(name, ["RGB8", "RGB", "UNSIGNED_BYTE"], [bytes.length / 3, 1], bytes, "LINEAR"));
   }
 
   uniforms() {

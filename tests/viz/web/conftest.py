@@ -30,7 +30,7 @@ def browser():
 @pytest.fixture(scope="module")
 def tab(browser):
     page = browser.new_page(has_touch=True)
-    page.set_default_timeout(120_000)
+    page.set_default_timeout(60_000)
     return page
 
 

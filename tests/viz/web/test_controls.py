@@ -7,46 +7,13 @@ import re
 import numpy as np
 import pytest
 from fields import GOLDEN, golden, random_fields, thin_wall
+from pages import PHONE, press, read_at, readout, slide, stage
 from PIL import Image
 
 import inr
 from inr.cli import main
 from inr.field.field import Field
 from inr.models.record import Record, record_of
-
-PHONE = 200, 380
-"""The stage is then 200 x 195, at the top."""
-
-
-def stage(page, pane=0):
-    """A pane's pixels, once it is drawn at full resolution."""
-    page.wait_for_selector("body[data-state=settled], body[data-state=refining]")
-    box = page.locator(".pane").nth(pane).bounding_box()
-    return np.asarray(Image.open(io.BytesIO(page.screenshot(clip=box))).convert("RGB")).astype(int)
-
-
-def readout(page):
-    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-    return {
-        text[: text.index("=")].strip(): text[text.index("=") + 1 :]
-        for text in page.eval_on_selector_all(
-            "#readout span", "all => all.map((span) => `${span.firstChild.data}=${span.lastChild.textContent}`)"
-        )
-    }
-
-
-def read_at(page, x, y):
-    page.mouse.move(x + 0.25, y + 0.25)  # Off the border between two samples.
-    return readout(page)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).first.dispatch_event("click")
-
-
-def slide(page, name, value):
-    script = "(input, value) => { input.value = value; input.dispatchEvent(new Event('input')); }"
-    page.get_by_role("slider", name=name, exact=True).evaluate(script, value)
 
 
 def test_a_picture_is_drawn_upright_and_can_be_panned_and_zoomed(show):
@@ -103,7 +70,7 @@ def test_a_scan_in_time_with_channels(show):
     seen = readout(page)
     index = [int(seen[name]) for name in "tzyx"]
     assert index[:2] == [2, 4] and index[2] < 4 and index[3] < 4
-    assert int(seen["value"]) == scan[*index, 1]
+    assert int(seen["value 2"]) == scan[*index, 1]
     assert seen["gradient (x, y, z)"] == "1, 3, 20"
 
     for name, value in (("low", 1000), ("high", 1510)):
@@ -114,7 +81,7 @@ def test_a_scan_in_time_with_channels(show):
     largest = stage(page, 3)[48, 50, 0]
     assert (scan[2, 3, 4, 5, 1] - 1000) / 2 - 8 < largest <= (scan[2, ..., 1].max() - 1000) / 2 + 1
     press(page, "Isosurface")
-    slide(page, "Level", 0.3)
+    slide(page, "Level", 1153)
     pixels = stage(page, 3)
     assert (pixels[..., 0] > pixels[..., 2] + 8).sum() + (pixels[..., 0] > 76).sum() > 200
 

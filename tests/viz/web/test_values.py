@@ -18,13 +18,13 @@ from inr.nn import Siren
 from inr.splines.lattice import Lattice
 from inr.viz.page import to_page
 
-RUN_SDF = """([source, points, loading, data]) => {
+RUN_SDF = """([source, points, loading, data, call]) => {
   const gl = document.createElement("canvas").getContext("webgl2"), program = gl.createProgram();
   const sources = {
     VERTEX_SHADER: "void main() { gl_Position = vec4((gl_VertexID & 1) * 4 - 1, (gl_VertexID & 2) * 2 - 1, 0, 1); }",
     FRAGMENT_SHADER: `${source} uniform vec3 points[${points.length}]; out vec4 bytes;
       void main() {
-        uint bits = floatBitsToUint(sdf(points[int(gl_FragCoord.x)]));
+        uint bits = floatBitsToUint(${call}(points[int(gl_FragCoord.x)]));
         bytes = vec4((uvec4(bits) >> uvec4(0, 8, 16, 24)) & 255u) / 255.0;
       }`,
   };
@@ -47,12 +47,12 @@ RUN_SDF = """([source, points, loading, data]) => {
 }"""
 
 
-def glsl_distances(page, path, points):
+def glsl_distances(page, path, points, call="sdf"):
     """Runs a .glsl file, and loads its texture, if it has one, by the lines in its comment."""
     source, texture = path.read_text(), path.with_name(f"{path.name}.rgba32f")
     loading = "".join(re.findall(r"^//     (gl\..*)", source, re.MULTILINE))
     data = base64.b64encode(texture.read_bytes()).decode() if loading else ""
-    return page.evaluate(RUN_SDF, [source, points.tolist(), loading, data])
+    return page.evaluate(RUN_SDF, [source, points.tolist(), loading, data, call])
 
 
 def check(page, field, value_share, gradient_share):
@@ -74,6 +74,11 @@ def test_every_golden_file(show, path):
         assert_agrees(page.evaluate("points => inr.evaluate(points)", points.tolist()), field(points), 0.03)
     elif field.frame.grid is None:
         check(page, field, 2e-5, 1e-3)
+    elif field.frame.grid.labels:  # The page gives the nearest label, and the other channels as they are.
+        points = np.rint(points_for(field).clip(*field.bounds))
+        found, expected = np.array(page.evaluate("points => inr.evaluate(points)", points.tolist())), field(points)
+        for c in range(field.channels):
+            assert_agrees(found[:, [c]], expected[:, [c]], 1e-3)
     else:
         check(page, field, 1e-3, 2e-2)
 
@@ -141,6 +146,16 @@ def test_the_glsl_file_compiles_alone_and_gives_the_distances(show, tmp_path):
     distances = glsl_distances(show(""), tmp_path / "shape.glsl", points)
     assert not (tmp_path / "shape.glsl.rgba32f").exists()
     assert_agrees(distances, inr.load(tmp_path / "shape.inrz")(points), 1e-5)
+
+
+def test_a_part_far_from_the_origin_has_a_function_in_local_coordinates(show, tmp_path):
+    field = random_field([Lattice.uniform([4] * 3)])
+    frame = dataclasses.replace(field.frame, is_shape=True, bounds=field.bounds + 4_321_987.123)
+    field = inr.Field(Record(record_of(field).model, frame))
+    write_glsl(record_of(field), path := tmp_path / "shape.glsl")
+    origin = np.array(re.search(r"origin = \((.*)\)", path.read_text())[1].split(","), float)
+    points = points_for(field, 90)
+    assert_agrees(glsl_distances(show(""), path, points - origin, "sdf_local"), field(points), 1e-5)
 
 
 def test_a_large_glsl_file_has_a_texture_beside_it_and_says_how_to_load_it(show, tmp_path, capsys):
