@@ -42,9 +42,6 @@ _SHARED = 1 << 10
 LANDMARKS = 1 << 10
 """The most members that others are compared with."""
 _RIDGE = 1e-2
-_TRUST = 16
-"""A code's deviation about its kernel regression is that of all codes over this. A closer fit to the samples would
-lose the codes' order: on digits it gains 2 dB, and costs a linear classifier 4 points."""
 _CONVERGED = 0.02
 _MOST_STEPS = 40
 
@@ -68,19 +65,21 @@ class Samples(NamedTuple):
 
 
 class Kernel:
-    """k(x, y) = exp(-|x - y|² / w) between vectors and some `landmarks`, among which w is the mean of |x - y|²."""
+    """k(x, y) = exp(-|x - y|² / w) + x · y / w between vectors and some `landmarks`. All are taken about the landmarks'
+    mean, and w is the mean of |x - y|² among those."""
 
     def __init__(self, landmarks: np.ndarray) -> None:
-        self._landmarks = np.nan_to_num(landmarks).astype(np.float32)
+        self._mean = np.nan_to_num(landmarks).mean(axis=0)
+        self._landmarks = np.nan_to_num(landmarks - self._mean).astype(np.float32)
         self._squares = np.square(self._landmarks)
-        self._width = 2 * self._landmarks.var(axis=0).mean() + 1e-12
-        self.gram = self(self._landmarks)
+        self.gram = self(landmarks)
 
     def __call__(self, vectors: np.ndarray) -> np.ndarray:
         """(N, landmarks). Entries that are NaN are left out."""
-        is_known, x = np.isfinite(vectors).astype(np.float32), np.nan_to_num(vectors).astype(np.float32)
-        squares = np.square(x).sum(axis=1)[:, None] + is_known @ self._squares.T - 2 * x @ self._landmarks.T
-        return np.exp(-squares.clip(0) / (is_known.sum(axis=1)[:, None].clip(1) * self._width), dtype=np.float64)
+        x = np.nan_to_num(vectors - self._mean).astype(np.float32)
+        own, products = np.isfinite(vectors).astype(np.float32) @ self._squares.T, x @ self._landmarks.T
+        width = 2 * own.mean(axis=1, keepdims=True, dtype=np.float64) + 1e-12
+        return np.exp(-(np.square(x).sum(axis=1)[:, None] + own - 2 * products) / width) + products / width
 
 
 class Decoder(NamedTuple):
@@ -106,7 +105,7 @@ class SharedModel(Model):
     """(members, code)"""
     names: list[str]
     noise: float
-    """The mean squared weighted error of the members."""
+    """The members' mean squared weighted error, times the recipe's weight of the prior."""
     _landmarks: tuple[Kernel, np.ndarray] | None = dataclasses.field(default=None, init=False)
 
     @property
@@ -149,7 +148,7 @@ class SharedModel(Model):
             mean[latent:] = (mean[latent:] - samples.place) / [side, side, side, 1]
             deviation[latent:] = np.maximum(deviation[latent:] / [side, side, side, 1], 0.02)
         else:
-            mean, deviation = mean + self._regressed(*samples.shared())[:latent], deviation / _TRUST
+            mean += self._regressed(*samples.shared())[:latent]
         code = np.append(mean[:latent], np.zeros(PLACE * moves))
         precision = self.noise / deviation**2
         terms = None if moves else self._terms(points)

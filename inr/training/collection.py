@@ -27,7 +27,7 @@ class CollectionModule(FitModule):
     codes: Tensor
 
     def __init__(
-        self, model: CodedSpline, codes: Any, lr: float = 0.01, code_lr: float = 0.001, noise: float = 0.1
+        self, model: CodedSpline, codes: Any, lr: float = 0.01, code_lr: float = 0.001, noise: float = 0.05
     ) -> None:
         super().__init__(model, lr, self._loss)
         self.code_lr, self.noise = code_lr, noise

@@ -22,8 +22,11 @@ class CollectionOptions(Options):
     modulation: Count = Field(256, description="The width of the MLP from a code to the terms' gains.")
     members: Count = Field(32, description="In a batch.")
     visits: Count = Field(80, description="To each member, at the least, unless train.steps is given.")
-    code_lr: Positive = Field(0.001, description="The root mean square of a code's first steps.")
-    noise: float = Field(0.1, ge=0, description="Added to the codes in training; their own size is about 1.")
+    code_lr: Positive | None = Field(None, description="The RMS of a code's first steps: 0.001, or 0.03 for shapes.")
+    prior: Positive | None = Field(
+        None, description="Holds a code to its start: 128, or 4 for shapes. Less fits closer, and classifies worse."
+    )
+    noise: float = Field(0.05, ge=0, description="Added to the codes in training; their own size is about 1.")
 
 
 class AutoDecoder(Method):

@@ -37,9 +37,9 @@ def prepare(method: AutoDecoder, job: Job) -> Fit:
     data = CollectionDataModule(members, options.members, train.batch, steps, job.seed)
     grid = [max(1, min(n - 3, options.spans)) for n in frame.grid.shape] if frame.grid else options.spans
     model = CodedSpline(frame.dims, latent, options.rank, grid, frame.channels, options.hidden, options.modulation)
-    module = CollectionModule(
-        model, members.principal_components(latent), train.lr or 0.01, options.code_lr, options.noise
-    )
+    code_lr, prior = (0.03, 4) if frame.is_shape else (0.001, 128)
+    codes = members.principal_components(latent)
+    module = CollectionModule(model, codes, train.lr or 0.01, options.code_lr or code_lr, options.noise)
     measured = range(0, len(members), -(-len(members) // _MEASURED))
 
     def stored(shared: SharedModel) -> Record:
@@ -65,7 +65,7 @@ def prepare(method: AutoDecoder, job: Job) -> Fit:
         shared = SharedModel(level.lattice, decoder, codes, members.names, 1)
         if not (noise := squared_error(shared)) < np.inf:
             raise InrError(DIVERGED)
-        rounded = stored(dataclasses.replace(shared, noise=max(noise, 1e-12))).model
+        rounded = stored(dataclasses.replace(shared, noise=max(noise, 1e-12) * (options.prior or prior))).model
         assert isinstance(rounded, SharedModel)
         solved = [rounded.solve(members.samples(n))[0] for n in range(len(members))]
         return stored(dataclasses.replace(rounded, codes=np.array(solved)))
