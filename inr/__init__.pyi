@@ -9,6 +9,7 @@ from .field.comparing import compare as compare
 from .field.field import Field as Field
 from .field.fitting import fit as fit
 from .field.loading import load as load
+from .field.variables import Variables as Variables
 from .measures.fields import evaluate as evaluate
 from .signals.equations import Poisson as Poisson
 from .signals.equations import SumOfProducts as SumOfProducts

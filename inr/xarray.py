@@ -38,19 +38,18 @@ class InrBackend(BackendEntrypoint):
         decode_coords: Any = True,
         concat_characters: bool = True,
         use_cftime: bool | None = None,
+        group: str | None = None,
     ) -> xarray.Dataset:
-        """The dataset that `inr decode` would write as NetCDF. The keywords are those of `xarray.decode_cf`."""
-        from inr.export.files import load
-        from inr.formats.arrays.labelled_out import dimension_names, to_dataset, variable_name
-        from inr.formats.arrays.ome_zarr import chunk_shape
+        """The dataset that `inr decode` would write as NetCDF. Other keywords are `xarray.decode_cf`'s."""
+        from inr.errors import InrError
+        from inr.export.files import load_all, one_field
 
-        field = load(os.path.expanduser(filename_or_obj))
-        info = field.frame.grid or field.to_slabs()[0]
-        dataset = to_dataset(info, indexing.LazilyIndexedArray(_Samples(field, info)))
-        chunks = dict(zip(dimension_names(info), chunk_shape(info, info.axes)))
-        # A chunk of the file holds every channel.
-        chunks |= {name: info.channels for name, letter in zip(chunks, info.axes) if letter == "c"}
-        dataset.variables[variable_name(info)].encoding["preferred_chunks"] = chunks
+        fields, dataset = load_all(os.path.expanduser(filename_or_obj)), xarray.Dataset()
+        for name, field in fields.items():
+            if name.rpartition("/")[0] == (group or "").strip("/"):
+                dataset.update(_dataset(one_field({name: field}, filename_or_obj)))
+        if not dataset.variables:
+            raise InrError(f"that group of {filename_or_obj} is empty: give the group of one of {', '.join(fields)}")
         return xarray.decode_cf(
             dataset,
             concat_characters,
@@ -61,6 +60,19 @@ class InrBackend(BackendEntrypoint):
             use_cftime,
             decode_timedelta,
         )
+
+
+def _dataset(field: Record) -> xarray.Dataset:
+    from inr.formats.arrays.labelled_out import dimension_names, to_dataset, variable_name
+    from inr.formats.arrays.ome_zarr import chunk_shape
+
+    info = field.frame.grid or field.to_slabs()[0]
+    dataset = to_dataset(info, indexing.LazilyIndexedArray(_Samples(field, info)))
+    chunks = dict(zip(dimension_names(info), chunk_shape(info, info.axes)))
+    # A chunk of the file holds every channel.
+    chunks |= {name: info.channels for name, letter in zip(chunks, info.axes) if letter == "c"}
+    dataset.variables[variable_name(info)].encoding["preferred_chunks"] = chunks
+    return dataset
 
 
 class _Samples(BackendArray):

@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from inr.cli.output import add_force
+from inr.cli.output import add_file, add_force
 from inr.errors import InrError
 from inr.runtime.messages import printable
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="a .inrz or .safetensors file")
+    add_file(parser)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="its suffix picks the format")
     parser.add_argument("--scale", type=scale, default=1, metavar="S", help="one factor, or one for each axis: 2,2,1")
     parser.add_argument("--region", type=region, metavar="a:b,c:d", help="half-open, in the input's indices")
@@ -35,9 +35,9 @@ def region(text: str) -> list[tuple[int | None, int | None]]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    file, output = arguments.file, arguments.output
-    if loss := decode(file, output, arguments.region, arguments.scale, arguments.resolution, arguments.force):
-        print(printable(f"{output}: {loss}"))
+    options = {name: getattr(arguments, name) for name in ("region", "scale", "resolution", "force", "variable")}
+    if loss := decode(arguments.file, arguments.output, **options):
+        print(printable(f"{arguments.output}: {loss}"))
 
 
 def decode(
@@ -47,10 +47,12 @@ def decode(
     scale: float | list[float] = 1,
     resolution: int | None = None,
     force: bool = False,
+    variable: str | None = None,
 ) -> str | None:
     """Returns a note for the user, such as what the output's format lost."""
     from inr.export import files
     from inr.export.glsl import DATA_SUFFIX
+    from inr.formats.writing import DATASET_SUFFIXES, write_grids
     from inr.runtime.files import FOLDER_SUFFIXES, check_output, suffix
 
     if suffix(output) in FOLDER_SUFFIXES and output.is_dir():
@@ -59,7 +61,10 @@ def decode(
         check_output(output, [file], force)
     if suffix(output) == ".glsl":
         check_output(f"{output}{DATA_SUFFIX}", [file], force)
-    return _write(files.load(file), output, region, scale, resolution, force)
+    fields = files.load_all(file, variable)
+    if len(fields) > 1 and suffix(output) in DATASET_SUFFIXES and (region, scale, resolution) == (None, 1, None):
+        return write_grids({name: field.to_slabs() for name, field in fields.items()}, output)
+    return _write(files.one_field(fields, file), output, region, scale, resolution, force)
 
 
 def _check_store(output: Path, file: Path, force: bool) -> None:

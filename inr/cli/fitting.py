@@ -39,7 +39,7 @@ def fit_input(
         progress=progress,
         **keys,
     )
-    if names := field.frame.names:
+    if not isinstance(field, dict) and (names := field.frame.names):
         field.report["columns"] = f"{', '.join(names[field.dims :])} as a function of {', '.join(names[: field.dims])}"
     return field.report if source is None else field.report | {"input_bytes": input_bytes(source)}
 

@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from inr.cli.output import print_metrics
+from inr.cli.output import add_file, by_variable, print_metrics
+
+if TYPE_CHECKING:
+    from inr.models.record import Record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="a .inrz or .safetensors file")
+    add_file(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from inr.codec.tags import Tag
-    from inr.export.files import load_any
+    from inr.export.files import load_all
 
-    field = load_any(arguments.file)
-    facts: dict[str, Any] = {"kind": field.kind, "bytes": arguments.file.stat().st_size, "parameters": field.parameters}
+    facts = {name: _facts(field) for name, field in load_all(arguments.file, arguments.variable).items()}
+    print_metrics(by_variable(facts, arguments.file), arguments.json)
+
+
+def _facts(field: Record) -> dict[str, Any]:
+    from inr.codec.tags import Tag
+
+    facts: dict[str, Any] = {"kind": field.kind, "parameters": field.parameters}
     facts |= {"dims": field.dims, "channels": field.channels, "bounds": field.bounds.tolist()}
     if (grid := field.frame.grid) is not None:
         facts |= {"shape": list(grid.shape), "axes": grid.axes, "dtype": grid.dtype, "affine": grid.affine.tolist()}
@@ -32,4 +39,4 @@ def run(arguments: argparse.Namespace) -> None:
         facts["unit"] = field.unit
     if names := field.frame.names:
         facts |= {"points": list(names[: field.dims]), "values": list(names[field.dims :])}
-    print_metrics(facts | field.model.describe(), arguments.json)
+    return facts | field.model.describe()

@@ -7,6 +7,7 @@ import json
 import math
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from inr.runtime.messages import printable
@@ -34,6 +35,11 @@ _HEADLINES = {
 }
 
 
+def add_file(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="a .inrz or .safetensors file")
+    parser.add_argument("--variable", metavar="NAME", help="which one, if the file holds several")
+
+
 def add_force(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="replace the output if it exists")
 
@@ -43,7 +49,8 @@ def print_error(message: object) -> None:
 
 
 def summary(name: object, report: Mapping[str, Any]) -> str:
-    return f"{printable(name)}: " + ", ".join(_headlines(report).values())
+    lines = [f"\n  {summary(*each)}" for each in report.get("variables", {}).items()]
+    return f"{printable(name)}: " + ", ".join(_headlines(report).values()) + "".join(lines)
 
 
 def _headlines(report: Mapping[str, Any]) -> dict[str, str]:
@@ -76,10 +83,20 @@ def print_table(results: Sequence[Mapping[str, Any]]) -> None:
         print("  ".join([*map(str.ljust, left, widths), *map(str.rjust, right, widths[2:])]).rstrip())
 
 
+def by_variable(metrics: dict[str, dict[str, Any]], file: Path) -> dict[str, Any]:
+    """The metrics of a file, from those of each of its fields."""
+    return {"bytes": file.stat().st_size} | (
+        metrics[next(iter(metrics))] if len(metrics) == 1 else {"variables": metrics}
+    )
+
+
 def print_metrics(metrics: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         print(to_json(metrics))
         return
+    metrics = dict(metrics)
+    for name, each in metrics.pop("variables", {}).items():
+        metrics |= {printable(f"{name}: {key}"): value for key, value in each.items()}
     width = max(map(len, metrics))
     for key, value in metrics.items():
         print(f"{key:{width}}  {printable(f'{value:.6g}' if isinstance(value, float) else value)}")

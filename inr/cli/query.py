@@ -7,12 +7,12 @@ import os
 import sys
 from pathlib import Path
 
-from inr.cli.output import add_force, print_error
+from inr.cli.output import add_file, add_force, print_error
 from inr.errors import InrError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="a .inrz or .safetensors file")
+    add_file(parser)
     parser.add_argument("table", type=Path, metavar="POINTS.csv", help="a row for each point")
     parser.add_argument("-o", "--output", type=Path, metavar="OUT.csv", help="by default the table is printed")
     parser.add_argument("--gradient", action="store_true", help="add the derivative of each value along each axis")
@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
         if suffix(output) not in TABLE_SUFFIXES:
             raise InrError(f"cannot write {output}: a table's name must end in {' or '.join(TABLE_SUFFIXES)}")
         check_output(output, [arguments.file, arguments.table], arguments.force)
-    field = load(arguments.file)
+    field = load(arguments.file, arguments.variable)
     with one_line_errors(arguments.table):
         query = TableQuery(field, read_table(arguments.table), arguments.points, arguments.units)
     for note in query.notes():

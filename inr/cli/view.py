@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from inr.cli.keys import add_keys, given_keys
-from inr.cli.output import add_force
+from inr.cli.output import add_file, add_force
 from inr.errors import InrError
 from inr.recipes.library import resolve
 from inr.runtime.messages import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="a .inrz or .safetensors file")
+    add_file(parser)
     parser.add_argument(
         "input", type=Path, nargs="?", metavar="INPUT", help="what it was fitted to, for the page to state its quality"
     )
@@ -35,13 +35,18 @@ def run(arguments: argparse.Namespace) -> None:
         if suffix(output) not in (".html", ".htm"):
             raise InrError(f"cannot write {output}: the viewer is a web page, so end its name in .html")
         check_output(output, [file], arguments.force)
-    field = load(file)
+    field = load(file, arguments.variable)
     metrics: dict[str, Any] = {"bytes": file.stat().st_size}
     if arguments.input is not None:
         from inr.formats.signals import read_signal
         from inr.measures.fields import evaluate
 
-        metrics |= evaluate(field, read_signal(arguments.input, resolve(None, given_keys(arguments)).input))
+        metrics |= evaluate(
+            field,
+            read_signal(
+                arguments.input, resolve(None, {"input.key": arguments.variable} | given_keys(arguments)).input
+            ),
+        )
     page = to_page(field, file.name, metrics)
     # The browser reads the page after this command has ended, so it stays, in a folder that only this user can open.
     path = output or Path(tempfile.mkdtemp(prefix="inr-view-"), "view.html")

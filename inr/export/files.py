@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from inr.codec import container
+from inr.codec import container, variables
 from inr.codec.tags import Tag
 from inr.errors import InrError
 from inr.models.record import Record
@@ -29,31 +29,47 @@ def encode(field: Record, path: PathLike) -> bytes:
 
 
 def save(field: Record, path: PathLike, force: bool = False) -> None:
+    write(encode(field, path), path, force)
+
+
+def write(data: bytes, path: PathLike, force: bool) -> None:
     check_replaceable(path, force)
-    data = encode(field, path)
     require_space(path, len(data))
     with atomic(path) as temporary:
         temporary.write_bytes(data)
 
 
-def load(path: PathLike) -> Record:
-    """The record of one field."""
-    record = load_any(path)
+def load(path: PathLike, variable: str | None = None) -> Record:
+    return one_field(load_all(path, variable), path)
+
+
+def one_field(records: dict[str, Record], path: PathLike) -> Record:
+    record, *others = records.values()
+    if others:
+        raise InrError(f"{path} holds several variables: choose with --variable from {', '.join(records)}")
     if record.encoded and record.encoded.tag == Tag.COLLECTION:
         raise InrError(f"{path} holds a collection; in Python, inr.load(path).field(code) gives a member's field")
     return record
 
 
 def load_any(path: PathLike) -> Record:
+    """The record of a field or a collection."""
+    return load_all(path)[""]
+
+
+def load_all(path: PathLike, variable: str | None = None) -> dict[str, Record]:
+    """The file's variables, or only the one that is named. A file of one field gives it an empty name."""
     try:
         if suffix(path) == ".safetensors":
             from inr.export import tensors
 
-            return tensors.read(Path(path))
-        with open(path, "rb") as file:
-            start = file.read(len(container.MAGIC))
-            return container.decode(start + file.read() if start == container.MAGIC else start)
-    except OSError as error:
-        raise InrError(f"cannot read {path}: {error.strerror or error}") from error
-    except InrError as error:
-        raise InrError(f"cannot read {path}: {error}") from error
+            records = {"": tensors.read(Path(path))}
+        else:
+            with open(path, "rb") as file:
+                start = file.read(len(container.MAGIC))
+                records = variables.decode(start + file.read() if start == container.MAGIC else start)
+    except (OSError, InrError) as error:
+        raise InrError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+    if variable is not None and variable not in records:
+        raise InrError(f"{path} has no variable {variable}; it holds {', '.join(records) or 'one field'}")
+    return records if variable is None else {variable: records[variable]}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 from inr.errors import InrError
 from inr.export.files import check_suffix
 from inr.field.field import Field
+from inr.field.variables import fit_variables
+from inr.formats.choices import SeveralVariables
 from inr.formats.declaring import declared, read_mask
 from inr.formats.members import Members
 from inr.formats.reading import source_files
@@ -61,8 +64,10 @@ def fit(
     resume: bool = False,
     progress: bool = True,
     **keys: Any,
-) -> Field:
+) -> Any:
     """Fit a signal, and return its field. `field.report` has the metrics, measured on the file's bytes.
+
+    A dataset of several variables gives `Variables`, in which each has its own field, unless `input.key` names one.
 
     Args:
         source: An image, a volume or a shape (a path, an array or a trimesh object), a `Poisson` problem, a
@@ -101,7 +106,17 @@ def fit(
     elif resume:
         raise InrError("resume needs the output of the interrupted fit, beside which its checkpoint lies")
 
-    signal, kind = _signal(source, bounds, points, values, options)
+    try:
+        signal, kind = _signal(source, bounds, points, values, options)
+    except SeveralVariables as several:
+        if options.target.name in ("bytes", "params") or model or (output and suffix(output) != ".inrz"):
+            raise  # One budget, one model and one .safetensors file are for one variable.
+        shared: dict[str, Any] = {"loss": loss, "callbacks": callbacks, "progress": progress, "force": force}
+        one = functools.partial(fit, recipe=recipe, **shared, **overrides)
+        fields = fit_variables(source, several.names, options.input, mask, one)
+        if output is not None:
+            fields.save(output, force)
+        return fields
     if recipe is None:
         recipe = default_recipe(options, Job(signal, kind, options.target, model=model, loss=loss))
         options = resolve(recipe, overrides)

@@ -10,6 +10,14 @@ from inr.errors import InrError
 _SHOWN = 20
 
 
+class SeveralVariables(InrError):
+    """No key says which variable of a dataset is meant. `inr.fit` then takes all their `names`."""
+
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = names
+
+
 def choose_key(shapes: Mapping[str, tuple[int, ...]], key: str | None, noun: str = "array") -> str:
     """The array that `key` names, or the only one that holds more than one number."""
     candidates = [name for name, shape in shapes.items() if math.prod(shape) > 1] or list(shapes)
@@ -22,7 +30,8 @@ def choose_key(shapes: Mapping[str, tuple[int, ...]], key: str | None, noun: str
         raise InrError(f"it holds no {noun} of numbers")
     listing = _listing([f"{name} {shapes[name]}" for name in candidates])
     cause = f"it holds {len(candidates)} {noun}s" if key is None else f"it has no {noun} named {key!r}"
-    raise InrError(f"{cause}: choose with --input.key from {listing}")
+    message = f"{cause}: choose with --input.key from {listing}"
+    raise SeveralVariables(message, candidates) if key is None and noun == "variable" else InrError(message)
 
 
 def choose_series(descriptions: Sequence[str], choice: int | None) -> int:

@@ -29,6 +29,7 @@ class ReadOptions:
     )
     offset: int = _option(0, "Bytes of header to skip in a .raw file.")
     key: str | None = _option(None, "Which array of a .npz, HDF5, NetCDF or Zarr file, or which part of an EXR file.")
+    others: bool = _option(False, "Keep the scalar and text variables of a dataset, as coordinates of the chosen one.")
     series: int | None = _option(
         None, "Which series of a DICOM folder, or a TIFF or HEIC file, counting from 0 in the list shown without it."
     )

@@ -110,12 +110,12 @@ def read_grid(path: PathLike, options: ReadOptions = _DEFAULTS) -> Grid:
         return _finished(_read_folder(path, options) if path.is_dir() else _read_file(path, options), options)
 
 
-def grid_from_array(array: Any, axes: str | None = None, colour: bool | None = None, key: str | None = None) -> Grid:
+def grid_from_array(array: Any, axes: str | None = None, **settings: Any) -> Grid:
     """Wrap an array, a tensor or a Pillow image. The masked entries of a masked array become NaN or no-data.
 
-    A lazy array, such as Dask's or Zarr's, is copied a block at a time. `key` picks a variable of xarray's Dataset.
+    A lazy array, such as Dask's or Zarr's, is copied a block at a time.
     """
-    options = ReadOptions(axes, colour, key=key)
+    options = ReadOptions(axes, **settings)
     with one_line_errors("the array"):
         if not axes and isinstance(array, list | tuple) and any(map(_is_picture, array)):
             raise InrError(
@@ -249,7 +249,8 @@ def one_line_errors(source: object) -> Iterator[None]:
     except InrError as error:
         if str(error).startswith("cannot read "):  # A slice of a folder, already named.
             raise
-        raise InrError(f"cannot read {source}: {error}") from error
+        error.args = (f"cannot read {source}: {error}",)
+        raise
     except MemoryError as error:
         raise InrError(f"cannot read {source}: it does not fit in memory") from error
     except (FileNotFoundError, PermissionError, NotADirectoryError) as error:

@@ -35,7 +35,7 @@ def read_signal(source: Any, options: ReadOptions = _DEFAULTS) -> Signal:
         from inr.formats.meshes.reading import shape_from_trimesh
 
         return shape_from_trimesh(source)
-    return grid_from_array(source, options.axes, options.colour, options.key)
+    return grid_from_array(source, **vars(options))
 
 
 def _from_table(path: Path, options: ReadOptions) -> Scattered:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import pkgutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -100,6 +100,7 @@ _FORMATS = (
     _Format("raw", ".raw", "arrays.bare:write_raw"),
 )  # fmt: skip
 _BY_SUFFIX = {ending: entry for entry in _FORMATS for ending in entry.suffixes.split()}
+DATASET_SUFFIXES = (".nc", ".nc4", ".zarr")
 _COMPRESSED = (".png", ".apng", ".jpg", ".jpeg", ".webp", ".hdr", ".exr", ".nii.gz", *FOLDER_SUFFIXES)
 """Their size is not known before they are written."""
 
@@ -137,19 +138,31 @@ def write_grid_slabs(info: GridInfo, slabs: layout.Slabs, path: PathLike) -> str
     own rules changed, as JPEG's do. Uncompressed formats other than NIfTI and MRC hold one slab in memory at a time,
     if the first axis is also the file's slowest.
     """
+    return write_grids({"": (info, slabs)}, path)
+
+
+def write_grids(grids: Mapping[str, tuple[GridInfo, layout.Slabs]], path: PathLike) -> str | None:
+    """Several, by their paths in a dataset, if the suffix is one of `DATASET_SUFFIXES`."""
+    for info, _ in grids.values():
+        _check(info, path)
+    write = pkgutil.resolve_name(f"inr.formats.{_BY_SUFFIX[suffix(path)].writer}")
+    replacing = atomic_folder if suffix(path) in FOLDER_SUFFIXES else atomic
+    with replacing(path) as temporary, warnings.catch_warnings(action="ignore"):
+        try:
+            for name, (info, slabs) in grids.items():
+                loss = write(info, _checked(info, slabs), temporary, *name.rsplit("/", 1)[:-1])
+        except InrError as error:
+            raise InrError(f"cannot write {path}: {error}") from error
+    return loss
+
+
+def _check(info: GridInfo, path: PathLike) -> None:
     check_writable(info, path)
     if suffix(path) not in _COMPRESSED:
         # The least that any of them takes. NIfTI and NetCDF keep the stored type, and TIFF packs booleans.
         item = np.dtype(info.dtype if suffix(path) in (".nii", ".nc", ".nc4") else _narrowest_dtype(info)).itemsize
         bits = 1 if info.dtype == "bool" and suffix(path) in (".tif", ".tiff") else 8 * item
         require_space(path, math.prod(info.shape) * info.channels * bits // 8)
-    write = pkgutil.resolve_name(f"inr.formats.{_BY_SUFFIX[suffix(path)].writer}")
-    replacing = atomic_folder if suffix(path) in FOLDER_SUFFIXES else atomic
-    with replacing(path) as temporary, warnings.catch_warnings(action="ignore"):
-        try:
-            return write(info, _checked(info, slabs), temporary)
-        except InrError as error:
-            raise InrError(f"cannot write {path}: {error}") from error
 
 
 def _checked(info: GridInfo, slabs: layout.Slabs) -> Iterator[np.ndarray]:

@@ -8,7 +8,7 @@ import math
 import re
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ LONGITUDE = r"degrees?_?e(ast)?"
 _DTYPE = re.compile(r"\|[biu]1|<[iuf][248]|<U[1-9]\d{0,3}")
 _MAX_DIMENSIONS = 10
 _SMOOTH_SIDE = 8
+_ORDERS = (2, 1, 3, 4, 5)
 _EVEN = 1e-3
 """Values are evenly spaced if they are within this share of a step of a straight line, or within their rounding."""
 
@@ -34,6 +35,8 @@ class Coordinate:
     shape: tuple[int, ...]
     dtype: str
     data: bytes = field(repr=False)
+    order: int = field(default=2, compare=False)
+    """Of the differences that it is stored as."""
 
     @staticmethod
     def of(name: str, dimensions: Sequence[str], values: np.ndarray) -> Coordinate:
@@ -44,19 +47,26 @@ class Coordinate:
     def values(self) -> np.ndarray:
         return np.frombuffer(self.data, self.dtype).reshape(self.shape)
 
+    def compacted(self) -> Coordinate:
+        """With the order that suits it, judged from its middle: a smooth grid in float64 gains from a high one."""
+        if len(self.shape) < 2 or min(self.shape[:2]) < _SMOOTH_SIDE:
+            return self
+        middle = Coordinate.of("", "", self.values[tuple(slice(max(n // 2 - 64, 0), n // 2 + 64) for n in self.shape)])
+        return replace(self, order=min(_ORDERS, key=lambda order: len(replace(middle, order=order).packed[4])))
+
     @functools.cached_property
     def packed(self) -> list[Any]:
-        """For JSON. The values are stored as second differences of their bits, which are near zero for smooth ones."""
+        """For JSON. The values are stored as differences of their bits, which are near zero for smooth ones."""
         width = _word_width(self.dtype)
         shape, order, axes = _differencing(self.shape, self.dtype)
         differences = np.frombuffer(self.data, f"<i{width}").reshape(shape).transpose(order)
-        for axis in axes * 2:
+        for axis in axes * self.order:
             differences = np.diff(differences, axis=axis, prepend=differences.dtype.type(0))
         differences = differences.ravel()
         folded = (differences << 1) ^ (differences >> (8 * width - 1))
         planes = folded.astype(f"<i{width}").view(np.uint8).reshape(-1, width).T
         text = base64.b64encode(zlib.compress(planes.tobytes(), wbits=-15)).decode()
-        return [self.name, self.dimensions, self.shape, self.dtype, text]
+        return [self.name, self.dimensions, self.shape, self.dtype, text, *[self.order] * (self.order != 2)]
 
     def step_and_origin(self) -> tuple[float, float] | None:
         """Of a vector of evenly spaced numbers. A single number has the step 1."""
@@ -102,9 +112,11 @@ def _interpolated(values: np.ndarray, indices: np.ndarray, axis: int) -> np.ndar
 def unpacked(entries: Any) -> tuple[Coordinate, ...]:
     """From the `packed` form of each. Raises ValueError, TypeError or zlib.error for anything else."""
     coordinates, left = [], MAX_BYTES
-    for name, dimensions, shape, dtype, text in entries:
+    for name, dimensions, shape, dtype, text, *rest in entries:
+        (times,) = rest or [2]
         if (
             not _DTYPE.fullmatch(dtype)
+            or times not in _ORDERS
             or len(shape) > _MAX_DIMENSIONS
             or any(type(n) is not int or n < 1 for n in shape)
         ):
@@ -116,10 +128,10 @@ def unpacked(entries: Any) -> tuple[Coordinate, ...]:
         folded = np.ascontiguousarray(planes.reshape(width, size // width).T).view(f"<u{width}").ravel()
         sides, order, axes = _differencing(shape, dtype)
         words = ((folded >> 1) ^ -(folded & 1)).reshape([sides[axis] for axis in order])
-        for axis in axes * 2:
+        for axis in axes * times:
             words = words.cumsum(axis, folded.dtype)
         words = words.transpose(np.argsort(order))
-        coordinates.append(Coordinate(name, tuple(dimensions), tuple(shape), dtype, words.tobytes()))
+        coordinates.append(Coordinate(name, tuple(dimensions), tuple(shape), dtype, words.tobytes(), times))
     return tuple(coordinates)
 
 

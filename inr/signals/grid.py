@@ -106,7 +106,7 @@ class GridInfo:
     @property
     def version(self) -> int:
         """The first version of the .inrz format that can hold this description."""
-        if len(self.shape) > FEW_AXES:
+        if len(self.shape) > FEW_AXES or any(each.order != 2 for each in self.coordinate_variables or ()):
             return 4
         return 3 if any(getattr(self, name) for name in _SINCE_VERSION_3) else 1
 

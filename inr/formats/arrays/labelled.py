@@ -74,6 +74,8 @@ def from_datasets(groups: Mapping[str, Any], options: ReadOptions) -> Grid:
             for key in links(_attributes(each))
             if key in groups[group].variables
         ]
+        rest = groups[group].data_vars.items() if options.others else ()
+        linked += [key for key, each in rest if each.size == 1 or each.dtype.kind not in "biufc"]
         others |= found | {key: groups[group].variables[key] for key in linked}
     others.pop(name, None)
     unpacked = xarray.decode_cf(xarray.Dataset(others), decode_times=False, decode_timedelta=False, decode_coords=False)
@@ -167,9 +169,9 @@ def _coordinates(variables: Mapping[str, Any]) -> tuple[tuple[Coordinate, ...], 
             if not all(isinstance(word, str) for word in words):
                 raise InrError(f"its coordinate {name} holds neither numbers, dates nor text: drop it with drop_vars")
             values = np.array(words, str).reshape(values.shape)
-        found.append(Coordinate.of(name, [*map(_name, encoded.dims)], values))
+        found.append(Coordinate.of(name, [*map(_name, encoded.dims)], values).compacted())
         attributes[name] = _attributes(encoded)
-    if 2 * size > _MAX_PACKED and (size := sum(len(each.packed[-1]) for each in found)) > _MAX_PACKED:
+    if 2 * size > _MAX_PACKED and (size := sum(len(each.packed[4]) for each in found)) > _MAX_PACKED:
         raise InrError(too_large.format(f"{format_bytes(size)} when compressed", format_bytes(_MAX_PACKED), largest))
     return tuple(found), attributes
 

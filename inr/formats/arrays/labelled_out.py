@@ -86,6 +86,10 @@ def _attributes(kept: dict[str, Any], variables: Any) -> dict[str, Any]:
     return {key: value for key, value in attributes.items() if all(word in variables for word in links({key: value}))}
 
 
+def safe_group(path: str) -> str | None:
+    return "/".join(map(_safe, path.split("/"))) if path else None
+
+
 def _safe(name: str) -> str:
     """A name that NetCDF allows, and that as a folder of a Zarr store stays inside it."""
     name = re.sub(r"[/\\:]|^\W|\s$", "_", name)

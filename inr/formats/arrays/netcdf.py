@@ -11,7 +11,7 @@ from typing import Any
 
 from inr.errors import InrError
 from inr.formats.arrays.labelled import AS_STORED, from_datasets
-from inr.formats.arrays.labelled_out import to_dataset
+from inr.formats.arrays.labelled_out import safe_group, to_dataset
 from inr.formats.arrays.spooling import gathered
 from inr.formats.options import ReadOptions
 from inr.runtime.importing import import_extra
@@ -48,7 +48,7 @@ def write_netcdf(info: GridInfo, slabs: layout.Slabs, path: Path, group: str = "
         info, slabs = replace(info, dtype="float32"), (slab.astype("float32") for slab in slabs)
     dataset = to_dataset(info, info.to_user(gathered(info, slabs, path.parent)))
     with _Forgiving(path, "r+") as file:
-        dataset.to_netcdf(file, mode="a" if path.stat().st_size else "w", engine="h5netcdf", group=group or None)
+        dataset.to_netcdf(file, mode="a" if path.stat().st_size else "w", engine="h5netcdf", group=safe_group(group))
     if file.error:
         raise file.error
 

@@ -12,7 +12,7 @@ from inr.errors import InrError
 from inr.formats.arrays import cf, ome_zarr
 from inr.formats.arrays.bare import from_array
 from inr.formats.arrays.labelled import AS_STORED, from_datasets, from_labelled, variable_shapes
-from inr.formats.arrays.labelled_out import to_dataset, variable_name
+from inr.formats.arrays.labelled_out import safe_group, to_dataset, variable_name
 from inr.formats.arrays.spooling import gathered, spooled
 from inr.formats.choices import choose_key
 from inr.formats.folders import is_zarr
@@ -78,7 +78,7 @@ def _from_group(path: Path, root: Any, options: ReadOptions) -> Grid:
         else:
             bare |= arrays
             shapes |= {name: array.shape for name, array in arrays.items() if array.dtype.kind in "biufc"}
-    name = choose_key(dict(sorted(shapes.items())), options.key)
+    name = choose_key(dict(sorted(shapes.items())), options.key, "array" if images or bare else "variable")
     if name in images:
         return ome_zarr.read_level(images[name])
     return from_zarr_array(bare[name], options) if name in bare else from_datasets(datasets, replace(options, key=name))
@@ -100,4 +100,4 @@ def write_zarr(info: GridInfo, slabs: layout.Slabs, path: Path, group: str = "")
     import_extra("xarray", "zarr")
     dataset = to_dataset(info, info.to_user(gathered(info, slabs, path.parent)))
     encoding = {variable_name(info): {"chunks": ome_zarr.chunk_shape(info, info.axes)}}
-    dataset.to_zarr(path, mode="a", group=group or None, zarr_format=3, encoding=encoding)
+    dataset.to_zarr(path, mode="a", group=safe_group(group), zarr_format=3, encoding=encoding)
