@@ -1,4 +1,4 @@
-description: The fewest bytes for a picture, with more sweeps
+description: A picture in a few per cent fewer bytes, with more sweeps
 method: patches
 solver:
   sweeps: 30

@@ -58,12 +58,8 @@ def checkpoint_beside(output: PathLike) -> Path:
 def solve(method: Method, job: Job, title: str | None = None) -> Fit:
     """Take all the steps of a method's solver. With a `title`, show a progress bar."""
     fit = prepare(method, job)
-    assert fit.solver is not None
     with progress_bar(title) as show:
-        while not fit.solver.done:
-            metrics = fit.solver.step()
-            if show:
-                show(fit.solver.progress, metrics)
+        fit.solve(show)
     return fit
 
 

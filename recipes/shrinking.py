@@ -7,16 +7,17 @@ from inr.codec.networks import ModuleModel
 from inr.errors import InrError
 from inr.export.quantising import for_target
 from inr.measures.fields import decoded_grid, psnr_against
-from inr.methods.base import Job, Target
+from inr.methods.base import Job
 from inr.models.record import Record
 from inr.models.spline import Spline
+from inr.recipes.library import resolve
 from inr.recipes.runner import fit_by_default
 
 
 def shrunk(field: Record, psnr: float | None, bytes: int | None) -> Record:
     """A trained model is rounded. A grid's patches are not trained, so its samples are fitted anew."""
     if field.frame.grid is not None and not isinstance(field.model, Spline | ModuleModel):
-        job = Job(decoded_grid(field), field.kind, Target(psnr=psnr, bytes=bytes))
+        job = Job(decoded_grid(field), field.kind, resolve(None, {"psnr": psnr, "bytes": bytes}).target)
         record = fit_by_default(job)
         if bytes is not None:
             job.target.check({"bytes": len(container.encode(record))})

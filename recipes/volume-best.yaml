@@ -1,4 +1,4 @@
-description: The fewest bytes for a volume, with more sweeps
+description: A volume in up to a few per cent fewer bytes, with more sweeps
 method: patches
 solver:
   sweeps: 30

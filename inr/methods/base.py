@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -10,6 +11,7 @@ import pydantic
 
 from inr.errors import InrError
 from inr.runtime.options import Count, Options
+from inr.runtime.progress import Show
 
 if TYPE_CHECKING:
     import pytorch_lightning as pl
@@ -98,6 +100,16 @@ class Fit:
     """An export that can be made between steps, for the curve of size."""
     export_keeps_state: bool = True
     """Whether a checkpoint can still be made once `export` has begun."""
+
+    def solve(self, show: Show | None = None) -> None:
+        """Take the solver's steps, with no Trainer."""
+        assert self.solver is not None
+        for _ in range(self.steps or sys.maxsize):
+            if self.solver.done:
+                break
+            metrics = self.solver.step()
+            if show:
+                show(self.solver.progress, metrics)
 
 
 class Devices(Options):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from inr.models.resampling import Region, Scale
 from inr.runtime.memory import require_memory
 from inr.signals.grid import GridInfo
 from inr.signals.kinds import grid_kind
+from inr.signals.layout import assemble
 
 
 class Queries(abc.ABC):
@@ -94,15 +96,7 @@ class Queries(abc.ABC):
         """
         info, slabs = self.to_slabs(region, scale, resolution)
         require_memory(math.prod(info.shape) * info.channels * info.physical_dtype.itemsize, "decoding the array")
-        first = info.physical(next(slabs))
-        if len(first) == info.shape[0]:
-            return info.to_user(first)
-        out, filled = np.empty((*info.shape, info.channels), first.dtype), len(first)
-        out[:filled] = first
-        for slab in slabs:
-            out[filled : filled + len(slab)] = info.physical(slab)
-            filled += len(slab)
-        return info.to_user(out)
+        return info.to_user(assemble(replace(info, dtype=info.physical_dtype.name), map(info.physical, slabs)))
 
     def _query(self, points: Any, order: int) -> Any:
         return self.derivatives(points, order)[order]

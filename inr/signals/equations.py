@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -94,9 +93,6 @@ class Poisson:
     def fingerprint(self) -> bytes:
         """Tells one problem from another, in any process."""
         return b"".join(array.tobytes() for array in (self.bounds, *self._probes))
-
-    def __repr__(self) -> str:
-        return f"<Poisson on {self.bounds.tolist()}, {hashlib.sha256(self.fingerprint()).hexdigest()[:12]}>"
 
 
 def values_of(function: Function, x: np.ndarray, name: str) -> np.ndarray:

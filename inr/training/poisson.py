@@ -30,6 +30,8 @@ class GreedyGalerkin(Solver):
     It is done when a step changes the solution by less than `tolerance`, relative and in the energy norm.
     """
 
+    state_names = "terms", "_converged"
+
     def __init__(self, form: WeakForm, rank: int, tolerance: float, seed: int, sweeps: int = 20) -> None:
         self.form, self.tolerance, self.seed, self.sweeps = form, tolerance, seed, sweeps
         # No tensor needs more terms than it has fibres along its longest axis.
@@ -70,15 +72,11 @@ class GreedyGalerkin(Solver):
             own = split(expand(own), 1e-10)
         return SplineNetwork([_layer(self.form, joined(own, scaled(self.form.lift, 1 / self.form.scale)))])
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"terms": list(self.terms), "converged": self._converged}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.terms, self._converged = state["terms"], state["converged"]
-
 
 class DiagonalGalerkin(Solver):
     """The full tensor-product space. In the form's eigenfunctions its system is diagonal, so one step solves it."""
+
+    state_names = ("_coefficients",)
 
     def __init__(self, form: WeakForm) -> None:
         self.form = form
@@ -87,10 +85,6 @@ class DiagonalGalerkin(Solver):
     @property
     def done(self) -> bool:
         return self._coefficients is not None
-
-    @property
-    def progress(self) -> float:
-        return float(self.done)
 
     def step(self) -> dict[str, float]:
         form = self.form
@@ -102,12 +96,6 @@ class DiagonalGalerkin(Solver):
         model = DenseSpline(len(self.form.grid), self.form.grid, self.form.degree)
         model.coefficients.data.copy_(torch.from_numpy(self._coefficients))
         return model
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"coefficients": self._coefficients}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._coefficients = state["coefficients"]
 
 
 class SeparableGalerkin(SolverModule):

@@ -42,7 +42,8 @@ def test_a_golden_collection_decodes_as_it_did_when_written():
 
 def test_the_golden_files_have_every_kind_of_section():
     assert {tag for path in GOLDEN.rglob("*.inrz") for tag, _ in container.split(path.read_bytes())} == set(Tag)
-    assert "filter" in record_of(inr.load(GOLDEN / "v1-filtered.inrz")).model.describe()
+    for version in (1, 3):
+        assert "filter" in record_of(inr.load(GOLDEN / f"v{version}-filtered.inrz")).model.describe()
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)

@@ -59,8 +59,7 @@ def prepare(method: Poisson, job: Job) -> Fit:
         if job.target.bytes is not None:
             return quantised(field, job, lambda _: 0.0)
         # A solution is wanted to more digits than the quantiser keeps, so its numbers are stored as they are.
-        field = field.with_model(to_network(solution) or field.model)
-        return field
+        return field.with_model(to_network(solution) or field.model)
 
     fit = Fit(export, PoissonTest(problem, grid, degree).measure, steps=data.steps, log_every=1, draft=export)
     if isinstance(trial, PoissonModule):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 import math
+
+import numpy as np
 
 from inr.datamodules import ScatteredDataModule
 from inr.measures.fields import measure_scattered
@@ -11,12 +13,13 @@ from inr.methods.base import Fit, Job
 from inr.methods.models import choose_architecture
 from inr.methods.quantising import quantised
 from inr.methods.scattered import Scattered
-from inr.methods.scattered.held_out import held_out_metrics
 from inr.methods.scattered.solver import MOST_STEPS, PenaltySearch
 from inr.models.record import Record
+from inr.signals.metrics import decibels
 from inr.splines.lattice import Lattice
 
 _LEAST_SPANS = 32
+_FEWEST = 12
 
 
 def prepare(method: Scattered, job: Job) -> Fit:
@@ -46,6 +49,30 @@ def prepare(method: Scattered, job: Job) -> Fit:
         return quantised(Record(solver.spline(), data.frame), job, error)
 
     def report(field: Record) -> dict[str, float]:
-        return measure(field) | held_out_metrics(job, solver, functools.partial(prepare, method))
+        return measure(field) | _held_out_metrics(method, job, solver)
 
     return Fit(export, report, solver, steps=min(method.train.steps, MOST_STEPS), log_every=1, draft=export)
+
+
+def _held_out_metrics(method: Scattered, job: Job, search: PenaltySearch) -> dict[str, float]:
+    """The PSNR and root mean square error, each of its worst channel, on a sixth of the samples.
+
+    The search has measured them, unless the samples were too few or a target took the fit elsewhere. A table is then
+    fitted again without that sixth, as its owner has no other way to ask.
+    """
+    samples = job.signal
+    ranges = np.where((spans := np.ptp(samples.values, axis=0)) > 0, spans, 1)
+    errors = search.held_out_errors() * ranges
+    if not len(errors) or job.target.psnr is not None or job.target.bytes is not None:
+        if samples.names is None or len(samples.points) < _FEWEST:
+            return {}
+        held = np.random.default_rng(job.seed).permutation(len(samples.points)) % 6 == 0
+        seen = dataclasses.replace(samples, points=samples.points[~held], values=samples.values[~held])
+        fit = prepare(method, dataclasses.replace(job, signal=seen))
+        fit.solve()
+        errors = fit.export()(samples.points[held]) - samples.values[held]
+    squared = np.square(errors).mean(axis=0)
+    return {
+        "held_out_psnr": decibels(float((squared / ranges**2).max())),
+        "held_out_rmse": float(np.sqrt(squared.max())),
+    }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,6 @@ _LIGHTEST = 1e-12
 _MOST_HELD_OUT = 1 << 15
 _MOST_SEARCHED = 1 << 19
 _LAST_STEPS = 3
-_STATE = "terms", "best_terms", "weight", "best", "best_weight", "misses", "last_steps", "is_done"
 
 
 class PenaltySearch(Solver):
@@ -31,6 +29,8 @@ class PenaltySearch(Solver):
 
     With `psnr`, the penalty then goes on falling until the samples themselves are met that well.
     """
+
+    state_names = "terms", "best_terms", "weight", "best", "best_weight", "misses", "last_steps", "is_done"
 
     @one_blas_thread()
     def __init__(
@@ -111,9 +111,3 @@ class PenaltySearch(Solver):
         level = self._fit.level(self.terms)
         scaled = Level(level.lattice, level.starts, level.coefficients, level.weights * self._spreads[:, None])
         return Spline([scaled], np.zeros_like(self._spreads), [])
-
-    def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _STATE}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
