@@ -15,13 +15,11 @@ NAMES = [name for part in PARTS.values() for name in part.yields.split()]
 PAGE = "Before.\n\n<!-- bench: a -->\n{}<!-- /bench -->\n\nBetween.\n\n<!-- bench: a-b -->\nkept\n<!-- /bench -->\n"
 
 
-def test_blocks_and_tables_match_one_to_one():
-    tables = sorted(name for name in NAMES if "." not in name)
-    assert sorted(match[1] for _, match in blocks(DOCS)) == tables
-    assert len(set(NAMES)) == len(NAMES)
+def test_each_block_is_one_parts_table():
+    shown = [match[1] for _, match in blocks(DOCS)]
+    assert len(set(shown)) == len(shown) and set(shown) <= set(NAMES) and len(set(NAMES)) == len(NAMES)
     text = "".join(page.read_text(encoding="utf-8") for page in DOCS.rglob("*.md"))
-    assert text.count("<!-- bench") == text.count("<!-- /bench") == len(tables)
-    assert all((DOCS / "figures" / name).exists() for name in NAMES if "." in name)
+    assert text.count("<!-- bench") == text.count("<!-- /bench") == len(shown)
 
 
 @pytest.mark.parametrize("old", ["", "| old |\n|---|\n| 1 |\n"])
@@ -34,14 +32,20 @@ def test_a_table_replaces_its_block_and_nothing_else(old, tmp_path):
         assert page.read_text() == PAGE.format(new)
 
 
+def test_a_table_that_the_manual_does_not_show_changes_no_page(tmp_path):
+    (page := tmp_path / "page.md").write_text(PAGE.format(""))
+    publish(Table("c", ["x"], [[1]]), tmp_path)
+    assert page.read_text() == PAGE.format("")
+
+
 def test_a_file_goes_among_the_figures(tmp_path):
     (tmp_path / "figures").mkdir()
     publish(File("a.csv", b"1,2"), tmp_path)
     assert (tmp_path / "figures" / "a.csv").read_bytes() == b"1,2"
 
 
-@pytest.mark.parametrize("text", ["", 2 * PAGE.format(""), PAGE.format("").replace("<!-- /bench -->", "", 1)])
-def test_a_block_that_is_missing_repeated_or_unclosed_is_refused(text, tmp_path):
+@pytest.mark.parametrize("text", [2 * PAGE.format(""), PAGE.format("").replace("<!-- /bench -->", "", 1)])
+def test_a_block_that_is_repeated_or_unclosed_is_refused(text, tmp_path):
     (page := tmp_path / "page.md").write_text(text)
     with pytest.raises(LookupError, match="blocks named a;"):
         publish(Table("a", ["x"], [[1]]), tmp_path)

@@ -54,7 +54,12 @@ def publish(result: Table | File, docs: Path) -> None:
         (docs / "figures" / result.name).write_bytes(result.content)
         return
     found = [(page, match) for page, match in blocks(docs) if match[1] == result.name]
-    if len(found) != 1:
+    marked = sum(
+        page.read_text(encoding="utf-8").count(f"<!-- bench: {result.name} -->") for page in docs.rglob("*.md")
+    )
+    if not marked:  # The manual shows only some tables. The others are just printed.
+        return
+    if marked != 1 or not found:
         raise LookupError(f"{docs} has {len(found)} blocks named {result.name}; give it one pair of markers")
     ((page, match),) = found
     before, after = match.string[: match.start(2)], match.string[match.end(2) :]

@@ -25,9 +25,9 @@ from inr.training.solver import Solver
 
 _LARGEST_CORE = 1 << 24
 _GROWTH = 3
-_UNSEEN = 0.85
+_UNSEEN = 0.8
 """Of `max_error`: what the checked points may reach. Others can be worse."""
-_SEARCH_RADII = 0.15, 0.07, 0.03, 0.01
+_SEARCH_RADII = 0.3, 0.1, 0.03, 0.01, 0.003
 _SEARCH_STARTS = 64
 _SEARCH_POINTS = 32
 """For each start and each radius, in the search for the largest error."""
@@ -195,6 +195,7 @@ class SparseInterpolation(Solver):
         rng, starts = np.random.default_rng([self._seed, self.steps]), self.worst[:_SEARCH_STARTS]
         for radius in _SEARCH_RADII:
             moves = radius * rng.standard_normal((_SEARCH_POINTS, *starts.shape))
+            moves *= rng.random(moves.shape) < 0.5  # A ridge is climbed only by moves that keep some coordinates.
             moves[0] = 0
             self._spend(_SEARCH_POINTS * len(starts))
             units = np.clip(starts + moves, 0, 1)
