@@ -38,7 +38,7 @@ SIGNALS = {
     "volume": Row(("volume", "volume-best", "volume-global"), ("regression", "patches")),
     "shape": Row(("sdf", "sdf-compact"), ("sdf", "pyramid")),
     "scattered": Row(("scattered",), ("scattered", "regression")),
-    "function": Row(("function",), ("interpolation",)),
+    "function": Row(("function", "sdf", "sdf-compact"), ("interpolation", "sdf", "pyramid")),
     "collection": Row(("collection",), ("autodecoder",)),
     "equation": Row(("poisson",), ("poisson",)),
     "datamodule": Row((), ("regression",)),

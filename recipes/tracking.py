@@ -90,10 +90,11 @@ class Tracking(pl.Callback):
 
 
 def _media(job: Job, fit: Fit, field: Record, folder: Path) -> Iterator[tuple[str, Any]]:
-    import trimesh
     import wandb
     from PIL import Image
 
+    from inr.formats.meshes.writing import write_mesh
+    from inr.models.shapes import coloured_mesh
     from inr.viz import pictures
     from inr.viz.page import MOST_EMBEDDED_SAMPLES, to_page
     from inr.viz.report import surface_error_panel
@@ -120,10 +121,10 @@ def _media(job: Job, fit: Fit, field: Record, folder: Path) -> Iterator[tuple[st
         yield "viewer", wandb.Html(str(folder / "viewer.html"), inject=False)
     if field.frame.is_shape:
         with contextlib.suppress(InrError):  # It has no surface.
-            mesh = trimesh.Trimesh(*field.mesh_arrays(_MESH_RESOLUTION), process=False)
+            vertices, faces, colours = coloured_mesh(field, _MESH_RESOLUTION)
             # The viewer's float32 camera wants a shape of about unit size at the origin.
-            mesh.vertices = (mesh.vertices - field.bounds.mean(axis=0)) / field.frame.extent.max()
-            mesh.export(folder / "shape.glb")
+            vertices = (vertices - field.bounds.mean(axis=0)) / field.frame.extent.max()
+            write_mesh(vertices, faces, folder / "shape.glb", colours=colours)
             yield "shape", wandb.Object3D(folder / "shape.glb")
 
 

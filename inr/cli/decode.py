@@ -113,8 +113,10 @@ def _write(
         return exporters[ending](field, output)
     elif ending in MESH_OUTPUT_SUFFIXES:
         from inr.formats.meshes.writing import write_mesh
+        from inr.models.shapes import coloured_mesh
 
-        write_mesh(*field.mesh_arrays(resolution), output, field.unit)
+        vertices, faces, colours = coloured_mesh(field, resolution)
+        write_mesh(vertices, faces, output, field.unit, colours)
     else:
         raise InrError(f"cannot write {output}: {ending} is only read; use one of {', '.join(MESH_OUTPUT_SUFFIXES)}")
     return None

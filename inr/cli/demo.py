@@ -12,10 +12,7 @@ from inr.cli.output import add_force, printable, summary
 _SAMPLES: dict[str, tuple[list[str], dict[str, Any]]] = {
     "astronaut.png": (["astronaut.decoded.png"], {"psnr": 34}),
     "shells.nii.gz": (["shells.decoded.nii.gz"], {"psnr": 45}),
-    "knot.ply": (
-        ["knot.decoded.ply", "knot.rendered.png"],
-        {"params": 30_000, "train.steps": 150, "train.batch": 8192},
-    ),
+    "knot.ply": (["knot.decoded.ply", "knot.rendered.png"], {}),
 }
 """For each input: what it is decoded to, and how it is fitted."""
 

@@ -21,7 +21,14 @@ _HEADLINES = {
     "iou_near": "near-surface IoU {:.4f}",
     "worst": "worst distance {:.3g}",
     "missed": "over the tolerance of {:.3g}",
+    "margin": "margin {:.0%} of the distance",
     "pieces": "{}",
+    "thickened": "walls thickened to {:.3g}",
+    "widened": "gaps widened to {:.3g}",
+    "noise": "noise of {:.2g} averaged out",
+    "strays": "{:,} stray points left out",
+    "colour_psnr": "colours {:.1f} dB",
+    "missing_textures": "textures not found: {}",
     "thickness": "open surfaces made {:.3g} thick",
     "inverted": "inward faces turned outward (--shape.room true keeps a room's air outside)",
     "box_error": "box error {:.2g}",
@@ -58,11 +65,11 @@ def _headlines(report: Mapping[str, Any]) -> dict[str, str]:
     untold = {"input_bytes"} if report.get("bytes", 0) <= report.get("input_bytes", 0) else set()
     if "guarantee" in report:
         untold |= {"relative_error", "psnr"} if report["psnr"] == math.inf else {"relative_error"}
-    if "components" in report:
+    if "worst_to_fit" in report:
         report = {**report, "worst": report["max_error"]}
         if report["max_error"] > report.get("tolerance", math.inf):
             report["missed"] = report["tolerance"]
-        if report["components"] != report["input_components"]:
+        if report.get("components") != report.get("input_components"):
             report["pieces"] = "{components:,} pieces where the input has {input_components:,}".format(**report)
         elif report.get("euler_number") != report.get("input_euler_number"):
             report["pieces"] = "Euler number {euler_number:,} where the input has {input_euler_number:,}".format(

@@ -54,6 +54,8 @@ def encode(field: Record, with_model: bool = True) -> bytes:
         sections.append((Tag.SURFACE, encode_surface(field.surface)))
     if field.anchors is not None:
         sections.append((Tag.ANCHORS, field.anchors.tobytes()))
+    if field.colours is not None:
+        sections.append(field.colours.section)
     return assemble([*sections, *(overlay.section for overlay in field.overlays)], version)
 
 
@@ -87,6 +89,9 @@ def decode(data: bytes, model: Model | None = None) -> Record:
             field.anchors = np.frombuffer(payload, np.uint8).reshape(-1, 4)
         elif tag == Tag.SURFACE and frame.is_shape:
             field.surface = decode_surface(payload)
+        elif tag == Tag.COLOURS and frame.is_shape:
+            field.colours = Encoded(tag, payload, Frame.unit(3, 3))
+            _ = field.colours.model
         elif tag in _OVERLAYS and frame.grid is not None:
             field.overlays.append(decode_overlay(tag, payload, frame.grid))
         else:

@@ -55,6 +55,10 @@ def _decode_model(tag: int, payload: bytes, frame: Frame) -> Model:
         from inr.codec.pyramid.section import decode_pyramid
 
         return decode_pyramid(payload)
+    if tag in (Tag.CASCADE, Tag.COLOURS) and frame.is_shape == (tag == Tag.CASCADE) and frame.dims == 3:
+        from inr.codec.cascade import decode_colours, decode_shape
+
+        return decode_shape(payload, frame) if frame.is_shape else decode_colours(payload, frame)
     if tag == Tag.REPAIRED:
         from inr.codec.repaired import decode_repaired
 

@@ -24,10 +24,12 @@ class Tag(enum.IntEnum):
     CORRECTIONS = 20
     LABELS = 21
     BACKGROUND_MARKS = 22
+    CASCADE = 28
+    COLOURS = 29
     LOCAL_CORRECTIONS = 34
     TUCKER = 40
     COLLECTION = 41
 
     @staticmethod
     def models() -> tuple[int, ...]:
-        return (*range(Tag.SPLINE, Tag.SURFACE), Tag.TUCKER, Tag.COLLECTION)
+        return (*range(Tag.SPLINE, Tag.SURFACE), Tag.CASCADE, Tag.TUCKER, Tag.COLLECTION)

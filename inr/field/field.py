@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from inr.codec.sections import decode_overlay
+from inr.errors import InrError
 from inr.export import files
 from inr.models.queries import Queries
 from inr.models.record import Record
@@ -51,22 +52,45 @@ class Field(Queries):
     ) -> tuple[GridInfo, Iterator[np.ndarray]]:
         return self._record.to_slabs(region, scale, resolution)
 
-    def to_mesh(self, resolution: int | None = None) -> trimesh.Trimesh:
-        """A shape's surface: watertight and facing outward.
+    def to_mesh(self, resolution: int | None = None, level: float = 0.0) -> trimesh.Trimesh:
+        """A shape's surface: watertight and facing outward, with vertex colours if it has any.
 
-        `resolution` is the cells along the longest side of the box. Without it, a field that was fitted to a tolerance
-        gets a mesh within that, whose cells are small only at thin walls and sharp edges.
+        Args:
+            resolution: The cells along the longest side of the box. Without it, a field that was fitted to a tolerance
+                gets a mesh within that, whose cells are small only at thin walls and sharp edges.
+            level: The distance at which to take the surface, in the shape's units: an offset, outward if positive.
         """
         import trimesh
 
+        from inr.models.shapes import coloured_mesh
+
+        vertices, faces, colours = coloured_mesh(self._record, resolution, level)
+        colours = None if colours is None else np.rint(255 * colours).astype(np.uint8)
         metadata = {} if self.unit is None else {"units": TRIMESH_UNITS[self.unit]}
-        return trimesh.Trimesh(*self._record.mesh_arrays(resolution), process=False, metadata=metadata)
+        return trimesh.Trimesh(vertices, faces, vertex_colors=colours, process=False, metadata=metadata)
+
+    def closest_point(self, points: Any) -> Any:
+        """The nearest points of a shape's surface: (..., 3) -> (..., 3). The first call makes the default mesh."""
+        return self._of_shape("closest_points", points)
+
+    def raycast(self, origins: Any, directions: Any) -> Any:
+        """How far each ray goes until it crosses a shape's surface, or infinity: (..., 3) -> (...).
+
+        Args:
+            origins: They may lie anywhere. From inside, a ray hits where it leaves.
+            directions: Of any length but zero. They broadcast with the origins.
+        """
+        return self._of_shape("ray_hits", origins, directions)
+
+    def colour(self, points: Any) -> Any:
+        """The sRGB colours, from 0 to 1, of a shape's surface at or nearest to the points: (..., 3) -> (..., 3)."""
+        return self._of_shape("colours_at", points)
 
     def render(self, size: int = 768) -> np.ndarray:
         """A shaded picture of a shape, `size` pixels a side: (size, size, 3) uint8."""
-        from inr.viz.rendering import render
+        from inr.viz.rendering import render_field
 
-        return render(*self._record.distance_queries(), self.bounds, size)
+        return render_field(self._record, size)
 
     def save(self, path: PathLike, force: bool = False, *, psnr: float | None = None, bytes: int | None = None) -> None:
         """Write a .inrz or a .safetensors file. It appears only when it is complete.
@@ -125,6 +149,22 @@ class Field(Queries):
         from inr.viz.page import to_notebook
 
         return to_notebook(self._record)
+
+    def _of_shape(self, query: str, *given: Any) -> Any:
+        """A function of `inr.models.shapes` on rows of three. A tensor gives a tensor, with no gradient."""
+        from inr.models import shapes
+
+        self._record.distance_queries()
+        arrays = [
+            self._record.checked(each.detach().cpu().double() if hasattr(each, "detach") else each) for each in given
+        ]
+        try:
+            arrays = list(np.broadcast_arrays(*arrays))
+        except ValueError as error:
+            raise InrError(f"origins {arrays[0].shape} and directions {arrays[1].shape} do not match") from error
+        result = getattr(shapes, query)(self._record, *(np.float64(each.reshape(-1, 3)) for each in arrays))
+        result = result.reshape(arrays[0].shape[:-1] + result.shape[1:])
+        return given[0].new_tensor(result) if hasattr(given[0], "detach") and given[0].is_floating_point() else result
 
     def _query(self, points: Any, order: int) -> Any:
         if "torch" in sys.modules and isinstance(points, sys.modules["torch"].Tensor):

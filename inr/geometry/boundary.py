@@ -10,7 +10,7 @@ import numpy as np
 from inr.geometry.tree import TriangleTree
 from inr.geometry.triangles import TOUCHING
 from inr.runtime.memory import require_memory
-from inr.signals.shape import areas, in_runs
+from inr.signals.shape import areas, by_rows, norms
 
 Winding = Callable[[np.ndarray], np.ndarray]
 """(N, 3) points -> (N,) winding numbers. The solid is where they exceed a half."""
@@ -26,7 +26,7 @@ def cut_at_crossings(tree: TriangleTree, name: str) -> tuple[np.ndarray, np.ndar
     pieces, normals = tree.triangles, tree.normals
     done: list[tuple[np.ndarray, np.ndarray]] = []
     while len(pieces):
-        wide = in_runs(lambda run: 2 * areas(run) > _SLIVER * edge_lengths(run).max(axis=1), pieces)
+        wide = by_rows(lambda rows: 2 * areas(rows) > _SLIVER * edge_lengths(rows).max(axis=1), pieces)
         if not wide.all():
             pieces, normals = pieces[wide], normals[wide]
         sides = tree.cuts(pieces, normals)
@@ -43,7 +43,7 @@ def cut_at_crossings(tree: TriangleTree, name: str) -> tuple[np.ndarray, np.ndar
 def edge_lengths(triangles: np.ndarray) -> np.ndarray:
     """(N, 3) the length of the edge that starts at each corner."""
     edges = triangles[:, [1, 2, 0]] - triangles
-    return np.sqrt(np.einsum("ijk,ijk->ij", edges, edges))
+    return norms(edges)
 
 
 def _starting_at(corner: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -76,7 +76,7 @@ def cut_at_lids(pieces: np.ndarray, normals: np.ndarray, winding: Winding) -> tu
     probes = np.vstack([0.02 + 0.94 * np.eye(3), 0.49 - 0.47 * np.eye(3), np.full(3, 1 / 3)])
     done = []
     while len(pieces):
-        lengths = in_runs(edge_lengths, pieces)
+        lengths = by_rows(edge_lengths, pieces)
         mixed = lengths.max(axis=1) > LID_CELL
         points = (probes @ pieces[mixed]).reshape(-1, 3)
         behind, in_front = solid_sides(points, np.repeat(normals[mixed], len(probes), axis=0), winding)
@@ -98,7 +98,7 @@ def lids(rim: np.ndarray, extent: np.ndarray, winding: Winding) -> np.ndarray:
     sides = np.maximum(extent[1] - extent[0], LID_CELL) * 1.0618  # odd, so that flat faces miss the nodes
     origin, spacing = extent.mean(axis=0) - 0.5037 * sides, sides / _LID_CELLS
     rim = (rim - origin) / spacing
-    counts = np.ceil(4 * np.linalg.norm(rim[:, 1] - rim[:, 0], axis=1)).astype(np.int64) + 1
+    counts = np.ceil(4 * norms(rim[:, 1] - rim[:, 0])).astype(np.int64) + 1
     along = (np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)) / np.repeat(counts - 1, counts)
     rim_points = np.repeat(rim[:, 0], counts, axis=0) + along[:, None] * np.repeat(
         rim[:, 1] - rim[:, 0], counts, axis=0
@@ -112,13 +112,17 @@ def lids(rim: np.ndarray, extent: np.ndarray, winding: Winding) -> np.ndarray:
         return np.empty((0, 3, 3))
     points, faces, _, _ = marching_cubes(np.where(inside, np.float32(-1), np.float32(1)), 0.0, method="lorensen")
     faces = faces[searched[tuple(points[faces].mean(axis=1).astype(np.int64).T)]]
-    used, faces = np.unique(faces, return_inverse=True)
-    points, on_lid = _bisect(at, np.floor(points[used]).astype(np.float64), np.ceil(points[used]).astype(np.float64))
+    low, high = np.floor(points).astype(np.float64), np.ceil(points).astype(np.float64)
+    for steps, most in (2, 0.7), (6, 0.1):  # Most crossings are at faces, and are soon seen to be.
+        used, faces = np.unique(faces, return_inverse=True)
+        low, high, jumps = _bisect(at, low[used], high[used], steps)
+        faces = faces[(jumps < most)[faces].any(axis=1)]
+    points, on_lid = (low + high) / 2, jumps < most
     # Triangles from a lid to a face would cut the corner between them, unless they end on the rim.
     gap, nearest = KDTree(rim_points).query(points, distance_upper_bound=2)
     snap = ~on_lid & np.isfinite(gap)
     points[snap] = rim_points[nearest[snap]]
-    triangles = origin + spacing * points[faces[on_lid[faces].any(axis=1)]]
+    triangles = origin + spacing * points[faces]
     return triangles[areas(triangles) > _SLIVER**2]
 
 
@@ -147,13 +151,13 @@ def _search_lattice(winding: Winding, rim_points: np.ndarray) -> tuple[np.ndarra
         stride //= 2
 
 
-def _bisect(winding: Winding, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where the winding number passes a half between two points, and whether it does so smoothly."""
+def _bisect(winding: Winding, low: np.ndarray, high: np.ndarray, steps: int) -> tuple[np.ndarray, ...]:
+    """Nearer pairs of points between which the winding number passes a half, and how much it differs between them."""
     at_low, at_high = winding(low), winding(high)
-    for _ in range(8):
+    for _ in range(steps):
         middle = (low + high) / 2
         value = winding(middle)
         lower = (value > 0.5) == (at_low > 0.5)
         low, at_low = np.where(lower[:, None], middle, low), np.where(lower, value, at_low)
         high, at_high = np.where(lower[:, None], high, middle), np.where(lower, at_high, value)
-    return (low + high) / 2, np.abs(at_high - at_low) < 0.1
+    return low, high, np.abs(at_high - at_low)

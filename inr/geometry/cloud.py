@@ -1,125 +1,167 @@
-"""The surface behind the `Solid` of a point cloud, in the same coordinates as that of a mesh."""
+"""The surface that a point cloud samples, as a mesh. Inside this module, the cloud's longest side is about one."""
 
 from __future__ import annotations
 
+import dataclasses
+
 import numpy as np
+from scipy import ndimage
 from scipy.spatial import KDTree
+from skimage.measure import marching_cubes
 
 from inr.errors import InrError
-from inr.geometry.components import label_components
-from inr.geometry.meshing import extract_mesh
-from inr.geometry.normals import NEIGHBOURS, oriented_normals
-from inr.geometry.shells import Located, gaps
-from inr.geometry.surfaces import MOST_LID, draw, fractional_winding
-from inr.geometry.tree import speck_tree
-from inr.signals.shape import area_vectors, in_runs, unit
+from inr.geometry.normals import Neighbourhoods, oriented_normals
+from inr.geometry.surfaces import MOST_LID, fractional_winding
+from inr.runtime.compiling import jit
+from inr.signals.shape import Shape, norms, unit
 
 _NEIGHBOURS = 8
-_LID_CELL = 1 / 64
+_STRAY = 3.0
+"""A point is a stray if its neighbours are so many times further than usual, and do not lie in a plane with it."""
+_SHAPELESS = 0.6
+"""Where neighbourhoods of every size are so thick for their width, the noise hides the tangent planes."""
+_CELLS = 96, 320
+"""The fewest and the most, along the longest side."""
+_FAR_CELLS = 40
 
 
-class CloudSurface:
-    """Each point stands for a disc of its tangent plane, and neighbouring planes are blended."""
+def meshed(cloud: Shape) -> Shape:
+    """Strays are left out and noise is averaged out. The `notes` of the mesh tell of both."""
+    points, first = np.unique(cloud.vertices, axis=0, return_index=True)
+    if len(points) <= 2 * _NEIGHBOURS:
+        raise InrError(f"{cloud.name}: {len(points)} points are too few to make a surface; give a denser cloud")
+    kept = np.flatnonzero(~_strays(points))
+    centre, side, strays = points[kept].mean(axis=0), np.ptp(points[kept], axis=0).max(), len(points) - len(kept)
+    points, normals = (points[kept] - centre) / side, None if cloud.normals is None else cloud.normals[first[kept]]
+    near, is_sheet = Neighbourhoods(points), False
+    if normals is None and near.thickness > _SHAPELESS:
+        vertices, faces, noise = _envelope(points, near.radius(128) / 2)
+    else:
+        rows, points, noise = near.averaged()
+        vertices, faces, is_sheet = _tangent_surface(points, None if normals is None else normals[rows])
+    notes = {name: value for name, value in (("noise", float(noise * side)), ("strays", strays)) if value}
+    mesh = {"vertices": centre + side * vertices, "faces": faces, "is_sheet": is_sheet, "notes": cloud.notes | notes}
+    return dataclasses.replace(cloud, normals=None, colours=None, **mesh)
 
-    euler_number = volume = None
-    was_inverted = False
 
-    def __init__(self, points: np.ndarray, normals: np.ndarray | None, name: str) -> None:
-        points, first = np.unique(points, axis=0, return_index=True)
-        if len(points) <= max(2 * _NEIGHBOURS, NEIGHBOURS):
-            raise InrError(f"{name}: {len(points)} points are too few to make a surface; give a denser cloud")
-        self._extent = points.min(axis=0) - _LID_CELL, points.max(axis=0) + _LID_CELL
-        normals, areas = None if normals is None else unit(normals[first]), self._index(points)
-        if normals is None or np.mean(np.einsum("ij,ij->i", normals, normals[self._neighbours[:, 1]]) < -0.5) > 0.1:
-            normals = oriented_normals(points, normals)
-        outward = areas @ np.einsum("ij,ij->i", normals, points - areas @ points / areas.sum()) > 0
-        self._normals = normals if outward else -normals
-        # Over a closed surface the normals add up to nothing; what is left is the area of the opening.
-        self.is_open = bool(np.linalg.norm(areas @ normals) > MOST_LID * areas.sum())
-        if self.is_open:
-            return
-        facets = _facets(points, self._normals, areas)
-        self.winding = fractional_winding(facets.reshape(-1, 3), np.arange(3 * len(points)).reshape(-1, 3))
-        lid_points, lid_normals = self._lids()
-        if len(lid_points):
-            self._index(np.concatenate([points, lid_points]))
-            self._normals = np.concatenate([self._normals, lid_normals])
+def _strays(points: np.ndarray) -> np.ndarray:
+    spacings, neighbours = KDTree(points, balanced_tree=False).query(points, 2 * _NEIGHBOURS, workers=-1)
+    radii = spacings[:, _NEIGHBOURS // 2]
+    around = np.median(radii[neighbours[:, 1:]], axis=1)
+    is_stray = radii > _STRAY * np.minimum(around, np.median(spacings[:, -1]))
+    is_stray[is_stray] = Neighbourhoods.thickness_of(points[neighbours[is_stray]]) > _SHAPELESS / 2
+    is_stray |= radii > 2 * _STRAY * around
+    return is_stray if is_stray.mean() < 0.5 else np.zeros(len(points), bool)
 
-    def _index(self, points: np.ndarray) -> np.ndarray:
-        """Find the points' neighbours, and return the area that each point stands for."""
-        self._points, self._tree = points, speck_tree(points)
-        spacings, self._neighbours = KDTree(points, balanced_tree=False).query(points, _NEIGHBOURS + 1, workers=-1)
-        # A stray point would otherwise stand for all the empty space round it.
-        self._radii = np.minimum(spacings[:, -1], 2 * np.median(spacings[self._neighbours, -1], axis=1))
-        areas = np.pi * self._radii**2 / _NEIGHBOURS
-        self._cumulative_area = np.cumsum(areas)
-        self.area = float(areas.sum())
-        return areas
 
-    def _nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The distance to the nearest point of the cloud, and its index."""
-        nearest = self._tree.order[self._tree.nearest(np.ascontiguousarray(points))[1]]
-        return np.linalg.norm(points - self._points[nearest], axis=1), nearest
+def _lattice(points: np.ndarray, cell: float, margin: float) -> tuple[np.ndarray, tuple[int, ...]]:
+    """Its origin and its nodes."""
+    return points.min(axis=0) - margin, tuple(((np.ptp(points, axis=0) + 2 * margin) / cell).astype(int) + 2)
 
-    def _lids(self) -> tuple[np.ndarray, np.ndarray]:
-        """Points and normals across the gaps in the scan, where the winding number is a half."""
-        extent = np.array([self._points.min(axis=0) - _LID_CELL, self._points.max(axis=0) + _LID_CELL])
-        points, faces = extract_mesh(lambda at: _LID_CELL * (0.5 - self.winding(at)), extent, round(1 / _LID_CELL))
-        normals = np.zeros_like(points)
-        np.add.at(normals, faces, area_vectors(points[faces])[:, None])
-        distances, nearest = self._nearest(points)
-        bare = distances > np.maximum(self._radii[nearest], _LID_CELL)
-        return points[bare], unit(normals[bare])
 
-    def _blend(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The closest points, normals, heights over the blended plane, and whether they are near enough to trust."""
-        distances, nearest = self._nearest(points)
-        centres, normals, radii = self._points[nearest], self._normals[nearest], self._radii[nearest]
-        heights, near = np.einsum("ij,ij->i", points - centres, normals), distances < radii
-        group = self._neighbours[nearest[near]]
-        offsets, planes = points[near, None] - self._points[group], self._normals[group]
-        squares = np.einsum("ijk,ijk->ij", offsets, offsets)
-        weights = np.exp(-8 * (squares - squares[:, :1]) / radii[near, None] ** 2)
-        weights *= np.einsum("ijk,ik->ij", planes, normals[near]) > -0.5  # not the far side of a thin wall
-        weights /= weights.sum(axis=1, keepdims=True)
-        normals[near] = unit(np.einsum("ij,ijk->ik", weights, planes))
-        # Along the mean of the two normals, a chord of a sphere has no height: curvature leaves no bias.
-        heights[near] = np.einsum("ij,ijk,ijk->i", weights, offsets, (planes + normals[near, None]) / 2)
-        across = points - heights[:, None] * normals - centres
-        overhang = np.maximum(np.linalg.norm(across, axis=1), 1e-300)
-        reach = np.maximum(radii - np.abs(heights), 0.4 * radii)  # far off, a disc no wider than a point's share
-        return centres + across * np.minimum(reach / overhang, 1)[:, None], normals, heights, distances < 0.7 * radii
+def _contour(values: np.ndarray, origin: np.ndarray, cell: float) -> tuple[np.ndarray, np.ndarray]:
+    values[np.abs(values) < cell / 100] = cell / 100  # So that no two vertices merge.
+    for axis in range(3):
+        np.moveaxis(values, axis, 0)[[0, -1]] = cell
+    if values.min() > 0:
+        raise InrError("the cloud's points enclose nothing and lie on no surface; give a denser cloud")
+    vertices, faces, _, _ = marching_cubes(values, 0.0)
+    return origin + cell * vertices.astype(np.float64), faces.astype(np.int64)
 
-    def closest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        closest, normals = np.hsplit(in_runs(lambda run: np.hstack(self._blend(run)[:2]), points), 2)
-        return np.clip(closest, *self._extent), normals  # The discs of a sparse cloud may reach out of its box.
 
-    def contains(self, points: np.ndarray) -> np.ndarray:
-        inside = self.winding(points) > 0.5
-        _, _, heights, trusted = self._blend(points)
-        return np.where(trusted, heights < 0, inside)
+def _envelope(points: np.ndarray, blur: float) -> tuple[np.ndarray, np.ndarray, float]:
+    """The solid inside the ridge of the points' density, and their noise, σ.
 
-    def locate(self, points: np.ndarray) -> Located:
-        closest, normals = self.closest(points)
-        return closest, normals, gaps(points, closest) * np.where(self.contains(points), -1, 1)
+    The density falls to half its peak at 1.18 σ outside the ridge. Where two faces blur into one, less is taken off.
+    """
+    cell = max(blur / 2, 1 / 160)
+    origin, nodes = _lattice(points, cell, 4 * blur)
+    knots, counts = (points - origin) / cell, np.zeros(nodes, np.float32)
+    np.add.at(counts, tuple(np.rint(knots).astype(int).T), 1)
+    density, window = ndimage.gaussian_filter(counts, blur / cell), round(8 * blur / cell) | 1
+    peaks = np.maximum(
+        ndimage.gaussian_filter(ndimage.maximum_filter(density, window), window / 4),
+        np.average(density, weights=counts) / 2,
+    )
+    inside = ndimage.binary_fill_holes(density > 0.45 * peaks)
+    depths = ndimage.distance_transform_edt(inside) - ndimage.distance_transform_edt(~inside)
+    depths = ndimage.gaussian_filter(cell * (depths - np.sign(depths) / 2), 1.2)
+    heights = -ndimage.map_coordinates(depths, knots.T, order=1)
+    noise = float(np.median(heights[heights > 0])) / 0.39  # The median excess of a normal deviate past 1.18.
+    thickest = ndimage.gaussian_filter(ndimage.maximum_filter(depths, window), window / 4)
+    return *_contour(np.clip(0.5 * thickest, 0, 1.18 * np.hypot(noise, blur)) - depths, origin, cell), noise
 
-    def sample(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        index = draw(self._cumulative_area, count, rng)
-        across = np.cross(self._normals[index], rng.normal(size=(count, 3)))
-        return self.closest(self._points[index] + 0.2 * self._radii[index, None] * across)
 
-    def features(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        return self.closest(rng.permutation(self._points)[:count])
+def _tangent_surface(points: np.ndarray, normals: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The zero set of the blended heights over the points' tangent planes, and whether it is an open sheet.
 
-    def count_components(self, reach: float) -> int:
-        count, width = self._neighbours.shape
-        return int(label_components(np.repeat(np.arange(count), width), self._neighbours.ravel(), count).max()) + 1
+    Away from the points, their winding number takes over, which spans the gaps of a scan.
+    """
+    spacings, neighbours = KDTree(points, balanced_tree=False).query(points, _NEIGHBOURS + 1, workers=-1)
+    if normals is None or np.mean(np.einsum("ij,ij->i", normals, normals[neighbours[:, 1]]) < -0.5) > 0.1:
+        normals = oriented_normals(points, normals)
+    radii = np.minimum(spacings[:, -1], 2 * np.median(spacings[neighbours, -1], axis=1))
+    areas = np.pi * radii**2 / _NEIGHBOURS
+    normals = normals * np.copysign(1, areas @ np.einsum("ij,ij->i", normals, points - areas @ points / areas.sum()))
+    # Over a closed surface the normals add up to nothing; what is left is the area of the opening.
+    is_sheet = bool(norms(areas @ normals) > MOST_LID * areas.sum())
+    cell = 1 / np.clip(4 / np.median(radii), *_CELLS)
+    origin, nodes = _lattice(points, cell, 3.4 * cell)
+    knots, radii = (points - origin) / cell, np.clip(radii / cell, 2, 12)
+    far = 0 if is_sheet else _far_field(_facets(knots, normals, areas / cell**2), nodes)
+    offsets = np.zeros(len(points))
+    for _ in range(3):  # The blend lies outside a curved surface, so each plane is moved by what is left at its point.
+        weights, sums = np.full(nodes, 1e-3, np.float32), np.zeros(nodes, np.float32)
+        _blend(knots, np.ascontiguousarray(normals), radii, offsets, sums, weights)
+        heights = (sums + np.float32(1e-3) * far) / weights
+        offsets -= np.clip(ndimage.map_coordinates(heights, knots.T, order=1), -radii / 8, radii / 8)
+    vertices, faces = _contour(heights * np.float32(cell), origin, cell)
+    if is_sheet:
+        distances, nearest = KDTree(knots).query((vertices - origin) / cell, distance_upper_bound=12, workers=-1)
+        is_inner = ((vertices - origin) / cell > 1).all(axis=1) & (
+            (vertices - origin) / cell < np.array(nodes) - 2
+        ).all(axis=1)
+        faces = faces[(is_inner & (distances < 0.6 * np.append(radii, 0)[nearest]))[faces].all(axis=1)]
+    return vertices, faces, is_sheet
+
+
+def _far_field(facets: np.ndarray, nodes: tuple[int, ...]) -> np.ndarray:
+    """A few cells times a half less the winding number, at all `nodes`, from a coarser lattice."""
+    winding = fractional_winding(facets.reshape(-1, 3), np.arange(3 * len(facets)).reshape(-1, 3))
+    axes = [np.linspace(0, count - 1, 8 + _FAR_CELLS * count // max(nodes)) for count in nodes]
+    values = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+    values = np.float32(8 * (0.5 - winding(values.reshape(-1, 3)).clip(0, 1))).reshape(values.shape[:3])
+    for axis, count in zip(axes, nodes):
+        values = np.tensordot(
+            values, np.float32(1 - np.abs(axis[:, None] - np.arange(count)) / axis[1]).clip(0), (0, 0)
+        )
+    return values
 
 
 def _facets(points: np.ndarray, normals: np.ndarray, areas: np.ndarray) -> np.ndarray:
     """(N, 3, 3) equilateral triangles with these centres, normals and areas."""
     first = unit(np.cross(normals, np.eye(3)[np.abs(normals).argmin(axis=1)]))
     angles, radii = 2 * np.pi / 3 * np.arange(3)[:, None], np.sqrt(areas * 4 / 27**0.5)[:, None, None]
-    return points[:, None] + radii * (
-        np.cos(angles) * first[:, None] + np.sin(angles) * np.cross(normals, first)[:, None]
-    )
+    ways = np.cos(angles) * first[:, None] + np.sin(angles) * np.cross(normals, first)[:, None]
+    return points[:, None] + radii * ways
+
+
+@jit
+def _blend(
+    knots: np.ndarray,
+    normals: np.ndarray,
+    radii: np.ndarray,
+    offsets: np.ndarray,
+    sums: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    """Each point adds the height over its plane to the nodes about it, with the weight (1 - r² / R²)⁸."""
+    for n in range(len(knots)):
+        x, y, z, reach = knots[n, 0], knots[n, 1], knots[n, 2], 1.5 * radii[n]
+        for i in range(max(int(x - reach) + 1, 0), min(int(x + reach) + 1, sums.shape[0])):
+            for j in range(max(int(y - reach) + 1, 0), min(int(y + reach) + 1, sums.shape[1])):
+                for k in range(max(int(z - reach) + 1, 0), min(int(z + reach) + 1, sums.shape[2])):
+                    weight = max(1 - ((i - x) ** 2 + (j - y) ** 2 + (k - z) ** 2) / reach**2, 0.0) ** 8
+                    height = (i - x) * normals[n, 0] + (j - y) * normals[n, 1] + (k - z) * normals[n, 2]
+                    sums[i, j, k] += weight * (height + offsets[n])
+                    weights[i, j, k] += weight

@@ -9,6 +9,7 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.runtime.memory import require_memory
+from inr.signals.shape import CORNERS, norms
 
 Query = Callable[[np.ndarray], np.ndarray]
 """(N, 3) float64 points -> (N,) distances, negative inside, or (N, 3) gradients."""
@@ -95,7 +96,7 @@ def _seeds(lattice: _Lattice) -> np.ndarray:
             return corners
         require_memory(len(corners) * _BLOCK_BYTES, f"a mesh at resolution {lattice.resolution}")
         size //= 2
-        corners = (corners[:, None] + size * np.array(list(itertools.product((0, 1), repeat=3)))).reshape(-1, 3)
+        corners = (corners[:, None] + size * CORNERS).reshape(-1, 3)
         corners = corners[(corners < lattice.cells).all(axis=1)]
 
 
@@ -195,6 +196,6 @@ def project(distance: Query, gradient: Query, points: np.ndarray, reach: float, 
     """(N, 3) points moved towards the zero set by Newton steps `-d g / |g|²`, each at most `reach` long."""
     for _ in range(steps):
         slope = np.asarray(gradient(points), np.float64)
-        length = np.maximum(np.linalg.norm(slope, axis=1), 1e-12)
+        length = np.maximum(norms(slope), 1e-12)
         points = points - slope * (np.clip(distance(points) / length, -reach, reach) / length)[:, None]
     return points

@@ -9,20 +9,20 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
+from inr.errors import InrError
 from inr.geometry.meshing import Query
-from inr.geometry.shells import gaps
 from inr.runtime.memory import require_memory
-from inr.runtime.threads import in_parallel
-from inr.signals.shape import unit
+from inr.runtime.threads import borrowing
+from inr.signals.function import Function
+from inr.signals.shape import CORNERS, Shape, in_batches, norms, unit
 
 QueryWithGradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """(N, 3) points -> (N,) distances and (N, 3) gradients."""
 
-_CORNERS = np.array(list(itertools.product((0, 1), repeat=3)), np.int32)
 _EDGES = [(corner, corner | 4 >> axis, axis) for axis in range(3) for corner in range(8) if not corner & 4 >> axis]
 _FACES = [(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)]
 """Anticlockwise, as seen from outside."""
@@ -40,7 +40,6 @@ _CHORD = 1.6
 """How much further the surface is from those probes than from a triangle."""
 _KINK = 0.3
 """In cells. A surface so far from a probe has a sharp edge."""
-_BATCH = 1 << 15
 _NODE_BYTES = 100
 _ROOT_STEPS = 5
 
@@ -86,14 +85,14 @@ class _Octree:
         cells, count = np.zeros((1, 3), np.int32), 1
         while len(cells):
             size = self._size / 2 ** len(levels)
-            values, split, thin = _in_batches(functools.partial(self._examine, size=size), cells)
+            values, split, thin = in_batches(functools.partial(self._examine, size=size), cells)
             # A pin or a hole may meet a flat face in a cell whose centre sees only that face.
             split |= _with_neighbours(cells, thin, (np.abs(values) < size) & ~split)
             first = np.where(split, count + 8 * (np.cumsum(split) - 1), -1).astype(np.int32)
             levels.append((values, np.full(len(cells), len(levels), np.int8), cells, first))
             count += 8 * int(split.sum())
             require_memory(_NODE_BYTES * count, "meshing the shape's thinnest walls")
-            cells = (2 * cells[split, None] + _CORNERS).reshape(-1, 3)
+            cells = (2 * cells[split, None] + CORNERS).reshape(-1, 3)
         self.values, self.depths, self.cells, self.first = map(np.concatenate, zip(*levels))
         self.signs = np.where(self.values < 0, 1, 2).astype(np.uint8)
         """1 if all the leaves under a node are inside, 2 if all are outside, or else 3."""
@@ -112,7 +111,7 @@ class _Octree:
         (low, high), side = self._bounds, np.ptp(self._bounds, axis=0).max()
         centres = self._origin + (cells + 0.5) * size
         inside = np.clip(centres, low, high)
-        values, beyond = np.nan_to_num(self._distance(inside), nan=side), gaps(centres, inside)
+        values, beyond = np.nan_to_num(self._distance(inside), nan=side), norms(centres - inside)
         values = np.where(beyond > 0, np.maximum(values, 0) + beyond, values).astype(np.float32)
         split, thin = (np.abs(values) < size) | (size > side / 16), np.zeros(len(cells), bool)
         if size <= _LARGEST * side:
@@ -127,7 +126,7 @@ class _Octree:
         points = centres
         for _ in range(2):  # Newton steps.
             values, gradients = self._with_gradient(points)
-            slopes = np.sqrt(np.einsum("ij,ij->i", gradients, gradients)) + 1e-6
+            slopes = norms(gradients) + 1e-6
             normals, moves = gradients / slopes[:, None], np.clip(values / slopes, -size, size)
             points = points - moves[:, None] * normals
         across = _WALL * size * np.abs(normals).max(axis=1, keepdims=True) * normals
@@ -143,13 +142,6 @@ class _Octree:
         bends[rest] = np.abs(around - level[:, None]).max(axis=1) / slopes[rest]
         is_bent = bends > _CHORD * self._tolerance
         return thin | is_bent, thin | (is_bent & (bends > _KINK * size))
-
-
-def _in_batches(function: Callable[[np.ndarray], Sequence[np.ndarray]], rows: np.ndarray) -> list[np.ndarray]:
-    """`function(rows)` on all cores, for one whose results can be joined end to end."""
-    parts = {}
-    in_parallel(lambda start, stop: parts.update({start: function(rows[start:stop])}), len(rows), _BATCH)
-    return [np.concatenate(each) for each in zip(*(parts[start] for start in sorted(parts)))]
 
 
 def _with_neighbours(cells: np.ndarray, marked: np.ndarray, candidates: np.ndarray) -> np.ndarray:
@@ -187,9 +179,9 @@ def _dual_cells(tree: _Octree) -> np.ndarray:
     done = [np.empty((0, 8), np.int32)]
     for extends in sorted(itertools.product((True, False), repeat=3), key=sum, reverse=True):
         ways = list(itertools.product(*([(0, 0), (1, 1), (0, 1)] if each else [(1, 0)] for each in extends)))
-        children = [(np.array(way)[np.arange(3), _CORNERS] @ [4, 2, 1]).astype(np.uint8) for way in ways]
+        children = [(np.array(way)[np.arange(3), CORNERS] @ [4, 2, 1]).astype(np.uint8) for way in ways]
         while pending.get(extends):
-            leaves, *deeper = _in_batches(
+            leaves, *deeper = in_batches(
                 functools.partial(descend, ways=children), np.concatenate(pending.pop(extends))
             )
             done += [] if any(extends) else [leaves]
@@ -254,7 +246,7 @@ def _march(tree: _Octree, hexahedra: np.ndarray, distance: Query) -> tuple[np.nd
             numbers[keys] = others
             polygons.append((loop, keys))
     used = np.flatnonzero(numbers)  # The root, node 0, is no leaf.
-    [vertices] = _in_batches(lambda keys: [_roots(tree, keys // 6, numbers[keys], distance)], used)
+    [vertices] = in_batches(lambda keys: [_roots(tree, keys // 6, numbers[keys], distance)], used)
     sizes = tree.sizes(used // 6)
     numbers[used] = np.arange(len(used))
 
@@ -285,3 +277,39 @@ def _roots(tree: _Octree, first: np.ndarray, second: np.ndarray, distance: Query
         a, at_a = np.where(crossed, b, a), np.where(crossed, at_b, at_a / 2)
         b, at_b = share, value
     return start + np.clip(b, 0.002, 0.998)[:, None] * step  # So that no two vertices merge in float32.
+
+
+def function_mesh(function: Function, tolerance: float | None, share: float) -> tuple[Shape, float]:
+    """The surface of a signed distance, or of a lower bound on one, closed by its bounds. Also gives how far it may be
+    off: the `tolerance`, or else this `share` of its longest side."""
+    if (function.dims, function.channels) != (3, 1):
+        raise InrError(f"a signed distance maps (N, 3) to (N,), not (N, {function.dims}) to (N, {function.channels})")
+    bounds, gain = function.bounds, 1.0
+    side = np.ptp(bounds, axis=0).max()
+
+    def distance(points: np.ndarray) -> np.ndarray:
+        inside = np.clip(points, *bounds)
+        values = gain * function(inside)[:, 0] if len(points) else np.empty(0)
+        beyond = np.abs(points - bounds.mean(axis=0)) - np.ptp(bounds, axis=0) / 2
+        return np.maximum(
+            values + norms(points - inside), np.maximum(np.maximum(beyond[:, 0], beyond[:, 1]), beyond[:, 2])
+        )
+
+    def with_gradient(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values = distance((points + step * np.eye(4, 3, -1)[:, None]).reshape(-1, 3)).reshape(4, -1)
+        return values[0], (values[1:] - values[0]).T / step
+
+    # A first look gives its size, and how steep it is. It need not see every wall.
+    step, outer = side / 2000, bounds + side * np.array([[-0.02], [0.02]])
+    with borrowing("", 1):  # The caller's code may not be safe on several.
+        seen = np.indices((41,) * 3).reshape(3, -1).T / 40 * np.ptp(bounds, axis=0) + bounds[0]
+        values, gradients = with_gradient(seen)
+        nearest = np.argsort(np.abs(values))[:1000]
+        gain = 1 / max(np.quantile(norms(gradients[nearest]), 0.9), 1e-30)
+        rough = adaptive_mesh(distance, with_gradient, outer, side / 200, side / 100, side / 500)[0]
+        tolerance = tolerance or share * (np.ptp(rough, axis=0).max() if len(rough) else side)
+        step = tolerance / 2
+        vertices, faces, _ = adaptive_mesh(distance, with_gradient, outer, tolerance, side / 100, 1.5 * tolerance)
+    if not len(faces):
+        raise InrError(f"the function is nowhere negative in {bounds.tolist()}; a signed distance is negative inside")
+    return Shape(vertices, faces, name="the function", notes={"evaluations": function.evaluations}), tolerance

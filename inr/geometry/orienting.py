@@ -7,7 +7,7 @@ import numpy as np
 from inr.geometry.components import label_components
 from inr.geometry.tree import TriangleTree
 from inr.geometry.triangles import TOUCHING
-from inr.signals.shape import area_vectors, unit
+from inr.signals.shape import area_vectors, norms, unit
 
 _WELD_BITS = 21  # three coordinates fill one 64-bit key
 _RAYS = 100_000
@@ -74,7 +74,7 @@ def orient(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndar
             bool(np.mean(stated) * np.sign(volume[0]) < -_AGREED),
         )
 
-    areas = np.linalg.norm(vectors, axis=1)
+    areas = norms(vectors)
     area = np.maximum(np.bincount(sheet, areas), 1e-300)
     winding = np.bincount(sheet, areas * stated) / area
     escapes, odd = _look_round(triangles, vectors, areas, sheet)

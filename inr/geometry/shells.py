@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from inr.geometry.triangles import TOUCHING
-from inr.signals.shape import unit
+from inr.signals.shape import norms, unit
 
 Located = tuple[np.ndarray, np.ndarray, np.ndarray]
 """For N points: the (N, 3) nearest points of a surface, its (N, 3) normals there, and the (N,) signed distances."""
@@ -34,14 +34,9 @@ class Surface(Sheet, Protocol):
         """`closest`, and the signed distances."""
 
 
-def gaps(points: np.ndarray, others: np.ndarray) -> np.ndarray:
-    offsets = points - others
-    return np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
-
-
 def around(points: np.ndarray, middle: np.ndarray, normals: np.ndarray, radius: float) -> Located:
     """Points against the shell of a sheet, from their nearest points of that sheet and its normals there."""
-    heights = gaps(points, middle)
+    heights = norms(points - middle)
     normals = np.where(heights[:, None] > 1e-9, unit(points - middle), normals)
     return middle + radius * normals, normals, heights - radius
 
@@ -58,7 +53,7 @@ class ShellSurface:
             return self.locate(points)[:2]
         # Without a shell, no side has to be known.
         (closest, normals), (on_core, core_normals) = self._sheet.closest(points), self._core.closest(points)
-        is_core = (gaps(points, on_core) < gaps(points, closest))[:, None]
+        is_core = (norms(points - on_core) < norms(points - closest))[:, None]
         return np.where(is_core, on_core, closest), np.where(is_core, core_normals, normals)
 
     def locate(self, points: np.ndarray) -> Located:
@@ -72,7 +67,7 @@ class ShellSurface:
         return located
 
     def contains(self, points: np.ndarray) -> np.ndarray:
-        inside = gaps(points, self._sheet.closest(points)[0]) < self._radius
+        inside = norms(points - self._sheet.closest(points)[0]) < self._radius
         return inside if self._core is None else inside | self._core.contains(points)
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

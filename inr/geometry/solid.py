@@ -5,19 +5,17 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from inr.errors import InrError
-from inr.geometry.cloud import CloudSurface
-from inr.geometry.shells import Located, Sheet, ShellSurface, Surface
-from inr.geometry.surfaces import Boundary, MeshParts
-from inr.geometry.widening import RADIUS, WidenedSurface, is_narrow, narrow_faces
-from inr.signals.shape import Shape
+from inr.geometry.shells import Located, ShellSurface, Surface
+from inr.geometry.surfaces import MeshParts
+from inr.signals.shape import CORNERS, FILL, Shape, in_batches
 
-_BATCH = 1 << 19
+_ORDERED = 1 << 15
+"""So few points are taken as they come, if the first of them are neighbours."""
 _THICKNESS = 0.008
 _SEAM = 0.0006
 _ROOM_WALLS = 0.02
@@ -36,21 +34,13 @@ class Solid:
     """
 
     def __init__(self, shape: Shape, thickness: float | None = None, is_room: bool = False) -> None:
-        if not shape.longest_side > 0:
-            raise InrError(f"{shape.name}: all its points are in one place, so it has no inside; export it again")
-        self.shape, self.is_room = _in_a_block(shape) if is_room else shape, is_room
+        if shape.faces is None and is_room:
+            raise InrError(f"{shape.name}: shape.room needs a mesh, whose faces tell the air from the walls; drop it")
+        self.shape, self.is_room = _in_a_block(shape) if is_room else as_mesh(shape), is_room
         self._centre, self._scale = self.shape.extent.mean(axis=0), self.shape.longest_side
-        vertices = (self.shape.vertices - self._centre) / self._scale
-        self._parts: MeshParts | CloudSurface
-        self._core: Surface | None
-        self._sheet: Sheet | None
-        if shape.faces is not None:
-            reach = min(_SEAM, (thickness or np.inf) / self._scale / 2)
-            self._parts = MeshParts(vertices, self.shape.proper_faces, shape.name, reach)
-            self._core, self._sheet = self._parts.core, self._parts.sheet
-        else:
-            self._parts = CloudSurface(vertices, shape.normals, shape.name)
-            self._core, self._sheet = (None, self._parts) if self._parts.is_open else (self._parts, None)
+        vertices, reach = (self.shape.vertices - self._centre) / self._scale, (thickness or np.inf) / self._scale / 2
+        self._parts = MeshParts(vertices, self.shape.proper_faces, shape.name, min(_SEAM, reach), self.shape.is_sheet)
+        self._core, self._sheet = self._parts.core, self._parts.sheet
         self.thickness = 0.0 if self._sheet is None else thickness or _THICKNESS * self._scale
         """Zero if the shape has no open surface."""
         if self.thickness > 0.08 * self._scale:
@@ -67,64 +57,30 @@ class Solid:
         bare._surface = self._with_shell(0)
         return bare
 
-    def narrow_places(self, width: float, count: int) -> dict[int, tuple[np.ndarray, float]]:
-        """For gaps, as 1, and walls, as -1, that are narrower than `width`: points of their faces, and their area."""
-        if not isinstance(core := self._core, Boundary):
-            return {}
-        rng = np.random.default_rng(0)
-        points, normals = map(np.concatenate, zip(core.sample(count, rng), self._parts.features(count, rng)))
-        is_face = ~self.is_vague(self._centre + self._scale * points)
-        masks = {
-            side: is_face & is_narrow(self._surface, points, normals, side, width / self._scale) for side in (1, -1)
-        }
-        return {
-            side: (self._centre + self._scale * points[mask], mask[:count].mean() * core.area * self._scale**2)
-            for side, mask in masks.items()
-            if mask.any()
-        }
-
-    def widened(self, width: float, places: dict[int, tuple[np.ndarray, float]]) -> Solid:
-        """With its `narrow_places` widened, as `widening` describes."""
-        if not places:
-            return self
-        assert isinstance(self._core, Boundary)
-        width /= self._scale
-        faces = {
-            side: narrow_faces(self._core, self._surface, (points - self._centre) / self._scale, side, width)
-            for side, (points, _) in places.items()
-        }
-        wide = copy.copy(self)
-        wide.bare, wide.is_composite = self.bare, True
-        wide._core = WidenedSurface(self._core, faces, RADIUS * width)
-        wide._surface = wide._with_shell(self.thickness)
-        return wide
+    @functools.cached_property
+    def in_unit_cube(self) -> Solid:
+        """The same solid, moved and scaled so that its box is the unit cube."""
+        unit = copy.copy(self)
+        vars(unit).pop("bare", None)
+        unit._centre, unit._scale, unit.thickness = np.full(3, 0.5), FILL, self.thickness * FILL / self._scale
+        return unit
 
     def signed_distance(self, points: np.ndarray) -> np.ndarray:
         """(N,) distances to the boundary, negative inside."""
-        distances = np.empty(len(points))
-        for index, local in self._batches(points):
-            distances[index] = self._surface.locate(local)[2]
-        return self._scale * distances
+        return self._scale * self._each(lambda local: self._surface.locate(local)[2:], points)[0]
 
     def locate(self, points: np.ndarray) -> Located:
         """`closest` and `signed_distance` at once."""
-        (closest, normals), distances = np.empty((2, len(points), 3)), np.empty(len(points))
-        for index, local in self._batches(points):
-            closest[index], normals[index], distances[index] = self._surface.locate(local)
+        closest, normals, distances = self._each(self._surface.locate, points)
         return self._centre + self._scale * closest, normals, self._scale * distances
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         """(N,) whether each point is inside."""
-        inside = np.empty(len(points), bool)
-        for index, local in self._batches(points):
-            inside[index] = self._contains(local)
-        return inside
+        return self._each(lambda local: [self._contains(local)], points)[0]
 
     def closest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (N, 3) nearest points of the boundary, and its (N, 3) outward unit normals there."""
-        closest, normals = np.empty((2, len(points), 3))
-        for index, local in self._batches(points):
-            closest[index], normals[index] = self._surface.closest(local)
+        closest, normals = self._each(self._surface.closest, points)
         return self._centre + self._scale * closest, normals
 
     def sample_surface(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -143,11 +99,9 @@ class Solid:
 
     def is_vague(self, points: np.ndarray) -> np.ndarray:
         """(N,) whether each point is where the input leaves the boundary in doubt, as where a hole is spanned."""
-        found = np.zeros(len(points), bool)
-        if isinstance(self._parts, MeshParts) and self.euler_number is None:
-            for index, local in self._batches(points):
-                found[index] = self._parts.is_vague(local, self.thickness / self._scale)
-        return found
+        if self.euler_number is None:
+            return self._each(lambda local: [self._parts.is_vague(local, self.thickness / self._scale)], points)[0]
+        return np.zeros(len(points), bool)
 
     def unburied(self, points: np.ndarray, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of what `closest` gave, all but the points where a shell overlaps another part."""
@@ -159,6 +113,13 @@ class Solid:
     @property
     def area(self) -> float:
         return self._surface.area * self._scale**2
+
+    @functools.cached_property
+    def seen_area(self) -> float:
+        """The area as seen at 64 cells to a side of the box: both faces of a thin wall count as one."""
+        cell = self._scale / FILL / 64
+        cells = np.floor((self.sample_surface(60_000, np.random.default_rng(0))[0] - self._centre) / cell)
+        return len(np.unique(cells @ [128**2, 128, 1])) * cell**2 / 1.4  # A surface crosses 1.4 cells for each.
 
     @functools.cached_property
     def components(self) -> int:
@@ -188,27 +149,38 @@ class Solid:
         return surface
 
     def _contains(self, local: np.ndarray) -> np.ndarray:
-        inside = (np.abs(local) < np.ptp(self.shape.extent, axis=0) / self._scale / 2 + 0.04).all(axis=1)
+        inside = (np.abs(local) < np.ptp(self.shape.extent, axis=0) / self.shape.longest_side / 2 + 0.04).all(axis=1)
         inside[inside] = self._surface.contains(local[inside])
         return inside
 
-    def _batches(self, points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Indices and unit-frame coordinates, with neighbours together so that the trees stay in the cache."""
-        for start in range(0, len(points), _BATCH):
-            local = (np.asarray(points[start : start + _BATCH], np.float64) - self._centre) / self._scale
-            if not np.isfinite(local).all():
-                raise InrError("a point has NaN or infinite coordinates, so it has no distance; leave it out")
-            x, y, z = np.clip((local + 0.5) * 40, 0, 39).astype(np.uint16).T
-            order = np.argsort((z * 40 + y) * 40 + x, kind="stable")
-            yield start + order, local.take(order, axis=0)
+    def _each(self, query: Callable[[np.ndarray], Sequence[np.ndarray]], points: np.ndarray) -> list[np.ndarray]:
+        """`query` in the unit frame, on all cores. Neighbours go together, so that the trees stay in the cache."""
+        local = (np.asarray(points, np.float64) - self._centre) / self._scale
+        if not np.isfinite(local).all():
+            raise InrError("a point has NaN or infinite coordinates, so it has no distance; leave it out")
+        if len(local) <= _ORDERED and np.abs(np.diff(local[:64], axis=0)).sum() < 2:
+            return list(query(local))
+        x, y, z = np.clip((local + 0.5) * 40, 0, 39).astype(np.uint16).T
+        order = np.argsort((z * 40 + y) * 40 + x, kind="stable")
+        results = in_batches(lambda rows: query(local.take(rows, axis=0)), order, _ORDERED // 4)
+        order[order.copy()] = np.arange(len(order))
+        return [result.take(order, axis=0) for result in results]
+
+
+def as_mesh(shape: Shape) -> Shape:
+    if not shape.longest_side > 0:
+        raise InrError(f"{shape.name}: all its points are in one place, so it has no inside; export it again")
+    if shape.faces is not None:
+        return shape
+    from inr.geometry.cloud import meshed
+
+    return meshed(shape)
 
 
 def _in_a_block(room: Shape) -> Shape:
     """With a box round it that faces outward. The room is then a cavity, and what stands in it is solid."""
-    if room.faces is None:
-        raise InrError(f"{room.name}: shape.room needs a mesh, whose faces tell the air from the walls; drop it")
     low, high = room.extent + _ROOM_WALLS * room.longest_side * np.array([[-1], [1]])
     quads = np.array([(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)])
-    vertices = np.concatenate([room.vertices, list(itertools.product(*zip(low, high)))])
+    vertices = np.concatenate([room.vertices, low + CORNERS * (high - low)])
     faces = np.concatenate([room.faces, len(room.vertices) + quads[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)])
     return dataclasses.replace(room, vertices=vertices, faces=faces)

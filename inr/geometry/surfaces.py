@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from inr.errors import InrError
 from inr.geometry.boundary import LID_CELL, Winding, cut_at_crossings, cut_at_lids, lids, solid_sides
 from inr.geometry.components import label_components
 from inr.geometry.orienting import euler_number, label_vertices, orient, random_points, rim, sheets, weld
-from inr.geometry.shells import Located, gaps
+from inr.geometry.shells import Located
 from inr.geometry.tree import TriangleTree
 from inr.geometry.triangles import TOUCHING
-from inr.signals.shape import area_vectors, areas, unit
+from inr.signals.shape import area_vectors, areas, norms, unit
 
 _RAY = np.array([0.9986295348, 0.0437016024, 0.0287821753])  # near an axis meets few boxes; along one, many edges
 # A box without its top has lids of a fifth of its area, and half a sphere of a half.
@@ -23,6 +25,8 @@ _MARGIN = 0.1
 """Where the winding numbers beside a face are further than this from a half, no lid is near."""
 OFF_FACE = 3e-4
 """A point that is nearer to a face belongs to that, and not to a lid."""
+_STEEP = 0.6
+"""The most cosine between the lid of an opening and the faces round it."""
 _MOST_LOOSE = 0.3
 _MOST_FRACTION = 0.23
 """Beside a box without its top, the winding number is 0.17 from a whole number; beside half a sphere, 0.25."""
@@ -51,9 +55,11 @@ class Boundary(Triangles):
     It `is_plain` if they are the faces of a closed mesh, as they came.
     """
 
-    def __init__(self, tree: TriangleTree, winding: Winding, lids: int, is_plain: bool) -> None:
+    def __init__(self, tree: TriangleTree, winding: Winding, lids: int, is_closed: bool, is_plain: bool) -> None:
         super().__init__(tree)
         self._winding, self.is_plain = winding, is_plain
+        self._doubt = 10 * TOUCHING if is_closed else 2 * LID_CELL
+        """How far the boundary may be from the triangles."""
         self.is_lid = tree.order >= len(tree.order) - lids
         self._is_exact = ~self.is_lid
         """Whether a face's normal tells inside from outside. It may not beside a lid, or a face that barely touches."""
@@ -72,17 +78,22 @@ class Boundary(Triangles):
         """Straight over or under its nearest face, a point is on the side that the normal tells."""
         closest, index = self.tree.nearest(points)
         normals = self.tree.normals[index]
-        distances, heights = gaps(points, closest), np.einsum("ij,ij->i", points - closest, normals)
+        distances, heights = norms(points - closest), np.einsum("ij,ij->i", points - closest, normals)
         is_inside = heights < 0
-        rows = np.flatnonzero((np.abs(heights) < _STRAIGHT * distances) | ~self._is_exact[index])
-        is_inside[rows] = self.contains(points[rows])
-        return closest, normals, np.where(is_inside, -distances, distances)
+        is_known = (np.abs(heights) >= _STRAIGHT * distances) & self._is_exact[index]
+        # Two points whose empty balls overlap are on the same side, so one answer serves a chain of them.
+        is_linked = norms(points[1:] - points[:-1]) < 0.99 * (distances[1:] + distances[:-1]) - self._doubt
+        chains = np.cumsum(np.append(False, ~is_linked))[: len(points)]
+        sides = np.bincount(chains, is_known * (2.0 * is_inside - 1))
+        rows = np.searchsorted(chains, np.flatnonzero(sides == 0))
+        sides[chains[rows]] = self.contains(points[rows])
+        return closest, normals, np.where(np.where(is_known, is_inside, sides[chains] > 0), -distances, distances)
 
     def is_vague(self, points: np.ndarray) -> np.ndarray:
         """Whether each point is where the triangles follow the boundary only roughly: by a lid, which has none if it is
         small; or on a face that a lid or another face buries in part."""
         closest, index = self.tree.nearest(points)
-        distances, is_vague = gaps(points, closest), self.is_lid[index]
+        distances, is_vague = norms(points - closest), self.is_lid[index]
         rows = np.flatnonzero(~is_vague & (distances > OFF_FACE) & (distances < LID_CELL))
         is_vague[rows] = np.abs(self._winding(points[rows]) - 0.5) < 0.25
         rows = np.flatnonzero(~is_vague & ~self._is_exact[index] & (distances < TOUCHING))
@@ -96,7 +107,7 @@ class MeshParts:
     Loose triangles within `reach` of the core, such as slivers at a seam, are taken for part of it.
     """
 
-    def __init__(self, vertices: np.ndarray, faces: np.ndarray, name: str, reach: float) -> None:
+    def __init__(self, vertices: np.ndarray, faces: np.ndarray, name: str, reach: float, is_sheet: bool) -> None:
         self.core: Boundary | None = None
         self.euler_number: int | None = None
         self.volume: float | None = None
@@ -104,7 +115,8 @@ class MeshParts:
         vertices, faces = weld(vertices, faces)
         faces, edges, self.was_inverted = orient(vertices, faces)
         loose = [np.empty((0, 3, 3))]
-        for chosen in (_loose_sheets, _open_sheets):  # The second is for when the first leaves no proper solid.
+        # The second is for when the first leaves no proper solid.
+        for chosen in (_open_sheets,) if is_sheet else (_loose_sheets, _open_sheets):
             if len(edges):
                 is_loose = chosen(vertices, faces, edges)
                 loose.append(vertices[faces[is_loose]])
@@ -116,7 +128,7 @@ class MeshParts:
         triangles = np.concatenate(loose)
         if self.core is not None and len(triangles):
             probes = np.concatenate([triangles, triangles.mean(axis=1, keepdims=True)], axis=1).reshape(-1, 3)
-            heights = np.linalg.norm(probes - self.core.closest(probes)[0], axis=1).reshape(-1, 4)
+            heights = norms(probes - self.core.closest(probes)[0]).reshape(-1, 4)
             triangles = triangles[heights.max(axis=1) > reach]
         self.sheet = Triangles(TriangleTree(triangles)) if len(triangles) else None
         if self.sheet is not None:
@@ -144,7 +156,7 @@ class MeshParts:
             return pieces if closed else None
         unchanged = len(pieces) == len(faces) and visible.all() and not len(covers)
         tree = whole if unchanged else TriangleTree(np.concatenate([pieces[visible], covers]))
-        self.core = Boundary(tree, winding, len(covers), closed and unchanged)
+        self.core = Boundary(tree, winding, len(covers), closed, closed and unchanged)
         if closed:
             self.volume = float(np.einsum("ij,ij->", area_vectors(pieces[visible]), pieces[visible, 0])) / 3
         if unchanged and closed:  # Its faces are still welded, and it has no seams.
@@ -162,7 +174,7 @@ class MeshParts:
         """`Boundary.is_vague`, but for the points within `thickness` of a sheet."""
         is_vague = np.full(len(points), self.core is not None and not self.core.is_plain)
         if self.sheet is not None:
-            is_vague &= gaps(points, self.sheet.tree.nearest(points, thickness)[0]) > thickness
+            is_vague &= norms(points - self.sheet.tree.nearest(points, thickness)[0]) > thickness
         if self.core is not None:
             is_vague[is_vague] = self.core.is_vague(points[is_vague])
         return is_vague
@@ -182,15 +194,20 @@ class MeshParts:
 
     def features(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Corners, points uniform along the edges, and points of faces that are chosen whatever their size."""
-        trees = [part.tree for part in (self.core, self.sheet) if part]
-        triangles = np.concatenate([tree.triangles for tree in trees])
-        starts, edges = triangles.reshape(-1, 3), (np.roll(triangles, 1, axis=1) - triangles).reshape(-1, 3)
-        corners = rng.permutation(np.unique(starts @ _RAY, return_index=True)[1])[: count // 2]
-        along = draw(np.cumsum(np.linalg.norm(edges, axis=1)), count // 3, rng)
-        faces = rng.integers(len(triangles), size=count // 6)
-        on_edges = starts[along] + rng.random((len(along), 1)) * edges[along]
+        triangles, normals, corners, lengths = self._edges
+        corners, starts = rng.permutation(corners)[: count // 2], triangles.reshape(-1, 3)
+        along, faces = draw(lengths, count // 3, rng), rng.integers(len(triangles), size=count // 6)
+        on_edges = starts[along] + rng.random((len(along), 1)) * (triangles[along // 3, along % 3 - 1] - starts[along])
         points = np.concatenate([starts[corners], on_edges, random_points(triangles[faces], rng)])
-        return points, np.concatenate([tree.normals for tree in trees])[np.r_[corners // 3, along // 3, faces]]
+        return points, normals[np.r_[corners // 3, along // 3, faces]]
+
+    @functools.cached_property
+    def _edges(self) -> tuple[np.ndarray, ...]:
+        """All triangles, their normals, one corner for each vertex, and the running sum of the edges' lengths."""
+        trees = [part.tree for part in (self.core, self.sheet) if part]
+        triangles, normals = (np.concatenate(each) for each in zip(*((tree.triangles, tree.normals) for tree in trees)))
+        corners = np.unique(np.einsum("ijk,k->ij", triangles, _RAY), return_index=True)[1]
+        return triangles, normals, corners, np.cumsum(norms(np.roll(triangles, 1, axis=1) - triangles))
 
 
 def _open_sheets(vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -204,9 +221,35 @@ def _loose_sheets(vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray) ->
     sheet, _, is_open = sheets(faces)
     whole, rows = TriangleTree(vertices[faces]), np.flatnonzero(is_open[sheet])
     vectors = area_vectors(triangles := vertices[faces[rows]])
-    winding = _open_winding(vertices, faces, edges, whole)(triangles.mean(axis=1) + TOUCHING * unit(vectors))
-    excess = (np.abs(winding - np.rint(winding)) - _MOST_FRACTION) * np.linalg.norm(vectors, axis=1)
-    return np.asarray(np.bincount(sheet[rows], excess, len(is_open))[sheet] > 0)
+    winding = _open_winding(vertices, faces, edges, whole)
+    beside = winding(triangles.mean(axis=1) + TOUCHING * unit(vectors))
+    excess = np.bincount(
+        sheet[rows], (np.abs(beside - np.rint(beside)) - _MOST_FRACTION) * norms(vectors), len(is_open)
+    )
+    mouths = np.bincount(sheet[_mouths(vertices, faces, edges, winding)], minlength=len(is_open))
+    return np.asarray(((excess > 0) | (mouths > 1))[sheet])
+
+
+def _mouths(vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray, winding: Winding) -> np.ndarray:
+    """A face at each opening that the surface meets steeply, and that nothing covers. A tube has two or more; round a
+    hole in a scan, the surface runs on into the lid."""
+    keys = (faces << 32 | faces[:, [1, 2, 0]]).ravel()
+    order = np.argsort(keys)
+    owners = order[np.searchsorted(keys[order], edges[:, 0] << 32 | edges[:, 1])] // 3
+    loops = label_components(edges[:, 0], edges[:, 1], len(vertices))[edges[:, 0]]
+    _, first, loops = np.unique(loops, return_index=True, return_inverse=True)
+    starts, ends = vertices[edges[:, 0]], vertices[edges[:, 1]]
+    lengths = norms(ends - starts)[:, None]
+
+    def sums(rows: np.ndarray) -> np.ndarray:
+        return np.column_stack([np.bincount(loops, column) for column in rows.T])
+
+    openings, centres = sums(np.cross(starts, ends)) / 2, sums(lengths * (starts + ends) / 2) / sums(lengths)
+    cosines = np.abs(np.einsum("ij,ij->i", unit(area_vectors(vertices[faces[owners]])), unit(openings)[loops]))
+    is_steep = (sums(lengths * (cosines[:, None] - _STEEP)) < 0)[:, 0] & (norms(openings) > LID_CELL**2 / 4)
+    steps = unit(openings) * np.sqrt(norms(openings))[:, None] / 20
+    inner, outer = winding(centres + steps), winding(centres - steps)
+    return np.asarray(owners[first[is_steep & (np.abs(inner - outer) < 0.25) & (np.abs(inner - 0.5) < 0.15)]])
 
 
 def _mostly_loose(tree: TriangleTree, winding: Winding) -> bool:

@@ -29,10 +29,10 @@ from inr.geometry.triangles import (
     trace_on_plane,
     triangle_gaps,
 )
-from inr.runtime.compiling import inline, jit
-from inr.runtime.lanes import LANES, larger, largest, load, smaller, splat, stack_floats, stack_ints, store
+from inr.runtime.compiling import inline, jit, leading_zeros
+from inr.runtime.lanes import LANES, larger, largest, load, smaller, splat, stack_floats, stack_ints, store, total
 from inr.runtime.threads import in_parallel
-from inr.signals.shape import area_vectors, in_runs, unit
+from inr.signals.shape import area_vectors, by_rows, unit
 
 _PADDING = 1e-6  # round every box, for float32
 _NOWHERE = 1e15  # where the boxes of missing children are
@@ -40,7 +40,7 @@ _ANYWHERE = 1e14  # nearer than those
 _SPECK = 1e-6  # the side of the triangle that stands for a point
 _STACK = 8 * LANES
 _NODE, _LEAF = 6 * LANES, 12 * LANES
-_LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
+_LANE_BITS = 2 ** np.arange(LANES, dtype=np.float32)
 
 
 class TriangleTree:
@@ -48,12 +48,14 @@ class TriangleTree:
 
     def __init__(self, triangles: np.ndarray) -> None:
         self.order = order = np.arange(len(triangles))
-        _order_by_halving(in_runs(lambda run: (run[:, 0] + run[:, 1] + run[:, 2]).astype(np.float32), triangles), order)
+        _order_by_halving(
+            by_rows(lambda rows: (rows[:, 0] + rows[:, 1] + rows[:, 2]).astype(np.float32), triangles), order
+        )
         self.triangles = triangles = triangles.take(order, axis=0)
-        self.normals = in_runs(lambda run: unit(area_vectors(run)), triangles)
-        self._leaves = _in_lanes(np.hstack([in_runs(_corner_and_edges, triangles), self.normals], dtype="f4"), "edge")
+        self.normals = by_rows(lambda rows: unit(area_vectors(rows)), triangles)
+        self._leaves = _in_lanes(np.hstack([by_rows(_corner_and_edges, triangles), self.normals], dtype="f4"), "edge")
 
-        boxes = in_runs(_boxes, triangles)
+        boxes = by_rows(_boxes, triangles)
         levels: list[np.ndarray] = []
         while not levels or len(boxes) > 1:
             padded = _in_lanes(boxes, "edge")
@@ -177,20 +179,30 @@ def _box_gaps(nodes: np.ndarray, node: int, low: Vector, high: Vector) -> Any:
 
 
 @inline
+def _lowest(bits: int) -> int:
+    return 63 - leading_zeros(bits & -bits)
+
+
+@inline
+def _bits(flags: Any) -> int:
+    """Lanes of zeros and ones as the bits of a number."""
+    return np.int64(total(flags * load(_LANE_BITS, 0)))
+
+
+@inline
 def _push(stack: Any, top: int, node: int, wanted: Any) -> int:
-    """Stack the children whose lane in `wanted` is one, without a branch."""
-    flags = stack_floats(LANES)
-    store(flags, 0, wanted)
-    for lane in range(LANES):
-        stack[top] = LANES * node + 1 + lane
-        top += flags[lane] > 0
+    """Stack the children whose lane in `wanted` is one."""
+    bits = _bits(wanted)
+    while bits:
+        stack[top] = LANES * node + 1 + _lowest(bits)
+        top, bits = top + 1, bits & bits - 1
     return top
 
 
 @inline
 def _least(values: Any) -> tuple[float, int]:
     least = -largest(0 - values)
-    return least, int(largest(load(_LANE_NUMBERS, 0) * (1 - (values > least))))
+    return least, _lowest(_bits(1 - (values > least)))
 
 
 @jit
@@ -205,11 +217,12 @@ def _nearest(
     index: np.ndarray,
 ) -> None:
     stack, gaps, child_gaps = stack_ints(_STACK), stack_floats(_STACK), stack_floats(LANES)
-    first_leaf = (first - 1) // LANES
+    first_leaf, found = (first - 1) // LANES, 0
     for i in range(len(points)):
         point = splat(points[i, 0]), splat(points[i, 1]), splat(points[i, 2])
-        best, found = np.float32(reach * reach), 0
-        stack[0], gaps[0], top = 0, 0, 1
+        # The leaf that was nearest to the last point gives a good bound to start with.
+        best, top = np.float32(reach * reach), 2
+        stack[0], stack[1], gaps[0], gaps[1] = 0, first_leaf + found // LANES, 0, 0
         while top:
             top -= 1
             node = stack[top]
@@ -221,14 +234,13 @@ def _nearest(
                     best, found = least, min((node - first_leaf) * LANES + lane, len(triangles) - 1)
                 continue
             children = _box_gaps(nodes, node, point, point)
-            least, nearest = _least(children)
-            if least < best:
-                store(child_gaps, 0, children)
-                for lane in range(LANES):
-                    stack[top], gaps[top] = LANES * node + 1 + lane, child_gaps[lane]
-                    top += (child_gaps[lane] < best) & (lane != nearest)
-                stack[top], gaps[top] = LANES * node + 1 + nearest, least
-                top += 1
+            bits = _bits(children < best)
+            store(child_gaps, 0, children)
+            nearest = 1 << _least(children)[1] if bits & bits - 1 else bits
+            while bits:  # The nearest goes on top.
+                lane = _lowest(bits ^ nearest if bits != nearest else bits)
+                stack[top], gaps[top] = LANES * node + 1 + lane, child_gaps[lane]
+                top, bits = top + 1, bits ^ 1 << lane
         closest[i, 0], closest[i, 1], closest[i, 2] = closest_on(corners_of(triangles, found), row(points, i))
         index[i] = found
 
@@ -259,8 +271,7 @@ def _crossings(
             top -= 1
             node = stack[top]
             if node < first:
-                hit = _boxes_hit(nodes, node, origin, inverse)
-                top = _push(stack, top, node, hit) if largest(hit) > 0 else top
+                top = _push(stack, top, node, _boxes_hit(nodes, node, origin, inverse))
                 continue
             a, b, c = corners_of(triangles, node - first)
             a, b, c = minus(a, origin), minus(b, origin), minus(c, origin)

@@ -9,20 +9,20 @@ import numpy as np
 
 from inr.geometry.meshing import Query, extract_mesh, project
 from inr.geometry.orienting import label_vertices
-from inr.geometry.shells import gaps
 from inr.geometry.solid import Solid
 from inr.geometry.surfaces import OFF_FACE
 from inr.geometry.tree import TriangleTree, speck_tree
 from inr.models.record import Record
 from inr.models.surface import SurfaceSettings
-from inr.signals.shape import Shape, area_vectors, in_runs, unit
+from inr.signals.shape import Shape, norms, unit
 
 NEAR_NOISE = 0.0055
 NEAR_SHARE = 0.8
 
 # No stream that is seeded with a plain number, or spawned from one, has this key.
 _TEST_STREAM = int.from_bytes(b"test", "big")
-_NEAR_POINTS, _UNIFORM_POINTS, _BOX_POINTS, _SURFACE_POINTS = 250_000, 500_000, 50_000, 100_000
+_NEAR_POINTS, _UNIFORM_POINTS, _BOX_POINTS, _SURFACE_POINTS = 250_000, 500_000, 20_000, 100_000
+_CHECKED = 50_000
 _DENSE_POINTS = 200_000
 _RESOLUTION = 256
 _SETTLED = 1e-5  # a point whose distance is below this is on the zero set
@@ -40,14 +40,10 @@ class Comparison:
 
     vertices: np.ndarray
     faces: np.ndarray
-    true: np.ndarray
-    """Points of the true surface. The first `_SURFACE_POINTS` are uniform on it."""
     to_fit: np.ndarray
-    """Their distances to the fitted surface."""
-    fitted: np.ndarray
-    """Points of the fitted surface."""
+    """From points of the true surface to the fitted one. The first `_SURFACE_POINTS` are uniform on it."""
     from_fit: np.ndarray
-    """Their distances to the true surface."""
+    """From points of the fitted surface to the true one."""
 
     @cached_property
     def components(self) -> int:
@@ -57,16 +53,6 @@ class Comparison:
     def euler_number(self) -> int:
         return len(self.vertices) - len(self.faces) // 2
 
-    @property
-    def volume(self) -> float:
-        vertices = self.vertices - self.vertices.mean(axis=0)
-
-        def cones(faces: np.ndarray) -> np.ndarray:
-            triangles = vertices.take(faces, axis=0)
-            return np.asarray(np.einsum("ij,ij->i", area_vectors(triangles), triangles[:, 0]) / 3)
-
-        return float(in_runs(cones, self.faces).sum())
-
 
 class ShapeTest:
     """Test points for a solid. Each set is drawn and labelled on first use, and then serves any number of fields."""
@@ -74,7 +60,6 @@ class ShapeTest:
     def __init__(self, solid: Solid, seed: int = 0) -> None:
         self.solid, self._seed = solid, seed
         self._box, self._side = solid.shape.box, solid.shape.longest_side
-        self._last: tuple[object, Comparison] | None = None
 
     def iou_near(self, distance: Query) -> float:
         """Intersection over union on points of which 80% are on the surface plus noise of 0.0055 L, 20% in the box."""
@@ -93,6 +78,16 @@ class ShapeTest:
         """The mean absolute error of the distance in the box, over L."""
         points, true = self._labelled
         return float(np.abs(distance(points) - true).mean() / self._side)
+
+    def check(self, field: Record, tolerance: float) -> dict[str, float]:
+        """Those of the metrics of `measure` that need no mesh, on fewer points. The `tolerance` is the size of a step
+        towards the zero set."""
+        (distance, gradient), solid, rng = field.distance_queries(), self.solid, self._rng(5)
+        uniform = solid.sample_surface(_CHECKED, rng)[0]
+        true = np.concatenate([uniform, solid.sample_features(_CHECKED, rng)[0]])
+        true = true[~solid.is_vague(true)]
+        to_fit, fitted = self._to_zero_set(distance, gradient, true, true[:0], tolerance / 2)
+        return self._metrics(distance, to_fit[:_CHECKED], to_fit, self.to_input(fitted))
 
     def measure_field(self, field: Record) -> dict[str, float]:
         """`measure`, with the field's default mesh if it was fitted to a tolerance."""
@@ -116,55 +111,58 @@ class ShapeTest:
         cosines = np.einsum("ij,ij->i", unit(np.asarray(gradient(points), np.float64)), normals)
         comparison = comparison or self._compare_zero_set(distance, gradient)
         to_fit, from_fit = comparison.to_fit, comparison.from_fit
-        notes = {"thickness": self.solid.thickness, "inverted": int(self.solid.was_inverted)}
         handles = {"euler_number": comparison.euler_number, "input_euler_number": self.solid.euler_number or 0}
         return {
-            "iou_near": self.iou_near(distance),
+            **self._metrics(distance, to_fit[:_SURFACE_POINTS], to_fit, from_fit),
             "iou": self.iou(distance),
-            "surface_distance": float(to_fit[:_SURFACE_POINTS].mean() / self._side),
             "normal_error": float(np.degrees(np.arccos(np.clip(cosines, -1, 1))).mean()),
-            "box_error": self.box_error(distance),
-            "worst_to_fit": float(to_fit.max() / self._side),
-            "worst_from_fit": float(from_fit.max() / self._side),
-            "max_error": float(max(to_fit.max(), from_fit.max())),
             "components": comparison.components,
             "input_components": self.solid.components,
             **({} if self.solid.euler_number is None else handles),
+        }
+
+    def _metrics(
+        self, distance: Query, uniform: np.ndarray, to_fit: np.ndarray, from_fit: np.ndarray
+    ) -> dict[str, float]:
+        notes = {"thickness": self.solid.thickness, "inverted": int(self.solid.was_inverted)} | self.solid.shape.notes
+        return {
+            "iou_near": self.iou_near(distance),
+            "surface_distance": float(uniform.mean() / self._side),
+            "box_error": self.box_error(distance),
+            "worst_to_fit": float(to_fit.max() / self._side),
+            "worst_from_fit": float(from_fit.max(initial=0) / self._side),
+            "max_error": float(max(to_fit.max(), from_fit.max(initial=0))),
             **{name: value for name, value in notes.items() if value},
         }
 
     def compare(self, field: Record) -> Comparison:
-        """The default mesh, densely both ways. The last result is kept, as a fit checks and then measures."""
-        key = field.encoded and field.encoded.payload, field.surface
-        if self._last is not None and key[0] and self._last[0] == key:
-            return self._last[1]
-        self._last = None
+        """The default mesh, densely both ways."""
         vertices, faces = field.mesh_arrays()
         true, centre = self._dense, self._box.mean(axis=0)
         local = (true - centre) / self._side
         tree = TriangleTree(((vertices - centre) / self._side)[faces])
-        to_fit = gaps(local, tree.nearest(local)[0]) * self._side
+        to_fit = norms(local - tree.nearest(local)[0]) * self._side
         # The middle of an edge is where a large face leaves a curved surface most. Each edge comes up once this way.
         starts, ends = faces.ravel(), np.roll(faces, 1, axis=1).ravel()
         middles = (vertices[starts[starts < ends]] + vertices[ends[starts < ends]]) / 2
         fitted = np.concatenate([vertices, middles])
-        self._last = key, Comparison(vertices, faces, true, to_fit, fitted, self.to_input(fitted))
-        return self._last[1]
+        return Comparison(vertices, faces, to_fit, self.to_input(fitted))
 
     def _compare_zero_set(self, distance: Query, gradient: Query) -> Comparison:
         vertices, faces = extract_mesh(distance, self._box, _RESOLUTION)
         true = self._dense[: 2 * _SURFACE_POINTS]
         if not len(faces):
-            diagonal = np.linalg.norm(np.diff(self._box, axis=0), axis=1)
-            return Comparison(vertices, faces, true[:1], diagonal, true[:1], diagonal)
-        moved, settled = self._settle(distance, gradient, vertices, steps=2)
+            diagonal = norms(np.diff(self._box, axis=0))
+            return Comparison(vertices, faces, diagonal, diagonal)
+        cell = self._side / _RESOLUTION
+        moved, settled = self._settle(distance, gradient, vertices, cell, 2)
         vertices[settled] = moved[settled]
-        to_fit = self._to_zero_set(distance, gradient, true, vertices)
-        return Comparison(vertices, faces, true, to_fit, vertices, self.to_input(vertices))
+        to_fit = self._to_zero_set(distance, gradient, true, vertices, cell / 2)[0]
+        return Comparison(vertices, faces, to_fit, self.to_input(vertices))
 
     def to_input(self, points: np.ndarray) -> np.ndarray:
         """The distances to the input's triangles. They are zero where a hole is spanned."""
-        distances = gaps(points, self.solid.bare.closest(points)[0])
+        distances = norms(points - self.solid.bare.closest(points)[0])
         rows = np.flatnonzero(distances > OFF_FACE * self._side)
         distances[rows[self.solid.is_vague(points[rows])]] = 0
         return distances
@@ -185,26 +183,26 @@ class ShapeTest:
         return points[is_bare & (distances > -1.02 * radius)]
 
     def _settle(
-        self, distance: Query, gradient: Query, points: np.ndarray, steps: int
+        self, distance: Query, gradient: Query, points: np.ndarray, reach: float, steps: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Points moved towards the zero set, and whether they reached it."""
-        moved = np.clip(project(distance, gradient, points, 2 * self._side / _RESOLUTION, steps), *self._box)
+        moved = np.clip(project(distance, gradient, points, reach, steps), *self._box)
         return moved, np.abs(distance(moved)) < _SETTLED * self._side
 
-    def _to_zero_set(self, distance: Query, gradient: Query, points: np.ndarray, vertices: np.ndarray) -> np.ndarray:
-        """Distances to points found on the zero set. The field's own value is no guide where it has lost a part."""
-        moved, settled = self._settle(distance, gradient, points, steps=4)
-        again = np.flatnonzero(~settled)
-        if len(again):
-            moved[again], settled[again] = self._settle(distance, gradient, moved[again], steps=12)
-        found = np.where(settled, np.linalg.norm(moved - points, axis=1), np.inf)
-        doubtful = found > self._side / _RESOLUTION / 2
-        if doubtful.any():
+    def _to_zero_set(
+        self, distance: Query, gradient: Query, points: np.ndarray, vertices: np.ndarray, reach: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The distances to points that are found on the zero set, and those points. Steps are at most `reach` long.
+        The field's own value is no guide where it has lost a part."""
+        moved, settled = self._settle(distance, gradient, points, reach, 2)
+        if len(again := np.flatnonzero(~settled)):
+            moved[again], settled[again] = self._settle(distance, gradient, moved[again], reach, 14)
+        found, fitted = np.where(settled, norms(moved - points), np.inf), moved[settled]
+        if (doubtful := found > 2 * reach).any() and len(known := np.concatenate([vertices, fitted])):
             centre = self._box.mean(axis=0)
-            known = speck_tree((np.concatenate([vertices, moved[settled]]) - centre) / self._side)
-            local = (points[doubtful] - centre) / self._side
-            found[doubtful] = np.minimum(found[doubtful], gaps(local, known.nearest(local)[0]) * self._side)
-        return found
+            local, tree = (points[doubtful] - centre) / self._side, speck_tree((known - centre) / self._side)
+            found[doubtful] = np.minimum(found[doubtful], norms(local - tree.nearest(local)[0]) * self._side)
+        return found, fitted
 
     def _rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(_TEST_STREAM, purpose)))

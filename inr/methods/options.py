@@ -79,6 +79,7 @@ class ShapeOptions(Options):
 
     labels: Count | None = Field(None, description="Points whose exact distance is computed; by default what suits.")
     thickness: Positive | None = Field(None, description="Of the shell that an open surface becomes, in its units.")
+    colour: bool = Field(True, description="Keep the colours of a mesh or a cloud, as a second field in the file.")
     room: bool = Field(False, description="Faces that look inward bound air, as the walls of a room do.")
 
 

@@ -11,7 +11,6 @@ alone, and round ones take one ball. An error e in f(p) makes one of e f(p) / d(
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -21,17 +20,18 @@ import numpy as np
 from inr.runtime.compiling import inline, jit
 from inr.runtime.lanes import LANES, fma, larger, largest, load, smaller, splat, sqrt, total
 from inr.runtime.threads import in_parallel
-from inr.signals.shape import unit
+from inr.signals.shape import CORNERS, norms, unit
 
 MAX_ANCHORS = 1024
 
 _STEPS = 255  # across the box; a radius has as many across half of it
-_TRIALS = 4096 * LANES
+_TRIALS = 2048 * LANES
 _TRIES = 4  # for one trial, which may need an anchor for x and another for p
+_PATIENCE = 40  # steps without a gain
 _FEW = 128  # anchors; not worth a second search
 # Boxes and cylinders do best with anchors only at the ends of their straight lines. Moving a point to each corner
 # of the box, or to both its faces along one axis, finds those.
-_SHIFTS = [np.array(list(itertools.product((-1, 1), repeat=3))), *(np.array([axis, -axis]) for axis in np.eye(3))]
+_SHIFTS = [2 * CORNERS - 1, *(np.array([axis, -axis]) for axis in np.eye(3))]
 _DEPTHS = np.array([0, *np.geomspace(0.008, 0.45, 15)])  # of the box's side
 _BULGE = 0.008  # by how much of the true distance a ball may be too near; no later ball can undo that
 _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
@@ -64,7 +64,7 @@ class _Search:
         # For x and for p: three coordinates, the true distance and the distance to the anchors. A column is a trial.
         self._trials = np.empty((2, 5, _TRIALS), np.float32)
         self._trials[:, :3] = ((self._pairs - bounds.mean(axis=0)) / scale).transpose(0, 2, 1)
-        self._trials[:, 3] = [np.linalg.norm(side - solid.closest(side)[0], axis=1) / scale for side in self._pairs]
+        self._trials[:, 3] = [norms(side - solid.closest(side)[0]) / scale for side in self._pairs]
 
     def grow(self, limit: int, shifts: np.ndarray | None) -> tuple[float, np.ndarray]:
         """The least error on the way, or the tolerance if that is met, and the anchors that give it."""
@@ -72,6 +72,7 @@ class _Search:
         trials[:, 4] = 1e3
         chosen: dict[bytes, np.ndarray] = {}
         tries, error, worst, best = np.zeros(_TRIALS, np.uint8), np.ones(_TRIALS), 0, (np.inf, 0)
+        gained = count = 0
         for step in range(2 * limit):
             # Too far wants an anchor that is nearer to x; too near, one that is nearer to p.
             side = int(error[worst] < 0)
@@ -80,13 +81,14 @@ class _Search:
                 if len(chosen) < limit:
                     chosen[anchor.tobytes()] = anchor
                     offsets = trials[:, :3] - ball[:3, None]
-                    gaps = np.sqrt(np.einsum("ijk,ijk->ik", offsets, offsets)) - ball[3]
+                    gaps = norms(offsets.mT) - ball[3]
                     np.minimum(trials[:, 4], gaps, out=trials[:, 4])
             error = np.sqrt(np.abs(trials[1, 3] ** 2 + trials[0, 4] ** 2 - trials[1, 4] ** 2)) / trials[0, 3] - 1
             best = min(best, (max(float(np.abs(error).max()), self._tolerance), len(chosen)))
             tries[worst] += 1
             worst = int(np.abs(error * (tries < _TRIES)).argmax())
-            hopeless = shifts is not None and step > best[1] + 32
+            gained = step if best[1] == len(chosen) > count else gained
+            hopeless, count = step > (gained if shifts is None else best[1]) + _PATIENCE, len(chosen)
             if len(chosen) == limit or best[0] <= self._tolerance or hopeless:
                 break
         return best[0], np.array(list(chosen.values())[: best[1]])
@@ -100,7 +102,7 @@ class _Search:
         anchors = _anchors_under(self._solid, self._bounds, self._pairs[[side, 1 - side], trial], _DEPTHS)
         balls = _balls(anchors, self._bounds).astype(np.float32)
         *point, true, gap = self._trials[side, :, trial]
-        useful = np.linalg.norm(balls[:, :3] - point, axis=1) - balls[:, 3] < (gap + true) / 2
+        useful = norms(balls[:, :3] - point) - balls[:, 3] < (gap + true) / 2
         useful[0] = True
         losses = np.empty(useful.sum())
         _losses(self._trials, balls[useful], losses)
@@ -119,7 +121,7 @@ def _trial_points(solid: _Solid, bounds: np.ndarray) -> np.ndarray:
     directions = rng.uniform(-1, 1, (2 * _TRIALS, 3))
     directions /= np.abs(directions).max(axis=1, keepdims=True)
     on_box = bounds.mean(axis=0) + directions * sides / 2
-    gaps = np.maximum(np.linalg.norm(on_box - solid.closest(on_box)[0], axis=1), 0.01 * sides.max())
+    gaps = np.maximum(norms(on_box - solid.closest(on_box)[0]), 0.01 * sides.max())
     picks = rng.choice(len(gaps), _TRIALS, p=1 / gaps / np.sum(1 / gaps))
     reach = np.where(rng.random(_TRIALS) < 0.8, 3 * gaps[picks], 10 * sides.max())
     beyond = np.exp(rng.uniform(np.log(0.2 * gaps[picks]), np.log(reach)))
@@ -186,18 +188,16 @@ class Exterior:
 
     def extend(self, points: np.ndarray, derivatives: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
         """Given [f], [f, gradient] or [f, gradient, Hessian], return as many derivatives of d."""
-        points = np.ascontiguousarray(points, np.float64)
-        count, dtype = len(points), derivatives[0].dtype
-        results = [np.array(array, dtype, order="C") for array in derivatives]
-        if points.shape != (count, 3) or any(array.shape != (count, *[3] * n) for n, array in enumerate(results)):
-            raise ValueError(f"points {points.shape} do not match the derivatives {[a.shape for a in results]}")
-        rows = [points, *results, *(np.empty((0, *[3] * n), dtype) for n in range(len(results), 3))]
+        table = np.hstack([each.reshape(len(points), 3**n) for n, each in enumerate(derivatives)], dtype=np.float64)
+        self.extend_in_place(points, table)
+        return tuple(
+            part.reshape(each.shape).astype(each.dtype) for part, each in zip(np.hsplit(table, [1, 4]), derivatives)
+        )
 
-        def work(start: int, stop: int) -> None:
-            _extend(self._table, self._balls, self.bounds, *(array[start:stop] for array in rows))
-
-        in_parallel(work, count, 1 << 15)
-        return tuple(results)
+    def extend_in_place(self, points: np.ndarray, table: np.ndarray) -> None:
+        """`extend`, for float64 derivatives side by side: (N, 1, 4 or 13)."""
+        arrays, points = (self._table, self._balls, self.bounds), np.ascontiguousarray(points, np.float64)
+        in_parallel(lambda start, stop: _extend(*arrays, points[start:stop], table[start:stop]), len(points), 1 << 15)
 
 
 @inline
@@ -218,15 +218,7 @@ def _nearest(table: np.ndarray, balls: np.ndarray, point: Any, centre: Any, scal
 
 
 @jit
-def _extend(
-    table: np.ndarray,
-    balls: np.ndarray,
-    bounds: np.ndarray,
-    points: np.ndarray,
-    value: np.ndarray,
-    gradient: np.ndarray,
-    hessian: np.ndarray,
-) -> None:
+def _extend(table: np.ndarray, balls: np.ndarray, bounds: np.ndarray, points: np.ndarray, rows: np.ndarray) -> None:
     """In place, by differentiating d² / 2; nothing at p varies along a clamped axis.
 
     Squares carry the sign of their root, so that d is continuous even where a poor f is negative.
@@ -242,19 +234,19 @@ def _extend(
             continue
         u, from_x, bend_x = _nearest(table, balls, x, centre, scale)
         v, from_p, bend_p = _nearest(table, balls, p, centre, scale)
-        f = np.float64(value[i])
+        f = rows[i, 0]
         square = f * abs(f) + from_x * from_x - from_p * from_p
         d = math.sqrt(abs(square))
-        value[i] = math.copysign(d, square)
-        if not len(gradient):
+        rows[i, 0] = math.copysign(d, square)
+        if rows.shape[1] == 1:
             continue
-        of_f = gradient[i, 0], gradient[i, 1], gradient[i, 2]
+        of_f = rows[i, 1], rows[i, 2], rows[i, 3]
         for j in range(3):
-            gradient[i, j] = (from_x * u[j] + free[j] * (abs(f) * of_f[j] - from_p * v[j])) / d
-        for j in range(3 if len(hessian) else 0):
+            rows[i, 1 + j] = (from_x * u[j] + free[j] * (abs(f) * of_f[j] - from_p * v[j])) / d
+        for j in range(3 if rows.shape[1] > 4 else 0):
             for k in range(3):
                 at_x = (j == k) * (1 - bend_x) + bend_x * u[j] * u[k]
                 at_p = (j == k) * (1 - bend_p) + bend_p * v[j] * v[k]
-                of_field = math.copysign(1, f) * of_f[j] * of_f[k] + abs(f) * hessian[i, j, k]
-                of_d = math.copysign(1, square) * gradient[i, j] * gradient[i, k]
-                hessian[i, j, k] = (at_x + (free[j] and free[k]) * (of_field - at_p) - of_d) / d
+                of_field = math.copysign(1, f) * of_f[j] * of_f[k] + abs(f) * rows[i, 4 + 3 * j + k]
+                of_d = math.copysign(1, square) * rows[i, 1 + j] * rows[i, 1 + k]
+                rows[i, 4 + 3 * j + k] = (at_x + (free[j] and free[k]) * (of_field - at_p) - of_d) / d

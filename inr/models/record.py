@@ -27,6 +27,7 @@ from inr.signals.scattered import with_column_names
 
 if TYPE_CHECKING:
     from inr.models.exterior import Exterior
+    from inr.models.octree import Octree
 
 DEFAULT_RESOLUTION = 256
 
@@ -59,6 +60,8 @@ class Record(Queries):
         """Balls inside a shape, which carry its distances beyond its box."""
         self.surface: SurfaceSettings | None = None
         """How a shape's solid was defined, and how its default mesh is made."""
+        self.colours: Stored | None = None
+        """A shape's second model, from the unit cube to sRGB. It holds near the surface."""
         self.report: dict[str, Any] = {}
 
     @property
@@ -93,6 +96,7 @@ class Record(Queries):
         record.overlays = list(self.overlays)
         record.anchors = self.anchors
         record.surface = self.surface
+        record.colours = self.colours
         return record
 
     @property
@@ -102,7 +106,9 @@ class Record(Queries):
     def derivatives(self, points: Any, highest: int) -> list[np.ndarray]:
         if highest not in (0, 1, 2):
             raise InrError(f"highest is {highest!r}; give 0, 1 or 2")
-        array = self._checked(points)
+        array = self.checked(points)
+        if self._octree is not None:
+            return self._distances(self._octree, array, highest)
         flat = array.reshape(-1, self.dims)
         value_map, hessian = self.frame.value_map, hessian_positions(self.dims)
         if interpolant := self.interpolant:
@@ -130,7 +136,7 @@ class Record(Queries):
         per_index = 0 if frame.grid is not None and shape == box_shape(box) else 256  # Positions and their weights.
         require_memory(16 * math.prod(shape[1:]) * info.channels + per_index * sum(shape), "decoding a slice")
         if frame.grid is None:
-            return result, resampling.covering_slabs(self.model, frame, result)
+            return result, resampling.covering_slabs(self._octree or self.model, frame, result)
         return result, resampling.slabs(self, box, shape)
 
     def read(self, box: Box) -> np.ndarray:
@@ -148,17 +154,23 @@ class Record(Queries):
         finest = max((max(level.lattice.spans) for level in levels), default=0)
         return min(max(finest, DEFAULT_RESOLUTION), 4 * DEFAULT_RESOLUTION)
 
-    def mesh_arrays(self, resolution: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def mesh_arrays(self, resolution: int | None = None, level: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
         """The vertices and faces of `to_mesh`."""
         from inr.geometry.meshing import extract_mesh
 
         distance, _ = self.distance_queries()
+        if not abs(level) < 1e6 * self.frame.extent.max():
+            raise InrError(f"level is {level}; give a distance in the shape's units")
+        bounds = self.bounds + max(level, 0) * np.array([[-1], [1]])
         if resolution is None and self.surface is not None and self.surface.cell:
-            mesh = self.surface.mesh(self.model, self.frame)
+            mesh = self.surface.mesh(self, bounds, level)
         else:
-            mesh = extract_mesh(distance, self.bounds, self.mesh_resolution if resolution is None else resolution)
+            cells = self.mesh_resolution if resolution is None else resolution
+            mesh = extract_mesh(lambda points: distance(points) - level, bounds, cells)
         if not len(mesh[1]):
-            raise InrError("the field has no surface at this resolution; try a higher one")
+            raise InrError(
+                f"the field has no surface at {'this level' if level else 'this resolution; try a higher one'}"
+            )
         return mesh
 
     def distance_queries(self) -> tuple[Any, Any]:
@@ -166,6 +178,24 @@ class Record(Queries):
         if self.frame.grid is not None or (self.dims, self.channels) != (3, 1):
             raise InrError(f"only a shape has a surface, and this is a fitted {self.kind}; decode it to an array")
         return (lambda points: self(points)[:, 0]), (lambda points: self.gradient(points)[:, 0])
+
+    @functools.cached_property
+    def _octree(self) -> Octree | None:
+        if not self.frame.is_shape:
+            return None
+        from inr.models.octree import Octree
+
+        return Octree.of(self.model, self.frame)
+
+    def _distances(self, octree: Octree, points: np.ndarray, highest: int) -> list[np.ndarray]:
+        flat = points.reshape(-1, 3)
+        results, outside = octree.derivatives(flat, highest)
+        if outside and self._exterior is not None:
+            self._exterior.extend_in_place(flat, results)
+        if outside and np.isnan(flat.max()):
+            results[np.isnan(flat).any(axis=1)] = np.nan
+        columns = slice(1), slice(1, 4), slice(4, 13)
+        return [results[:, columns[n]].reshape(*points.shape[:-1], 1, *[3] * n) for n in range(highest + 1)]
 
     @functools.cached_property
     def _exterior(self) -> Exterior | None:
@@ -187,7 +217,7 @@ class Record(Queries):
         info = GridInfo(sizes, self.channels, "float32", axes, spacing=steps, origin=origin, unit=self.unit)
         return info if self.frame.names is None else with_column_names(info, self.frame.names)
 
-    def _checked(self, points: Any) -> np.ndarray:
+    def checked(self, points: Any) -> np.ndarray:
         try:
             array = np.asarray(points)
         except ValueError as error:
@@ -196,7 +226,8 @@ class Record(Queries):
             raise InrError(
                 f"points are {array.dtype} of shape {array.shape}; give real numbers of shape (N, {self.dims})"
             )
-        return np.require(array, np.float32 if array.dtype == np.float32 else np.float64, ["C", "A", "W"])
+        dtype = np.float32 if array.dtype == np.float32 else np.float64
+        return array if array.dtype == dtype and array.flags.carray else np.array(array, dtype, order="C")
 
 
 def record_of(field: Queries) -> Record:

@@ -85,14 +85,18 @@ def slabs(field: Sampled, box: Box, shape: Sequence[int]) -> Iterator[np.ndarray
         yield _resample(field, centres, widths)
 
 
-def covering_slabs(model: Model, frame: Frame, info: GridInfo) -> Iterator[np.ndarray]:
+def covering_slabs(model: Any, frame: Frame, info: GridInfo) -> Iterator[np.ndarray]:
     """The float32 values of a field with no grid of its own at the samples of `info`, in slabs along the first axis."""
     affine = info.affine
     first, *rest = (affine[d, -1] + affine[d, d] * np.arange(n) for d, n in enumerate(info.shape))
     step = max(1, SLAB_SAMPLES // 4 // (math.prod(info.shape[1:]) * info.channels))
     for start in range(0, len(first), step):
         values = np.moveaxis(model.values_at(frame, [first[start : start + step], *rest]), 0, -1)
-        yield frame.value_map(values).astype(np.float32)
+        yield (
+            values * np.float32(frame.scale)
+            if frame.is_shape and not frame.offset[0]
+            else frame.value_map(values).astype(np.float32)
+        )
 
 
 def _resample(field: Sampled, centres: list[np.ndarray], widths: np.ndarray) -> np.ndarray:

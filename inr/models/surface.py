@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from inr.models.frame import Frame
-from inr.models.model import Model
+from inr.models.queries import Queries
 
 _MANY_FACES = 100_000
 _SPECK = 10
@@ -32,26 +31,21 @@ class SurfaceSettings:
     is_room: bool = False
     """Whether faces that look inward were taken for the walls of a room."""
 
-    def mesh(self, model: Model, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+    def mesh(self, field: Queries, bounds: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
         """The vertices and faces of the default mesh. Edges and thin walls need very many, so it is decimated."""
         from inr.geometry.decimation import decimate
         from inr.geometry.octree import adaptive_mesh
 
-        unit = Frame.unit(3, 1)
-
-        def distance(points: np.ndarray) -> np.ndarray:
-            return model.derivatives(unit, points, 0)[:, 0, 0]
-
         def with_gradient(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            both = model.derivatives(unit, points, 1)
-            return both[:, 0, 0], both[:, 1:, 0]
+            values, gradients = field.derivatives(points, 1)
+            return values[:, 0] - level, gradients[:, 0]
 
-        sizes = self.mesh_error, self.cell, self.smallest_cell
-        vertices, faces, cells = adaptive_mesh(distance, with_gradient, unit.bounds, *sizes)
-        vertices, faces, cells = _without_specks(vertices, faces, cells, self.pieces, _SPECK * self.mesh_error)
+        error, *sizes = np.array([self.mesh_error, self.cell, self.smallest_cell]) * np.ptp(bounds, axis=0).max()
+        vertices, faces, cells = adaptive_mesh(lambda at: field(at)[:, 0] - level, with_gradient, bounds, error, *sizes)
+        vertices, faces, cells = _without_specks(vertices, faces, cells, self.pieces, _SPECK * error)
         if len(faces) > _MANY_FACES:
-            vertices, faces = decimate(vertices, faces, np.minimum(_DECIMATION * cells, self.mesh_error / 4))
-        return frame.bounds[0] + vertices * frame.extent, faces
+            vertices, faces = decimate(vertices, faces, np.minimum(_DECIMATION * cells, error / 4))
+        return vertices, faces
 
 
 def _without_specks(

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from inr.runtime.threads import in_parallel
 from inr.signals import layout
+from inr.signals.colours import Colours
 
 SHAPE_SUFFIXES = (".obj", ".ply", ".stl", ".off", ".glb", ".gltf", ".3mf", ".step", ".stp", ".xyz")
 MESH_OUTPUT_SUFFIXES = (".ply", ".obj", ".stl", ".glb", ".3mf")
@@ -27,7 +30,8 @@ TRIMESH_UNITS = {
 
 FILL = 0.9
 """The share of the box's side that the shape's longest side takes up."""
-_RUN = 1 << 12
+CORNERS = np.indices((2, 2, 2), np.int32).reshape(3, -1).T
+"""Of the unit cube: (8, 3), in C order."""
 
 
 @dataclass(frozen=True)
@@ -44,12 +48,17 @@ class Shape:
     """What messages call it."""
     unit: str | None = None
     """Of length, one of `METRES`. None if the file does not say."""
+    colours: Colours | None = None
+    is_sheet: bool = False
+    """Whether the faces are known to enclose nothing."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What a fit's report should tell of how the shape was made."""
 
     @cached_property
     def proper_faces(self) -> np.ndarray:
         """The faces of a mesh that are more than a line or a point."""
         assert self.faces is not None
-        proper = in_runs(lambda faces: np.asarray(area_vectors(self.vertices[faces]).any(axis=1)), self.faces)
+        proper = by_rows(lambda faces: np.asarray(area_vectors(self.vertices[faces]).any(axis=1)), self.faces)
         return np.asarray(self.faces if proper.all() else self.faces[proper], np.int64)
 
     @cached_property
@@ -72,29 +81,38 @@ class Shape:
         return self.extent.mean(axis=0) + np.array([[-0.5], [0.5]]) * self.longest_side / FILL
 
 
-def in_runs(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
-    """`function(rows)`, for one that treats each row alone, in runs whose temporaries stay in the cache."""
-    first = function(rows[:_RUN])
-    if len(rows) <= _RUN:
-        return first
-    result = np.empty((len(rows), *first.shape[1:]), first.dtype)
-    result[:_RUN] = first
-    for start in range(_RUN, len(rows), _RUN):
-        result[start : start + _RUN] = function(rows[start : start + _RUN])
-    return result
+def in_batches(
+    function: Callable[[np.ndarray], Sequence[np.ndarray]], rows: np.ndarray, size: int = 1 << 15
+) -> list[np.ndarray]:
+    """`function(rows)`, for one whose results can be joined end to end: on all cores, and within their caches."""
+    if len(rows) <= size:
+        return list(function(rows))
+    parts = {}
+    in_parallel(lambda start, stop: parts.update({start: function(rows[start:stop])}), len(rows), size)
+    return [np.concatenate(each) for each in zip(*(parts[start] for start in sorted(parts)))]
+
+
+def by_rows(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """`in_batches` for one result."""
+    return in_batches(lambda batch: [function(batch)], rows, 1 << 13)[0]
 
 
 def area_vectors(triangles: np.ndarray) -> np.ndarray:
     """(F, 3, 3) corners -> (F, 3) normals by the right-hand rule, each as long as its triangle's area."""
-    return in_runs(lambda run: 0.5 * np.cross(run[:, 1] - run[:, 0], run[:, 2] - run[:, 0]), triangles)
+    return by_rows(lambda rows: 0.5 * np.cross(rows[:, 1] - rows[:, 0], rows[:, 2] - rows[:, 0]), triangles)
 
 
 def areas(triangles: np.ndarray) -> np.ndarray:
     """(F, 3, 3) corners -> (F,)"""
-    return in_runs(lambda run: np.linalg.norm(area_vectors(run), axis=1), triangles)
+    return by_rows(lambda rows: norms(area_vectors(rows)), triangles)
+
+
+def norms(vectors: np.ndarray) -> np.ndarray:
+    """(..., 3) -> (...) lengths. It is several times quicker than `np.linalg.norm`."""
+    return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
     """(..., 3) vectors scaled to length one. Zero stays zero."""
-    length = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))[..., None]
+    length = norms(vectors)[..., None]
     return vectors / np.where(length > 0, length, 1)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from inr.nn.network import SplineNetwork
 from inr.training.callbacks import trainable_levels
 from inr.training.frequency import FrequencyAdam, level_groups
 from inr.training.losses import Batch
@@ -22,9 +21,6 @@ _FACE = 4
 """The weight of an error past its tolerance on a face of the box."""
 _SETTLED, _FIRST_REACH, _FIRST_BLUR, _BLUR = 0.15, 0.03, 0.06, 2e-4
 """Until this share of the fit, the reach is longer and points within the blur of the surface count for less."""
-_EIKONAL_OFFSET = 0.004
-_NORMAL_LENGTH = 3e-4
-"""A normal that is off by a radian costs as much as a distance that is off by this many box sides."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,6 @@ class SdfLoss:
     An error e at distance d counts as q = |e| (1 / (1 + |d| / reach) + floor), where the reach shrinks early in the
     fit, but the part of it that is a large share of d counts in full. With m the mean of q, the loss is the mean of
     sqrt(q² + m²) + q² / (30 m): it follows the mean distance between the surfaces, yet cannot give up a pin or a hole.
-    A cloud adds its points' values, the gradient's error there, and the eikonal error |grad| - 1 about them.
 
     That share of d is `tolerance`, or `face_tolerance` on the faces of the box, from which distances are carried beyond
     it. A shorter `reach` and a lower `floor` buy accuracy at the surface with errors away from it.
@@ -56,18 +51,8 @@ class SdfLoss:
         errors = errors * weights + (errors - allowed).relu() * (torch.where(on_faces, _FACE, 1) + self.floor - weights)
         if early:  # Most labels are nearly zero, and would pull a model that knows nothing yet to zero everywhere.
             errors = errors * (depths + _BLUR) / (depths + _BLUR * (_FIRST_BLUR / _BLUR) ** early)
-        if "normals" in batch:
-            errors = torch.cat([errors, self._cloud_errors(model, batch["surface"], batch["normals"])])
         squares, typical = errors.square(), errors.detach().abs().mean() + 1e-10
         return ((squares + typical.square()).sqrt() + squares / (_OUTLIER * typical)).mean()
-
-    def _cloud_errors(self, model: nn.Module, surface: Tensor, normals: Tensor) -> Tensor:
-        count = len(surface)
-        about = surface + _EIKONAL_OFFSET * normals.roll(1, 0)
-        values, gradients = _with_gradient(model, torch.cat([surface, about]))
-        turned = (gradients[:count] - normals).norm(dim=1, keepdim=True)
-        stretched = gradients[count:].norm(dim=1, keepdim=True) - 1
-        return torch.cat([values[:count], _NORMAL_LENGTH * turned, _NORMAL_LENGTH * stretched])
 
 
 class SdfModule(FitModule):
@@ -90,12 +75,3 @@ def frequency_adam(model: nn.Module, lr: float) -> torch.optim.Optimizer:
     taken = {id(parameter) for group in groups for parameter in group["params"]}
     rest = [parameter for parameter in model.parameters() if parameter.requires_grad and id(parameter) not in taken]
     return FrequencyAdam([*groups, {"params": rest, "lr": _DENSE_SHARE * lr}] if rest else groups, lr, **ADAM)
-
-
-def _with_gradient(model: nn.Module, points: Tensor) -> tuple[Tensor, Tensor]:
-    """(N, 1) values and (N, 3) gradients. Spline levels give both in one pass."""
-    if isinstance(model, SplineNetwork) and model.residual is None:
-        values, gradients = zip(*(level.value_and_gradient(points) for level in model.splines))
-        return model.bias + torch.stack(values).sum(0), torch.stack(gradients).sum(0)[:, 0]
-    value = model(points.requires_grad_())
-    return value, torch.autograd.grad(value.sum(), points, create_graph=True)[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 
@@ -36,3 +37,28 @@ class Solver(abc.ABC):
     def with_tracked(self, metrics: dict[str, float]) -> dict[str, float]:
         """The last step's `metrics`, with those that are worth measuring only if the fit is tracked."""
         return metrics
+
+
+class Stages(Solver):
+    """Solvers that run one after the other."""
+
+    def __init__(self, solvers: Sequence[Solver]) -> None:
+        self._solvers = solvers
+
+    @property
+    def done(self) -> bool:
+        return all(solver.done for solver in self._solvers)
+
+    @property
+    def progress(self) -> float:
+        return sum(solver.progress for solver in self._solvers) / len(self._solvers)
+
+    def step(self) -> dict[str, float]:
+        return next(solver for solver in self._solvers if not solver.done).step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"stages": [solver.state_dict() for solver in self._solvers]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for solver, own in zip(self._solvers, state["stages"]):
+            solver.load_state_dict(own)

@@ -12,7 +12,7 @@ import numpy as np
 from inr.signals.grid import Grid, GridInfo
 from inr.viz import drawing
 from inr.viz.drawing import Panel
-from inr.viz.rendering import render
+from inr.viz.rendering import render_field
 
 if TYPE_CHECKING:
     from inr.models.record import Record
@@ -33,7 +33,7 @@ def field_panels(field: Record, size: int) -> list[Panel]:
         return [panel for row in grid_panels(field, size) for panel in row]
     if field.frame.is_shape:
         return [
-            Panel("reconstruction", "", render(*field.distance_queries(), field.bounds, size)),
+            Panel("reconstruction", "", render_field(field, size)),
             cut_panel(field, size),
         ]
     return [cut_panel(field, size)]

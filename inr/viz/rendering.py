@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from inr.errors import InrError
 from inr.geometry.meshing import Query, project
-from inr.signals.shape import unit
+from inr.geometry.rays import first_hits
+from inr.models.record import Record
+from inr.models.shapes import colours_at
+from inr.signals.colours import to_linear
+from inr.signals.shape import norms, unit
 
 MAX_SIZE = 8192
 
@@ -20,10 +26,16 @@ _FILL = unit(np.array([0.8, -0.1, 0.5])), np.array([0.10, 0.13, 0.19])
 _SKY = np.array([0.22, 0.25, 0.30])
 
 
-def render(distance: Query, gradient: Query, bounds: np.ndarray, size: int = 768, up: int = 1) -> np.ndarray:
+def render_field(field: Record, size: int) -> np.ndarray:
+    return render(*field.distance_queries(), field.bounds, size, field.colours and functools.partial(colours_at, field))
+
+
+def render(
+    distance: Query, gradient: Query, bounds: np.ndarray, size: int = 768, colour: Query | None = None
+) -> np.ndarray:
     """A (size, size, 3) uint8 sRGB picture of the solid within the (2, 3) `bounds`, on white.
 
-    The view is orthographic, from three quarters, with axis `up` pointing up. Only points in `bounds` are queried.
+    The view is orthographic, from three quarters, with y pointing up.
     """
     if not 1 <= size <= MAX_SIZE:
         raise InrError(f"a picture of {size} pixels a side is out of range; give a size from 1 to {MAX_SIZE}")
@@ -32,30 +44,36 @@ def render(distance: Query, gradient: Query, bounds: np.ndarray, size: int = 768
     def bounded(points: np.ndarray) -> np.ndarray:
         return distance(np.clip(points, *bounds))
 
-    view = view_axes(up)
+    view = view_axes()
     centre, width = _frame(bounded, lambda points: gradient(np.clip(points, *bounds)), bounds, view)
     rays = size * _SUPERSAMPLING
     across = ((np.arange(rays) + 0.5) / rays - 0.5) * width
     picture = np.empty((size, size, 3), np.uint8)
-    band = max(1, _RAYS // (rays * _SUPERSAMPLING))
-    for row in range(0, size, band):
-        down = across[row * _SUPERSAMPLING : (row + band) * _SUPERSAMPLING]
+    slab = max(1, _RAYS // (rays * _SUPERSAMPLING))
+    least = width / rays / 2  # A step. Walls are thickened by as much, so that no ray passes through one.
+    centre += view[2] * norms(bounds[1] - bounds[0])
+    for row in range(0, size, slab):
+        down = across[row * _SUPERSAMPLING : (row + slab) * _SUPERSAMPLING]
         origins = (centre + across[None, :, None] * view[0] - down[:, None, None] * view[1]).reshape(-1, 3)
-        hit, points = _trace(bounded, bounds, origins, -view[2], width / rays)
-        colours = np.ones((len(origins), 3))
+        depths = first_hits(
+            lambda at: distance(at) - least / 2, bounds, origins, np.broadcast_to(-view[2], origins.shape), least
+        )
+        hit, colours = np.flatnonzero(np.isfinite(depths)), np.ones((len(origins), 3))
         if len(hit):
-            colours[hit] = _shade(bounded, points, unit(gradient(np.clip(points, *bounds))), view, width)
+            points = np.clip(origins[hit] - depths[hit, None] * view[2], *bounds)
+            normals = unit(gradient(points))
+            albedo = _CLAY if colour is None else to_linear(colour(points - distance(points)[:, None] * normals))
+            colours[hit] = _shade(bounded, points, normals, view, width, albedo)
         linear = colours.reshape(-1, _SUPERSAMPLING, size, _SUPERSAMPLING, 3).mean(axis=(1, 3))
-        picture[row : row + band] = np.rint(255 * np.clip(linear, 0, 1) ** (1 / 2.2))
+        picture[row : row + slab] = np.rint(255 * np.clip(linear, 0, 1) ** (1 / 2.2))
     return picture
 
 
-def view_axes(up: int) -> np.ndarray:
+def view_axes() -> np.ndarray:
     """Rows: right, up, and towards the viewer."""
     towards = np.array([np.sin(_AZIMUTH), np.tan(_ELEVATION), np.cos(_AZIMUTH)])
     right = unit(np.cross([0.0, 1.0, 0.0], towards))
-    upright = [[[0, -1, 0], [1, 0, 0], [0, 0, 1]], np.eye(3), [[1, 0, 0], [0, 0, 1], [0, -1, 0]]][up]
-    return np.array([right, np.cross(unit(towards), right), unit(towards)]) @ np.array(upright)
+    return np.array([right, np.cross(unit(towards), right), unit(towards)])
 
 
 def _frame(distance: Query, gradient: Query, bounds: np.ndarray, view: np.ndarray) -> tuple[np.ndarray, float]:
@@ -70,29 +88,9 @@ def _frame(distance: Query, gradient: Query, bounds: np.ndarray, view: np.ndarra
     return middle + (seen.min(axis=0) + seen.max(axis=0)) / 2 @ view[:2], 1.1 * np.ptp(seen, axis=0).max()
 
 
-def _trace(
-    distance: Query, bounds: np.ndarray, origins: np.ndarray, direction: np.ndarray, pixel: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The indices of the rays that hit, and where. A step stops short of a wall, which may be very thin."""
-    planes = (bounds[:, None] - origins) / direction
-    enter, leave = planes.min(axis=0).max(axis=1), planes.max(axis=0).min(axis=1)
-    ray = np.flatnonzero(enter < leave)
-    depth = np.full(len(origins), np.nan)
-    t, step, previous = enter[ray], np.zeros(len(ray)), np.ones(len(ray))
-    longest = np.linalg.norm(bounds[1] - bounds[0]) / 16
-    while len(ray):
-        d = distance(origins[ray] + t[:, None] * direction)
-        hit = d < 0.25 * pixel
-        overshoot = np.minimum(d[hit], 0)
-        depth[ray[hit]] = t[hit] + step[hit] * overshoot / (previous[hit] - overshoot)
-        step = np.minimum(0.9 * d, max(longest, pixel))  # a fitted field may overestimate a little
-        going = ~hit & (t + step < leave[ray])
-        ray, t, step, previous = ray[going], (t + step)[going], step[going], d[going]
-    found = np.flatnonzero(~np.isnan(depth))
-    return found, origins[found] + depth[found, None] * direction
-
-
-def _shade(distance: Query, points: np.ndarray, normals: np.ndarray, view: np.ndarray, width: float) -> np.ndarray:
+def _shade(
+    distance: Query, points: np.ndarray, normals: np.ndarray, view: np.ndarray, width: float, albedo: np.ndarray
+) -> np.ndarray:
     """Linear colours: two lights, a highlight, and sky light that is dimmed where other surface is near."""
     heights = width * np.array([0.005, 0.012, 0.025, 0.04])
     openness = np.mean([np.clip(distance(points + h * normals) / h, 0, 1) for h in heights], axis=0)[:, None]
@@ -101,4 +99,4 @@ def _shade(distance: Query, points: np.ndarray, normals: np.ndarray, view: np.nd
     for direction, colour in (_KEY, _FILL):
         light += np.maximum(facing @ direction, 0)[:, None] * colour * (0.4 + 0.6 * openness)
     highlight = np.maximum(facing @ unit(_KEY[0] + [0, 0, 1]), 0)[:, None] ** 40
-    return _CLAY * light + 0.12 * highlight * openness
+    return albedo * light + 0.12 * highlight * openness

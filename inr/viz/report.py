@@ -36,13 +36,13 @@ def write_report(field: Record, signal: Grid | Shape, metrics: Mapping[str, Any]
         rows = grid_panels(field, size, signal)
     else:
         from inr.geometry.solid import Solid
-        from inr.viz.rendering import render
+        from inr.viz.rendering import render, render_field
 
         solid = Solid(signal)
         original = render(solid.signed_distance, lambda points: solid.closest(points)[1], signal.box, size)
         pair = (
             Panel("original", "", original),
-            Panel("reconstruction", "", render(*field.distance_queries(), field.bounds, size)),
+            Panel("reconstruction", "", render_field(field, size)),
         )
         rows = [[*pair, surface_error_panel(field, solid, size)]]
     picture = drawing.sheet(rows, [f"{name}: {_metric_text(value)}" for name, value in metrics.items()])
@@ -61,7 +61,7 @@ def surface_error_panel(field: Record, solid: Solid, size: int) -> Panel:
     from inr.viz.rendering import view_axes
 
     points, _ = solid.sample_surface(_POINTS_PER_PIXEL * size**2, np.random.default_rng(0))
-    seen = (points - solid.shape.box.mean(axis=0)) @ (view_axes(1).T * [1, -1, -1])
+    seen = (points - solid.shape.box.mean(axis=0)) @ (view_axes().T * [1, -1, -1])
     flat = seen[:, :2] - (seen[:, :2].min(axis=0) + seen[:, :2].max(axis=0)) / 2
     columns, rows = (size * (0.5 + flat / (2.2 * np.abs(flat).max()))).astype(int).T
     # Each pixel takes the point that is nearest the viewer, of its own and its neighbours'.

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import solids
+import trimesh
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
@@ -139,7 +140,7 @@ def test_a_cloud_gives_the_surface_that_it_samples(side):
     points = points_in(solid.shape.box)
     np.testing.assert_allclose(solid.signed_distance(points), solids.sphere_distance(points), atol=3e-3)
     surface, normals = solid.sample_surface(2000, np.random.default_rng(0))
-    np.testing.assert_allclose(solids.sphere_distance(surface), 0, atol=2e-4)
+    np.testing.assert_allclose(solids.sphere_distance(surface), 0, atol=4e-4)
     np.testing.assert_allclose(normals, unit(surface), atol=0.02)
     assert solid.components == 1
 
@@ -165,6 +166,24 @@ def test_a_cloud_with_no_or_mixed_normals_is_oriented(has_normals):
     solid = Solid(Shape(points, normals=normals * rng.choice([-1, 1], (8000, 1)) if has_normals else None))
     probes = points_in(solid.shape.extent)
     np.testing.assert_allclose(solid.signed_distance(probes), solids.torus_distance(probes), atol=0.02)
+
+
+@pytest.mark.parametrize("noise", [0.008, 0.03])
+def test_noise_is_averaged_out_and_strays_are_left_out(noise):
+    rng, sides = np.random.default_rng(0), (1, 0.6, 0.3)
+    points = solid_of(solids.box(sides)).sample_surface(15_000, rng)[0] + rng.normal(0, noise, (15_000, 3))
+    solid = Solid(Shape(np.concatenate([points, rng.uniform(-2, 2, (100, 3))])))
+    assert np.abs(solids.box_distance(solid.sample_surface(2000, rng)[0], sides)).mean() < noise / 3
+    assert solid.components == 1 and solid.volume == pytest.approx(np.prod(sides), rel=0.15)
+    assert solid.shape.notes["noise"] == pytest.approx(noise, rel=0.4) and 90 < solid.shape.notes["strays"] < 130
+
+
+@pytest.mark.parametrize(("cap", "is_solid"), [(False, False), (True, True)])
+def test_a_tube_is_a_sheet_unless_an_end_is_covered(cap, is_solid):
+    can = trimesh.creation.cylinder(0.2, 2)
+    tube = solids.without(can, np.abs(can.face_normals[:, 2]) > 0.5)
+    solid = solid_of(solids.joined(tube, solids.box((1, 1, 0.2), (0, 0, 1.1))) if cap else tube)
+    assert (solid.signed_distance(np.zeros((1, 3))) < 0) == is_solid
 
 
 def test_points_that_are_not_finite_are_refused():

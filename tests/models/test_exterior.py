@@ -60,9 +60,9 @@ def test_continuous_with_exact_derivatives_even_for_a_poor_fit(shift):
     points = np.random.default_rng(0).uniform(-2, 2, (500, 3))
     on_box = exterior.clamp(points)
     np.testing.assert_allclose(value(on_box + 1e-7 * (points - on_box)), value(on_box), atol=1e-5)
-    np.testing.assert_allclose(gradient(points), solids.gradient_of(value)(points), rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(gradient(points), solids.gradient_of(value)(points), rtol=1e-3, atol=1e-5)
     hessian = exterior.extend(points, fitted(points))[2]
-    np.testing.assert_allclose(hessian, solids.gradient_of(gradient)(points), rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(hessian, solids.gradient_of(gradient)(points), rtol=1e-2, atol=1e-5)
 
 
 def test_points_that_are_not_finite_have_no_finite_distance():

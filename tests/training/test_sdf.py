@@ -10,17 +10,11 @@ from scipy.fft import dct, idct
 from inr.datamodules import SdfDataModule
 from inr.formats.signals import read_signal
 from inr.methods.base import Job
-from inr.methods.shapes import DescentOptions
-from inr.methods.shapes.coarse import fit_coarse
-from inr.methods.shapes.descent import PatchDescent, Samples, patch_lattice
-from inr.methods.shapes.levels import values_at
 from inr.models.frame import Frame
-from inr.models.spline import Spline
 from inr.nn import HashGrid, SeparableSpline, Siren
 from inr.recipes.library import choose_method, resolve
 from inr.recipes.runner import encode
 from inr.recipes.table import prepare
-from inr.splines.level import Level
 from inr.training import SdfModule, SolverModule
 from inr.training.frequency import FrequencyAdam
 from inr.training.metrics import steps_done
@@ -69,14 +63,6 @@ def test_the_first_step_is_the_sign_of_each_frequency_of_the_gradient():
     np.testing.assert_allclose(parameter.detach(), expected, atol=1e-7)
 
 
-def test_the_coarse_layer_recovers_a_field_of_low_rank():
-    def wave(x, y, z):
-        return np.sin(4 * x) * y**2 * np.cos(3 * z) + x * np.exp(z)
-
-    level = fit_coarse(wave(*np.meshgrid(*[np.linspace(0, 1, 24)] * 3, indexing="ij")), 3, 10, 3)
-    np.testing.assert_allclose(at(Spline([level], np.zeros(1, np.float32), []), POINTS), wave(*POINTS.T), atol=5e-3)
-
-
 class Save(pl.Callback):
     def __init__(self, folder, steps):
         self.folder, self.steps = folder, steps
@@ -88,20 +74,21 @@ class Save(pl.Callback):
 
 def plan(recipe, **keys):
     torch.manual_seed(0)
-    keys |= {"train.steps": 100, "train.batch": 1024}
+    keys |= {} if "max_error" in keys else {"train.steps": 100, "train.batch": 1024}
     recipe = resolve(recipe, keys)
     job = Job(read_signal(solids.sphere(1, 2)), "shape", recipe.target)
     return prepare(choose_method(recipe, job)[1], job)
 
 
 def parts(fit):
-    return fit.module or SolverModule(fit.solver), fit.datamodule or range(fit.steps)
+    return fit.module or SolverModule(fit.solver), fit.datamodule or range(fit.steps or 99)
 
 
 @pytest.mark.parametrize(
     ("recipe", "keys", "steps"),
     [
         ("sdf", {"params": 8000}, [35]),
+        ("sdf", {"max_error": 0.02, "tolerance.checks": 5000}, [1, 2]),
         ("sdf-compact", {"bytes": 1500, "shape.labels": 20_000}, [35]),
     ],
 )
@@ -112,15 +99,3 @@ def test_a_resumed_fit_gives_the_same_bytes(tmp_path, recipe, keys, steps):
         resumed = plan(recipe, **keys)
         train(*parts(resumed), resumed.callbacks, tmp_path / f"{step}.ckpt")
         assert encode(resumed.export(), None) == encode(whole.export(), None)
-
-
-@pytest.mark.parametrize("degree", [2, 3, 5])
-def test_descent_keeps_the_terms_that_the_data_needs(degree):
-    """One patch of the eight holds a term, and the rest hold nothing."""
-    lattice, points = patch_lattice(16 - degree, 8, degree), np.random.default_rng(0).random((20_000, 3))
-    factors = np.sin(np.arange(24, dtype=np.float32) / 3)[:, None]
-    true = Level(lattice, np.append(np.zeros(6, int), [1, 1, 1]), factors, np.full((1, 1), 0.02, np.float32))
-    samples = Samples(points, values_at([true], points), np.full(len(points), 2e-3))
-    level = PatchDescent(lattice, np.full(8, 3), samples, 0).run(DescentOptions(), 3, 10)
-    assert np.flatnonzero(np.diff(level.starts)).tolist() == [5]
-    assert np.abs(values_at([level], POINTS) - values_at([true], POINTS)).max() < 1e-3

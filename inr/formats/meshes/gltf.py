@@ -1,4 +1,4 @@
-"""The geometry of a glTF 2.0 scene at rest, as a viewer shows it before any animation plays.
+"""The geometry and base colours of a glTF 2.0 scene at rest, as a viewer shows it before any animation plays.
 
 trimesh ignores, without a word, normalised and sparse accessors, morph targets, skins, instancing and triangle fans.
 """
@@ -14,6 +14,7 @@ import numpy as np
 from inr.errors import InrError
 from inr.formats.meshes.gltf_data import Document, Json
 from inr.formats.meshes.parts import Part, fans, require_size, strips
+from inr.signals.colours import REPEAT, Paint, to_srgb
 
 _POINTS, _TRIANGLES, _STRIP, _FAN = 0, 4, 5, 6
 _LINES = (1, 2, 3)
@@ -134,10 +135,37 @@ def _part(document: Document, node: Json, primitive: Json) -> Part:
         corners = np.arange(len(vertices))
     if mode == _POINTS:
         normals = morphed("NORMAL")[corners] if "NORMAL" in primitive["attributes"] else None
-        return Part(vertices[corners], normals=normals)
-    if mode == _TRIANGLES:
-        return Part(vertices, corners.reshape(-1, 3))
-    return Part(vertices, {_STRIP: strips, _FAN: fans}[mode](corners, np.array([len(corners)])))
+        return Part(vertices[corners], normals=normals, paints=_paints(document, primitive, corners[:, None]))
+    split = {_TRIANGLES: lambda corners, _: corners.reshape(-1, 3), _STRIP: strips, _FAN: fans}[mode]
+    faces = split(corners, np.array([len(corners)]))
+    return Part(vertices, faces, paints=_paints(document, primitive, faces))
+
+
+def _paints(document: Document, primitive: Json, faces: np.ndarray) -> list[Paint]:
+    """The base colour: its factor and the vertices' colours, which are linear, times its texture."""
+    tree, attributes = document.tree, primitive["attributes"]
+    material = tree["materials"][primitive["material"]] if "material" in primitive else {}
+    base = _extension(material, "KHR_materials_pbrSpecularGlossiness") or material.get("pbrMetallicRoughness", {})
+    colours = np.array(base.get("baseColorFactor", base.get("diffuseFactor", [1, 1, 1]))[:3], float)
+    if "COLOR_0" in attributes:
+        colours = (colours * document.accessor(attributes["COLOR_0"])[:, :3]).take(faces, axis=0, mode="clip")
+    info = base.get("baseColorTexture", base.get("diffuseTexture", {}))
+    moved = _extension(info, "KHR_texture_transform")
+    if not info or (name := f"TEXCOORD_{moved.get('texCoord', info.get('texCoord', 0))}") not in attributes:
+        return [] if np.all(colours == 1) else [Paint(to_srgb(colours))]
+    cos, sin = np.cos(moved.get("rotation", 0)), np.sin(moved.get("rotation", 0))
+    uvs = (document.accessor(attributes[name]) * moved.get("scale", 1)) @ [[cos, -sin], [sin, cos]] + moved.get(
+        "offset", 0
+    )
+    texture = tree["textures"][info["index"]]
+    sampler = tree["samplers"][texture["sampler"]] if "sampler" in texture else {}
+    source = next(
+        each["source"]
+        for each in (texture, *texture.get("extensions", {}).values(), {"source": -1})
+        if "source" in each
+    )
+    wraps = sampler.get("wrapS", REPEAT), sampler.get("wrapT", REPEAT)
+    return [Paint(to_srgb(colours), uvs.take(faces, axis=0, mode="clip"), document.image(source), wraps)]
 
 
 def _skinned(document: Document, part: Part, attributes: Json, skin: Json, worlds: dict[int, np.ndarray]) -> Part:
@@ -154,4 +182,4 @@ def _skinned(document: Document, part: Part, attributes: Json, skin: Json, world
     points, vertices = np.insert(part.vertices, 3, 1, axis=1), np.zeros(part.vertices.shape)
     for joint, weight in zip(np.where(weights > 0, joints, 0).T, weights.T):
         vertices += weight[:, None] * np.einsum("nij,nj->ni", matrices[joint, :3], points)
-    return Part(vertices, part.faces)
+    return replace(part, vertices=vertices)

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from inr.errors import InrError
+from inr.formats.meshes.parts import read_texture
 from inr.runtime.memory import require_memory
 
 Json = dict[str, Any]
@@ -30,6 +31,7 @@ class Document:
         self._binary = chunks.get(b"BIN\0", memoryview(b""))
         self._buffers: dict[int, memoryview] = {}
         self._arrays: dict[int, np.ndarray] = {}
+        self._images: dict[int, Any] = {}
         _check_version(str(self.tree["asset"]["version"]))
 
     def buffer_files(self) -> list[Path]:
@@ -41,6 +43,20 @@ class Document:
         if index not in self._arrays:
             self._arrays[index] = self._decoded(self.tree["accessors"][index])
         return self._arrays[index]
+
+    def image(self, index: int) -> Any:
+        """For `Paint.texture`."""
+        if index not in self._images:
+            image = self.tree["images"][index] if index >= 0 else {}
+            uri, name = image.get("uri", "data:"), image.get("name", f"image {index}")
+            data = base64.b64decode(uri.partition(",")[2]) if uri.startswith("data:") else None
+            if "bufferView" in image:
+                size = self.tree["bufferViews"][image["bufferView"]]["byteLength"]
+                data = self._view(image, np.dtype("u1"), (1, size)).tobytes()
+            self._images[index] = read_texture(
+                *((unquote(uri), self._folder) if data is None else (data, self._folder, name))
+            )
+        return self._images[index]
 
     def _decoded(self, accessor: Json) -> np.ndarray:
         dtype = np.dtype(_TYPES[accessor["componentType"]])

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
 
 from inr.errors import InrError
 from inr.runtime.memory import require_memory
+from inr.signals.colours import Colours, Paint
 from inr.signals.shape import Shape
 
 MAX_ELEMENTS = 50_000_000
@@ -29,6 +33,9 @@ class Part:
     """(V, 3), of any length."""
     transforms: np.ndarray = field(default_factory=lambda: np.eye(4)[None])
     """(K, 4, 4): a matrix for each instance, which acts on columns."""
+    paints: Sequence[Paint] = ()
+    paint_of: np.ndarray | int = 0
+    """Of each face or point."""
 
     @property
     def size(self) -> int:
@@ -40,14 +47,14 @@ def assemble(parts: Sequence[Part], name: str, unit: str | None = None) -> Shape
     """The meshes among `parts` as one, or else their points as one cloud."""
     if meshes := [part for part in parts if part.faces is not None and part.size]:
         require_size(sum(part.size for part in meshes))
-        shape = Shape(*_joined_meshes(meshes), name=name, unit=unit)
+        shape = Shape(*_joined_meshes(meshes), name=name, unit=unit, colours=_joined_colours(meshes))
         if not len(shape.proper_faces):
             raise InrError("no face has any area, so there is no surface; export it again")
         return shape
     if clouds := [part for part in parts if part.faces is None and part.size]:
         require_size(sum(part.size for part in clouds))
-        points, normals = _joined_clouds(clouds)
-        return Shape(points, normals=normals, name=name, unit=unit)
+        points, normals, valid = _joined_clouds(clouds)
+        return Shape(points, normals=normals, name=name, unit=unit, colours=_joined_colours(clouds, valid))
     raise InrError("holds no faces or points (it is empty, truncated or not a mesh); export it again")
 
 
@@ -77,8 +84,8 @@ def _joined_meshes(meshes: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(all_vertices), np.concatenate([faces.reshape(-1, 3) for faces in all_faces])
 
 
-def _joined_clouds(clouds: Sequence[Part]) -> tuple[np.ndarray, np.ndarray | None]:
-    """The valid points, and their unit normals if the file has any."""
+def _joined_clouds(clouds: Sequence[Part]) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+    """The valid points, their unit normals if the file has any, and which points those are."""
     points = np.concatenate([_placed(cloud.vertices, cloud.transforms).reshape(-1, 3) for cloud in clouds])
     normals = np.concatenate([_placed_normals(cloud) for cloud in clouds])
     length = np.linalg.norm(normals, axis=1)
@@ -87,7 +94,54 @@ def _joined_clouds(clouds: Sequence[Part]) -> tuple[np.ndarray, np.ndarray | Non
     valid = np.isfinite(points).all(axis=1) & (has_normal | ~has_normal.any())
     if not valid.any():
         raise InrError("no point has finite coordinates; export it again")
-    return points[valid], normals[valid] / length[valid, None] if has_normal.any() else None
+    return points[valid], normals[valid] / length[valid, None] if has_normal.any() else None, valid
+
+
+def _joined_colours(parts: Sequence[Part], kept: Any = ...) -> Colours | None:
+    """A part that has none among others that do is white."""
+    if not any(part.paints for part in parts):
+        return None
+    paints, tables = [], []
+    for part in parts:
+        rows, mirrored = np.arange(part.size // len(part.transforms)), np.linalg.det(part.transforms[:, :3, :3]) < 0
+        columns = np.broadcast_arrays(len(paints) + part.paint_of, rows, mirrored[:, None])
+        tables.append(np.stack(columns, axis=-1, dtype=np.int32).reshape(-1, 3))
+        paints += part.paints or [Paint()]
+    return Colours(paints, np.concatenate(tables)[kept])
+
+
+def painted(colours: np.ndarray, faces: np.ndarray | None = None) -> list[Paint]:
+    """From (N, 3) colours up to 1, 255 or 65,535: of the vertices of `faces`, or else of each face or point."""
+    top = 255 if colours.dtype == np.uint8 else next(n for n in (1, 255, np.inf) if not np.nanmax(colours) > 1.01 * n)
+    colours = (colours / min(top, 65535)).astype(np.float16)
+    return [Paint(colours[:, None] if faces is None else colours.take(faces, axis=0, mode="clip"))]
+
+
+def read_texture(source: bytes | str, folder: Path, name: str = "") -> Any:
+    """For `Paint.texture`, from its bytes or its path. Only a file in the model's `folder` or below it is opened."""
+    from PIL import Image
+
+    try:
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else beside(folder, source)) as image:
+            return texels_of(image)
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return name or str(source)
+
+
+def texels_of(image: Any) -> np.ndarray:
+    require_memory(8 * image.width * image.height, "reading a texture")
+    return (
+        np.uint8(np.asarray(image)[..., None] >> 8) if image.mode.startswith("I") else np.asarray(image.convert("RGB"))
+    )
+
+
+def beside(folder: Path, name: str) -> Path:
+    """The file that a model names. A path that leads elsewhere is its author's, so only its last part counts."""
+    path = PureWindowsPath(name)
+    own = folder.joinpath(*path.parts) if not path.anchor and ".." not in path.parts else folder / path.name
+    if not (found := next((each for each in (own, folder / path.name) if each.is_file()), None)):
+        raise FileNotFoundError(name)
+    return found
 
 
 def _placed(points: np.ndarray, transforms: np.ndarray) -> np.ndarray:

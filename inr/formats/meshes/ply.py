@@ -1,4 +1,4 @@
-"""The geometry in a PLY file.
+"""The geometry and the colours in a PLY file.
 
 trimesh drops triangle strips, cannot read binary files that mix triangles with quads, and accepts truncated text.
 """
@@ -7,11 +7,15 @@ from __future__ import annotations
 
 import re
 import struct
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from inr.formats.meshes.parts import Part, fans, strips
+from inr.formats.meshes.parts import Part, fans, painted, read_texture, strips
 from inr.formats.meshes.text import numbers_by_line
+from inr.signals.colours import Paint
 
 _TYPES = {
     **dict(zip(("char", "uchar", "short", "ushort", "int", "uint", "float", "double"), "bBhHiIfd")),
@@ -19,6 +23,7 @@ _TYPES = {
     "int64": "q",
     "uint64": "Q",
 }
+_COLOURS = ("red", "green", "blue"), ("diffuse_red", "diffuse_green", "diffuse_blue"), ("r", "g", "b")
 
 Property = tuple[str, str, str | None]
 """Name, type of the values and, for a list, type of its length. Types are `struct` codes with a byte order."""
@@ -26,7 +31,7 @@ Columns = dict[str, tuple[np.ndarray, np.ndarray]]
 """For each property, the values of all rows end to end, and how many each row has."""
 
 
-def read_ply(data: bytes) -> Part:
+def read_ply(data: bytes, folder: Path) -> Part:
     """A damaged file raises `ValueError`."""
     data = data.removeprefix(b"\xef\xbb\xbf")
     end = re.search(rb"end_header[ \t]*\r?\n", data)
@@ -62,7 +67,38 @@ def read_ply(data: bytes) -> Part:
     triangulators = {"face": fans, "tristrips": strips}
     faces = [split(*_indices(elements[name])) for name, split in triangulators.items() if name in elements]
     normals = vectors("nx", "ny", "nz") if "nx" in elements["vertex"] else None
-    return Part(vectors("x", "y", "z"), np.concatenate(faces) if faces else None, normals)
+    part = Part(vectors("x", "y", "z"), np.concatenate(faces) if faces else None, normals)
+    textures = [" ".join(words[2:]) for words in header if words[:2] == ["comment", "TextureFile"]]
+    return _with_paints(
+        part, elements, [read_texture(name.encode("latin-1").decode(errors="replace"), folder) for name in textures]
+    )
+
+
+def _with_paints(part: Part, elements: dict[str, Columns], textures: list[Any]) -> Part:
+    """A texture comes first, then colours of the faces if those of the vertices are all alike."""
+    vertex, face = elements["vertex"], {} if "tristrips" in elements else elements.get("face", {})
+    counts = _indices(face)[1] if face else np.zeros(0, int)
+    corners = (
+        fans(np.arange(counts.sum()), counts) if textures or _table(face, *_COLOURS) is not None else counts[:0, None]
+    )
+    polygons = np.repeat(np.arange(len(counts)), counts)[corners[:, 0]]
+    uvs = _table(vertex, ("s", "t"), ("u", "v"), ("texture_u", "texture_v"))
+    uvs = uvs if uvs is None or part.faces is None else uvs.take(part.faces, axis=0, mode="clip")
+    if textures and "texcoord" in face and len(face["texcoord"][0]) == 2 * counts.sum():
+        uvs = face["texcoord"][0].reshape(-1, 2)[corners]
+    if textures and uvs is not None and part.faces is not None:
+        numbers = face["texnumber"][0][polygons].astype(int).clip(0, len(textures) - 1) if "texnumber" in face else 0
+        return replace(part, paints=[Paint(1.0, uvs * [1, -1] + [0, 1], each) for each in textures], paint_of=numbers)
+    of_vertices, of_faces = _table(vertex, *_COLOURS), _table(face, *_COLOURS)
+    if of_faces is not None and (of_vertices is None or not np.ptp(of_vertices, axis=0).any()):
+        return replace(part, paints=painted(of_faces[polygons]))
+    return part if of_vertices is None else replace(part, paints=painted(of_vertices, part.faces))
+
+
+def _table(columns: Columns, *namings: tuple[str, ...]) -> np.ndarray | None:
+    """The columns with the first of these sets of names that an element has."""
+    names = next((names for names in namings if columns.keys() >= set(names)), None)
+    return None if names is None else np.column_stack([columns[name][0] for name in names])
 
 
 def _text_as_doubles(text: bytes) -> tuple[bytes, np.ndarray]:

@@ -16,7 +16,7 @@ import numpy as np
 from inr.errors import InrError
 from inr.formats.meshes.gltf import read_gltf
 from inr.formats.meshes.gltf_data import Document
-from inr.formats.meshes.parts import Part, assemble
+from inr.formats.meshes.parts import Part, assemble, painted, texels_of
 from inr.formats.meshes.ply import read_ply
 from inr.formats.meshes.step import read_step
 from inr.formats.meshes.text import read_obj, read_off
@@ -24,6 +24,7 @@ from inr.formats.meshes.threemf import read_3mf
 from inr.formats.meshes.xyz import read_xyz
 from inr.runtime.files import suffix
 from inr.runtime.memory import require_memory
+from inr.signals.colours import Paint, to_srgb
 from inr.signals.shape import METRES, SHAPE_SUFFIXES, Shape
 
 MAX_FILE_BYTES = 4 << 30
@@ -32,7 +33,7 @@ _MEMORY_PER_FILE_BYTE = 12  # the peak while text is parsed
 
 
 def read_shape(path: str | Path) -> Shape:
-    """Read a mesh, a scene or an oriented point cloud. Only `shape_files` are opened: no texture, material or link."""
+    """Read a mesh, a scene or an oriented point cloud. No file outside its folder is opened, and no link."""
     path = Path(path)
     with _named_errors(path), warnings.catch_warnings(action="ignore"):
         parts, unit = _read_parts(path)
@@ -88,7 +89,9 @@ def _read_parts(path: Path) -> tuple[list[Part], str | None]:
         return read_step(data)
     if kind == ".stl":
         return _read_stl(data), None
-    return [{".obj": read_obj, ".off": read_off, ".ply": read_ply, ".xyz": read_xyz}[kind](data)], None
+    if kind in (".obj", ".ply"):
+        return [(read_obj if kind == ".obj" else read_ply)(data, path.parent)], None
+    return [(read_off if kind == ".off" else read_xyz)(data)], None
 
 
 def _read_stl(data: bytes) -> list[Part]:
@@ -122,13 +125,34 @@ def _trimesh_parts(geometry: Any) -> list[Part]:
         placed = [(geometry.geometry[key], transform) for transform, key in nodes]
     else:
         placed = [(geometry, np.eye(4))]
-    parts = []
+    parts, paints = [], {key: _trimesh_paints(each) for key, each in {id(each): each for each, _ in placed}.items()}
     for each, transform in placed:
         if len(getattr(each, "faces", ())):
-            parts.append(Part(each.vertices, each.faces, transforms=transform[None]))
+            parts.append(Part(each.vertices, each.faces, transforms=transform[None], paints=paints[id(each)]))
         elif len(getattr(each, "vertices", ())):
-            parts.append(Part(each.vertices, normals=_stored_normals(each), transforms=transform[None]))
+            parts.append(
+                Part(each.vertices, normals=_stored_normals(each), transforms=transform[None], paints=paints[id(each)])
+            )
     return parts
+
+
+def _trimesh_paints(geometry: Any) -> list[Paint]:
+    visual, faces = getattr(geometry, "visual", None), getattr(geometry, "faces", ())
+    faces, kind = np.asarray(faces) if len(faces) else None, getattr(visual, "kind", None)
+    if kind in ("vertex", "face"):
+        colours = np.asarray(visual.vertex_colors if kind == "vertex" else visual.face_colors)
+        return (
+            painted(colours[:, :3], faces if kind == "vertex" else None) if colours.ndim == 2 and len(colours) else []
+        )
+    if kind != "texture" or faces is None:
+        return []
+    material = visual.material
+    image = getattr(material, "baseColorTexture", None) or getattr(material, "image", None)
+    uvs = None if visual.uv is None or len(visual.uv) != len(geometry.vertices) else visual.uv[faces] * [1, -1] + [0, 1]
+    colour = 1.0 if image or not hasattr(material, "diffuse") else material.diffuse[:3] / 255
+    if (factor := getattr(material, "baseColorFactor", None)) is not None:
+        colour = to_srgb(factor[:3] / 255)
+    return [Paint(colour, uvs, image and texels_of(image))]
 
 
 def _trimesh_unit(geometry: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""The geometry in OBJ and OFF files. A damaged file raises `ValueError`.
+"""The geometry and the colours in OBJ and OFF files. A damaged file raises `ValueError`.
 
 trimesh counts OBJ's negative indices from the end of the file, and fails on a comment after a face and on OFF polygons.
 """
@@ -6,11 +6,13 @@ trimesh counts OBJ's negative indices from the end of the file, and fails on a c
 from __future__ import annotations
 
 import re
+from pathlib import Path
 
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.meshes.parts import Part, fans
+from inr.formats.meshes.parts import Part, beside, fans, painted, read_texture
+from inr.signals.colours import Paint
 
 _UNREAD_OBJ = {b"surf": "free-form surfaces", b"call": "geometry in another file"}
 
@@ -29,7 +31,7 @@ def numbers_by_line(text: bytes) -> tuple[np.ndarray, np.ndarray]:
     return numbers, counts[counts > 0]
 
 
-def read_obj(data: bytes) -> Part:
+def read_obj(data: bytes, folder: Path = Path()) -> Part:
     text = b"\n" + re.sub(rb"\\[ \t]*\n", b" ", _without_comments(data))
     if found := re.search(rb"\n[ \t]*(surf|call)[ \t]", text):
         raise InrError(f"it has {_UNREAD_OBJ[found[1]]} ({found[1].decode()}); export it as polygons, in one file")
@@ -37,30 +39,70 @@ def read_obj(data: bytes) -> Part:
     def arguments(keyword: bytes) -> bytes:
         return b"\n".join(re.findall(rb"\n[ \t]*%b[ \t]+(\S.*)" % keyword, text))
 
-    vertices = _columns(*numbers_by_line(arguments(b"v")), 3)
-    corners, counts = numbers_by_line(re.sub(rb"/\S*", b"", arguments(b"fo?")))
+    numbers, widths = numbers_by_line(arguments(b"v"))
+    vertices, polygons = _columns(numbers, widths, 3), arguments(b"fo?")
+    colours = _columns(numbers, widths, 6)[:, 3:] if len(widths) and widths.min() >= 6 else None
+    corners, counts = numbers_by_line(re.sub(rb"/\S*", b"", polygons))
     if not len(corners):
         normals = _columns(*numbers_by_line(arguments(b"vn")), 3)
-        return Part(vertices, normals=normals if len(normals) == len(vertices) else None)
+        paints = () if colours is None else painted(colours)
+        return Part(vertices, normals=normals if len(normals) == len(vertices) else None, paints=paints)
     if counts[-1] < 3 and not text.endswith(b"\n"):
         raise ValueError("it ends within a face")
+
+    def running(keyword: bytes) -> np.ndarray:
+        """For each polygon, how many lines with this keyword come before it."""
+        is_own = np.array(re.findall(rb"\n[ \t]*(%b|fo?)[ \t]+\S" % keyword, text)) == keyword
+        return np.cumsum(is_own)[~is_own]
+
+    def resolved(indices: np.ndarray, keyword: bytes) -> np.ndarray:
+        """A negative index counts back from the last entry before its own line."""
+        is_back = indices < 0
+        return fans(indices - 1 + (is_back * (np.repeat(running(keyword), counts) + 1) if is_back.any() else 0), counts)
+
     corners = _indices(corners)
-    if corners.min() < 0:
-        # A negative index counts back from the last vertex before its own line.
-        is_vertex = np.array(re.findall(rb"\n[ \t]*(v|fo?)[ \t]+\S", text)) == b"v"
-        before = np.repeat(np.cumsum(is_vertex)[~is_vertex], counts)
-        corners = np.where(corners < 0, before + corners + 1, corners)
-    elif corners.min() == 0 and corners.max() == len(vertices) - 1:
-        corners += 1  # Against the specification, some scripts count from zero. No other reading fits such a file.
-    return Part(vertices, fans(corners - 1, counts))
+    # Against the specification, some scripts count from zero. No other reading fits such a file.
+    faces = resolved(corners + (corners.min() == 0 and corners.max() == len(vertices) - 1), b"v")
+    if colours is not None or not (libraries := arguments(b"mtllib").splitlines()):
+        return Part(vertices, faces, paints=() if colours is None else painted(colours, faces))
+    materials, uvs = _materials(libraries, folder), None
+    if any(paint.texture is not None for paint in materials.values()) and (lines := arguments(b"vt")):
+        places = _indices(numbers_by_line(re.sub(rb"[^\s/]+(?:/([^\s/]*)\S*)?", rb"\g<1>.0", polygons))[0])
+        uvs = (_columns(*numbers_by_line(lines), 2) * [1, -1] + [0, 1]).take(
+            resolved(places, b"vt"), axis=0, mode="clip"
+        )
+    used = [b"", *(name.strip() for name in arguments(b"usemtl").splitlines())]
+    paints = {name: materials.get(name, materials[b""])._replace(uvs=uvs) for name in used}
+    numbers = np.array([list(paints).index(name) for name in used])[running(b"usemtl")]
+    return Part(vertices, faces, paints=list(paints.values()), paint_of=np.repeat(numbers, np.maximum(counts - 2, 0)))
+
+
+def _materials(libraries: list[bytes], folder: Path) -> dict[bytes, Paint]:
+    """By name. The one with no name is for all other faces, and tells of a library that is missing."""
+    materials = {b"": Paint()}
+    for library in (each.strip().decode(errors="replace") for each in libraries):
+        try:
+            text = _without_comments((path := beside(folder, library)).read_bytes())
+        except OSError:
+            materials[b""] = Paint(texture=library)
+            continue
+        for name, body in re.findall(rb"(?s)newmtl[ \t]+([^\n]*)(.*?)(?=newmtl|\Z)", text):
+            # As in Blender, a texture takes the place of the colour. Its options come before its name.
+            if found := re.search(
+                rb"(?im)^\s*map_Kd(?:[ \t]+-\w+(?:[ \t]+(?:[-+.\d]+|on|off)(?=\s))*)*[ \t]+(.*\S)", body
+            ):
+                materials[name.strip()] = Paint(texture=read_texture(found[1].decode(errors="replace"), path.parent))
+            elif found := re.search(rb"(?m)^\s*Kd((?:[ \t]+[\d.]+(?:[eE]-?\d+)?){3})", body):
+                materials[name.strip()] = Paint(np.array(found[1].split(), float))
+    return materials
 
 
 def read_off(data: bytes) -> Part:
     text = _without_comments(data)
     # The keyword is optional, and ModelNet's files have the counts straight after it.
-    keyword = re.match(rb"\s*(?:(?:ST)?C?(N?)(4?n?)OFF(\s+BINARY)?)?", text)
+    keyword = re.match(rb"\s*(?:(?:ST)?(C?)(N?)(4?n?)OFF(\s+BINARY)?)?", text)
     assert keyword is not None
-    if keyword[2] or keyword[3]:
+    if keyword[3] or keyword[4]:
         raise InrError(f"it is {keyword[0].strip().decode()}, and only text in 3-D is read; export it as PLY")
     numbers, counts = numbers_by_line(text[keyword.end() :])
     if not len(counts) or counts[0] < 2:
@@ -69,9 +111,12 @@ def read_off(data: bytes) -> Part:
     numbers, counts = numbers[counts[0] :], counts[1:]
     if min(n_vertices, n_faces) < 0 or len(counts) < n_vertices + n_faces:
         raise ValueError("it has fewer rows than its header says")
-    table = _columns(numbers, counts[:n_vertices], 6 if keyword[1] else 3)
+    width = 6 if keyword[2] else 3
+    has_colours = keyword[1] and counts[:n_vertices].min(initial=9) >= width + 3
+    table = _columns(numbers, counts[:n_vertices], width + 3 * bool(has_colours))
     if not n_faces:
-        return Part(table[:, :3], normals=table[:, 3:] if keyword[1] else None)
+        paints = painted(table[:, -3:]) if has_colours else ()
+        return Part(table[:, :3], normals=table[:, 3:6] if keyword[2] else None, paints=paints)
     rows = slice(n_vertices, n_vertices + n_faces)
     starts = (np.cumsum(counts) - counts)[rows]
     sides = _indices(numbers[starts])
@@ -79,7 +124,11 @@ def read_off(data: bytes) -> Part:
         raise ValueError("a face has fewer corners than it says")
     # A face's row is its number of sides, its corners, and perhaps a colour.
     places = np.repeat(starts + 1 - (np.cumsum(sides) - sides), sides) + np.arange(sides.sum())
-    return Part(table[:, :3], fans(_indices(numbers[places]), sides))
+    faces = fans(_indices(numbers[places]), sides)
+    if not has_colours and (counts[rows] > sides + 3).all():
+        colours = numbers[np.repeat(starts + sides + 1, np.maximum(sides - 2, 0))[:, None] + np.arange(3)]
+        return Part(table[:, :3], faces, paints=painted(colours))
+    return Part(table[:, :3], faces, paints=painted(table[:, -3:], faces) if has_colours else ())
 
 
 def _without_comments(data: bytes) -> bytes:

@@ -19,6 +19,7 @@ import numpy as np
 from inr.errors import InrError
 from inr.formats.meshes.parts import Part, require_size
 from inr.runtime.memory import require_memory
+from inr.signals.colours import Paint
 
 UNITS = {"micron": "um", "millimeter": "mm", "centimeter": "cm", "inch": "inch", "foot": "foot", "meter": "m"}
 SCHEMAS = "http://schemas.microsoft.com/3dmanufacturing"
@@ -47,6 +48,8 @@ class _Model:
     unit: str
     objects: dict[str, ElementTree.Element]
     items: list[_Reference]
+    colours: dict[str, list[str]]
+    """By the id of their group, as in #RRGGBB."""
 
 
 def read_3mf(data: bytes) -> tuple[list[Part], str]:
@@ -65,7 +68,7 @@ def read_3mf(data: bytes) -> tuple[list[Part], str]:
             raise InrError(f"its parts have different units, {root.unit} and {model.unit}; export it again")
         if key[1] not in model.objects:
             raise ValueError(f"it has no object {key[1]}")
-        return _read_object(model.objects[key[1]], key[0])
+        return _read_object(model.objects[key[1]], key[0], model.colours)
 
     @functools.cache
     def size(key: _Key) -> int:
@@ -117,7 +120,10 @@ def _read_model(xml: bytes, name: str) -> _Model:
     if (unit := model.get("unit", "millimeter")) not in UNITS:
         raise ValueError(f"its unit is {unit}")
     objects = {element.attrib["id"]: element for element in model.iterfind("{*}resources/{*}object")}
-    return _Model(UNITS[unit], objects, [_reference(item, name) for item in model.iterfind("{*}build/{*}item")])
+    groups = [*model.iterfind("{*}resources/{*}basematerials"), *model.iterfind("{*}resources/{*}colorgroup")]
+    colours = {group.get("id"): [each.get("displaycolor") or each.get("color") for each in group] for group in groups}
+    items = [_reference(item, name) for item in model.iterfind("{*}build/{*}item")]
+    return _Model(UNITS[unit], objects, items, colours)
 
 
 def _reference(element: ElementTree.Element, name: str) -> _Reference:
@@ -128,7 +134,9 @@ def _reference(element: ElementTree.Element, name: str) -> _Reference:
     return (_part_name(path) if path else name, element.attrib["objectid"]), matrix
 
 
-def _read_object(element: ElementTree.Element, name: str) -> tuple[Part | None, list[_Reference]]:
+def _read_object(
+    element: ElementTree.Element, name: str, colours: dict[str, list[str]]
+) -> tuple[Part | None, list[_Reference]]:
     for child in (*element, *element.iterfind("{*}mesh/*")):
         if (tag := child.tag.rpartition("}")[2]) not in _ELEMENTS:
             raise InrError(f"it has a {tag} element, which is not read; export it as plain meshes")
@@ -150,4 +158,18 @@ def _read_object(element: ElementTree.Element, name: str) -> tuple[Part | None, 
         return np.array(cells, dtype).reshape(-1, 3)
 
     vertices = table("{*}mesh/{*}vertices/{*}vertex", ("x", "y", "z"), np.float64)
-    return Part(vertices, table("{*}mesh/{*}triangles/{*}triangle", ("v1", "v2", "v3"), np.int64)), components
+    faces = table("{*}mesh/{*}triangles/{*}triangle", ("v1", "v2", "v3"), np.int64)
+    return Part(vertices, faces, paints=_paints(element, colours)), components
+
+
+def _paints(element: ElementTree.Element, colours: dict[str, list[str]]) -> list[Paint]:
+    """From base materials and groups of colours. Faces that have a texture or a mixture are white."""
+    rows = element.findall("{*}mesh/{*}triangles/{*}triangle")
+    if not (groups := {row.get("pid", element.get("pid")) for row in rows} - {None}):
+        return []
+    codes = []
+    for row in rows:
+        group, first = colours.get(row.get("pid", element.get("pid", "")), []), row.get("p1", element.get("pindex", 0))
+        codes += ["".join(group[int(row.get(key, first)) :][:1])[1:7] or "FFFFFF" for key in ("p1", "p2", "p3")]
+    corners = np.frombuffer(bytes.fromhex("".join(codes)), np.uint8).reshape(-1, 3, 3) / np.float16(255)
+    return [Paint(corners, texture="its 3MF textures and mixtures" if groups - colours.keys() else None)]

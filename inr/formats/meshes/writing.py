@@ -11,16 +11,24 @@ import numpy as np
 from inr.errors import InrError
 from inr.formats.meshes import threemf
 from inr.runtime.files import atomic, require_space, suffix
+from inr.signals.colours import to_linear
 from inr.signals.shape import MESH_OUTPUT_SUFFIXES, METRES, area_vectors, unit
 
 _SINGLE_PRECISION_ERROR = 1e-5  # of the longest side: a tenth of the error of the best fits
 _LEAST_BYTES_PER_FACE = {".3mf": 4, ".glb": 18, ".obj": 20, ".ply": 19, ".stl": 50}
 
 
-def write_mesh(vertices: np.ndarray, faces: np.ndarray, path: str | Path, length_unit: str | None = None) -> None:
+def write_mesh(
+    vertices: np.ndarray,
+    faces: np.ndarray,
+    path: str | Path,
+    length_unit: str | None = None,
+    colours: np.ndarray | None = None,
+) -> None:
     """Write (V, 3) vertices and (F, 3) faces in the format that the suffix names, wherever the mesh lies.
 
     With a `length_unit`, GLB is scaled to its metres and 3MF names the unit. The other formats have none.
+    PLY, OBJ and GLB keep the vertices' (V, 3) sRGB `colours`, from 0 to 1.
     """
     kind = suffix(path)
     if kind not in MESH_OUTPUT_SUFFIXES:
@@ -41,7 +49,7 @@ def write_mesh(vertices: np.ndarray, faces: np.ndarray, path: str | Path, length
         if kind == ".3mf":
             _write_3mf(file, vertices, faces, single, length_unit or "mm")
         else:
-            _WRITERS[kind](file, vertices, faces, single)
+            _WRITERS[kind](file, vertices, faces, single, colours)
 
 
 def _fits_single_precision(vertices: np.ndarray) -> bool:
@@ -60,21 +68,24 @@ def _fits_single_precision(vertices: np.ndarray) -> bool:
 _ROWS = 1 << 17  # written at a time, so that a mesh of millions of faces needs no second copy
 
 
-def _write_ply(file: Any, vertices: np.ndarray, faces: np.ndarray, single: bool) -> None:
+def _write_ply(file: Any, vertices: np.ndarray, faces: np.ndarray, single: bool, colours: Any) -> None:
     properties = "".join(f"property {'float' if single else 'double'} {axis}\n" for axis in "xyz")
+    properties += "".join(f"property uchar {name}\n" for name in ("red", "green", "blue") if colours is not None)
     file.write(
         f"ply\nformat binary_little_endian 1.0\nelement vertex {len(vertices)}\n{properties}"
         f"element face {len(faces)}\nproperty list uchar int vertex_indices\nend_header\n".encode()
     )
-    file.write(vertices.astype("<f4" if single else "<f8").tobytes())
+    rows = np.ascontiguousarray(vertices, "<f4" if single else "<f8").view(np.uint8)
+    file.write((rows if colours is None else np.hstack([rows, np.rint(255 * colours).astype(np.uint8)])).tobytes())
     records = np.empty(len(faces), [("count", "u1"), ("corners", "<i4", 3)])
     records["count"], records["corners"] = 3, faces
     file.write(records.tobytes())
 
 
-def _write_obj(file: Any, vertices: np.ndarray, faces: np.ndarray, single: bool) -> None:
+def _write_obj(file: Any, vertices: np.ndarray, faces: np.ndarray, single: bool, colours: Any) -> None:
     number = b" %.9g" if single else b" %.17g"
-    _write_rows(file, b"v" + 3 * number + b"\n", vertices)
+    table = vertices if colours is None else np.hstack([vertices, colours])
+    _write_rows(file, b"v" + 3 * number + (table.shape[1] - 3) * b" %.4f" + b"\n", table)
     _write_rows(file, b"f %d %d %d\n", faces + 1)
 
 
@@ -117,7 +128,7 @@ def _write_3mf(file: Any, vertices: np.ndarray, faces: np.ndarray, single: bool,
             part.write(b'</triangles></mesh></object></resources><build><item objectid="1"/></build></model>\n')
 
 
-def _write_stl(file: Any, vertices: np.ndarray, faces: np.ndarray, single: bool) -> None:
+def _write_stl(file: Any, vertices: np.ndarray, faces: np.ndarray, single: bool, colours: Any) -> None:
     file.write(bytes(80) + len(faces).to_bytes(4, "little"))
     for start in range(0, len(faces), _ROWS):
         triangles = vertices[faces[start : start + _ROWS]]
@@ -126,13 +137,14 @@ def _write_stl(file: Any, vertices: np.ndarray, faces: np.ndarray, single: bool)
         file.write(records.tobytes())
 
 
-def _write_glb(file: Any, vertices: np.ndarray, faces: np.ndarray, single: bool) -> None:
+def _write_glb(file: Any, vertices: np.ndarray, faces: np.ndarray, single: bool, colours: Any) -> None:
     """Vertices are float32, but a node's transform is text: it carries the offset of a distant mesh."""
     import trimesh
 
     offset = np.zeros(3) if single else vertices.mean(axis=0)
     scene = trimesh.Scene()
-    mesh = trimesh.Trimesh(vertices - offset, faces, process=False)
+    linear = None if colours is None else np.rint(255 * to_linear(colours)).astype(np.uint8)
+    mesh = trimesh.Trimesh(vertices - offset, faces, vertex_colors=linear, process=False)
     scene.add_geometry(mesh, transform=trimesh.transformations.translation_matrix(offset))
     file.write(scene.export(file_type="glb"))
 

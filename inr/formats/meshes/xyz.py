@@ -8,7 +8,7 @@ import re
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.meshes.parts import Part
+from inr.formats.meshes.parts import Part, painted
 
 _NUMBER = r"(?:[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|[-+]?nan|[-+]?inf)"
 _ROW = re.compile(rf"(?:^|[\s,;])(?:{_NUMBER}[\s,;]+){{2}}{_NUMBER}(?:$|[\s,;])", re.IGNORECASE)
@@ -45,7 +45,16 @@ def read_xyz(data: bytes) -> Part:
     rest = table[:, 3:]
     # Unlike colours, normals are sometimes negative.
     is_unnamed_normal = not names and width == 6 and rest.shape[1] == 3 and (rest < 0).any()
-    return Part(table[:, :3], normals=rest if normal or is_unnamed_normal else _unit_vectors(rest))
+    normals = rest if normal or is_unnamed_normal else _unit_vectors(rest)
+    named = [
+        n for name in ("rf?|red", "gf?|green", "bf?|blue") for n in range(len(names)) if re.fullmatch(name, names[n])
+    ]
+    colours = np.loadtxt(rows, delimiter=separator, usecols=named, comments=None, ndmin=2) if len(named) == 3 else None
+    if not names:  # The last three neighbouring columns of whole numbers up to 255.
+        is_byte = ((rest % 1 == 0) & (rest >= 0) & (rest <= 255)).all(axis=0)
+        starts = [n for n in range(len(is_byte) - 2) if is_byte[n : n + 3].all() and rest[:, n : n + 3].max() > 1]
+        colours = rest[:, starts[-1] : starts[-1] + 3] if starts else None
+    return Part(table[:, :3], normals=normals, paints=() if colours is None else painted(colours))
 
 
 def _is_row(line: str) -> bool:

@@ -10,7 +10,8 @@ from __future__ import annotations
 from pydantic import Field
 
 from inr.methods.base import Job
-from inr.methods.options import ModelMethod, ModelOptions, ShapeOptions
+from inr.methods.options import ModelOptions
+from inr.methods.shapes import ShapeMethod
 from inr.runtime.options import Options, Positive
 
 
@@ -22,10 +23,9 @@ class PyramidOptions(Options):
     finest: int = Field(512, ge=32, le=1024, description="The most spans of the finest level.")
 
 
-class Pyramid(ModelMethod):
+class Pyramid(ShapeMethod):
     targets = "bytes", "params"
 
-    shape: ShapeOptions = ShapeOptions()
     pyramid: PyramidOptions = PyramidOptions()
 
     def unread(self, job: Job) -> dict[str, str]:

@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from inr.codec import container
 from inr.codec.repaired import BYTES_EACH, HEADER_BYTES
 from inr.codec.sections import Encoded
 from inr.codec.tags import Tag
-from inr.datamodules import SdfDataModule
-from inr.measures.shapes import ShapeTest
 from inr.methods.base import Fit, Job
 from inr.methods.pyramid import Pyramid
 from inr.methods.pyramid.problem import Problem
 from inr.methods.pyramid.solver import Budget, PyramidFit
-from inr.methods.shapes.labels import limit_anchors, solid_of
 from inr.methods.shapes.repair import repaired, room_left
+from inr.methods.shapes.subject import Subject
 from inr.models.record import Record
 from inr.models.sparse import NUMBERS_EACH
-from inr.models.spline import Spline
 
 _BYTES_A_REPAIR = 100
 """At least, so that repairs take a small share of a file."""
@@ -33,12 +28,12 @@ _USUAL_BYTES = 20_000
 
 def prepare(method: Pyramid, job: Job) -> Fit:
     target = job.target
-    data = SdfDataModule(solid_of(job, method.shape, target.bytes or target.params or _USUAL_BYTES), seed=job.seed)
-    limit_anchors(data, target.bytes)
-    options, area = method.pyramid, data.area
-    empty = Record(Spline([], np.zeros(1, np.float32), []), data.frame)
-    empty.anchors = data.anchors
-    empty.surface = data.surface_settings
+    subject = Subject(method, job, target.bytes or target.params or _USUAL_BYTES)
+    for painter in subject.painters:
+        while not painter.done:
+            painter.step()
+    solid, empty = subject.solid, subject.painted(subject.blank)
+    options, area = method.pyramid, solid.in_unit_cube.seen_area
     if target.bytes is None:
         parameters, least_multiplier = target.params or method.model.budget, options.multiplier * area**0.5
         size = min(
@@ -48,20 +43,20 @@ def prepare(method: Pyramid, job: Job) -> Fit:
         size, parameters, least_multiplier = target.bytes, 8 * target.bytes, 0
     multiplier = max(_USUAL_LAMBDA * area * (_USUAL_BYTES / size) ** 2, least_multiplier)
     budget = Budget(multiplier, least_multiplier, parameters, target.bytes or math.inf, container.overhead(empty))
-    problem = Problem(data, area, size, method.shape.labels, options.finest, job.seed)
+    problem = Problem(solid.in_unit_cube, area, size, method.shape.labels, options.finest, job.seed)
     fit = PyramidFit(problem, budget, round(_SWEEPS * method.train.steps), options.momentum)
 
     def stored(repairs: int) -> Record:
         payload = fit.finish(repairs * BYTES_EACH + bool(repairs) * HEADER_BYTES, repairs)
-        return empty.with_model(Encoded(Tag.PYRAMID, payload, data.frame))
+        return empty.with_model(Encoded(Tag.PYRAMID, payload, empty.frame))
 
     def export() -> Record:
         field = stored(0)
-        result = repaired(field, data, size // _BYTES_A_REPAIR)
+        result = repaired(field, solid, size // _BYTES_A_REPAIR)
         if result is not field and room_left(result, target, method.model.budget) < 0:
             # Making room moves the surface a little, so that it may need a few more.
             field = stored(2 + (result.parameters - field.parameters) * 3 // (2 * NUMBERS_EACH))
-            result = repaired(field, data, room_left(field, target, method.model.budget))
+            result = repaired(field, solid, room_left(field, target, method.model.budget))
         return result
 
-    return Fit(export, ShapeTest(data.solid).measure_field, fit, steps=fit.sweeps, log_every=8)
+    return Fit(export, subject.measure, fit, steps=fit.sweeps, log_every=8)

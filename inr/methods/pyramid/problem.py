@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Protocol
 
 import numpy as np
 
 from inr.codec.pyramid.model import DENSE_SPANS, KIND, NODE, ROUND
 from inr.codec.pyramid.section import FAR_STEPS
+from inr.geometry.solid import Solid
 from inr.runtime.memory import require_memory
 
 _FINE, _LONG = 1.55, 0.6
@@ -31,16 +31,10 @@ _BITS, _DEPTH_BITS = 6.5, 8
 """Of a basis function on the surface, and more for the square of its knots away."""
 
 
-class Labeller(Protocol):
-    def distances(self, points: np.ndarray) -> np.ndarray: ...
-
-    def surface(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]: ...
-
-
 class Problem:
     """For a file of about `size` bytes, of a surface of that `area`, with so many `samples` on it or what suits."""
 
-    def __init__(self, shape: Labeller, area: float, size: int, samples: int | None, finest: int, seed: int) -> None:
+    def __init__(self, shape: Solid, area: float, size: int, samples: int | None, finest: int, seed: int) -> None:
         self.area, self.size, self._shape = area, size, shape
         self.resolution = math.sqrt(size / area)
         """The spans at which the surface crosses about a cell for each byte."""
@@ -49,8 +43,8 @@ class Problem:
         least = int(_SAMPLES_A_CELL * area * 4**self.levels)
         count = samples or max(min(_SAMPLES_A_BYTE * size, _ENOUGH_SAMPLES + 8 * size), least)
         require_memory(400 * count, f"fitting {count} samples of the surface")
-        self._on_surface = shape.surface(count, rng)[0]
-        bands = [shape.surface(math.ceil(_BAND_SHARE * count), rng)[0] for _ in _BANDS]
+        self._on_surface = shape.sample_surface(count, rng)[0]
+        bands = [shape.sample_surface(math.ceil(_BAND_SHARE * count), rng)[0] for _ in _BANDS]
         bands = [points + rng.normal(0, noise, points.shape) for points, (noise, _) in zip(bands, _BANDS)]
         guards = np.indices((_GUARDS,) * 3).reshape(3, -1).T / (_GUARDS - 1)
         guards += rng.uniform(-0.3, 0.3, guards.shape) / _GUARDS * (guards % 1 != 0)
@@ -58,7 +52,7 @@ class Problem:
         sizes = np.array([len(part) for part in parts])
         self.points = np.clip(np.concatenate(parts), 0, 1).astype(np.float32)
         self.weights = np.repeat(weights / sizes, sizes).astype(np.float32)
-        self.distances = np.append(np.zeros(count), shape.distances(self.points[count:])).astype(np.float32)
+        self.distances = np.append(np.zeros(count), shape.signed_distance(self.points[count:])).astype(np.float32)
         """Zero on the surface."""
         gaps = np.minimum(self.points, 1 - self.points).min(axis=1)
         self.limits = np.where(self.distances == 0, _TIP_LIMIT * gaps, _OFF_LIMIT * np.abs(self.distances) + 0.002)
@@ -67,7 +61,7 @@ class Problem:
     def at_nodes(self) -> np.ndarray:
         """The distances that `wrong_signs` needs."""
         shape = (DENSE_SPANS + 3,) * 3
-        return self._shape.distances((np.indices(shape).reshape(3, -1).T - 1) / DENSE_SPANS).reshape(shape)
+        return self._shape.signed_distance((np.indices(shape).reshape(3, -1).T - 1) / DENSE_SPANS).reshape(shape)
 
     def choices(self, level: int) -> tuple[np.ndarray, np.ndarray]:
         """The places and the costs of a `PyramidLevel`. Fine ones lie at the nodes nearest to the surface."""
@@ -83,6 +77,8 @@ class Problem:
             parts.append(cells * (ROUND + 1) + kind)
         *nodes, kinds = np.unravel_index(np.sort(np.concatenate(parts)), (*shape, ROUND + 1))
         places = np.column_stack([np.full(len(kinds), level), *(np.array(nodes) - 1), kinds]).astype(np.int32)
-        depths = np.abs(self._shape.distances(places[:, NODE:KIND] / spans)) * spans / np.where(kinds == ROUND, 1, 1.2)
+        depths = (
+            np.abs(self._shape.signed_distance(places[:, NODE:KIND] / spans)) * spans / np.where(kinds == ROUND, 1, 1.2)
+        )
         bits = _BITS + _DEPTH_BITS * np.square(np.minimum(depths, 1.5))
         return places, np.column_stack([bits, np.where(depths > 1.2, FAR_STEPS, 1)])

@@ -19,6 +19,7 @@ from inr.methods.pyramid.problem import Problem
 from inr.models.frame import Frame
 from inr.models.sparse import NUMBERS_EACH
 from inr.runtime.lanes import LANES
+from inr.signals.shape import norms
 from inr.training.solver import Solver
 
 LEAST_SWEEPS = 60
@@ -209,12 +210,12 @@ class PyramidFit(Solver):
         found = pyramid_spline(places, values).level_sum(Frame.unit(3, 1), self._points, 1)[..., 0]
         self._residual[:] = self._true - found[:, 0]
         heights, gradients = found[self._surface, 0], found[self._surface, 1:]
-        norms = np.sqrt(np.einsum("ij,ij->i", gradients, gradients)) + 1e-9
-        slides = heights / norms * (1 + _STEEPENING * np.clip(1 - norms, 0, 0.5))
-        slides = np.clip(slides, -_SLIDE / spans, _SLIDE / spans) / norms
+        lengths = norms(gradients) + 1e-9
+        slides = heights / lengths * (1 + _STEEPENING * np.clip(1 - lengths, 0, 0.5))
+        slides = np.clip(slides, -_SLIDE / spans, _SLIDE / spans) / lengths
         self._table[X : X + 3, self._surface] = (self._points[self._surface] - slides[:, None] * gradients).T
-        self._stakes[self._surface] = self._weights[self._surface] / np.clip(norms, 0.5, 1.5)
-        self._metrics["loss"] = float(np.mean(np.abs(heights) / np.maximum(norms, 0.2)))
+        self._stakes[self._surface] = self._weights[self._surface] / np.clip(lengths, 0.5, 1.5)
+        self._metrics["loss"] = float(np.mean(np.abs(heights) / np.maximum(lengths, 0.2)))
 
     def _control_rate(self, progress: float, gain: float, leap: float) -> None:
         places, integers = self._integers()

@@ -1,9 +1,8 @@
-"""A shape's signed distance d as levels of separable terms u, for a robust loss on the error over what is allowed, τ:
+"""A shape's signed distance d as a cascade: levels of patches, each twice as fine as the last, and each fitted by
+weighted least squares to what the levels before it leave.
 
-    J = Σ over samples ρ((u - d) / τ),      τ = near + min(relative · |d|, far).
-
-Each level is started by block coordinate descent (`descent`, which defines ρ), and Adam then trains them together. With
-no budget, finer levels are added until the surface is within a tolerance (`refining`).
+To a tolerance τ, levels are added wherever checks fail (`cascade`). Under a budget, each level keeps its best terms,
+and Adam then trains them together (`budget`).
 """
 
 from __future__ import annotations
@@ -14,39 +13,72 @@ from inr.methods.base import Job
 from inr.methods.options import ModelMethod, ShapeOptions
 from inr.runtime.options import Options, Positive
 
+TOLERANCE = 0.001
+"""With no target, as a share of the longest side."""
 
-class DescentOptions(Options):
-    """How the recipe sdf starts and refines its patches. Lengths are in sides of the box."""
 
-    sweeps: int = Field(12, ge=2, le=1000, description="Visits to each patch; up to 32 under a budget.")
-    steps: int = Field(128, ge=1, le=10**5, description="Steps of Adam in a visit; up to 256 under a budget.")
-    passes: Positive = Field(2.0, description="Passes over a patch's samples in a visit; under a budget, 3.")
-    lr: Positive = Field(0.25, description="The highest learning rate of a factor.")
-    decay: float = Field(0.03, ge=0, le=1, description="Weight decay, which keeps terms from growing and cancelling.")
-    near: Positive = Field(6e-4, description="The allowed error at the surface; under a budget, 0.0004.")
-    relative: Positive = Field(
-        0.25, description="The allowed error beside the surface, over the distance; under a budget, up to 0.5."
+class LevelOptions(Options):
+    """The least squares of each level of the recipe sdf, in which a sample has the weight 1 / σ²."""
+
+    floor: Positive = Field(0.2, description="The least σ of a node, in knots: what the next level will mend anyway.")
+    relative: Positive = Field(0.03, description="The further σ of a node, over its distance.")
+    nodes: Positive = Field(0.25, description="Multiplies the weight of the nodes.")
+    surface: Positive = Field(5.0, description="Multiplies the weight of the samples of the surface.")
+    spacing: Positive = Field(0.55, description="Of those samples, in knots.")
+    ridge: float = Field(0.015, ge=0, description="The penalty on a term's size, which keeps terms from cancelling.")
+    passes: int = Field(3, ge=1, le=100, description="Passes over a patch's terms after each new one.")
+    rank: int = Field(12, ge=1, le=32, description="The most terms that a patch gets at one time.")
+    multiplier: Positive = Field(3.0, description="λ: by how much a term must lower the weighted squared error.")
+
+
+class ToleranceOptions(Options):
+    """How the recipe sdf reaches a tolerance. Errors and widths are in tolerances."""
+
+    checks: int = Field(100_000, ge=1000, description="Fresh points of the surface in a check, and about as many more.")
+    near: Positive = Field(0.62, le=1, description="A patch is refined if the surface is further off than this.")
+    relative: Positive = Field(0.1, description="Or if the error elsewhere is larger by this share of the distance.")
+    median: Positive = Field(0.15, description="While the median error at the surface is larger, more is refined.")
+    slack: Positive = Field(1.3, description="A check passes if no error is over so many times its limit.")
+    descents: int = Field(4, ge=1, le=100, description="The most checks, each after a descent through the levels.")
+    sparing: Positive = Field(3.0, description="Multiplies λ once that median is met.")
+    boost: float = Field(8.0, ge=1, description="The most by which a sample that is past its limit gains weight.")
+    noise: Positive = Field(0.025, description="What rounding one number may add to the weighted error, over λ.")
+    wall: Positive = Field(0.5, description="The thinnest wall or gap that a level is asked to hold, in knots.")
+    blur: Positive = Field(0.6, description="In knots: over how much the crease in the middle of a wall is rounded.")
+    width: Positive = Field(0.8, le=2, description="Thinner walls and gaps are widened to this, if the volume allows.")
+    patches: int = Field(
+        30_000, ge=100, description="The most patches of one level. Walls are thickened to keep to it."
     )
-    far: Positive = Field(0.005, description="The allowed error far from the surface; under a budget, 0.02.")
-    faces: Positive = Field(
-        0.03, description="That share on the faces of the box, for distances outside it; under a budget, 0.005."
-    )
-    cells: Positive = Field(0.45, description="The area of the surface in square knots, for each parameter.")
-    samples: Positive = Field(
-        3.0, description="Exact distances beside the surface, for each parameter; up to 8 under a budget."
-    )
-    multiplier: float = Field(10.0, ge=0, description="λ: by how much a term of a refining level must lower J.")
-    finest: int = Field(4093, ge=64, le=4093, description="The most spans of a level that refinement may add.")
+    finest: int = Field(4093, ge=64, le=4093, description="The most spans of a level.")
 
 
-class Sdf(ModelMethod):
+class ColourOptions(Options):
+    """The second field of a shape that has colours."""
+
+    psnr: float = Field(
+        33.0, gt=0, le=60, description="Levels are added until points of the surface reach this, in dB."
+    )
+    multiplier: Positive = Field(
+        40.0, description="λ: by how many of the target's squared errors a term must lower theirs."
+    )
+    ridge: Positive = Field(0.003, description="The weight that holds each coefficient to zero, over that of a sample.")
+    patches: int = Field(3000, ge=1, description="The most patches of one level that are refined on the next.")
+    finest: int = Field(2000, ge=32, le=4093, description="The most spans of a level.")
+
+
+class ShapeMethod(ModelMethod):
+    shape: ShapeOptions = ShapeOptions()
+    levels: LevelOptions = LevelOptions()
+    colour: ColourOptions = ColourOptions()
+
+
+class Sdf(ShapeMethod):
     targets = "max_error", "bytes", "params"
     is_gradient = True
     takes_device = True
     takes_own = "model", "loss"
 
-    shape: ShapeOptions = ShapeOptions()
-    descent: DescentOptions = DescentOptions()
+    tolerance: ToleranceOptions = ToleranceOptions()
 
     def has_levels(self, job: Job) -> bool:
         """Whether the model is the recipe's own spline levels."""
@@ -56,6 +88,17 @@ class Sdf(ModelMethod):
     def has_patches(self, job: Job) -> bool:
         return self.has_levels(job) and not (self.model.rank or self.model.grid)
 
+    def is_short(self, job: Job) -> bool:
+        """Whether the fit is to a tolerance, which needs no gradient."""
+        is_plain = self.has_patches(job) and not self.model.residual and job.loss is None
+        has_budget = job.target.name in ("bytes", "params") or "budget" in self.model.model_fields_set
+        return is_plain and (job.target.max_error is not None or not has_budget)
+
     def unread(self, job: Job) -> dict[str, str]:
-        no_patches = {f"descent.{name}": "this model has no patches" for name in DescentOptions.model_fields}
-        return super().unread(job) | {"train.optimiser": ""} | ({} if self.has_patches(job) else no_patches)
+        reasons = super().unread(job) | {"train.optimiser": ""}
+        if self.is_short(job):
+            trained = [*self.train_keys_but(), "shape.labels", "devices", "nodes"]
+            return reasons | dict.fromkeys(trained, "a fit to a tolerance is not trained; give params or bytes")
+        reasons |= {f"tolerance.{name}": "this fit is to a budget" for name in ToleranceOptions.model_fields}
+        no_levels = {f"levels.{name}": "this model has no spline levels" for name in LevelOptions.model_fields}
+        return reasons | ({} if self.has_levels(job) else no_levels)

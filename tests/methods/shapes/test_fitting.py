@@ -90,7 +90,7 @@ def test_a_thin_plate_far_from_the_origin_keeps_its_walls_and_holes():
 def test_a_cloud_gives_its_solid(tmp_path, capsys):
     cloud = solids.cloud(2000)
     np.savetxt(tmp_path / "a.xyz", np.hstack([cloud.vertices, cloud.normals]))
-    field = inr.fit(tmp_path / "a.xyz", params=10_000, **QUICK | {"shape": {"labels": 30_000}})
+    field = inr.fit(tmp_path / "a.xyz", max_error=0.005, tolerance={"checks": 10_000}, progress=False)
     points = in_box(field)
     assert np.abs(field(points)[:, 0] - solids.sphere_distance(points)).mean() < 0.006
     assert np.abs(field(cloud.vertices)).mean() < 1e-3

@@ -10,7 +10,7 @@ from inr.codec.repaired import encode_repaired, stored
 from inr.codec.sections import Encoded
 from inr.codec.tags import Tag
 from inr.field.field import Field
-from inr.methods.shapes.floaters import find_repairs
+from inr.methods.shapes.repair import find_repairs
 from inr.models.frame import Frame
 from inr.models.record import Record, record_of
 from inr.models.sparse import level_of, with_coefficients
@@ -57,7 +57,7 @@ def pieces(field):
 )
 def test_a_floater_is_repaired(fitted, true, has_tip):
     broken = field_of(fitted)
-    field = field_of(fitted, find_repairs(record_of(broken).model, true, 1, [CELLS], stored, 100))
+    field = field_of(fitted, find_repairs(record_of(broken).model, true, 1, [CELLS], 100))
     assert (pieces(broken), pieces(field)) == (2, 1)
     assert (field([[0.83, 0.5, 0.5]]) < 0) == has_tip
     elsewhere = np.random.default_rng(0).uniform(0, 0.35, (500, 3))
@@ -71,8 +71,8 @@ def test_a_small_part_that_is_truly_there_stays_while_a_floater_goes():
     def fitted(points):
         return np.minimum(true(points), speck(points, (0.1, 0.5, 0.5)))
 
-    assert not len(find_repairs(record_of(field_of(true)).model, true, 2, [CELLS], stored, 100)[1])
-    field = field_of(fitted, find_repairs(record_of(field_of(fitted)).model, true, 2, [CELLS], stored, 100))
+    assert not len(find_repairs(record_of(field_of(true)).model, true, 2, [CELLS], 100)[1])
+    field = field_of(fitted, find_repairs(record_of(field_of(fitted)).model, true, 2, [CELLS], 100))
     assert field([[0.9, 0.5, 0.5]]) < 0 < field([[0.1, 0.5, 0.5]])
 
 

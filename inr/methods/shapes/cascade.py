@@ -1,0 +1,339 @@
+"""Levels of patches, each twice as fine as the last, wherever samples show that the field is not yet right.
+
+A step takes one level. It activates the patches in which a sample is past its limit, and decomposes what is left
+there. Terms are rounded at once, so what is checked is what the file holds. After the last level that is needed, fresh
+points are checked, and any that fail start another descent through the levels.
+
+It must end, since the levels and the descents are counted. Lengths are in sides of the box.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from inr.codec.cascade import Terms, cubic_lattice, decode_cascade, encode_cascade, encode_shape
+from inr.errors import InrError
+from inr.geometry.solid import Solid
+from inr.methods.shapes import LevelOptions, ToleranceOptions
+from inr.methods.shapes.decomposition import Decomposition, owners
+from inr.methods.shapes.samples import (
+    Samples,
+    across,
+    empty_balls,
+    field_of,
+    joined,
+    labelled,
+    on_surface,
+    thinned,
+    wanted_blocks,
+)
+from inr.models.surface import SurfaceSettings
+from inr.signals.shape import CORNERS, FILL, norms
+from inr.splines.lattice import Lattice
+from inr.training.solver import Solver
+
+COARSEST = 32
+"""Coefficients along the first level, which is one patch."""
+
+_FINE = 5
+"""In tolerances. Knots that are further apart neither hold a thin wall nor bring a sharp edge within its limit."""
+_THIN = 3
+"""In tolerances. A thicker wall or gap cannot break while its faces are within their limits."""
+_WALL_ERROR = 0.25
+"""How far a face of a wall or a gap may move, over its thickness."""
+_LEAST_DEPTH = 0.06
+"""Of the field in the middle of a wall or a gap, over the true distance."""
+_WALL_WEIGHTS = 2, 0.5
+"""Of a sample of its faces and of its middle, over the square of the depth that the field is to have there."""
+_ROUGH = 0.56
+"""While the median error is not met, a patch is refined if its mean error is over this share of that."""
+_COARSE_NODES = 2.8
+"""Until then, the nodes of the coarse levels gain this weight: they give the gradient far from the surface."""
+_ALMOST, _BESIDE = 0.7, 6
+"""By a sample whose error is over this share of its limit, so many more are drawn."""
+_MESH_ERROR = 0.35
+"""In tolerances. The field and its mesh are seldom at their worst in one place."""
+_VOLUME = 0.01
+"""The share of the volume that widening may add or take away."""
+_DIRECTIONS = np.float32([*np.eye(3), *-np.eye(3), *(2 * CORNERS - 1) / 3**0.5])
+_BANDS = 0.003, 0.01, 0.03, 0.1
+"""The distances that part the checks, for the margin at each distance."""
+
+
+def lattices(degree: int, finest: float) -> list[Lattice]:
+    """Of a cascade's levels. The finest have larger patches, as a level has a table of them all."""
+    spans = [(COARSEST - degree) << n for n in range(8)]
+    sides = [COARSEST, *(4 * max(2, math.ceil(each**0.5 / 16)) for each in spans[1:])]
+    return [cubic_lattice(each, side, degree) for each, side in zip(spans, sides) if each <= finest]
+
+
+class Cascade(Solver):
+    """Of a `solid` on the unit cube. If a limit stands in the way of a tolerance that `is_strict`, it raises."""
+
+    state_names = "_level", "_steps", "_descents", "_failures", "_is_done", "_has_checks", "_margins", "_fitted"
+
+    def __init__(
+        self, solid: Solid, tolerance: float, is_strict: bool, keys: tuple[LevelOptions, ToleranceOptions, int, int]
+    ) -> None:
+        self._solid, self._tolerance, self._is_strict = solid, tolerance, is_strict
+        self._least_squares, self._options, degree, self._seed = keys
+        self._lattices = lattices(degree, self._options.finest)
+        self._terms: dict[int, Terms] = {}
+        self._level = self._steps = self._descents = 0
+        self._rng = np.random.default_rng(self._seed)
+        self._margins = [math.inf, math.inf]
+        self._field = self._coarse = field_of([])
+        self._failures = 1 << 62
+        self._is_done = self._has_checks = False
+        points, normals = solid.sample_surface(self._options.checks // 4, self._rng)
+        self._across = across(solid, self._field, points, normals, _THIN * tolerance)
+        self.width = self._least_width()
+        """Thinner walls and gaps are widened to this."""
+        finest = max(2.5 / tolerance, 2 * self._options.wall / self.width, 2 * COARSEST)
+        self._lattices = [lattice for lattice in self._lattices if lattice.scale[0] <= finest]
+        self._first_fine = max(sum(each.scale[0] * _THIN * tolerance < 1 for each in self._lattices[:-1]), 1)
+        self._samples = joined(
+            on_surface(solid, points, normals, self._across, self.width), self._off_surface(points, normals)
+        )
+        self._fitted = np.zeros((len(self._samples.points), 4), np.float32)
+        """The field and its gradient at the samples."""
+
+    @property
+    def done(self) -> bool:
+        return self._is_done
+
+    @property
+    def progress(self) -> float:
+        return 1.0 if self._is_done else 1 - (1 - 0.8 * self._level / len(self._lattices)) / 5**self._descents
+
+    @property
+    def widened(self) -> dict[str, float]:
+        """The width that walls were thickened to, and gaps widened to, if any were."""
+        narrow = self._across[np.abs(self._across) < 0.99 * self.width]
+        return {name: self.width for name, side in (("thickened", narrow < 0), ("widened", narrow > 0)) if side.any()}
+
+    def step(self) -> dict[str, float]:
+        self._steps += 1
+        self._rng = np.random.default_rng([self._seed, self._steps])
+        lattice = self._lattices[min(self._level, len(self._lattices) - 1)]
+        if not self._has_checks and self._level and lattice.scale[0] * _FINE * self._tolerance > 1:
+            self._draw_checks()
+        errors, offsets = self._errors(self._samples, self._fitted)
+        median = float(np.median(offsets[: self._options.checks // 4]))
+        metrics = {"surface_distance": median, "failing": float(np.mean(errors > 1))}
+        is_rough = not self._level or (not self._descents and median > self._options.median * self._tolerance)
+        if self._has_checks and not is_rough:
+            errors = np.append(errors, self._look_beside(errors, 1 / lattice.scale[0]))
+        if self._level < len(self._lattices) and (is_rough or errors.max() > 1):
+            self._refine(lattice, errors, is_rough)
+        else:
+            self._check()
+        return metrics | {"terms": sum(len(terms.heads) for terms in self._terms.values())}
+
+    def payload(self, tolerance: float) -> bytes:
+        usual, worst = np.nan_to_num(self._margins, posinf=1e9)
+        return encode_shape([terms for terms in self._terms.values() if len(terms.heads)], tolerance, (usual, worst))
+
+    def mesh_settings(self, settings: SurfaceSettings) -> SurfaceSettings:
+        """The mesh gets what the field has left of the tolerance. Its cells just fit the usual thin wall."""
+        widths = self._samples.widths[self._samples.widths > 0]
+        usual = float(np.quantile(widths, 0.1)) if len(widths) > len(self._samples.widths) / 20 else 0
+        error = _MESH_ERROR * self._tolerance
+        if self._solid.volume and not self._is_strict:  # Chords cut much of the volume from a thin rod.
+            error = min(error, max(0.02 * self._solid.volume / self._solid.area, error / 8))
+        smallest = min(error, 0.35 * float(widths.min(initial=1)))
+        return dataclasses.replace(settings, mesh_error=error, cell=0.7 * usual or 0.01, smallest_cell=smallest)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "_terms": encode_cascade(list(self._terms.values())),
+            "_samples": [*self._samples],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._terms, self._samples = dict(enumerate(decode_cascade(state["_terms"]))), Samples(*state["_samples"])
+        self._update_field(0)
+
+    def _least_width(self) -> float:
+        """As wide as the volume allows, and then wider until the levels can hold all walls in so many patches."""
+        options, solid, thin = self._options, self._solid, np.abs(self._across[self._across != 0])
+        share, spans = solid.area / len(self._across), np.array([lattice.scale[0] for lattice in self._lattices])
+        width = widest = options.width * self._tolerance
+        while solid.volume and share * np.maximum(width - thin, 0).sum() / 2 > _VOLUME * solid.volume:
+            width *= 0.9
+        width = max(width, 1.001 * options.wall / spans[-1])
+        while width < _THIN * self._tolerance:
+            needed = spans[np.searchsorted(spans, options.wall / np.maximum(thin, width))]
+            if share * np.square(needed / 8).sum() <= options.patches:
+                break
+            width *= 1.05
+        if self._is_strict and width > widest and (thin < width).any():
+            raise self._refusal(f"it has walls or gaps under {width * solid.shape.longest_side / FILL:.2g} across")
+        return width
+
+    def _update_field(self, changed: int) -> None:
+        """The levels that a later descent leaves alone are queried through an octree, which is quicker."""
+        levels = [terms.level for terms in self._terms.values()]
+        if changed < self._first_fine:
+            self._coarse = field_of(levels[: self._first_fine])
+        self._field = field_of(levels[self._first_fine :], self._coarse)
+
+    def _on_surface(self, points: np.ndarray, normals: np.ndarray) -> Samples:
+        widths = across(self._solid, self._field, points, normals, _THIN * self._tolerance)
+        return on_surface(self._solid, points, normals, widths, self.width)
+
+    def _off_surface(self, points: np.ndarray, normals: np.ndarray) -> Samples:
+        """At all distances from these points of the surface; on the creases of the distance, where a spline errs most;
+        and in the whole box, its faces included."""
+        rng, heights = self._rng, np.geomspace(self._tolerance, 0.1, len(points))
+        beside = points + rng.normal(size=points.shape) * heights[:, None]
+        points, normals, radii = points[::2], normals[::2], 3 * heights[::2] * rng.choice([-1, 1], len(heights[::2]))
+        creases = points + empty_balls(self._solid, points, normals, radii)[:, None] * normals
+        return labelled(self._solid, np.concatenate([beside, creases, rng.uniform(-0.03, 1.03, points.shape)]))
+
+    def _draw_checks(self) -> None:
+        """Uniform points of the surface, points of its edges and corners, and points off it."""
+        count = self._options.checks
+        uniform, features = self._solid.sample_surface(count, self._rng), self._solid.sample_features(count, self._rng)
+        points, normals = map(np.concatenate, zip(uniform, features))
+        some = self._rng.integers(len(points), size=count // 3)
+        self._samples = joined(self._on_surface(points, normals), self._off_surface(points[some], normals[some]))
+        self._fitted, self._has_checks = self._field(self._samples.points, 1), True
+
+    def _look_beside(self, errors: np.ndarray, knot: float) -> np.ndarray:
+        """Add samples near those that almost fail, as few lie on the very top of a bump. Returns their errors."""
+        rows = np.flatnonzero(errors > _ALMOST)
+        rows = np.repeat(self._rng.permutation(rows)[: self._options.checks // 25], _BESIDE)
+        seeds = self._samples.take(rows)
+        points, is_on = (
+            seeds.points + self._rng.normal(0, knot, seeds.points.shape),
+            (seeds.distances == 0) | (seeds.widths > 0),
+        )
+        on = self._solid.unburied(*self._solid.closest(points[is_on]))
+        new = joined(self._on_surface(*on), labelled(self._solid, points[~is_on]))
+        fitted = self._field(new.points, 1)
+        self._samples, self._fitted = joined(self._samples, new), np.concatenate([self._fitted, fitted])
+        return self._errors(new, fitted)[0]
+
+    def _check(self) -> None:
+        self._draw_checks()
+        errors = self._errors(self._samples, self._fitted)[0]
+        depths = np.abs(self._samples.distances)
+        rows = np.flatnonzero((depths > 0) & (errors > 0))
+        excess = (np.abs(self._fitted[rows, 0] - self._samples.distances[rows]) - self._tolerance) / depths[rows]
+        bands = np.digitize(depths[rows], _BANDS)
+        usual = max(float(np.quantile(excess[bands == band], 0.99)) for band in np.unique(bands))
+        self._margins = [max(usual, 0.0), max(float(excess.max()), 0.0)]
+        self._descents += 1
+        failures, before = np.count_nonzero(errors > self._options.slack), self._failures
+        self._failures = int(failures)
+        self._is_done = not failures or failures > before / 2 > 10 or self._descents == self._options.descents
+        self._level = self._first_fine
+
+    def _limits(self, samples: Samples) -> np.ndarray:
+        """Beside the surface the sign must be right, so that no part of the zero set is far from it."""
+        depths, near = np.abs(samples.distances), np.float32(self._options.near * self._tolerance)
+        far = np.float32(self._tolerance / self._options.slack) + np.float32(self._options.relative) * depths
+        return np.minimum(np.maximum(near, depths / np.float32(self._options.slack)), far)
+
+    def _errors(self, samples: Samples, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of each sample, over its limit and as a length. On the surface, that is the distance to the zero set."""
+        (points, distances, widths), values = samples, fitted[:, 0]
+        offsets, limits = np.abs(values - distances), self._limits(samples)
+        offsets /= np.where(distances == 0, np.clip(norms(fitted[:, 1:]), 1e-6, 1), 1)
+        faces, middles = (np.flatnonzero((widths > 0) & side) for side in (distances == 0, distances != 0))
+        limits[faces] = np.minimum(limits[faces], _WALL_ERROR * widths[faces])
+        # Where the field is flat, as at the tip of a crevice, look for the other sign in place of a Newton step.
+        flat = np.flatnonzero((distances == 0) & (offsets > limits) & (np.abs(values) < limits / 3))
+        around = points[flat, None] + limits[flat, None, None] * _DIRECTIONS
+        signs = self._field(around.reshape(-1, 3), 0).reshape(-1, len(_DIRECTIONS)) * values[flat, None]
+        errors = offsets / limits
+        errors[flat[(signs <= 0).any(axis=1)]] = 0.9
+        depths = values[middles] / distances[middles] / _LEAST_DEPTH
+        errors[middles] = np.maximum(errors[middles], np.clip(2 - depths, 0, 3))
+        wrong = np.flatnonzero(errors > 1)
+        errors[wrong[self._solid.is_vague(points[wrong])]] = 0
+        return errors, offsets
+
+    def _active(self, lattice: Lattice, errors: np.ndarray, is_rough: bool) -> np.ndarray:
+        """The patches by the samples that fail and, if the surface `is_rough`, those whose mean error is large."""
+        points, distances, widths = self._samples
+        wrong = points[errors > 1]
+        found = [owners(lattice, wrong + (corner - 0.5) / lattice.scale[0]) for corner in np.float32(CORNERS)]
+        for group in (distances == 0, distances != 0) if is_rough else ():
+            rows = np.flatnonzero(group & (widths == 0))
+            excess = errors[rows] - _ROUGH * self._options.median / self._options.near
+            found.append(np.flatnonzero(np.bincount(owners(lattice, points[rows]), excess) > 1))
+        patches, counts = np.unique(np.concatenate(found), return_counts=True)
+        most = self._options.patches * 8**3 // lattice.sides[0] ** 3
+        if self._is_strict:
+            self._look_ahead(errors, len(patches) > 1.5 * most)
+        return np.sort(patches[np.argsort(-counts, kind="stable")[: int(1.5 * most) + 1]])
+
+    def _look_ahead(self, errors: np.ndarray, is_over: bool) -> None:
+        """Refuse at once if the levels to come would need too many patches, even if each gained a factor of eight."""
+        count = self._options.checks // 4
+        uniform = errors[:count][self._samples.widths[:count] == 0] if self._level > 1 else errors[:0]
+        for ahead, lattice in enumerate(self._lattices[self._level :]):
+            area = self._solid.area * np.count_nonzero(uniform > 8**ahead) / count
+            if is_over or area * (lattice.scale[0] / 8) ** 2 > self._options.patches:
+                raise self._refusal("it has too much fine detail")
+
+    def _refine(self, lattice: Lattice, errors: np.ndarray, is_rough: bool) -> None:
+        keys, options, knot = self._least_squares, self._options, 1 / lattice.scale[0]
+        patches = self._active(lattice, errors, is_rough) if self._level else np.zeros(1, int)
+        is_coarse = is_rough and knot > _FINE * self._tolerance
+        nodes = keys.model_copy(update={"nodes": keys.nodes * (_COARSE_NODES if is_coarse else 1)})
+        is_sparse = self._solid.area / knot**2 > len(errors) / 6 or self._descents > 0
+        near = options.near * self._tolerance
+        blocks, new = wanted_blocks(
+            self._solid, self._field, lattice, patches, near, nodes, self._on_surface if is_sparse else None
+        )
+        samples = joined(self._samples, new)
+        rows = thinned(samples, keys.spacing * knot, np.flatnonzero(errors > 1))
+        used = samples.take(rows)
+        targets, weights, limits = self._targets(used, knot)
+        fit = Decomposition(
+            lattice, patches, blocks, (used.points, targets - self._field(used.points, 0)[:, 0], weights), keys
+        )
+        multiplier = keys.multiplier * (
+            1 if is_rough or (knot < _THIN * self._tolerance and used.widths.any()) else options.sparing
+        )
+        if knot < _FINE * self._tolerance:
+            fit.sweep(multiplier)
+            weights *= np.clip(np.square(fit.residuals / (0.6 * limits)), 1, options.boost)
+        fit.sweep(multiplier, multiplier * options.noise)
+        terms = fit.terms()
+        self._terms[self._level] = self._terms[self._level].joined(terms) if self._level in self._terms else terms
+        before = np.concatenate([self._fitted, self._field(new.points, 1)])
+        self._samples, self._fitted = samples, field_of([terms.level], lambda *_: before)(samples.points, 1)
+        self._update_field(self._level)
+        self._level += 1
+
+    def _targets(self, samples: Samples, knot: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The values, weights and limits of samples of the surface and of middles.
+
+        No spline follows the crease in a wall of thickness t. At s from its middle, the target is therefore
+        sqrt(s² + a²) - sqrt(t² / 4 + a²), which has the same zero set. A wall that is too thin waits for a finer level.
+        """
+        keys, options = self._least_squares, self._options
+        targets, limits = samples.distances.copy(), self._limits(samples)
+        weights = np.where(targets == 0, keys.surface, 1) / (np.square(limits) + (keys.floor * knot) ** 2)
+        limits[samples.widths > 0] = 1
+        rows = np.flatnonzero(samples.widths > options.wall * knot)
+        depths = np.hypot(samples.widths[rows] / 2, options.blur * knot) - options.blur * knot
+        targets[rows] = np.sign(targets[rows]) * depths
+        weights[rows] = np.maximum(weights[rows], np.where(targets[rows] == 0, *_WALL_WEIGHTS) / depths**2)
+        limits[rows] = np.minimum(options.near * self._tolerance, 0.8 * depths)
+        return targets, weights.astype(np.float32), limits
+
+    def _refusal(self, cause: str) -> InrError:
+        return InrError(
+            f"{self._solid.shape.name}: {cause}, which is past the limits of a fit to this tolerance; "
+            "give a larger max_error, or params for the best fit of that size"
+        )

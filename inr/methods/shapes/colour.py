@@ -1,0 +1,175 @@
+"""A shape's colours as a second cascade, which is right near the surface alone: one for each of three channels.
+
+A step takes one level, in the patches where the error is above that of the target. It ends when fresh points reach the
+target, or the levels or the bytes run out. Lengths are in sides of the box.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from inr.codec.cascade import AXES, Terms, decode_cascade, encode_cascade, encode_colours
+from inr.codec.sections import Encoded
+from inr.codec.tags import Tag
+from inr.geometry.solid import Solid
+from inr.geometry.tree import TriangleTree
+from inr.methods.shapes import ColourOptions, LevelOptions
+from inr.methods.shapes.cascade import lattices
+from inr.methods.shapes.decomposition import Decomposition, owners
+from inr.methods.shapes.samples import field_of
+from inr.models.frame import Frame
+from inr.models.record import Record
+from inr.signals.shape import FILL, Shape, area_vectors, in_batches, norms
+from inr.training.solver import Solver
+
+_CHECKS = 100_000
+_MARGIN = 0.2
+"""In dB, for what the checks fail to show."""
+
+
+class Lookup:
+    """The colours of a `shape` at its points that are nearest to any others, on the unit cube of its `solid`."""
+
+    def __init__(self, shape: Shape, solid: Solid) -> None:
+        assert shape.colours is not None
+        self._colours, self._solid = shape.colours, solid.in_unit_cube
+        points = (shape.vertices - solid.shape.box[0]) * FILL / solid.shape.longest_side
+        if shape.faces is None:
+            from scipy.spatial import KDTree
+
+            self._cloud = KDTree(points, balanced_tree=False)
+        else:
+            self._rows = np.flatnonzero(area_vectors(points[shape.faces]).any(axis=1))
+            self._tree = TriangleTree(points[shape.faces[self._rows]])
+
+    def __call__(self, points: np.ndarray) -> list[np.ndarray]:
+        """The nearest points of the surface, and the (N, 3) colours there."""
+        return in_batches(self._of_cloud if hasattr(self, "_cloud") else self._of_mesh, points, 1 << 14)
+
+    def _of_mesh(self, points: np.ndarray) -> list[np.ndarray]:
+        closest, index = self._tree.nearest(np.asarray(points, np.float64))
+        offsets = self._tree.triangles[index] - closest[:, None]
+        weights = norms(np.cross(offsets[:, [1, 2, 0]], offsets[:, [2, 0, 1]])) + 1e-30
+        return [closest, self._colours.at(self._rows[self._tree.order[index]], weights / weights.sum(axis=1)[:, None])]
+
+    def _of_cloud(self, points: np.ndarray) -> list[np.ndarray]:
+        """Four neighbours are blended, with weights that fall to zero at the fifth."""
+        closest = self._solid.closest(points)[0]
+        distances, index = self._cloud.query(closest, 5)
+        weights = np.square(1 / (distances[:, :4] + 1e-9) - 1 / (distances[:, 4:] + 1e-9)) + 1e-9
+        colours = self._colours.at(index[:, :4].ravel(), np.full((4 * len(index), 3), 1 / 3)).reshape(-1, 4, 3)
+        return [closest, np.einsum("nk,nkc->nc", weights / weights.sum(axis=1)[:, None], colours)]
+
+
+class Painter(Solver):
+    """The surface of the fit may be about `error` from the true one. The colours take at most so many `bytes`."""
+
+    state_names = "_points", "_errors", "_is_full"
+
+    def __init__(
+        self, shape: Shape, solid: Solid, error: float, bytes: float, keys: tuple[LevelOptions, ColourOptions, int]
+    ) -> None:
+        (self._least_squares, self._options, self._seed), self._error, self._bytes = keys, error, bytes
+        self._lookup, self._solid, self._lattices = (
+            Lookup(shape, solid),
+            solid.in_unit_cube,
+            lattices(3, self._options.finest),
+        )
+        self._checks, self._true = self._surface(0)
+        self._mean, self._errors = self._true.mean(axis=0), self._true - self._true.mean(axis=0)
+        self._terms: list[list[Terms]] = [[], [], []]
+        self._points = self._checks[:0]
+        """Those that the last level was fitted to."""
+        self._is_full = False
+
+    @property
+    def done(self) -> bool:
+        is_met = _psnr(self._errors) >= self._options.psnr + _MARGIN
+        return is_met or self._is_full or len(self._terms[0]) == len(self._lattices)
+
+    @property
+    def progress(self) -> float:
+        return 1.0 if self.done else len(self._terms[0]) / len(self._lattices)
+
+    def step(self) -> dict[str, float]:
+        level, options = len(self._terms[0]), self._options
+        lattice, rng, allowed = (
+            self._lattices[level],
+            np.random.default_rng([self._seed, 1, level]),
+            10 ** (-options.psnr / 10),
+        )
+        knot, count = 1 / lattice.scale[0], math.ceil(3 * self._solid.area * lattice.scale[0] ** 2)
+        # While there are few, samples cover the surface. Then each of the last level's has children.
+        if count < 2 * _CHECKS or not level:
+            seeds = self._solid.sample_surface(max(count, _CHECKS // 4), rng)[0]
+        else:
+            parents = self._points[
+                np.isin(owners(self._lattices[level - 1], self._points), self._worst(level - 1, allowed))
+            ]
+            seeds = np.repeat(parents, 4, axis=0) + rng.normal(0, knot, (4 * len(parents), 3))
+        closest, colours = self._lookup(seeds)
+        self._points = np.float32(closest)
+        points = np.float32(closest + rng.normal(0, min(self._error, knot / 2), closest.shape))
+        for channel, residuals in enumerate((colours @ AXES.T - self._mean).T):
+            field = field_of([terms.level for terms in self._terms[channel]], lambda *_: 0)
+            residuals, own = np.float32(residuals - field(points, 0)[:, 0]), owners(lattice, points)
+            patches, own = np.unique(own, return_inverse=True)
+            multiplier = options.multiplier * allowed * max(len(seeds) / count, 1)
+            patches = patches[np.bincount(own, np.square(residuals)) > 2 * multiplier]
+            blocks = np.zeros((2, len(patches), *lattice.sides), np.float32)
+            blocks[1] = options.ridge * max(len(seeds) / count, 1)
+            fit = Decomposition(
+                lattice,
+                patches,
+                (blocks[0], blocks[1]),
+                (points, residuals, np.ones_like(residuals)),
+                self._least_squares,
+            )
+            fit.sweep(2 * multiplier)
+            fit.sweep(multiplier, 0.025 * multiplier)
+            self._terms[channel].append(terms := fit.terms())
+            self._errors[:, channel] -= field_of([terms.level], lambda *_: 0)(self._checks, 0)[:, 0]
+        if len(self._payload()) > self._bytes:
+            self._terms, self._is_full = [each[:-1] for each in self._terms], True
+        return {"colour_psnr": _psnr(self._errors)}
+
+    def paint(self, field: Record) -> Record:
+        field.colours = Encoded(Tag.COLOURS, self._payload(), Frame.unit(3, 3))
+        return field
+
+    def measure(self, field: Record) -> dict[str, float]:
+        """At fresh points of the surface."""
+        assert field.colours is not None
+        points, true = self._surface(1)
+        found = field.colours.model.derivatives(Frame.unit(3, 3), points, 0)[:, 0].clip(0, 1)
+        return {"colour_psnr": _psnr(found - true @ AXES), "colour_bytes": len(field.colours.payload)}
+
+    def _payload(self) -> bytes:
+        return encode_colours(self._mean, [[terms for terms in each if len(terms.heads)] for each in self._terms])
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"_terms": [encode_cascade(each) for each in self._terms]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state | {"_terms": [decode_cascade(each) for each in state["_terms"]]})
+
+    def _surface(self, purpose: int) -> tuple[np.ndarray, np.ndarray]:
+        points = self._solid.sample_surface(_CHECKS, np.random.default_rng([self._seed, 0, purpose]))[0]
+        return points, self._lookup(points)[1] @ AXES.T
+
+    def _worst(self, level: int, allowed: float) -> np.ndarray:
+        """The patches of a level with the largest errors: as many as reach the target if their squares are halved."""
+        patches, own = np.unique(owners(self._lattices[level], self._checks), return_inverse=True)
+        sums = np.bincount(own, np.square(self._errors).mean(axis=1))
+        order = np.argsort(-sums / np.bincount(own), kind="stable")
+        count = np.searchsorted(np.cumsum(sums[order]), 2 * (sums.sum() - 0.93 * allowed * _CHECKS)) + 1
+        return patches[
+            order[: min(count, self._options.patches, np.searchsorted(np.cumsum(sums[order]), 0.97 * sums.sum()) + 1)]
+        ]
+
+
+def _psnr(errors: np.ndarray) -> float:
+    return -10 * math.log10(max(float(np.square(errors).mean()), 1e-10))
