@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from inr.models.spline import HeadedSpline, Spline
-from inr.nn.encoding import SplineEncoding
+from inr.nn.derivatives import orders_up_to
+from inr.nn.encoding import HashedLevels, SplineEncoding
 from inr.nn.heads import activation_of
 from inr.nn.level import SplineLevel, as_array
 from inr.nn.network import ResidualMLP, SplineNetwork
 from inr.splines.level import NetworkArrays
-from inr.splines.network import IDENTITY
+from inr.splines.network import HASHED_FEATURES, IDENTITY
 
 _MODULES: dict[str, Callable[[float], nn.Module]] = {
     "identity": lambda _: nn.Identity(),
@@ -30,6 +32,19 @@ _MODULES: dict[str, Callable[[float], nn.Module]] = {
 }
 
 
+class _WithHashed(nn.Module):
+    """A sum of levels, with the features of hashed levels added to its last outputs."""
+
+    def __init__(self, network: SplineNetwork, hashed: HashedLevels) -> None:
+        super().__init__()
+        self.network, self.hashed = network, hashed
+
+    def forward(self, points: Tensor) -> Tensor:
+        z, units = self.network(points), points.reshape(-1, dims := self.network.dims)
+        features = self.hashed(units.to(self.hashed.table.dtype), orders_up_to(dims, 0))
+        return z + nn.functional.pad(features, (z.shape[-1] - features.shape[-1], 0)).view(z.shape)
+
+
 def to_spline(module: nn.Module) -> Spline | None:
     """A copy of the module's numbers, or None if it is not such a sequence. The caller checks that they agree."""
     if isinstance(module, SplineNetwork) and isinstance(module.residual, ResidualMLP):
@@ -37,6 +52,13 @@ def to_spline(module: nn.Module) -> Spline | None:
     first, *head = list(_flattened(module)) or [module]
     if (features := _features(first)) is None:
         return None
+    own: Any = getattr(first, "hashed", None)
+    hashed = None if own is None else (own.layout, as_array(own.table))
+    if isinstance(first, SplineEncoding):
+        gains = as_array(first.feature_gains())[len(features.bias) - (hashed[0].width if hashed else 0) :]
+        if hashed:
+            hashed[1][:] *= gains.reshape(-1, HASHED_FEATURES).repeat(hashed[0].entries, axis=0)
+        head = [*_flattened(first.head), first.output_gain, *head]  # type: ignore[list-item]
     layers: list[tuple[np.ndarray, np.ndarray]] = []
     activations, width = [IDENTITY], len(features.bias)
 
@@ -45,7 +67,11 @@ def to_spline(module: nn.Module) -> Spline | None:
         activations.append(IDENTITY)
 
     for each in head:
-        if isinstance(each, nn.Linear) and each.in_features == width:
+        if isinstance(each, float):
+            if each != 1 and activations[-1] != IDENTITY:
+                add(np.eye(width, dtype=np.float32))
+            layers[-1:] = [(each * matrix, each * bias) for matrix, bias in layers[-1:]]
+        elif isinstance(each, nn.Linear) and each.in_features == width:
             add(as_array(each.weight), None if each.bias is None else as_array(each.bias))
             width = each.out_features
         elif (activation := IDENTITY if type(each) is nn.Dropout else activation_of(each)) is None:
@@ -54,15 +80,20 @@ def to_spline(module: nn.Module) -> Spline | None:
             if activations[-1] != IDENTITY:
                 add(np.eye(width, dtype=np.float32))
             activations[-1] = activation
-    if activations == [IDENTITY]:
+    if activations == [IDENTITY] and hashed is None:
         return Spline.of(features)
     if not layers:
         add(np.eye(width, dtype=np.float32))
-    return HeadedSpline(features.levels, features.bias, layers, activations)
+    return HeadedSpline(features.levels, features.bias, layers, activations, hashed)
 
 
 def to_sequential(model: HeadedSpline) -> nn.Sequential:
-    modules: list[nn.Module] = [SplineNetwork.from_arrays(NetworkArrays(model.levels, model.bias, []))]
+    network = SplineNetwork.from_arrays(NetworkArrays(model.levels, model.bias, []))
+    modules: list[nn.Module] = [network]
+    if model.hashed:
+        with torch.random.fork_rng(devices=[]):
+            modules[0] = _WithHashed(network, hashed := HashedLevels(model.hashed[0]))
+        hashed.table.data = torch.tensor(model.hashed[1])
     for n, (name, parameter) in enumerate(model.activations):
         modules.append(_MODULES[name](parameter))
         for matrix, bias in model.layers[n : n + 1]:
@@ -82,21 +113,16 @@ def _flattened(module: nn.Module) -> Iterator[nn.Module]:
 
 def _features(module: nn.Module) -> NetworkArrays | None:
     """The module as a sum of levels."""
+    module = module.network if isinstance(module, _WithHashed) else module
     if isinstance(module, SplineNetwork) and module.residual is None:
         return module.to_arrays()
-    if isinstance(module, SplineEncoding):
-        levels = [
-            dataclasses.replace(layer.to_arrays(), weights=as_array(gain * layer.weights))
-            for layer, gain in module.with_gains()
-        ]
-    elif isinstance(module, SplineLevel):
-        levels = [module.to_arrays()]
-    else:
+    if isinstance(module, SplineLevel):
+        return NetworkArrays([module.to_arrays()], np.zeros(module.out_features, np.float32), [])
+    if not isinstance(module, SplineEncoding):
         return None
-    # Each level has weights of zero for the others' outputs.
-    ends = np.cumsum([len(level.weights) for level in levels])
-    padded = [
-        dataclasses.replace(level, weights=np.pad(level.weights, ((end - len(level.weights), ends[-1] - end), (0, 0))))
-        for level, end in zip(levels, ends)
-    ]
-    return NetworkArrays(padded, np.zeros(ends[-1], np.float32), [])
+    levels, start, width = [], 0, len(module.feature_gains())
+    for layer, gain in module.with_gains():  # Each level has weights of zero for the others' outputs.
+        weights = np.pad(as_array(gain * layer.weights), ((start, width - start - layer.out_features), (0, 0)))
+        levels.append(dataclasses.replace(layer.to_arrays(), weights=weights))
+        start += layer.out_features
+    return NetworkArrays(levels, np.zeros(width, np.float32), [])

@@ -11,7 +11,7 @@ from inr.codec.architectures import KINDS, Architecture, largest_within
 from inr.codec.building import class_of
 from inr.codec.networks import Network
 from inr.errors import InrError
-from inr.nn.boundary import BoundaryMask
+from inr.nn.boundary import ENDS, BoundaryMask
 from inr.nn.builtin import BuiltIn, Request
 from inr.nn.level import as_array, with_coefficients
 
@@ -43,7 +43,8 @@ def architecture_of(module: nn.Module) -> Architecture | None:
     if type(module) is BoundaryMask:
         inner, lift = architecture_of(module.model), module.lift
         mask = () if lift is None else (lift.degree, lift.rank, *lift.grid)
-        return None if inner is None or inner.mask is not None else replace(inner, mask=mask)
+        faces = None if module.faces is None else tuple(2 * axis + ENDS.index(end) for axis, end in module.faces)
+        return None if inner is None or inner.mask is not None else replace(inner, mask=mask, faces=faces)
     kind = next((kind for kind in KINDS if type(module) is class_of(kind)), None)
     if kind is None or not isinstance(module, BuiltIn) or module.sizes is None:
         return None

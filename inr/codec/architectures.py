@@ -87,6 +87,8 @@ class Architecture:
     sizes: tuple[int, ...]
     mask: tuple[int, ...] | None = None
     """If the network is inside a boundary mask: the sizes of its lift (degree, rank, D grids), or none for zero."""
+    faces: tuple[int, ...] | None = None
+    """If that mask fixes only some faces: for each, twice its axis, plus 1 for the high end."""
 
     @property
     def parameters(self) -> int:
@@ -100,7 +102,7 @@ class Architecture:
             shapes += _level(self.dims, self.channels, *self.mask) if self.mask else []
         except TypeError as error:
             raise ValueError("too few or too many sizes") from error
-        _require(min(map(min, shapes)) >= 1)
+        _require(min(map(min, shapes)) >= 1 and all(face < 2 * self.dims for face in self.faces or ()))
         return shapes
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from inr.codec.architectures import KINDS, Architecture
-from inr.nn.boundary import BoundaryMask
+from inr.nn.boundary import ENDS, BoundaryMask
 from inr.nn.builtin import BuiltIn
 from inr.nn.level import with_coefficients
 from inr.nn.separable import SeparableSpline
@@ -27,7 +27,8 @@ def build(architecture: Architecture) -> nn.Module:
     if architecture.mask is not None:
         mask = architecture.mask
         lift = SeparableSpline(dims, mask[1], mask[2:], mask[0], channels) if mask else None
-        return BoundaryMask(build(replace(architecture, mask=None)), lift)
+        faces = None if architecture.faces is None else [(n // 2, ENDS[n % 2]) for n in architecture.faces]
+        return BoundaryMask(build(replace(architecture, mask=None)), lift, faces)
     return class_of(architecture.kind).from_sizes(dims, channels, architecture.sizes)
 
 

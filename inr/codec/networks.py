@@ -15,8 +15,9 @@ import numpy as np
 
 from inr.codec.architectures import KINDS, Architecture
 from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
-from inr.codec.heads import HEAD, decode_head
+from inr.codec.heads import HEAD, LEVELS, decode_head
 from inr.codec.integers import decode_integers, encode_integers
+from inr.codec.tags import Tag
 from inr.codec.trained import MAX_NUMBERS
 from inr.errors import InrError
 from inr.kernels.orders import up_to
@@ -159,9 +160,9 @@ class NetworkQuantiser:
         """The step at which the root mean square error of an output is about `error`."""
         return error * math.sqrt(12 / self.network.parameters)
 
-    def encode(self, step: float) -> bytes:
+    def section(self, step: float) -> tuple[int, bytes]:
         assert isinstance(self.network, Network)
-        return encode_network(self.network, [step / gain for gain in self._gains])
+        return Tag.NETWORK, encode_network(self.network, [step / gain for gain in self._gains])
 
     def rounded(self, step: float) -> tuple[ModuleModel, int]:
         """For a module that no file can hold: what rounding leaves of it, and the bytes that its arrays would take."""
@@ -171,20 +172,25 @@ class NetworkQuantiser:
 
 
 def pack_architecture(architecture: Architecture) -> bytes:
-    lists = [varints(len(sizes), *sizes) for sizes in (architecture.sizes, architecture.mask) if sizes is not None]
+    parts = architecture.sizes, architecture.mask, architecture.faces
+    lists = [varints(len(sizes), *sizes) for sizes in parts if sizes is not None]
     return blobs([architecture.kind.encode()]) + b"".join(lists)
 
 
-def unpack_architecture(data: bytes, dims: int, channels: int) -> Architecture:
+def _architecture(data: bytes, dims: int, channels: int) -> Architecture:
     reader = Reader(data)
 
     def sizes() -> tuple[int, ...]:
         return tuple(reader.number("a size", 0, _MAX_SIZE) for _ in range(reader.number("a count", 0, _MAX_SIZES)))
 
-    found = Architecture(
-        reader.blob().decode("latin-1"), dims, channels, sizes(), sizes() if reader.remaining else None
-    )
+    kind, own = reader.blob().decode("latin-1"), sizes()
+    mask, faces = (sizes() if reader.remaining else None for _ in range(2))
     reader.finish()
+    return Architecture(kind, dims, channels, own, mask, faces)
+
+
+def unpack_architecture(data: bytes, dims: int, channels: int) -> Architecture:
+    found = _architecture(data, dims, channels)
     try:
         found.shapes()
     except ValueError as error:
@@ -210,15 +216,16 @@ def encode_arrays(arrays: Sequence[np.ndarray], steps: Sequence[float]) -> bytes
 
 def network_version(payload: bytes) -> int:
     """The first format version that can read the section."""
-    if payload.startswith(HEAD):
-        return 3
-    reader = Reader(Reader(payload).blob())
-    kind = reader.blob().decode()
-    return 3 if kind == "hashgrid" and reader.number("a count") > 2 else KINDS[kind].since
+    if payload.startswith((HEAD, LEVELS)):
+        return 3 if payload.startswith(HEAD) else 4
+    found = _architecture(Reader(payload).blob(), 0, 0)
+    if found.faces is not None:
+        return 4
+    return 3 if found.kind == "hashgrid" and len(found.sizes) > 2 else KINDS[found.kind].since
 
 
 def decode_network(payload: bytes, frame: Frame) -> Model:
-    if payload.startswith(HEAD):
+    if payload.startswith((HEAD, LEVELS)):
         return decode_head(payload, frame)
     reader = Reader(payload)
     architecture = unpack_architecture(reader.blob(), frame.dims, frame.channels)

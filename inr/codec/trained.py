@@ -30,14 +30,14 @@ from inr.runtime.memory import require_memory
 from inr.splines.frequency import from_frequencies, to_frequencies
 from inr.splines.lattice import MAX_DIMS, Lattice
 from inr.splines.level import Level
-from inr.splines.network import Activation
+from inr.splines.network import HASHED_FEATURES, Activation
 
 MAX_NUMBERS = 1 << 28
 """In one level or one layer."""
 MAX_SPANS = 1 << 20
 MAX_PATCHES = 1 << 24
 MAX_WIDTH = 1 << 14
-_PRECISION = 2.0**-22
+PRECISION = 2.0**-22
 """The finest step, over the largest term: integers must be exact in float32."""
 ROUNDING = 0.42
 """Added to a magnitude before it is cut to a whole number. Less than a half saves more in bits than it costs."""
@@ -49,13 +49,11 @@ class Quantiser:
 
     def __init__(self, spline: Spline) -> None:
         self.spline = spline
-        dims = spline.levels[0].lattice.dims
-        probes = np.random.default_rng(0).random((_PROBES, dims))
-        frame = Frame.unit(dims, spline.channels)
-        self.spread = float(spline.derivatives(frame, probes, 0).std(axis=0).max())
+        frame, points = probes(spline)
+        self.spread = float(spline.derivatives(frame, points, 0).std(axis=0).max())
         """The standard deviation of the widest output."""
-        self._gains, self._layer_gains = _sensitivities(spline, frame, probes)
-        self._terms = [_unit_terms(level, self._gains) for level in spline.levels]
+        self.gains, self._layer_gains = _sensitivities(spline, frame, points)
+        self._terms = [_unit_terms(level, self.gains) for level in spline.levels]
 
     def step_for(self, error: float) -> float:
         """The step at which the root mean square error of an output is about `error`."""
@@ -65,14 +63,20 @@ class Quantiser:
         """`step` is one for all levels, or one for each. The MLP takes the first."""
         spline, steps = self.spline, np.broadcast_to(step, len(self.spline.levels))
         out = varints(len(spline.levels), len(spline.bias), len(spline.layers)) + little_endian(spline.bias, "f4")
-        out += little_endian(self._gains, "f4") if spline.layers else b""
+        out += little_endian(self.gains, "f4") if spline.layers else b""
         for level, terms, own in zip(spline.levels, self._terms, steps):
             out += _encode_level(level, *terms, own)
         for (matrix, bias), gain in zip(spline.layers, self._layer_gains):
-            unit = np.float32(max(steps[0] / gain, _PRECISION * np.abs(matrix).max(), 1e-30))
+            unit = np.float32(max(steps[0] / gain, PRECISION * np.abs(matrix).max(), 1e-30))
             out += varints(len(bias)) + little_endian([unit, *bias], "f4")
             out += blobs([encode_integers(np.rint(matrix / unit)[None])])
         return out
+
+
+def probes(spline: Spline) -> tuple[Frame, np.ndarray]:
+    """The unit cube, and points in it."""
+    dims = spline.levels[0].lattice.dims
+    return Frame.unit(dims, spline.channels), np.random.default_rng(0).random((_PROBES, dims))
 
 
 def decode_spline(payload: bytes, frame: Frame, activations: list[Activation] | None = None) -> Spline:
@@ -115,6 +119,11 @@ def check_spline(spline: Spline, frame: Frame) -> None:
         valid = valid and level.coefficients.shape == (sum(lattice.sides), starts[-1])
         valid = valid and level.weights.shape == (len(spline.bias), starts[-1])
         arrays += [level.coefficients, level.weights]
+    if isinstance(spline, HeadedSpline) and spline.hashed:
+        layout, table = spline.hashed
+        valid = valid and layout.fits(frame.dims) and layout.width <= len(spline.bias)
+        valid = valid and table.shape == (sum(layout.entries), HASHED_FEATURES)
+        arrays.append(table)
     if not (valid and all(array.dtype == np.float32 and np.isfinite(array).all() for array in arrays)):
         raise DamagedFile("its model's arrays do not fit together")
 
@@ -183,7 +192,7 @@ def _unit_terms(level: Level, gains: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def _encode_level(level: Level, sizes: np.ndarray, units: np.ndarray, step: float) -> bytes:
     lattice, rows = level.lattice, _factor_rows(level.lattice, len(level.weights))
-    step = float(np.float32(max(step, _PRECISION * sizes.max(initial=0), 1e-30)))
+    step = float(np.float32(max(step, PRECISION * sizes.max(initial=0), 1e-30)))
     exact = units * (sizes / step)[:, None]
     factors = np.copysign(np.floor(np.abs(exact) + ROUNDING), exact)
     if len(level.weights) == 1:

@@ -7,14 +7,11 @@ import numbers
 from collections.abc import Callable
 
 from inr.codec import container
-from inr.codec.heads import head_header
+from inr.codec.heads import SplineQuantiser
 from inr.codec.networks import Network, NetworkQuantiser
 from inr.codec.sections import Encoded
-from inr.codec.tags import Tag
-from inr.codec.trained import Quantiser
 from inr.errors import InrError
 from inr.models.record import Record
-from inr.models.spline import HeadedSpline
 from inr.runtime.files import PathLike, suffix
 
 FINEST = 1e-7
@@ -29,21 +26,19 @@ class Roundings:
 
     def __init__(self, field: Record) -> None:
         self._field, model = field, field.model
-        self._quantiser: Quantiser | NetworkQuantiser
-        if isinstance(model, Network):
-            self._tag, self._header, self._quantiser = Tag.NETWORK, b"", NetworkQuantiser(model, field.frame)
-        elif isinstance(model, HeadedSpline):
-            self._tag, self._header, self._quantiser = Tag.NETWORK, head_header(model), Quantiser(model)
-        else:
-            self._tag, self._header, self._quantiser = Tag.SPLINE, b"", Quantiser(model.as_spline())
-        # Only a field with no signal's frame has values that are not normalised.
-        is_normalised = field.frame.grid is not None or field.frame.is_shape or (field.frame.scale != 1).any()
+        # A signal's frame normalises its values. Those of a bare model may have any scales.
+        is_normalised = field.frame.is_shape or bool((field.frame.scale != 1).any() or field.frame.offset.any())
+        self._quantiser = (
+            NetworkQuantiser(model, field.frame)
+            if isinstance(model, Network)
+            else SplineQuantiser(model, own_scales=not is_normalised)
+        )
         self._unit = 1.0 if is_normalised else self._quantiser.spread or 1.0
 
     def at(self, error: float) -> Record:
         """The field, rounded so that the RMS error of the model's values is about `error`."""
-        payload = self._header + self._quantiser.encode(self._quantiser.step_for(error))
-        return self._field.with_model(Encoded(self._tag, payload, self._field.frame))
+        section = self._quantiser.section(self._quantiser.step_for(error))
+        return self._field.with_model(Encoded(*section, self._field.frame))
 
     def within_bytes(self, most: int) -> Record:
         """The finest whose file is that small, or else the coarsest."""

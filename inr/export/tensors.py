@@ -19,6 +19,7 @@ from inr.errors import InrError
 from inr.models.record import Record
 from inr.models.spline import HeadedSpline, Spline
 from inr.splines.level import Level
+from inr.splines.network import Hashed
 
 _LEVEL = ("starts", "coefficients", "weights")
 
@@ -42,7 +43,11 @@ def encode(field: Record) -> bytes:
     else:
         spline: Spline
         if isinstance(model, HeadedSpline):
-            spline, tensors["activations"] = model, activation_table(model)
+            spline, tensors["activations"] = model, activation_table(model.activations)
+            if model.hashed:
+                layout, tensors["hashed.table"] = model.hashed
+                rows = zip(layout.grids, layout.entries)
+                tensors["hashed.levels"] = np.array([(layout.degree, *grid, n) for grid, n in rows], np.int64)
         else:
             spline, frame = field.as_spline() if whole else (model.as_spline(), frame)
         tensors["bias"] = spline.bias
@@ -88,6 +93,9 @@ def read(path: Path) -> Record:
             )
             if "activations" in names:
                 spline = HeadedSpline(levels, spline.bias, spline.layers, read_activations(tensor("activations")))
+                if "hashed.levels" in names:
+                    degrees, *spans, entries = tensor("hashed.levels").astype(np.int32).T.tolist()
+                    spline.hashed = Hashed(min(degrees), tuple(zip(*spans)), tuple(entries)), tensor("hashed.table")
         check_spline(spline, frame)
     except InrError:
         raise

@@ -6,6 +6,7 @@ Nothing here reads from the device or, after a lattice's first call, copies to i
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +14,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from inr.errors import InrError
 from inr.kernels import gpu_loops
 from inr.kernels.orders import Orders
 from inr.kernels.tables import table
 from inr.splines.basis import span_polynomials
 from inr.splines.lattice import Lattice
+from inr.splines.network import Network
 
 
 class Tile(NamedTuple):
@@ -55,9 +58,25 @@ _MOST_WIDE_OUTPUTS = 4
 
 
 def evaluate(
-    lattice: Lattice, starts: Tensor, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: Orders
+    lattice: Lattice | Network,
+    starts: Any,
+    coefficients: Tensor,
+    weights: Tensor | None,
+    points: Tensor,
+    orders: Orders,
 ) -> Tensor:
-    """`reference.evaluate` for contiguous tensors, float32 but for the points, which may be float64."""
+    """`reference.evaluate` for contiguous tensors, float32 but for the points, which may be float64.
+
+    A network must be levels of one rank and one width side by side. One launch serves them all.
+    """
+    if isinstance(lattice, Network):
+        out = coefficients.new_empty(len(points), len(orders), lattice.width)
+        factors, weights = _stacked(lattice, coefficients)
+        tile, groups = FORWARD_TILES["global"], -(-len(weights[0]) // _CHANNELS_AT_ONCE)
+        if len(points):
+            kernel = gpu_loops.forward[-(-len(points) // tile.points), groups, len(weights)]
+            _launch(kernel, tile, lattice, None, factors, weights, points, orders, out, STEP=1)
+        return out
     blank = coefficients.new_empty if weights is not None or lattice.is_global else coefficients.new_zeros
     out = blank(len(points), len(orders), coefficients.shape[1] if weights is None else len(weights))
     if not coefficients.numel() or not len(points):
@@ -75,8 +94,8 @@ def evaluate(
 
 
 def adjoint(
-    lattice: Lattice,
-    starts: Tensor,
+    lattice: Lattice | Network,
+    starts: Any,
     coefficients: Tensor,
     weights: Tensor | None,
     points: Tensor,
@@ -84,6 +103,13 @@ def adjoint(
     cotangent: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """The gradients of `sum(cotangent * evaluate(...))` with respect to the coefficients and the weights."""
+    if isinstance(lattice, Network):
+        gradient, tile = torch.zeros_like(coefficients), BACKWARD_TILES["global"]
+        tensors = *_stacked(lattice, coefficients), points, orders, cotangent, *_stacked(lattice, gradient)
+        if len(points):
+            kernel = gpu_loops.backward[-(-len(points) // tile.points), 1, len(lattice.levels)]
+            _launch(kernel, tile, lattice, None, *tensors)
+        return gradient, gradient.new_empty(0, 0)
     terms = coefficients.shape[1]
     if lattice.is_global:
         coefficients, weights = _aligned(coefficients, weights, points)
@@ -102,6 +128,15 @@ def adjoint(
     if coefficients.shape[1] == terms:
         return gradients
     return gradients[0][:, :terms].contiguous(), gradients[1][:, :terms].contiguous()
+
+
+def _stacked(network: Network, parameters: Tensor) -> tuple[Tensor, Tensor]:
+    """Views of all levels' coefficients, (rows, terms), and of their weights, (levels, width, terms)."""
+    _, terms, _, width = network.levels[0]
+    shape = len(network.levels), width, terms
+    if [level[1:] for level in network.levels] != [(terms, n * width, (n + 1) * width) for n in range(shape[0])]:
+        raise InrError("on a GPU, all levels of an encoding must have one rank and one number of features")
+    return parameters[: -math.prod(shape)].view(-1, terms), parameters[-math.prod(shape) :].view(shape)
 
 
 def _kind(lattice: Lattice, starts: Tensor, coefficients: Tensor) -> str:
@@ -144,8 +179,8 @@ def _sorting_keys(lattice: Lattice, points: Tensor) -> Tensor:
 def _launch(
     kernel: Any,
     tile: Tile,
-    lattice: Lattice,
-    starts: Tensor,
+    layout: Lattice | Network,
+    starts: Tensor | None,
     coefficients: Tensor,
     weights: Tensor | None,
     points: Tensor,
@@ -153,16 +188,16 @@ def _launch(
     *others: Any,
     **constants: int,
 ) -> None:
-    """The first of the `others` is the result or its cotangent."""
-    knots = table("knots", points.device, points.dtype, lattice.text)
-    places = table("places", points.device, torch.int32, lattice.text)
+    text, lattice = layout.text, layout.lattices[0] if isinstance(layout, Network) else layout
+    knots, places = table("knots", points.device, points.dtype, text), table("places", points.device, torch.int32, text)
+    width = coefficients.shape[1] if weights is None else weights.shape[-2]
     with torch.cuda.device_of(points):
         kernel(
             *(points, knots, places, starts, coefficients, coefficients if weights is None else weights, *others),
-            *(len(points), places.shape[1], coefficients.shape[1], others[0].shape[2]),
+            *(len(points), places.shape[1], coefficients.shape[1], width),
             **_constants(lattice.degree, lattice.patches, orders),
             **constants,
-            CHANNELS=0 if weights is None else min(len(weights), _CHANNELS_AT_ONCE),
+            CHANNELS=0 if weights is None else min(width, _CHANNELS_AT_ONCE),
             POINTS=tile.points,
             TERMS=tile.terms,
             num_warps=tile.warps,

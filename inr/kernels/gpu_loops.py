@@ -20,7 +20,7 @@ import triton.language as tl
 
 
 @triton.jit
-def _basis(fraction, slope, POLYNOMIALS: tl.constexpr, DEPTH: tl.constexpr, TAPS: tl.constexpr):
+def _basis(fraction, per_unit, POLYNOMIALS: tl.constexpr, DEPTH: tl.constexpr, TAPS: tl.constexpr):
     """DEPTH * TAPS B-splines and derivatives along one axis."""
     splines = ()
     gain = tl.full(fraction.shape, 1, tl.float32)
@@ -30,7 +30,7 @@ def _basis(fraction, slope, POLYNOMIALS: tl.constexpr, DEPTH: tl.constexpr, TAPS
             for power in tl.static_range(2, TAPS + 1):
                 value = value * fraction + POLYNOMIALS[(order * TAPS + TAPS - power) * TAPS + j]
             splines = splines + (value * gain,)
-        gain *= slope
+        gain *= per_unit
     return splines
 
 
@@ -48,8 +48,8 @@ def _locate(
         clamped = tl.where(x > 1, 1.0, tl.where(x < 0, 0.0, x))
         t = clamped * scale + shift
         span = tl.where(t > 0, tl.minimum(tl.floor(t), last), 0.0)  # NaN takes span 0 and spreads from there.
-        slope = tl.where(clamped == x, scale, 0.0)
-        splines = splines + _basis((t - span).to(tl.float32), slope.to(tl.float32), POLYNOMIALS, DEPTH, TAPS)
+        per_unit = tl.where(clamped == x, scale, 0.0)
+        splines = splines + _basis((t - span).to(tl.float32), per_unit.to(tl.float32), POLYNOMIALS, DEPTH, TAPS)
         top = tl.load(places + 2 * d * most + 1)
         if (CUT >> d) & 1:
             first = places + 2 * (d * most + span.to(tl.int32))
@@ -101,8 +101,11 @@ def _visit(
             if (CUT >> d) & 1:
                 spline = tl.where((slot % TAPS < before) == is_earlier, spline, 0.0)
             own = own + (spline,)
-    start = tl.load(starts + patch).to(tl.int32)
-    return own, start, tl.where(live & (bits == 0), tl.load(starts + patch + 1).to(tl.int32) - start, 0)
+    start, rank = patch, patch  # Without patches, these are never read.
+    if CUT:
+        start = tl.load(starts + patch).to(tl.int32)
+        rank = tl.where(live & (bits == 0), tl.load(starts + patch + 1).to(tl.int32) - start, 0)
+    return own, start, rank
 
 
 @triton.jit
@@ -144,6 +147,14 @@ def _product(
     return result
 
 
+@triton.jit
+def _of_level(knots, places, weights, results, most, terms, width, DIMS: tl.constexpr):
+    """The third axis of a launch runs over an encoding's levels, whose results lie side by side."""
+    level = tl.program_id(2)
+    knots, places = knots + level * 3 * DIMS, places + level * 2 * DIMS * most
+    return knots, places, weights + level * width * terms, results + level * width
+
+
 @triton.jit(do_not_specialize=["count", "most"])
 def forward(
     points, knots, places, starts, coefficients, weights, out, count, most, terms, width,
@@ -154,6 +165,7 @@ def forward(
     """Fills `out`, (count, OUTPUTS, width). A program sums CHANNELS channels, or with none stores the products."""
     n = (tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS))[:, None]
     live, channel = n < count, tl.program_id(1) * CHANNELS
+    knots, places, weights, out = _of_level(knots, places, weights, out, most, terms, width, DIMS)
     sums = ()
     for _ in tl.static_range(OUTPUTS * CHANNELS):
         sums = sums + (tl.zeros((POINTS, TERMS), tl.float32),)
@@ -184,21 +196,22 @@ def forward(
         for c in tl.static_range(CHANNELS):
             total = tl.sum(sums[k * CHANNELS + c], 1, keep_dims=True)
             # A last group that is short repeats its last channel.
-            tl.store(out + (n * OUTPUTS + k) * width + tl.minimum(channel + c, width - 1), total, live)
+            row = out + (n * OUTPUTS + k) * width * tl.num_programs(2)
+            tl.store(row + tl.minimum(channel + c, width - 1), total, live)
 
 
 @triton.jit
 def _to_taps(
-    factors, pulls, splines, AXIS: tl.constexpr,
+    factors, to_products, splines, AXIS: tl.constexpr,
     ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr, TAPS: tl.constexpr,
 ):  # fmt: skip
-    """The gradients of the TAPS coefficients along AXIS, from `pulls`, the cotangents of the terms' derivatives."""
+    """The gradients of the TAPS coefficients along AXIS, from `to_products`, the cotangents of the terms' derivatives."""
     to_factors = ()
     for order in tl.static_range(DEPTH):
         total = tl.zeros(factors[0].shape, tl.float32)
         for k in tl.static_range(OUTPUTS):
             if order == ORDERS[k * DIMS + AXIS]:
-                total += pulls[k] * _product(factors, k, AXIS, ORDERS, DIMS, DEPTH)
+                total += to_products[k] * _product(factors, k, AXIS, ORDERS, DIMS, DEPTH)
         to_factors = to_factors + (total,)
     to_taps = ()
     for j in tl.static_range(TAPS):
@@ -212,27 +225,27 @@ def _to_taps(
 @triton.jit
 def _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS: tl.constexpr, CHANNELS: tl.constexpr):
     """OUTPUTS tiles: given if there are no weights, and otherwise zeros for `_add_channel` to add to."""
-    pulls = ()
+    to_products = ()
     for k in tl.static_range(OUTPUTS):
         if CHANNELS == 0:
-            pulls = pulls + (tl.load(cotangent + (n * OUTPUTS + k) * terms + term, exists, 0.0),)
+            to_products = to_products + (tl.load(cotangent + (n * OUTPUTS + k) * terms + term, exists, 0.0),)
         else:
-            pulls = pulls + (tl.zeros(term.shape, tl.float32),)
-    return pulls
+            to_products = to_products + (tl.zeros(term.shape, tl.float32),)
+    return to_products
 
 
 @triton.jit
 def _add_channel(
-    pulls, factors, weights, cotangent, c, n, live, term, exists, terms, width,
+    to_products, factors, weights, cotangent, c, n, live, term, exists, terms, width,
     ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
 ):  # fmt: skip
-    """`pulls` with the share of channel c, and the gradient of that channel's weights at each point."""
+    """`to_products` with the share of channel c, and the gradient of that channel's weights at each point."""
     weight = tl.load(weights + c * terms + term, exists, 0.0)
     to_weight, added = tl.zeros(term.shape, tl.float32), ()
     for k in tl.static_range(OUTPUTS):
-        pull = tl.load(cotangent + (n * OUTPUTS + k) * width + c, live, 0.0)
-        to_weight += pull * _product(factors, k, -1, ORDERS, DIMS, DEPTH)
-        added = added + (pulls[k] + pull * weight,)
+        own = tl.load(cotangent + (n * OUTPUTS + k) * width * tl.num_programs(2) + c, live, 0.0)
+        to_weight += own * _product(factors, k, -1, ORDERS, DIMS, DEPTH)
+        added = added + (to_products[k] + own * weight,)
     return added, to_weight
 
 
@@ -247,17 +260,19 @@ def backward(
     """Adds to `to_coefficients` and `to_weights`. CHANNELS is zero if there are no weights."""
     n = (tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS))[:, None]
     live = n < count
+    knots, places, weights, cotangent = _of_level(knots, places, weights, cotangent, most, terms, width, DIMS)
+    to_weights += tl.program_id(2) * width * terms
     located, rows, borders = _locate(points, n, live, knots, places, most, terms, POLYNOMIALS, DIMS, DEPTH, TAPS, CUT)
     for visit in range(_most_visits(borders, DIMS, CUT)):
         splines, start, rank = _visit(visit, located, borders, live, starts, DIMS, DEPTH, TAPS, CUT)
         for done in range(0, tl.max(rank) if CUT else terms, TERMS):
             term, exists = _tile(done, start, rank, live, terms, CUT, TERMS)
             factors = _factors(coefficients, splines, rows, term, exists, DIMS, DEPTH, TAPS)
-            pulls = _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS, CHANNELS)
+            to_products = _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS, CHANNELS)
             if CHANNELS != 0:
                 for c in range(width):
-                    pulls, to_weight = _add_channel(
-                        pulls, factors, weights, cotangent, c, n, live, term, exists, terms, width,
+                    to_products, to_weight = _add_channel(
+                        to_products, factors, weights, cotangent, c, n, live, term, exists, terms, width,
                         ORDERS, DIMS, OUTPUTS, DEPTH,
                     )  # fmt: skip
                     if CUT:
@@ -266,7 +281,7 @@ def backward(
                         lane = done + tl.arange(0, TERMS)
                         tl.atomic_add(to_weights + c * terms + lane, tl.sum(to_weight, 0), lane < terms, sem="relaxed")
             for d in tl.static_range(DIMS):
-                to_taps = _to_taps(factors, pulls, splines, d, ORDERS, DIMS, OUTPUTS, DEPTH, TAPS)
+                to_taps = _to_taps(factors, to_products, splines, d, ORDERS, DIMS, OUTPUTS, DEPTH, TAPS)
                 for j in tl.static_range(TAPS):
                     tl.atomic_add(to_coefficients + rows[d * TAPS + j] + term, to_taps[j], exists, sem="relaxed")
 
@@ -299,15 +314,29 @@ def backward_sorted(
             points, n, live, knots, places, most, terms, POLYNOMIALS, DIMS, DEPTH, TAPS, CUT
         )
         factors = _factors(coefficients, splines, rows, term, exists, DIMS, DEPTH, TAPS)
-        pulls = _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS, CHANNELS)
+        to_products = _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS, CHANNELS)
         added = ()
         for c in tl.static_range(CHANNELS):
-            pulls, to_weight = _add_channel(
-                pulls, factors, weights, cotangent, c, n, live, term, exists, terms, width, ORDERS, DIMS, OUTPUTS, DEPTH
+            to_products, to_weight = _add_channel(
+                to_products,
+                factors,
+                weights,
+                cotangent,
+                c,
+                n,
+                live,
+                term,
+                exists,
+                terms,
+                width,
+                ORDERS,
+                DIMS,
+                OUTPUTS,
+                DEPTH,
             )
             added = added + (weight_sums[c] + to_weight,)
         weight_sums = added
-        to_taps = _to_taps(factors, pulls, splines, AXIS, ORDERS, DIMS, OUTPUTS, DEPTH, TAPS)
+        to_taps = _to_taps(factors, to_products, splines, AXIS, ORDERS, DIMS, OUTPUTS, DEPTH, TAPS)
         moved, added = (rows[AXIS * TAPS] != row) & (step > 0), ()
         for j in tl.static_range(TAPS):
             tl.atomic_add(to_coefficients + row + j * terms + term, sums[j], is_term & moved, sem="relaxed")

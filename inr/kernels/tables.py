@@ -55,6 +55,7 @@ _BUILDERS: dict[str, Any] = {
     "polynomials": span_polynomials,
     "hessian_positions": hessian_positions,
     "span_gram": span_gram,
+    "repeated": np.repeat,
     "places": _places,
     "knots": _knots,
     "mean_squares": _mean_squares,
@@ -66,7 +67,7 @@ def is_recording() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
-def table(name: str, device: torch.device, dtype: torch.dtype, *arguments: int | str) -> Tensor:
+def table(name: str, device: torch.device, dtype: torch.dtype, *arguments: Any) -> Tensor:
     """What the builder of that name gives for `arguments`, with a lattice given as its text. Never change it."""
     if is_recording():  # The compiler keeps its own copy, and confuses constant tensors of one origin.
         shape, numbers = _numbers(name, *arguments)
@@ -75,12 +76,12 @@ def table(name: str, device: torch.device, dtype: torch.dtype, *arguments: int |
 
 
 @once
-def _numbers(name: str, *arguments: int | str) -> tuple[tuple[int, ...], tuple[float, ...]]:
+def _numbers(name: str, *arguments: Any) -> tuple[tuple[int, ...], tuple[float, ...]]:
     array = np.asarray(_BUILDERS[name](*arguments))
     return array.shape, tuple(array.ravel().tolist())
 
 
 @functools.lru_cache(maxsize=256)
-def _tensor(name: str, device: torch.device, dtype: torch.dtype, *arguments: int | str) -> Tensor:
+def _tensor(name: str, device: torch.device, dtype: torch.dtype, *arguments: Any) -> Tensor:
     with ordinary_tensors():
         return torch.tensor(_BUILDERS[name](*arguments), dtype=dtype, device=device)

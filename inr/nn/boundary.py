@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -11,6 +12,7 @@ from inr.errors import InrError
 from inr.nn.bounds import Bounds, bounds_of, is_unit, to_unit
 from inr.nn.derivatives import Differentiable
 from inr.nn.separable import SeparableSpline, refine_layers
+from inr.splines.lattice import MAX_DIMS
 
 ENDS = "low", "high"
 
@@ -33,8 +35,11 @@ class BoundaryMask(Differentiable):
         super().__init__()
         self.model = model
         self.faces = None if faces is None else list(faces)
-        if not all(isinstance(face, tuple) and face[1:] in [(end,) for end in ENDS] for face in self.faces or ()):
-            raise InrError(f'faces are {self.faces}; give each as (axis, "low") or (axis, "high")')
+        axes = range(getattr(model, "dims", MAX_DIMS))
+        if any(face not in itertools.product(axes, ENDS) for face in self.faces or ()):
+            raise InrError(
+                f'faces are {self.faces}; give each as (axis, "low") or (axis, "high"), for an axis of the model'
+            )
         self.lift = None if lift is None else lift.requires_grad_(False)
         if lift is not None and lift.bounds != self.bounds and not (is_unit(lift.bounds) and is_unit(self.bounds)):
             raise InrError(f"the lift's bounds are {lift.bounds}; give it those of the model")

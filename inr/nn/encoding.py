@@ -1,9 +1,11 @@
-"""Separable layers at several resolutions, as an encoding in place of a hash grid."""
+"""Splines at several resolutions, as an encoding in place of a hash grid, and the MLP after it."""
 
 from __future__ import annotations
 
+import itertools
+import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -11,38 +13,89 @@ import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
+from inr.kernels import autograd
 from inr.kernels.orders import Orders
+from inr.kernels.tables import table
 from inr.nn.bounds import Bounds
 from inr.nn.derivatives import Differentiable, orders_up_to
+from inr.nn.heads import Head, fusable, fused
+from inr.nn.level import tensor_grid
 from inr.nn.separable import SeparableSpline, per_axis
+from inr.nn.settings import CheckedSettings
+from inr.splines.network import HASHED_FEATURES, MAX_HASHED_DIMS, Hashed
 from inr.splines.sizes import geometric_grids
 
 _START_WEIGHTS = 3.0
 """Over those of a layer on its own."""
+_OUTPUT_GAIN = 1 / 32
+"""On the MLP's result. Without it, a step of the last bias is larger than the distances near a shape's surface."""
+_START_GAIN = 10.0
+"""Of the coarsest level, before an MLP that has that factor."""
 _SMALL_GAIN = 0.003
-"""The coarsest level's start, from three dimensions on."""
+"""Of the coarsest level with no MLP, from three dimensions on. A caller's own MLP learns a shape only from so small a
+start."""
 _SMALL_GAIN_WEIGHTS = 9.0
 """`_START_WEIGHTS` there. Larger weights change by a smaller share in a step, which makes the features less noisy."""
+_HASHED_GAIN = 30.0
+"""Of the first hashed level, over that of the coarsest. An entry moves by only the learning rate in a step."""
 _GROWTH = 10.0
 """A step of Adam at 0.01 changes a gain by up to 10%."""
+_HASHED_LEVELS = 4
+_HASHED_DEGREE = 2
+"""The lowest with a continuous gradient. In 3-D a point reads 27 coefficients of a level, and at degree 3 it reads 64."""
+_START_ENTRY = 1e-4
+
+
+class HashedLevels(CheckedSettings):
+    """The features of a `Hashed` layout on the unit cube, side by side."""
+
+    def __init__(self, layout: Hashed) -> None:
+        super().__init__()
+        self._fields = tuple(layout)  # Plain, for torch.compile.
+        self.table = nn.Parameter(_START_ENTRY * torch.randn(sum(layout.entries), HASHED_FEATURES))
+
+    @property
+    def layout(self) -> Hashed:
+        return Hashed(*self._fields)  # type: ignore[arg-type]
+
+    def forward(self, units: Tensor, orders: Orders) -> Tensor:
+        """(N, D) -> (N, K, width)"""
+        layout = self.layout
+        if self.table.shape != (shape := (sum(layout.entries), HASHED_FEATURES)):  # The kernel checks no bounds.
+            raise InrError(f"the table has the shape {tuple(self.table.shape)}, and these levels need {shape}")
+        return autograd.evaluate(layout, None, self.table, None, units, orders)
+
+    def extra_repr(self) -> str:
+        return f"grids={self.layout.grids}, entries={self.layout.entries}"
+
+    def _settings(self) -> dict[str, Any]:
+        return self.layout._asdict()
 
 
 class SplineEncoding(Differentiable):
-    """The outputs of `levels` separable layers, side by side: (..., dims) -> (..., out_features).
+    """The outputs of splines at several resolutions, side by side, and perhaps an MLP on them:
+    (..., dims) -> (..., out_features).
 
-    Each level is multiplied by a learned gain. From three dimensions on, the gains start small and inversely
-    proportional to the levels' spans, so that all levels have the same small slope. Under a loss on a distance and its
-    gradient, larger features are noise that a head learns to ignore, and the inside of the shape then stays at zero.
+    Each level is multiplied by a learned gain, and the result is `head(features) / 32`. With that factor and a smooth
+    activation, one learning rate suits both a picture and the small distances near a shape's surface.
+
+    Separable levels go furthest with few parameters, but cost in proportion
+    to their rank. So `params` adds capacity as four hashed levels of quadratic B-splines, whose cost is constant. They
+    have 1/8, 1/4, 1/2 and all of the `finest` spans, and the separable levels then end at 1/16.
 
     Args:
         dims: The number of coordinates.
         finest: The spans of the last level, for all axes or for each.
         coarsest: Those of the first level, if that is not finer. The levels between are in geometric steps.
-        levels: The number of resolutions.
-        features: The outputs of each level, so `out_features` is `levels * features`.
+        levels: The number of separable levels: 4, or 1 with `params`.
+        features: The outputs of each separable level. A hashed level has 4.
         bounds: (low, high) of the coordinates, each for all axes or for each.
-        rank: The terms of each level. It sets the capacity, as the size of its table does for a hash grid.
-        degree: Of the B-splines. The features have `degree - 1` continuous derivatives.
+        rank: The terms of each separable level.
+        degree: Of their B-splines. They have `degree - 1` continuous derivatives, and hashed levels have one.
+        params: The most parameters in all, with hashed levels.
+        hidden: The widths of the MLP's hidden layers. On a CPU, it runs in one kernel with the separable levels.
+        out_features: The outputs of the MLP, 1 by default. With neither this nor `hidden`, there is no MLP.
+        activation: Makes the module after each hidden layer.
     """
 
     def __init__(
@@ -50,25 +103,60 @@ class SplineEncoding(Differentiable):
         dims: int,
         finest: int | Sequence[int] = 256,
         coarsest: int | Sequence[int] = 16,
-        levels: int = 4,
+        levels: int | None = None,
         features: int = 8,
         bounds: Any = (0, 1),
         rank: int = 32,
         degree: int = 3,
+        *,
+        params: int | None = None,
+        hidden: Sequence[int] = (),
+        out_features: int | None = None,
+        activation: Callable[[], nn.Module] = nn.SiLU,
     ) -> None:
         super().__init__()
-        for name, count in (("levels", levels), ("features", features)):
-            if not isinstance(count, numbers.Integral) or count < 1:
+        levels = (4 if params is None else 1) if levels is None else levels
+        if not isinstance(hidden, Sequence):
+            raise InrError(f"hidden is {hidden}; give the width of each layer, as in hidden=(64, 64)")
+        counts = {"levels": levels, "features": features, "params": params, "out_features": out_features}
+        for name, count in (*counts.items(), *(("a hidden width", each) for each in hidden)):
+            if count is not None and (not isinstance(count, numbers.Integral) or count < 1):
                 raise InrError(f"{name} is {count}; it must be a whole number of at least 1")
-        ends = zip(per_axis(coarsest, dims, "coarsest"), per_axis(finest, dims, "finest"))
-        grids = np.transpose([geometric_grids(min(low, high), high, levels) for low, high in ends])
-        self.dims, self.out_features = dims, levels * features
+        hashed_levels = 0 if params is None else _HASHED_LEVELS
+        octaves = [[max(1, n >> k) for n in per_axis(finest, dims, "finest")] for k in range(hashed_levels, -1, -1)]
+        ends = zip(per_axis(coarsest, dims, "coarsest"), octaves[0])
+        grids = np.transpose([geometric_grids(min(low, high), high, levels) for low, high in ends]).tolist()
         self.levels = nn.ModuleList(SeparableSpline(dims, rank, grid, degree, features, bounds) for grid in grids)
-        starts_small, spans = dims > 2, grids.max(axis=1)
+        has_head, spans = bool(hidden or out_features), [max(grid) for grid in grids]
+        starts_small = dims > 2 and not has_head
         for layer in self.splines:
             layer.weights.data *= _SMALL_GAIN_WEIGHTS if starts_small else _START_WEIGHTS
-        self._start_gains = (_SMALL_GAIN * spans[0] / spans).tolist() if starts_small else [1.0] * levels
-        self.growth = nn.Parameter(torch.zeros(levels))
+        # Gains fall as 1 / spans, so that all levels have gradients of one size.
+        first = _START_GAIN if has_head else _SMALL_GAIN if starts_small else 1.0
+        gains = [first * spans[0] / n if has_head or starts_small else first for n in spans]
+        gains += [first * _HASHED_GAIN * max(octaves[1]) / max(grid) for grid in octaves[1:]]
+        self._start_gains, self.growth = tuple(gains), nn.Parameter(torch.zeros(len(gains)))
+        self.output_gain = _OUTPUT_GAIN if has_head else 1.0
+
+        self.dims, self._widths = dims, (features,) * levels + (HASHED_FEATURES,) * hashed_levels
+        widths = [sum(self._widths), *hidden, *([out_features or 1] if has_head else [])]
+        modules = [each for sizes in itertools.pairwise(widths) for each in (activation(), nn.Linear(*sizes))]
+        self.head, self.out_features = nn.Sequential(*modules[1:]), widths[-1]
+        self.hashed = None if params is None else HashedLevels(self._hashed_within(params, octaves[1:]))
+
+    def _hashed_within(self, params: int, grids: list[list[int]]) -> Hashed:
+        """The levels share the table equally, but none takes more entries than it has coefficients."""
+        if self.dims > MAX_HASHED_DIMS:
+            raise InrError(f"hashed levels take up to {MAX_HASHED_DIMS} dimensions; drop params, and raise rank")
+        others = sum(parameter.numel() for parameter in self.parameters())
+        least = others + HASHED_FEATURES * len(grids) * (grids[-1][-1] + _HASHED_DEGREE)
+        if not least <= params < 1 << 32:
+            raise InrError(f"params is {params:,}; for these sizes it must be from {least:,} to 2^32")
+        left, entries = (int(params) - others) // HASHED_FEATURES, []
+        for n, grid in enumerate(grids):
+            entries.append(min(math.prod(spans + _HASHED_DEGREE for spans in grid), left // (len(grids) - n)))
+            left -= entries[-1]
+        return Hashed(_HASHED_DEGREE, tuple(map(tuple, grids)), tuple(entries))
 
     @property
     def splines(self) -> list[SeparableSpline]:
@@ -79,24 +167,65 @@ class SplineEncoding(Differentiable):
         return self.splines[0].bounds
 
     def forward(self, points: Tensor) -> Tensor:
-        return self._derivatives(points, orders_up_to(self.dims, 0)).squeeze(-2)
+        orders = orders_up_to(self.dims, 0)
+        if head := self._fusable(points, orders):
+            return self._evaluate(points, orders, head).squeeze(-2)
+        return self.output_gain * self.head(self.encode(points)) if len(self.head) else self.encode(points)
+
+    def encode(self, points: Tensor) -> Tensor:
+        """The features before the MLP: (..., dims) -> (..., width)."""
+        return self._evaluate(points, orders_up_to(self.dims, 0), None).squeeze(-2)
 
     def on_grid(self, axes: Sequence[Tensor]) -> Tensor:
-        """The features on the tensor grid of D vectors of coordinates: (n_1, ..., n_D, out_features)."""
+        """The result on the tensor grid of D vectors of coordinates: (n_1, ..., n_D, out_features)."""
+        if self.hashed is not None or len(self.head):
+            return self(tensor_grid(axes))
         return torch.cat([gain * layer.on_grid(axes) for layer, gain in self.with_gains()], -1)
 
     def smoothness(self, order: int | None = None) -> Tensor:
         """A penalty to add to a loss: the mean over the levels of `SeparableSpline.smoothness`, with their gains."""
+        if self.hashed is not None:
+            raise InrError("hashed levels have no exact smoothness; penalise `gradient(points)` at random points")
         return torch.stack([gain.square() * layer.smoothness(order) for layer, gain in self.with_gains()]).mean()
 
     def with_gains(self) -> list[tuple[SeparableSpline, Tensor]]:
-        """Each level, and the number that its outputs are multiplied by."""
+        """Each separable level, and the number that its outputs are multiplied by."""
         grown = (_GROWTH * self.growth).exp().unbind()
         return [(layer, start * each) for layer, start, each in zip(self.splines, self._start_gains, grown)]
 
+    def feature_gains(self) -> Tensor:
+        """The gain of each feature's level."""
+        device, dtype = self.growth.device, self.growth.dtype
+        levels = table("repeated", device, torch.int64, tuple(range(len(self._widths))), self._widths)
+        starts = table("repeated", device, dtype, self._start_gains, self._widths)
+        return starts * (_GROWTH * self.growth).exp().index_select(0, levels)
+
     def _derivatives(self, points: Tensor, orders: Orders) -> Tensor:
-        return self.splines[0].through_unit_cube(
-            points,
-            orders,
-            lambda u: torch.cat([v.at_units(u, g * v.weights, orders) for v, g in self.with_gains()], -1),
+        head = self._fusable(points, orders)
+        return (
+            self._evaluate(points, orders, head) if head or not len(self.head) else super()._derivatives(points, orders)
         )
+
+    def _fusable(self, points: Tensor, orders: Orders) -> Head | None:
+        head = fusable(self.head, points, orders)
+        starts_linear = head is not None and head[0] and head[1][0].name == "identity"
+        return head if starts_linear and self.splines[0].is_compiled(points, orders) else None
+
+    def _evaluate(self, points: Tensor, orders: Orders, head: Head | None) -> Tensor:
+        splines, gains = self.splines, self.feature_gains()
+        starts = list(itertools.accumulate(self._widths, initial=0))
+
+        def evaluate(units: Tensor) -> Tensor:
+            hashed = None if self.hashed is None else self.hashed(units, orders)
+            if head:  # The gains join the first matrix, which is smaller than the features.
+                matrices, activations = head
+                scaled = [(matrices[0][0] * gains, matrices[0][1]), *matrices[1:]], activations
+                return self.output_gain * fused(splines, starts, units, orders, starts[-1], scaled, addend=hashed)
+            if splines[0].is_compiled(units, orders):
+                parts = [fused(splines, starts, units, orders, starts[len(splines)])]
+            else:
+                parts = [layer.at_units(units, layer.weights, orders) for layer in splines]
+            parts += [] if hashed is None else [hashed]
+            return (torch.cat(parts, -1) if parts[1:] else parts[0]) * gains
+
+        return splines[0].through_unit_cube(points, orders, evaluate)

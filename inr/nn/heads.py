@@ -19,8 +19,8 @@ _PLAIN = {nn.Identity: "identity", nn.SiLU: "silu", nn.ReLU: "relu", nn.Sigmoid:
 _LINEAR_FROM = 15
 """torch's softplus is x past a threshold. From here on, that differs by less than float32 can show."""
 
-Head = tuple[list[nn.Linear], list[Activation]]
-"""Linear layers, and the activation before each and after the last."""
+Head = tuple[list[tuple[Tensor, Tensor]], list[Activation]]
+"""The matrix and bias of each linear layer, and the activation before each and after the last."""
 
 
 def activation_of(module: nn.Module) -> Activation | None:
@@ -42,23 +42,26 @@ def fusable(head: nn.Module, points: Tensor, orders: Orders) -> Head | None:
     """
     if not (isinstance(points, Tensor) and points.is_cpu) or (points.requires_grad and torch.is_grad_enabled()):
         return None
-    is_plain = type(head).forward is nn.Sequential.forward and not any(map(has_hooks, head.modules()))
+    is_plain = type(head).forward is nn.Sequential.forward and not has_hooks(head)
     if not is_plain or orders not in (orders_up_to(len(orders[0]), 0), orders_up_to(len(orders[0]), 1)):
         return None
-    linears, activations = [], [IDENTITY]
+    layers, activations = [], [IDENTITY]
     for module in head:  # type: ignore[attr-defined]
+        if has_hooks(module):
+            return None
         if type(module) is nn.Linear and module.bias is not None and module.weight.dtype == torch.float32:
-            linears.append(module)
+            layers.append((module.weight, module.bias))
             activations.append(IDENTITY)
         elif (activation := activation_of(module)) is not None and activations[-1] == IDENTITY:
             activations[-1] = activation
         else:
             return None
-    return linears, activations
+    return layers, activations
 
 
 def fused(
-    levels: Sequence[tuple[SplineLevel, Tensor, int]],
+    levels: Sequence[SplineLevel],
+    starts: Sequence[int],
     units: Tensor,
     orders: Orders,
     width: int,
@@ -67,17 +70,15 @@ def fused(
     addend: Tensor | None = None,
     direct: int = 0,
 ) -> Tensor:
-    """The `Network` of these parts at (N, D) points of the unit cube: (N, K, C). Each level comes with the weights to
-    use, and the first of the `width` entries of z that it adds to."""
-    linears, activations = head or ([], [IDENTITY])
-    ranges = tuple((level.lattice.text, each.shape[1], start, start + len(each)) for level, each, start in levels)
-    widths = width, *(len(linear.weight) for linear in linears)
+    """The `Network` of these parts at (N, D) points of the unit cube: (N, K, C). Each level adds to the `width`
+    entries of z from its entry of `starts` on."""
+    (layers, activations), weights = head or ([], [IDENTITY]), [level.weights for level in levels]
+    spans = zip(levels, weights, starts)
+    ranges = tuple((level.lattice.text, own.shape[1], start, start + own.shape[0]) for level, own, start in spans)
+    widths = width, *(matrix.shape[0] for matrix, _ in layers)
     functions: Any = tuple((each.name, each.parameter) for each in activations)
     added = 0 if addend is None else addend.shape[2]
     network = Network(units.shape[1], ranges, widths, functions, direct, added, bias is not None)
-    tensors = [level.checked_coefficients() for level, _, _ in levels] + [weights for _, weights, _ in levels]
-    tensors += [
-        *([] if bias is None else [bias]),
-        *(each for linear in linears for each in (linear.weight, linear.bias)),
-    ]
-    return autograd.evaluate(network, None, torch.cat([each.flatten() for each in tensors]), addend, units, orders)
+    tensors = [*(level.checked_coefficients() for level in levels), *weights, *([] if bias is None else [bias])]
+    parameters = torch.cat([each.flatten() for each in (*tensors, *(each for layer in layers for each in layer))])
+    return autograd.evaluate(network, None, parameters, addend, units, orders)

@@ -155,8 +155,9 @@ class SplineNetwork(BuiltIn, Differentiable):
         def evaluate(units: Tensor) -> Tensor:
             others = [level.at_units(units, level.weights, orders) for level in self.splines if level not in inside]
             addend = sum(others[1:], start=others[0]) if others else None
-            levels = [(level, level.weights, 0) for level in inside]
-            return fused(levels, units, orders, len(self.bias), head, self.bias, addend, self.out_features)
+            return fused(
+                inside, [0] * len(inside), units, orders, len(self.bias), head, self.bias, addend, self.out_features
+            )
 
         return first.through_unit_cube(points, orders, evaluate)
 

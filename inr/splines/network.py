@@ -16,7 +16,7 @@ ACTIVATIONS = "identity", "silu", "relu", "sigmoid", "tanh", "softplus", "elu", 
 """Files number them in this order."""
 HASHED_FEATURES = 4
 """Of a hashed level. Its taps along the last axis, with all their features, then fit one vector of lanes."""
-MAX_HASHED_DEGREE = 3
+_MAX_HASHED_DEGREE = 3
 _MULTIPLIERS = 2654435769, 1779033703, 3144134277, 2773480762
 """2^32 times the fractional parts of the golden ratio, √2, √3 and √7."""
 MAX_HASHED_DIMS = len(_MULTIPLIERS) + 1
@@ -103,6 +103,14 @@ class Hashed(NamedTuple):
     @property
     def width(self) -> int:
         return HASHED_FEATURES * len(self.grids)
+
+    def fits(self, dims: int) -> bool:
+        """Whether every point of so many dimensions has its rows in the table."""
+        is_known = 1 <= self.degree <= _MAX_HASHED_DEGREE and dims <= MAX_HASHED_DIMS and len(self.grids) > 0
+        levels = zip(self.grids, self.entries, strict=True)
+        return is_known and all(
+            len(grid) == dims and min(grid) > 0 and grid[-1] + self.degree <= n for grid, n in levels
+        )
 
     @property
     def addressing(self) -> np.ndarray:

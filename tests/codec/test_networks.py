@@ -146,7 +146,7 @@ def test_splines_are_read_without_torch(tmp_path):
 @functools.cache
 def sections(name):
     frame = container.split(container.encode(record_of(inr.Field.from_torch(trained(name)))))[0]
-    return frame, NetworkQuantiser(to_network(trained(name)), Frame.unit(2, 2)).encode(1e-3)
+    return frame, NetworkQuantiser(to_network(trained(name)), Frame.unit(2, 2)).section(1e-3)[1]
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)
