@@ -1,6 +1,7 @@
 """Check and time all that runs on a GPU: the Triton kernels, fits by gradient descent, and queries.
 
-python tools/check_gpu.py [--data DIR]       on a GPU: check, then time; DIR holds meshes/armadillo.obj
+python tools/check_gpu.py [--data DIR]       on a GPU: check, then time; DIR is as for tools/bench.py
+    --peer PATH                              also build tiny-cuda-nn from this folder or archive, and race it
 python tools/check_gpu.py --interpret        without one: check the kernels in Triton's interpreter
 python tools/check_gpu.py --compile          without one: compile them for an H100, and report registers and spills
 python tools/check_gpu.py --rehearse         without one: run what else can run on the CPU, at a small size
@@ -29,6 +30,7 @@ if "--interpret" in sys.argv:
     os.environ["TRITON_INTERPRET"] = "1"  # Read when Triton is imported, which torch may do.
 
 import gpu_kernels
+import gpu_race
 import torch
 
 from inr.kernels import autograd
@@ -41,7 +43,7 @@ BUDGETS = {"params": 80_000, "train.steps": 20}, {"params": 100_000}
 """Of the timed shape: a fit in a hurry, and a full one."""
 
 
-def gpu_jobs(data: Path | None) -> dict[str, Job]:
+def gpu_jobs(data: Path | None, site: Path | None) -> dict[str, Job]:
     import gpu_fits
 
     cases, counts = list(gpu_kernels.CASES), (0, 1, 45, 20_011)
@@ -49,6 +51,9 @@ def gpu_jobs(data: Path | None) -> dict[str, Job]:
         **{f"kernels {n + 1}": partial(gpu_kernels.check, "cuda", counts, cases[n::4]) for n in range(4)},
         "exterior": partial(gpu_kernels.check_exterior, "cuda"),
         "many axes": partial(gpu_kernels.check_many_axes, "cuda"),
+        "encoding": partial(gpu_kernels.check_encoding, "cuda"),
+        "hashed encoding": partial(gpu_kernels.check_encoding, "cuda", params=20_000, hidden=(8,)),
+        "graph": gpu_kernels.check_graph,
         "waits in a step": gpu_kernels.check_no_waiting,
         "waits in a fit": partial(gpu_fits.count_waits, "cuda", 200),
         "queries": partial(gpu_fits.check_queries, "cuda"),
@@ -67,6 +72,8 @@ def gpu_jobs(data: Path | None) -> dict[str, Job]:
     if data:
         mesh = data / "meshes" / "armadillo.obj"
         jobs["shape speed"] = partial(gpu_fits.time_shape, mesh, "cuda", BUDGETS, 1 << 24)
+    if data and site:
+        jobs |= {f"race, {name}": partial(gpu_race.race, name, data, site, "cuda") for name in gpu_race.TASKS}
     return jobs
 
 
@@ -86,6 +93,7 @@ def rehearsal_jobs(data: Path | None) -> dict[str, Job]:
     }
     if data:
         jobs["shape speed"] = partial(gpu_fits.time_shape, data / "meshes" / "armadillo.obj", "cpu", BUDGETS[:1], 999)
+        jobs |= {f"race, {name}": partial(gpu_race.race, name, data, None, "cpu") for name in gpu_race.TASKS}
     return jobs
 
 
@@ -135,17 +143,21 @@ def run(jobs: dict[str, Job]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, metavar="DIR")
+    parser.add_argument("--peer", type=Path, metavar="PATH", help="the source of tiny-cuda-nn; needs --data and nvcc")
     parser.add_argument("--only", nargs="+", metavar="WORD", help="run the jobs whose names have one of these words")
     modes = parser.add_mutually_exclusive_group()
     modes.add_argument("--interpret", action="store_true")
     modes.add_argument("--compile", nargs="*", metavar="CASE")
     modes.add_argument("--rehearse", action="store_true")
     options = parser.parse_args()
+    if options.peer and not (options.data and options.peer.exists()):
+        parser.error("--peer must be a folder or an archive that exists, and needs --data")
     if options.interpret or options.compile is not None:
         with mock.patch.object(autograd, "_on_cpu", autograd._on_cuda), sharing_cores():
             if options.compile is not None:
                 return gpu_kernels.compile_only(options.compile)
             gpu_kernels.check("cpu", (0, 45), list(gpu_kernels.CASES))
+            gpu_kernels.check_encoding("cpu")
             return gpu_kernels.check_exterior("cpu")
     if options.rehearse:
         print("A rehearsal on the CPU: these are not GPU figures.")
@@ -153,7 +165,10 @@ def main() -> None:
         print(f"{torch.cuda.get_device_name()} and {os.cpu_count()} CPUs, with torch {torch.__version__}")
     else:
         sys.exit("there is no GPU that Triton can use; try --interpret, --compile or --rehearse")
-    jobs = (rehearsal_jobs if options.rehearse else gpu_jobs)(options.data)
+    if options.rehearse:
+        jobs = rehearsal_jobs(options.data)
+    else:
+        jobs = gpu_jobs(options.data, options.peer and gpu_race.built_peer(options.peer))
     if failed := run({name: job for name, job in jobs.items() if any(word in name for word in options.only or [""])}):
         sys.exit(f"\nfailed: {', '.join(failed)}")
 

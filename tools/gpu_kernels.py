@@ -16,13 +16,13 @@ from unittest import mock
 
 import numpy as np
 import torch
-from gpu_timing import on_waiting, seconds, verdict
+from gpu_timing import captured, on_waiting, seconds, verdict
 from torch import Tensor
 
 from inr.bridge import exterior as device_exterior
 from inr.kernels import autograd, reference
 from inr.kernels.orders import Orders, up_to
-from inr.nn import HashGrid, PatchSpline, SeparableSpline, SplineEncoding, SplineLevel
+from inr.nn import HashGrid, PatchSpline, SeparableSpline, SplineEncoding, SplineLevel, SplineNetwork
 from inr.splines.lattice import Lattice
 
 TOLERANCE = 1e-4
@@ -93,6 +93,61 @@ def check(device: str, counts: Sequence[int], names: Sequence[str]) -> None:
         print(f"{name}: agrees with the reference")
 
 
+def encoding_results(device: str, dtype: torch.dtype, count: int = 45, **options: Any) -> list[Tensor]:
+    """An encoding's features with their gradients, and the parameters' gradients for a random cotangent."""
+    torch.manual_seed(0)
+    encoding = SplineEncoding(2, (48, 17), 2, 3, 6, rank=37, **options).to(device, dtype)
+    values = encoding.derivatives((torch.randint(4096, (count, 2)) / 4096).to(device, dtype), up_to(2, 1))
+    gradients = torch.autograd.grad(values, list(encoding.parameters()), torch.randn(values.shape).to(values))
+    return [each.detach().cpu().double() for each in (values, *gradients)]
+
+
+def check_encoding(device: str, **options: Any) -> None:
+    """All separable levels take one launch forward, and one backward."""
+    from inr.kernels import gpu
+
+    with mock.patch.object(gpu, "_launch", wraps=gpu._launch) as launch:
+        found = encoding_results(device, torch.float32, **options)
+    assert options or launch.call_count == 2, f"{launch.call_count} launches"
+    for got, want in zip(found, encoding_results("cpu", torch.float64, **options), strict=True):
+        torch.testing.assert_close(got, want, rtol=0, atol=TOLERANCE * want.abs().max().item())
+    print(f"an encoding {options or 'in one launch'}: agrees with the reference")
+
+
+def check_graph() -> None:
+    """A whole step, replayed as a CUDA graph, must train as eager steps do."""
+    from inr.training.callbacks import clip_factors, trainable_levels
+
+    points = torch.rand(4096, 3, device="cuda")
+
+    def losses(make: Callable[[], Any], replays: bool) -> Tensor:
+        torch.manual_seed(0)
+        model = make().cuda()
+        optimiser = torch.optim.Adam(model.parameters(), 0.003, fused=True, capturable=True)
+
+        def step() -> Tensor:
+            optimiser.zero_grad()
+            values, gradients = model.value_and_gradient(points)
+            loss = (values - points[:, :1].sin()).square().mean() + 1e-3 * gradients.square().mean()
+            loss.backward()
+            for level in trainable_levels(model):
+                clip_factors(level, 1.0)
+            optimiser.step()
+            return loss.detach()
+
+        run = captured(step, 3) if replays else step
+        return torch.stack([run().clone() for _ in range(10 if replays else 13)])[-10:]
+
+    for make in (
+        lambda: SplineNetwork.separable(3, 32, 16, hidden=(16, 16)),
+        lambda: SplineEncoding(3, 64, hidden=(16,)),
+        lambda: SplineEncoding(3, 64, params=50_000, hidden=(16,)),
+        lambda: PatchSpline(3, 2, 16, 8),
+    ):
+        torch.testing.assert_close(losses(make, True), losses(make, False), rtol=0.05, atol=0)
+    print("a replayed CUDA graph trains as eager steps do")
+
+
 def exterior_results(device: str, by_kernels: bool) -> list[Tensor]:
     """A shape's distances about its box, with no, one and two derivatives. The first programs' points are inside."""
     anchors = np.random.default_rng(0).integers(0, [255, 255, 255, 20], (37, 4), np.uint8)
@@ -160,9 +215,12 @@ def compile_only(names: list[str]) -> None:
 
     for kernel in (gpu_loops.forward, gpu_loops.backward, gpu_loops.backward_sorted, gpu_exterior.kernel):
         kernel.run = functools.partial(build, kernel.run)
-    for name in names or [*CASES, "exterior"]:
+    for name in names or [*CASES, "exterior", "encoding"]:
         built.clear()
-        exterior_results("cpu", True) if name == "exterior" else kernel_results(name, "cpu", 45)
+        if name == "encoding":
+            encoding_results("cpu", torch.float32)
+        else:
+            exterior_results("cpu", True) if name == "exterior" else kernel_results(name, "cpu", 45)
         for kernel, cubin in built.items():
             with tempfile.NamedTemporaryFile() as file:
                 Path(file.name).write_bytes(cubin)

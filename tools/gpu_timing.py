@@ -34,5 +34,17 @@ def seconds(work: Callable[[], object], device: str, repeats: int = 10) -> float
     return statistics.median(times[1:])
 
 
+def captured(step: Callable[[], torch.Tensor], warm_ups: int) -> Callable[[], torch.Tensor]:
+    """Runs `step` so many times, as a capture needs, and returns a function that replays it as a CUDA graph."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(warm_ups):
+            step()
+    with torch.cuda.graph(graph, stream=stream):
+        result = step()
+    return lambda: graph.replay() or result
+
+
 def verdict(is_met: bool) -> str:
     return "met" if is_met else "MISSED"

@@ -202,16 +202,16 @@ def forward(
 
 @triton.jit
 def _to_taps(
-    factors, to_products, splines, AXIS: tl.constexpr,
+    factors, to_terms, splines, AXIS: tl.constexpr,
     ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr, TAPS: tl.constexpr,
 ):  # fmt: skip
-    """The gradients of the TAPS coefficients along AXIS, from `to_products`, the cotangents of the terms' derivatives."""
+    """The gradients of the TAPS coefficients along AXIS, from `to_terms`, the cotangents of the terms' derivatives."""
     to_factors = ()
     for order in tl.static_range(DEPTH):
         total = tl.zeros(factors[0].shape, tl.float32)
         for k in tl.static_range(OUTPUTS):
             if order == ORDERS[k * DIMS + AXIS]:
-                total += to_products[k] * _product(factors, k, AXIS, ORDERS, DIMS, DEPTH)
+                total += to_terms[k] * _product(factors, k, AXIS, ORDERS, DIMS, DEPTH)
         to_factors = to_factors + (total,)
     to_taps = ()
     for j in tl.static_range(TAPS):
@@ -225,27 +225,27 @@ def _to_taps(
 @triton.jit
 def _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS: tl.constexpr, CHANNELS: tl.constexpr):
     """OUTPUTS tiles: given if there are no weights, and otherwise zeros for `_add_channel` to add to."""
-    to_products = ()
+    to_terms = ()
     for k in tl.static_range(OUTPUTS):
         if CHANNELS == 0:
-            to_products = to_products + (tl.load(cotangent + (n * OUTPUTS + k) * terms + term, exists, 0.0),)
+            to_terms = to_terms + (tl.load(cotangent + (n * OUTPUTS + k) * terms + term, exists, 0.0),)
         else:
-            to_products = to_products + (tl.zeros(term.shape, tl.float32),)
-    return to_products
+            to_terms = to_terms + (tl.zeros(term.shape, tl.float32),)
+    return to_terms
 
 
 @triton.jit
 def _add_channel(
-    to_products, factors, weights, cotangent, c, n, live, term, exists, terms, width,
+    to_terms, factors, weights, cotangent, c, n, live, term, exists, terms, width,
     ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
 ):  # fmt: skip
-    """`to_products` with the share of channel c, and the gradient of that channel's weights at each point."""
+    """`to_terms` with the share of channel c, and the gradient of that channel's weights at each point."""
     weight = tl.load(weights + c * terms + term, exists, 0.0)
     to_weight, added = tl.zeros(term.shape, tl.float32), ()
     for k in tl.static_range(OUTPUTS):
         own = tl.load(cotangent + (n * OUTPUTS + k) * width * tl.num_programs(2) + c, live, 0.0)
         to_weight += own * _product(factors, k, -1, ORDERS, DIMS, DEPTH)
-        added = added + (to_products[k] + own * weight,)
+        added = added + (to_terms[k] + own * weight,)
     return added, to_weight
 
 
@@ -268,11 +268,11 @@ def backward(
         for done in range(0, tl.max(rank) if CUT else terms, TERMS):
             term, exists = _tile(done, start, rank, live, terms, CUT, TERMS)
             factors = _factors(coefficients, splines, rows, term, exists, DIMS, DEPTH, TAPS)
-            to_products = _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS, CHANNELS)
+            to_terms = _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS, CHANNELS)
             if CHANNELS != 0:
                 for c in range(width):
-                    to_products, to_weight = _add_channel(
-                        to_products, factors, weights, cotangent, c, n, live, term, exists, terms, width,
+                    to_terms, to_weight = _add_channel(
+                        to_terms, factors, weights, cotangent, c, n, live, term, exists, terms, width,
                         ORDERS, DIMS, OUTPUTS, DEPTH,
                     )  # fmt: skip
                     if CUT:
@@ -281,7 +281,7 @@ def backward(
                         lane = done + tl.arange(0, TERMS)
                         tl.atomic_add(to_weights + c * terms + lane, tl.sum(to_weight, 0), lane < terms, sem="relaxed")
             for d in tl.static_range(DIMS):
-                to_taps = _to_taps(factors, to_products, splines, d, ORDERS, DIMS, OUTPUTS, DEPTH, TAPS)
+                to_taps = _to_taps(factors, to_terms, splines, d, ORDERS, DIMS, OUTPUTS, DEPTH, TAPS)
                 for j in tl.static_range(TAPS):
                     tl.atomic_add(to_coefficients + rows[d * TAPS + j] + term, to_taps[j], exists, sem="relaxed")
 
@@ -314,11 +314,11 @@ def backward_sorted(
             points, n, live, knots, places, most, terms, POLYNOMIALS, DIMS, DEPTH, TAPS, CUT
         )
         factors = _factors(coefficients, splines, rows, term, exists, DIMS, DEPTH, TAPS)
-        to_products = _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS, CHANNELS)
+        to_terms = _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS, CHANNELS)
         added = ()
         for c in tl.static_range(CHANNELS):
-            to_products, to_weight = _add_channel(
-                to_products,
+            to_terms, to_weight = _add_channel(
+                to_terms,
                 factors,
                 weights,
                 cotangent,
@@ -336,7 +336,7 @@ def backward_sorted(
             )
             added = added + (weight_sums[c] + to_weight,)
         weight_sums = added
-        to_taps = _to_taps(factors, to_products, splines, AXIS, ORDERS, DIMS, OUTPUTS, DEPTH, TAPS)
+        to_taps = _to_taps(factors, to_terms, splines, AXIS, ORDERS, DIMS, OUTPUTS, DEPTH, TAPS)
         moved, added = (rows[AXIS * TAPS] != row) & (step > 0), ()
         for j in tl.static_range(TAPS):
             tl.atomic_add(to_coefficients + row + j * terms + term, sums[j], is_term & moved, sem="relaxed")

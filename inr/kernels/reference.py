@@ -36,15 +36,19 @@ _FUNCTIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
 
 def basis(lattice: Lattice, axis: int, x: Tensor, order: int = 0) -> tuple[Tensor, Tensor]:
     """The B-splines that are not zero at `x`, (N,): their numbers m, and B_m or a derivative: (N, degree + 1)."""
+    return _basis(x, order, lattice.degree, lattice.spans[axis], lattice.scale[axis], lattice.shift[axis])
+
+
+def _basis(x: Tensor, order: int, degree: int, spans: int, scale: float, shift: float = 0) -> tuple[Tensor, Tensor]:
     outside = (x < 0) | (x > 1)
-    t = torch.where(outside, x.detach().clamp(0, 1), x) * lattice.scale[axis] + lattice.shift[axis]
-    span = t.detach().nan_to_num().floor().clamp(0, lattice.spans[axis] - 1)
+    t = torch.where(outside, x.detach().clamp(0, 1), x) * scale + shift
+    span = t.detach().nan_to_num().floor().clamp(0, spans - 1)
     values = x.new_zeros(())
-    for row in reversed(table("polynomials", x.device, x.dtype, lattice.degree, order).unbind()):
+    for row in reversed(table("polynomials", x.device, x.dtype, degree, order).unbind()):
         values = values * (t - span)[:, None] + row
     if order:
-        values = values * ~outside[:, None] * lattice.scale[axis] ** order
-    return span.long()[:, None] + torch.arange(lattice.degree + 1, device=x.device), values
+        values = values * ~outside[:, None] * scale**order
+    return span.long()[:, None] + torch.arange(degree + 1, device=x.device), values
 
 
 def factor(lattice: Lattice, coefficients: Tensor, axis: int, x: Tensor, order: int = 0) -> Tensor:
@@ -92,23 +96,23 @@ def network(layout: Network, parameters: Tensor, addend: Tensor | None, points: 
 def hashed(layout: Hashed, entries: Tensor, points: Tensor, orders: Orders) -> Tensor:
     """K derivatives of `Hashed` levels whose table is `entries`: (N, K, width)."""
     levels = []
-    for lattice, (*multipliers, size, first) in _hashed_levels(layout.degree, layout.grids, layout.entries):
-        axes = [[basis(lattice, d, points[:, d], order[d]) for order in orders] for d in range(lattice.dims)]
-        splines = [torch.stack([values for _, values in axis], 1).to(entries.dtype) for axis in axes]
-        phase, weights = torch.zeros_like(axes[0][0][0][:, :1]), splines[-1]
-        for d in reversed(range(lattice.dims - 1)):
-            phase = (axes[d][0][0][:, :, None] * multipliers[d] + phase[:, None]).flatten(1)
+    for grid, (*multipliers, size, first) in zip(layout.grids, _addressing(*layout)):
+        m, splines = [], []
+        for d, spans in enumerate(grid):
+            bases = [_basis(points[:, d], order[d], layout.degree, spans, spans) for order in orders]
+            m.append(bases[0][0])
+            splines.append(torch.stack([values for _, values in bases], 1).to(entries.dtype))
+        phase, weights = torch.zeros_like(m[0][:, :1]), splines[-1]
+        for d in reversed(range(len(grid) - 1)):
+            phase = (m[d][:, :, None] * multipliers[d] + phase[:, None]).flatten(1)
             weights = (splines[d][..., None] * weights[:, :, None]).flatten(2)
-        rows = (first + (phase % 2**32 * size >> 32))[:, :, None] + axes[-1][0][0][:, None]
+        rows = (first + (phase % 2**32 * size >> 32))[:, :, None] + m[-1][:, None]
         near = entries.index_select(0, rows.flatten()).unflatten(0, rows.flatten(1).shape)
         levels.append((weights[..., None] * near[:, None]).sum(2))
     return torch.cat(levels, -1)
 
 
-@once
-def _hashed_levels(*fields: Any) -> tuple[tuple[Lattice, list[int]], ...]:
-    layout = Hashed(*fields)
-    return tuple(zip(layout.lattices, layout.addressing.tolist()))
+_addressing = once(lambda *fields: tuple(map(tuple, Hashed(*fields).addressing.tolist())))
 
 
 def _product(factors: list[Tensor]) -> Tensor:

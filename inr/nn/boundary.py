@@ -37,9 +37,7 @@ class BoundaryMask(Differentiable):
         self.faces = None if faces is None else list(faces)
         axes = range(getattr(model, "dims", MAX_DIMS))
         if any(face not in itertools.product(axes, ENDS) for face in self.faces or ()):
-            raise InrError(
-                f'faces are {self.faces}; give each as (axis, "low") or (axis, "high"), for an axis of the model'
-            )
+            raise InrError(f'faces are {self.faces}; give each as (axis, "low") or (axis, "high") of the model')
         self.lift = None if lift is None else lift.requires_grad_(False)
         if lift is not None and lift.bounds != self.bounds and not (is_unit(lift.bounds) and is_unit(self.bounds)):
             raise InrError(f"the lift's bounds are {lift.bounds}; give it those of the model")

@@ -42,7 +42,7 @@ _GROWTH = 10.0
 """A step of Adam at 0.01 changes a gain by up to 10%."""
 _HASHED_LEVELS = 4
 _HASHED_DEGREE = 2
-"""The lowest with a continuous gradient. In 3-D a point reads 27 coefficients of a level, and at degree 3 it reads 64."""
+"""The lowest with a continuous gradient. In 3-D a point reads 27 coefficients of a level, and not 64."""
 _START_ENTRY = 1e-4
 
 

@@ -23,15 +23,17 @@ def check_gpu(*arguments):
 
 
 def test_the_kernels_match_the_reference_in_the_interpreter():
-    assert check_gpu("--interpret").count("agrees with the reference") == 15
+    assert check_gpu("--interpret").count("agrees with the reference") == 16
 
 
 def test_the_kernels_compile_for_an_h100_without_spills(monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     assert (
-        check_gpu("--compile", "value", "dense patches, many points", "sorted", "exterior").count(", 0 bytes spilt")
-        == 7
+        check_gpu("--compile", "value", "dense patches, many points", "sorted", "exterior", "encoding").count(
+            ", 0 bytes spilt"
+        )
+        == 9
     )
 
 

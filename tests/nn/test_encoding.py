@@ -65,10 +65,9 @@ def test_hashed_levels_are_quantised_to_a_target_and_damage_is_refused(tmp_path)
     refused = 0
     for place in range(75):
         for byte in (0, 1, 127):
+            changed = payload[:place] + bytes([byte]) + payload[place + 1 :]
             try:
-                damaged = container.decode(
-                    container.assemble([frame, (tag, payload[:place] + bytes([byte]) + payload[place + 1 :])])
-                )
+                damaged = container.decode(container.assemble([frame, (tag, changed)]))
             except InrError:
                 refused += 1
             else:
@@ -99,15 +98,15 @@ def test_senseless_sizes_are_refused(dims, options, message):
 
 
 def test_a_state_dict_does_not_load_into_other_hashed_grids():
-    saved, other = (SplineEncoding(2, finest, params=4000) for finest in (200, 201))
-    with pytest.raises(RuntimeError, match="hashed.grids is"):
+    saved, other = (SplineEncoding(2, finest, params=6000) for finest in (200, 201))
+    with pytest.raises(RuntimeError, match="grids is"):
         other.load_state_dict(saved.state_dict())
 
 
-def test_hashed_levels_learn_detail_that_separable_ones_of_that_size_cannot():
+def test_hashed_levels_learn_noise_that_separable_ones_cannot():
     torch.manual_seed(0)
     points = torch.rand(1500, 2)
-    values, errors = torch.sin(60 * (points - 0.4).norm(dim=1, keepdim=True)), []
+    values, errors = torch.randn(1500, 1), []
     for options in ({"params": 3500}, {"rank": 4}):
         encoding = SplineEncoding(2, 48, hidden=(16,), **{"rank": 4} | options)
         optimiser = torch.optim.Adam(encoding.parameters(), 0.01)

@@ -153,13 +153,13 @@ def trained(
     steps: int,
     size: int,
     seed: int = 0,
-    optimiser: Any = functools.partial(torch.optim.Adam, **ADAM),
+    betas: tuple[float, float] = ADAM["betas"],
     clock: Callable[[], float] = time.perf_counter,
 ) -> tuple[float, float]:
     """The quality after so many batches of that size, with a cosine decay, and the seconds of the steps."""
     torch.manual_seed(seed)
     batches, model, schedule = [task.draw(size) for _ in range(steps)], make(), Schedule()
-    stepper = optimiser(model.parameters(), lr)
+    stepper = torch.optim.Adam(model.parameters(), lr, **ADAM | {"betas": betas})
     task.loss(model, batches[0]).backward()  # Loads the kernels.
     start = clock()
     for step, batch in enumerate(batches):
