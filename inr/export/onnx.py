@@ -21,7 +21,7 @@ from inr.runtime.importing import import_extra
 from inr.signals.boxes import whole_box
 from inr.splines.basis import span_polynomials
 from inr.splines.level import Level
-from inr.splines.network import SILU, Activation
+from inr.splines.network import SILU, Activation, Hashed
 
 OPSET = 17
 MAX_NUMBERS = 500_000_000
@@ -163,6 +163,9 @@ def _spline(graph: _Graph, spline: Spline, u: str) -> str:
     levels = [_level(graph, level, u) for level in spline.levels if level.weights.size]
     z = graph.reduce("Add", [graph("Add", zeros, spline.bias), *levels])
     if isinstance(spline, HeadedSpline):
+        if spline.hashed:
+            before = len(spline.bias) - spline.hashed[0].width
+            z = graph("Add", z, graph("Pad", _hashed(graph, *spline.hashed, u), [0, before, 0, 0]))
         for activation, (matrix, bias) in zip(spline.activations, spline.layers):
             z = graph("Gemm", _activated(graph, activation, z), matrix, bias, transB=1)
         return _activated(graph, spline.activations[-1], z)
@@ -172,6 +175,25 @@ def _spline(graph: _Graph, spline: Spline, u: str) -> str:
     for matrix, bias in spline.layers:
         hidden = graph("Gemm", _activated(graph, SILU, hidden), matrix, bias, transB=1)
     return graph("Add", graph("Slice", z, [0], [spline.channels], [1]), hidden)
+
+
+def _hashed(graph: _Graph, layout: Hashed, table: np.ndarray, u: str) -> str:
+    """(N, width), by the steps of `kernels.reference.hashed`."""
+    _check_size(table.size)
+    entries, levels = graph.constant(table), []
+
+    def outer(operator: str, a: str, b: str) -> str:
+        return graph("Flatten", graph(operator, graph("Unsqueeze", a, [2]), graph("Unsqueeze", b, [1])))
+
+    for grid, (*multipliers, size, first) in zip(layout.grids, layout.addressing):
+        knots = [graph("Mul", graph("Gather", u, [d], axis=1), _floats(spans)) for d, spans in enumerate(grid)]
+        *leading, (last, weights) = (_basis(graph, t, spans, layout.degree) for t, spans in zip(knots, grid))
+        phase = graph("Mul", graph("Gather", last, [0], axis=1), np.int64(0))
+        for (m, splines), multiplier in zip(leading[::-1], multipliers[::-1]):
+            phase, weights = outer("Add", graph("Mul", m, multiplier), phase), outer("Mul", splines, weights)
+        row = graph("Div", graph("Mul", graph("Mod", phase, np.int64(2**32)), size), np.int64(2**32))
+        levels.append(_weighted(graph, weights, graph("Gather", entries, outer("Add", graph("Add", row, first), last))))
+    return graph("Concat", *levels, axis=1)
 
 
 def _activated(graph: _Graph, activation: Activation, x: str) -> str:
