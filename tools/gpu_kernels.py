@@ -208,6 +208,7 @@ def compile_only(names: list[str]) -> None:
         SimpleNamespace(get_current_target=lambda: target, get_current_device=lambda: 0, get_current_stream=lambda _: 0)
     )
     built: dict[str, bytes] = {}
+    spills: list[str] = []
 
     def build(run: Callable[..., Any], *arguments: Any, **options: Any) -> None:
         binary = run(*arguments, **options | {"warmup": True})
@@ -229,6 +230,8 @@ def compile_only(names: list[str]) -> None:
                 )
             registers, stack = re.findall(r"REG:(\d+) STACK:(\d+)", usage)[0]
             print(f"{name}, {kernel}: compiles for sm_90 with {registers} registers, {stack} bytes spilt")
+            spills += [name] * bool(int(stack))
+    assert not spills, f"registers spill in: {spills}"
 
 
 def time_layer(device: str, count: int, ranks: Sequence[int]) -> Iterator[None]:

@@ -15,6 +15,8 @@ from inr.signals.boxes import Box, overlap
 
 MAX_CHUNK = 1 << 26
 """Numbers in one chunk."""
+_KEPT_NUMBERS = 1 << 26
+"""In the chunks that stay decoded, as the next request is often near an earlier one."""
 
 Content = TypeVar("Content")
 Item = TypeVar("Item")
@@ -60,23 +62,27 @@ def pack_chunks(chunking: Chunking, streams: Sequence[bytes]) -> bytes:
 
 
 class LazyChunks(Generic[Content]):
-    """Chunks that are loaded on demand. Those of the last request are kept, as the next is often beside it."""
+    """Chunks that are loaded on demand. Those of the last request are kept, and the `most` that were used last."""
 
-    def __init__(self, chunking: Chunking, streams: Sequence[bytes | None], load: Callable[[int], Content]) -> None:
-        self.chunking, self._streams, self._load = chunking, streams, load
+    def __init__(
+        self, chunking: Chunking, streams: Sequence[bytes | None], load: Callable[[int], Content], most: int = 0
+    ) -> None:
+        self.chunking, self._streams, self._load, self._most = chunking, streams, load, most
         self._kept: dict[int, Content] = {}
 
     def contents(self, box: Box) -> list[Content]:
         """Of the chunks that `box` touches."""
-        chunks, before = self.chunking.touching(box), self._kept
-        self._kept = kept = {chunk: before[chunk] for chunk in chunks if chunk in before}
-        del before
+        chunks, others = self.chunking.touching(box), dict(self._kept)
+        own = {chunk: others.pop(chunk) for chunk in chunks if chunk in others}
+        self._kept = dict(list(others.items())[max(0, len(others) + len(chunks) - self._most) :]) | own
+        del others
         # The longest first, so that the threads finish together.
         new = sorted(
-            (chunk for chunk in chunks if chunk not in kept), key=lambda chunk: -len(self._streams[chunk] or b"")
+            (chunk for chunk in chunks if chunk not in own), key=lambda chunk: -len(self._streams[chunk] or b"")
         )
-        kept.update(zip(new, map_in_parallel(self._load, new)))
-        return [kept[chunk] for chunk in chunks]
+        own.update(zip(new, map_in_parallel(self._load, new)))
+        self._kept = self._kept | own
+        return [own[chunk] for chunk in chunks]
 
     def within(self, box: Box) -> list[tuple[Box, Box, Content]]:
         """For each chunk that `box` touches: their overlap, counted from the start of each, and its content."""
@@ -93,7 +99,8 @@ def read_chunks(
     if len(chunking) > reader.remaining or largest * numbers > MAX_CHUNK:
         raise DamagedFile("its chunks are too many or too large")
     streams = [reader.blob() for _ in range(len(chunking))]
-    return LazyChunks(chunking, streams, lambda chunk: decode(streams[chunk], chunking.box(chunk)))
+    most = _KEPT_NUMBERS // (largest * numbers)
+    return LazyChunks(chunking, streams, lambda chunk: decode(streams[chunk], chunking.box(chunk)), most)
 
 
 def map_in_parallel(function: Callable[[Item], Content], items: Sequence[Item]) -> list[Content]:

@@ -1,7 +1,8 @@
 """The B-spline coefficients of the natural cubic spline through a grid of values, made on demand in a bounded cache.
 
 A chunk's coefficients are solved from its own values and a margin round them, so they never depend on what was asked
-before. A chunk is kept as the cells of `kernels.cardinal`, and a constant cell takes no room.
+before. A chunk is kept as the cells of `kernels.cardinal`, and a constant cell takes no room. The first few points in
+a chunk of a large grid are each computed from the samples round them instead, which agrees to the last few bits.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from inr.kernels import cardinal
 from inr.kernels.orders import up_to
 from inr.runtime.memory import available_memory, require_memory
-from inr.runtime.threads import in_parallel
+from inr.runtime.threads import in_parallel, thread_count
 from inr.signals.boxes import Box, box_shape, even_sides, overlap, widened
 from inr.signals.filling import fill_missing
 
@@ -37,6 +38,10 @@ _LEAST_SIDE = 32
 """Of a chunk with many channels. A smaller one would be mostly margin."""
 _BATCH_NUMBERS = 1 << 24
 """In neighbouring chunks that are read at once."""
+_LONE_POINTS = 8
+"""So many points, each from its own samples, cost about what their chunk does."""
+_FEW_CHUNKS = 16
+"""A grid of no more than these is soon solved whole."""
 _POINT_NUMBERS = 1 << 17
 """Results for one thread to compute at a time."""
 
@@ -66,6 +71,8 @@ class Coefficients:
         self._batch = np.array(even_sides(self._counts, max(1, _BATCH_NUMBERS // (samples * channels))))
         self._chunks: dict[Place, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
         """Oldest first: which of its cells vary, those cells, and the value of each of the others."""
+        self._asked = np.zeros(math.prod(self._counts), np.int64)
+        """For each chunk, the points that have found it absent."""
         self._bytes = 0
         self._lock = threading.Lock()
 
@@ -76,6 +83,17 @@ class Coefficients:
             out, absent, cells = self._evaluate(points, orders, offset, scale)
             if len(absent):
                 places = np.transpose(np.unravel_index(cells, self._addresses.shape)) // self._chunk_cells
+                chunks = np.ravel_multi_index(tuple(places.T), self._counts)
+                np.add.at(self._asked, chunks, 1)
+                lone = np.flatnonzero((self._asked[chunks] <= _LONE_POINTS) & (len(self._asked) > _FEW_CHUNKS))
+                if len(lone := lone[np.argsort(chunks[lone])]):
+                    out[absent[lone]] = found = self._from_samples(points[absent[lone]], orders) * scale
+                    out[absent[lone], 0] += offset
+                    # A missing sample is bridged from its whole chunk.
+                    absent, places = (
+                        np.delete(each, lone[~np.isnan(found).any(axis=(1, 2))], 0) for each in (absent, places)
+                    )
+            if len(absent):
                 for members in _groups(np.ravel_multi_index(tuple((places // self._batch).T), self._counts)):
                     wanted = np.unique(np.ravel_multi_index(tuple(places[members].T), self._counts))
                     self._load(zip(*(at.tolist() for at in np.unravel_index(wanted, self._counts))))
@@ -101,6 +119,26 @@ class Coefficients:
                     own, coefficients = self._joined(place)
                     in_box, in_chunk = overlap(box, own)
                     out[in_box] = coefficients[in_chunk]
+        return out
+
+    def _from_samples(self, points: np.ndarray, orders: np.ndarray) -> np.ndarray:
+        """(N, K, C), each as a weighted sum of the samples in a window. Along an axis, a sample's weight is the spline
+        through a one there and zeros elsewhere."""
+        sides, out = np.minimum(self.shape, 2 * _MARGIN + 2), np.empty((len(points), len(orders), self._channels))
+        starts, weights = np.clip(np.floor(np.nan_to_num(points)) - _MARGIN, 0, self.shape - sides).astype(int), []
+        for d, side in enumerate(sides.tolist()):
+            ones = Coefficients([side], side, np.float64, np.eye(side).__getitem__)
+            local = points[:, d : d + 1] - starts[:, d : d + 1]
+            weights.append(ones.derivatives(local, 2, np.zeros(side), np.ones(side))[:, orders[:, d]])
+
+        def work(start: int, stop: int) -> None:
+            for n in range(start, stop):
+                values = self._read(tuple(map(slice, starts[n].tolist(), (starts[n] + sides).tolist())))[None]
+                for axis in weights:
+                    values = axis[n, :, None] @ values.reshape(len(values), axis.shape[2], -1)
+                out[n] = values[:, 0]
+
+        in_parallel(work, len(points), -(-len(points) // thread_count()))
         return out
 
     def _evaluate(

@@ -45,6 +45,14 @@ def test_every_golden_file_is_exported_or_refused_by_name(path):
         check(field)
 
 
+@pytest.mark.parametrize("dims", [1, 3])
+def test_hashed_levels(dims):
+    torch.manual_seed(0)
+    encoding = inr.nn.SplineEncoding(dims, 40, rank=2, params=2000, hidden=(5,))
+    encoding.hashed.table.data.normal_(std=0.01)
+    check(inr.Field.from_torch(encoding))
+
+
 @pytest.mark.parametrize("name", ["line", "degrees", "many axes"])
 def test_any_levels_with_an_mlp(name):
     check(random_fields()[name])
