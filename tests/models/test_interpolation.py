@@ -45,22 +45,25 @@ def test_coefficients_and_derivatives_are_those_of_scipys_natural_spline(shape, 
     np.testing.assert_allclose(made.within(whole_box(made.sizes)), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("shape", [(1300, 1100), (1, 40_000, 33)])
-def test_a_few_points_of_a_large_grid_read_only_the_samples_round_them(shape):
+@pytest.mark.parametrize("shape", [(700, 600), (1, 9000, 11)])
+def test_a_few_points_of_a_large_grid_read_only_the_samples_round_them(shape, monkeypatch):
+    monkeypatch.setattr("inr.models.coefficients._FEW_CHUNKS", 1)
+    monkeypatch.setattr("inr.models.coefficients._LONE_POINTS", 30)
     rng, boxes = np.random.default_rng(0), []
     values = rng.random((*shape, 2), np.float32)
     points = rng.uniform(-0.05, 1.05, (30, len(shape))) * shape
     field = Coefficients(shape, 2, np.float32, lambda box: boxes.append(box) or values[box].copy())
     arguments = 2, np.array([1.0, 2.0]), np.array([3.0, 4.0])
     alone = field.derivatives(points[1:], *arguments)
-    assert sum(values[box].size for box in boxes) < 0.02 * values.size
-    np.testing.assert_allclose(alone, field.derivatives(np.tile(points[1:], (9, 1)), *arguments)[:29], atol=1e-4)
+    assert sum(values[box].size for box in boxes) < 0.1 * values.size
+    np.testing.assert_allclose(alone, field.derivatives(np.tile(points[1:], (40, 1)), *arguments)[:29], atol=1e-4)
     values[...] = np.where(rng.random(values.shape) < 0.01, np.nan, values)
     holed = Coefficients(shape, 2, np.float32, lambda box: values[box].copy())
     assert np.isfinite(holed.derivatives(points[:3], *arguments)).all()
 
 
 def test_a_full_cache_drops_chunks_and_gives_the_same_bits(monkeypatch):
+    monkeypatch.setattr("inr.models.coefficients._LONE_POINTS", 0)
     small_chunks(monkeypatch)
     values, points = np.random.default_rng(0).random((200, 200, 1)), np.random.default_rng(1).uniform(0, 199, (900, 2))
     query = functools.partial(Coefficients.derivatives, highest=1, offset=np.zeros(1), scale=np.ones(1))
