@@ -129,7 +129,7 @@ def with_coordinates() -> inr.Field:
 
 
 def networks() -> dict[str, Callable[[], inr.Field]]:
-    """Untrained: an encoding with a head, a hash grid of few levels, and Fourier features."""
+    """Untrained models, one for each thing that the section for networks can hold."""
     import torch
 
     torch.manual_seed(0)
@@ -139,7 +139,11 @@ def networks() -> dict[str, Callable[[], inr.Field]]:
         "small-hashgrid": inr.nn.HashGrid(2, 1, 30, 24, 3, 6),
         "fourier": inr.nn.FourierFeatures(2, 1, 6, 2, 40),
     }
-    for table in models["small-hashgrid"].features:
+    models["hashed"] = inr.nn.SplineEncoding(3, 16, rank=2, params=700, hidden=(5,), out_features=2)
+    models["scales"] = inr.nn.SeparableSpline(2, 3, 4, out_features=2)
+    models["scales"].weights.data[1] *= 1e-3
+    models["faces"] = inr.nn.BoundaryMask(inr.nn.SplineNetwork.separable(2, 2, 3), faces=[(0, "low"), (1, "high")])
+    for table in (*models["small-hashgrid"].features, models["hashed"].hashed.table):
         torch.nn.init.normal_(table)
     return {name: functools.partial(inr.Field.from_torch, model) for name, model in models.items()}
 

@@ -8,19 +8,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, narrowed, varints
-from inr.codec.heads import head_header
+from inr.codec.heads import SplineQuantiser
 from inr.codec.networks import Network, encode_network, network_version
 from inr.codec.packing import pack, unpack
 from inr.codec.sections import Encoded, decode_overlay
 from inr.codec.surface import decode_surface, encode_surface
 from inr.codec.tags import Tag
-from inr.codec.trained import Quantiser
 from inr.errors import InrError
 from inr.models.exterior import MAX_ANCHORS
 from inr.models.frame import MOST_COLOURS, MOST_MIXED, Frame, channel_groups
 from inr.models.model import Model
 from inr.models.record import Record
-from inr.models.spline import HeadedSpline
 from inr.signals.grid import MAX_CHANNELS, type_limits
 from inr.signals.shape import METRES
 from inr.splines.lattice import MAX_DIMS
@@ -38,7 +36,7 @@ _SINCE: dict[int, int] = {
 }
 """The first version with each section. A file has the lowest that knows all of it, so older releases can read it."""
 DEFAULT_ERROR = 1e-5
-"""Of a trained model that is saved with no data to measure against, relative to the spread of its values."""
+"""Of a trained model that is saved with no data to measure against, relative to the spread of each output."""
 
 _FRAMES = (Tag.GRID, Tag.BOX, Tag.SHAPE)
 _OVERLAYS = (*range(Tag.UNIFORM_CORRECTIONS, Tag.BACKGROUND_MARKS + 1), Tag.LOCAL_CORRECTIONS)
@@ -116,9 +114,8 @@ def split(data: bytes) -> list[tuple[int, bytes]]:
 def _model_section(model: Model) -> tuple[int, bytes]:
     if isinstance(model, Network):  # With no data to measure against, nothing is rounded.
         return Tag.NETWORK, encode_network(model, [0.0] * len(model.arrays))
-    quantiser = Quantiser(model if isinstance(model, HeadedSpline) else model.as_spline())
-    payload = quantiser.encode(quantiser.step_for(DEFAULT_ERROR * quantiser.spread))
-    return (Tag.NETWORK, head_header(model) + payload) if isinstance(model, HeadedSpline) else (Tag.SPLINE, payload)
+    quantiser = SplineQuantiser(model, own_scales=True)
+    return quantiser.section(quantiser.step_for(DEFAULT_ERROR * quantiser.spread))
 
 
 def _frame_version(frame: Frame) -> int:

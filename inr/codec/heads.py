@@ -116,7 +116,3 @@ def _decode_hashed(reader: Reader, dims: int) -> tuple[Hashed, np.ndarray] | Non
         units = reader.reals("a step", "f4", HASHED_FEATURES, low=0, high=1e28)
         tables.append(decode_integers(reader.blob(), (HASHED_FEATURES, entries)).T.astype(np.float32) * units)
     return Hashed(degree, tuple(grids), tuple(map(len, tables))), np.ascontiguousarray(np.concatenate(tables))
-
-
-def head_header(model: HeadedSpline) -> bytes:
-    return HEAD + varints(len(model.activations)) + little_endian(activation_table(model.activations), "f4")

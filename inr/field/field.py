@@ -117,12 +117,13 @@ class Field(Queries):
 
     @staticmethod
     def from_torch(module: torch.nn.Module, like: Any = None) -> Field:
-        """A field from a torch module.
+        """A field from a torch module. It is compared with the module's own `forward`, and refused if they differ.
 
         Args:
             module: What `to_torch` gave, or a layer or network of `inr.nn`.
             like: A field or a datamodule of the signal. The unit cube then stands for its box, and the network's
                 outputs for its normalised values. Its missing samples and its distances beyond the box carry over.
+                A module with another number of outputs takes only its coordinates, and keeps its own values.
         """
         from inr.bridge.modules import to_record
 

@@ -45,7 +45,7 @@ def test_coefficients_and_derivatives_are_those_of_scipys_natural_spline(shape, 
     np.testing.assert_allclose(made.within(whole_box(made.sizes)), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("shape", [(700, 600), (1, 9000, 11)])
+@pytest.mark.parametrize("shape", [(700, 600), (1, 40_000, 11)])
 def test_a_few_points_of_a_large_grid_read_only_the_samples_round_them(shape, monkeypatch):
     monkeypatch.setattr("inr.models.coefficients._FEW_CHUNKS", 1)
     monkeypatch.setattr("inr.models.coefficients._LONE_POINTS", 30)

@@ -33,7 +33,17 @@ Choice = dict[str, Any]
 COMMON = {"lr": (0.01, 0.03), "betas": ((0.9, 0.99), (0.7, 0.95))}
 SHARES = 1 / 8, 3 / 16, 1 / 4, 5 / 16, 3 / 8, 7 / 16, 1 / 2, 5 / 8, 3 / 4, 7 / 8, 1, 5 / 4, 3 / 2
 """Of the hash grid's steps."""
-COLUMNS = ["task", "parameters", "hash grid, dB", "its s", "its settings", "our dB", "our steps", "our s", "our settings"]
+COLUMNS = [
+    "task",
+    "parameters",
+    "hash grid, dB",
+    "its s",
+    "its settings",
+    "our dB",
+    "our steps",
+    "our s",
+    "our settings",
+]
 
 
 def hash_grid(task: Task, params: int, levels: int, coarser: int = 1) -> nn.Module:
@@ -54,7 +64,9 @@ def tuned(quality: Callable[[Choice], float], values: dict[str, tuple[Any, ...]]
     return best
 
 
-def race(setting: Setting, task: Task, params: int, steps: int, size: int, seeds: int, **values: Choice) -> list[object]:
+def race(
+    setting: Setting, task: Task, params: int, steps: int, size: int, seeds: int, **values: Choice
+) -> list[object]:
     """`values` has those that are tried for the `peer` and for our `own` model."""
 
     def run(make: Any, choice: Choice, steps: int, seed: int = 0) -> tuple[float, float]:
@@ -73,7 +85,11 @@ def race(setting: Setting, task: Task, params: int, steps: int, size: int, seeds
     own = tuned(functools.partial(quality, ours, steps // 2), values["own"] | COMMON)
     target, counts = quality(hash_grid, steps, peer), [round(share * steps) for share in SHARES]
     enough = counts[min(bisect.bisect_left(counts, target, key=lambda n: quality(ours, n, own)), len(counts) - 1)]
-    reached, (_, its_time), (_, our_time) = quality(ours, enough, own), run(hash_grid, peer, steps), run(ours, own, enough)
+    reached, (_, its_time), (_, our_time) = (
+        quality(ours, enough, own),
+        run(hash_grid, peer, steps),
+        run(ours, own, enough),
+    )
     cells = [f"{target:.2f}", its_time, described(peer), f"{reached:.2f}", enough, our_time, described(own)]
     return [task.name, params, *cells, f"{our_time / its_time:.2f}" if reached >= target else "not reached"]
 
@@ -128,6 +144,8 @@ def robustness(setting: Setting) -> Iterator[Table]:
     rows, rates, task = [], (0.003, 0.01, 0.03), eikonal_task(setting, "armadillo")
     for hashed in (False, True):
         for gain in (0.1, 1, 10):
-            runs = (trained(functools.partial(started, task, gain), task, lr, setting.pick(500, 2), 2048) for lr in rates)
+            runs = (
+                trained(functools.partial(started, task, gain), task, lr, setting.pick(500, 2), 2048) for lr in rates
+            )
             rows.append(["hashed" if hashed else "separable", f"{gain:g}", *(f"{quality:.1f}" for quality, _ in runs)])
     yield Table("encoding-robustness", ["levels", "gains times", *(f"dB at {lr}" for lr in rates)], rows)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 import inr
+from benchmarks.inputs import grid_input
 from benchmarks.results import Table
 from benchmarks.setting import Setting
 from benchmarks.timing import seconds
@@ -148,6 +149,36 @@ def training(_: Setting) -> Iterator[Table]:
     yield Table("layer-training", columns, [row(*item) for item in models().items()])
 
 
+def fused(_: Setting) -> Iterator[Table]:
+    """A hook on the MLP makes it run as torch's own layers."""
+    points, values, rows = torch.rand(BATCH, 3), torch.rand(BATCH, 1), []
+
+    def eikonal(model: Any) -> Tensor:
+        value, gradient = model.value_and_gradient(points)
+        return (value - values).square().mean() + (gradient.norm(dim=-1) - 1).square().mean()
+
+    def milliseconds(loss: Callable[[Any], Tensor], is_fused: bool) -> float:
+        model = with_coefficients(SplineNetwork.separable(3, 64, GRID, hidden=(64, 64)))
+        optimiser = torch.optim.Adam(model.parameters(), fused=True)
+        if not is_fused:
+            model.residual.register_forward_hook(lambda *_: None)
+        return 1e3 * warm(lambda: (optimiser.zero_grad(), loss(model).backward(), optimiser.step()), 0.5)
+
+    for name, loss in {"squared": lambda model: (model(points) - values).square().mean(), "eikonal": eikonal}.items():
+        ours, plain = milliseconds(loss, True), milliseconds(loss, False)
+        rows.append([name, ours, plain, plain / ours])
+    yield Table("layer-fused", ["loss", "fused step, ms", "with torch's MLP, ms", "ratio"], rows)
+
+
+def lone_points(setting: Setting) -> Iterator[Table]:
+    volume = grid_input(setting, "volume", "lone", (512, 512, 256))
+    inr.fit(volume.path, axes="zyx", psnr=42, output=(path := volume.path.with_suffix(".inrz")), progress=False)
+    points = np.random.default_rng(0).uniform(*inr.load(path).bounds, (100, 3))
+    whole, few = warm(lambda: inr.load(path).to_array()), warm(lambda: inr.load(path)(points))
+    columns = ["input", "full decode, ms", "100 points, ms", "ratio"]
+    yield Table("lone-points", columns, [[volume.name, 1e3 * whole, 1e3 * few, few / whole]])
+
+
 def queries(setting: Setting) -> Iterator[Table]:
     points, rows = np.random.default_rng(0).random((setting.pick(QUERIES, BATCH), 3)), []
     for name, model in models().items():
@@ -160,5 +191,5 @@ def queries(setting: Setting) -> Iterator[Table]:
 
 def speeds(setting: Setting) -> Iterator[Table]:
     torch.set_num_threads(thread_count())
-    for tables in (against_tensorf, against_floor, training, queries):
+    for tables in (against_tensorf, against_floor, training, fused, queries):
         yield from tables(setting)
