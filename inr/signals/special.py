@@ -30,8 +30,9 @@ _EQUAL_NEIGHBOURS = 0.6
 _FEW_LEVELS = 32
 _SMALL_STEPS = 0.75
 """A smooth signal of many levels also has equal neighbours, but over this share of its changes are by 1 or 2 levels."""
-_ONE_WAY = 8
-"""Along a running total, steps go one way this many times as often as the other, which leaves room for resets."""
+_ONE_WAY = {False: 8, True: 1.5}
+"""Along a running total, steps go one way this many times as often as the other, which leaves room for resets. Less
+will do if its values are also held, as on dry days."""
 _HELD, _HELD_SHARE = 16, 0.02
 """Values are held along an axis if they repeat this many times as often as along another, in that share of steps."""
 
@@ -143,5 +144,5 @@ def ordered_axes(pairs: dict[int, np.ndarray], common: list[float]) -> list[int]
     return [
         axis
         for axis, (rises, falls, ties) in shares.items()
-        if max(rises, falls) > _ONE_WAY * min(rises, falls) or ties > max(_HELD * fewest, _HELD_SHARE)
+        if max(rises, falls) > _ONE_WAY[ties > max(_HELD * fewest, _HELD_SHARE)] * min(rises, falls)
     ]

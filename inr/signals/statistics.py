@@ -118,7 +118,7 @@ class GridStatistics:
 
     @functools.cached_property
     def ordered_axes(self) -> list[list[int]]:
-        """For each channel, the axes along which it is a running total, or holds a value as a ledger does."""
+        """For each channel, the axes along which it is a running total."""
         pairs = self._neighbours()
         return [
             ordered_axes(

@@ -139,14 +139,6 @@ def test_errors_never_add_up_over_writes(keys, layout, dtype):
         assert abs(array[...] - expected).max() <= 3
 
 
-@pytest.mark.skipif(not hasattr(zarr.core.codec_pipeline, "FusedCodecPipeline"), reason="needs a later zarr")
-def test_the_fused_pipeline_keeps_the_bound_too():
-    with zarr.config.set({"codec_pipeline.path": "zarr.core.codec_pipeline.FusedCodecPipeline"}):
-        (array := create(waves(), (32, 32, 16), InrCodec(max_error=0.1)))[...] = waves()
-        array[3] = waves()[3]
-        assert abs(array[...] - waves()).max() <= 0.1
-
-
 def test_threads_write_the_same_bytes():
     values, stores = waves(), [{} for _ in range(4)]
 

@@ -1,4 +1,7 @@
-"""A real browser: Playwright, with the chromium on PATH in software rendering."""
+"""A real browser in software rendering: the chromium on PATH or, with VIEWER_BROWSER=firefox-esr, that Firefox.
+
+Firefox 153 needs Playwright 1.58: later ones send it a command that it does not know.
+"""
 
 import os
 import shutil
@@ -14,17 +17,24 @@ FLAGS = [
     *("--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update"),
     "--disable-sync",
 ]
+# With no display, Firefox gets WebGL 2 only from Mesa's EGL.
+FIREFOX_VARIABLES = {"MOZ_WEBGL_FORCE_EGL": "1", "EGL_PLATFORM": "surfaceless", "LIBGL_ALWAYS_SOFTWARE": "1"}
+FIREFOX_PREFERENCES = {"webgl.force-enabled": True, "gfx.x11-egl.force-enabled": True, "network.dns.disabled": True}
 
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("the viewer's tests need chromium on PATH")
+    name = os.environ.get("VIEWER_BROWSER", "chromium")
+    if (program := shutil.which(name) or shutil.which(f"{name}-browser")) is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"the viewer's tests need {name} on PATH")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
+        if "firefox" in name:
+            settings = {"env": os.environ | FIREFOX_VARIABLES, "firefox_user_prefs": FIREFOX_PREFERENCES}
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=program, **settings)
+        else:
+            yield playwright.chromium.launch(executable_path=program, args=FLAGS)
 
 
 @pytest.fixture(scope="module")

@@ -38,7 +38,12 @@ def test_a_picture_is_drawn_upright_and_can_be_panned_and_zoomed(show):
     page.keyboard.press("ArrowRight")
     assert int(read_at(page, 42, 80)["x"]) == x + 40
 
-    page.keyboard.press("0")
+
+def test_two_fingers_zoom(show, browser):
+    if browser.browser_type.name != "chromium":
+        pytest.skip("only Chromium can be given two fingers")
+    page = show(golden("v1-photo"), (144, 382))
+    stage(page)
     touch = page.context.new_cdp_session(page)
     for kind, half in (("touchStart", 15), ("touchMove", 30), ("touchMove", 60), ("touchEnd", None)):
         fingers = [{"x": 72 + side * half, "y": 97} for side in (-1, 1)] if half else []
