@@ -111,7 +111,7 @@ def _read_back(field: Record, data: bytes, written: Path | None) -> Record:
         from inr.bridge.modules import own_field
 
         return own_field(data, field.model.module)  # type: ignore[attr-defined]
-    return container.decode(data) if written is None else files.load_any(written)
+    return container.decode(data) if written is None else files.load_all(written)[""]
 
 
 def _is_foreign(field: Record) -> bool:

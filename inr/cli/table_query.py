@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ class TableQuery:
 
     def __init__(self, field: Record, table: Table, chosen: str | None, units: str | None) -> None:
         self._field, self._table, info = field, table, field.frame.grid
-        self._map = info and CoordinateMap(info)
+        self._map = CoordinateMap(info) if info else None
         self._columns = self._named_columns(units) if chosen is None else table.find(chosen, "--points")
         if len(self._columns) != field.dims:
             raise InrError(f"--points names {len(self._columns)} columns, but the field has {field.dims} coordinates")
@@ -96,13 +96,13 @@ class TableQuery:
             if names and not all(name.startswith("column ") for name in names):
                 return query_columns(table, field.dims, [names], is_named=True)
             return query_columns(table, field.dims, ["xyz"[: field.dims]] if field.dims <= 3 else [], is_named=False)
-        info, names = self._map.info, [axis.name for axis in self._map.axes]
+        info, names = self._map.info, tuple(axis.name for axis in self._map.axes)
         if units is None and self._map.is_named and not (info.dimensions and all(map(table.matches, names))):
             raise InrError(
                 f"its columns, {table.listing()}, may hold indices or coordinates: name those of {', '.join(names)} "
                 "with --points, or give --units world or --units indices"
             )
-        namings = [names] * bool(info.dimensions or units == "world") + [info.coordinates]
+        namings: list[Sequence[str]] = [names] * bool(info.dimensions or units == "world") + [info.coordinates]
         return query_columns(table, field.dims, namings, is_named=bool(info.dimensions))
 
     def _check_coordinates(self, grid: CoordinateMap) -> None:

@@ -30,7 +30,7 @@ def encode(fields: Mapping[str, Record]) -> bytes:
 
 def decode(data: bytes) -> dict[str, Record]:
     """The field of any other file has an empty name."""
-    sections, stored, fields = container.split(data), list[Coordinate](), {}
+    sections, stored, fields = container.split(data), list[Coordinate](), dict[str, Record]()
     if [tag for tag, _ in sections] != [_TAG]:
         return {"": container.decode(data)}
     reader = Reader(sections[0][1])

@@ -52,11 +52,6 @@ def one_field(records: dict[str, Record], path: PathLike) -> Record:
     return record
 
 
-def load_any(path: PathLike) -> Record:
-    """The record of a field or a collection."""
-    return load_all(path)[""]
-
-
 def load_all(path: PathLike, variable: str | None = None) -> dict[str, Record]:
     """The file's variables, or only the one that is named. A file of one field gives it an empty name."""
     try:

@@ -102,7 +102,7 @@ class ExactSamples:
                     steps, wanted, have = at_depth(depth)[1], true[*places, c], decoded[*places, c]
                     found = steps.counts(c, have, wanted) * is_wrong(c, depth, wanted, have)
                     if not depth:
-                        result[*places, c] = found
+                        result[..., c][places] = found
                     elif found.any():
                         deeper[depth][str(box)].append(((*places, c), found))
                     # Rounding to the samples' type can still leave one outside, or on a no-data value.
@@ -170,7 +170,7 @@ def _depths(statistics: GridStatistics, bound: Bound, box: Box, c: int) -> np.nd
     if not bound.is_local or bound.absolute[c] <= least:
         return None
     around = tuple(slice(max(run.start - quiet.LINE, 0), run.stop + quiet.LINE) for run in box)
-    samples = statistics.grid.samples[*around, c]
+    samples = statistics.grid.samples[around][..., c]
     values = samples.astype(np.promote_types(samples.dtype, np.float32))
     if (missing := statistics.missing(around, only_holes=True)) is not None:
         values[missing[..., c]] = np.nan

@@ -9,10 +9,9 @@ import numpy as np
 from inr.errors import InrError
 from inr.export import files
 from inr.field.field import Field
-from inr.formats.declaring import read_mask
 from inr.formats.members import Members
 from inr.formats.options import ReadOptions
-from inr.formats.signals import read_signal
+from inr.formats.signals import read_mask, read_signal
 from inr.models import collection
 from inr.models.collection import PLACE, Samples, SharedModel
 from inr.models.record import Record, record_of

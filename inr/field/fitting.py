@@ -15,10 +15,9 @@ from inr.export.files import check_suffix
 from inr.field.field import Field
 from inr.field.variables import fit_variables
 from inr.formats.choices import SeveralVariables
-from inr.formats.declaring import declared, read_mask
 from inr.formats.members import Members
 from inr.formats.reading import source_files
-from inr.formats.signals import read_signal
+from inr.formats.signals import declared, read_mask, read_signal
 from inr.methods.base import Job, Method
 from inr.models.record import Record
 from inr.recipes.library import RecipeSource, choose_method, default_recipe, refuse_unread, resolve

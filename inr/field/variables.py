@@ -10,9 +10,8 @@ from inr.codec import variables
 from inr.errors import InrError
 from inr.export import files
 from inr.field.field import Field
-from inr.formats.declaring import read_mask
 from inr.formats.options import ReadOptions
-from inr.formats.signals import read_signal
+from inr.formats.signals import read_mask, read_signal
 from inr.models.record import record_of
 from inr.runtime.files import PathLike, suffix
 from inr.signals.grid import Grid

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from inr.errors import InrError
@@ -17,6 +20,13 @@ def has_place(info: GridInfo) -> bool:
     return bool(info.placement or info.origin or info.dimensions) or min(info.spacing or (1,)) < 0
 
 
+def laid_over(grid: Grid, info: GridInfo) -> Grid:
+    """An input in the order of its fit's samples, if both say where they lie."""
+    if not (has_place(grid.info) and has_place(info)):
+        return grid
+    return Grid(matched(grid, info, "the input"), replace(grid.info, shape=info.shape))
+
+
 def matched(grid: Grid, info: GridInfo, noun: str) -> np.ndarray:
     """The samples of `grid` at the indices of `info`, (*info.shape, C): transposed, flipped or rolled, never resampled.
 
@@ -24,7 +34,10 @@ def matched(grid: Grid, info: GridInfo, noun: str) -> np.ndarray:
     """
     source, target = CoordinateMap(grid.info, info.space), CoordinateMap(info)
     is_placed = has_place(grid.info) and has_place(info)
-    namings = [[[axis.name for axis in each.axes] for each in (source, target)], [source.letters, target.letters]]
+    namings: list[Any] = [
+        [[axis.name for axis in each.axes] for each in (source, target)],
+        [source.letters, target.letters],
+    ]
     namings = [*namings * is_placed, [grid.info.coordinates, info.coordinates]]
     usual = list(range(len(source.axes)))
     order = next(([*map(own.index, wanted)] for own, wanted in namings if sorted(own) == sorted(wanted)), usual)

@@ -113,7 +113,7 @@ def suggested_suffixes(info: GridInfo) -> list[str]:
 
 
 def check_writable(info: GridInfo, path: PathLike) -> None:
-    """Refuse a suffix that is unknown, or whose format cannot hold this grid, naming some that can."""
+    """Refuse a suffix that is unknown, a format that cannot hold this grid, and a disk that cannot."""
     entry = _BY_SUFFIX.get(suffix(path))
     *most, last = suggested_suffixes(info)
     way_out = f"use {', '.join(most)} or {last}"
@@ -124,6 +124,11 @@ def check_writable(info: GridInfo, path: PathLike) -> None:
         raise InrError(f"cannot write {path}: {entry.name} cannot hold {obstacle}; {way_out}")
     if entry.extra:
         import_extra(*entry.extra)
+    if suffix(path) not in _COMPRESSED:
+        # The least that any of them takes. NIfTI and NetCDF keep the stored type, and TIFF packs booleans.
+        item = np.dtype(info.dtype if suffix(path) in (".nii", ".nc", ".nc4") else _narrowest_dtype(info)).itemsize
+        bits = 1 if info.dtype == "bool" and suffix(path) in (".tif", ".tiff") else 8 * item
+        require_space(path, math.prod(info.shape) * info.channels * bits // 8)
 
 
 def write_grid(grid: Grid, path: PathLike) -> str | None:
@@ -144,7 +149,7 @@ def write_grid_slabs(info: GridInfo, slabs: layout.Slabs, path: PathLike) -> str
 def write_grids(grids: Mapping[str, tuple[GridInfo, layout.Slabs]], path: PathLike) -> str | None:
     """Several, by their paths in a dataset, if the suffix is one of `DATASET_SUFFIXES`."""
     for info, _ in grids.values():
-        _check(info, path)
+        check_writable(info, path)
     write = pkgutil.resolve_name(f"inr.formats.{_BY_SUFFIX[suffix(path)].writer}")
     replacing = atomic_folder if suffix(path) in FOLDER_SUFFIXES else atomic
     with replacing(path) as temporary, warnings.catch_warnings(action="ignore"):
@@ -154,15 +159,6 @@ def write_grids(grids: Mapping[str, tuple[GridInfo, layout.Slabs]], path: PathLi
         except InrError as error:
             raise InrError(f"cannot write {path}: {error}") from error
     return loss
-
-
-def _check(info: GridInfo, path: PathLike) -> None:
-    check_writable(info, path)
-    if suffix(path) not in _COMPRESSED:
-        # The least that any of them takes. NIfTI and NetCDF keep the stored type, and TIFF packs booleans.
-        item = np.dtype(info.dtype if suffix(path) in (".nii", ".nc", ".nc4") else _narrowest_dtype(info)).itemsize
-        bits = 1 if info.dtype == "bool" and suffix(path) in (".tif", ".tiff") else 8 * item
-        require_space(path, math.prod(info.shape) * info.channels * bits // 8)
 
 
 def _checked(info: GridInfo, slabs: layout.Slabs) -> Iterator[np.ndarray]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.formats.arrays.labelled import is_labelled
-from inr.formats.matching import has_place, matched
+from inr.formats.matching import laid_over
 from inr.formats.options import ReadOptions
 from inr.formats.signals import read_signal
 from inr.models.queries import Queries
@@ -106,10 +106,9 @@ def psnr_against(field: Record) -> Callable[[Record], float]:
 
 
 def _evaluate_grid(field: Record, grid: Grid) -> dict[str, float]:
-    own, info = field.frame.grid, grid.info
+    own = field.frame.grid
     assert own is not None
-    if has_place(own) and has_place(info):
-        grid = Grid(matched(grid, own, "the input"), info := replace(info, shape=own.shape))
+    info = (grid := laid_over(grid, own)).info
     if (own.shape, own.channels) != (info.shape, info.channels):
         raise InrError(
             f"the file holds {own.shape} samples of {own.channels} channels, "

@@ -210,7 +210,7 @@ class GridStatistics:
 
     def _neighbours(self) -> dict[int, np.ndarray]:
         """For each axis of several samples, (2, N, C): random valid samples, and those that follow them along it."""
-        pairs = {}
+        pairs: dict[int, np.ndarray] = {}
         for axis, size in enumerate(self.grid.info.shape):
             at = np.minimum(self._picks[axis], size - 2)
             places = [(*self._picks[:axis], at + step, *self._picks[axis + 1 :]) for step in (0, 1)]

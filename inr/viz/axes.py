@@ -120,7 +120,7 @@ class ViewAxes:
             letter = letter_of(each.name, {"units": info.kept("cf").get(f"{each.name}/units", "")})
             if axis.name in each.dimensions and each.values.dtype.kind == "f" and letter == self._letters[d]:
                 steps = np.diff(each.values, axis=each.dimensions.index(axis.name))
-                return int(np.sign(np.sum(steps > 0) - np.sum(steps < 0)))
+                return int(np.sign(np.nansum(np.sign(steps))))
         return 0
 
     def _world(self) -> dict[str, Any] | None:
@@ -129,10 +129,11 @@ class ViewAxes:
         if info is None or self.is_named or not (info.placement or info.spacing or info.origin):
             return None
         letters = [letter for letter in "xyz" if letter in info.axes]
-        rows = range(3) if info.placement and (info.space or len(letters) == 3) else range(len(letters))
-        rows = rows if info.placement else [*map(info.coordinates.index, letters)]
+        rows = [*map(info.coordinates.index, letters)]
+        if info.placement:
+            rows = [*range(3 if info.space else len(letters))]
         names = info.space or "XYZ"[: len(rows)]
-        return {"names": names, "rows": info.affine[list(rows)].tolist(), "unit": info.unit} if letters else None
+        return {"names": names, "rows": info.affine[rows].tolist(), "unit": info.unit} if letters else None
 
 
 def _coordinates(axis: Axis) -> dict[str, Any]:

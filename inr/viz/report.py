@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from inr.errors import InrError
+from inr.formats.matching import laid_over
 from inr.models.record import Record
 from inr.runtime.files import PathLike, atomic, suffix
 from inr.signals.grid import Grid
@@ -33,7 +34,7 @@ def write_report(field: Record, signal: Grid | Shape, metrics: Mapping[str, Any]
     """One picture of the original, the reconstruction, the error and the `metrics`."""
     size = _SIZES[field.kind]
     if isinstance(signal, Grid):
-        rows = grid_panels(field, size, signal)
+        rows = grid_panels(field, size, laid_over(signal, field.frame.grid or signal.info))
     else:
         from inr.geometry.solid import Solid
         from inr.viz.rendering import render, render_field

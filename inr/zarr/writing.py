@@ -130,6 +130,6 @@ def _lattice(target: Target, dtype: np.dtype) -> Lattice | None:
         return Lattice(2.0 ** -min(np.finfo(dtype).nmant + 1 - _PSNR_BITS, 24), True) if is_float else Lattice(2, False)
     if target.relative_error:
         return Lattice(2.0 ** math.floor(math.log2(target.relative_error / (2 * _CELLS if is_float else 1))), True)
-    if (target.max_error or 0) >= (math.ulp(0) if is_float else 1):
+    if target.max_error and (is_float or target.max_error >= 1):
         return Lattice(target.max_error / _CELLS if is_float else 2 * math.floor(target.max_error) + 1, False)
     return None

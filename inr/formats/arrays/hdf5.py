@@ -67,57 +67,38 @@ def _with_attributes(array: np.ndarray, attributes: dict[str, Any], axes: str | 
 
 
 def write_hdf5(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
-    """HDF5 cannot recover from a failed write, so it only lays out the file, and the samples are written here."""
-    h5py = import_extra("h5py", "hdf5")
-    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    outline = _Outline()
-    with h5py.File(outline, "w") as file:
+    with Forgiving(path, "r+") as out, import_extra("h5py", "hdf5").File(out, "w") as file:
         # Tracking their order lifts the limit of 64 kB on attributes.
-        settings = {"dcpl": properties, "fill_time": "never", "track_times": False, "track_order": True}
+        settings = {"fill_time": "never", "track_times": False, "track_order": True}
         dataset = file.create_dataset("data", layout.sizes(info, info.axes), info.physical_dtype, **settings)
         dataset.attrs.update(_attributes(info))
-        start = dataset.id.get_offset()
-    with open(path, "wb") as out:
-        for position, data in outline.pieces:
-            out.seek(position)
-            out.write(data)
-        out.seek(start)
-        layout.stream(info, slabs, info.axes, out)
-        out.truncate(outline.size)
+        start = 0
+        for block in layout.blocks(info, slabs, info.axes):
+            dataset[start : start + len(block)] = block
+            start += len(block)
 
 
-class _Outline(io.RawIOBase):
-    """A new file in memory that holds only the pieces that are written to it, however far apart."""
+class Forgiving(io.FileIO):
+    """HDF5 crashes after a failed write, so the error is kept from it, and raised when this file is left."""
 
-    def __init__(self) -> None:
-        self.pieces: list[tuple[int, bytes]] = []
-        self.size = 0
-        self._position = 0
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self.size)[whence]
-        return self._position
+    error: OSError | None = None
 
     def write(self, data: Any) -> int:
-        self.pieces.append((self._position, bytes(data)))
-        self._position += len(data)
-        self.size = max(self.size, self._position)
-        return len(data)
-
-    def readinto(self, buffer: Any) -> int:
-        out = np.frombuffer(buffer, np.uint8)
-        out[:] = 0
-        for position, data in self.pieces:
-            offset = position - self._position
-            part = out[max(offset, 0) : max(offset + len(data), 0)]
-            part[:] = np.frombuffer(data, np.uint8)[max(-offset, 0) :][: len(part)]
-        self._position += len(out)
-        return len(out)
+        rest = memoryview(data).cast("B")
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return memoryview(data).nbytes
 
     def truncate(self, size: int | None = None) -> int:
-        self.size = self._position if size is None else size
-        return self.size
+        return 0 if self.error else super().truncate(size)
+
+    def __exit__(self, *details: Any) -> None:
+        self.close()
+        if self.error:
+            raise self.error
 
 
 def _attributes(info: GridInfo) -> dict[str, Any]:

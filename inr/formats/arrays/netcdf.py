@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import io
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from inr.errors import InrError
+from inr.formats.arrays.hdf5 import Forgiving
 from inr.formats.arrays.labelled import AS_STORED, from_datasets
 from inr.formats.arrays.labelled_out import safe_group, to_dataset
 from inr.formats.arrays.spooling import gathered
@@ -47,25 +46,5 @@ def write_netcdf(info: GridInfo, slabs: layout.Slabs, path: Path, group: str = "
     if info.dtype == "float16":  # NetCDF has no such type.
         info, slabs = replace(info, dtype="float32"), (slab.astype("float32") for slab in slabs)
     dataset = to_dataset(info, info.to_user(gathered(info, slabs, path.parent)))
-    with _Forgiving(path, "r+") as file:
+    with Forgiving(path, "r+") as file:
         dataset.to_netcdf(file, mode="a" if path.stat().st_size else "w", engine="h5netcdf", group=safe_group(group))
-    if file.error:
-        raise file.error
-
-
-class _Forgiving(io.FileIO):
-    """HDF5 crashes after a failed write, so the error is kept from it until it has closed the file."""
-
-    error: OSError | None = None
-
-    def write(self, data: Any) -> int:
-        rest = memoryview(data).cast("B")
-        try:
-            while rest:
-                rest = rest[super().write(rest) :]
-        except OSError as error:
-            self.error = error
-        return memoryview(data).nbytes
-
-    def truncate(self, size: int | None = None) -> int:
-        return 0 if self.error else super().truncate(size)

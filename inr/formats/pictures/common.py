@@ -17,8 +17,8 @@ from inr.errors import InrError
 from inr.formats.options import ReadOptions
 from inr.signals.grid import COLOURS, Grid, check_size
 
-# Chosen by content, so a JPEG named .png is read. WebP is last because naming it loads all of Pillow's plugins.
 _GUARD_LOCK = threading.RLock()
+# Chosen by content, so a JPEG named .png is read. WebP is last because naming it loads all of Pillow's plugins.
 _FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "WEBP")
 _SRGB_GAMMA = 0.45455
 _SRGB_CHROMATICITY = (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)

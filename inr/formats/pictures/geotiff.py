@@ -77,8 +77,8 @@ def with_sidecars(grid: Grid, sidecars: list[Path]) -> Grid:
             matrix = np.eye(3, 4)
             matrix[:2, [0, 1, 3]] = np.array(numbers, float).reshape(3, 2).T  # It places the first pixel's centre.
             header = headers.keep("tiff", info.kept("tiff") | {"affine": 1})
-            details = {"spacing": None, "origin": None, "unit": None, "header": header} | _geometry(matrix, info.axes)
-            grid = Grid(grid.samples, replace(info, **details))
+            info = replace(info, spacing=None, origin=None, unit=None, header=header)
+            grid = Grid(grid.samples, replace(info, **_geometry(matrix, info.axes)))
     return grid
 
 

@@ -85,7 +85,10 @@ def read_jpegxl(path: Path, options: ReadOptions) -> Grid:
     if header.has_profile:  # It is entropy-coded, and the decoder gives it only inside a JPEG that it can restore.
         if not (data[0] == 0 and boxes.first(data, b"jbrd")):
             raise InrError("it is a JPEG XL with an ICC profile, which is not read: convert it to PNG with djxl")
-        with common.no_pixel_guard(), Image.open(io.BytesIO(imagecodecs.jpegxl_decode_jpeg(data))) as image:
+        with (
+            common.no_pixel_guard(),
+            Image.open(io.BytesIO(imagecodecs.jpegxl_decode_jpeg(data, numthreads=None))) as image,
+        ):
             icc = image.info.get("icc_profile")
     pixels = np.atleast_3d(imagecodecs.jpegxl_decode(data))
     details: dict[str, Any] = {
