@@ -43,8 +43,7 @@ def tracked(run: Run, saved: dict[str, Any]) -> Iterator[Tracking]:
         curves = board = None
         if options.csv is not None:
             curves = CurvesLogger(_curves_path(options.csv, name))
-            # A resumed fit goes on with the curves that it began.
-            check_output(curves.path, run.inputs, run.force or bool(state.get("rows")))
+            check_output(curves.path, run.inputs, run.force or (run.resume and _are_curves(curves.path)))
             curves.rows = state.get("rows", {})
             stack.callback(curves.write)
         if run.recipe.wandb:
@@ -137,6 +136,11 @@ def _config(run: Run) -> dict[str, Any]:
         info = job.signal.info
         config |= {"signal.shape": list(info.shape), "signal.channels": info.channels, "signal.dtype": info.dtype}
     return config
+
+
+def _are_curves(path: Path) -> bool:
+    """A resumed fit goes on with them, even if it was killed before its first checkpoint."""
+    return path.is_file() and path.read_bytes().startswith(b"step,")
 
 
 def _curves_path(given: str, output_name: str) -> Path:

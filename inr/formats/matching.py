@@ -34,11 +34,9 @@ def matched(grid: Grid, info: GridInfo, noun: str) -> np.ndarray:
     """
     source, target = CoordinateMap(grid.info, info.space), CoordinateMap(info)
     is_placed = has_place(grid.info) and has_place(info)
-    namings: list[Any] = [
-        [[axis.name for axis in each.axes] for each in (source, target)],
-        [source.letters, target.letters],
-    ]
-    namings = [*namings * is_placed, [grid.info.coordinates, info.coordinates]]
+    names = [[axis.name for axis in each.axes] for each in (source, target)]
+    namings: list[Any] = [names, [source.letters, target.letters]] if is_placed else []
+    namings.append([grid.info.coordinates, info.coordinates])
     usual = list(range(len(source.axes)))
     order = next(([*map(own.index, wanted)] for own, wanted in namings if sorted(own) == sorted(wanted)), usual)
     samples = grid.samples.transpose(*order, -1)

@@ -20,12 +20,12 @@ FOLDER_SUFFIXES = (".zarr", ".ome.zarr")
 
 _DOUBLE_SUFFIXES = (".nii.gz", ".ome.tif", ".ome.tiff", ".ome.zarr", ".mrc.gz", ".map.gz")
 _OWN_KINDS = {
-    ".inrz": rb"\AINRZ",
+    ".inrz": rb"\A",
     ".safetensors": rb'\A.{8}\{[^\0]*"inrz":\{"dtype"',
     ".ckpt": rb"\x0b\0\0\0fingerprint.{7,10}[0-9a-f]{64}.{3,6}\x09\0\0\0generator",  # Two keys of its pickle.
-    ".html": rb"\A<!doctype html>.{0,600}<title>inr</title>",
+    ".htm": rb"\A<!doctype html>.{0,600}<title>inr</title>",
 }
-"""What marks a fitted file, a fit's checkpoint and a viewer's page. Other programs use these suffixes too."""
+"""What marks a fitted file, a fit's checkpoint and a viewer's page. Other programs use all but the first suffix."""
 _SEARCHED = 1 << 27
 """Bytes at the start of a file."""
 
@@ -45,7 +45,7 @@ def check_replaceable(path: PathLike, force: bool = False) -> None:
     """The one rule for existing files: without `force`, only one that is empty or of inr's own kind is replaced."""
     if force or not os.path.isfile(path) or not os.path.getsize(path):
         return
-    if mark := _OWN_KINDS.get(".html" if suffix(path) == ".htm" else suffix(path)):
+    if mark := _OWN_KINDS.get(suffix(os.path.realpath(path)).replace(".html", ".htm")):
         with suppress(OSError), open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             if re.compile(mark, re.DOTALL).search(data, 0, _SEARCHED):
                 return

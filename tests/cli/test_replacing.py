@@ -41,13 +41,13 @@ def fitted(folder):
     [
         ("decode photo.inrz -o {}", "b.png"),
         ("decode photo.inrz -o {}", "b.npy"),
-        ("decode photo.inrz -o {}", "b.inrz"),
+        ("decode photo.inrz -o {}", "b.safetensors"),
         ("decode shape.inrz --resolution 8 -o {}", "b.stl"),
         ("decode shape.inrz -o b.glsl", "b.glsl.rgba32f"),
         ("query photo.inrz points.csv -o {}", "b.csv"),
         ("view photo.inrz -o {}", "index.html"),
         ("eval photo.inrz a.png --report {}", "b.png"),
-        ("fit a.png -o {}", "b.inrz"),
+        ("fit a.png -o {}", "b.safetensors"),
         ("fit a.png --tracking.csv {}", "b.csv"),
         ("fit a.png --resume --tracking.csv {}", "b.csv"),
     ],
@@ -77,6 +77,11 @@ def test_a_fitted_file_a_page_and_an_empty_file_are_replaced(line, command):
     assert command(line.format("photo.inrz"))[0] == 0
     before = output.read_bytes()
     assert command(line.format("volume.inrz"))[0] == 0 and output.read_bytes() != before
+
+
+def test_a_link_with_our_suffix_does_not_lead_to_another_file(picture, command):
+    os.symlink(picture("b.png"), "link.inrz")
+    assert refused(command, "decode photo.inrz", "link.inrz")
 
 
 def test_force_never_replaces_an_input(command):

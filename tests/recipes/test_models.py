@@ -112,7 +112,7 @@ def test_compare_gives_a_table_and_a_picture(tmp_path, monkeypatch, capsys):
     alone = inr.fit("a.png", params=600, model={"kind": "siren"}, train={"steps": 10, "batch": 8192})
     assert rows["siren"]["psnr"] == alone.report["psnr"]
     assert np.asarray(Image.open("a.png.compare.png")).std() > 10
-    assert main([*words, "--models", "siren,net.py:tiny"]) == 0
+    assert main([*words, "--models", "siren,net.py:tiny", "--force"]) == 0
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[:3]] == ["model", "siren", "net.py:tiny"]
     (own,) = inr.compare(WAVES, params=600, models="net.py:tiny", model={"args": {"width": 99}}, train={"steps": 10})
     assert own.figures["bytes"] < 1.5 * own.figures["parameters"]
