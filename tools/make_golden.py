@@ -149,7 +149,7 @@ def networks() -> dict[str, Callable[[], inr.Field]]:
 
 
 def write_chunks(path: Path) -> None:
-    """A Zarr array with an edge chunk, and with parts that are fitted, masked and stored as they are."""
+    """A Zarr array with an edge chunk, and with parts that are rounded to a lattice, masked and stored as they are."""
     import zarr
 
     from inr.zarr import InrCodec
@@ -172,12 +172,27 @@ def write_collection(path: Path) -> None:
     np.savez_compressed(path.with_suffix(".npz"), points=points, values=values)
 
 
+def write_variables(path: Path) -> None:
+    """Two variables that share a smooth 2-D coordinate."""
+    import xarray
+
+    y, x = np.mgrid[:16, :20] / 99
+    variables = {"u": (("y", "x"), np.sin(9 * x) + y), "v": (("y", "x"), np.cos(9 * y) + x)}
+    path.parent.mkdir(exist_ok=True)
+    inr.fit(xarray.Dataset(variables, {"lat": (("y", "x"), 40 + np.sin(y + x * y))}), max_error=0.01, output=path)
+    found = xarray.load_dataset(path).variables
+    np.savez_compressed(
+        path.with_suffix(".npz"), allow_pickle=False, **{str(name): found[name].values for name in found}
+    )
+
+
 def main() -> None:
     if not (collection := FOLDER / "collections" / "v4-boxes.inrz").exists():
         collection.parent.mkdir()
         write_collection(collection)
-    if not (chunks := FOLDER / "v3-chunks.zarr").exists():
-        write_chunks(chunks)
+    for name, write in (("v4-chunks.zarr", write_chunks), ("datasets/v4-variables.inrz", write_variables)):
+        if not (FOLDER / name).exists():
+            write(FOLDER / name)
     model_alone = runpy.run_path(str(FOLDER.with_name("golden_values.py")))["model_alone"]
     for name, make in (makers() | networks()).items():
         if not any(FOLDER.glob(f"v*-{name}.inrz")):

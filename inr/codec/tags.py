@@ -27,6 +27,7 @@ class Tag(enum.IntEnum):
     CASCADE = 28
     COLOURS = 29
     LOCAL_CORRECTIONS = 34
+    VARIABLES = 35
     TUCKER = 40
     COLLECTION = 41
 

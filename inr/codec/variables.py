@@ -9,11 +9,9 @@ from inr.codec import container
 from inr.codec.binary import DamagedFile, Reader, blobs, varints
 from inr.codec.packing import invalid_field
 from inr.codec.sections import Encoded
+from inr.codec.tags import Tag
 from inr.models.record import Record
 from inr.signals.coordinates import Coordinate
-
-_TAG = 35
-"""Of its only section, which no file of one field has."""
 
 
 def encode(fields: Mapping[str, Record]) -> bytes:
@@ -25,13 +23,13 @@ def encode(fields: Mapping[str, Record]) -> bytes:
         payload += blobs([name.encode(), container.encode(with_coordinates(field, own))]) + varints(
             len(shared), *shared
         )
-    return container.assemble([(_TAG, payload)])
+    return container.assemble([(Tag.VARIABLES, payload)])
 
 
 def decode(data: bytes) -> dict[str, Record]:
     """The field of any other file has an empty name."""
     sections, stored, fields = container.split(data), list[Coordinate](), dict[str, Record]()
-    if [tag for tag, _ in sections] != [_TAG]:
+    if [tag for tag, _ in sections] != [Tag.VARIABLES]:
         return {"": container.decode(data)}
     reader = Reader(sections[0][1])
     while reader.remaining or not fields:

@@ -109,7 +109,7 @@ class GridStatistics:
     def is_foreground(self) -> np.ndarray:
         """Whether each of the random samples is valid and differs from the median."""
         medians = [values[len(values) // 2] if len(values) else np.nan for values in self._channels]
-        return ((self.picked < medians) | (self.picked > medians)).any(axis=1)
+        return np.any((self.picked < medians) | (self.picked > medians), axis=1)
 
     @property
     def foreground(self) -> np.ndarray:

@@ -105,7 +105,11 @@ void inr_model(float u[INR_DIMS], ivec3 axes, int channel, out vec4 values[INR_S
     vec4 z[INR_WIDTH];
     int bias = int(inr_texel(INR_DENSE_HEAD + INR_LAYERS).x);
     for (int k = 0; k < INR_WIDTH; k++) z[k] = vec4(inr_texel(bias + inr_row_of_z(k, channel)).x, 0, 0, 0);
-    for (int level = 0; level < INR_LEVELS; level++) inr_add_level(level * (1 + INR_DIMS), u, axes, channel, z);
+    // A compiler cannot know that `channel` is never negative, and so keeps one copy of a level. Mesa
+    // would take minutes to compile one for each.
+    for (int level = min(channel, 0); level < INR_LEVELS; level++) {
+        inr_add_level(level * (1 + INR_DIMS), u, axes, channel, z);
+    }
 #if INR_LAYERS > 0
     inr_add_mlp(channel, z);
 #endif

@@ -87,7 +87,7 @@ def read_jpegxl(path: Path, options: ReadOptions) -> Grid:
             raise InrError("it is a JPEG XL with an ICC profile, which is not read: convert it to PNG with djxl")
         with (
             common.no_pixel_guard(),
-            Image.open(io.BytesIO(imagecodecs.jpegxl_decode_jpeg(data, numthreads=None))) as image,
+            Image.open(io.BytesIO(imagecodecs.jpegxl_decode_jpeg(data, numthreads=1))) as image,
         ):
             icc = image.info.get("icc_profile")
     pixels = np.atleast_3d(imagecodecs.jpegxl_decode(data))
