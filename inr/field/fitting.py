@@ -108,8 +108,9 @@ def fit(
     try:
         signal, kind = _signal(source, bounds, points, values, options)
     except SeveralVariables as several:
-        if options.target.name in ("bytes", "params") or model or (output and suffix(output) != ".inrz"):
-            raise  # One budget, one model and one .safetensors file are for one variable.
+        is_for_one = options.target.name in ("bytes", "params") or model is not None or options.tracking.csv
+        if is_for_one or (output and suffix(output) != ".inrz"):
+            raise InrError(f"{several}. A budget, a model, curves and .safetensors are for one variable") from several
         shared: dict[str, Any] = {"loss": loss, "callbacks": callbacks, "progress": progress, "force": force}
         one = functools.partial(fit, recipe=recipe, **shared, **overrides)
         fields = fit_variables(source, several.names, options.input, mask, one)

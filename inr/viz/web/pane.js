@@ -56,6 +56,7 @@ class Pane {
 
   wheel(pixels, position) {
     this.zoom(Math.exp(-pixels / 400), position);
+    this.hover(position);
   }
 
   // Move along the first axis that the view does not show, such as time.

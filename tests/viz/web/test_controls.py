@@ -30,9 +30,8 @@ def test_a_picture_is_drawn_upright_and_can_be_panned_and_zoomed(show):
     page.mouse.move(62, 80)
     page.mouse.up()
     assert int(read_at(page, 62, 81)["x"]) == x
-    # Each browser scales a real wheel in its own way.
-    wheel = "new WheelEvent('wheel', {deltaY: -1600, clientX: 62, clientY: 81})"
-    page.locator(".pane").evaluate(f"pane => pane.dispatchEvent({wheel})")
+    page.mouse.wheel(0, -1600)
+    readout(page)
     zoomed = [float(read_at(page, at, 81)["x"]) for at in (62, 117)]
     assert zoomed == pytest.approx([x, x + 55 / np.exp(4)], abs=0.51)
     assert zoomed[1] - zoomed[0] == pytest.approx(55 / np.exp(4), abs=0.02)
