@@ -19,9 +19,9 @@ from inr.models.model import Overlay
 from inr.models.normalising import frame_for, normalised
 from inr.models.queries import Queries
 from inr.runtime.memory import require_memory
+from inr.signals.bounds import with_guarantee
 from inr.signals.boxes import even_sides, whole_box
 from inr.signals.grid import Grid
-from inr.signals.guarantee import with_guarantee
 from inr.signals.statistics import GridStatistics
 from inr.training.losses import Batch
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from inr.cli.keys import add_keys, given_keys
-from inr.cli.output import add_force, printable, summary, to_json
+from inr.cli.output import add_force, aligned, printable, summary, to_json
 from inr.codec.architectures import KINDS
 from inr.errors import InrError
 from inr.recipes.library import resolve
@@ -82,16 +82,10 @@ def _announce(entry: Entry) -> None:
 def _table(rows: Sequence[Mapping[str, Any]]) -> str:
     fitted = [row for row in rows if "refused" not in row]
     columns = {key: column for key, column in _COLUMNS.items() if key in fitted[0]}
-    cells = [[title for title, _ in columns.values()]]
-    cells += [[form.format(row[key]) for key, (_, form) in columns.items()] for row in fitted]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    lines = [
-        (name, "  ".join(map(str.rjust, line, widths)))
-        for name, line in zip(["model", *(row["model"] for row in fitted)], cells)
-    ]
-    lines += [(row["model"], f"not fitted: {row['refused']}") for row in rows if "refused" in row]
-    width = max(len(name) for name, _ in lines)
-    return "\n".join(printable(f"{name:{width}}  {line}") for name, line in lines)
+    cells = [["model", *(title for title, _ in columns.values())]]
+    cells += [[row["model"], *(form.format(row[key]) for key, (_, form) in columns.items())] for row in fitted]
+    refusals = [printable(f"{row['model']}  not fitted: {row['refused']}") for row in rows if "refused" in row]
+    return "\n".join([*aligned(cells, left=1), *refusals])
 
 
 def _draw(signal: Signal, entries: Sequence[Entry], path: Path) -> None:

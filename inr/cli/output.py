@@ -83,11 +83,20 @@ def print_table(results: Sequence[Mapping[str, Any]]) -> None:
     """A line for each fit: its input, its status and its headline metrics."""
     rows = [_headlines(result) for result in results]
     keys = [key for key in _HEADLINES if any(key in row for row in rows)]
-    names = [[printable(result["input"]), result["status"]] for result in results]
-    metrics = [[row.get(key, "") for key in keys] for row in rows]
-    widths = [max(map(len, column)) for column in (*zip(*names), *zip(*metrics))]
-    for left, right in zip(names, metrics):
-        print("  ".join([*map(str.ljust, left, widths), *map(str.rjust, right, widths[2:])]).rstrip())
+    cells = [
+        [result["input"], result["status"], *(row.get(key, "") for key in keys)] for result, row in zip(results, rows)
+    ]
+    print("\n".join(aligned(cells, left=2)))
+
+
+def aligned(rows: Sequence[Sequence[str]], left: int) -> list[str]:
+    """Lines whose first `left` columns are flush left, and the others flush right."""
+    rows = [[*map(printable, row)] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return [
+        "  ".join([*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])]).rstrip()
+        for row in rows
+    ]
 
 
 def by_variable(metrics: dict[str, dict[str, Any]], file: Path) -> dict[str, Any]:

@@ -36,6 +36,8 @@ def evaluate(field: Queries, source: Any, options: ReadOptions = _DEFAULTS) -> d
         options: How to read a source that leaves something open: an `inr.formats.options.ReadOptions`, whose fields
             are the `input` keys of a recipe.
     """
+    if isinstance(field, dict):
+        raise InrError(f"give the field of one variable, as in fields[{next(iter(field), '')!r}]")
     field = record_of(field)
     if isinstance(source, Poisson):
         return _evaluate_solution(field, source)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,8 @@ _DECADES = 100
 _MOST_RELATIVE = 0.01
 """Also that of colours: about one level of an 8-bit display, at any exposure."""
 _LEAST_RELATIVE = 1e-4
+_LISTED = 3
+"""Values that a guarantee names."""
 _DIM, _DIM_ERROR = 0.02, 0.05
 """Of values that span decades and have one sign, all but this share keep at least this relative error."""
 
@@ -206,3 +209,44 @@ def _rounded_down(values: np.ndarray) -> np.ndarray:
     units = 10.0 ** (np.floor(np.log10(np.maximum(values, 1e-300))) - 1)
     rounded = np.floor(values / units + 1e-9) * units
     return np.array([float(f"{value:.2g}") for value in rounded.ravel()]).reshape(values.shape)
+
+
+def with_guarantee(metrics: dict[str, float], statistics: GridStatistics, bound: Bound | None = None) -> dict[str, Any]:
+    """`metrics` of the written file, with a `guarantee` such as "within 2 HU, no-data -9999 kept" if there is one."""
+    info, parts = statistics.grid.info, []
+    if metrics["max_error"] == 0:
+        parts.append("lossless: labels" if len(statistics.labels) == info.channels else "lossless")
+    else:
+        if bound is not None:
+            parts.append(f"within {_bound_text(statistics, bound)}")
+        if statistics.labels:
+            parts.append("labels exact")
+        if exact := [*statistics.codes, *statistics.common]:
+            parts.append(f"{_listed(statistics, exact) if len(exact) <= _LISTED else 'common values'} exact")
+    if info.nodata:
+        parts.append(f"no-data {_listed(statistics, list(info.nodata))} kept")
+    return {**metrics, "guarantee": ", ".join(parts)} if parts else metrics
+
+
+def _bound_text(statistics: GridStatistics, bound: Bound) -> str:
+    """Of the channels that vary and are no labels."""
+    info = statistics.grid.info
+    fitted = (statistics.peaks_apart > 0) & ~np.isin(range(info.channels), statistics.labels)
+    unit = f" {info.value_unit}" if info.value_unit else ""
+    absolute = _span(abs(info.slope) * bound.absolute[fitted]) + unit
+    if not (relative := bound.relative[fitted & (bound.relative > 0)]).any():
+        return absolute
+    return _span(100 * relative) + "%" + f" or {absolute}" * bool(bound.absolute[fitted].any())
+
+
+def _span(values: np.ndarray) -> str:
+    return " to ".join(dict.fromkeys(f"{value:g}" for value in (values.min(), values.max())))
+
+
+def _listed(statistics: GridStatistics, stored: list[float]) -> str:
+    info = statistics.grid.info
+    values = np.array(sorted(stored), info.dtype)
+    # The owner of a packed variable knows its code, and not what that unpacks to.
+    values = info.physical(values) if float(info.slope).is_integer() else values
+    words = [str(value) if values.dtype.kind != "f" else f"{value:.7g}" for value in values]
+    return " and ".join(words) if len(words) <= _LISTED else f"{words[0]} to {words[-1]}"

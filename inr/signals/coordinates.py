@@ -92,21 +92,16 @@ class Coordinate:
             if len(wanted) and np.array_equal(wanted, np.arange(len(wanted)) + round(wanted[0])):
                 values = values.take(wanted.astype(np.int64), axis)
             elif values.dtype.kind in "iuf" and set(self.dimensions) <= set(own):
-                values = values.astype(np.float64)
-                values = _interpolated(
-                    np.unwrap(values, axis=axis, period=360) if is_longitude else values, wanted, axis
+                from scipy.interpolate import make_interp_spline
+
+                values = np.unwrap(values, axis=axis, period=360) if is_longitude else values
+                degree = min(1, values.shape[axis] - 1)  # Beyond the ends, a line is extrapolated.
+                values = make_interp_spline(range(values.shape[axis]), values, degree, axis=axis, check_finite=False)(
+                    wanted
                 )
             else:
                 return None
         return Coordinate.of(self.name, self.dimensions, values)
-
-
-def _interpolated(values: np.ndarray, indices: np.ndarray, axis: int) -> np.ndarray:
-    """Beyond the ends, the nearest two values are extrapolated."""
-    last = values.shape[axis] - 1
-    below = np.clip(np.floor(indices), 0, max(last - 1, 0)).astype(np.int64)
-    low, high = values.take(below, axis), values.take(np.minimum(below + 1, last), axis)
-    return low + (high - low) * (indices - below).reshape(-1, *[1] * (values.ndim - axis - 1))
 
 
 def unpacked(entries: Any) -> tuple[Coordinate, ...]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 
 import numpy as np
 
-from inr.signals.grid import Grid, GridInfo, stored_zero, type_limits
-from inr.signals.metrics import value_limits
+from inr.signals.grid import GridInfo, stored_zero, type_limits
 
 _STANDS_OUT = 8
 """A value is special if it occurs this many times as often as the values beside it."""
@@ -66,44 +66,32 @@ class Histogram:
         return [value for value in found if limits[0] <= value <= limits[1] and limits[0] < limits[1]]
 
 
-def fill_codes(grid: Grid, left_out: np.ndarray | None, limits: np.ndarray, histograms: list[Histogram]) -> list[float]:
+def fill_codes(info: GridInfo, limits: np.ndarray, histograms: list[Histogram]) -> list[float]:
     """The stored values that look like no-data: beyond a gap from all the rest, and customary or often repeated.
 
     `limits`, (2, C), are the channels' ranges. Zero is never one, since it is a true value more often than not.
     """
-    # Each round takes the suspects off both ends of each channel, and finds the next values in.
-    rounds = [limits]
-    while len(rounds) <= _MOST_CODES:
-        ends = rounds[-1]
-        suspects = np.array([[_is_suspect(grid.info, *pair) for pair in zip(end, histograms)] for end in ends])
-        if not (suspects := suspects & (ends[0] < ends[1])).any():
-            break
-        rounds.append(value_limits(grid, left_out, np.where(suspects, np.nextafter(ends, ends[::-1]), ends)))
-    if len(rounds) == 1:
-        return []
     found, kept = set(), limits.copy()
     for c, histogram in enumerate(histograms):
-        lowest, highest = rounds[-1][:, c]
-        if np.count_nonzero((lowest <= histogram.values) & (histogram.values <= highest)) < _LEAST_DISTINCT:
-            continue
-        for side in (0, 1):
-            values = list(dict.fromkeys(float(ends[side, c]) for ends in rounds))
-            for n, (value, inner) in enumerate(itertools.pairwise(values), 1):
+        values = np.union1d(histogram.values, limits[:, c]).tolist()
+        for side, ordered in enumerate((values, values[::-1]) if len(values) > _LEAST_DISTINCT else ()):
+            suspects = itertools.takewhile(functools.partial(_is_suspect, info, histogram), ordered[:_MOST_CODES])
+            for n, value in enumerate(suspects, 1):
                 # In halves, so that differences cannot overflow.
-                gap, rest = abs(value / 2 - inner / 2), abs(inner / 2 - (highest, lowest)[side] / 2)
-                if gap >= _least_gap(grid.info, value, is_lowest=not side) * rest:
-                    found.update(values[:n])
-                    kept[side, c] = inner
+                gap, rest = abs(value / 2 - ordered[n] / 2), abs(ordered[n] / 2 - ordered[-_MOST_CODES - 1] / 2)
+                if gap >= _least_gap(info, value, is_lowest=not side) * rest:
+                    found.update(ordered[:n])
+                    kept[side, c] = ordered[n]
     # A code holds for all channels, so it must be an ordinary value of none.
     return sorted(value for value in found if not np.any((kept[0] <= value) & (value <= kept[1])))
 
 
-def _is_suspect(info: GridInfo, value: float, histogram: Histogram) -> bool:
+def _is_suspect(info: GridInfo, histogram: Histogram, value: float) -> bool:
     is_exact = np.dtype(info.dtype).kind == "f" or abs(value) < 2**53
-    return is_exact and value not in (0, stored_zero(info)) and (is_customary(value) or histogram.stands_out(value))
+    return is_exact and value not in (0, stored_zero(info)) and (_is_customary(value) or histogram.stands_out(value))
 
 
-def is_customary(value: float) -> bool:
+def _is_customary(value: float) -> bool:
     """-9999, 999.9, -8888000 and the like, or an end of a 16-bit or wider integer type."""
     ends = (-(2**31), 1 - 2**31, -32768, -32767, 32767, 65535, 2**31 - 1, 2**32 - 1)
     return value in ends or (abs(value) >= 99 and bool(_CUSTOMARY.fullmatch(f"{value:.7g}".replace(".", ""))))
@@ -112,7 +100,7 @@ def is_customary(value: float) -> bool:
 def _least_gap(info: GridInfo, value: float, is_lowest: bool) -> float:
     if value in type_limits(info.dtype):  # It may also be where a sensor saturates.
         return _GAP if value > 0 else _CODE_GAP
-    if is_customary(value):
+    if _is_customary(value):
         return _CODE_GAP
     # A repeated positive value is a material or a plateau more often than a code, unless it is absurdly far.
     return _GAP if is_lowest and value * info.slope + info.intercept < 0 else 256.0

@@ -235,7 +235,7 @@ class GridStatistics:
     def _find_codes(self) -> None:
         info = self.grid.info
         histograms = [Histogram(values[: 0 if c in self.labels else None]) for c, values in enumerate(self._sorted())]
-        self.codes = fill_codes(self.grid, self.left_out, self.test.limits, histograms)
+        self.codes = fill_codes(info, self.test.limits, histograms)
         if self.codes:
             nodata = stored_values([*(info.nodata or ()), *self.codes], info.dtype)
             self.test = GridTest(Grid(self.grid.samples, replace(info, nodata=nodata)), self.left_out)

@@ -221,11 +221,12 @@ def _numeric_columns(rows: list[list[str]]) -> list[int]:
 
 
 def _counts_columns(row: list[str], below: list[list[str]]) -> bool:
-    """pandas names columns 0, 1, 2 and so on. Whole numbers below would leave that in doubt."""
+    """pandas names columns 0, 1, 2 and so on. Only the empty name of its index tells that from a sample."""
     names = [*filter(None, row)]
-    return (
-        names[1:] != [] and names == [*map(str, range(len(names)))] and any("." in "".join(each[:2]) for each in below)
-    )
+    is_count = names[1:] != [] and names == [*map(str, range(len(names)))]
+    if is_count and row[0] and any("." in "".join(each[:2]) for each in below):
+        raise InrError(f"its first row, {','.join(names)}, may be a sample or a header: give the columns names")
+    return is_count and not row[0]
 
 
 def _header(rows: list[list[str]], numeric: list[int]) -> tuple[int, list[str] | None]:

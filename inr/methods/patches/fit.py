@@ -24,9 +24,8 @@ from inr.models.frame import Frame
 from inr.models.model import Overlay
 from inr.models.normalising import frame_for
 from inr.models.record import Record
-from inr.signals.bounds import Bound, absolute_bound, noise_bound, relative_bound
+from inr.signals.bounds import Bound, absolute_bound, noise_bound, relative_bound, with_guarantee
 from inr.signals.grid import FEW_AXES, Grid
-from inr.signals.guarantee import with_guarantee
 from inr.signals.statistics import GridStatistics
 from inr.training.solver import Solver
 

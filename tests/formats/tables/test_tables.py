@@ -86,6 +86,7 @@ def test_columns_are_chosen_by_their_names_or_by_options(header, options, names)
         ("x,v\n", "no rows of numbers"),
         ("x,y,u,v\n1,2,3,4", "u, v may hold values or coordinates.*--input.values"),
         ("T,x,y\n1,2,3", "T, x, y may hold values or coordinates"),
+        ("0,1,2\n0.5,1.5,2.5", "may be a sample or a header"),
         ("temp,salt,depth\n1,2,3", "temp, salt may hold"),
         ("x,y,z,rain\n1,2,3,\n4,5,6,NA", "its column rain is empty"),
         ("lat,lon,soil\n1,2,clay", "lat, lon may hold"),

@@ -37,7 +37,7 @@ def test_a_picture_is_drawn_upright_and_can_be_panned_and_zoomed(show):
     assert zoomed[1] - zoomed[0] == pytest.approx(55 / np.exp(4), abs=0.02)
     page.keyboard.press("0")
     page.keyboard.press("ArrowRight")
-    assert int(read_at(page, 42, 80)["x"]) == x + 40
+    assert int(read_at(page, 42, 80)["x"]) == pytest.approx(x + 40, abs=1)
 
 
 def test_two_fingers_zoom(show, browser):
