@@ -4,13 +4,13 @@ uniform vec2 centre, per_pixel;  // In the unit cube. Up a graph, in shares of t
 uniform vec2 shear;  // The cotangent and the cosecant of the angle between the two axes in the world.
 uniform highp sampler2D envelope;  // Of a graph with many samples to a pixel: the least and the greatest in each.
 uniform bool has_envelope;
+uniform vec3 missing_colour;
 uniform vec2 margin;  // Half a sample: so far a grid reaches beyond the unit cube.
 uniform ivec3 gradient_axes;
 uniform vec3 gradient_scale;  // Zero for an axis that the field lacks.
 uniform vec4 gradient_weights;  // Of the channels, so that 1 is the top of the colour map.
 uniform bool is_nearest, is_linear, is_premultiplied, has_contours;
 
-const vec3 MISSING = vec3(0.25, 0.45, 0.7);
 const float CONTOURS = 12.0;
 
 vec3 picture_colour(vec4 shares) {
@@ -54,7 +54,7 @@ void main() {
     float u[INR_DIMS];
     for (int d = 0; d < INR_DIMS; d++) u[d] = d == plane.x ? point.x : d == plane.y ? point.y : at[d];
     if (is_missing(u)) {
-        colour.rgb = MISSING * (INR_DIMS == 1 ? 0.4 : 1.0);
+        colour.rgb = missing_colour * (INR_DIMS == 1 ? 0.4 : 1.0);
         return;
     }
     if (INR_DIMS == 1) {

@@ -155,6 +155,7 @@ class CutPane extends Pane {
       per_pixel: this.perPixel,
       margin: this.margin,
       shear: this.shear,
+      missing_colour: tone.stops.length > 2 ? [0.4, 0.4, 0.4] : [0.25, 0.45, 0.7], // One that the map does not have.
       has_envelope: hasEnvelope,
       is_nearest: this.isNearest,
       is_linear: tone.isLinear,
