@@ -40,9 +40,7 @@ CASES: dict[str, tuple[Lattice, int, int, Orders]] = {
     "patch products": (Lattice.uniform([9, 6], 2, 2), 3, 0, ((1, 1),)),
     "dense patches, many points": (Lattice.uniform([9, 3, 6], 3, 6), 11, 1, up_to(3, 0)),
     "sparse patches, many points": (Lattice.uniform([14, 9], 3, 4), 3, 1, up_to(2, 1)),
-    "sorted": (Lattice.uniform([9, 4, 6]), 37, 1, up_to(3, 0)),
-    "sorted gradient, three channels": (Lattice.uniform([3, 11], 2), 5, 3, up_to(2, 1)),
-    "sorted products, float64 points": (Lattice.uniform([6]), 19, 0, up_to(1, 0)),
+    "many points, odd rank": (Lattice.uniform([3, 11], 2), 5, 3, up_to(2, 1)),
 }
 
 
@@ -78,8 +76,8 @@ def kernel_results(name: str, device: str, count: int) -> list[Tensor]:
     """The cases that are named so take the path of a large batch, whatever their size."""
     from inr.kernels import gpu
 
-    as_large = mock.patch.multiple(gpu, LEAST_SORTED=1, LEAST_SORTED_TERMS=1, LEAST_PADDED=1, RUN=3)
-    with as_large if "sorted" in name or "many" in name else contextlib.nullcontext():
+    as_large = mock.patch.multiple(gpu, LEAST_PADDED=1)
+    with as_large if "many" in name else contextlib.nullcontext():
         return results(name, autograd.evaluate, device, torch.float32, count)
 
 
@@ -214,7 +212,7 @@ def compile_only(names: list[str]) -> None:
         binary = run(*arguments, **options | {"warmup": True})
         built[binary.name] = binary.asm["cubin"]
 
-    for kernel in (gpu_loops.forward, gpu_loops.backward, gpu_loops.backward_sorted, gpu_exterior.kernel):
+    for kernel in (gpu_loops.forward, gpu_loops.backward, gpu_exterior.kernel):
         kernel.run = functools.partial(build, kernel.run)
     for name in names or [*CASES, "exterior", "encoding"]:
         built.clear()

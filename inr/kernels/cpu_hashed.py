@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from inr.kernels.cpu import LONGEST_TASK, aligned, geometry, share
+from inr.kernels.cpu import LONGEST_TASK, aligned_zeros, geometry, share
 from inr.kernels.cpu_loops import BLOCK, loops
 from inr.kernels.orders import Orders
 from inr.runtime.compiling import inline, jit
@@ -55,12 +55,11 @@ def evaluate(hashed: Hashed, table: Array, points: Array, orders: Orders, bounds
 
 def adjoint(hashed: Hashed, points: Array, orders: Orders, cotangent: Array) -> Array:
     """The gradient of `sum(cotangent * evaluate(...))` with respect to the table."""
-    gradient, cotangent = aligned(sum(hashed.entries), _FEATURES), np.require(cotangent, requirements=["C", "W"])
+    gradient, cotangent = aligned_zeros(sum(hashed.entries), _FEATURES), np.require(cotangent, requirements=["C", "W"])
     levels, backward = _levels(hashed, None), _loops(hashed.degree, orders)[1]
 
     def work(done: int, _: int) -> None:
         n = len(levels) - 1 - done  # The finest take longest.
-        gradient[levels[n][1][-1] :][: hashed.entries[n]].fill(0)
         backward(points, *levels[n], gradient, cotangent, n * _FEATURES)
 
     in_parallel(work, len(levels))

@@ -131,28 +131,18 @@ class Fused:
         dense = np.append(parameters[self._program.first_dense :], np.float32(0))
         packed = dense.take(self._program.packing, out=aligned(len(self._program.packing)), mode="clip")
         self._numbers = parameters, packed
-        self._channels = network.width
 
     def evaluate(self, addend: Array | None, points: Array, orders: Orders, kept: Array | None = None) -> Array:
         """(N, K, C). `kept`, of `kept_shape`, gets the sums."""
-        forward, out = (
-            network_loops(self._degree, orders)[0],
-            np.empty((len(points), len(orders), self._channels), "f4"),
-        )
+        forward = network_loops(self._degree, orders)[0]
+        out = np.empty((len(points), len(orders), self._program.network.width), np.float32)
         addend, kept = _NOTHING if addend is None else addend, _by_point(kept, len(orders))
 
         def work(start: int, stop: int) -> None:
             out[start:stop] = 0
             tile = aligned_zeros(self._program.tile_size(len(orders)))
-            forward(
-                points[start:stop],
-                self._arrays,
-                self._numbers,
-                addend[start:stop],
-                tile,
-                kept[start:stop],
-                out[start:stop],
-            )
+            inputs = points[start:stop], self._arrays, self._numbers, addend[start:stop]
+            forward(*inputs, tile, kept[start:stop], out[start:stop])
 
         in_parallel(work, len(points), min(LONGEST_TASK // _COST, share(len(points), _COST * len(orders))))
         return out
@@ -176,9 +166,8 @@ class Fused:
 
         # Each task sums into its own copy, and the copies are added in order: the result does not depend on timing.
         in_parallel(work, len(points) or 1, share(len(points), _COST * len(orders)))
-        return functools.reduce(
-            np.ndarray.__iadd__, (parts[start] for start in sorted(parts))
-        ), to_addend if to_addend.shape[2] else None
+        first, *others = (parts[start] for start in sorted(parts))
+        return sum(others, start=first), to_addend if to_addend.shape[2] else None
 
 
 def _by_point(kept: Array | None, derivatives: int) -> Array:

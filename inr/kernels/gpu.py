@@ -36,18 +36,8 @@ class Tile(NamedTuple):
 # Small enough to leave a thread registers for derivatives. A warp of its own keeps a patch's rank from delaying others.
 FORWARD_TILES = {"global": Tile(16, 32, 4), "dense": Tile(16, 2, 1, 4), "sparse": Tile(32, 1, 1, 4)}
 BACKWARD_TILES = {"global": Tile(16, 32, 4), "dense": Tile(4, 8, 1), "sparse": Tile(8, 4, 1)}
-SORTED_TILE = Tile(16, 32, 4)
 DENSE_RANK = 5
 """The mean number of terms from which a level's patches count as dense."""
-RUN = 64
-"""The sorted points whose gradients are summed before they are added to memory."""
-LEAST_SORTED = 1 << 28
-"""Points times terms, from which a global layer's backward pass sorts the points. On an H100, that was quicker than
-atomic additions at 2^28, and slower at 2^26."""
-LEAST_SORTED_TERMS = 32
-"""With fewer terms, part of a sorted tile would be idle."""
-_MOST_SORTED_DIMS = 4
-"""Sorting takes a pass for each axis, and each pass evaluates the factors of all axes."""
 LEAST_PADDED = 1 << 18
 """Points, from which wider loads repay a padded copy of the coefficients."""
 _ALIGNMENT = 16
@@ -117,14 +107,8 @@ def adjoint(
     if not terms or not len(points):
         return gradients
     inputs = lattice, starts, coefficients, weights, points, orders, cotangent, *gradients
-    if _repays_sorting(lattice, terms, weights, points):
-        tile = SORTED_TILE
-        programs = -(-len(points) // (tile.points * RUN)), -(-coefficients.shape[1] // tile.terms)
-        for axis, keys in enumerate(_sorting_keys(lattice, points)):
-            _launch(gpu_loops.backward_sorted[programs], tile, *inputs, keys.argsort(), RUN, AXIS=axis)
-    else:
-        tile = BACKWARD_TILES[_kind(lattice, starts, coefficients)]
-        _launch(gpu_loops.backward[(-(-len(points) // tile.points),)], tile, *inputs)
+    tile = BACKWARD_TILES[_kind(lattice, starts, coefficients)]
+    _launch(gpu_loops.backward[(-(-len(points) // tile.points),)], tile, *inputs)
     if coefficients.shape[1] == terms:
         return gradients
     return gradients[0][:, :terms].contiguous(), gradients[1][:, :terms].contiguous()
@@ -153,27 +137,6 @@ def _aligned(coefficients: Tensor, weights: Tensor | None, points: Tensor) -> tu
     if weights is None or not is_worthwhile:
         return coefficients, weights
     return pad(coefficients, (0, missing)), pad(weights, (0, missing))
-
-
-def _repays_sorting(lattice: Lattice, terms: int, weights: Tensor | None, points: Tensor) -> bool:
-    """It takes about a run of points in each span to save atomic additions."""
-    return (
-        len(points) * terms >= LEAST_SORTED
-        and LEAST_SORTED_TERMS <= terms < SORTED_TILE.terms << 15  # CUDA limits a grid's second side.
-        and lattice.is_global
-        and lattice.dims <= _MOST_SORTED_DIMS
-        and (weights is None or len(weights) <= _CHANNELS_AT_ONCE)
-        and len(points) >= RUN * max(lattice.spans)
-    )
-
-
-def _sorting_keys(lattice: Lattice, points: Tensor) -> Tensor:
-    """(D, N): the points' spans, in the fewest bytes, as a radix sort takes a pass for each. A key that is wrong, as at
-    the end of an axis, costs time but no accuracy."""
-    most = max(lattice.spans)
-    dtype = torch.uint8 if most <= 1 << 8 else torch.int16 if most <= 1 << 15 else torch.int32
-    scale, shift, _ = table("knots", points.device, points.dtype, lattice.text).split(1, dim=1)
-    return torch.addcmul(shift, points.T, scale).to(dtype, memory_format=torch.contiguous_format)
 
 
 def _launch(

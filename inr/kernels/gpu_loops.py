@@ -222,33 +222,6 @@ def _to_taps(
     return to_taps
 
 
-@triton.jit
-def _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS: tl.constexpr, CHANNELS: tl.constexpr):
-    """OUTPUTS tiles: given if there are no weights, and otherwise zeros for `_add_channel` to add to."""
-    to_terms = ()
-    for k in tl.static_range(OUTPUTS):
-        if CHANNELS == 0:
-            to_terms = to_terms + (tl.load(cotangent + (n * OUTPUTS + k) * terms + term, exists, 0.0),)
-        else:
-            to_terms = to_terms + (tl.zeros(term.shape, tl.float32),)
-    return to_terms
-
-
-@triton.jit
-def _add_channel(
-    to_terms, factors, weights, cotangent, c, n, live, term, exists, terms, width,
-    ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
-):  # fmt: skip
-    """`to_terms` with the share of channel c, and the gradient of that channel's weights at each point."""
-    weight = tl.load(weights + c * terms + term, exists, 0.0)
-    to_weight, added = tl.zeros(term.shape, tl.float32), ()
-    for k in tl.static_range(OUTPUTS):
-        own = tl.load(cotangent + (n * OUTPUTS + k) * width * tl.num_programs(2) + c, live, 0.0)
-        to_weight += own * _product(factors, k, -1, ORDERS, DIMS, DEPTH)
-        added = added + (to_terms[k] + own * weight,)
-    return added, to_weight
-
-
 @triton.jit(do_not_specialize=["count", "most"])
 def backward(
     points, knots, places, starts, coefficients, weights, cotangent, to_coefficients, to_weights,
@@ -268,13 +241,21 @@ def backward(
         for done in range(0, tl.max(rank) if CUT else terms, TERMS):
             term, exists = _tile(done, start, rank, live, terms, CUT, TERMS)
             factors = _factors(coefficients, splines, rows, term, exists, DIMS, DEPTH, TAPS)
-            to_terms = _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS, CHANNELS)
+            to_terms = ()
+            for k in tl.static_range(OUTPUTS):
+                if CHANNELS == 0:
+                    to_terms = to_terms + (tl.load(cotangent + (n * OUTPUTS + k) * terms + term, exists, 0.0),)
+                else:
+                    to_terms = to_terms + (tl.zeros(term.shape, tl.float32),)
             if CHANNELS != 0:
                 for c in range(width):
-                    to_terms, to_weight = _add_channel(
-                        to_terms, factors, weights, cotangent, c, n, live, term, exists, terms, width,
-                        ORDERS, DIMS, OUTPUTS, DEPTH,
-                    )  # fmt: skip
+                    weight = tl.load(weights + c * terms + term, exists, 0.0)
+                    to_weight, added = tl.zeros(term.shape, tl.float32), ()
+                    for k in tl.static_range(OUTPUTS):
+                        given = tl.load(cotangent + (n * OUTPUTS + k) * width * tl.num_programs(2) + c, live, 0.0)
+                        to_weight += given * _product(factors, k, -1, ORDERS, DIMS, DEPTH)
+                        added = added + (to_terms[k] + given * weight,)
+                    to_terms = added
                     if CUT:
                         tl.atomic_add(to_weights + c * terms + term, to_weight, exists, sem="relaxed")
                     else:
@@ -284,67 +265,3 @@ def backward(
                 to_taps = _to_taps(factors, to_terms, splines, d, ORDERS, DIMS, OUTPUTS, DEPTH, TAPS)
                 for j in tl.static_range(TAPS):
                     tl.atomic_add(to_coefficients + rows[d * TAPS + j] + term, to_taps[j], exists, sem="relaxed")
-
-
-@triton.jit(do_not_specialize=["count", "most", "run"])
-def backward_sorted(
-    points, knots, places, starts, coefficients, weights, cotangent, to_coefficients, to_weights, order, run,
-    count, most, terms, width,
-    POLYNOMIALS: tl.constexpr, ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
-    TAPS: tl.constexpr, CUT: tl.constexpr, CHANNELS: tl.constexpr,
-    POINTS: tl.constexpr, TERMS: tl.constexpr, AXIS: tl.constexpr,
-):  # fmt: skip
-    """`backward` for a global layer's coefficients along AXIS, and with the first axis for its CHANNELS weights.
-
-    `order` lists the points by their span along AXIS. Each of a tile's rows takes `run` of them in turn, sums their
-    gradients in registers, and makes its atomic additions only when the span changes.
-    """
-    first = (tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS))[:, None] * run
-    lane = tl.program_id(1) * TERMS + tl.arange(0, TERMS)[None, :]
-    row, sums, weight_sums = tl.zeros(first.shape, tl.int32), (), ()
-    term, is_term = lane + row, (lane < terms) & (first < count)
-    for _ in tl.static_range(TAPS):
-        sums = sums + (tl.zeros(term.shape, tl.float32),)
-    for _ in tl.static_range(CHANNELS):
-        weight_sums = weight_sums + (tl.zeros(term.shape, tl.float32),)
-    for step in range(run):
-        live = first + step < count
-        n, exists = tl.load(order + first + step, live, 0), is_term & live
-        splines, rows, _borders = _locate(
-            points, n, live, knots, places, most, terms, POLYNOMIALS, DIMS, DEPTH, TAPS, CUT
-        )
-        factors = _factors(coefficients, splines, rows, term, exists, DIMS, DEPTH, TAPS)
-        to_terms = _product_cotangents(cotangent, n, term, exists, terms, OUTPUTS, CHANNELS)
-        added = ()
-        for c in tl.static_range(CHANNELS):
-            to_terms, to_weight = _add_channel(
-                to_terms,
-                factors,
-                weights,
-                cotangent,
-                c,
-                n,
-                live,
-                term,
-                exists,
-                terms,
-                width,
-                ORDERS,
-                DIMS,
-                OUTPUTS,
-                DEPTH,
-            )
-            added = added + (weight_sums[c] + to_weight,)
-        weight_sums = added
-        to_taps = _to_taps(factors, to_terms, splines, AXIS, ORDERS, DIMS, OUTPUTS, DEPTH, TAPS)
-        moved, added = (rows[AXIS * TAPS] != row) & (step > 0), ()
-        for j in tl.static_range(TAPS):
-            tl.atomic_add(to_coefficients + row + j * terms + term, sums[j], is_term & moved, sem="relaxed")
-            added = added + (tl.where(moved, 0.0, sums[j]) + to_taps[j],)
-        row, sums = rows[AXIS * TAPS], added
-    for j in tl.static_range(TAPS):
-        tl.atomic_add(to_coefficients + row + j * terms + term, sums[j], is_term, sem="relaxed")
-    if AXIS == 0:
-        for c in tl.static_range(CHANNELS):
-            total = tl.sum(weight_sums[c], 0, keep_dims=True)
-            tl.atomic_add(to_weights + c * terms + lane, total, lane < terms, sem="relaxed")

@@ -146,42 +146,36 @@ def network_loops(degree: int, orders: Orders) -> tuple[Any, Any]:
                 term += LANES
 
     @inline
-    def activate(kind: int, parameter: float, x: Pointer, y: Pointer, stride: int, to: Any) -> None:
-        """One vector of one point. `to` is None, or has the cotangents of x, to be written, and of y."""
-        value, first, second = activated(kind, parameter, load(x, 0))
-        store(y, 0, value)
-        for k in range(1, count):
-            value = first * load(x, k * stride)
-            if k > dims:
-                value = fma(second * load(x, pairs[k, 0] * stride), load(x, pairs[k, 1] * stride), value)
-            store(y, k * stride, value)
-        if to is not None:
-            to_value = first * load(to[1], 0)
-            for k in range(1, count):
-                to_value = fma(second * load(x, k * stride), load(to[1], k * stride), to_value)
-                store(to[0], k * stride, first * load(to[1], k * stride))
-            store(to[0], 0, to_value)
-
-    @inline
-    def activate_rows(kind: int, parameter: float, tile: Any, step: Any, size: int, to: Any) -> None:
-        (x, stride), (_, source, inputs, target, _, _, _) = tile, step
+    def activate(kind: int, parameter: float, tile: Any, step: Any, size: int, to: Any) -> None:
+        """Fill an activation's target. `to` is None, or the tile of cotangents, in which it fills the source."""
+        (rows, stride), (_, source, inputs, target, _, _, _) = tile, step
         for j in range(0, inputs, LANES):
             for i in range(size):
-                a, b = i * count * stride + source + j, i * count * stride + target + j
-                if to is None:
-                    activate(kind, parameter, at(x, a), at(x, b), stride, None)
-                else:
-                    activate(kind, parameter, at(x, a), at(x, b), stride, (at(to, a), at(to, b)))
+                x, y = i * count * stride + source + j, i * count * stride + target + j
+                value, first, second = activated(kind, parameter, load(rows, x))
+                store(rows, y, value)
+                for k in range(1, count):
+                    value = first * load(rows, x + k * stride)
+                    if k > dims:
+                        left, right = load(rows, x + pairs[k, 0] * stride), load(rows, x + pairs[k, 1] * stride)
+                        value = fma(second * left, right, value)
+                    store(rows, y + k * stride, value)
+                if to is not None:
+                    to_value = first * load(to, y)
+                    for k in range(1, count):
+                        to_value = fma(second * load(rows, x + k * stride), load(to, y + k * stride), to_value)
+                        store(to, x + k * stride, first * load(to, y + k * stride))
+                    store(to, x, to_value)
 
     @inline
     def through_activation(parameter: float, tile: Any, step: Any, size: int, to: Any) -> None:
         """The two usual kinds each get a loop without branches."""
         if step[5] == RELU:
-            activate_rows(np.int64(RELU), parameter, tile, step, size, to)
+            activate(np.int64(RELU), parameter, tile, step, size, to)
         elif step[5] == SILU:
-            activate_rows(np.int64(SILU), parameter, tile, step, size, to)
+            activate(np.int64(SILU), parameter, tile, step, size, to)
         else:
-            activate_rows(step[5], parameter, tile, step, size, to)
+            activate(step[5], parameter, tile, step, size, to)
 
     @inline
     def fill_tile(points: Any, size: int, program: Any, numbers: Any, addend: Any, tile: Pointer, out: Any) -> None:
@@ -215,23 +209,22 @@ def network_loops(degree: int, orders: Orders) -> tuple[Any, Any]:
         """Adds to `out`. `kept`, if it has columns, gets the sums of each row, from which the rest follows."""
         for first in range(0, len(points), BLOCK):
             size, own = min(BLOCK, len(points) - first), at(tile, 0)
-            fill_tile(
-                at(points, first * dims), size, program, numbers, rows_from(addend, first), own, rows_from(out, first)
-            )
+            block = at(points, first * dims)
+            fill_tile(block, size, program, numbers, rows_from(addend, first), own, rows_from(out, first))
             _copy_rows((own, program[5]), rows_from(kept, first), size * count, kept.shape[2])
 
     def backward(
         points: Array, program: Any, numbers: Any, addend: Array, tile: Array, kept: Array, cotangent: Array, to: Any
     ) -> None:
         """`to` has the gradients of the two kinds of `numbers` and of the addend, and the tile of cotangents."""
-        (steps, arguments, geometry, places, starts, stride, summed, _), (parameters, packed) = program, numbers
+        (steps, arguments, geometry, places, starts, stride, summed, needed), (parameters, packed) = program, numbers
         to_parameters, to_packed, to_addend, to_tile = to
         for first in range(0, len(points), BLOCK):
             block, size, own = at(points, first * dims), min(BLOCK, len(points) - first), at(tile, 0)
             height = size * count
             if kept.shape[2]:
                 _copy_rows(rows_from(kept, first), (own, stride), height, kept.shape[2])
-            elif program[7]:
+            elif needed:
                 fill_tile(block, size, program, numbers, rows_from(addend, first), own, (own, np.int64(0)))
             for j in range(0, len(to_tile), LANES):
                 store(to_tile, j, splat(0.0))
@@ -242,9 +235,8 @@ def network_loops(degree: int, orders: Orders) -> tuple[Any, Any]:
                     level, y = (geometry[source], places[source], starts[source]), (at(tile, target), stride)
                     through_level(block, size, level, at(parameters, a), outputs, y, (to_y[0], at(to_parameters, a)))
                 elif kind == LINEAR:
-                    _multiply(
-                        (to_y[0], stride, np.int64(1)), (at(packed, a), _whole(inputs)), to_x, height, outputs, inputs
-                    )
+                    matrix = at(packed, a), _whole(inputs)
+                    _multiply((to_y[0], stride, np.int64(1)), matrix, to_x, height, outputs, inputs)
                 elif kind == ACTIVATION:
                     through_activation(arguments[n], (own, stride), steps[n], size, at(to_tile, 0))
                 elif kind == ADDEND:
@@ -256,10 +248,8 @@ def network_loops(degree: int, orders: Orders) -> tuple[Any, Any]:
             for n in range(len(steps)):  # Only now are all of the tile's columns filled.
                 kind, source, inputs, target, outputs, a, _ = steps[n]
                 if kind == LINEAR:
-                    transposed, to_matrix = (
-                        (at(to_tile, target), np.int64(1), stride),
-                        (at(to_packed, a), _whole(inputs)),
-                    )
+                    transposed = at(to_tile, target), np.int64(1), stride
+                    to_matrix = at(to_packed, a), _whole(inputs)
                     _multiply(transposed, (at(tile, source), stride), to_matrix, outputs, height, inputs)
             _add_rows((at(to_tile, 0), count * stride), (at(to_packed, 0), np.int64(0)), size, summed)
 

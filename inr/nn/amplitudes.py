@@ -97,6 +97,11 @@ def gradient_to_amplitudes(gradient: Tensor, lattice: Lattice) -> Tensor:
     return _transformed(gradient, lattice, 1, True)
 
 
+def gain(size: int, dims: int) -> float:
+    """The RMS of so many coefficients along one of `dims` axes, over that of their amplitudes."""
+    return _GAIN * math.sqrt(min(size, _LONG_SIDE)) * min(1, 3 / dims)
+
+
 def part_sizes(side: int) -> list[int]:
     """The rows of each part of an axis that is transformed on its own."""
     count = -(-side // _MOST_ROWS)
@@ -127,7 +132,7 @@ def _basis(size: int, dims: int, power: int, device: torch.device, dtype: torch.
     k = torch.arange(size, device=device)
     cosines = (((2 * k[:, None] + 1) * k % (4 * size)).to(dtype) * (math.pi / (2 * size))).cos()
     squares = 1 / (1 + k.to(dtype) / _KNEE)
-    gains = _GAIN * math.sqrt(min(size, _LONG_SIDE)) * min(1, 3 / dims) * (squares / squares.mean()).sqrt()
+    gains = gain(size, dims) * (squares / squares.mean()).sqrt()
     return cosines * ((1 + (k > 0).to(dtype)) / size).sqrt() * gains**power
 
 

@@ -27,9 +27,9 @@ from inr.splines.sizes import geometric_grids
 
 _START_WEIGHTS = 3.0
 """Over those of a layer on its own."""
-_OUTPUT_GAIN = 1 / 32
+_OUTPUT_GAIN = 1 / 16
 """On the MLP's result. Without it, a step of the last bias is larger than the distances near a shape's surface."""
-_START_GAIN = 10.0
+_START_GAIN = 5.0
 """Of the coarsest level, before an MLP that has that factor."""
 _SMALL_GAIN = 0.003
 """Of the coarsest level with no MLP, from three dimensions on. A caller's own MLP learns a shape only from so small a
@@ -40,6 +40,8 @@ _HASHED_GAIN = 30.0
 """Of the first hashed level, over that of the coarsest. An entry moves by only the learning rate in a step."""
 _GROWTH = 10.0
 """A step of Adam at 0.01 changes a gain by up to 10%."""
+_HASHED_GROWTH = 4.0
+"""With hashed levels, which start near their final gains."""
 _HASHED_LEVELS = 4
 _HASHED_DEGREE = 2
 """The lowest with a continuous gradient. In 3-D a point reads 27 coefficients of a level, and not 64."""
@@ -51,12 +53,12 @@ class HashedLevels(CheckedSettings):
 
     def __init__(self, layout: Hashed) -> None:
         super().__init__()
-        self._fields = tuple(layout)  # Plain, for torch.compile.
+        self._fields: Any = tuple(layout)  # Plain, for torch.compile.
         self.table = nn.Parameter(_START_ENTRY * torch.randn(sum(layout.entries), HASHED_FEATURES))
 
     @property
     def layout(self) -> Hashed:
-        return Hashed(*self._fields)  # type: ignore[arg-type]
+        return Hashed(*self._fields)
 
     def forward(self, units: Tensor, orders: Orders) -> Tensor:
         """(N, D) -> (N, K, width)"""
@@ -76,7 +78,7 @@ class SplineEncoding(Differentiable):
     """The outputs of splines at several resolutions, side by side, and perhaps an MLP on them:
     (..., dims) -> (..., out_features).
 
-    Each level is multiplied by a learned gain, and the result is `head(features) / 32`. With that factor and a smooth
+    Each level is multiplied by a learned gain, and the result is `head(features) / 16`. With that factor and a smooth
     activation, one learning rate suits both a picture and the small distances near a shape's surface.
 
     Separable levels go furthest with few parameters, but cost in proportion
@@ -131,11 +133,12 @@ class SplineEncoding(Differentiable):
         starts_small = dims > 2 and not has_head
         for layer in self.splines:
             layer.weights.data *= _SMALL_GAIN_WEIGHTS if starts_small else _START_WEIGHTS
-        # Gains fall as 1 / spans, so that all levels have gradients of one size.
-        first = _START_GAIN if has_head else _SMALL_GAIN if starts_small else 1.0
-        gains = [first * spans[0] / n if has_head or starts_small else first for n in spans]
+        # Fine levels start quiet. Their gradients would be noise that satisfies an eikonal loss with the wrong signs.
+        first, decay = (_START_GAIN, 2) if has_head else (_SMALL_GAIN, 1) if starts_small else (1.0, 0)
+        gains = [first * (spans[0] / n) ** decay for n in spans]
         gains += [first * _HASHED_GAIN * max(octaves[1]) / max(grid) for grid in octaves[1:]]
         self._start_gains, self.growth = tuple(gains), nn.Parameter(torch.zeros(len(gains)))
+        self._rate = _GROWTH if params is None else _HASHED_GROWTH
         self.output_gain = _OUTPUT_GAIN if has_head else 1.0
 
         self.dims, self._widths = dims, (features,) * levels + (HASHED_FEATURES,) * hashed_levels
@@ -190,7 +193,7 @@ class SplineEncoding(Differentiable):
 
     def with_gains(self) -> list[tuple[SeparableSpline, Tensor]]:
         """Each separable level, and the number that its outputs are multiplied by."""
-        grown = (_GROWTH * self.growth).exp().unbind()
+        grown = (self._rate * self.growth).exp().unbind()
         return [(layer, start * each) for layer, start, each in zip(self.splines, self._start_gains, grown)]
 
     def feature_gains(self) -> Tensor:
@@ -198,7 +201,7 @@ class SplineEncoding(Differentiable):
         device, dtype = self.growth.device, self.growth.dtype
         levels = table("repeated", device, torch.int64, tuple(range(len(self._widths))), self._widths)
         starts = table("repeated", device, dtype, self._start_gains, self._widths)
-        return starts * (_GROWTH * self.growth).exp().index_select(0, levels)
+        return starts * (self._rate * self.growth).exp().index_select(0, levels)
 
     def _derivatives(self, points: Tensor, orders: Orders) -> Tensor:
         head = self._fusable(points, orders)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from inr.splines.basis import dct
 from inr.splines.quadrature import span_gram
 
 
@@ -27,9 +26,3 @@ def from_frequencies(frequencies: np.ndarray, degree: int) -> np.ndarray:
     size = frequencies.shape[-1]
     spectrum = frequencies / _gains(size, degree) * np.exp(0.5j * np.pi * np.arange(size) / size)
     return 2 * np.fft.irfft(spectrum, 2 * size)[..., :size]
-
-
-def smooth_basis(size: int) -> np.ndarray:
-    """The DCT with frequency k, a column, scaled by (1 + k / 4)^-0.7. It keeps the RMS of white noise."""
-    gains = (1 + np.arange(size) / 4) ** -0.7
-    return dct(size) * gains / np.sqrt(np.square(gains).mean())

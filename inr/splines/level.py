@@ -27,11 +27,6 @@ class Level:
     def parameters(self) -> int:
         return int(self.lattice.term_widths(self.starts).sum()) + self.weights.size
 
-    def without_empty_terms(self) -> Level:
-        kept = self.weights.any(axis=0)
-        starts = np.append(0, np.cumsum(kept))[self.starts]
-        return Level(self.lattice, starts, self.coefficients.compress(kept, 1), self.weights.compress(kept, 1))
-
     def add_on_grid(self, units: Sequence[np.ndarray], out: np.ndarray) -> None:
         """Add the level on a tensor grid of rising points of [0, 1] to `out`, (width, ...). Each factor is evaluated
         once along its axis."""

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from inr.nn.amplitudes import gain
+from inr.nn.level import SplineLevel
+from inr.nn.network import SplineNetwork
 from inr.training.callbacks import trainable_levels
-from inr.training.frequency import FrequencyAdam, level_groups
 from inr.training.losses import Batch
 from inr.training.modules import FitModule
 from inr.training.optimisers import ADAM, Schedule, adam
@@ -63,15 +65,19 @@ class SdfModule(FitModule):
     """
 
     def __init__(self, model: nn.Module, lr: float | None = None, **loss: float) -> None:
-        lr = lr or getattr(model, "lr", SPLINE_LR if trainable_levels(model) else 1e-3)
-        super().__init__(model, lr, SdfLoss(**loss), frequency_adam, Schedule("linear", first=0.02))
+        is_levels = isinstance(model, SplineLevel | SplineNetwork)
+        lr = lr or getattr(model, "lr", SPLINE_LR if is_levels else 1e-2 if trainable_levels(model) else 1e-3)
+        super().__init__(
+            model, lr, SdfLoss(**loss), _adam_for_levels if is_levels else adam, Schedule("linear", first=0.02)
+        )
 
 
-def frequency_adam(model: nn.Module, lr: float) -> torch.optim.Optimizer:
-    """Adam, in frequency coordinates for the model's spline levels."""
-    groups = [group for level in trainable_levels(model) for group in level_groups(level, lr)]
-    if not groups:
-        return adam(model, lr)
-    taken = {id(parameter) for group in groups for parameter in group["params"]}
-    rest = [parameter for parameter in model.parameters() if parameter.requires_grad and id(parameter) not in taken]
-    return FrequencyAdam([*groups, {"params": rest, "lr": _DENSE_SHARE * lr}] if rest else groups, lr, **ADAM)
+def _adam_for_levels(model: nn.Module, lr: float) -> torch.optim.Optimizer:
+    """`lr` is for factors of unit RMS. Terms are about as large as their knot spacing, or as they start."""
+    rates = {}
+    for level in trainable_levels(model):
+        spacing = level.dims / sum(level.lattice.scale)
+        rates[level.stored] = lr / gain(max(level.lattice.sides), level.dims) if level.stores_amplitudes else lr
+        rates[level.weights] = 0.1 * lr * max(spacing, level.weights.detach()[0].square().mean().sqrt().item())
+    groups = [{"params": [each], "lr": rates.get(each, _DENSE_SHARE * lr)} for each in model.parameters()]
+    return torch.optim.Adam(groups, lr, **ADAM)

@@ -5,18 +5,17 @@ import pytest
 import pytorch_lightning as pl
 import solids
 import torch
-from scipy.fft import dct, idct
 
 from inr.datamodules import SdfDataModule
 from inr.formats.signals import read_signal
 from inr.methods.base import Job
 from inr.models.frame import Frame
-from inr.nn import HashGrid, SeparableSpline, Siren
+from inr.nn import HashGrid, SeparableSpline, Siren, SplineEncoding
 from inr.recipes.library import choose_method, resolve
 from inr.recipes.runner import encode
 from inr.recipes.table import prepare
 from inr.training import SdfModule, SolverModule
-from inr.training.frequency import FrequencyAdam
+from inr.training.callbacks import trainable_levels
 from inr.training.metrics import steps_done
 
 POINTS = np.random.default_rng(0).random((2000, 3))
@@ -44,23 +43,20 @@ def test_labels_are_distances_in_sides_of_the_box(ball):
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: SeparableSpline(3, 8, 16), lambda: Siren(3, 1, 64, 2), lambda: HashGrid(3, 1, 4096, 64)]
+    "make",
+    [
+        lambda: SeparableSpline(3, 8, 16),
+        lambda: Siren(3, 1, 64, 2),
+        lambda: HashGrid(3, 1, 4096, 64),
+        lambda: SplineEncoding(3, 32, params=9000, hidden=(8,)),
+    ],
 )
 def test_any_module_can_be_trained(ball, make):
     torch.manual_seed(0)
     train(SdfModule(model := make()), ball)
+    assert all(level.stores_amplitudes for level in trainable_levels(model))
     fitted = model(torch.tensor(POINTS).float())[:, 0].detach().numpy()
     assert np.mean((fitted < 0) == (solids.sphere_distance(POINTS, 0.45, 0.5) < 0)) > 0.93
-
-
-def test_the_first_step_is_the_sign_of_each_frequency_of_the_gradient():
-    parameter = torch.nn.Parameter(torch.zeros(12, 3, dtype=torch.float64))
-    parameter.grad = torch.randn(12, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    FrequencyAdam([{"params": [parameter], "sides": [12]}], lr=0.1, eps=1e-15).step()
-    gains = (1 + np.arange(12)[:, None] / 4) ** -0.7
-    signs = np.sign(dct(parameter.grad.numpy(), axis=0))
-    expected = idct(-0.1 * signs * gains / np.sqrt(np.mean(gains**2)), axis=0, norm="ortho")
-    np.testing.assert_allclose(parameter.detach(), expected, atol=1e-7)
 
 
 class Save(pl.Callback):

@@ -2,7 +2,10 @@
 
 Both take the same batches, Adam and a cosine decay, and both are tuned for each task in one way: each setting in turn
 takes the best of its few values. The hash grid is tuned for its quality after all steps. Ours is tuned at half of
-them, and then gets the fewest that reach that quality. Only those two runs are timed.
+them, and then gets the fewest that reach that quality. Only those final runs are timed.
+
+At 10 million parameters Adam's pass over the table is much of a step, so each side may also reach that quality with
+batches four times as large, and counts its quicker way.
 """
 
 from __future__ import annotations
@@ -10,8 +13,9 @@ from __future__ import annotations
 import bisect
 import functools
 import inspect
+import math
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,19 +35,9 @@ from inr.runtime.threads import thread_count
 
 Choice = dict[str, Any]
 COMMON = {"lr": (0.01, 0.03), "betas": ((0.9, 0.99), (0.7, 0.95))}
-SHARES = 1 / 8, 3 / 16, 1 / 4, 5 / 16, 3 / 8, 7 / 16, 1 / 2, 5 / 8, 3 / 4, 7 / 8, 1, 5 / 4, 3 / 2
+SHARES = 1 / 8, 3 / 16, 1 / 4, 5 / 16, 3 / 8, 7 / 16, 1 / 2, 5 / 8, 3 / 4, 7 / 8, 1, 9 / 8, 5 / 4, 3 / 2, 2
 """Of the hash grid's steps."""
-COLUMNS = [
-    "task",
-    "parameters",
-    "hash grid, dB",
-    "its s",
-    "its settings",
-    "our dB",
-    "our steps",
-    "our s",
-    "our settings",
-]
+COLUMNS = ["task", "parameters", "dB", "hash grid, s", "steps", "settings", "ours, s", "steps", "settings"]
 
 
 def hash_grid(task: Task, params: int, levels: int, coarser: int = 1) -> nn.Module:
@@ -70,8 +64,9 @@ def race(
     """`values` has those that are tried for the `peer` and for our `own` model."""
 
     def run(make: Any, choice: Choice, steps: int, seed: int = 0) -> tuple[float, float]:
-        model = functools.partial(make, task, params, **{name: choice[name] for name in choice if name not in COMMON})
-        return trained(model, task, choice["lr"], steps, size, seed, choice["betas"])
+        options = {name: value for name, value in choice.items() if name not in (*COMMON, "batch")}
+        model = functools.partial(make, task, params, **options)
+        return trained(model, task, choice["lr"], steps, choice.get("batch", size), seed, choice["betas"])
 
     def quality(make: Any, steps: int, choice: Choice) -> float:
         def measured() -> np.ndarray:
@@ -80,18 +75,20 @@ def race(
         source = inspect.getsource(make) + inspect.getsource(inspect.getmodule(SplineEncoding)) * (make is ours)
         return float(setting.kept(measured, np.frombuffer(source.encode(), np.uint8), task.name, params, steps, choice))
 
-    steps = setting.pick(steps, 8)
+    def to_target(make: Any, choice: Choice, shares: Sequence[float]) -> tuple[float, int, str]:
+        """The seconds of the fewest steps that reach it, those steps, and the settings."""
+        counts = [max(1, round(share * steps * size / choice.get("batch", size))) for share in shares]
+        found = counts[bisect.bisect_left(counts, target, key=lambda n: quality(make, n, choice)) :]
+        return (run(make, choice, found[0])[1], found[0], described(choice)) if found else (math.inf, 0, "")
+
+    steps, larger = setting.pick(steps, 8), [{"batch": 4 * size}] * (params >= 10**7)
     peer = tuned(functools.partial(quality, hash_grid, steps), values["peer"] | COMMON)
     own = tuned(functools.partial(quality, ours, steps // 2), values["own"] | COMMON)
-    target, counts = quality(hash_grid, steps, peer), [round(share * steps) for share in SHARES]
-    enough = counts[min(bisect.bisect_left(counts, target, key=lambda n: quality(ours, n, own)), len(counts) - 1)]
-    reached, (_, its_time), (_, our_time) = (
-        quality(ours, enough, own),
-        run(hash_grid, peer, steps),
-        run(ours, own, enough),
-    )
-    cells = [f"{target:.2f}", its_time, described(peer), f"{reached:.2f}", enough, our_time, described(own)]
-    return [task.name, params, *cells, f"{our_time / its_time:.2f}" if reached >= target else "not reached"]
+    target = quality(hash_grid, steps, peer)
+    its = min([to_target(hash_grid, peer, [1]), *(to_target(hash_grid, peer | each, SHARES[8:]) for each in larger)])
+    our = min(to_target(ours, own | each, SHARES) for each in ({}, *larger))
+    ratio = f"{our[0] / its[0]:.2f}" if math.isfinite(our[0]) else "not reached"
+    return [task.name, params, f"{target:.2f}", *its, *our, ratio]
 
 
 def described(choice: Choice) -> str:
@@ -138,7 +135,7 @@ def robustness(setting: Setting) -> Iterator[Table]:
 
     def started(task: Task, gain: float) -> nn.Module:
         model: Any = ours(task, 31_557, hashed)
-        model.growth.data += np.log(gain) / 10
+        model.growth.data += np.log(gain) / model._rate
         return model
 
     rows, rates, task = [], (0.003, 0.01, 0.03), eikonal_task(setting, "armadillo")

@@ -76,7 +76,7 @@ class _Encode(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
-        gradient = np.empty(ctx.grid.table.shape, np.float32)
+        gradient = np.zeros(ctx.grid.table.shape, np.float32)
         _each_level(ctx, gradient, cotangents[0].contiguous().numpy(), True)
         return None, None, None, torch.from_numpy(gradient)
 
@@ -86,8 +86,6 @@ def _each_level(ctx: Any, table: np.ndarray, encoded: np.ndarray, backward: bool
 
     def work(n: int, _: int) -> None:
         own = table[grid.starts[n] : grid.starts[n + 1]]
-        if backward:
-            own.fill(0)
         kernel(ctx.x, grid.cells[n], own, encoded[2 * n : 2 * n + 2])
 
     with threads.borrowing(openmp_library(), torch.get_num_threads()):

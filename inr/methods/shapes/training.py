@@ -62,7 +62,7 @@ def to_budget(method: Sdf, job: Job, subject: Subject, budget: int) -> Fit:
 
     def training() -> Fit:
         levels = [_with_outputs(level, width) for level in start.levels if level.weights.size]
-        modules = [SplineLevel.from_arrays(level) for level in levels]
+        modules = [SplineLevel.from_arrays(level).store("amplitudes") for level in levels]
         if not sweeps:
             modules.append(_global_layer(method, job, subject.solid, left - levels[0].parameters, width))
         modules[0].requires_grad_(len(modules) == 1)  # So that no training near the surface spoils the far field.
