@@ -127,7 +127,7 @@ def _check(module: nn.Module, record: Record, dtype: torch.dtype) -> None:
     """Compare a field with the module's own `forward`, each output on its own scale."""
     device, rng = next(module.parameters()).device, np.random.default_rng(0)
     dtype = widest_float(device) if dtype == torch.float64 else dtype
-    drawn = rng.uniform(*record.bounds, (_PROBES, record.dims))
+    drawn = rng.uniform(record.bounds[0], record.bounds[1], (_PROBES, record.dims))
     points = torch.tensor(np.concatenate([drawn, drawn + _NUDGE * record.frame.extent]), dtype=dtype, device=device)
     # In small batches, so that a layer still checks its caller's first large one against its bounds.
     found = torch.cat([module(batch.clone()) for batch in points.split(LEAST_CHECKED - 1)])

@@ -37,7 +37,7 @@ class SplineQuantiser(Quantiser):
         self._activations = spline.activations if isinstance(spline, HeadedSpline) else []
         self._scales = np.ones(spline.channels, np.float32)
         if own_scales:  # A scale acts on the last linear layer, before any activation.
-            linear = replace(spline, activations=[*self._activations[:-1], IDENTITY]) if self._activations else spline  # type: ignore[call-arg]
+            linear = replace(spline, activations=[*self._activations[:-1], IDENTITY]) if self._activations else spline
             spreads = linear.derivatives(*probes(spline), 0)[:, 0].std(axis=0, dtype=np.float64)
             shares = np.maximum(spreads[spreads > 0] / spreads.max(), 1e-30)
             self._scales[spreads > 0] = _SCALE_STEP ** np.ceil(np.log(shares) / math.log(_SCALE_STEP))
@@ -50,7 +50,11 @@ class SplineQuantiser(Quantiser):
         if hashed is None and (self._scales == 1).all():
             tag, header = (Tag.NETWORK, HEAD + activations) if self._activations else (Tag.SPLINE, b"")
             return tag, header + self.encode(step)
-        table = varints(0) if hashed is None else _encode_hashed(*hashed, step / self.gains[-hashed[0].width :])
+        table = (
+            varints(0)
+            if hashed is None
+            else _encode_hashed(hashed[0], hashed[1], step / self.gains[-hashed[0].width :])
+        )
         return Tag.NETWORK, LEVELS + activations + little_endian(self._scales, "f4") + table + self.encode(step)
 
 
@@ -108,7 +112,8 @@ def _encode_hashed(layout: Hashed, table: np.ndarray, steps: np.ndarray) -> byte
 def _decode_hashed(reader: Reader, dims: int) -> tuple[Hashed, np.ndarray] | None:
     if not (count := reader.number("the count of hashed levels", 0, 64)):
         return None
-    degree, grids, tables = reader.number("their degree"), [], []
+    degree, grids = reader.number("their degree"), []
+    tables: list[np.ndarray] = []
     for _ in range(count):
         grids.append(tuple(reader.number("a level's spans", 1, MAX_SPANS) for _ in range(dims)))
         entries = reader.number("a table's size", 1, MAX_NUMBERS // HASHED_FEATURES - sum(map(len, tables)))

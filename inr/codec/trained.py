@@ -149,7 +149,7 @@ def _sensitivities(spline: Spline, frame: Frame, probes: np.ndarray) -> tuple[np
     rng, orders, width = np.random.default_rng(0), up_to(frame.dims, 0), len(spline.bias)
     addend, kernel = spline.addend(spline.levels, frame, probes, 0), spline.kernel([], width, frame.bounds)
     # With random signs as its cotangent, the square of a gradient is on average the sum of those of all outputs.
-    signs = rng.choice(np.float32([-1, 1]), (len(probes), 1, spline.channels))
+    signs = rng.choice(np.array([-1, 1], np.float32), (len(probes), 1, spline.channels))
     gains = np.sqrt(np.square(kernel.adjoint(addend, probes, orders, signs)[1]).mean(axis=(0, 1)))
     values, layer_gains, nudge = kernel.evaluate(addend, probes, orders), [], 1e-3
     for index, (matrix, bias) in enumerate(spline.layers):

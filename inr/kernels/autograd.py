@@ -147,10 +147,9 @@ def _on_cuda(name: str, layout: Layout, *arguments: Any) -> Any:
 def _run(name: str, text: str, *arguments: Any) -> Any:
     """torch.compile follows a function's calls even where it gives up on the function, and would reach numba."""
     layout = parse(text)
-    starts, coefficients, weights, points, orders, *others = (
-        each.contiguous() if isinstance(each, Tensor) else each for each in arguments
-    )
-    backend = _on_cuda if points.is_cuda else _on_cpu  # type: ignore[union-attr]
+    dense: list[Any] = [each.contiguous() if isinstance(each, Tensor) else each for each in arguments]
+    starts, coefficients, weights, points, orders, *others = dense
+    backend = _on_cuda if points.is_cuda else _on_cpu
     return backend(name, layout, starts, coefficients, weights, points, _nested(orders, layout.dims), *others)
 
 

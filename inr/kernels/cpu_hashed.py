@@ -92,7 +92,7 @@ def _loops(degree: int, orders: Orders) -> tuple[Any, Any]:
         return weights
 
     @inline
-    def along_others(basis: Any, i: int, k: int, line: int) -> float:
+    def along_others(basis: Any, i: int, k: int, line: int) -> Any:
         weight = np.float32(1)
         for d in range(last):
             weight *= spline(basis, i, k, d, corners[line, d])

@@ -45,7 +45,8 @@ def fusable(head: nn.Module, points: Tensor, orders: Orders) -> Head | None:
     is_plain = type(head).forward is nn.Sequential.forward and not has_hooks(head)
     if not is_plain or orders not in (orders_up_to(len(orders[0]), 0), orders_up_to(len(orders[0]), 1)):
         return None
-    layers, activations = [], [IDENTITY]
+    layers: list[tuple[Tensor, Tensor]] = []
+    activations = [IDENTITY]
     for module in head:  # type: ignore[attr-defined]
         if has_hooks(module):
             return None

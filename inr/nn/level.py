@@ -39,6 +39,7 @@ class SplineLevel(CheckedSettings, Differentiable):
     """
 
     stores_amplitudes = False
+    _starts: Tensor
 
     def __init__(
         self, lattice: Lattice, ranks: Sequence[int] | np.ndarray, out_features: int = 1, bounds: Any = (0, 1)

@@ -90,7 +90,7 @@ class SeparableSpline(_Layer):
         if not isinstance(rank, numbers.Integral) or rank < 1:
             raise InrError(f"rank is {rank}; it must be a whole number of at least 1")
         super().__init__(Lattice.uniform(per_axis(grid, dims, "grid"), degree), [rank], out_features, bounds)
-        self._first_grid = self.grid
+        self._first_grid: tuple[int, ...] = self.lattice.spans
 
     @property
     def rank(self) -> int:
