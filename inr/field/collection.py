@@ -12,8 +12,9 @@ from inr.field.field import Field
 from inr.formats.members import Members
 from inr.formats.options import ReadOptions
 from inr.formats.signals import read_mask, read_signal
-from inr.models import collection
-from inr.models.collection import PLACE, Samples, SharedModel
+from inr.models import member_samples
+from inr.models.collection import SharedModel
+from inr.models.member_samples import Samples
 from inr.models.record import Record, record_of
 from inr.runtime.blas import one_blas_thread
 from inr.runtime.files import PathLike, suffix
@@ -56,25 +57,21 @@ class Collection:
         elif frame.grid is not None and hasattr(signal, "shape") and len(signal.shape) == len(frame.grid.axes):
             signal = read_signal(signal, ReadOptions(axes=frame.grid.axes))
         signal = read_signal(signal)
-        collection.check_alike("the signal", signal, frame.grid, "each member")
+        member_samples.check_alike("the signal", signal, frame.grid, "each member")
         if isinstance(signal, Grid):
-            values = (collection.grid_samples(signal) - frame.offset) / frame.scale
+            values = (member_samples.grid_samples(signal) - frame.offset) / frame.scale
             if mask is not None:
-                values[
-                    left_out_by(read_mask(mask, signal.info), signal)[collection.sample_indices(signal.info.shape)]
-                ] = np.nan
-            return model.solve(Samples(collection.sample_points(signal.info.shape), values, np.zeros(0)))[0]
+                left_out = left_out_by(read_mask(mask, signal.info), signal)
+                values[left_out[member_samples.sample_indices(signal.info.shape)]] = np.nan
+            return model.encode(Samples(member_samples.sample_points(signal.info.shape), values, np.zeros(0)))
         assert isinstance(signal, Shape)
         if mask is not None:
             raise InrError("mask is for images and volumes")
         if signal.faces is not None:
-            return model.solve(collection.shape_samples(signal))[0]
+            return model.encode(member_samples.shape_samples(signal))
         if not (np.isfinite(signal.vertices).all() and signal.longest_side > 0):
             raise InrError("the points must be finite, and not all in one place")
-        # A part does not show its shape's box, so that is sought from the part's own and from the members' mean.
-        places = collection.place_of(signal), model.codes[:, -PLACE:].mean(axis=0)
-        found = [model.solve(collection.cloud_samples(signal, place), moves=True) for place in places]
-        return min(zip(found, places), key=lambda each: each[0][1] * np.exp(2 * each[1][-1]))[0][0]
+        return model.encode_part(member_samples.cloud_samples(signal))
 
     def save(self, path: PathLike, force: bool = False) -> None:
         """Write the shared model and the members' codes to `path`, a .inrz. `force` replaces a file of another kind."""

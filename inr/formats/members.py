@@ -18,17 +18,9 @@ from inr.formats.folders import visible_files
 from inr.formats.options import ReadOptions
 from inr.formats.reading import is_grid_path
 from inr.formats.signals import read_signal
-from inr.models.collection import (
-    LANDMARKS,
-    Kernel,
-    Samples,
-    check_alike,
-    grid_samples,
-    sample_points,
-    shape_frame,
-    shape_samples,
-)
+from inr.models.collection import LANDMARKS, Kernel
 from inr.models.frame import Frame
+from inr.models.member_samples import Samples, check_alike, grid_samples, sample_points, shape_frame, shape_samples
 from inr.runtime.files import suffix
 from inr.signals.grid import Grid, GridInfo
 from inr.signals.metrics import peaks
@@ -54,11 +46,13 @@ class Members:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115  (It lives as long as this object.)
         info: GridInfo | None = None
         low, high, total = np.inf, -np.inf, 0.0
+        units = set()
         for name, signal in self._signals():
             if not self.names and isinstance(signal, Grid):
                 info = dataclasses.replace(signal.info, dtype=signal.info.physical_dtype.name, **_OF_STORED_VALUES)
             check_alike(name, signal, info, self.names[0] if self.names else name)
             if isinstance(signal, Shape):
+                units.add(signal.unit)
                 self.places.append((samples := shape_samples(signal)).place)
                 rows = np.column_stack([samples.points, samples.values])
             else:
@@ -73,7 +67,7 @@ class Members:
         if len(self.names) < 2:
             raise InrError(f"a collection needs at least 2 pictures, volumes or shapes, and has {len(self.names)}")
         if info is None:
-            return shape_frame(np.zeros(4))
+            return shape_frame(np.zeros(4), units.pop() if len(units) == 1 else None)
         scale = peaks(info, limits := np.array([low, high]))
         return Frame.of_grid(info, limits, total / np.full(info.channels, len(self)), np.where(scale > 0, scale, 1))
 

@@ -16,7 +16,7 @@ from benchmarks.results import Table
 from benchmarks.setting import Setting
 from benchmarks.timing import seconds
 from inr.geometry.solid import Solid
-from inr.models.collection import place_of, shape_frame, shape_samples
+from inr.models.member_samples import place_of, shape_frame, shape_samples
 from inr.signals.shape import Shape
 
 CODE = 64

@@ -67,7 +67,7 @@ def prepare(method: AutoDecoder, job: Job) -> Fit:
             raise InrError(DIVERGED)
         rounded = stored(dataclasses.replace(shared, noise=max(noise, 1e-12) * (options.prior or prior))).model
         assert isinstance(rounded, SharedModel)
-        solved = [rounded.solve(members.samples(n))[0] for n in range(len(members))]
+        solved = [rounded.encode(members.samples(n)) for n in range(len(members))]
         return stored(dataclasses.replace(rounded, codes=np.array(solved)))
 
     def measure(field: Record) -> dict[str, float]:

@@ -78,6 +78,8 @@ def test_shapes_keep_their_frames_and_a_part_of_a_cloud_is_completed():
     ]:
         field = collection.field(code)
         assert field.kind == "shape" and np.abs(field(mesh.vertices)).mean() < most and field(mesh.centroid) < -10
+        far = mesh.centroid + 300 * np.eye(3)
+        np.testing.assert_allclose(field(far)[:, 0], 300 - mesh.extents / 2, rtol=0.04)
 
 
 def test_the_command_fits_a_folder_in_order_and_other_commands_say_what_the_file_is(folder, command):
