@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
 from typing import NamedTuple
 
-from inr.methods.base import Fit, Job, Method
+from inr.methods.base import Fit, Job, Method, Prelude
 from inr.methods.collection import AutoDecoder
 from inr.methods.function import Interpolation
 from inr.methods.patches import Patches
@@ -14,6 +15,7 @@ from inr.methods.pyramid import Pyramid
 from inr.methods.regression import Regression
 from inr.methods.scattered import Scattered
 from inr.methods.shapes import Sdf
+from inr.training.solver import Solver
 
 
 class Row(NamedTuple):
@@ -45,6 +47,16 @@ SIGNALS = {
 }
 
 
-def prepare(method: Method, job: Job) -> Fit:
-    """Loads the method's numerical code, which is the module `fit` of its package. Its keys need none of that."""
-    return importlib.import_module(f"{type(method).__module__}.fit").prepare(method, job)
+def prepare(method: Method, job: Job, run: Callable[[Solver], None] | None = None) -> Fit:
+    """Loads the method's numerical code, which is the module `fit` of its package. Its keys need none of that.
+
+    `run` may take the steps of a prelude, if the fit has one.
+    """
+    fit = importlib.import_module(f"{type(method).__module__}.fit").prepare(method, job)
+    if not isinstance(fit, Prelude):
+        return fit
+    if run is not None and not fit.solver.done:
+        run(fit.solver)
+    while not fit.solver.done:
+        fit.solver.step()
+    return fit.then()

@@ -31,6 +31,7 @@ from inr.training.distributed import SameFit, trainer_arguments, workers
 from inr.training.divergence import Divergence
 from inr.training.metrics import is_log_point, steps_done
 from inr.training.modules import SolverModule
+from inr.training.solver import Solver
 
 _NOT_OF_THE_RESULT = {"description", "share_cores", "wandb", "tracking"}
 _UNLIMITED = 1 << 30
@@ -51,8 +52,21 @@ def train(run: Run) -> Record:
         untracked = run.recipe.model_copy(update={"wandb": False, "tracking": type(run.recipe.tracking)()})
         run = dataclasses.replace(run, recipe=untracked, output=None, title=None)
     with _lock(os.getpid()), tracked(run, saved) as tracking, _isolated(run), contextlib.ExitStack() as interruptible:
+        is_of_module = bool(saved.get("optimizer_states"))
         del saved
-        fit, divergence = prepare(method, run.job), Divergence()
+
+        def prelude(solver: Solver) -> None:
+            """It has a Trainer of its own. A fit that was interrupted after it takes its steps again, unwatched."""
+            nonlocal resumed
+            with progress_bar(run.title) as show:
+                steps = Fit(Record, dict, solver, log_every=1)  # type: ignore[arg-type]
+                callbacks = [*tracking.callbacks(steps), _Progress(show), checkpoints]
+                trainer = _trainer(steps, trainer_arguments(torch.device("cpu")), callbacks, tracking)
+                with checkpoints.guard(trainer):
+                    trainer.fit(SolverModule(solver), range(_UNLIMITED), ckpt_path=resumed, weights_only=True)
+            resumed = None
+
+        fit, divergence = prepare(method, run.job, None if is_of_module or processes > 1 else prelude), Divergence()
         module: Any = fit.module
         if fit.solver:  # It gives Lightning nothing to move.
             module, arguments = SolverModule(fit.solver), trainer_arguments(torch.device("cpu"))

@@ -53,6 +53,7 @@ def makers() -> dict[str, Callable[[], inr.Field]]:
         "shape": lambda: inr.fit(trimesh.creation.torus(2, 0.7), bytes=1500, train={"steps": 300}),
         "pyramid": lambda: inr.fit(trimesh.creation.cone(1, 3), "sdf-compact", bytes=2500, train={"steps": 600}),
         "tolerance": lambda: inr.fit(trimesh.Trimesh([[0, 0, 0], [9, 0, 1], [0, 1, 2]], [[0, 1, 2]]), max_error=0.3),
+        "cascade": in_colour,
         "mended": with_repairs,
         "millimetres": in_millimetres,
         "declared": declared,
@@ -85,6 +86,12 @@ def with_repairs() -> inr.Field:
         record_of(field).encoded.section, sizes, rng.integers(sizes, size=(200, 3)), stored(rng.normal(0, 0.1, 200))
     )
     return inr.Field(record_of(field).with_model(Encoded(Tag.REPAIRED, payload, field.frame)))
+
+
+def in_colour() -> inr.Field:
+    cone = trimesh.creation.cone(1, 3)
+    cone.visual.face_colors = np.rint(127 * (1 + cone.face_normals)).astype(np.uint8)
+    return inr.fit(cone, max_error=0.05, colour={"psnr": 28})
 
 
 def in_millimetres() -> inr.Field:

@@ -121,11 +121,12 @@ def encode_shape(levels: Sequence[Terms], tolerance: float, margins: tuple[float
 def decode_shape(payload: bytes, frame: Frame) -> SparseModel:
     reader = Reader(payload)
     tolerance, usual, worst = reader.reals("a margin", "f4", 3, low=0).tolist()
-    spline = Spline([terms.level for terms in decode_cascade(reader.take(reader.remaining))], np.zeros(1, "f4"), [])
+    levels = decode_cascade(reader.take(reader.remaining))
+    spline = Spline([terms.level for terms in levels], np.zeros(1, np.float32), [])
     if not spline.levels:
         raise DamagedFile("its cascade has no levels")
     margins = {"tolerance": tolerance * float(frame.scale[0]), "margin_99": usual, "margin": worst}
-    return SparseModel(spline, spline.parameters, margins | spline.describe())
+    return SparseModel(spline, sum(each.factors.size + len(each.heads) for each in levels), margins | spline.describe())
 
 
 def encode_colours(mean: np.ndarray, channels: Sequence[Sequence[Terms]]) -> bytes:

@@ -24,10 +24,11 @@ _VECTOR, _SYSTEM, _PLANE = MOST_SIDE + _BANDS, (MOST_SIDE + _BANDS) * _BANDS, MO
 _TERM, _TERMS = 3 * MOST_SIDE, 3 * MOST_SIDE * MOST_RANK
 _WEIGHT, _ERROR, _CURVATURE, _GRADIENT, _KNOTS, _SPLINES = 0, 1, 2, 3, 4, 7
 """The rows of a patch's table, which has a column for each sample. After the B-splines come the factors' values."""
-_RELAXATION = 1.4
+_RELAXATION = 1.6
 """Each step goes this far past the minimum along its factor, which saves passes."""
 _FIRST_PASSES = 3
 """Over a new term alone."""
+_RECENT = 4
 _ROUNDING = 0.4
 """Added to a magnitude before it is cut to a whole number. Less than a half saves more in bits than it costs."""
 _TINY = np.float32(1e-30)
@@ -281,7 +282,9 @@ def _relax(patch: _Patch, first: int, rank: int, passes: int) -> float:
     for done in range(passes):
         for axis in range(3):
             for term in range(first, rank):
-                _update(patch, term, axis, _RELAXATION if done < passes - 1 and rank - first > 1 else 1.0)
+                _update(
+                    patch, term, axis, _RELAXATION if (done < passes - 1 or passes > 3) and rank - first > 1 else 1.0
+                )
     at_samples = _weighted_squares(_row(patch, _ERROR), _row(patch, _WEIGHT), patch.count)
     return at_samples + _weighted_squares(patch.errors, patch.weights, patch.side**3)
 
@@ -354,12 +357,16 @@ def _round(patch: _Patch, rank: int, bases: np.ndarray, noise: float, heads: Any
 
 @routine
 def _fit(patch: _Patch, rank: int, gains: np.ndarray, multiplier: float, passes: int) -> int:
-    """Returns the new rank."""
+    """Terms whose gain is zero are taken out first. Returns the new rank, and leaves each term's weighted energy."""
+    for term in range(rank - 1, -1, -1):
+        if not gains[term]:
+            _evaluate(patch, term)
+            _rescale(patch, term, 0.0)
+            rank -= 1
+            for i in range(3 * patch.side):
+                _factor(patch, term, 0)[i] = _factor(patch, rank, 0)[i]
     for term in range(rank):
         _evaluate(patch, term)
-    while rank and not gains[rank - 1]:
-        rank -= 1
-        _rescale(patch, rank, 0.0)
     loss = _relax(patch, 0, rank, passes)
     while rank < len(gains) and loss > multiplier:
         _start_term(patch, rank)
@@ -367,8 +374,16 @@ def _fit(patch: _Patch, rank: int, gains: np.ndarray, multiplier: float, passes:
         if not loss - left > multiplier:
             _rescale(patch, rank, 0.0)
             break
-        left = _relax(patch, 0, rank + 1, passes) if rank else left
-        gains[rank], loss, rank = max(loss - left, multiplier), left, rank + 1
+        # Of many terms, the early ones have settled, and are visited only now and then.
+        first = 0 if rank < 2 * _RECENT or rank % _RECENT == _RECENT - 1 else rank - _RECENT // 2
+        loss, rank = _relax(patch, first, rank + 1, passes) if rank else left, rank + 1
+    bands, gradient = stack_floats(_SYSTEM), stack_floats(_VECTOR)
+    for term in range(rank):
+        _equations(patch, term, np.int64(0), bands, gradient)
+        gains[term], factor = _TINY, _factor(patch, term, 0)
+        for i in range(patch.side):
+            for k in range(min(_BANDS, patch.side - i)):
+                gains[term] += (2 if k else 1) * bands[_BANDS * i + k] * factor[i] * factor[i + k]
     return rank
 
 

@@ -198,7 +198,7 @@ class ShapeTest:
         if len(again := np.flatnonzero(~settled)):
             moved[again], settled[again] = self._settle(distance, gradient, moved[again], reach, 14)
         found, fitted = np.where(settled, norms(moved - points), np.inf), moved[settled]
-        if (doubtful := found > 2 * reach).any() and len(known := np.concatenate([vertices, fitted])):
+        if (doubtful := found > reach).any() and len(known := np.concatenate([vertices, fitted])):
             centre = self._box.mean(axis=0)
             local, tree = (points[doubtful] - centre) / self._side, speck_tree((known - centre) / self._side)
             found[doubtful] = np.minimum(found[doubtful], norms(local - tree.nearest(local)[0]) * self._side)

@@ -112,6 +112,14 @@ class Fit:
                 show(self.solver.progress, metrics)
 
 
+@dataclasses.dataclass(frozen=True)
+class Prelude:
+    """What `prepare` gives for a fit whose model starts from the result of a `solver`."""
+
+    solver: Solver
+    then: Callable[[], Fit]
+
+
 class Devices(Options):
     """Where a fit runs."""
 

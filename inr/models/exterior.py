@@ -47,7 +47,7 @@ def choose_anchors(solid: _Solid, bounds: np.ndarray, limit: int = MAX_ANCHORS, 
     search = _Search(solid, np.asarray(bounds, np.float64), tolerance)
     best = search.grow(limit, None)
     for shifts in _SHIFTS:
-        if best[0] > tolerance or len(best[1]) > _FEW:
+        if best[0] > 1.25 * tolerance or len(best[1]) > _FEW:
             best = min(
                 best,
                 search.grow(limit if best[0] > tolerance else len(best[1]), shifts),

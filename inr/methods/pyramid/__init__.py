@@ -28,6 +28,9 @@ class Pyramid(ShapeMethod):
 
     pyramid: PyramidOptions = PyramidOptions()
 
+    def is_short(self, job: Job) -> bool:
+        return True
+
     def unread(self, job: Job) -> dict[str, str]:
         own_levels = {f"model.{name}": "a pyramid has its own levels" for name in ModelOptions.model_fields}
         del own_levels["model.budget"]

@@ -18,7 +18,7 @@ _THIN_WALLS = 256
 """In spans. Even a small file is offered this, for its walls and edges."""
 _EVERY_NODE = 16
 """Up to so many spans, a basis function may lie anywhere. It keeps the field from zero between samples."""
-_SAMPLES_A_BYTE, _SAMPLES_A_CELL, _ENOUGH_SAMPLES = 45, 4, 600_000
+_SAMPLES_A_BYTE, _SAMPLES_A_CELL, _ENOUGH_SAMPLES = 36, 3, 600_000
 _BANDS = (0.002, 0.13), (0.008, 0.08), (0.03, 0.015)
 """The noise of each set of samples about the surface, and its weight over that of the surface."""
 _BAND_SHARE = 0.1

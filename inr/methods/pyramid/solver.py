@@ -16,7 +16,7 @@ from inr.codec.pyramid.model import LEVEL, pyramid_spline, wrong_signs
 from inr.codec.pyramid.section import NO_SIGNS, STEPS, encode_pyramid
 from inr.methods.pyramid.descent import RESIDUAL, ROWS, WEIGHT, PyramidLevel, Rule, X, morton_keys
 from inr.methods.pyramid.problem import Problem
-from inr.models.frame import Frame
+from inr.methods.shapes.samples import field_of
 from inr.models.sparse import NUMBERS_EACH
 from inr.runtime.lanes import LANES
 from inr.signals.shape import norms
@@ -24,7 +24,7 @@ from inr.training.solver import Solver
 
 LEAST_SWEEPS = 60
 
-_GROWING = 24
+_GROWING = 18
 """Further sweeps for each new level."""
 _FIRST_FIRM, _FIRMING, _CALMING, _ALL_FIRM = 0.15, 0.12, 0.1, 0.97
 """Shares of the fit: when the coarsest level starts to be rounded, how long each takes, how long the momentum takes to
@@ -207,7 +207,7 @@ class PyramidFit(Solver):
         where the field is flat the sample slides further, which steepens it.
         """
         places, values = self._in_use([level.values for level in self._levels])
-        found = pyramid_spline(places, values).level_sum(Frame.unit(3, 1), self._points, 1)[..., 0]
+        found = field_of(pyramid_spline(places, values).levels)(self._points, 1)
         self._residual[:] = self._true - found[:, 0]
         heights, gradients = found[self._surface, 0], found[self._surface, 1:]
         lengths = norms(gradients) + 1e-9

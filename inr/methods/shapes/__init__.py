@@ -22,7 +22,7 @@ class LevelOptions(Options):
 
     floor: Positive = Field(0.2, description="The least σ of a node, in knots: what the next level will mend anyway.")
     relative: Positive = Field(0.03, description="The further σ of a node, over its distance.")
-    nodes: Positive = Field(0.25, description="Multiplies the weight of the nodes.")
+    nodes: Positive = Field(0.3, description="Multiplies the weight of the nodes.")
     surface: Positive = Field(5.0, description="Multiplies the weight of the samples of the surface.")
     spacing: Positive = Field(0.55, description="Of those samples, in knots.")
     ridge: float = Field(0.015, ge=0, description="The penalty on a term's size, which keeps terms from cancelling.")
@@ -37,11 +37,11 @@ class ToleranceOptions(Options):
     checks: int = Field(100_000, ge=1000, description="Fresh points of the surface in a check, and about as many more.")
     near: Positive = Field(0.62, le=1, description="A patch is refined if the surface is further off than this.")
     relative: Positive = Field(0.1, description="Or if the error elsewhere is larger by this share of the distance.")
-    median: Positive = Field(0.15, description="While the median error at the surface is larger, more is refined.")
+    median: Positive = Field(0.17, description="While the median error at the surface is larger, more is refined.")
     slack: Positive = Field(1.3, description="A check passes if no error is over so many times its limit.")
     descents: int = Field(4, ge=1, le=100, description="The most checks, each after a descent through the levels.")
-    sparing: Positive = Field(3.0, description="Multiplies λ once that median is met.")
-    boost: float = Field(8.0, ge=1, description="The most by which a sample that is past its limit gains weight.")
+    sparing: Positive = Field(5.0, description="Multiplies λ once that median is met.")
+    boost: float = Field(12.0, ge=1, description="The most by which a sample that is past its limit gains weight.")
     noise: Positive = Field(0.025, description="What rounding one number may add to the weighted error, over λ.")
     wall: Positive = Field(0.5, description="The thinnest wall or gap that a level is asked to hold, in knots.")
     blur: Positive = Field(0.6, description="In knots: over how much the crease in the middle of a wall is rounded.")
@@ -50,6 +50,17 @@ class ToleranceOptions(Options):
         30_000, ge=100, description="The most patches of one level. Walls are thickened to keep to it."
     )
     finest: int = Field(4093, ge=64, le=4093, description="The most spans of a level.")
+
+
+class BudgetOptions(Options):
+    """The levels that the recipe sdf starts from under a budget."""
+
+    cells: Positive = Field(0.45, description="The area of the surface in square knots, for each parameter.")
+    samples: Positive = Field(12.0, description="Samples of the surface for each square knot.")
+    spread: float = Field(0.025, ge=0, description="In knots: how far they lie off it.")
+    nodes: Positive = Field(0.012, description="Multiplies the weight of the nodes of the last level.")
+    offered: Positive = Field(0.004, description="λ of a first sweep, over the error for each term that may be kept.")
+    sweeps: int = Field(32, ge=2, le=1000, description="Over the last level; fewer if train.steps is under 300.")
 
 
 class ColourOptions(Options):
@@ -79,6 +90,7 @@ class Sdf(ShapeMethod):
     takes_own = "model", "loss"
 
     tolerance: ToleranceOptions = ToleranceOptions()
+    start: BudgetOptions = BudgetOptions()
 
     def has_levels(self, job: Job) -> bool:
         """Whether the model is the recipe's own spline levels."""
@@ -98,7 +110,8 @@ class Sdf(ShapeMethod):
         reasons = super().unread(job) | {"train.optimiser": ""}
         if self.is_short(job):
             trained = [*self.train_keys_but(), "shape.labels", "devices", "nodes"]
+            trained += [f"start.{name}" for name in BudgetOptions.model_fields]
             return reasons | dict.fromkeys(trained, "a fit to a tolerance is not trained; give params or bytes")
         reasons |= {f"tolerance.{name}": "this fit is to a budget" for name in ToleranceOptions.model_fields}
-        no_levels = {f"levels.{name}": "this model has no spline levels" for name in LevelOptions.model_fields}
+        no_levels = {f"start.{name}": "this model has no spline levels" for name in BudgetOptions.model_fields}
         return reasons | ({} if self.has_levels(job) else no_levels)

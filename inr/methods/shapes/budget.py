@@ -12,38 +12,40 @@ import numpy as np
 
 from inr.codec.cascade import cubic_lattice
 from inr.geometry.solid import Solid
-from inr.methods.shapes import LevelOptions
+from inr.methods.shapes import BudgetOptions, LevelOptions
 from inr.methods.shapes.decomposition import Decomposition, owners
-from inr.methods.shapes.samples import Samples, field_of, joined, wanted_blocks
+from inr.methods.shapes.samples import Nodes, field_of, labelled
 from inr.splines.level import Level
 from inr.training.solver import Solver
 
 _FINEST = 1024
+_EARLY_SWEEPS = 4
+"""Over each level but the last."""
+_PRUNING = 0.5
+"""The share of a level's sweeps over which its surplus terms go."""
 
 
 class Budgeted(Solver):
     """Of a `solid` on the unit cube, with at most `budget` parameters when each term has `width` weights.
 
-    A step fits one level, in so many `sweeps`. With none, there is only the global level.
+    A step fits one level, the last in so many `sweeps`. With none, there is only the global level.
     """
 
-    def __init__(self, solid: Solid, budget: int, width: int, sweeps: int, keys: tuple[LevelOptions, int, int]) -> None:
+    def __init__(
+        self, solid: Solid, budget: int, width: int, sweeps: int, keys: tuple[LevelOptions, BudgetOptions, int, int]
+    ) -> None:
         self._solid, self._budget, self._width, self._sweeps = solid, budget, width, sweeps
-        self._options, degree, self._seed = keys
+        self._least_squares, self._options, degree, self._seed = keys
         self.levels: list[Level] = []
-        # The first level has about as many terms as coefficients along a side. Finer ones nest in it.
+        # The first level has about as many terms as coefficients along a side, and doubles to the finest that is wanted.
         first = min(max(7 * math.sqrt(budget), 2400), budget / 2)
-        sides = [side for side in range(8, 33, 4) if 0.6 < side / math.sqrt(first / 3) < 1.25] or [
-            8 if first < 300 else 32
-        ]
-        wanted = min(math.sqrt(0.45 * budget / solid.seen_area), _FINEST)
+        sides = sorted(range(8, 33, 4), key=lambda side: abs(side - math.sqrt(first / 3)))[:4]
+        wanted = min(math.sqrt(self._options.cells * budget / solid.seen_area), _FINEST)
         side = min(sides, key=lambda side: abs((math.log2(wanted / (side - degree)) + 0.5) % 1 - 0.5))
-        doublings = max(round(math.log2(wanted / (side - degree))), 1)
-        spans = [(side - degree) << n for n in range(doublings, 0, -1)][:9][::-1]
+        spans = (side - degree) << np.arange(1, max(round(math.log2(wanted / (side - degree))), 1) + 1)
         self._lattices = [cubic_lattice(side - degree, side, degree)]
-        self._lattices += [cubic_lattice(each, 12, degree) for each in spans] if sweeps else []
-        shares = np.square(spans, dtype=float) ** 1.5
-        self._budgets = np.cumsum([first, *((budget - first) * shares / shares.sum())])
+        self._lattices += [cubic_lattice(int(each), 8, degree) for each in spans] if sweeps else []
+        self._budgets = np.cumsum([first, *((budget - first) * spans**3.0 / np.sum(spans**3.0))])
 
     @property
     def done(self) -> bool:
@@ -51,47 +53,45 @@ class Budgeted(Solver):
 
     @property
     def progress(self) -> float:
-        return sum(level.parameters for level in self.levels) / self._budget
+        return self.parameters / self._budget
+
+    @property
+    def parameters(self) -> int:
+        return sum(level.parameters + (self._width - 1) * level.weights.size for level in self.levels)
 
     def step(self) -> dict[str, float]:
-        options, solid, lattice = self._options, self._solid, self._lattices[len(self.levels)]
-        knot, rng = 1 / lattice.scale[0], np.random.default_rng([self._seed, len(self.levels)])
-        is_last = len(self.levels) == len(self._lattices) - 1
-        left = self._budgets[len(self.levels)] - sum(level.parameters for level in self.levels)
-        terms = int(left + 0.5) // (3 * lattice.sides[0] + self._width)
-        count = int(8 * solid.area / knot**2)
-        samples = joined(
-            *(
-                Samples.of(each(count // n, rng)[0])
-                for each, n in ((solid.sample_surface, 1), (solid.sample_features, 20))
-            )
+        keys, options, solid, level = self._least_squares, self._options, self._solid, len(self.levels)
+        lattice, rng = self._lattices[level], np.random.default_rng([self._seed, level])
+        knot, is_last = 1 / lattice.scale[0], 0 < level == len(self._lattices) - 1
+        left = self._budgets[level] - self.parameters
+        terms, count = (
+            int(left + 0.5) // (3 * lattice.sides[0] + self._width),
+            int(options.samples * solid.area / knot**2),
         )
-        patches = np.unique(owners(lattice, samples.points))
-        options = options.model_copy(
-            update={
-                "nodes": 0.015 if is_last else 0.25 if self.levels else 2,
-                "relative": 0.1 if is_last else 0.03,
-                "floor": 0.05 if self.levels else 0.2,
-                "ridge": 0.1,
-                "rank": 24,
-                "passes": 3,
-            }
+        points, normals = map(
+            np.concatenate, zip(solid.sample_surface(count, rng), solid.sample_features(count // 20, rng))
         )
-        blocks, _ = wanted_blocks(solid, field := field_of(self.levels), lattice, patches, 0, options, None)
-        residuals = -field(samples.points, 0)[:, 0]
-        weight = options.surface / (options.floor * knot) ** 2 * 0.4
-        weights = np.full(len(residuals), weight, np.float32)
-        multiplier = 0.1 * weight * float(np.square(residuals).sum()) / max(terms, 1) ** 1 if self.levels else 1e-6
-        fit = Decomposition(lattice, patches, blocks, (samples.points, residuals, weights), options)
-        for _ in range(self._sweeps if is_last and self._sweeps else 3):
-            fit.sweep(multiplier)
-            multiplier = fit.keep(terms) or multiplier / 4
-            if is_last:
-                errors = np.abs(fit.residuals)
-                weights[:] = weight * 1.5 / np.hypot(0.7, np.minimum(errors / errors.mean(), 5))
-        fit.sweep(math.inf)
+        # Samples lie a little off the surface, since a flatter field would otherwise seem a better one.
+        points, heights, _ = labelled(solid, points + rng.normal(0, options.spread * knot, (len(points), 1)) * normals)
+        patches, field = np.unique(owners(lattice, points)), field_of(self.levels)
+        nodes, residuals = Nodes(solid, field, lattice, patches), heights - field(points, 0)[:, 0]
+        # Only the first level serves the far field, and the last serves the surface alone.
+        gain = keys.nodes * options.samples / keys.surface * (options.nodes if is_last else 1 if level else 8)
+        floor, relative = keys.floor / (4 if level else 1), keys.relative * (3 if is_last else 1)
+        weights = np.full(len(points), weight := 1 / (floor * knot) ** 2, np.float32)
+        blocks = nodes.wanted, nodes.weights(gain / 2.5, 0, relative, floor)
+        keys = keys.model_copy(update={"ridge": keys.ridge * (6 if level else 1), "passes": keys.passes + 1})
+        fit = Decomposition(lattice, patches, blocks, (points, residuals, weights), keys)
+        fit.sweep(options.offered * weight * float(np.square(residuals).sum()) / max(terms, 1) * (level > 0))
+        surplus, sweeps = max(fit.count - terms, 0), self._sweeps if is_last else _EARLY_SWEEPS
+        for sweep in range(1, sweeps + 1):
+            if is_last:  # Under these weights, the sum of the squares follows that of the sizes.
+                sizes = np.abs(residuals)
+                weights[:] = 1.5 * weight / np.hypot(0.45, np.minimum(sizes / (sizes.mean() + 1e-12), 12))
+            fit.keep(terms + round(surplus * max(1 - sweep / (_PRUNING * sweeps), 0) ** 2))
+            fit.sweep(math.inf)
         self.levels.append(fit.level())
-        return {"surface_distance": float(np.abs(fit.residuals).mean())}
+        return {"surface_distance": float(np.abs(residuals).mean())}
 
     def state_dict(self) -> dict[str, Any]:
         return {"levels": [[level.starts, level.coefficients, level.weights] for level in self.levels]}

@@ -21,6 +21,7 @@ from inr.geometry.solid import Solid
 from inr.methods.shapes import LevelOptions, ToleranceOptions
 from inr.methods.shapes.decomposition import Decomposition, owners
 from inr.methods.shapes.samples import (
+    Nodes,
     Samples,
     across,
     empty_balls,
@@ -29,7 +30,6 @@ from inr.methods.shapes.samples import (
     labelled,
     on_surface,
     thinned,
-    wanted_blocks,
 )
 from inr.models.surface import SurfaceSettings
 from inr.signals.shape import CORNERS, FILL, norms
@@ -49,10 +49,12 @@ _LEAST_DEPTH = 0.06
 """Of the field in the middle of a wall or a gap, over the true distance."""
 _WALL_WEIGHTS = 2, 0.5
 """Of a sample of its faces and of its middle, over the square of the depth that the field is to have there."""
-_ROUGH = 0.56
+_ROUGH = 0.5
 """While the median error is not met, a patch is refined if its mean error is over this share of that."""
-_COARSE_NODES = 2.8
+_COARSE_NODES = 3.5
 """Until then, the nodes of the coarse levels gain this weight: they give the gradient far from the surface."""
+_SAFE = 0.6
+"""Past this share of its limit, a sample gains weight, and a node gets a sample beside it."""
 _ALMOST, _BESIDE = 0.7, 6
 """By a sample whose error is over this share of its limit, so many more are drawn."""
 _MESH_ERROR = 0.35
@@ -128,6 +130,8 @@ class Cascade(Solver):
         is_rough = not self._level or (not self._descents and median > self._options.median * self._tolerance)
         if self._has_checks and not is_rough:
             errors = np.append(errors, self._look_beside(errors, 1 / lattice.scale[0]))
+        if lattice.scale[0] * _THIN * self._tolerance > 2:  # The finest levels are not worth what barely fails.
+            errors /= math.sqrt(self._options.slack)
         if self._level < len(self._lattices) and (is_rough or errors.max() > 1):
             self._refine(lattice, errors, is_rough)
         else:
@@ -201,7 +205,7 @@ class Cascade(Solver):
         count = self._options.checks
         uniform, features = self._solid.sample_surface(count, self._rng), self._solid.sample_features(count, self._rng)
         points, normals = map(np.concatenate, zip(uniform, features))
-        some = self._rng.integers(len(points), size=count // 3)
+        some = self._rng.integers(len(points), size=count // 4)
         self._samples = joined(self._on_surface(points, normals), self._off_surface(points[some], normals[some]))
         self._fitted, self._has_checks = self._field(self._samples.points, 1), True
 
@@ -216,9 +220,12 @@ class Cascade(Solver):
         )
         on = self._solid.unburied(*self._solid.closest(points[is_on]))
         new = joined(self._on_surface(*on), labelled(self._solid, points[~is_on]))
-        fitted = self._field(new.points, 1)
-        self._samples, self._fitted = joined(self._samples, new), np.concatenate([self._fitted, fitted])
-        return self._errors(new, fitted)[0]
+        self._add(new)
+        return self._errors(new, self._fitted[len(errors) :])[0]
+
+    def _add(self, *parts: Samples) -> None:
+        self._samples = joined(self._samples, *parts)
+        self._fitted = np.concatenate([self._fitted, self._field(self._samples.points[len(self._fitted) :], 1)])
 
     def _check(self) -> None:
         self._draw_checks()
@@ -235,16 +242,16 @@ class Cascade(Solver):
         self._is_done = not failures or failures > before / 2 > 10 or self._descents == self._options.descents
         self._level = self._first_fine
 
-    def _limits(self, samples: Samples) -> np.ndarray:
+    def _limits(self, depths: np.ndarray) -> np.ndarray:
         """Beside the surface the sign must be right, so that no part of the zero set is far from it."""
-        depths, near = np.abs(samples.distances), np.float32(self._options.near * self._tolerance)
+        near = np.float32(self._options.near * self._tolerance)
         far = np.float32(self._tolerance / self._options.slack) + np.float32(self._options.relative) * depths
         return np.minimum(np.maximum(near, depths / np.float32(self._options.slack)), far)
 
     def _errors(self, samples: Samples, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of each sample, over its limit and as a length. On the surface, that is the distance to the zero set."""
         (points, distances, widths), values = samples, fitted[:, 0]
-        offsets, limits = np.abs(values - distances), self._limits(samples)
+        offsets, limits = np.abs(values - distances), self._limits(np.abs(distances))
         offsets /= np.where(distances == 0, np.clip(norms(fitted[:, 1:]), 1e-6, 1), 1)
         faces, middles = (np.flatnonzero((widths > 0) & side) for side in (distances == 0, distances != 0))
         limits[faces] = np.minimum(limits[faces], _WALL_ERROR * widths[faces])
@@ -287,32 +294,30 @@ class Cascade(Solver):
     def _refine(self, lattice: Lattice, errors: np.ndarray, is_rough: bool) -> None:
         keys, options, knot = self._least_squares, self._options, 1 / lattice.scale[0]
         patches = self._active(lattice, errors, is_rough) if self._level else np.zeros(1, int)
-        is_coarse = is_rough and knot > _FINE * self._tolerance
-        nodes = keys.model_copy(update={"nodes": keys.nodes * (_COARSE_NODES if is_coarse else 1)})
         is_sparse = self._solid.area / knot**2 > len(errors) / 6 or self._descents > 0
-        near = options.near * self._tolerance
-        blocks, new = wanted_blocks(
-            self._solid, self._field, lattice, patches, near, nodes, self._on_surface if is_sparse else None
-        )
-        samples = joined(self._samples, new)
-        rows = thinned(samples, keys.spacing * knot, np.flatnonzero(errors > 1))
-        used = samples.take(rows)
-        targets, weights, limits = self._targets(used, knot)
-        fit = Decomposition(
-            lattice, patches, blocks, (used.points, targets - self._field(used.points, 0)[:, 0], weights), keys
-        )
-        multiplier = keys.multiplier * (
-            1 if is_rough or (knot < _THIN * self._tolerance and used.widths.any()) else options.sparing
-        )
+        sampler = self._on_surface if is_sparse else None
+        nodes = Nodes(self._solid, self._field, lattice, patches, sampler, keys.spacing * knot)
+        self._add(*nodes.samples)
+        gain = keys.nodes * (_COARSE_NODES if is_rough and knot > _FINE * self._tolerance else 1)
+        misses, masses = nodes.wanted, nodes.weights(gain, options.near * self._tolerance, keys.relative, keys.floor)
+        rows = thinned(self._samples, keys.spacing * knot * (1 if self._level else 2), np.flatnonzero(errors > 1))
+        targets, weights, limits = self._targets(used := self._samples.take(rows), knot)
+        residuals, bounds = targets - self._fitted[rows, 0], self._limits(nodes.depths)
+        fit = Decomposition(lattice, patches, (misses, masses), (used.points, residuals, weights), keys)
+        has_walls = knot < _THIN * self._tolerance and used.widths.any()
+        multiplier = keys.multiplier * (1 if is_rough or has_walls else options.sparing)
         if knot < _FINE * self._tolerance:
             fit.sweep(multiplier)
-            weights *= np.clip(np.square(fit.residuals / (0.6 * limits)), 1, options.boost)
+            weights *= np.clip(np.square(residuals / (_SAFE * limits)), 1, options.boost)
+            masses *= np.clip(np.square(np.square(misses / bounds)), 1, options.boost**2)
         fit.sweep(multiplier, multiplier * options.noise)
         terms = fit.terms()
         self._terms[self._level] = self._terms[self._level].joined(terms) if self._level in self._terms else terms
-        before = np.concatenate([self._fitted, self._field(new.points, 1)])
-        self._samples, self._fitted = samples, field_of([terms.level], lambda *_: before)(samples.points, 1)
+        self._fitted = field_of([terms.level], lambda *_: self._fitted)(self._samples.points, 1)
         self._update_field(self._level)
+        is_doubtful = (np.abs(misses) / 2 + 2 * nodes.bends > _SAFE * bounds) & (nodes.depths > self._tolerance / 2)
+        if self._level:
+            self._add(labelled(self._solid, nodes.beside(is_doubtful, self._rng)))
         self._level += 1
 
     def _targets(self, samples: Samples, knot: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -322,7 +327,7 @@ class Cascade(Solver):
         sqrt(s² + a²) - sqrt(t² / 4 + a²), which has the same zero set. A wall that is too thin waits for a finer level.
         """
         keys, options = self._least_squares, self._options
-        targets, limits = samples.distances.copy(), self._limits(samples)
+        targets, limits = samples.distances.copy(), self._limits(np.abs(samples.distances))
         weights = np.where(targets == 0, keys.surface, 1) / (np.square(limits) + (keys.floor * knot) ** 2)
         limits[samples.widths > 0] = 1
         rows = np.flatnonzero(samples.widths > options.wall * knot)

@@ -54,7 +54,7 @@ class Decomposition:
         self._starts, self._visits = self._find_visits()
         self._ranks = np.zeros(count, np.int64)
         self._gains = np.zeros((count, most), np.float32)
-        """By how much each term lowered J when it was added."""
+        """About how much J would rise without each term."""
         self._factors = np.zeros((count + 1, most, 3, side), np.float32)  # A vector may be read past the last.
         self._heads = np.zeros((count, most, 2), np.int64)
         self._sweeps = 0
@@ -80,12 +80,15 @@ class Decomposition:
             in_parallel(work, len(colour), max(2, len(colour) // 8))
         self._sweeps += 1
 
-    def keep(self, terms: int) -> float:
-        """At the next sweep, give up all but the `terms` that gained most. Returns the largest gain that is lost."""
-        gains = np.minimum.accumulate(self._gains, axis=1) * self._in_use()
+    @property
+    def count(self) -> int:
+        return int(self._ranks.sum())
+
+    def keep(self, terms: int) -> None:
+        """At the next sweep, give up all but the `terms` that gained most."""
+        gains = self._gains * self._in_use()
         least = float(np.sort(gains, axis=None)[-terms - 1]) if terms < gains.size else 0.0
         self._gains[gains <= least] = 0
-        return least
 
     def terms(self) -> Terms:
         """After a sweep with `noise`."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from inr.codec.sections import Encoded
 from inr.codec.tags import Tag
-from inr.methods.base import Fit, Job
+from inr.methods.base import Fit, Job, Prelude
 from inr.methods.shapes import Sdf
 from inr.methods.shapes.cascade import Cascade
 from inr.methods.shapes.subject import Subject
@@ -20,7 +20,7 @@ _USEFUL_BYTES = 500_000
 """More than this buy a finer step, and no more parameters."""
 
 
-def prepare(method: Sdf, job: Job) -> Fit:
+def prepare(method: Sdf, job: Job) -> Fit | Prelude:
     if method.is_short(job):
         return _to_tolerance(method, job)
     from inr.methods.shapes.training import to_budget

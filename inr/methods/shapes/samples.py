@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from inr.geometry.solid import Solid
-from inr.methods.shapes import LevelOptions
 from inr.models.frame import Frame
 from inr.models.octree import Octree
 from inr.models.spline import Spline
@@ -23,8 +22,6 @@ _CUBE = dataclasses.replace(Frame.unit(3, 1), is_shape=True)
 
 _NODES = 1 << 15
 """At a time, so that their temporaries stay in the cache."""
-_CREASE = 0.4
-"""Of the allowed error: where the prefilter changes a node by more, a sample is drawn beside it."""
 _PROBES = 3
 """Steps of the ball that shrinks into a wall. One is enough between parallel faces."""
 _PARALLEL = 0.25
@@ -114,56 +111,58 @@ def on_surface(solid: Solid, points: np.ndarray, normals: np.ndarray, widths: np
     return joined(faces, Samples.of(middles, wide[thin] / 2, np.abs(wide[thin])))
 
 
-def nodes_of(lattice: Lattice, patches: np.ndarray, count: int | None = None) -> np.ndarray:
-    """(N, 3): the centre of each B-spline of each of the `patches`, in order."""
-    side = lattice.sides[0]
-    corners = np.column_stack(np.unravel_index(patches, lattice.patches)) * side - (lattice.degree - 1) / 2
-    return (corners[:, None] + np.indices((count or side,) * 3).reshape(3, -1).T).reshape(-1, 3) / lattice.scale[0]
+class Nodes:
+    """The centres of the B-splines in the `patches` of a level. Arrays of them are (patches, side, side, side).
 
+    `wanted` has the coefficients of what the `field` leaves. A `sampler` also turns the nodes' closest points and
+    normals into `samples`, about `spacing` apart.
+    """
 
-def wanted_blocks(
-    solid: Solid,
-    field: Field,
-    lattice: Lattice,
-    patches: np.ndarray,
-    near: float,
-    options: LevelOptions,
-    sampler: Callable[[np.ndarray, np.ndarray], Samples] | None,
-) -> tuple[tuple[np.ndarray, np.ndarray], Samples]:
-    """The dense coefficients of what the `field` leaves in the `patches`, and their weights, for an error of about
-    `near` at the surface. A `sampler` also turns the nodes' closest points and normals into samples."""
-    knot, parts = 1 / lattice.scale[0], {}
-    residuals, weights, limits = np.empty((3, len(patches), *lattice.sides), np.float32)
+    def __init__(
+        self,
+        solid: Solid,
+        field: Field,
+        lattice: Lattice,
+        patches: np.ndarray,
+        sampler: Callable[[np.ndarray, np.ndarray], Samples] | None = None,
+        spacing: float = 0.0,
+    ) -> None:
+        side, self._knot, parts = lattice.sides[0], 1 / lattice.scale[0], {}
+        self._corners = np.column_stack(np.unravel_index(patches, lattice.patches)) * side - (lattice.degree - 1) / 2
+        self._offsets = np.indices(lattice.sides).reshape(3, -1).T.copy()
+        self.depths, residuals = (np.empty((len(patches), *lattice.sides), np.float32) for _ in range(2))
+        """The sizes of the distances."""
 
-    def work(start: int, stop: int) -> None:
-        nodes = nodes_of(lattice, patches[start:stop])
-        nodes = nodes if lattice.is_global else np.clip(nodes, 0, 1)  # A level goes on as a constant beyond the box.
-        closest, normals, distances = solid.locate(nodes)
-        residuals[start:stop].flat = distances - field(nodes, 0)[:, 0]
-        allowed = near + options.relative * np.maximum(np.abs(distances) - 0.7 * knot, 0)
-        weights[start:stop].flat = options.nodes / (np.square(allowed) + (options.floor * knot) ** 2)
-        limits[start:stop].flat = np.where(np.abs(distances) < near, 1, _CREASE * (near + 0.06 * np.abs(distances)))
-        if sampler:
-            rows = np.flatnonzero(np.abs(distances) < 2 * knot)
-            rows = rows[thinned(Samples.of(closest[rows]), options.spacing * knot / 2, rows[:0])]
-            parts[start] = sampler(*solid.unburied(closest[rows], normals[rows]))
+        def work(start: int, stop: int) -> None:
+            nodes = (self._corners[start:stop, None] + self._offsets).reshape(-1, 3) * self._knot
+            nodes = nodes if lattice.is_global else np.clip(nodes, 0, 1)  # The field is constant beyond the box.
+            closest, normals, distances = solid.locate(nodes)
+            residuals[start:stop].flat = distances - field(nodes, 0)[:, 0]
+            self.depths[start:stop].flat = np.abs(distances)
+            if sampler:
+                rows = np.flatnonzero(np.abs(distances) < 2 * self._knot)
+                rows = rows[thinned(Samples.of(closest[rows]), spacing / 2, rows[:0])]
+                parts[start] = sampler(*solid.unburied(closest[rows], normals[rows]))
 
-    in_parallel(work, len(patches), max(1, _NODES // lattice.sides[0] ** 3))
-    wanted = prefiltered(lattice, patches, residuals)
-    # Where the prefilter does much, the distance has a crease, and the spline may be far off between the nodes.
-    bends = np.abs(wanted - residuals, out=residuals)
-    rows = np.flatnonzero(bends > limits)
-    patch, node = np.divmod(rows, lattice.sides[0] ** 3)
-    creases = (
-        nodes_of(lattice, patches[:1])[node]
-        + (nodes_of(lattice, patches, 1) - nodes_of(lattice, patches[:1], 1))[patch]
-    )
-    creases = labelled(solid, creases + np.random.default_rng(len(rows)).uniform(-knot / 2, knot / 2, creases.shape))
-    return (wanted, weights), joined(creases, *(parts[start] for start in sorted(parts)))
+        in_parallel(work, len(patches), max(1, _NODES // side**3))
+        self.samples = [parts[start] for start in sorted(parts)]
+        self.wanted = prefiltered(lattice, patches, residuals)
+        self.bends = np.abs(self.wanted - residuals, out=residuals)
+        """What the prefilter changed. It is large at a crease, where the spline may be far off between the nodes."""
+
+    def weights(self, gain: float, near: float, relative: float, floor: float) -> np.ndarray:
+        """gain / σ², where σ² = (near + relative · distance)² + (floor · knot)²."""
+        allowed = near + relative * np.maximum(self.depths - np.float32(0.7 * self._knot), 0)
+        return np.asarray(gain / (np.square(allowed) + (floor * self._knot) ** 2), np.float32)
+
+    def beside(self, is_chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A random point in the cell about each chosen node."""
+        patch, node = np.divmod(np.flatnonzero(is_chosen), len(self._offsets))
+        return (self._corners[patch] + self._offsets[node] + rng.uniform(-0.5, 0.5, (len(node), 3))) * self._knot
 
 
 def prefiltered(lattice: Lattice, patches: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The coefficients whose spline nearly has these (patches, side, side, side) `values` at `nodes_of`.
+    """The coefficients whose spline nearly has these (patches, side, side, side) `values` at their nodes.
 
     Subtracting second differences undoes the blur of the B-splines. Beyond the `patches`, values go on linearly.
     """

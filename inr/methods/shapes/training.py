@@ -16,7 +16,7 @@ from inr.codec.repaired import MOST_REPAIRS
 from inr.datamodules.shapes import SdfDataModule
 from inr.errors import InrError
 from inr.geometry.solid import Solid
-from inr.methods.base import Fit, Job
+from inr.methods.base import Fit, Job, Prelude
 from inr.methods.models import build_model, factor_callbacks, given_grid
 from inr.methods.quantising import quantised
 from inr.methods.shapes import Sdf
@@ -30,49 +30,51 @@ from inr.nn.separable import SeparableSpline
 from inr.runtime.memory import require_memory
 from inr.splines.level import Level
 from inr.training.sdf import SdfModule
+from inr.training.solver import Stages
 
 _PEER_SPANS = 512
 _MOST_SPANS = 2040
 _STEPS = 4000
 """Of a model that Adam has to train from a random start, or for a loss of the caller's."""
-_POLISHING_STEPS = 600
+_POLISHING_STEPS = 300
 """Of patches that least squares has fitted."""
-_SWEEPS = 6
-"""Over the finest level. There are fewer if the steps show that the caller is in a hurry."""
+_POLISHING = {"lr": 0.02, "reach": 5e-4, "floor": 0.01, "tolerance": 0.4}
+"""They are right away from the surface, so their loss can attend to the surface."""
 _LABELS = 40
 """For each parameter."""
 _LEAST_LABELS = 150_000
 
 
-def to_budget(method: Sdf, job: Job, subject: Subject, budget: int) -> Fit:
+def to_budget(method: Sdf, job: Job, subject: Subject, budget: int) -> Prelude:
     options, given = method.model, method.train.steps if "steps" in method.train.model_fields_set else None
     is_polished = method.has_patches(job) and not options.residual and job.loss is None
     steps = given or (_POLISHING_STEPS if is_polished else _STEPS)
     if not method.has_levels(job):
         sized = method.model_copy(update={"model": options.model_copy(update={"budget": budget})})
-        return _training(method, job, subject, build_model(sized, job, [_PEER_SPANS] * 3, 1), budget, steps)
+        model = build_model(sized, job, [_PEER_SPANS] * 3, 1)
+        return Prelude(Stages(subject.painters), lambda: _training(method, job, subject, model, budget, steps))
     hidden = options.hidden if options.residual else ()
     width = 1 + sum(hidden[:1])
     left = budget - room_for_repairs(budget) - width - sum((a + 1) * b for a, b in itertools.pairwise([*hidden, 1]))
     if left < (least := 8 * (24 + width)):
         raise InrError(f"{budget} parameters are too few for a shape; allow at least {budget - left + least}")
     require_memory(96 * budget, "training this model")
-    sweeps = math.ceil(_SWEEPS * min(max(steps / _POLISHING_STEPS, 0.5), 1)) * method.has_patches(job)
-    start = Budgeted(subject.solid.in_unit_cube, left, width, sweeps, (method.levels, options.degree, job.seed))
+    sweeps = max(round(method.start.sweeps * min(steps / _POLISHING_STEPS, 1)), 2) * method.has_patches(job)
+    start = Budgeted(
+        subject.solid.in_unit_cube, left, width, sweeps, (method.levels, method.start, options.degree, job.seed)
+    )
 
     def training() -> Fit:
         levels = [_with_outputs(level, width) for level in start.levels if level.weights.size]
         modules = [SplineLevel.from_arrays(level).store("amplitudes") for level in levels]
         if not sweeps:
-            modules.append(_global_layer(method, job, subject.solid, left - levels[0].parameters, width))
+            modules.append(_global_layer(method, job, subject.solid, left - start.parameters, width))
         modules[0].requires_grad_(len(modules) == 1)  # So that no training near the surface spoils the far field.
         network = SplineNetwork(modules, ResidualMLP(hidden, 1) if hidden else None)
         network.bias.requires_grad_(bool(hidden))
         return _training(method, job, subject, network, budget, steps)
 
-    while not start.done:
-        start.step()
-    return training()
+    return Prelude(Stages([start, *subject.painters]), training)
 
 
 def _training(method: Sdf, job: Job, subject: Subject, model: nn.Module, budget: int, steps: int) -> Fit:
@@ -80,10 +82,8 @@ def _training(method: Sdf, job: Job, subject: Subject, model: nn.Module, budget:
     labels = min(max(_LEAST_LABELS, _LABELS * budget), max(batch * steps // 4, batch))
     solid, test = subject.solid, subject.test
     data = SdfDataModule(solid, batch, steps, job.seed, method.shape.labels or labels)
-    module = SdfModule(model, method.train.lr or (0.02 if method.has_patches(job) and not options.residual else None))
-    for painter in subject.painters:
-        while not painter.done:
-            painter.step()
+    keys = _POLISHING if method.has_patches(job) and not options.residual else {}
+    module = SdfModule(model, **keys | ({"lr": method.train.lr} if method.train.lr else {}))
     module.loss = job.loss or module.loss
     module.probe = lambda: {"iou_near": test.rough_iou_near(functools.partial(_distance, model, data))}
 
