@@ -60,7 +60,7 @@ def _lattice(points: np.ndarray, cell: float, margin: float) -> tuple[np.ndarray
 
 
 def _contour(values: np.ndarray, origin: np.ndarray, cell: float) -> tuple[np.ndarray, np.ndarray]:
-    values[np.abs(values) < cell / 100] = cell / 100  # So that no two vertices merge.
+    values[np.abs(values) < cell / 1000] = cell / 1000  # So that no two vertices merge.
     for axis in range(3):
         np.moveaxis(values, axis, 0)[[0, -1]] = cell
     if values.min() > 0:

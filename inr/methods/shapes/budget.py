@@ -37,7 +37,7 @@ class Budgeted(Solver):
         self._solid, self._budget, self._width, self._sweeps = solid, budget, width, sweeps
         self._least_squares, self._options, degree, self._seed = keys
         self.levels: list[Level] = []
-        # The first level has about as many terms as coefficients along a side, and doubles to the finest that is wanted.
+        # The first level has about as many terms as coefficients along a side. Its spans double to those wanted.
         first = min(max(7 * math.sqrt(budget), 2400), budget / 2)
         sides = sorted(range(8, 33, 4), key=lambda side: abs(side - math.sqrt(first / 3)))[:4]
         wanted = min(math.sqrt(self._options.cells * budget / solid.seen_area), _FINEST)
