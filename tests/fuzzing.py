@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from inr import InrError
-from inr.codec import container
+from inr.codec import container, variables
 from inr.codec.tags import Tag
 from inr.models.collection import SharedModel
 
@@ -56,7 +56,7 @@ def use(data):
     """Returns how far the file got."""
     stage = "refused on loading"
     try:
-        field = container.decode(data)
+        *_, field = variables.decode(data).values()
         stage = "refused on decoding"
         if isinstance(field.model, SharedModel):
             field = field.model.record(field.frame, field.model.codes[0])

@@ -11,6 +11,7 @@ from inr.codec.exact import IntegerChunks
 from inr.codec.integers import LARGEST
 from inr.codec.tags import Tag
 from inr.models.elementary import expm1, log1p
+from inr.models.model import Overlay
 from inr.signals.boxes import Box
 from inr.signals.grid import GridInfo, stored_zero, type_limits
 
@@ -78,14 +79,13 @@ class Steps:
         return stored_zero(self.info) + np.copysign((linear + beyond / self.growth[c]) * self.least[c], steps)
 
 
-class Corrections:
+class Corrections(Overlay):
     """The section of format version 1 has one step for all samples, and clips only to their type."""
 
     rests_on_model = True
-    marked = ()
 
     def __init__(self, tag: int, payload: bytes, info: GridInfo) -> None:
-        self.section: tuple[int, bytes] = tag, payload
+        self.section = tag, payload
         reader, zeros = Reader(payload), np.zeros(info.channels)
         if tag == Tag.UNIFORM_CORRECTIONS:
             step = reader.reals("the corrections' step", "f8", low=0)
@@ -107,14 +107,13 @@ class Corrections:
         self._counts.each(box, change)
 
 
-class LocalCorrections:
+class LocalCorrections(Overlay):
     """Layers of corrections with ever shorter steps, for the samples that need a tighter bound than the others."""
 
     rests_on_model = True
-    marked = ()
 
     def __init__(self, tag: int, payload: bytes, info: GridInfo) -> None:
-        self.section: tuple[int, bytes] = tag, payload
+        self.section = tag, payload
         reader = Reader(payload)
         count = reader.number("the number of layers", 1, _MOST_LAYERS)
         self._layers = [Corrections(Tag.CORRECTIONS, reader.blob(), info) for _ in range(count)]

@@ -11,6 +11,7 @@ from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
 from inr.codec.chunks import Chunking, map_in_parallel, pack_chunks, read_chunks
 from inr.codec.integers import decode_integers, encode_integers
 from inr.codec.tags import Tag
+from inr.models.model import Overlay
 from inr.runtime.threads import thread_count
 from inr.signals.boxes import Box, box_shape
 from inr.signals.grid import GridInfo
@@ -50,16 +51,14 @@ def encode_integer_chunks(info: GridInfo, integers: Callable[[Box], np.ndarray],
     return pack_chunks(chunking, chunks)
 
 
-class Marks:
+class Marks(Overlay):
     """A small number for each sample: zero, or which of a few values it has, such as NaN or opaque.
 
     Rows of zeros are coded at once. So where most samples have one value, its mark and zero change places.
     """
 
-    rests_on_model = False
-
     def __init__(self, tag: int, payload: bytes, info: GridInfo) -> None:
-        self.section: tuple[int, bytes] = tag, payload
+        self.section = tag, payload
         reader = Reader(payload)
         self.marked = reader.array(info.dtype, reader.number("the number of marks", 1, MAX_MARKS))
         is_swapped = tag == Tag.BACKGROUND_MARKS
@@ -76,14 +75,11 @@ class Marks:
         self._marks.each(box, change, skip_zeros=not self._background)
 
 
-class Verbatim:
+class Verbatim(Overlay):
     """A list of samples as they are, by their place in the (..., C) array."""
 
-    rests_on_model = False
-    marked = ()
-
     def __init__(self, tag: int, payload: bytes, info: GridInfo) -> None:
-        self.section: tuple[int, bytes] = tag, payload
+        self.section = tag, payload
         reader, shape = Reader(payload), (*info.shape, info.channels)
         total = int(np.prod(shape))
         count = reader.number("the number of verbatim samples", 1, min(total, len(payload)))

@@ -11,16 +11,14 @@ from inr.codec.binary import Reader, varints
 from inr.codec.lossless import StoredSamples, encode_samples
 from inr.codec.tags import Tag
 from inr.models.frame import Frame
+from inr.models.model import Overlay
 from inr.signals.boxes import Box
 from inr.signals.grid import Grid, GridInfo
 
 
-class Labels:
-    rests_on_model = False
-    marked = ()
-
+class Labels(Overlay):
     def __init__(self, tag: int, payload: bytes, info: GridInfo) -> None:
-        self.section: tuple[int, bytes] = tag, payload
+        self.section = tag, payload
         reader = Reader(payload)
         count = reader.number("the number of label channels", 1, info.channels)
         self.channels = [reader.number("a label channel", 0, info.channels - 1) for _ in range(count)]

@@ -180,12 +180,9 @@ def _check_suited(name: str, method: Method, job: Job) -> None:
     if job.mask is not None and not is_grid:
         raise InrError("mask is for images and volumes")
     if job.target.name not in (None, *method.targets):
-        suited = any(job.target.name in METHODS[each].targets for each in SIGNALS[job.kind].methods)
-        instead = (
-            f"use the recipe {SIGNALS[job.kind].recipes[0]}"
-            if suited
-            else f"give {' or '.join(method.targets) or 'no target'}"
-        )
+        methods = {each: METHODS.get(resolve(each, {}).method) for each in SIGNALS[job.kind].recipes}
+        others = [f"use the recipe {each}" for each, own in methods.items() if own and job.target.name in own.targets]
+        instead = ", or ".join([f"give {' or '.join(method.targets) or 'no target'}", *others[:1]])
         raise InrError(f"the method {name} cannot meet {job.target.name} on this {job.kind} input; {instead}")
     for own in ("model", "loss"):
         if getattr(job, own) is not None and own not in method.takes_own:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -16,15 +16,16 @@ Sink = Callable[[Box, np.ndarray], None]
 """Receives a part of a tensor grid: where it lies, and its float32 values, (C, ...). Any thread may call it."""
 
 
-class Overlay(Protocol):
+class Overlay(abc.ABC):
     """What makes some of a grid's decoded samples exact."""
 
     section: tuple[int, bytes]
-    rests_on_model: bool
+    rests_on_model = False
     """Whether it is right only for the model that it was made with."""
-    marked: Any
+    marked: Any = ()
     """The values that it gives to many samples."""
 
+    @abc.abstractmethod
     def apply(self, box: Box, samples: np.ndarray) -> None:
         """Change `samples`, (..., C), the decoded contents of `box`, in place."""
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
+from inr.signals.function import checked_box
 from inr.splines.lattice import MAX_DIMS
 
 _PROBES = 256
@@ -65,7 +66,7 @@ class Poisson:
     ) -> None:
         stated = [each.dims for each in (f, boundary, exact) if isinstance(each, SumOfProducts)]
         stated += [] if dims is None else [dims]
-        self.bounds = _box(bounds, stated[0] if stated else 2)
+        self.bounds = checked_box((0, 1) if bounds is None else bounds, stated[0] if stated else 2, MAX_DIMS)
         self.dims, self.extent = self.bounds.shape[1], self.bounds[1] - self.bounds[0]
         if any(count != self.dims for count in stated):
             raise InrError(
@@ -107,17 +108,3 @@ def values_of(function: Function, x: np.ndarray, name: str) -> np.ndarray:
     if not np.isfinite(values).all():
         raise InrError(f"{name} is NaN or infinite at {x[np.isfinite(values).argmin()].tolist()}; it must be finite")
     return values
-
-
-def _box(bounds: Any, dims: int) -> np.ndarray:
-    try:
-        box = np.array(
-            [[0] * min(dims, MAX_DIMS + 1), [1] * min(dims, MAX_DIMS + 1)] if bounds is None else bounds, np.float64
-        )
-    except (TypeError, ValueError) as error:
-        raise InrError("bounds must be numbers of shape (2, D), and dims a whole number") from error
-    if box.ndim != 2 or len(box) != 2 or not (np.isfinite(box).all() and np.all(box[0] < box[1])):
-        raise InrError(f"bounds is {box.tolist()}; give the box's lowest corner and then its highest, of shape (2, D)")
-    if not 1 <= box.shape[1] <= MAX_DIMS:
-        raise InrError(f"a problem may have 1 to {MAX_DIMS} dimensions")
-    return box

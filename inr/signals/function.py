@@ -25,7 +25,9 @@ class Function:
 
     def __init__(self, f: Callable[[Any], Any], bounds: Any, dims: int = 1) -> None:
         self.f = f
-        self.bounds = _box(getattr(f, "bounds", None) if bounds is None else bounds, getattr(f, "dims", dims))
+        if (bounds := getattr(f, "bounds", None) if bounds is None else bounds) is None:
+            raise InrError("a function needs bounds=(low, high), the lowest and the highest corner of its box")
+        self.bounds = checked_box(bounds, getattr(f, "dims", dims), MAX_AXES)
         self.dims = self.bounds.shape[1]
         self.evaluations = 0
         self._shape: tuple[int, ...] | None = None
@@ -71,20 +73,19 @@ class Function:
         return values
 
 
-def _box(bounds: Any, dims: int) -> np.ndarray:
-    if bounds is None:
-        raise InrError("a function needs bounds=(low, high), the lowest and the highest corner of its box")
+def checked_box(bounds: Any, dims: int, most: int) -> np.ndarray:
+    """(2, D), with D up to `most`. It is `dims` if both corners are single numbers."""
     try:
         low, high = bounds
         box = np.array(np.broadcast_arrays(low, high), np.float64)
+        box = np.broadcast_to(box[:, None], (2, dims)) if box.ndim == 1 else box
     except (TypeError, ValueError) as error:
         raise InrError(f"bounds is {bounds!r}; give (low, high), each with a number for every coordinate") from error
-    box = np.repeat(box[:, None], dims, axis=1) if box.ndim == 1 else box
-    if box.ndim != 2 or not 1 <= box.shape[1] <= MAX_AXES:
-        raise InrError(f"bounds has shape {box.shape}; a function may have 1 to {MAX_AXES} coordinates")
+    if box.ndim != 2 or not 1 <= box.shape[1] <= most:
+        raise InrError(f"bounds has shape {box.shape}; a box may have 1 to {most} coordinates")
     if not (np.all(np.abs(box) < 1e150) and np.all(box[0] < box[1])):
         raise InrError(f"bounds is {box.tolist()}; each number of low must be finite, and below that of high")
-    return box
+    return box.copy()
 
 
 def _through_module(module: Any, points: np.ndarray) -> Any:

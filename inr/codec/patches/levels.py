@@ -24,7 +24,7 @@ _MOST_TERMS = {1: 1, 2: 8, 3: 64, 4: 96}
 
 
 class Chunk(NamedTuple):
-    """A box of patches in C order, as `kernels.blocks` describes."""
+    """A box of patches in C order, as `transforms` describes."""
 
     heads: np.ndarray
     terms: np.ndarray
@@ -34,7 +34,7 @@ class Chunk(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """How a level's patches reach the samples, as `kernels.blocks` describes."""
+    """How a level's patches reach the samples, as `transforms` describes."""
 
     windows: np.ndarray
     analysis: np.ndarray

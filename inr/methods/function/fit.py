@@ -21,7 +21,7 @@ def prepare(method: Interpolation, job: Job) -> Fit:
         if solver.excess > 1 and (target.name or not solver.payload):
             nearest = f"the error is still {solver.excess:.3g} times too large" if solver.payload else "there is no fit"
             raise InrError(
-                f"{target.name or 'the default quality'} is out of reach: after {solver.evaluations:,} evaluations "
+                f"{target.name or 'the default quality'} is out of reach: after {solver.spent:,} evaluations "
                 f"{nearest}. The function may have jumps or noise; loosen the target, shrink the bounds, or raise "
                 "function.evaluations"
             )
@@ -29,8 +29,7 @@ def prepare(method: Interpolation, job: Job) -> Fit:
 
     def measure(field: Record) -> dict[str, float]:
         points = function.at(np.random.default_rng([job.seed, 1]).random((options.checks, function.dims)))
-        return measure_scattered(field, Scattered(points, function(points))) | {
-            "evaluations": solver.evaluations + len(points)
-        }
+        metrics = measure_scattered(field, Scattered(points, function(points)))
+        return metrics | {"evaluations": solver.spent + len(points)}
 
     return Fit(export, measure, solver, log_every=1)

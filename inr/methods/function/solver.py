@@ -43,18 +43,7 @@ class SparseInterpolation(Solver):
     """Each step interpolates afresh, with more knots, lines or points, or at half the tolerance. So it ends: with the
     target met, the evaluations spent, or the tolerance at what float32 holds."""
 
-    state_names = (
-        "spans",
-        "lines",
-        "size",
-        "tolerance",
-        "worst",
-        "payload",
-        "excess",
-        "steps",
-        "is_spent",
-        "evaluations",
-    )
+    state_names = "spans", "lines", "size", "tolerance", "worst", "payload", "excess", "steps", "is_stuck", "spent"
 
     def __init__(self, function: Function, target: Target, options: FunctionOptions, seed: int) -> None:
         self._function, self._options, self._seed = function, options, seed
@@ -71,7 +60,8 @@ class SparseInterpolation(Solver):
         self._allowed = 10 ** (-psnr / 20) if target.max_error is None else target.max_error / self.frame.scale[0]
         self._allowed = max(self._allowed, _FINEST)
 
-        self.evaluations = function.evaluations
+        self.spent = function.evaluations
+        """Evaluations."""
         self.spans = [6] * function.dims
         self.lines = options.lines if function.dims > 1 else 1
         self.size = 1 << 13
@@ -80,11 +70,11 @@ class SparseInterpolation(Solver):
         """For each axis."""
         self.worst = _worst(self._units, (self._values - self.frame.offset) / self.frame.scale)
         """The checked points with the largest errors."""
-        self.payload, self.excess, self.steps, self.is_spent = b"", math.inf, 0, False
+        self.payload, self.excess, self.steps, self.is_stuck = b"", math.inf, 0, False
 
     @property
     def done(self) -> bool:
-        return self.excess <= 1 or self.is_spent
+        return self.excess <= 1 or self.is_stuck
 
     @property
     def progress(self) -> float:
@@ -106,7 +96,7 @@ class SparseInterpolation(Solver):
             core, factors, is_full = self._interpolate(axes)
             errors = self._store(core, factors)
         except _OutOfEvaluations:
-            self.is_spent = True
+            self.is_stuck = True
             return {}
         if is_cramped:
             self.lines *= 2
@@ -114,14 +104,14 @@ class SparseInterpolation(Solver):
             self.size *= _GROWTH
         elif all(are_resolved) and not is_cramped:
             self.tolerance /= 2
-        self.is_spent = self.tolerance < _FINEST / 16
-        return {"psnr": decibels(float(np.square(errors).mean(axis=0).max())), "evaluations": self.evaluations}
+        self.is_stuck = self.tolerance < _FINEST / 16
+        return {"psnr": decibels(float(np.square(errors).mean(axis=0).max())), "evaluations": self.spent}
 
     def _spend(self, count: int) -> None:
         """One more check is kept for the report."""
-        if self.evaluations + count + self._options.checks > self._options.evaluations:
+        if self.spent + count + self._options.checks > self._options.evaluations:
             raise _OutOfEvaluations
-        self.evaluations += count
+        self.spent += count
 
     def _sample(self, units: np.ndarray) -> np.ndarray:
         return (self._function(self._function.at(units)) - self.frame.offset) / self.frame.scale
@@ -200,11 +190,8 @@ class SparseInterpolation(Solver):
             self._spend(_SEARCH_POINTS * len(starts))
             units = np.clip(starts + moves, 0, 1)
             points = self._function.at(units.reshape(-1, starts.shape[1]))
-            errors = (
-                np.abs((field(points) - self._function(points)) / self.frame.scale)
-                .max(axis=1)
-                .reshape(_SEARCH_POINTS, -1)
-            )
+            errors = (field(points) - self._function(points)) / self.frame.scale
+            errors = np.abs(errors).max(axis=1).reshape(_SEARCH_POINTS, -1)
             starts = units[errors.argmax(axis=0), range(len(starts))]
         self.worst = _worst(starts, errors.max(axis=0)[:, None])
         return float(errors.max())

@@ -175,7 +175,7 @@ def test_a_users_own_trainer():
     [
         (lambda: Poisson(lambda p: p), "one real number"),
         (lambda: Poisson(np.nan), "finite"),
-        (lambda: Poisson(1, bounds=[[0, 1], [0, 2]]), "lowest corner"),
+        (lambda: Poisson(1, bounds=[[0, 1], [0, 2]]), "below that of high"),
         (lambda: Poisson(SumOfProducts([[1, 1, 1]]), bounds=BOX), "2 axes"),
         (lambda: SumOfProducts([[1, 1], [1]]), "every axis"),
         (lambda: inr.fit(Poisson(lambda p: p[:, 0], dims=10)), "SumOfProducts"),
