@@ -72,7 +72,6 @@ INPUTS = {
     "scan.nii.gz": scan,
     "era5.nc": weather,
     "part.stl": mesh,
-    "armadillo.obj": mesh,
     "part.stl.inrz": lambda path: shutil.copy(Path(__file__).parent / "golden" / "v2-mended.inrz", path),
     "stations.csv": table("x,y,rain"),
     "sites.csv": table("x,y"),

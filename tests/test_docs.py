@@ -20,12 +20,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHORTER = {
     "^compare ": "--params 8000 --train.steps 2 --train.batch 256",
     "^fit .*--model.kind ": "--train.steps 2",
-    "^fit .*poisson": "--model.grid 8",
-    r"^compare \w+\.(stl|obj)": "--shape.labels 3000",
-    r"^fit \w+\.(stl|obj) .*--(params|bytes)": "--shape.labels 3000 --train.steps 20",
-    r"^fit \w+\.(stl|obj)(?!.*--(params|bytes))": "--tolerance.checks 5000",
-    r"^fit \w+\.(stl|obj) .*--params": "--params 6000",
-    r"^fit \w+\.(stl|obj) .*--bytes": "--bytes 2000",
+    r"^fit \w+\.stl": "--tolerance.checks 5000",
     "^decode .*--resolution": "--resolution 32",
 }
 """Options that are added to the slow commands. The last value of an option counts."""
