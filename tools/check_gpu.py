@@ -49,7 +49,6 @@ def gpu_jobs(data: Path | None, site: Path | None) -> dict[str, Job]:
     cases, counts = list(gpu_kernels.CASES), (0, 1, 45, 20_011)
     jobs: dict[str, Job] = {
         **{f"kernels {n + 1}": partial(gpu_kernels.check, "cuda", counts, cases[n::4]) for n in range(4)},
-        "exterior": partial(gpu_kernels.check_exterior, "cuda"),
         "many axes": partial(gpu_kernels.check_many_axes, "cuda"),
         "encoding": partial(gpu_kernels.check_encoding, "cuda"),
         "hashed encoding": partial(gpu_kernels.check_encoding, "cuda", params=20_000, hidden=(8,)),
@@ -157,8 +156,7 @@ def main() -> None:
             if options.compile is not None:
                 return gpu_kernels.compile_only(options.compile)
             gpu_kernels.check("cpu", (0, 45), list(gpu_kernels.CASES))
-            gpu_kernels.check_encoding("cpu")
-            return gpu_kernels.check_exterior("cpu")
+            return gpu_kernels.check_encoding("cpu")
     if options.rehearse:
         print("A rehearsal on the CPU: these are not GPU figures.")
     elif torch.cuda.is_available() and autograd.suits_triton(torch.zeros(1, device="cuda")):

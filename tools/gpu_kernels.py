@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import re
 import subprocess
@@ -19,7 +18,6 @@ import torch
 from gpu_timing import captured, on_waiting, seconds, verdict
 from torch import Tensor
 
-from inr.bridge import exterior as device_exterior
 from inr.kernels import autograd, reference
 from inr.kernels.orders import Orders, up_to
 from inr.nn import HashGrid, PatchSpline, SeparableSpline, SplineEncoding, SplineLevel, SplineNetwork
@@ -38,9 +36,7 @@ CASES: dict[str, tuple[Lattice, int, int, Orders]] = {
     "narrow ends": (NARROW_ENDS, 6, 1, up_to(3, 0)),
     "float64 points": (Lattice.uniform([9, 14, 6], 3, 4), 3, 1, up_to(3, 0)),
     "patch products": (Lattice.uniform([9, 6], 2, 2), 3, 0, ((1, 1),)),
-    "dense patches, many points": (Lattice.uniform([9, 3, 6], 3, 6), 11, 1, up_to(3, 0)),
-    "sparse patches, many points": (Lattice.uniform([14, 9], 3, 4), 3, 1, up_to(2, 1)),
-    "many points, odd rank": (Lattice.uniform([3, 11], 2), 5, 3, up_to(2, 1)),
+    "many terms in a patch": (Lattice.uniform([9, 3, 6], 3, 6), 11, 1, up_to(3, 0)),
 }
 
 
@@ -72,20 +68,11 @@ def results(name: str, evaluate: Callable[..., Tensor], device: str, dtype: torc
     return [tensor.detach().cpu().double() for tensor in found]
 
 
-def kernel_results(name: str, device: str, count: int) -> list[Tensor]:
-    """The cases that are named so take the path of a large batch, whatever their size."""
-    from inr.kernels import gpu
-
-    as_large = mock.patch.multiple(gpu, LEAST_PADDED=1)
-    with as_large if "many" in name else contextlib.nullcontext():
-        return results(name, autograd.evaluate, device, torch.float32, count)
-
-
 def check(device: str, counts: Sequence[int], names: Sequence[str]) -> None:
     for name in names:
         for count in counts:
             expected = results(name, reference.evaluate, "cpu", torch.float64, count)
-            for got, want in zip(kernel_results(name, device, count), expected):
+            for got, want in zip(results(name, autograd.evaluate, device, torch.float32, count), expected):
                 size = want.nan_to_num().abs().max().item() if want.numel() else 0
                 torch.testing.assert_close(got, want, rtol=0, atol=TOLERANCE * size, equal_nan=True)
         print(f"{name}: agrees with the reference")
@@ -146,27 +133,6 @@ def check_graph() -> None:
     print("a replayed CUDA graph trains as eager steps do")
 
 
-def exterior_results(device: str, by_kernels: bool) -> list[Tensor]:
-    """A shape's distances about its box, with no, one and two derivatives. The first programs' points are inside."""
-    anchors = np.random.default_rng(0).integers(0, [255, 255, 255, 20], (37, 4), np.uint8)
-    exterior = device_exterior.DeviceExterior(
-        anchors, np.array([[0.0, 1, 2], [3, 3, 3]]), torch.device(device), torch.float64
-    )
-    torch.manual_seed(0)
-    units = torch.cat([torch.rand(300, 3), 3 * torch.randn(200, 3)]).to(device, torch.float64)
-    values = torch.randn(500, 13).to(units)
-    derivatives = values[:, 0], values[:, 1:4], values[:, 4:].view(-1, 3, 3)
-    with mock.patch.object(device_exterior, "suits_triton", lambda _: by_kernels):
-        return [each for count in (1, 2, 3) for each in exterior.extend(units, derivatives[:count])]
-
-
-def check_exterior(device: str) -> None:
-    torch.testing.assert_close(
-        exterior_results(device, True), exterior_results(device, False), rtol=TOLERANCE, atol=TOLERANCE
-    )
-    print("distances outside the box: agrees with the reference")
-
-
 def check_no_waiting() -> None:
     """After its first, a training step with both callbacks' work must not make the host wait."""
     from inr.training.callbacks import clip_factors, normalise_factors
@@ -199,7 +165,7 @@ def compile_only(names: list[str]) -> None:
     import triton
     from triton.backends.compiler import GPUTarget
 
-    from inr.kernels import gpu_exterior, gpu_loops
+    from inr.kernels import gpu_loops
 
     target = GPUTarget("cuda", 90, 32)
     triton.runtime.driver.set_active(
@@ -212,14 +178,14 @@ def compile_only(names: list[str]) -> None:
         binary = run(*arguments, **options | {"warmup": True})
         built[binary.name] = binary.asm["cubin"]
 
-    for kernel in (gpu_loops.forward, gpu_loops.backward, gpu_exterior.kernel):
+    for kernel in (gpu_loops.forward, gpu_loops.backward):
         kernel.run = functools.partial(build, kernel.run)
-    for name in names or [*CASES, "exterior", "encoding"]:
+    for name in names or [*CASES, "encoding"]:
         built.clear()
         if name == "encoding":
             encoding_results("cpu", torch.float32)
         else:
-            exterior_results("cpu", True) if name == "exterior" else kernel_results(name, "cpu", 45)
+            results(name, autograd.evaluate, "cpu", torch.float32, 45)
         for kernel, cubin in built.items():
             with tempfile.NamedTemporaryFile() as file:
                 Path(file.name).write_bytes(cubin)

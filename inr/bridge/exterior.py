@@ -1,6 +1,6 @@
-"""A shape's distances outside its box, on a torch device: the twin of `field.exterior.Exterior`, which has the formula.
+"""A shape's distances outside its box, on a torch device: the twin of `models.exterior`, which has the formula.
 
-Without the Triton kernel every point is worked on, as picking out those outside would make the host wait.
+Every point is worked on, as picking out those outside would make the host wait.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inr.kernels.autograd import suits_triton
 from inr.models.exterior import Exterior
 
 _PAIRS_AT_ONCE = 1 << 24
@@ -27,14 +26,7 @@ class DeviceExterior:
         self._sides = torch.tensor(np.ptp(bounds, axis=0) / self._side, dtype=dtype, device=device)
 
     def extend(self, units: Tensor, derivatives: Sequence[Tensor]) -> list[Tensor]:
-        """From f, (N,), and perhaps its gradient and Hessian, at (N, 3) points of the unit cube: the same for d.
-
-        The `derivatives` may be overwritten.
-        """
-        if suits_triton(self._balls):
-            from inr.kernels import gpu_exterior
-
-            return gpu_exterior.extend(units, self._balls, self._sides, self._side, derivatives)
+        """From f, (N,), and perhaps its gradient and Hessian, at (N, 3) points of the unit cube: the same for d."""
         clamped = units.clamp(0, 1)
         free = units == clamped
         outside = ~free.all(1)

@@ -160,7 +160,7 @@ def forward(
     points, knots, places, starts, coefficients, weights, out, count, most, terms, width,
     POLYNOMIALS: tl.constexpr, ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
     TAPS: tl.constexpr, CUT: tl.constexpr, CHANNELS: tl.constexpr,
-    POINTS: tl.constexpr, TERMS: tl.constexpr, STEP: tl.constexpr,
+    POINTS: tl.constexpr, TERMS: tl.constexpr,
 ):  # fmt: skip
     """Fills `out`, (count, OUTPUTS, width). A program sums CHANNELS channels, or with none stores the products."""
     n = (tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS))[:, None]
@@ -172,11 +172,6 @@ def forward(
     located, rows, borders = _locate(points, n, live, knots, places, most, terms, POLYNOMIALS, DIMS, DEPTH, TAPS, CUT)
     for visit in range(_most_visits(borders, DIMS, CUT)):
         splines, start, rank = _visit(visit, located, borders, live, starts, DIMS, DEPTH, TAPS, CUT)
-        # A patch's range of terms is widened to multiples of STEP, so that loads are vectors. Those added weigh zero.
-        first, stop = start, start + rank
-        if STEP > 1:
-            start = first // STEP * STEP
-            rank = tl.where(rank > 0, tl.cdiv(stop - start, STEP), 0) * STEP
         # At least one tile, so that a NaN reaches the sums of a point that has no terms.
         for done in range(0, tl.maximum(tl.max(rank), 1 - visit) if CUT else terms, TERMS):
             term, exists = _tile(done, start, rank, live, terms, CUT, TERMS)
@@ -188,8 +183,6 @@ def forward(
                     tl.store(out + (n * OUTPUTS + k) * terms + term, value, exists)
                 for c in tl.static_range(CHANNELS):
                     weight = tl.load(weights + tl.minimum(channel + c, width - 1) * terms + term, exists, 0.0)
-                    if STEP > 1:
-                        weight = tl.where((first <= term) & (term < stop), weight, 0.0)
                     added = added + (sums[k * CHANNELS + c] + value * weight,)
             sums = added
     for k in tl.static_range(OUTPUTS):

@@ -13,18 +13,17 @@ from inr.kernels.internals import once, ordinary_tensors
 from inr.kernels.orders import hessian_positions
 from inr.splines.basis import span_polynomials
 from inr.splines.lattice import Lattice
-from inr.splines.network import parse
+from inr.splines.network import Layout, parse
 from inr.splines.quadrature import span_gram
 
 
-def _lattices(text: str) -> list[Lattice]:
-    layout = parse(text)
+def lattices_of(layout: Layout) -> list[Lattice]:
     return [layout] if isinstance(layout, Lattice) else layout.lattices
 
 
 def _places(text: str) -> np.ndarray:
     """`Lattice.places`. For a network, only each axis's first, with the levels' axes and rows one after another."""
-    if len(lattices := _lattices(text)) == 1:
+    if len(lattices := lattices_of(parse(text))) == 1:
         return lattices[0].places
     sides = [side for lattice in lattices for side in lattice.sides]
     return np.array([[(0, row)] for row in np.cumsum([0, *sides[:-1]])])
@@ -32,7 +31,7 @@ def _places(text: str) -> np.ndarray:
 
 def _knots(text: str) -> np.ndarray:
     """(levels * D, 3): each axis's scale, shift and last span."""
-    return np.hstack([(each.scale, each.shift, np.array(each.spans) - 1) for each in _lattices(text)]).T.copy()
+    return np.hstack([(each.scale, each.shift, np.array(each.spans) - 1) for each in lattices_of(parse(text))]).T.copy()
 
 
 def _mean_squares(text: str) -> np.ndarray:

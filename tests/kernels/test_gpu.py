@@ -29,9 +29,9 @@ def test_the_kernels_match_the_reference_in_the_interpreter():
 def test_the_kernels_compile_for_an_h100_without_spills(monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    done = check_gpu("--compile", "dense patches, many points", "exterior", "encoding")
+    done = check_gpu("--compile", "narrow ends", "encoding")
     assert done.returncode == 0, done.stderr
-    assert {path.stem for path in tmp_path.rglob("*.cubin")} == {"forward", "backward", "kernel"}
+    assert {path.stem for path in tmp_path.rglob("*.cubin")} == {"forward", "backward"}
 
 
 @pytest.mark.parametrize(
