@@ -11,25 +11,21 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from inr.bridge.framed import Framed
-from inr.bridge.resident import widest_float
-from inr.bridge.sequential import to_sequential, to_spline
-from inr.bridge.stored import to_network
+from inr.bridge.stored import from_spline, to_network, to_spline
 from inr.codec import container
 from inr.codec.networks import ModuleModel
 from inr.errors import InrError
 from inr.export.files import load
 from inr.kernels.internals import uncompiled
-from inr.models.frame import Frame
+from inr.models.frame import Frame, ValueMap
 from inr.models.queries import Queries
 from inr.models.record import Record, record_of
-from inr.models.spline import HeadedSpline, Spline
+from inr.models.spline import Spline
 from inr.nn.bounds import bounds_of, is_unit
+from inr.nn.derivatives import outputs_of
 from inr.nn.level import LEAST_CHECKED, without_autocast
-from inr.nn.network import SplineNetwork
-from inr.nn.queries import outputs_of
 from inr.runtime.files import PathLike
 from inr.signals.grid import GridInfo, type_limits
 
@@ -45,13 +41,45 @@ _OWN_CODE = (
 )
 
 
+class Framed(nn.Module):
+    """`network`, which works on the unit cube, in a signal's own coordinates and physical values.
+
+    The result has the points' dtype: use float64 for a signal far from its origin.
+    """
+
+    _wide: Tensor
+    _narrow: Tensor
+
+    def __init__(self, network: nn.Module, frame: Frame) -> None:
+        super().__init__()
+        self.network, self.frame = network, frame
+        parts = [frame.bounds[0], frame.extent, *([] if part is None else part.ravel() for part in frame.value_map)]
+        self._sizes, numbers = [len(part) for part in parts], torch.from_numpy(np.concatenate(parts, dtype=np.float64))
+        device = next(network.parameters(), numbers).device
+        # As the bits of integers, these follow the module to any device and are spared by `.float()` and `.half()`.
+        self.register_buffer("_wide", numbers.view(torch.int64).to(device), persistent=False)
+        self.register_buffer("_narrow", numbers.float().view(torch.int32).to(device), persistent=False)
+
+    def forward(self, points: Tensor) -> Tensor:
+        """(..., D) -> (..., C)"""
+        x = points.to(result_type(points))
+        numbers = self._wide.view(torch.float64) if x.dtype == torch.float64 else self._narrow.view(torch.float32)
+        low, extent, offset, scale, mixing, gain = numbers.to(x).split(self._sizes)
+        matrix = mixing.view(len(scale), -1) if len(mixing) else None
+        value_map = ValueMap(offset, scale, matrix, gain if len(gain) else None)
+        return value_map(self.network((x - low) / extent).to(x.dtype))
+
+
+def result_type(points: Tensor) -> torch.dtype:
+    return points.dtype if points.is_floating_point() else torch.get_default_dtype()
+
+
 def to_module(field: Record) -> Framed:
     if isinstance(field.model, ModuleModel):
         return Framed(copy.deepcopy(field.model.module), field.frame)
-    if isinstance(field.model, HeadedSpline):
-        return Framed(to_sequential(field.model), field.frame)
-    spline, frame = field.as_spline()
-    return Framed(SplineNetwork.from_arrays(spline), frame)
+    has_head = isinstance(field.model, Spline) and field.model.activations
+    spline, frame = (field.model, field.frame) if has_head else field.as_spline()
+    return Framed(from_spline(spline), frame)
 
 
 def to_record(module: nn.Module, like: Any = None) -> Record:
@@ -137,16 +165,13 @@ def _check(module: nn.Module, record: Record, dtype: torch.dtype) -> None:
     if own.shape != values.shape:
         raise InrError(f"{problem}: its result has the shape {own.shape} and not {values.shape}, {cause}")
     # Where terms cancel, rounding errors are large beside the output. They show as a change over a tiny distance.
-    rounding = np.abs(values[:_PROBES] - values[_PROBES:]).max(axis=0) + np.abs(own[:_PROBES] - own[_PROBES:]).mean(
-        axis=0
-    )
+    rounding = np.abs(values[:_PROBES] - values[_PROBES:]).max(0) + np.abs(own[:_PROBES] - own[_PROBES:]).mean(0)
     precision = max(torch.finfo(next(module.parameters()).dtype).eps, np.finfo(np.float32).eps)
     allowed = _TOLERANCE * np.ptp(values, axis=0) + 8 * (rounding + precision * np.abs(values).max(axis=0))
     errors = np.abs(own - values).max(axis=0)
     for c in np.flatnonzero(~(errors <= allowed))[:1]:
-        raise InrError(
-            f"{problem}: output {c} differs by {errors[c]:.2g} in a range of {np.ptp(own[:, c]):.2g}, {cause}"
-        )
+        difference = f"output {c} differs by {errors[c]:.2g} in a range of {np.ptp(own[:, c]):.2g}"
+        raise InrError(f"{problem}: {difference}, {cause}")
 
 
 def _with_channels(frame: Frame, channels: int) -> Frame:
@@ -181,3 +206,9 @@ def load_own(path: PathLike, module: nn.Module) -> Record:
             return load(path)
     with open(path, "rb") as file:
         return own_field(file.read(), module)
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    with contextlib.suppress(TypeError, RuntimeError):
+        return torch.ones(1, dtype=torch.float64, device=device).neg().dtype
+    return torch.float32

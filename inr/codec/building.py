@@ -1,4 +1,4 @@
-"""The torch module of a stored architecture."""
+"""Sizing a built-in architecture, and building its torch module."""
 
 from __future__ import annotations
 
@@ -10,15 +10,29 @@ import numpy as np
 import torch
 from torch import nn
 
-from inr.codec.architectures import KINDS, Architecture
+from inr.codec.architectures import KINDS, Architecture, largest_within
+from inr.errors import InrError
 from inr.nn.boundary import ENDS, BoundaryMask
-from inr.nn.builtin import BuiltIn
+from inr.nn.builtin import BuiltIn, Request
 from inr.nn.level import with_coefficients
 from inr.nn.separable import SeparableSpline
 
 
 def class_of(kind: str) -> type[BuiltIn]:
     return pkgutil.resolve_name(KINDS[kind].module)
+
+
+def nth_architecture(kind: str, request: Request, channels: int, n: int) -> Architecture:
+    """See `BuiltIn.sizes_for`."""
+    dims, most = len(request.finest), KINDS[kind].max_dims
+    if dims > most:
+        raise InrError(f"a {kind} model takes up to {most} dimensions, not {dims}; use the separable layer")
+    return Architecture(kind, dims, channels, class_of(kind).sizes_for(request, n))
+
+
+def sized(kind: str, request: Request, channels: int, params: int) -> Architecture:
+    """The largest model of that kind with at most `params` parameters."""
+    return largest_within(lambda n: nth_architecture(kind, request, channels, n), params)
 
 
 def build(architecture: Architecture) -> nn.Module:

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, narrowed, varints
-from inr.codec.heads import SplineQuantiser
 from inr.codec.networks import Network, encode_network, network_version
 from inr.codec.packing import pack, unpack
 from inr.codec.sections import Encoded, decode_overlay
 from inr.codec.surface import decode_surface, encode_surface
 from inr.codec.tags import Tag
+from inr.codec.trained import SplineQuantiser
 from inr.errors import InrError
 from inr.models.exterior import MAX_ANCHORS
 from inr.models.frame import MOST_COLOURS, MOST_MIXED, Frame, channel_groups

@@ -15,17 +15,15 @@ import numpy as np
 
 from inr.codec.architectures import KINDS, Architecture
 from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
-from inr.codec.heads import HEAD, LEVELS, decode_head
 from inr.codec.integers import decode_integers, encode_integers
 from inr.codec.tags import Tag
-from inr.codec.trained import MAX_NUMBERS
+from inr.codec.trained import HEAD, LEVELS, MAX_NUMBERS, Quantiser, decode_head
 from inr.errors import InrError
 from inr.kernels.orders import up_to
 from inr.models.frame import Frame
 from inr.models.model import Model, Sink
-from inr.models.spline import Spline
+from inr.models.spline import Spline, sample_by_points
 from inr.runtime.memory import require_memory
-from inr.signals.boxes import whole_box
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level
 
@@ -36,7 +34,6 @@ _PRECISION = 2.0**-23
 _MAX_SIZE = 1 << 30
 _MAX_SIZES = 200
 _PROBES = 4096
-_SAMPLES_AT_ONCE = 1 << 18
 
 
 class ModuleModel(Model):
@@ -70,23 +67,14 @@ class ModuleModel(Model):
         return {"model": type(self.module).__name__}
 
     def derivatives(self, frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
+        from inr.nn.derivatives import by_autograd
+
         per_unit = (frame.extent ** -np.array(up_to(frame.dims, highest))).prod(axis=1).astype(np.float32)
-        return self._derivatives((points - frame.bounds[0]) / frame.extent, highest) * per_unit[:, None]
+        units = (points - frame.bounds[0]) / frame.extent
+        return by_autograd(self.module, units, highest).cpu().numpy() * per_unit[:, None]
 
     def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
-        first, *rest = ((x - low) / extent for x, low, extent in zip(positions, frame.bounds[0], frame.extent))
-        shape = [len(u) for u in rest]
-        step = max(1, _SAMPLES_AT_ONCE // math.prod(shape))
-        for start in range(0, len(first), step):
-            rows = slice(start, min(start + step, len(first)))
-            points = np.stack(np.meshgrid(first[rows], *rest, indexing="ij"), axis=-1)
-            values = self._derivatives(points.reshape(-1, frame.dims), 0).reshape(*points.shape[:-1], -1)
-            sink((rows, *whole_box(shape)), np.moveaxis(values, -1, 0))
-
-    def _derivatives(self, units: np.ndarray, highest: int) -> np.ndarray:
-        from inr.nn.queries import derivatives
-
-        return derivatives(self.module, units, highest)
+        sample_by_points(self, frame, positions, sink)
 
 
 class Network(ModuleModel):
@@ -140,25 +128,20 @@ class Network(ModuleModel):
         return Spline([Level(Lattice.uniform(grid, degree), starts, coefficients, weights)], bias, [])
 
 
-class NetworkQuantiser:
+class NetworkQuantiser(Quantiser):
     """Gives each array the step at which one of its numbers moves the output as much as any other array's does."""
 
     def __init__(self, network: ModuleModel, frame: Frame) -> None:
         self.network, rng = network, np.random.default_rng(0)
         unit, probes = Frame.unit(frame.dims, frame.channels), rng.random((_PROBES, frame.dims))
         values, own = network.derivatives(unit, probes, 0), network.arrays
-        self.spread = float(values.std(axis=0).max())
-        """The standard deviation of the widest output."""
+        super().__init__(network, values)
         self._gains = []
         for index, array in enumerate(own):
             arrays, nudge = list(own), 1e-3 * float(np.abs(array).mean()) + 1e-7
             arrays[index] = array + nudge * rng.standard_normal(array.shape, np.float32)
             change = network.with_arrays(arrays).derivatives(unit, probes, 0) - values
             self._gains.append(math.sqrt(np.square(change).sum() / (_PROBES * array.size)) / nudge + 1e-9)
-
-    def step_for(self, error: float) -> float:
-        """The step at which the root mean square error of an output is about `error`."""
-        return error * math.sqrt(12 / self.network.parameters)
 
     def section(self, step: float) -> tuple[int, bytes]:
         assert isinstance(self.network, Network)

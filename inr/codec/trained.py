@@ -3,6 +3,8 @@
 Each factor is taken to orthonormal coordinates ordered by frequency, and a term's weights, scaled by their effect on
 the output, are one more factor. Every stored integer then adds about step² / 12 to the mean squared error over the
 unit cube, so one step serves the whole model.
+
+A head, hashed levels and the outputs' scales stand in the section for networks, before the payload of a plain spline.
 """
 
 from __future__ import annotations
@@ -12,25 +14,29 @@ import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
 from inr.codec.coder import has_overrun, open_coder, read_stream, write_stream
 from inr.codec.integers import decode_integers, encode_integers
+from inr.codec.tags import Tag
 from inr.codec.terms import TERM_CONTEXTS, code_factor, code_scale
 from inr.errors import InrError
 from inr.kernels.cpu import aligned_zeros
 from inr.kernels.orders import up_to
 from inr.models.frame import Frame
-from inr.models.spline import HeadedSpline, Spline
+from inr.models.model import Model
+from inr.models.spline import Spline
 from inr.runtime.compiling import jit
 from inr.runtime.lanes import at
 from inr.runtime.memory import require_memory
+from inr.splines.basis import span_gram
 from inr.splines.frequency import from_frequencies, to_frequencies
 from inr.splines.lattice import MAX_DIMS, Lattice
 from inr.splines.level import Level
-from inr.splines.network import HASHED_FEATURES, Activation
+from inr.splines.network import ACTIVATIONS, HASHED_FEATURES, IDENTITY, Activation, Hashed
 
 MAX_NUMBERS = 1 << 28
 """In one level or one layer."""
@@ -42,44 +48,61 @@ PRECISION = 2.0**-22
 ROUNDING = 0.42
 """Added to a magnitude before it is cut to a whole number. Less than a half saves more in bits than it costs."""
 _PROBES = 2048
+HEAD, LEVELS = (blobs([blobs([name])]) for name in (b"head", b"levels"))
+"""How the section starts, where another network has its name and sizes. The first is all that version 3 has."""
+_MOST_ACTIVATIONS = 65
+_SCALE_STEP = 4.0
+"""Scales are powers of this, so that dividing by them is exact, and outputs of about one size need none."""
 
 
 class Quantiser:
-    """Analyses a spline once, so that trying many steps is cheap."""
+    """Analyses a model once, so that trying many steps is cheap. `values` are its own at random points."""
 
-    def __init__(self, spline: Spline) -> None:
-        self.spline = spline
-        frame, points = probes(spline)
-        self.spread = float(spline.derivatives(frame, points, 0).std(axis=0).max())
+    def __init__(self, model: Model, values: np.ndarray) -> None:
+        self._parameters = model.parameters
+        self.spread = float(values.std(axis=0).max())
         """The standard deviation of the widest output."""
-        self.gains, self._layer_gains = _sensitivities(spline, frame, points)
-        self._terms = [_unit_terms(level, self.gains) for level in spline.levels]
 
     def step_for(self, error: float) -> float:
         """The step at which the root mean square error of an output is about `error`."""
-        return error * math.sqrt(12 / self.spline.parameters)
+        return error * math.sqrt(12 / self._parameters)
 
-    def encode(self, step: float | Sequence[float]) -> bytes:
-        """`step` is one for all levels, or one for each. The MLP takes the first."""
-        spline, steps = self.spline, np.broadcast_to(step, len(self.spline.levels))
+
+class SplineQuantiser(Quantiser):
+    """With `own_scales`, each output's error is in proportion to its spread."""
+
+    def __init__(self, model: Model, own_scales: bool) -> None:
+        spline = model if isinstance(model, Spline) else model.as_spline()
+        dims, self._activations = spline.levels[0].lattice.dims, spline.activations
+        frame, points = Frame.unit(dims, spline.channels), np.random.default_rng(0).random((_PROBES, dims))
+        self._scales = np.ones(spline.channels, np.float32)
+        if own_scales:  # A scale acts on the last linear layer, before any activation.
+            linear = replace(spline, activations=[*self._activations[:-1], IDENTITY]) if self._activations else spline
+            spreads = linear.derivatives(frame, points, 0)[:, 0].std(axis=0, dtype=np.float64)
+            shares = np.maximum(spreads[spreads > 0] / spreads.max(), 1e-30)
+            self._scales[spreads > 0] = _SCALE_STEP ** np.ceil(np.log(shares) / math.log(_SCALE_STEP))
+            spline = _scaled(linear, 1 / self._scales) if (self._scales != 1).any() else spline
+        super().__init__(spline, spline.derivatives(frame, points, 0))
+        self._spline, (self._gains, self._layer_gains) = spline, _sensitivities(spline, frame, points)
+        self._terms = [_unit_terms(level, self._gains) for level in spline.levels]
+
+    def section(self, step: float) -> tuple[int, bytes]:
+        spline, hashed = self._spline, self._spline.hashed
         out = varints(len(spline.levels), len(spline.bias), len(spline.layers)) + little_endian(spline.bias, "f4")
-        out += little_endian(self.gains, "f4") if spline.layers else b""
-        for level, terms, own in zip(spline.levels, self._terms, steps):
-            out += _encode_level(level, *terms, own)
+        out += little_endian(self._gains, "f4") if spline.layers else b""
+        out += b"".join(_encode_level(level, *terms, step) for level, terms in zip(spline.levels, self._terms))
         for (matrix, bias), gain in zip(spline.layers, self._layer_gains):
-            unit = np.float32(max(steps[0] / gain, PRECISION * np.abs(matrix).max(), 1e-30))
+            unit = np.float32(max(np.float64(step) / gain, PRECISION * np.abs(matrix).max(), 1e-30))
             out += varints(len(bias)) + little_endian([unit, *bias], "f4")
             out += blobs([encode_integers(np.rint(matrix / unit)[None])])
-        return out
+        activations = varints(len(self._activations)) + little_endian(activation_table(self._activations), "f4")
+        if hashed is None and (self._scales == 1).all():
+            return (Tag.NETWORK, HEAD + activations + out) if self._activations else (Tag.SPLINE, out)
+        table = _encode_hashed(*hashed, step / self._gains[-hashed[0].width :]) if hashed else varints(0)
+        return Tag.NETWORK, LEVELS + activations + little_endian(self._scales, "f4") + table + out
 
 
-def probes(spline: Spline) -> tuple[Frame, np.ndarray]:
-    """The unit cube, and points in it."""
-    dims = spline.levels[0].lattice.dims
-    return Frame.unit(dims, spline.channels), np.random.default_rng(0).random((_PROBES, dims))
-
-
-def decode_spline(payload: bytes, frame: Frame, activations: list[Activation] | None = None) -> Spline:
+def decode_spline(payload: bytes, frame: Frame, activations: Sequence[Activation] = (), hashed: Any = None) -> Spline:
     """With `activations`, the layers are a head, and no output comes directly from the levels."""
     direct = 0 if activations else frame.channels
     reader = Reader(payload)
@@ -87,7 +110,7 @@ def decode_spline(payload: bytes, frame: Frame, activations: list[Activation] | 
     depth = reader.number("the MLP's depth", 0, 64)
     bias = reader.reals("a bias", "f4", width)
     gains = reader.reals("a gain", "f4", width, low=1e-30) if depth else np.ones(width)
-    spline = Spline([_decode_level(reader, frame.dims, gains) for _ in range(levels)], bias, [])
+    spline = Spline([_decode_level(reader, frame.dims, gains) for _ in range(levels)], bias, [], activations, hashed)
     inputs = width - direct
     for _ in range(depth):
         outputs = reader.number("a layer's width", 1, MAX_WIDTH)
@@ -97,18 +120,15 @@ def decode_spline(payload: bytes, frame: Frame, activations: list[Activation] | 
         spline.layers.append((matrix, numbers[1:]))
         inputs = outputs
     reader.finish()
-    if activations:
-        spline = HeadedSpline(spline.levels, spline.bias, spline.layers, activations)
     check_spline(spline, frame)
     return spline
 
 
 def check_spline(spline: Spline, frame: Frame) -> None:
     """Refuse arrays from a file that would take a kernel out of bounds, or are not finite."""
-    is_head = isinstance(spline, HeadedSpline)
-    widths = [len(spline.bias) - (0 if is_head else frame.channels), *(len(bias) for _, bias in spline.layers)]
+    widths = [len(spline.bias) - spline.direct, *(len(bias) for _, bias in spline.layers)]
     valid = bool(spline.levels) and spline.bias.ndim == 1 and spline.channels == frame.channels
-    valid &= not isinstance(spline, HeadedSpline) or len(spline.activations) == len(spline.layers) + 1 > 1
+    valid &= not spline.activations or len(spline.activations) == len(spline.layers) + 1 > 1
     valid &= min(widths) > 0 or not spline.layers
     valid &= all(m.shape == (*b.shape, inputs) for (m, b), inputs in zip(spline.layers, widths))
     arrays = [spline.bias, *itertools.chain(*spline.layers)]
@@ -119,9 +139,9 @@ def check_spline(spline: Spline, frame: Frame) -> None:
         valid = valid and level.coefficients.shape == (sum(lattice.sides), starts[-1])
         valid = valid and level.weights.shape == (len(spline.bias), starts[-1])
         arrays += [level.coefficients, level.weights]
-    if isinstance(spline, HeadedSpline) and spline.hashed:
+    if spline.hashed:
         layout, table = spline.hashed
-        valid = valid and layout.fits(frame.dims) and layout.width <= len(spline.bias)
+        valid = valid and bool(spline.activations) and layout.fits(frame.dims) and layout.width <= len(spline.bias)
         valid = valid and table.shape == (sum(layout.entries), HASHED_FEATURES)
         arrays.append(table)
     if not (valid and all(array.dtype == np.float32 and np.isfinite(array).all() for array in arrays)):
@@ -274,3 +294,65 @@ def _code_terms(
             if has_overrun(coder):
                 return False
     return True
+
+
+def decode_head(payload: bytes, frame: Frame) -> Spline:
+    is_old = payload.startswith(HEAD)
+    reader = Reader(payload[len(HEAD if is_old else LEVELS) :])
+    activations = read_activations(reader.array("f4", reader.number("the depth", 2 * is_old, _MOST_ACTIVATIONS), 2))
+    scales = None if is_old else reader.reals("a scale", "f4", frame.channels, low=1e-31, high=1)
+    hashed = None if is_old else _decode_hashed(reader, frame.dims)
+    spline = decode_spline(reader.take(reader.remaining), frame, activations, hashed)
+    return spline if scales is None else _scaled(spline, scales)
+
+
+def activation_table(activations: Sequence[Activation]) -> np.ndarray:
+    """float32 (activations, 2): the number of each function, and its parameter."""
+    return np.array([(ACTIVATIONS.index(name), parameter) for name, parameter in activations], np.float32)
+
+
+def read_activations(table: np.ndarray) -> list[Activation]:
+    is_valid = table.ndim == 2 and table.shape[1] == 2 and np.isfinite(table).all()
+    if not (is_valid and np.isin(table[:, 0], range(len(ACTIVATIONS))).all()):
+        raise DamagedFile("an activation is of no known kind")
+    found = [Activation(ACTIVATIONS[int(number)], parameter) for number, parameter in table.tolist()]
+    if Activation("softplus", 0) in found:
+        raise DamagedFile("a softplus has no slope")
+    return found
+
+
+def _scaled(spline: Spline, scales: np.ndarray) -> Spline:
+    """With each output of the last linear layer, and any that comes directly from the levels, times its scale."""
+    layers = [*spline.layers[:-1], *((matrix * scales[:, None], bias * scales) for matrix, bias in spline.layers[-1:])]
+    gains = np.ones_like(spline.bias)
+    if not spline.activations:
+        gains[: len(scales)] = scales
+    levels = [replace(level, weights=level.weights * gains[:, None]) for level in spline.levels]
+    return replace(spline, levels=levels, bias=spline.bias * gains, layers=layers)
+
+
+def _encode_hashed(layout: Hashed, table: np.ndarray, steps: np.ndarray) -> bytes:
+    """`steps` has that of each feature, for a number that acted on the whole cube. An entry acts on its share of it."""
+    if table.size > MAX_NUMBERS or np.max(layout.grids) > MAX_SPANS:
+        raise InrError("the model is past the limits of the .inrz format; lower its params or its finest")
+    out, square = varints(len(layout.grids), layout.degree), np.trace(span_gram(layout.degree)) ** layout.dims
+    tables = np.split(table, np.cumsum(layout.entries[:-1], dtype=int))
+    for grid, own, step in zip(layout.grids, tables, steps.reshape(-1, HASHED_FEATURES)):
+        units = np.maximum(step * math.sqrt(len(own) / square), PRECISION * np.abs(own).max(axis=0) + 1e-30)
+        units = units.astype(np.float32)
+        out += varints(*grid, len(own)) + little_endian(units, "f4") + blobs([encode_integers(np.rint(own / units).T)])
+    return out
+
+
+def _decode_hashed(reader: Reader, dims: int) -> tuple[Hashed, np.ndarray] | None:
+    if not (count := reader.number("the count of hashed levels", 0, 64)):
+        return None
+    degree, grids = reader.number("their degree"), []
+    tables: list[np.ndarray] = []
+    for _ in range(count):
+        grids.append(tuple(reader.number("a level's spans", 1, MAX_SPANS) for _ in range(dims)))
+        entries = reader.number("a table's size", 1, MAX_NUMBERS // HASHED_FEATURES - sum(map(len, tables)))
+        require_memory(24 * HASHED_FEATURES * entries, "loading the model")
+        units = reader.reals("a step", "f4", HASHED_FEATURES, low=0, high=1e28)
+        tables.append(decode_integers(reader.blob(), (HASHED_FEATURES, entries)).T.astype(np.float32) * units)
+    return Hashed(degree, tuple(grids), tuple(map(len, tables))), np.ascontiguousarray(np.concatenate(tables))

@@ -15,13 +15,14 @@ from inr.export.texels import block_bits, patch_table, unit_balls
 from inr.models.model import SampledModel
 from inr.models.queries import Queries
 from inr.models.record import Record, record_of
-from inr.models.spline import HeadedSpline, Spline
+from inr.models.spline import Spline
 from inr.runtime.files import PathLike, atomic, require_space
 from inr.runtime.importing import import_extra
 from inr.signals.boxes import whole_box
 from inr.splines.basis import span_polynomials
+from inr.splines.lattice import Lattice
 from inr.splines.level import Level
-from inr.splines.network import SILU, Activation, Hashed
+from inr.splines.network import Activation, Hashed
 
 OPSET = 17
 MAX_NUMBERS = 500_000_000
@@ -77,7 +78,7 @@ def to_onnx(field: Queries) -> Any:
 
 def _spline_of(field: Record) -> Spline:
     try:
-        spline = field.model if isinstance(field.model, HeadedSpline) else field.model.as_spline()
+        spline = field.model if isinstance(field.model, Spline) else field.model.as_spline()
     except InrError as error:
         raise InrError(
             f"cannot write this {field.model.describe()['model']} model as .onnx, as it is not made of spline levels; "
@@ -141,8 +142,14 @@ def _clip(graph: _Graph, x: str, low: float, high: float) -> str:
     return graph("Clip", x, _floats(low), _floats(high))
 
 
-def _basis(graph: _Graph, t: str, spans: int, degree: int) -> tuple[str, str]:
-    """For t in knots, (N, 1): the numbers m of the B-splines that are not zero, and their values: (N, degree + 1)."""
+def _bases(graph: _Graph, lattice: Lattice, u: str) -> list[tuple[str, str]]:
+    t = graph("Add", graph("Mul", u, _floats(lattice.scale)), _floats(lattice.shift))
+    return [_basis(graph, t, axis, spans, lattice.degree) for axis, spans in enumerate(lattice.spans)]
+
+
+def _basis(graph: _Graph, knots: str, axis: int, spans: int, degree: int) -> tuple[str, str]:
+    """For (N, D) points in knots: the numbers m of the B-splines that are not zero along an axis, and their values."""
+    t = graph("Gather", knots, [axis], axis=1)
     span = graph("Clip", graph.cast(graph("Floor", t), np.int64), np.int64(0), np.int64(spans - 1))
     fraction = graph("Sub", t, graph.cast(span, np.float32))
     highest, *rest = _floats(span_polynomials(degree)[::-1])
@@ -162,37 +169,36 @@ def _spline(graph: _Graph, spline: Spline, u: str) -> str:
     zeros = graph("Mul", graph("Gather", u, [0], axis=1), np.zeros_like(spline.bias))
     levels = [_level(graph, level, u) for level in spline.levels if level.weights.size]
     z = graph.reduce("Add", [graph("Add", zeros, spline.bias), *levels])
-    if isinstance(spline, HeadedSpline):
-        if spline.hashed:
-            before = len(spline.bias) - spline.hashed[0].width
-            z = graph("Add", z, graph("Pad", _hashed(graph, *spline.hashed, u), [0, before, 0, 0]))
-        for activation, (matrix, bias) in zip(spline.activations, spline.layers):
-            z = graph("Gemm", _activated(graph, activation, z), matrix, bias, transB=1)
-        return _activated(graph, spline.activations[-1], z)
-    if not spline.layers:
-        return z
-    hidden = graph("Slice", z, [spline.channels], [len(spline.bias)], [1])
-    for matrix, bias in spline.layers:
-        hidden = graph("Gemm", _activated(graph, SILU, hidden), matrix, bias, transB=1)
-    return graph("Add", graph("Slice", z, [0], [spline.channels], [1]), hidden)
+    if spline.hashed:
+        before = len(spline.bias) - spline.hashed[0].width
+        z = graph("Add", z, graph("Pad", _hashed(graph, *spline.hashed, u), [0, before, 0, 0]))
+    x = graph("Slice", z, [spline.direct], [len(spline.bias)], [1])
+    for activation, (matrix, bias) in zip(spline.functions, spline.layers):
+        x = graph("Gemm", _activated(graph, activation, x), matrix, bias, transB=1)
+    x = _activated(graph, spline.functions[-1], x)
+    return graph("Add", graph("Slice", z, [0], [spline.direct], [1]), x) if spline.direct else x
+
+
+def _outer(graph: _Graph, operator: str, *values: str) -> str:
+    """Every combination of the entries of (N, K_i) values, in C order: (N, K_1 K_2 ...)."""
+
+    def pair(a: str, b: str) -> str:
+        return graph("Flatten", graph(operator, graph("Unsqueeze", a, [2]), graph("Unsqueeze", b, [1])))
+
+    return functools.reduce(pair, values)
 
 
 def _hashed(graph: _Graph, layout: Hashed, table: np.ndarray, u: str) -> str:
     """(N, width), by the steps of `kernels.reference.hashed`."""
     _check_size(table.size)
     entries, levels = graph.constant(table), []
-
-    def outer(operator: str, a: str, b: str) -> str:
-        return graph("Flatten", graph(operator, graph("Unsqueeze", a, [2]), graph("Unsqueeze", b, [1])))
-
-    for grid, (*multipliers, size, first) in zip(layout.grids, layout.addressing):
-        knots = [graph("Mul", graph("Gather", u, [d], axis=1), _floats(spans)) for d, spans in enumerate(grid)]
-        *leading, (last, weights) = (_basis(graph, t, spans, layout.degree) for t, spans in zip(knots, grid))
-        phase = graph("Mul", graph("Gather", last, [0], axis=1), np.int64(0))
-        for (m, splines), multiplier in zip(leading[::-1], multipliers[::-1]):
-            phase, weights = outer("Add", graph("Mul", m, multiplier), phase), outer("Mul", splines, weights)
+    for lattice, (*multipliers, size, first) in zip(layout.lattices, layout.addressing):
+        m, splines = zip(*_bases(graph, lattice, u))
+        phases = [graph("Mul", each, multiplier) for each, multiplier in zip(m, multipliers)]
+        phase = _outer(graph, "Add", *phases) if phases else graph.constant(np.zeros((1, 1), np.int64))
         row = graph("Div", graph("Mul", graph("Mod", phase, np.int64(2**32)), size), np.int64(2**32))
-        levels.append(_weighted(graph, weights, graph("Gather", entries, outer("Add", graph("Add", row, first), last))))
+        near = graph("Gather", entries, _outer(graph, "Add", graph("Add", row, first), m[-1]))
+        levels.append(_weighted(graph, _outer(graph, "Mul", *splines), near))
     return graph("Concat", *levels, axis=1)
 
 
@@ -219,10 +225,7 @@ def _activated(graph: _Graph, activation: Activation, x: str) -> str:
 
 def _level(graph: _Graph, level: Level, u: str) -> str:
     """(N, width), by the steps of `kernels.reference`."""
-    lattice, bases = level.lattice, []
-    for axis, (scale, shift, spans) in enumerate(zip(lattice.scale, lattice.shift, lattice.spans)):
-        t = graph("Add", graph("Mul", graph("Gather", u, [axis], axis=1), _floats(scale)), _floats(shift))
-        bases.append(_basis(graph, t, spans, lattice.degree))
+    lattice, bases = level.lattice, _bases(graph, level.lattice, u)
     if not lattice.is_global:
         return _local(graph, level, bases)
     rows = [graph("Gather", level.coefficients[lattice.rows(axis)], m) for axis, (m, _) in enumerate(bases)]
@@ -269,13 +272,9 @@ def _dense(graph: _Graph, coefficients: np.ndarray, x: str) -> str:
     """The cubic spline with these coefficients, (..., C), and a knot at each whole x: (N, C)."""
     *sizes, channels = coefficients.shape
     coefficients = np.broadcast_to(coefficients, (*(sizes := [max(size, 4) for size in sizes]), channels))
-    places, weights = [], []
-    for axis, size in enumerate(sizes):
-        m, splines = _basis(graph, _clip(graph, graph("Gather", x, [axis], axis=1), 0, size - 3), size - 3, 3)
-        spread = [0, *(4 if other == axis else 1 for other in range(len(sizes)))]
-        places.append(graph("Reshape", graph("Mul", m, np.int64(math.prod(sizes[axis + 1 :]))), spread))
-        weights.append(graph("Reshape", splines, spread))
-    place, weight = (graph("Flatten", graph.reduce(*pair)) for pair in (("Add", places), ("Mul", weights)))
+    m, splines = zip(*(_basis(graph, _clip(graph, x, 0, n - 3), axis, n - 3, 3) for axis, n in enumerate(sizes)))
+    places = [graph("Mul", each, np.int64(math.prod(sizes[axis + 1 :]))) for axis, each in enumerate(m)]
+    place, weight = _outer(graph, "Add", *places), _outer(graph, "Mul", *splines)
     return _weighted(graph, weight, graph("Gather", _floats(coefficients).reshape(-1, channels), place))
 
 

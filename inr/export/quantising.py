@@ -7,9 +7,9 @@ import numbers
 from collections.abc import Callable
 
 from inr.codec import container
-from inr.codec.heads import SplineQuantiser
 from inr.codec.networks import Network, NetworkQuantiser
 from inr.codec.sections import Encoded
+from inr.codec.trained import SplineQuantiser
 from inr.errors import InrError
 from inr.models.record import Record
 from inr.runtime.files import PathLike, suffix

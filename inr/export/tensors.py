@@ -11,13 +11,12 @@ from safetensors.numpy import save
 
 from inr.codec import container
 from inr.codec.binary import DamagedFile
-from inr.codec.heads import activation_table, read_activations
 from inr.codec.networks import ModuleModel, Network, pack_architecture, unpack_architecture
 from inr.codec.tags import Tag
-from inr.codec.trained import check_spline, read_lattice
+from inr.codec.trained import activation_table, check_spline, read_activations, read_lattice
 from inr.errors import InrError
 from inr.models.record import Record
-from inr.models.spline import HeadedSpline, Spline
+from inr.models.spline import Spline
 from inr.splines.level import Level
 from inr.splines.network import Hashed
 
@@ -41,15 +40,14 @@ def encode(field: Record) -> bytes:
         state = {name: tensor.clone().contiguous() for name, tensor in model.module.state_dict().items()}
         return safetensors.torch.save(state | {"inrz": torch.tensor(tensors["inrz"])}, {"module": "own"})
     else:
-        spline: Spline
-        if isinstance(model, HeadedSpline):
+        if isinstance(model, Spline) and model.activations:
             spline, tensors["activations"] = model, activation_table(model.activations)
-            if model.hashed:
-                layout, tensors["hashed.table"] = model.hashed
-                rows = zip(layout.grids, layout.entries)
-                tensors["hashed.levels"] = np.array([(layout.degree, *grid, n) for grid, n in rows], np.int64)
         else:
             spline, frame = field.as_spline() if whole else (model.as_spline(), frame)
+        if spline.hashed:
+            layout, tensors["hashed.table"] = spline.hashed
+            rows = zip(layout.grids, layout.entries)
+            tensors["hashed.levels"] = np.array([(layout.degree, *grid, n) for grid, n in rows], np.int64)
         tensors["bias"] = spline.bias
         for n, level in enumerate(spline.levels):
             tensors |= {f"levels.{n}.{name}": getattr(level, name) for name in _LEVEL}
@@ -84,18 +82,14 @@ def read(path: Path) -> Record:
                 arrays = [tensor(f"network.{n}") for n in range(len(architecture.shapes()))]
                 return field.with_model(Network(architecture, arrays))
             lattices = map(read_lattice, metadata.get("lattices", "").splitlines())
-            levels = [
-                Level(each, *(tensor(f"levels.{n}.{name}") for name in _LEVEL)) for n, each in enumerate(lattices)
-            ]
+            levels = [Level(each, *(tensor(f"levels.{n}.{key}") for key in _LEVEL)) for n, each in enumerate(lattices)]
             depth = itertools.takewhile(lambda n: f"mlp.{n}.weight" in names, itertools.count())
-            spline = Spline(
-                levels, tensor("bias"), [(tensor(f"mlp.{n}.weight"), tensor(f"mlp.{n}.bias")) for n in depth]
-            )
-            if "activations" in names:
-                spline = HeadedSpline(levels, spline.bias, spline.layers, read_activations(tensor("activations")))
-                if "hashed.levels" in names:
-                    degrees, *spans, entries = tensor("hashed.levels").astype(np.int32).T.tolist()
-                    spline.hashed = Hashed(min(degrees), tuple(zip(*spans)), tuple(entries)), tensor("hashed.table")
+            layers = [(tensor(f"mlp.{n}.weight"), tensor(f"mlp.{n}.bias")) for n in depth]
+            activations = read_activations(tensor("activations")) if "activations" in names else []
+            spline = Spline(levels, tensor("bias"), layers, activations)
+            if "hashed.levels" in names:
+                degrees, *spans, entries = tensor("hashed.levels").astype(np.int32).T.tolist()
+                spline.hashed = Hashed(min(degrees), tuple(zip(*spans)), tuple(entries)), tensor("hashed.table")
         check_spline(spline, frame)
     except InrError:
         raise

@@ -11,10 +11,9 @@ from torch import Tensor
 
 from inr.kernels.internals import once, ordinary_tensors
 from inr.kernels.orders import hessian_positions
-from inr.splines.basis import span_polynomials
+from inr.splines.basis import span_gram, span_polynomials
 from inr.splines.lattice import Lattice
 from inr.splines.network import Layout, parse
-from inr.splines.quadrature import span_gram
 
 
 def lattices_of(layout: Layout) -> list[Lattice]:

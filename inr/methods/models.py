@@ -15,16 +15,15 @@ from typing import Any
 import pytorch_lightning as pl
 from torch import nn
 
-from inr.bridge.framed import Framed
-from inr.bridge.stored import nth_architecture, sized
+from inr.bridge.modules import Framed
 from inr.codec.architectures import KINDS, Architecture
-from inr.codec.building import build
+from inr.codec.building import build, nth_architecture, sized
 from inr.errors import InrError
 from inr.methods.base import Job
 from inr.methods.options import ModelMethod, ModelOptions, TrainOptions
 from inr.nn.bounds import check_unit_bounds
 from inr.nn.builtin import Request
-from inr.nn.queries import outputs_of
+from inr.nn.derivatives import outputs_of
 from inr.nn.separable import per_axis
 from inr.runtime.memory import require_memory
 from inr.runtime.messages import one_line

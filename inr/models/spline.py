@@ -17,7 +17,7 @@ from inr.models.frame import Frame
 from inr.models.model import Model, Sink
 from inr.runtime.threads import in_parallel
 from inr.signals.boxes import whole_box
-from inr.splines.level import Level, NetworkArrays
+from inr.splines.level import Level
 from inr.splines.network import IDENTITY, SILU, Activation, Hashed, Network
 
 _ADDEND_AT_ONCE = 1 << 18
@@ -25,28 +25,70 @@ _ADDEND_AT_ONCE = 1 << 18
 _SAMPLES_AT_ONCE = 1 << 23
 
 
-class Spline(NetworkArrays, Model):
-    """The model that `NetworkArrays` describes, evaluated without torch."""
+@dataclass(eq=False)
+class Spline(Model):
+    """With z = bias + the sum of the levels, the model is `z[:C] + mlp(z[C:])`, where each of `layers` follows a SiLU.
 
-    @staticmethod
-    def of(arrays: NetworkArrays) -> Spline:
-        return Spline(arrays.levels, arrays.bias, arrays.layers)
+    The MLP's first layer is thus in the terms' weights. With `activations`, the layers L are a head instead, and the
+    model is f_n(L_n(... f_1(L_1(f_0(z))))).
+    """
+
+    levels: list[Level]
+    bias: np.ndarray
+    layers: list[tuple[np.ndarray, np.ndarray]]
+    """Each matrix and its bias."""
+    activations: Sequence[Activation] = ()
+    """A head's functions f: one more than there are layers."""
+    hashed: tuple[Hashed, np.ndarray] | None = None
+    """Hashed levels, which add to the end of z before a head, and their table."""
+
+    @property
+    def channels(self) -> int:
+        return len(self.layers[-1][1] if self.layers else self.bias)
+
+    @property
+    def direct(self) -> int:
+        """How many entries of z pass by the layers."""
+        return self.channels if self.layers and not self.activations else 0
+
+    @property
+    def functions(self) -> tuple[Activation, ...]:
+        """The activation before each layer and after the last."""
+        return tuple(self.activations or [*[SILU] * len(self.layers), IDENTITY])
+
+    @property
+    def parameters(self) -> int:
+        dense = self.bias.size + sum(matrix.size + bias.size for matrix, bias in self.layers)
+        return sum(level.parameters for level in self.levels) + dense + (self.hashed[1].size if self.hashed else 0)
 
     def as_spline(self) -> Spline:
-        return self
+        """Without a head."""
+        if not self.activations:
+            return self
+        if self.hashed:
+            raise InrError("this model has hashed levels, so it is not a sum of separable levels")
+        direct = (self.channels, 0)
+        levels = [replace(level, weights=np.pad(level.weights, (direct, (0, 0)))) for level in self.levels]
+        if (spline := Spline(levels, np.pad(self.bias, direct), self.layers)).functions != self.functions:
+            names = ", ".join(name for name, _ in self.activations if name != "identity") or "no activation"
+            raise InrError(f"this model has a head with {names}, so it is not a sum of levels with a SiLU path")
+        return spline
 
     def describe(self) -> dict[str, object]:
         levels = [
             {"grid": list(lattice.spans), "degree": lattice.degree, "patches": list(lattice.patches), "terms": terms}
             for lattice, terms in ((level.lattice, int(level.starts[-1])) for level in self.levels)
         ]
-        return {"levels": levels, "mlp": [matrix.shape[1] for matrix, _ in self.layers]}
+        hashed = {"hashed": [list(grid) for grid in self.hashed[0].grids]} if self.hashed else {}
+        head = {"activations": [name for name, _ in self.activations]} if self.activations else {}
+        return {"levels": levels, "mlp": [matrix.shape[1] for matrix, _ in self.layers], **hashed, **head}
 
     def derivatives(self, frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
         inside, outside = self._split
         if not inside and not self.layers:
             return self.level_sum(frame, points, highest)
-        orders, added = up_to(frame.dims, highest), len(self.bias) if outside else self._hashed_width
+        orders = up_to(frame.dims, highest)
+        added = len(self.bias) if outside else self.hashed[0].width if self.hashed else 0
         if (key := frame.bounds.tobytes()) not in self._kernels:
             self._kernels[key] = self.kernel(inside, added, frame.bounds)
         if not added:
@@ -68,14 +110,18 @@ class Spline(NetworkArrays, Model):
         return z
 
     def addend(self, levels: Sequence[Level], frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
-        """The sum of some of the levels, each by its own kernel."""
+        """The sum of some of the levels and of any hashed ones, each by its own kernel."""
         orders = up_to(frame.dims, highest)
+        features = cpu_hashed.evaluate(*self.hashed, points, orders, frame.bounds) if self.hashed else None
+        if features is not None and not levels:
+            return features
         # Not `zeros`, whose fresh pages would each fault twice, since the kernel reads before it writes.
         z = np.full((len(points), len(orders), len(self.bias)), 0, np.float32)
         for level in levels:
-            cpu.evaluate(
-                level.lattice, level.starts, level.coefficients, level.weights, points, orders, frame.bounds, z
-            )
+            arrays = level.starts, level.coefficients, level.weights
+            cpu.evaluate(level.lattice, *arrays, points, orders, frame.bounds, z)
+        if features is not None:
+            z[..., -features.shape[2] :] += features
         return z
 
     def kernel(self, levels: Sequence[Level], added: int, bounds: np.ndarray) -> Fused:
@@ -88,16 +134,7 @@ class Spline(NetworkArrays, Model):
         arrays = [level.coefficients for level, _, _ in used] + [level.weights[a:b] for level, a, b in used]
         arrays += [self.bias, *(array for layer in self.layers for array in layer)]
         parameters = np.concatenate(arrays, axis=None, out=cpu.aligned(sum(array.size for array in arrays)))
-        return Fused(Network(bounds.shape[1], ranges, widths, *self._head, added), parameters, bounds)
-
-    @property
-    def _head(self) -> tuple[tuple[Activation, ...], int]:
-        """The activations, and the outputs that come directly from z."""
-        return (*[SILU] * len(self.layers), IDENTITY), self.channels if self.layers else 0
-
-    @property
-    def _hashed_width(self) -> int:
-        return 0
+        return Fused(Network(bounds.shape[1], ranges, widths, self.functions, self.direct, added), parameters, bounds)
 
     @functools.cached_property
     def _split(self) -> tuple[list[Level], list[Level]]:
@@ -116,66 +153,29 @@ class Spline(NetworkArrays, Model):
         return {name: value for name, value in vars(self).items() if name not in ("_split", "_kernels")}
 
     def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
+        if self.layers:  # Beside an MLP, the levels cost little even point by point.
+            return sample_by_points(self, frame, positions, sink)
         units = [(x - low) / extent for x, low, extent in zip(positions, frame.bounds[0], frame.extent)]
         shape = [len(u) for u in units]
         deepest = max((int(np.diff(level.starts).max()) for level in self.levels), default=0)
-        per_row = math.prod(shape[1:-1]) * max(shape[-1], deepest) * (self.channels + 2 * frame.dims)
-        step = max(1, _SAMPLES_AT_ONCE // per_row)
-        for start in range(0, shape[0], step):
-            rows = slice(start, min(start + step, shape[0]))
-            if self.layers:  # Beside an MLP, the levels cost little even point by point.
-                points = np.stack(np.meshgrid(positions[0][rows], *positions[1:], indexing="ij", copy=False), -1)
-                z = self.derivatives(frame, points.reshape(-1, frame.dims).astype(np.float64, copy=False), 0)
-                z = np.ascontiguousarray(z[:, 0].T).reshape(-1, *points.shape[:-1])
-            else:
-                z = np.zeros((len(self.bias), rows.stop - start, *shape[1:]), np.float32)
-                for level in self.levels:
-                    level.add_on_grid([units[0][rows], *units[1:]], z)
-                z.reshape(len(z), -1)[:] += self.bias[:, None]
+        for rows in _slabs(frame, shape, max(shape[-1], deepest)):
+            z = np.zeros((len(self.bias), rows.stop - rows.start, *shape[1:]), np.float32)
+            for level in self.levels:
+                level.add_on_grid([units[0][rows], *units[1:]], z)
+            z.reshape(len(z), -1)[:] += self.bias[:, None]
             sink((rows, *whole_box(shape[1:])), z)
 
 
-@dataclass(eq=False)
-class HeadedSpline(Spline):
-    """With z = bias + the sum of the levels, the model is f_n(L_n(... f_1(L_1(f_0(z))))), where L are the `layers`."""
+def sample_by_points(model: Model, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
+    """`Model.sample`, through the model's `derivatives`."""
+    shape = [len(x) for x in positions]
+    for rows in _slabs(frame, shape, shape[-1]):
+        points = np.stack(np.meshgrid(positions[0][rows], *positions[1:], indexing="ij", copy=False), -1)
+        values = model.derivatives(frame, points.reshape(-1, frame.dims).astype(np.float64, copy=False), 0)
+        sink((rows, *whole_box(shape[1:])), np.ascontiguousarray(values[:, 0].T).reshape(-1, *points.shape[:-1]))
 
-    activations: list[Activation]
-    """The functions f: one more than there are layers."""
-    hashed: tuple[Hashed, np.ndarray] | None = None
-    """Hashed levels, which add to the end of z, and their table."""
 
-    @property
-    def parameters(self) -> int:
-        return super().parameters + (self.hashed[1].size if self.hashed else 0)
-
-    def as_spline(self) -> Spline:
-        if self.hashed:
-            raise InrError("this model has hashed levels, so it is not a sum of separable levels")
-        if self.activations != [*[SILU] * len(self.layers), IDENTITY]:
-            names = ", ".join(name for name, _ in self.activations if name != "identity") or "no activation"
-            raise InrError(f"this model has a head with {names}, so it is not a sum of levels with a SiLU path")
-        direct = (self.channels, 0)
-        levels = [replace(level, weights=np.pad(level.weights, (direct, (0, 0)))) for level in self.levels]
-        return Spline(levels, np.pad(self.bias, direct), self.layers)
-
-    def describe(self) -> dict[str, object]:
-        hashed = {"hashed": [list(grid) for grid in self.hashed[0].grids]} if self.hashed else {}
-        return super().describe() | hashed | {"activations": [name for name, _ in self.activations]}
-
-    def addend(self, levels: Sequence[Level], frame: Frame, points: np.ndarray, highest: int) -> np.ndarray:
-        if self.hashed is None:
-            return super().addend(levels, frame, points, highest)
-        features = cpu_hashed.evaluate(*self.hashed, points, up_to(frame.dims, highest), frame.bounds)
-        if not levels:
-            return features
-        z = super().addend(levels, frame, points, highest)
-        z[..., -features.shape[2] :] += features
-        return z
-
-    @property
-    def _head(self) -> tuple[tuple[Activation, ...], int]:
-        return tuple(self.activations), 0
-
-    @property
-    def _hashed_width(self) -> int:
-        return self.hashed[0].width if self.hashed else 0
+def _slabs(frame: Frame, shape: Sequence[int], line: int) -> list[slice]:
+    """Ranges of the first axis, where a line along the last takes the memory of `line` samples."""
+    step = max(1, _SAMPLES_AT_ONCE // (math.prod(shape[1:-1]) * line * (frame.channels + 2 * frame.dims)))
+    return [slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step)]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +16,10 @@ from inr.kernels.orders import Orders, up_to
 from inr.kernels.tables import table
 
 orders_up_to = once(up_to)
+_POINTS_AT_ONCE = 1 << 13
+_NUMBERS_AT_ONCE = 1 << 24
+_ON_DEVICE = 8
+"""So many times more off the CPU, where a batch need not fit a cache and must repay its launches."""
 
 
 class Differentiable(nn.Module):
@@ -83,3 +89,32 @@ def _gradient(value: Tensor, x: Tensor, create_graph: bool) -> Tensor:
     if not value.requires_grad:
         return torch.zeros_like(x)
     return torch.autograd.grad(value.sum(), x, retain_graph=True, create_graph=create_graph, materialize_grads=True)[0]
+
+
+def outputs_of(module: nn.Module, dims: int) -> int:
+    """The C of a user's module, which must map (N, dims) to (N, C)."""
+    name, count, parameter = type(module).__name__, 2 * dims + 3, next(module.parameters(), None)
+    if parameter is None:
+        raise InrError(f"the {name} has no parameters to fit")
+    try:
+        with torch.no_grad():
+            shape = tuple(module(torch.full((count, dims), 0.5).to(parameter)).shape)
+    except Exception as error:
+        cause = " ".join(str(error).split())
+        raise InrError(f"the {name} must take points of shape (N, {dims}), but it raised: {cause}") from error
+    if shape[:-1] != (count,):
+        raise InrError(f"the {name} maps points of shape {(count, dims)} to {shape}; it must give (N, channels)")
+    return shape[1]
+
+
+def by_autograd(module: nn.Module, units: Any, highest: int) -> Tensor:
+    """The derivatives `orders.up_to(D, highest)` at (N, D) points, clamped to the cube: float32 (N, K, C)."""
+    # A KAN layer, (inputs, coefficients, outputs), holds a value for each of its splines at each point.
+    widest = max(math.prod(each.shape[:3:2]) for each in module.parameters())
+    count = min(max(_NUMBERS_AT_ONCE // widest, 1), _POINTS_AT_ONCE)
+    like, orders = next(module.parameters()), up_to(units.shape[1], highest)
+    count *= 1 if like.is_cpu else _ON_DEVICE
+    with torch.inference_mode(False), torch.no_grad():
+        batches = torch.as_tensor(units, device=like.device).nan_to_num().to(like).split(count)
+        parts = [at_orders(lambda x: module(x.clamp(0, 1)), batch.detach(), orders) for batch in batches]
+    return torch.cat(parts).float()

@@ -18,8 +18,8 @@ from inr.kernels.orders import Orders
 from inr.kernels.tables import table
 from inr.nn.bounds import Bounds
 from inr.nn.derivatives import Differentiable, orders_up_to
-from inr.nn.heads import Head, fusable, fused
 from inr.nn.level import tensor_grid
+from inr.nn.network import Head, fusable, fused
 from inr.nn.separable import SeparableSpline, per_axis
 from inr.nn.settings import CheckedSettings
 from inr.splines.network import HASHED_FEATURES, MAX_HASHED_DIMS, Hashed

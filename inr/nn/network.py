@@ -1,4 +1,4 @@
-"""A whole model: a sum of levels, with a residual path if wanted."""
+"""A sum of levels, with a residual path if wanted. Where it can, one kernel stands in for their modules."""
 
 from __future__ import annotations
 
@@ -10,20 +10,26 @@ import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
+from inr.kernels import autograd
 from inr.kernels.internals import has_hooks
 from inr.kernels.orders import Orders
 from inr.nn.baselines.kan import ResidualKAN
 from inr.nn.bounds import Bounds
 from inr.nn.builtin import BuiltIn, Request, Sizes
 from inr.nn.derivatives import Differentiable, orders_up_to
-from inr.nn.heads import Head, fusable, fused
-from inr.nn.level import SplineLevel, as_array, tensor_grid
+from inr.nn.level import SplineLevel, tensor_grid
 from inr.nn.separable import SeparableSpline, refine_layers
-from inr.splines.level import NetworkArrays
+from inr.splines.network import IDENTITY, Activation, Network
 
 _PATHS = ("none", "mlp", "kan")
 _HIDDEN_GAIN = 10
 """The inputs of a residual path start so many times larger than the outputs, to reach where its activations bend."""
+_PLAIN = {nn.Identity: "identity", nn.SiLU: "silu", nn.ReLU: "relu", nn.Sigmoid: "sigmoid", nn.Tanh: "tanh"}
+_LINEAR_FROM = 15
+"""torch's softplus is x past a threshold. From here on, that differs by less than float32 can show."""
+
+Head = tuple[list[tuple[Tensor, Tensor]], list[Activation]]
+"""The matrix and bias of each linear layer, and the activation before each and after the last."""
 
 
 class ResidualMLP(nn.Sequential):
@@ -168,21 +174,64 @@ class SplineNetwork(BuiltIn, Differentiable):
         direct, hidden = z.split([self.out_features, len(self.bias) - self.out_features], dim=-1)
         return direct + self.residual(hidden)
 
-    def to_arrays(self) -> NetworkArrays:
-        if not isinstance(self.residual, ResidualMLP | None):
-            raise InrError(f"a residual path of type {type(self.residual).__name__} cannot be stored; use ResidualMLP")
-        linears = [] if self.residual is None else self.residual.linears
-        layers = [(as_array(linear.weight), as_array(linear.bias)) for linear in linears]
-        return NetworkArrays([level.to_arrays() for level in self.splines], as_array(self.bias), layers)
 
-    @staticmethod
-    def from_arrays(spline: NetworkArrays) -> SplineNetwork:
-        residual = None
-        if spline.layers:
-            with torch.random.fork_rng(devices=[]):
-                residual = ResidualMLP([matrix.shape[1] for matrix, _ in spline.layers], spline.channels)
-            for linear, (matrix, bias) in zip(residual.linears, spline.layers):
-                linear.weight.data, linear.bias.data = torch.tensor(matrix), torch.tensor(bias)
-        network = SplineNetwork([SplineLevel.from_arrays(level) for level in spline.levels], residual)
-        network.bias.data = torch.tensor(spline.bias)
-        return network
+def activation_of(module: nn.Module) -> Activation | None:
+    if type(module) is nn.LeakyReLU:
+        return Activation("relu", module.negative_slope)
+    if type(module) is nn.ELU:
+        return Activation("elu", module.alpha)
+    if type(module) is nn.Softplus and module.threshold >= _LINEAR_FROM:
+        return Activation("softplus", module.beta)
+    if type(module) is nn.GELU:
+        return Activation("gelu" if module.approximate == "none" else "gelu_tanh")
+    return Activation(_PLAIN[type(module)]) if type(module) in _PLAIN else None
+
+
+def fusable(head: nn.Module, points: Tensor, orders: Orders) -> Head | None:
+    """The layers of a `Sequential`, if the kernel computes all that calling it would.
+
+    For second derivatives, and for points that autograd follows, torch's own layers take fewer passes.
+    """
+    if not (isinstance(points, Tensor) and points.is_cpu) or (points.requires_grad and torch.is_grad_enabled()):
+        return None
+    is_plain = type(head).forward is nn.Sequential.forward and not has_hooks(head)
+    if not is_plain or orders not in (orders_up_to(len(orders[0]), 0), orders_up_to(len(orders[0]), 1)):
+        return None
+    layers: list[tuple[Tensor, Tensor]] = []
+    activations = [IDENTITY]
+    for module in head:  # type: ignore[attr-defined]
+        if has_hooks(module):
+            return None
+        if type(module) is nn.Linear and module.bias is not None and module.weight.dtype == torch.float32:
+            layers.append((module.weight, module.bias))
+            activations.append(IDENTITY)
+        elif (activation := activation_of(module)) is not None and activations[-1] == IDENTITY:
+            activations[-1] = activation
+        else:
+            return None
+    return layers, activations
+
+
+def fused(
+    levels: Sequence[SplineLevel],
+    starts: Sequence[int],
+    units: Tensor,
+    orders: Orders,
+    width: int,
+    head: Head | None = None,
+    bias: Tensor | None = None,
+    addend: Tensor | None = None,
+    direct: int = 0,
+) -> Tensor:
+    """The `Network` of these parts at (N, D) points of the unit cube: (N, K, C). Each level adds to the `width`
+    entries of z from its entry of `starts` on."""
+    (layers, activations), weights = head or ([], [IDENTITY]), [level.weights for level in levels]
+    spans = zip(levels, weights, starts)
+    ranges = tuple((level.lattice.text, own.shape[1], start, start + own.shape[0]) for level, own, start in spans)
+    widths = width, *(matrix.shape[0] for matrix, _ in layers)
+    functions: Any = tuple((each.name, each.parameter) for each in activations)
+    added = 0 if addend is None else addend.shape[2]
+    network = Network(units.shape[1], ranges, widths, functions, direct, added, bias is not None)
+    tensors = [*(level.checked_coefficients() for level in levels), *weights, *([] if bias is None else [bias])]
+    parameters = torch.cat([each.flatten() for each in (*tensors, *(each for layer in layers for each in layer))])
+    return autograd.evaluate(network, None, parameters, addend, units, orders)

@@ -6,8 +6,7 @@ import functools
 
 import numpy as np
 
-from inr.splines.basis import design_matrix
-from inr.splines.quadrature import gauss_rule
+from inr.splines.basis import design_matrix, gauss_rule
 
 
 class Elements:

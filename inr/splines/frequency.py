@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from inr.splines.quadrature import span_gram
+from inr.splines.basis import span_gram
 
 
 def _gains(size: int, degree: int) -> np.ndarray:

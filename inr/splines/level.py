@@ -1,4 +1,4 @@
-"""A level, and a sum of levels with its residual MLP, as plain arrays."""
+"""A level as plain arrays."""
 
 from __future__ import annotations
 
@@ -52,27 +52,6 @@ class Level:
             own = (splines[reached] * (offsets[reached] == offset)).astype(np.float32)
             windows.append((int(offset), reached, rows[reached], own))
         return windows
-
-
-@dataclass(eq=False)
-class NetworkArrays:
-    """With z = bias + the sum of the levels, the model is `z[:C] + mlp(z[C:])`.
-
-    The MLP's first layer is thus in the terms' weights. Each of `layers`, (matrix, bias), follows a SiLU.
-    """
-
-    levels: list[Level]
-    bias: np.ndarray
-    layers: list[tuple[np.ndarray, np.ndarray]]
-
-    @property
-    def channels(self) -> int:
-        return len(self.layers[-1][1] if self.layers else self.bias)
-
-    @property
-    def parameters(self) -> int:
-        dense = sum(matrix.size + bias.size for matrix, bias in self.layers)
-        return sum(level.parameters for level in self.levels) + self.bias.size + dense
 
 
 def merged(first: Level, second: Level) -> Level:

@@ -2,11 +2,11 @@ from .callbacks import ClipFactors as ClipFactors
 from .callbacks import ExportField as ExportField
 from .callbacks import NormaliseFactors as NormaliseFactors
 from .collection import CollectionModule as CollectionModule
-from .fine_tuning import soap_for_layer as soap_for_layer
 from .knots import RefineKnots as RefineKnots
 from .losses import predict as predict
 from .modules import FitModule as FitModule
 from .modules import SolverModule as SolverModule
+from .optimisers import soap_for_layer as soap_for_layer
 from .poisson import DenseGalerkin as DenseGalerkin
 from .poisson import PoissonModule as PoissonModule
 from .poisson import SeparableGalerkin as SeparableGalerkin

@@ -17,7 +17,7 @@ from inr.nn.separable import SeparableSpline, refinable_layers
 from inr.splines.basis import refine
 from inr.splines.lattice import Lattice
 from inr.training.callbacks import gradient_power, with_averages
-from inr.training.soap import Soap
+from inr.training.optimisers import Soap
 
 
 class RefineKnots(pl.Callback):

@@ -13,8 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import inr
-from inr.bridge import resident, tensor_queries
-from inr.bridge.framed import Framed
+from inr.bridge import tensor_queries
+from inr.bridge.modules import Framed
 from inr.errors import InrError
 from inr.kernels import autograd
 from inr.models.frame import Frame
@@ -68,12 +68,12 @@ def test_a_nan_is_answered_with_nan_where_there_are_no_terms(ranks, is_compiled,
 
 def test_the_reference_in_small_pieces_agrees_too(monkeypatch):
     monkeypatch.setattr(autograd, "is_compiled", lambda *_: False)
-    monkeypatch.setattr(resident, "_NUMBERS_AT_ONCE", 1 << 15)
+    monkeypatch.setattr(tensor_queries, "_NUMBERS_AT_ONCE", 1 << 15)
     assert_as_on_the_host(field := golden("shape"), about(field))
 
 
 def test_a_device_without_float64_agrees_too(monkeypatch):
-    monkeypatch.setattr(resident, "widest_float", lambda _: torch.float32)
+    monkeypatch.setattr(tensor_queries, "widest_float", lambda _: torch.float32)
     assert_as_on_the_host(field := golden("shape"), about(field)[:-2].astype(np.float32), 1e-3)
 
 

@@ -11,10 +11,10 @@ from scipy.interpolate import BSpline, NdBSpline, RegularGridInterpolator
 
 import inr
 from inr import InrError, nn
-from inr.bridge.stored import architecture_of, sized, to_network
+from inr.bridge.stored import architecture_of, to_network
 from inr.codec import container
 from inr.codec.architectures import Architecture
-from inr.codec.building import build
+from inr.codec.building import build, sized
 from inr.codec.networks import NetworkQuantiser
 from inr.codec.tags import Tag
 from inr.models.frame import Frame
@@ -135,11 +135,9 @@ def test_a_file_has_the_lowest_version_that_knows_its_network(name, version):
     assert container.encode(record_of(inr.Field.from_torch(trained(name))))[4] == version
 
 
-def test_splines_are_read_without_torch(tmp_path):
-    inr.Field.from_torch(trained("dense")).save(tmp_path / "a.inrz")
-    inr.Field.from_torch(trained("additive")).save(tmp_path / "b.inrz")
-    inr.fit(inr.Poisson(1), model={"grid": 4}, output=tmp_path / "c.inrz")
-    code = "import inr, sys\nfor n in 'abc': inr.load(n + '.inrz').to_array()\nassert 'torch' not in sys.modules"
+def test_a_bare_layer_is_read_without_torch(tmp_path):
+    inr.fit(inr.Poisson(1), model={"grid": 4}, output=tmp_path / "a.inrz")
+    code = "import inr, sys\ninr.load('a.inrz').to_array()\nassert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
 

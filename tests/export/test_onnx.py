@@ -14,7 +14,7 @@ from inr.cli import main
 from inr.export.onnx import to_onnx
 from inr.field.field import Field
 from inr.models.record import Record, record_of
-from inr.models.spline import HeadedSpline
+from inr.models.spline import Spline
 from inr.nn import PatchSpline, SplineNetwork
 from inr.splines.network import ACTIVATIONS, Activation
 
@@ -37,7 +37,7 @@ def check(field, share=3e-5, dtype=np.float32):
 def test_every_golden_file_is_exported_or_refused_by_name(path):
     field = inr.load(path)
     try:
-        isinstance(record_of(field).model, HeadedSpline) or record_of(field).as_spline()
+        isinstance(record_of(field).model, Spline) or record_of(field).as_spline()
     except inr.InrError:
         with pytest.raises(inr.InrError, match=record_of(field).model.describe()["model"]):
             to_onnx(record_of(field))
@@ -64,9 +64,7 @@ def test_a_head_with_any_activation(name):
     layers = [(rng.normal(size=(2, 2)).astype(np.float32), np.float32([0.3, -0.2]))]
     check(
         record_of(field).with_model(
-            HeadedSpline(
-                record_of(field).model.levels, record_of(field).model.bias, layers, [Activation(name, 0.7)] * 2
-            )
+            Spline(record_of(field).model.levels, record_of(field).model.bias, layers, [Activation(name, 0.7)] * 2)
         )
     )
 

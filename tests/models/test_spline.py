@@ -7,11 +7,11 @@ from levels import assert_close, random_level
 from torch import func
 
 import inr
+from inr.bridge.stored import from_spline, to_spline
 from inr.field.field import Field
 from inr.models import spline
 from inr.models.frame import Frame
 from inr.models.record import Record, record_of
-from inr.models.spline import Spline
 from inr.nn import ResidualMLP, SplineNetwork
 from inr.splines.lattice import Lattice
 
@@ -30,9 +30,9 @@ def network(request):
 
 @pytest.fixture
 def field(network, monkeypatch):
-    monkeypatch.setattr(spline, "_HIDDEN_AT_ONCE", 200)  # Several pieces, even for few points.
+    monkeypatch.setattr(spline, "_ADDEND_AT_ONCE", 200)  # Several pieces, even for few points.
     monkeypatch.setattr(spline, "_SAMPLES_AT_ONCE", 200)
-    return Field(Record(Spline.of(network.to_arrays()), Frame(BOUNDS, np.zeros(2), np.ones(2))))
+    return Field(Record(to_spline(network), Frame(BOUNDS, np.zeros(2), np.ones(2))))
 
 
 def test_values_gradients_and_hessians(network, field):
@@ -65,4 +65,4 @@ def test_grids_of_other_dimensions(dims):
 
 def test_the_round_trip_keeps_the_network(network):
     points = torch.rand(20, 2)
-    assert_close(SplineNetwork.from_arrays(network.to_arrays()).double()(points), network(points))
+    assert_close(from_spline(to_spline(network)).double()(points), network(points))

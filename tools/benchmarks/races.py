@@ -19,8 +19,7 @@ import inr
 from benchmarks.results import Table
 from benchmarks.setting import Setting
 from benchmarks.shape_peers import HASH_LOSS, LABELS, TABLES, distance_of, peer, train, without_denormals
-from inr.bridge.stored import sized
-from inr.codec.building import build
+from inr.codec.building import build, sized
 from inr.datamodules import SdfDataModule
 from inr.formats.signals import read_signal
 from inr.geometry.solid import Solid

@@ -22,8 +22,7 @@ from inr.models.record import Record
 from inr.nn.level import SplineLevel, with_coefficients
 from inr.nn.network import SplineNetwork
 from inr.training import FitModule, NormaliseFactors
-from inr.training.fine_tuning import FACTOR_LR, soap_for_layer
-from inr.training.optimisers import Schedule
+from inr.training.optimisers import FACTOR_LR, Schedule, soap_for_layer
 from inr.training.start import start_from_grid, start_near_constant
 
 _SPANS_PER_TERM = {"image": 7.0, "volume": 1.8}
