@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,29 +16,19 @@ if TYPE_CHECKING:
     from inr.models.record import Record
     from inr.signals.grid import GridInfo
 
+_DECODERS = ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords", "concat_characters", "use_cftime")
 _GAP = 32
 """Wanted indices that are further apart than this are decoded separately, without the samples between them."""
 
 
 class InrBackend(BackendEntrypoint):
     description = "Open inr's fitted .inrz files lazily"
+    open_dataset_parameters = ("filename_or_obj", "drop_variables", "group", *_DECODERS)
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         return isinstance(filename_or_obj, str | os.PathLike) and str(filename_or_obj).lower().endswith(".inrz")
 
-    def open_dataset(
-        self,
-        filename_or_obj: Any,
-        *,
-        drop_variables: str | Iterable[str] | None = None,
-        mask_and_scale: bool = True,
-        decode_times: Any = True,
-        decode_timedelta: Any = None,
-        decode_coords: Any = True,
-        concat_characters: bool = True,
-        use_cftime: bool | None = None,
-        group: str | None = None,
-    ) -> xarray.Dataset:
+    def open_dataset(self, filename_or_obj: Any, *, group: str | None = None, **decoding: Any) -> xarray.Dataset:
         """The dataset that `inr decode` would write as NetCDF. Other keywords are `xarray.decode_cf`'s."""
         from inr.errors import InrError
         from inr.export.files import load_all, one_field
@@ -50,21 +39,12 @@ class InrBackend(BackendEntrypoint):
                 dataset.update(_dataset(one_field({name: field}, filename_or_obj)))
         if not dataset.variables:
             raise InrError(f"that group of {filename_or_obj} is empty: give the group of one of {', '.join(fields)}")
-        return xarray.decode_cf(
-            dataset,
-            concat_characters,
-            mask_and_scale,
-            decode_times,
-            decode_coords,
-            drop_variables,
-            use_cftime,
-            decode_timedelta,
-        )
+        return xarray.decode_cf(dataset, **decoding)
 
 
 def _dataset(field: Record) -> xarray.Dataset:
-    from inr.formats.arrays.labelled_out import dimension_names, to_dataset, variable_name
-    from inr.formats.arrays.ome_zarr import chunk_shape
+    from inr.formats.arrays.labelled import dimension_names, to_dataset, variable_name
+    from inr.formats.arrays.zarr import chunk_shape
 
     info = field.frame.grid or field.to_slabs()[0]
     dataset = to_dataset(info, indexing.LazilyIndexedArray(_Samples(field, info)))
@@ -92,10 +72,8 @@ class _Samples(BackendArray):
 
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:
         """xarray gives each axis an integer, a rising slice or rising indices."""
-        chosen = [
-            np.arange(*each.indices(n)) if isinstance(each, slice) else np.asarray(each) % n
-            for n, each in zip(self.shape, key)
-        ]
+        pairs = zip(key, self.shape)
+        chosen = [np.arange(*at.indices(n)) if isinstance(at, slice) else np.asarray(at) % n for at, n in pairs]
         wanted = dict(zip(self._info.axes, map(np.atleast_1d, chosen)))
         channels = wanted.pop("c", np.zeros(1, np.int64))
         out = np.empty([*map(len, wanted.values()), len(channels)], self.dtype)

@@ -4,38 +4,21 @@ from __future__ import annotations
 
 import argparse
 from dataclasses import replace
-from pathlib import Path
 
-from inr.cli.keys import add_keys, given_keys
-from inr.cli.output import add_file, add_force, by_variable, print_metrics
+from inr.cli.output import by_variable, print_metrics
 from inr.errors import InrError
+from inr.export.files import load_all, one_field
+from inr.formats.reading import source_files
+from inr.formats.signals import read_signal
+from inr.measures.fields import evaluate
 from inr.recipes.library import resolve
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_file(parser)
-    parser.add_argument("input", type=Path, metavar="INPUT", help="what it was fitted to")
-    parser.add_argument("--json", action="store_true", help="print the metrics as one JSON object")
-    parser.add_argument(
-        "--report",
-        type=Path,
-        metavar="OUT.png",
-        help="draw the original, the reconstruction, the error and the metrics",
-    )
-    add_force(parser)
-    add_keys(parser, "how to read the input", "input.")
+from inr.runtime.files import check_output
+from inr.signals.scattered import Scattered
+from inr.viz.report import check_report_suffix, write_report
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from inr.export.files import load_all, one_field
-    from inr.formats.reading import source_files
-    from inr.formats.signals import read_signal
-    from inr.measures.fields import evaluate
-    from inr.runtime.files import check_output
-    from inr.signals.scattered import Scattered
-    from inr.viz.report import check_report_suffix, write_report
-
-    options = resolve(None, given_keys(arguments)).input
+    options = resolve(None, arguments.keys).input
     if arguments.report is not None:
         check_report_suffix(arguments.report)
         check_output(arguments.report, [arguments.file, *source_files(arguments.input)], arguments.force)

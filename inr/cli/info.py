@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from inr.cli.output import add_file, by_variable, print_metrics
-
-if TYPE_CHECKING:
-    from inr.models.record import Record
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_file(parser)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+from inr.cli.output import by_variable, print_metrics
+from inr.codec.tags import Tag
+from inr.export.files import load_all
+from inr.models.record import Record
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from inr.export.files import load_all
-
     facts = {name: _facts(field) for name, field in load_all(arguments.file, arguments.variable).items()}
     print_metrics(by_variable(facts, arguments.file), arguments.json)
 
 
 def _facts(field: Record) -> dict[str, Any]:
-    from inr.codec.tags import Tag
-
     facts: dict[str, Any] = {"kind": field.kind, "parameters": field.parameters}
     facts |= {"dims": field.dims, "channels": field.channels, "bounds": field.bounds.tolist()}
     if (grid := field.frame.grid) is not None:

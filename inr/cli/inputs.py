@@ -1,22 +1,28 @@
-"""Which files a command's inputs stand for, and the output of each."""
+"""Which files a command's inputs stand for, the output of each, and whether that is up to date."""
 
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import importlib.metadata
+import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from inr.errors import InrError
 from inr.export.files import SUFFIXES
 from inr.formats.folders import natural_key
 from inr.formats.options import ReadOptions
 from inr.formats.reading import is_grid_path, is_volume_folder, source_files
-from inr.runtime.files import suffix
+from inr.recipes.schema import Recipe
+from inr.runtime.files import atomic, cache_folder, suffix
 from inr.signals.shape import SHAPE_SUFFIXES
 
 _OURS = tuple(ending + more for ending in SUFFIXES for more in ("", ".ckpt"))
+Outputs = dict[Path, Path]
 
 
 def are_many(inputs: Sequence[Path], options: ReadOptions) -> bool:
@@ -32,9 +38,7 @@ def single_output(source: Path, given: str | None) -> Path:
     return Path(given)
 
 
-def pair_outputs(
-    inputs: Sequence[Path], folder: Path | None, options: ReadOptions
-) -> tuple[dict[Path, Path], list[Path]]:
+def pair_outputs(inputs: Sequence[Path], folder: Path | None, options: ReadOptions) -> tuple[Outputs, list[Path]]:
     """Each file's output, and the entries of folders that are no inputs.
 
     An output lies beside its input, or in `folder` at the place that it has in the folder that it was found in.
@@ -46,12 +50,17 @@ def pair_outputs(
     for given in inputs:
         many = _holds_inputs(given, options)
         for path in _inputs_in(given, passed_over) if many else [given]:
-            place = _with_ending(path).relative_to(given) if many else Path(_with_ending(path).name)
-            found.setdefault(_located(_with_ending(path)), (path, place))
+            beside = _with_ending(path)
+            place = beside.relative_to(given) if many else Path(beside.name)
+            found.setdefault(Path(os.path.realpath(beside.parent), beside.name), (path, place))
     if not found:
         others = f"; {describe_passed_over(passed_over)}" if passed_over else ""
         raise InrError(f"there are no pictures, volumes or shapes in {', '.join(map(str, inputs))}{others}")
-    return _outputs(found, folder), passed_over
+    places = dict(found.values())
+    if len(set(places.values())) < len(places):  # Then all keep as much of their paths as tells them apart.
+        shared = os.path.commonpath(list(found))
+        places = {path: located.relative_to(shared) for located, (path, _) in found.items()}
+    return {path: folder / place if folder else _with_ending(path) for path, place in places.items()}, passed_over
 
 
 def describe_passed_over(paths: Sequence[Path]) -> str:
@@ -61,16 +70,6 @@ def describe_passed_over(paths: Sequence[Path]) -> str:
         groups[suffix(path)].append(path)
     names = [f"{first} and {len(rest)} more like it" if rest else str(first) for first, *rest in groups.values()]
     return f"passed over, as no picture, volume or shape of a known format: {', '.join(names)}"
-
-
-def _outputs(found: dict[Path, tuple[Path, Path]], folder: Path | None) -> dict[Path, Path]:
-    if folder is None:
-        return {path: _with_ending(path) for path, _ in found.values()}
-    if len({place for _, place in found.values()}) == len(found):
-        return {path: folder / place for path, place in found.values()}
-    # Some have the same name, so all keep as much of their paths as tells them apart.
-    shared = os.path.commonpath(list(found))
-    return {path: folder / located.relative_to(shared) for located, (path, _) in found.items()}
 
 
 def make_folder(folder: Path) -> Path:
@@ -85,10 +84,6 @@ def _with_ending(source: Path) -> Path:
     """Beside the input and with its whole name, so that no two inputs share one."""
     named = source.resolve() if source.name in ("", "..") else source
     return named.parent / f"{named.name}.inrz"
-
-
-def _located(path: Path) -> Path:
-    return Path(os.path.realpath(path.parent), path.name)
 
 
 def _holds_inputs(path: Path, options: ReadOptions) -> bool:
@@ -115,3 +110,49 @@ def _inputs_in(folder: Path, passed_over: list[Path]) -> Iterator[Path]:
     yield from (file for file in files if file not in companions)
     for each in folders:
         yield from [each] if is_volume_folder(each) else _inputs_in(each, passed_over)
+
+
+def settings_of(recipe: Recipe, mask: Path | None = None) -> str:
+    """A key that is not given takes the value of each input's default recipe, so it differs from any that is."""
+    keys = recipe.model_dump_json(exclude_unset=True, exclude={"description"})
+    return importlib.metadata.version("inr") + keys + ("" if mask is None else f"{_digest(source_files(mask))}")
+
+
+class Receipt:
+    """What an output was made from, so that a rerun can tell a finished one from a stale one.
+
+    It lies in the user's cache folder: beside the outputs it would be litter, and inside them it would cost bytes.
+    Make it before the fit, so that an input that changes meanwhile counts as changed.
+    """
+
+    def __init__(self, source: Path, output: Path, settings: str) -> None:
+        name = hashlib.sha256(os.fsencode(os.path.realpath(output))).hexdigest()
+        self._path = cache_folder() / "receipts" / f"{name}.json"
+        self._output, self._order = output, _digest(source_files(source), settings)
+
+    def report(self) -> dict[str, Any] | None:
+        """The output's metrics, if it is still what this input and these options made."""
+        with contextlib.suppress(OSError, ValueError, LookupError):
+            kept = json.loads(self._path.read_bytes())
+            if self._order and (kept["order"], kept["output"]) == (self._order, _digest([self._output])):
+                return kept["report"]
+        return None
+
+    def keep(self, report: dict[str, Any]) -> None:
+        with contextlib.suppress(OSError, InrError):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with atomic(self._path) as temporary:
+                kept = {"order": self._order, "output": _digest([self._output]), "report": report}
+                temporary.write_text(json.dumps(kept))
+
+
+def _digest(paths: Iterable[Path], text: str = "") -> str | None:
+    """Of the files' names and contents; None if one cannot be read."""
+    digest = hashlib.sha256(text.encode())
+    try:
+        for path in filter(Path.is_file, paths):
+            with open(path, "rb") as file:
+                digest.update(os.fsencode(path.name) + hashlib.file_digest(file, "sha256").digest())
+    except OSError:
+        return None
+    return digest.hexdigest()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 import math
 import sys
@@ -42,15 +41,6 @@ _HEADLINES = {
 }
 
 
-def add_file(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="a .inrz or .safetensors file")
-    parser.add_argument("--variable", metavar="NAME", help="which one, if the file holds several")
-
-
-def add_force(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--force", action="store_true", help="replace the output if it exists")
-
-
 def print_error(message: object) -> None:
     print(f"inr: {printable(message)}", file=sys.stderr)
 
@@ -71,10 +61,8 @@ def _headlines(report: Mapping[str, Any]) -> dict[str, str]:
             report["missed"] = report["tolerance"]
         if report.get("components") != report.get("input_components"):
             report["pieces"] = "{components:,} pieces where the input has {input_components:,}".format(**report)
-        elif report.get("euler_number") != report.get("input_euler_number"):
-            report["pieces"] = "Euler number {euler_number:,} where the input has {input_euler_number:,}".format(
-                **report
-            )
+        elif (euler := report.get("euler_number")) != report.get("input_euler_number"):
+            report["pieces"] = f"Euler number {euler:,} where the input has {report['input_euler_number']:,}"
     told = (key for key in _HEADLINES if key in report and key not in untold)
     return {key: printable(_HEADLINES[key].format(report[key])) for key in told}
 
@@ -83,9 +71,7 @@ def print_table(results: Sequence[Mapping[str, Any]]) -> None:
     """A line for each fit: its input, its status and its headline metrics."""
     rows = [_headlines(result) for result in results]
     keys = [key for key in _HEADLINES if any(key in row for row in rows)]
-    cells = [
-        [result["input"], result["status"], *(row.get(key, "") for key in keys)] for result, row in zip(results, rows)
-    ]
+    cells = [[each["input"], each["status"], *(row.get(key, "") for key in keys)] for each, row in zip(results, rows)]
     print("\n".join(aligned(cells, left=2)))
 
 
@@ -93,17 +79,14 @@ def aligned(rows: Sequence[Sequence[str]], left: int) -> list[str]:
     """Lines whose first `left` columns are flush left, and the others flush right."""
     rows = [[*map(printable, row)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows)]
-    return [
-        "  ".join([*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])]).rstrip()
-        for row in rows
-    ]
+    sides = [str.ljust] * left + [str.rjust] * (len(widths) - left)
+    return ["  ".join(side(*each) for side, each in zip(sides, zip(row, widths))).rstrip() for row in rows]
 
 
 def by_variable(metrics: dict[str, dict[str, Any]], file: Path) -> dict[str, Any]:
     """The metrics of a file, from those of each of its fields."""
-    return {"bytes": file.stat().st_size} | (
-        metrics[next(iter(metrics))] if len(metrics) == 1 else {"variables": metrics}
-    )
+    first, *others = metrics.values()
+    return {"bytes": file.stat().st_size} | ({"variables": metrics} if others else first)
 
 
 def print_metrics(metrics: Mapping[str, Any], as_json: bool) -> None:

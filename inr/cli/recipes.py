@@ -9,10 +9,6 @@ from inr.errors import InrError
 from inr.recipes.library import built_in, resolve
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", metavar="NAME", help="the recipe to print")
-
-
 def run(arguments: argparse.Namespace) -> None:
     if arguments.name is None:
         print_metrics({name: resolve(name, {}).description for name in built_in()}, as_json=False)

@@ -8,28 +8,14 @@ import webbrowser
 from pathlib import Path
 from typing import Any
 
-from inr.cli.keys import add_keys, given_keys
-from inr.cli.output import add_file, add_force
 from inr.errors import InrError
-from inr.recipes.library import resolve
+from inr.export.files import load
+from inr.runtime.files import atomic, check_output, suffix
 from inr.runtime.messages import printable
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_file(parser)
-    parser.add_argument(
-        "input", type=Path, nargs="?", metavar="INPUT", help="what it was fitted to, for the page to state its quality"
-    )
-    parser.add_argument("-o", "--output", type=Path, metavar="PAGE.html", help="write the page, and do not open it")
-    add_force(parser)
-    add_keys(parser, "how to read the input", "input.")
+from inr.viz.page import to_page
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from inr.export.files import load
-    from inr.runtime.files import atomic, check_output, suffix
-    from inr.viz.page import to_page
-
     file, output = arguments.file, arguments.output
     if output is not None:
         if suffix(output) not in (".html", ".htm"):
@@ -40,13 +26,10 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.input is not None:
         from inr.formats.signals import read_signal
         from inr.measures.fields import evaluate
+        from inr.recipes.library import resolve
 
-        metrics |= evaluate(
-            field,
-            read_signal(
-                arguments.input, resolve(None, {"input.key": arguments.variable} | given_keys(arguments)).input
-            ),
-        )
+        options = resolve(None, {"input.key": arguments.variable} | arguments.keys).input
+        metrics |= evaluate(field, read_signal(arguments.input, options))
     page = to_page(field, file.name, metrics)
     # The browser reads the page after this command has ended, so it stays, in a folder that only this user can open.
     path = output or Path(tempfile.mkdtemp(prefix="inr-view-"), "view.html")

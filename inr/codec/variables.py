@@ -20,9 +20,8 @@ def encode(fields: Mapping[str, Record]) -> bytes:
     for name, field in fields.items():
         shared = [stored.index(each) for each in _coordinates(field) if each in stored]
         stored += (own := [each for each in _coordinates(field) if each not in stored])
-        payload += blobs([name.encode(), container.encode(with_coordinates(field, own))]) + varints(
-            len(shared), *shared
-        )
+        payload += blobs([name.encode(), container.encode(with_coordinates(field, own))])
+        payload += varints(len(shared), *shared)
     return container.assemble([(Tag.VARIABLES, payload)])
 
 

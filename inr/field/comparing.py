@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import time
+import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -112,9 +112,8 @@ def compare(
             entries.append(Entry(name, None, str(error)))
         else:
             field = field if name in MODELS else _rounded(field, signal)
-            field.report |= (measure_scattered(field, held) if held else {}) | {
-                "queries_per_second": _query_rate(field)
-            }
+            field.report |= measure_scattered(field, held) if held else {}
+            field.report["queries_per_second"] = _query_rate(field)
             entries.append(Entry(name, Field(field)))
         if on_entry:
             on_entry(entries[-1])
@@ -160,9 +159,5 @@ def _split(signal: Signal, seed: int) -> tuple[Signal, Scattered | None]:
 
 def _query_rate(field: Record) -> float:
     """Of values at random points, at the best of three tries."""
-    points, times = np.random.default_rng(0).uniform(field.bounds[0], field.bounds[1], (_QUERIES, field.dims)), []
-    for _ in range(3):
-        start = time.perf_counter()
-        field(points)
-        times.append(time.perf_counter() - start)
-    return _QUERIES / min(times)
+    points = np.random.default_rng(0).uniform(field.bounds[0], field.bounds[1], (_QUERIES, field.dims))
+    return _QUERIES / min(timeit.repeat(lambda: field(points), number=1, repeat=3))

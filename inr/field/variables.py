@@ -44,9 +44,7 @@ def fit_variables(
         try:
             grid = read_signal(source, replace(options, key=name, others=True))
             assert isinstance(grid, Grid)
-            field = fit(
-                Grid(grid.samples, replace(grid.info, coordinate_variables=None)), mask=read_mask(mask, grid.info)
-            )
+            field = fit(grid.with_info(coordinate_variables=None), mask=read_mask(mask, grid.info))
         except InrError as error:
             raise InrError(f"variable {name}: {error}; to fit one variable, give --input.key") from error
         fields[name] = Field(variables.with_coordinates(record_of(field), grid.info.coordinate_variables or ()))

@@ -1,19 +1,19 @@
 """The map between a grid's indices and its named coordinates, such as degrees, dates or millimetres.
 
-Queries, xarray, the writers of labelled arrays, masks and the viewer all take it from here.
+Queries, xarray, masks and the viewer all take it from here. So do the writers, of which some need the grid reordered.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats import orientation
 from inr.signals import layout
 from inr.signals.coordinates import LONGITUDE, Coordinate
 from inr.signals.grid import GridInfo
@@ -131,7 +131,7 @@ class CoordinateMap:
     def __init__(self, info: GridInfo, space: str | None = None) -> None:
         self.info = info
         self._matrix = layout.world_matrix(info, space)
-        self.letters = orientation.nearest_axes(info).replace("c", "")
+        self.letters = nearest_axes(info).replace("c", "")
         """Of each axis in the world."""
         names = [name for name, letter in zip(info.dimensions or (), info.axes) if letter != "c"]
         self.axes = [self._labelled(name) for name in names] or [self._measured(d) for d in range(len(info.shape))]
@@ -161,21 +161,59 @@ class CoordinateMap:
         return placed, self._matrix[rows][:, columns], self._matrix[rows, 3]
 
     def _labelled(self, name: str) -> Axis:
-        found = (
-            each for each in self.info.coordinate_variables or () if (each.name, each.dimensions) == (name, (name,))
-        )
-        kept = self.info.kept("cf")
-        return Axis(
-            name, next((each.values for each in found), None), kept.get(f"{name}/units"), kept.get(f"{name}/calendar")
-        )
+        kept, found = self.info.kept("cf"), self.info.coordinate_variables or ()
+        values = next((each.values for each in found if (each.name, each.dimensions) == (name, (name,))), None)
+        return Axis(name, values, kept.get(f"{name}/units"), kept.get(f"{name}/calendar"))
 
     def _measured(self, d: int) -> Axis:
         info, letter, name = self.info, self.info.coordinates[d], self.letters[d]
         step, origin = layout.step_and_origin(info, letter)
-        if info.placement is not None and letter in "xyz" and not orientation.is_rotated(info):
+        if info.placement is not None and letter in "xyz" and not is_rotated(info):
             step, origin = self._matrix["xyz".index(name), ["xyz".index(letter), 3]]
         unit = info.time_unit if letter == "t" else info.unit
         keys = info.kept("tiff").get("GeoKeyDirectoryTag", ())
         if _GEOGRAPHIC in zip(keys[4::4], keys[7::4]):
             unit = {"x": "degrees_east", "y": "degrees_north"}.get(name, unit)
         return Axis(name, origin + step * np.arange(info.shape[d]) if (step, origin) != (1, 0) or unit else None, unit)
+
+
+def reordered(info: GridInfo, slabs: layout.Slabs) -> tuple[GridInfo, layout.Slabs]:
+    """The same samples at the same places in the world, with each axis named for the nearest world axis, and rising."""
+    new, flipped = _plan(info)
+    if 0 in flipped:
+        return new, [np.flip(layout.assemble(info, slabs), flipped)]
+    return new, (np.flip(slab, flipped) for slab in slabs)
+
+
+def is_rotated(info: GridInfo) -> bool:
+    """Whether, however it is reordered, its x axis is off the world's, or its y axis is off the world's xy plane."""
+    directions = layout.directions(_plan(info)[0])
+    return bool(np.abs(np.tril(directions, -1)).max() > layout.SAME_DIRECTION)
+
+
+def nearest_axes(info: GridInfo) -> str:
+    """The grid's `axes`, each named for the nearest world axis."""
+    return _plan(info)[0].axes
+
+
+def _plan(info: GridInfo) -> tuple[GridInfo, tuple[int, ...]]:
+    """The description of the reordered grid, and the axes of the array to reverse."""
+    # LAS is left-handed, so its numbers alone would describe the mirror image.
+    space = "RAS" if info.space == "LAS" else info.space
+    directions, matrix = layout.directions(info, space), layout.world_matrix(info, space)
+    nearest = max(itertools.permutations(range(3)), key=lambda rows: np.abs(directions[rows, range(3)]).sum())
+    if any(letter not in info.axes and nearest[column] != column for column, letter in enumerate("xyz")):
+        return info, ()  # A slice out of the xy plane. It is a picture, which has no handedness.
+    flipped = []
+    for column, letter in enumerate("xyz"):
+        if directions[nearest[column], column] < 0:
+            matrix[:, 3] += matrix[:, column] * (layout.sizes(info, letter)[0] - 1)
+            matrix[:, column] *= -1
+            flipped += [info.coordinates.index(letter)] if letter in info.axes else []
+    if info.placement is None:
+        step, origin = layout.step_and_origin(info, "t")
+        steps, origins = dict(zip("xyz", np.diag(matrix)), t=step), dict(zip("xyz", matrix[:, 3]), t=origin)
+        return replace(info, **layout.aligned_geometry(info.axes, steps, origins)), tuple(flipped)
+    axes = info.axes.translate(str.maketrans("xyz", "".join("xyz"[row] for row in nearest)))
+    placement = layout.placement(matrix[:, [*np.argsort(nearest), 3]])
+    return replace(info, axes=axes, placement=placement, space=space), tuple(flipped)

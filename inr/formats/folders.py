@@ -14,12 +14,12 @@ from pathlib import Path
 import numpy as np
 
 from inr.errors import InrError
+from inr.formats.choices import listing
 from inr.runtime.files import suffix
 from inr.signals.grid import Grid, GridInfo, check_size
 
 _SIDECARS = ("", ".txt", ".xml", ".json", ".csv", ".md", ".pdf", ".html", ".db", ".ini", ".inrz")
 _ENOUGH_TO_TELL = 100
-_GAPS_SHOWN = 8
 
 
 def natural_key(name: str) -> list[str | int]:
@@ -83,20 +83,11 @@ def stack(files: list[Path], read: Callable[[Path], Grid]) -> Grid:
             )
         samples[index] = grid.samples
         nodata.update(grid.info.nodata or ())
-    return Grid(
-        samples,
-        replace(
-            first,
-            shape=shape,
-            axes="ijkl" if "i" in first.axes else letter + first.axes,
-            colour=first.colour if first.channels > 1 else None,
-            spacing=first.spacing and (1.0, *first.spacing),
-            origin=first.origin and (0.0, *first.origin),
-            nodata=tuple(sorted(nodata)) or None,
-            dimensions=None,
-            coordinate_variables=None,
-        ),
-    )
+    axes = "ijkl" if "i" in first.axes else letter + first.axes
+    info = replace(first, shape=shape, axes=axes, dimensions=None, coordinate_variables=None)
+    info = replace(info, spacing=first.spacing and (1.0, *first.spacing), origin=first.origin and (0.0, *first.origin))
+    colour = first.colour if first.channels > 1 else None
+    return Grid(samples, replace(info, colour=colour, nodata=tuple(sorted(nodata)) or None))
 
 
 def _describe(info: GridInfo) -> str:
@@ -117,9 +108,8 @@ def _check_numbering(files: list[Path]) -> None:
             raise InrError(f"{file.name} is not named like {model[0].name}: move it away, or number it with the rest")
     counts = [n for column in zip(*(key[1::2] for key in keys)) if (n := len(set(column))) > 1]
     if len(counts) > 1 and math.prod(counts) == len(files) and "." not in model[1][::2]:
-        raise InrError(
-            f"names such as {model[0].name} count along {len(counts)} axes: give each channel or time its own folder"
-        )
+        advice = "give each channel or time its own folder"
+        raise InrError(f"names such as {model[0].name} count along {len(counts)} axes: {advice}")
 
 
 def _check_gaps(files: list[Path]) -> None:
@@ -129,12 +119,9 @@ def _check_gaps(files: list[Path]) -> None:
     # A name may also hold a time or a position, so one even counter is enough.
     gaps = [_gaps(counter) for counter in counters]
     if gaps and all(gaps):
-        missing = min(gaps, key=len)
-        listing = ", ".join(missing[:_GAPS_SHOWN]) + (" ..." if missing[_GAPS_SHOWN:] else "")
-        raise InrError(
-            f"its slices are numbered with gaps, and these are missing: {listing}; "
-            "add them, or renumber the files if they are evenly spaced"
-        )
+        advice = "add them, or renumber the files if they are evenly spaced"
+        missing = listing(min(gaps, key=len), ", ")
+        raise InrError(f"its slices are numbered with gaps, and these are missing: {missing}; {advice}")
 
 
 def _gaps(counter: list[Decimal]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -92,9 +93,8 @@ def _agree_along(name: str, source: CoordinateMap, target: CoordinateMap) -> boo
         if other and name in each.dimensions and sorted(other.dimensions) == sorted(each.dimensions):
             values = other.values.transpose([*map(other.dimensions.index, each.dimensions)])
             is_numeric = values.shape == each.shape and values.dtype.kind == each.values.dtype.kind == "f"
-            if not (
-                np.allclose(values, each.values, equal_nan=True) if is_numeric else np.array_equal(values, each.values)
-            ):
+            are_equal = functools.partial(np.allclose, equal_nan=True) if is_numeric else np.array_equal
+            if not are_equal(values, each.values):
                 return False
     return True
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import pkgutil
 import re
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,10 +17,12 @@ import numpy as np
 from inr.codec.packing import invalid_field
 from inr.errors import InrError
 from inr.formats import folders
-from inr.formats.advice import advice
-from inr.formats.arrays import bare, labelled, spooling
+from inr.formats.arrays import bare, labelled, spooling, zarr
+from inr.formats.choices import advice
 from inr.formats.options import ReadOptions
+from inr.formats.scans.dicom import read_dicom
 from inr.runtime.files import PathLike, suffix
+from inr.runtime.importing import is_instance
 from inr.runtime.messages import one_line
 from inr.signals import layout
 from inr.signals.grid import COLOURS, Grid
@@ -33,8 +34,8 @@ _SUFFIXES = {
     "pictures.photos:read_jpegxl": ".jxl",
     "pictures.photos:read_jpeg2000": ".jp2 .j2k .j2c .jpx .jpf .jph .jhc",
     "pictures.tiff:read_tiff": ".tif .tiff .ome.tif .ome.tiff .btf .lsm",
-    "pictures.radiance:read_radiance": ".hdr",
-    "pictures.exr:read_exr": ".exr",
+    "pictures.hdr:read_radiance": ".hdr",
+    "pictures.hdr:read_exr": ".exr",
     "scans.nifti:read_nifti": ".nii .nii.gz",
     "scans.nrrd:read_nrrd": ".nrrd .nhdr",
     "scans.mrc:read_mrc": ".mrc .mrcs .map .rec .ccp4 .mrc.gz .map.gz",
@@ -43,7 +44,7 @@ _SUFFIXES = {
     "arrays.bare:read_npz": ".npz",
     "arrays.bare:read_raw": ".raw",
     "arrays.hdf5:read_hdf5": ".h5 .hdf5 .hdf .he5",
-    "arrays.netcdf:read_netcdf": ".nc .nc4 .nc3 .cdf .netcdf",
+    "arrays.hdf5:read_netcdf": ".nc .nc4 .nc3 .cdf .netcdf",
 }
 _READERS = {ending: reader for reader, endings in _SUFFIXES.items() for ending in endings.split()}
 _PICTURE_STARTS = {
@@ -55,8 +56,10 @@ _PICTURE_STARTS = {
     "pictures.photos:read_jpeg2000": rb"\xff\x4f\xff\x51|....jP  ",
 }
 """Pictures often have another format's suffix, so their first bytes decide."""
-_OTHER_MAGICS = {".hdr": [b"ENVI"], ".hdf": [b"\x0e\x03\x13\x01"]}
-"""The first bytes of formats that are not read and share a suffix with one that is."""
+_ANALYZE_START = rb"(\0\0)?(\x5c\x01|\x01\x5c|\x1c\x02|\x02\x1c)"
+"""Its header's length. It shares a suffix with Radiance."""
+_OTHER_STARTS = {".hdr": b"ENVI", ".hdf": b"\x0e\x03\x13\x01"}
+"""Of formats that are not read and share a suffix with one that is."""
 _DEFAULTS = ReadOptions()
 
 
@@ -117,54 +120,49 @@ def grid_from_array(array: Any, axes: str | None = None, **settings: Any) -> Gri
     """
     options = ReadOptions(axes, **settings)
     with one_line_errors("the array"):
-        if not axes and isinstance(array, list | tuple) and any(map(_is_picture, array)):
-            raise InrError(
-                f"it is a list of {len(array)} pictures: fit each on its own, give them to inr.fit_collection, or name "
-                'the axes of their stack, as in axes="zyx" for a volume and axes="tyxc" for frames'
-            )
-        if labelled.is_labelled(array):
-            return _finished(labelled.from_labelled(array, options), options)
-        if "zarr" in sys.modules and isinstance(array, sys.modules["zarr"].Array):
-            from inr.formats.arrays.zarr import from_zarr_array
+        return _finished(_from_array(array, options), options)
 
-            return _finished(from_zarr_array(array, options), options)
-        if spooling.is_chunked(array):
-            array = spooling.spooled(array)
-        if bare.is_pillow_image(array):
-            from inr.formats.pictures.common import from_pillow
 
-            return _finished(from_pillow(array), options)
-        if hasattr(array, "detach"):
-            array = array.detach().cpu()
-        if hasattr(array, "filled") and np.ma.is_masked(array):
-            return _finished(bare.from_masked(array, axes), options)
-        return _finished(bare.from_array(array if isinstance(array, np.memmap) else np.asarray(array), axes), options)
+def _from_array(array: Any, options: ReadOptions) -> Grid:
+    if not options.axes and isinstance(array, list | tuple) and any(map(_is_picture, array)):
+        raise InrError(
+            f"it is a list of {len(array)} pictures: fit each on its own, give them to inr.fit_collection, or name "
+            'the axes of their stack, as in axes="zyx" for a volume and axes="tyxc" for frames'
+        )
+    if labelled.is_labelled(array):
+        return labelled.from_labelled(array, options)
+    if is_instance(array, "zarr", "Array"):
+        return zarr.from_zarr_array(array, options)
+    if is_instance(array, "PIL.Image", "Image"):
+        from inr.formats.pictures.common import from_pillow
+
+        return from_pillow(array)
+    if hasattr(array, "chunks") and hasattr(array, "dtype"):  # Dask's and h5py's are read only when they are indexed.
+        array = spooling.spooled(array)
+    array = array.detach().cpu() if hasattr(array, "detach") else array
+    if hasattr(array, "filled") and np.ma.is_masked(array):
+        return bare.from_masked(array, options.axes)
+    return bare.from_array(array if isinstance(array, np.memmap) else np.asarray(array), options.axes)
 
 
 def _is_picture(item: Any) -> bool:
-    return getattr(item, "ndim", 0) >= 2 or bare.is_pillow_image(item) or isinstance(item, str | Path)
+    return getattr(item, "ndim", 0) >= 2 or is_instance(item, "PIL.Image", "Image") or isinstance(item, str | Path)
 
 
 def _read_file(path: Path, options: ReadOptions) -> Grid:
     with open(path, "rb") as file:
         start = file.read(64)
-    magic = start[:4]
-    if not magic:
+    if not start:
         raise InrError("it is empty")
     reader = _READERS.get(suffix(path))
     if reader in _PICTURE_STARTS:
         matching = (name for name, pattern in _PICTURE_STARTS.items() if re.match(pattern, start, re.DOTALL))
         reader = next(matching, reader if reader == "pictures.tiff:read_tiff" else "pictures.common:read_picture")
-    elif reader == "pictures.radiance:read_radiance" and magic.strip(b"\0") in (
-        b"\x5c\1",
-        b"\1\x5c",
-        b"\x1c\2",
-        b"\2\x1c",
-    ):
-        reader = "scans.nifti:read_nifti"  # Analyze shares the suffix, and starts with its header's length.
+    elif suffix(path) == ".hdr" and re.match(_ANALYZE_START, start):
+        reader = "scans.nifti:read_nifti"
     elif reader is None and folders.is_dicom(path):
         reader = "scans.dicom:read_dicom"
-    elif reader is None or magic in _OTHER_MAGICS.get(suffix(path), ()):
+    elif reader is None or start[:4] == _OTHER_STARTS.get(suffix(path)):
         raise InrError(
             advice(path)
             or f"{suffix(path) or 'a name with no suffix'} is not a known kind of input: convert a picture to PNG, "
@@ -180,12 +178,8 @@ def _read_file(path: Path, options: ReadOptions) -> Grid:
 
 def _read_folder(path: Path, options: ReadOptions) -> Grid:
     if _is_store(path):
-        from inr.formats.arrays.zarr import read_zarr
-
-        return read_zarr(path, options)
+        return zarr.read_zarr(path, options)
     if folders.is_dicom_folder(path):
-        from inr.formats.scans.dicom import read_dicom
-
         return read_dicom(path, options)
     if not options.stack:
         raise InrError("it is a folder: to read its files as the slices of one volume, give --input.stack true")
@@ -216,11 +210,8 @@ def _renamed(grid: Grid, axes: str) -> Grid:
     axes = bare.checked_axes(axes, array.shape)
     if old.placement and any(was != now and {was, now} & set("xyz") for was, now in zip(old.axes, axes)):
         raise InrError(f"its header places its axes {old.axes} in space, so --input.axes cannot move x, y or z")
-    renamed = Grid.of(array, axes)
-    steps, origins = (
-        {axes[old.axes.index(letter)]: value for letter, value in zip(old.coordinates, values or ())}
-        for values in (old.spacing, old.origin)
-    )
+    renamed, letters = Grid.of(array, axes), [now for was, now in zip(old.axes, axes) if was != "c"]
+    steps, origins = dict(zip(letters, old.spacing or ())), dict(zip(letters, old.origin or ()))
     changes = layout.aligned_geometry(axes, steps, origins)
     if old.axes.find("c") != axes.find("c"):
         changes.update(colour=bare.usual_colour(renamed.info), icc=None, channel_names=None)
@@ -231,9 +222,8 @@ def _renamed(grid: Grid, axes: str) -> Grid:
         changes["header"] = None
     if old.axes.find("t") != axes.find("t"):
         changes.update(durations=None, time_unit=None)
-    return Grid(
-        renamed.samples, replace(old, shape=renamed.info.shape, channels=renamed.info.channels, axes=axes, **changes)
-    )
+    info = replace(old, shape=renamed.info.shape, channels=renamed.info.channels, axes=axes, **changes)
+    return Grid(renamed.samples, info)
 
 
 @contextmanager
@@ -257,11 +247,8 @@ def one_line_errors(source: object) -> Iterator[None]:
         other = f" ({error.filename})" if error.filename and str(error.filename) != str(source) else ""
         raise InrError(f"cannot read {source}: {error.strerror or error}{other}") from error
     except Exception as error:  # Parsers raise every type there is, from IndexError to their own.
-        detail = one_line(error)
-        cause = (
-            "it is damaged, cut short or not what its name says" if isinstance(source, Path) else "it is not regular"
-        )
-        raise InrError(f"cannot read {source}: {cause} ({detail})") from error
+        cause = "damaged, cut short or not what its name says" if isinstance(source, Path) else "not regular"
+        raise InrError(f"cannot read {source}: it is {cause} ({one_line(error)})") from error
     finally:
         for logger, disabled in zip(chatty, was_disabled):
             logger.disabled = disabled

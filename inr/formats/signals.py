@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from inr.formats.reading import grid_from_array, one_line_errors, read_grid, sou
 from inr.formats.tables.columns import points_and_values
 from inr.formats.tables.text import TABLE_SUFFIXES, read_table
 from inr.runtime.files import suffix
+from inr.runtime.importing import is_instance
 from inr.signals.grid import Grid, GridInfo, stored_values
 from inr.signals.kinds import Signal
 from inr.signals.scattered import Scattered
@@ -39,7 +39,7 @@ def read_signal(source: Any, options: ReadOptions = _DEFAULTS) -> Signal:
         from inr.formats.meshes.reading import read_shape
 
         return read_shape(Path(source))
-    if "trimesh" in sys.modules and isinstance(source, sys.modules["trimesh"].parent.Geometry):
+    if is_instance(source, "trimesh.parent", "Geometry"):
         from inr.formats.meshes.reading import shape_from_trimesh
 
         return shape_from_trimesh(source)
@@ -62,9 +62,8 @@ def declared(grid: Grid, nodata: Sequence[float] | None, labels: bool | None) ->
     """`nodata` are physical values, and join those of the file. `labels` overrides the file, for all channels."""
     info = grid.info
     if nodata:
-        info = replace(
-            info, nodata=stored_values([*(info.nodata or ()), *(_stored(info, x) for x in nodata)], info.dtype)
-        )
+        codes = [*(info.nodata or ()), *(_stored(info, x) for x in nodata)]
+        info = replace(info, nodata=stored_values(codes, info.dtype))
     if labels is not None:
         info = replace(info, labels=tuple(range(info.channels)) if labels else None)
     return Grid(grid.samples, info)

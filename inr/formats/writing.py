@@ -11,9 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats import orientation
+from inr.formats.axes import is_rotated
 from inr.runtime.files import FOLDER_SUFFIXES, PathLike, atomic, atomic_folder, require_space, suffix
-from inr.runtime.importing import import_extra
 from inr.signals import layout
 from inr.signals.grid import DTYPES, FEW_AXES, MAX_SIDE, Grid, GridInfo
 
@@ -33,7 +32,6 @@ class _Format:
     volumes: bool = True
     side: int = MAX_SIDE
     rotations: bool = True
-    extra: tuple[str, str] | None = None
 
     def obstacle(self, info: GridInfo) -> str | None:
         """What about the grid this format cannot hold."""
@@ -49,7 +47,7 @@ class _Format:
             return "these values, which have a slope and intercept, exactly" if info.is_scaled else f"{dtype} samples"
         if info.inverted and not self.volumes:
             return "a picture whose low values are white"
-        if not self.rotations and orientation.is_rotated(layout.lettered(info, "tzyx")):
+        if not self.rotations and is_rotated(layout.lettered(info, "tzyx")):
             return "a grid that is rotated in the world"
         if info.has_alpha and not self.alpha:
             return "alpha"
@@ -71,6 +69,7 @@ def _narrowest_dtype(info: GridInfo) -> str:
 
 
 _BYTES = ("bool", "uint8")
+_SHORT = (*_BYTES, "int8", "int16", "uint16", "float16", "float32")
 _FLOATS = ("float16", "float32", "float64")
 _FORMATS = (
     _Format("PNG", ".png .apng", "pictures.writing:write_png", (*_BYTES, "uint16"), (1, 3), volumes=False, side=10**6),
@@ -79,26 +78,19 @@ _FORMATS = (
     _Format("NumPy", ".npy", "arrays.bare:write_npy"),
     _Format("JPEG", ".jpg .jpeg", "pictures.writing:write_jpeg", _BYTES, (1, 3), False, False, False, 65500),
     _Format("WebP", ".webp", "pictures.writing:write_webp", _BYTES, (1, 3), volumes=False, side=16383),
-    _Format("Radiance HDR", ".hdr", "pictures.radiance:write_radiance", _FLOATS, (3,), False, False, False),
+    _Format("Radiance HDR", ".hdr", "pictures.hdr:write_radiance", _FLOATS, (3,), False, False, False),
+    _Format("EXR", ".exr", "pictures.hdr:write_exr", ("float16", "float32", "uint32"), frames=False, volumes=False),
     _Format(
-        "EXR", ".exr", "pictures.exr:write_exr", ("float16", "float32", "uint32"),
-        frames=False, volumes=False, extra=("OpenEXR", "exr"),
-    ),
-    _Format(
-        "OME-TIFF", ".ome.tif .ome.tiff", "pictures.tiff_out:write_ome_tiff",
-        tuple(name for name in DTYPES if name not in ("uint64", "int64")),
+        "OME-TIFF", ".ome.tif .ome.tiff", "pictures.tiff_out:write_ome_tiff", (*_SHORT, "int32", "uint32", "float64")
     ),
     _Format("NRRD", ".nrrd", "scans.nrrd:write_nrrd"),
-    _Format(
-        "MRC", ".mrc .mrcs .map", "scans.mrc:write_mrc", (*_BYTES, "int8", "int16", "uint16", "float16", "float32"),
-        (1,), alpha=False, rotations=False,
-    ),
-    _Format("HDF5", ".h5 .hdf5", "arrays.hdf5:write_hdf5", extra=("h5py", "hdf5")),
-    _Format("NetCDF", ".nc .nc4", "arrays.netcdf:write_netcdf", rotations=False, extra=("h5netcdf", "netcdf")),
-    _Format("Zarr", ".zarr", "arrays.zarr:write_zarr", rotations=False, extra=("zarr", "zarr")),
-    _Format("OME-Zarr", ".ome.zarr", "arrays.ome_zarr:write_ome_zarr", rotations=False, extra=("zarr", "zarr")),
+    _Format("MRC", ".mrc .mrcs .map", "scans.mrc:write_mrc", _SHORT, (1,), alpha=False, rotations=False),
+    _Format("HDF5", ".h5 .hdf5", "arrays.hdf5:write_hdf5"),
+    _Format("NetCDF", ".nc .nc4", "arrays.hdf5:write_netcdf", rotations=False),
+    _Format("Zarr", ".zarr", "arrays.zarr:write_zarr", rotations=False),
+    _Format("OME-Zarr", ".ome.zarr", "arrays.zarr:write_ome_zarr", rotations=False),
     _Format("raw", ".raw", "arrays.bare:write_raw"),
-)  # fmt: skip
+)
 _BY_SUFFIX = {ending: entry for entry in _FORMATS for ending in entry.suffixes.split()}
 DATASET_SUFFIXES = (".nc", ".nc4", ".zarr")
 _COMPRESSED = (".png", ".apng", ".jpg", ".jpeg", ".webp", ".hdr", ".exr", ".nii.gz", *FOLDER_SUFFIXES)
@@ -122,8 +114,6 @@ def check_writable(info: GridInfo, path: PathLike) -> None:
         raise InrError(f"cannot write {path}: {cause}; {way_out}")
     if obstacle := entry.obstacle(info):
         raise InrError(f"cannot write {path}: {entry.name} cannot hold {obstacle}; {way_out}")
-    if entry.extra:
-        import_extra(*entry.extra)
     if suffix(path) not in _COMPRESSED:
         # The least that any of them takes. NIfTI and NetCDF keep the stored type, and TIFF packs booleans.
         item = np.dtype(info.dtype if suffix(path) in (".nii", ".nc", ".nc4") else _narrowest_dtype(info)).itemsize

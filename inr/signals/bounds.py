@@ -90,13 +90,10 @@ def _relative_knee(values: np.ndarray) -> float:
 def noise_bound(statistics: GridStatistics, factor: float, least_psnr: float) -> Bound:
     """`factor` times each channel's noise. A relative bound is also tight enough for `least_psnr`."""
     info, blocks = statistics.grid.info, _blocks(statistics)
-    absolute, relative = np.transpose(
-        [_channel_bound(statistics, c, blocks, factor, least_psnr) for c in range(info.channels)]
-    )
-    slope = abs(info.slope)
-    absolute = (
-        _rounded_down(np.floor(absolute + 0.5)) if statistics.is_whole else _rounded_down(absolute * slope) / slope
-    )
+    found = [_channel_bound(statistics, c, blocks, factor, least_psnr) for c in range(info.channels)]
+    absolute, relative = np.transpose(found)
+    slope = 1 if statistics.is_whole else abs(info.slope)
+    absolute = _rounded_down(np.floor(absolute + 0.5) if statistics.is_whole else absolute * slope) / slope
     relative = _rounded_down(relative)
     ranges = statistics.peaks_apart[:3]
     if statistics.is_colour and relative[:3].any() and ranges.min() > ranges.max() / _DECADES:
@@ -133,9 +130,8 @@ def _channel_bound(
         return absolute, 0.0
     least = max(_MOST_RELATIVE if is_colour else _LEAST_RELATIVE, float(np.finfo(info.dtype).eps))
     # Uniform errors within R |x| have an RMS of R RMS(x) / √3.
-    most = (
-        math.sqrt(3) * 10 ** (-least_psnr / 20) * (high - low) / top / max(np.sqrt(np.mean((values / top) ** 2)), 1e-9)
-    )
+    rms = max(np.sqrt(np.mean((values / top) ** 2)), 1e-9)
+    most = math.sqrt(3) * 10 ** (-least_psnr / 20) * (high - low) / top / rms
     relative = min(max(factor * _least_quiet(noises / levels), least), most, _MOST_RELATIVE)
     if min(np.mean(values < 0), np.mean(values > 0)) < _DIM:
         dim = _DIM_ERROR * np.quantile(np.abs(values), _DIM)
@@ -205,7 +201,6 @@ def _least_quiet(noises: np.ndarray) -> float:
 
 def _rounded_down(values: np.ndarray) -> np.ndarray:
     """To two digits, so that a bound can be told as it is."""
-    values = np.asarray(values)
     units = 10.0 ** (np.floor(np.log10(np.maximum(values, 1e-300))) - 1)
     rounded = np.floor(values / units + 1e-9) * units
     return np.array([float(f"{value:.2g}") for value in rounded.ravel()]).reshape(values.shape)

@@ -28,10 +28,8 @@ def widened(box: Box, margin: int, shape: Sequence[int]) -> Box:
 def overlap(a: Box, b: Box) -> tuple[Box, Box]:
     """What two boxes share, counted from the start of each."""
     shared = [slice(max(p.start, q.start), min(p.stop, q.stop)) for p, q in zip(a, b)]
-    first, second = (
-        tuple(slice(s.start - own.start, s.stop - own.start) for s, own in zip(shared, box)) for box in (a, b)
-    )
-    return first, second
+    first, second = ([slice(s.start - own.start, s.stop - own.start) for s, own in zip(shared, box)] for box in (a, b))
+    return tuple(first), tuple(second)
 
 
 @functools.cache

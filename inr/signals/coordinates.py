@@ -76,11 +76,8 @@ class Coordinate:
         first, last = float(values[0]), float(values[-1])
         step = (last - first) / (len(values) - 1) if len(values) > 1 else 1.0
         tolerance = _EVEN * abs(step) + (np.spacing(np.abs(values).max()) if values.dtype.kind == "f" else 0)
-        return (
-            (step, first)
-            if step and np.abs(values - np.linspace(first, last, len(values))).max() <= tolerance
-            else None
-        )
+        is_even = step and np.abs(values - np.linspace(first, last, len(values))).max() <= tolerance
+        return (step, first) if is_even else None
 
     def at(self, indices: Mapping[str, np.ndarray], own: Sequence[str], units: str | None) -> Coordinate | None:
         """At fractional `indices` along some dimensions, by linear interpolation; None if that would mean nothing, as
@@ -96,9 +93,8 @@ class Coordinate:
 
                 values = np.unwrap(values, axis=axis, period=360) if is_longitude else values
                 degree = min(1, values.shape[axis] - 1)  # Beyond the ends, a line is extrapolated.
-                values = make_interp_spline(range(values.shape[axis]), values, degree, axis=axis, check_finite=False)(
-                    wanted
-                )
+                line = make_interp_spline(range(values.shape[axis]), values, degree, axis=axis, check_finite=False)
+                values = line(wanted)
             else:
                 return None
         return Coordinate.of(self.name, self.dimensions, values)
@@ -109,12 +105,8 @@ def unpacked(entries: Any) -> tuple[Coordinate, ...]:
     coordinates, left = [], MAX_BYTES
     for name, dimensions, shape, dtype, text, *rest in entries:
         (times,) = rest or [2]
-        if (
-            not _DTYPE.fullmatch(dtype)
-            or times not in _ORDERS
-            or len(shape) > _MAX_DIMENSIONS
-            or any(type(n) is not int or n < 1 for n in shape)
-        ):
+        is_shape = len(shape) <= _MAX_DIMENSIONS and all(type(n) is int and n >= 1 for n in shape)
+        if not (is_shape and _DTYPE.fullmatch(dtype) and times in _ORDERS):
             raise ValueError("a coordinate's type or shape")
         size, width = math.prod(shape) * np.dtype(dtype).itemsize, _word_width(dtype)
         if (left := left - size) < 0:

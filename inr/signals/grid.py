@@ -28,7 +28,6 @@ BARE_AXES = "ijklmnop"
 MAX_CHANNELS = 4096
 MAX_SIDE = 2**31 - 1
 MAX_SAMPLES = 2**36
-_READ_BYTES = 1 << 22
 _SINCE_VERSION_3 = ("nodata", "labels", "value_unit", "white", "inverted", "straight_alpha", "header", "dimensions")
 
 
@@ -145,9 +144,8 @@ class GridInfo:
             return np.dtype(self.dtype)
         whole = float(self.slope).is_integer() and float(self.intercept).is_integer()
         short = self.dtype in ("uint8", "int8", "uint16", "int16")
-        return np.dtype(
-            "float32" if whole and short and abs(self.slope) * 2**16 + abs(self.intercept) < 2**24 else "f8"
-        )
+        is_exact = whole and short and abs(self.slope) * 2**16 + abs(self.intercept) < 2**24
+        return np.dtype("float32" if is_exact else "float64")
 
     @property
     def nbytes(self) -> int:
@@ -187,10 +185,8 @@ class GridInfo:
         if self.dimensions and self.coordinate_variables and moved.any():
             names = [name for name, letter in zip(self.dimensions, self.axes) if letter != "c"]
             indices = {names[d]: first[d] + step[d] * np.arange(shape[d]) for d in np.flatnonzero(moved).tolist()}
-            units = self.kept("cf")
-            found = (
-                each.at(indices, self.dimensions, units.get(f"{each.name}/units")) for each in self.coordinate_variables
-            )
+            units = {each: self.kept("cf").get(f"{each.name}/units") for each in self.coordinate_variables}
+            found = (each.at(indices, self.dimensions, unit) for each, unit in units.items())
             changes["coordinate_variables"] = tuple(filter(None, found)) or None
         if self.placement is not None:
             to_old = np.eye(4)
@@ -242,6 +238,10 @@ class Grid:
             raise InrError(f"it has {channels} channels, over the limit of {MAX_CHANNELS}")
         return Grid(samples, GridInfo(tuple(shape), channels, array.dtype.name, axes, **details))
 
+    def with_info(self, **changes: Any) -> Grid:
+        """The same samples, with some fields of `info` replaced."""
+        return Grid(self.samples, replace(self.info, **changes))
+
 
 def are_axes(letters: str) -> bool:
     """Whether these can be a grid's `axes`. Named and bare letters mix only where there are too few named ones."""
@@ -263,16 +263,6 @@ def check_size(shape: Sequence[int], dtype: Any, loaded: bool = True, copies: fl
         raise InrError(f"its size, {size}, is over the limit of 2^36 samples and 2^31 - 1 a side: cut it into parts")
     if loaded:
         require_memory(count * dtype.itemsize * copies, f"reading {size} samples of {dtype.name}")
-
-
-def read_samples(file: Any, shape: Sequence[int], dtype: Any) -> np.ndarray:
-    """A C-order array from a stream. Memory is touched only as the data arrives, so a false header costs nothing."""
-    buffer = np.empty(math.prod(shape) * np.dtype(dtype).itemsize, np.uint8)
-    for start in range(0, len(buffer), _READ_BYTES):
-        part = buffer[start : start + _READ_BYTES]
-        if file.readinto(part) < len(part):
-            raise InrError("it is cut short: it holds fewer samples than its header says")
-    return buffer.view(dtype).reshape(shape)
 
 
 def stored_values(values: Iterable[Any], dtype: Any) -> tuple[float, ...] | None:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from inr.runtime.memory import require_memory
-from inr.signals.grid import FEW_AXES, GridInfo
+from inr.signals.grid import FEW_AXES, GridInfo, unless_all
 
 Slabs = Iterable[np.ndarray]
 """Consecutive pieces of the stored samples along the first coordinate axis, each (n, *shape[1:], channels)."""
@@ -201,8 +201,7 @@ def aligned_geometry(axes: str, steps: dict[str, float], origins: dict[str, floa
 
     def along_axes(values: dict[str, float], default: float) -> tuple[float, ...] | None:
         found = [float(values.get(letter) or default) for letter in axes.replace("c", "")]
-        found = [value if np.isfinite(value) else default for value in found]
-        return None if set(found) == {default} else tuple(found)
+        return unless_all(np.where(np.isfinite(found), found, default), default)
 
     return {"spacing": along_axes(steps, 1.0), "origin": along_axes(origins or {}, 0.0)}
 

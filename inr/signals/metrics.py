@@ -83,17 +83,15 @@ class GridTest:
         for slab in slabs:
             for part in row_slabs(slab.shape):
                 rows = slice(start + part.start, start + part.stop)
-                sums.append(
-                    _sums(self.grid.samples[rows], slab[part], _mask(self.grid, self.left_out, rows), gains, zero)
-                )
+                left_out = _mask(self.grid, self.left_out, rows)
+                sums.append(_sums(self.grid.samples[rows], slab[part], left_out, gains, zero))
             start += len(slab)
         squared, count, largest, relative = np.moveaxis(np.concatenate(sums), 1, 0)
         squared, count = squared.sum(axis=0), count.sum(axis=0)
         if pooled and self.grid.info.is_picture:
             squared, count = np.full_like(squared, squared.sum()), count.sum()
-        return Errors(
-            squared / np.maximum(count, 1), largest.max(axis=0) * abs(self.grid.info.slope), relative.max(axis=0)
-        )
+        largest = largest.max(axis=0) * abs(self.grid.info.slope)
+        return Errors(squared / np.maximum(count, 1), largest, relative.max(axis=0))
 
     def ssim(self, decoded: np.ndarray) -> float:
         """scikit-image's, in windows of 7: the mean over a picture's colours, or the worst of other channels."""
@@ -104,7 +102,9 @@ class GridTest:
         short = [axis for axis, n in enumerate(info.shape) if n < _SSIM_WINDOW]
         if len(short) == len(info.shape):
             return math.nan
-        halo, scores = _SSIM_WINDOW - 1, np.zeros(info.channels)
+        halo, scores, spans = _SSIM_WINDOW - 1, np.zeros(info.channels), np.where(self.peaks, self.peaks, 1)
+        black = 0.0 if info.dtype == "uint8" else self.limits[0].min()
+        bases = np.full(info.channels, black) if info.is_picture else self.limits[0]
         for c in range(info.channels):
             arrays = [self.grid.samples, decoded] + ([] if self.left_out is None else [self.left_out])
             planes = [np.moveaxis(array[..., c], short, range(len(short))) for array in arrays]
@@ -116,17 +116,7 @@ class GridTest:
                     counts = np.isfinite(true) & ~mask[0] if mask else np.isfinite(true)
                     if info.nodata:
                         counts &= ~info.is_nodata(true)
-                    base = (
-                        self.limits[0, c]
-                        if not info.is_picture
-                        else 0.0
-                        if info.dtype == "uint8"
-                        else self.limits[0].min()
-                    )
-                    pair = (
-                        np.where(counts, (x.astype(np.float64) - base) / (self.peaks[c] or 1), 0)
-                        for x in (true, fitted)
-                    )
+                    pair = (np.where(counts, (x.astype(np.float64) - bases[c]) / spans[c], 0) for x in (true, fitted))
                     parts.append((structural_similarity(*pair, data_range=1), rows.stop - rows.start))
             scores[c] = np.average([score for score, _ in parts], weights=[weight for _, weight in parts])
         return float(scores.mean() if info.is_picture else scores.min())

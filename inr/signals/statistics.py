@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -49,7 +48,7 @@ class GridStatistics:
         is_eight_bit_picture = info.is_picture and info.dtype == "uint8"
         # Other scales take the nearest of declared labels, which would make a drawing jagged.
         if self.labels and not is_eight_bit_picture and info.dtype != "bool":
-            self.grid = Grid(grid.samples, replace(info, labels=self.labels))
+            self.grid = grid.with_info(labels=self.labels)
         if not is_eight_bit_picture and len(self.labels) < info.channels:
             self._find_codes()
         channels = self._sorted()
@@ -62,17 +61,13 @@ class GridStatistics:
         """(2, C) of the samples that are fitted. Those outside, like NaN, are stored as they are."""
         if np.abs(self.limits).max() > _WIDEST or any(0 < span < 1 / _WIDEST for span in np.ptp(self.limits, axis=0)):
             raise InrError(f"values beyond {_WIDEST:g}, or all within {1 / _WIDEST:g}, cannot be fitted; rescale them")
-        self._channels = [
-            values[(low <= values) & (values <= high)] for values, low, high in zip(channels, *self.limits)
-        ]
+        self._channels = [each[(low <= each) & (each <= high)] for each, low, high in zip(channels, *self.limits)]
         self.peaks = peaks(info, self.limits)
         """(C,): PSNR's peaks without the samples that are not fitted."""
         self.peaks_apart = self.limits[1] - self.limits[0]
         """(C,): each channel's own range, also in a picture."""
         usual = np.array([_usual_range(*pair) for pair in zip(self._channels, self.limits.T)])
-        self.usual_peaks = (
-            np.minimum(self.peaks, usual.max()) if self.is_for_the_eye else np.minimum(self.peaks_apart, usual)
-        )
+        self.usual_peaks = np.minimum(*(self.peaks, usual.max()) if self.is_for_the_eye else (self.peaks_apart, usual))
         """(C,): no larger than twice the range of most samples, so that a few bright ones do not blur the rest."""
         self.common: dict[float, np.ndarray] = {}
         """Values that come back exactly, each with the channels in which it does, (C,) booleans."""
@@ -119,13 +114,11 @@ class GridStatistics:
     @functools.cached_property
     def ordered_axes(self) -> list[list[int]]:
         """For each channel, the axes along which it is a running total."""
-        pairs = self._neighbours()
-        return [
-            ordered_axes(
-                {axis: pair[..., c] for axis, pair in pairs.items()}, [v for v in self.common if self.common[v][c]]
-            )
-            for c in range(self.grid.info.channels)
-        ]
+        pairs, found = self._neighbours(), []
+        for c in range(self.grid.info.channels):
+            common = [value for value, channels in self.common.items() if channels[c]]
+            found.append(ordered_axes({axis: pair[..., c] for axis, pair in pairs.items()}, common))
+        return found
 
     def find_common(self, only_zero: bool) -> None:
         """Find the values that fill a large share of a channel, such as zero. They then come back exactly."""
@@ -201,9 +194,8 @@ class GridStatistics:
         """The samples there, (N, C) float64, with NaN for those that are not finite, no-data or left out."""
         samples = self.grid.samples[indices]
         invalid = self.test.grid.info.is_nodata(samples) | ~np.isfinite(samples)
-        return np.where(
-            invalid if self.left_out is None else invalid | self.left_out[indices], np.nan, samples.astype(np.float64)
-        )
+        invalid |= self.left_out is not None and self.left_out[indices]
+        return np.where(invalid, np.nan, samples.astype(np.float64))
 
     def _sorted(self) -> list[np.ndarray]:
         return [np.sort(column[column == column]) for column in self.picked.T]
@@ -221,9 +213,8 @@ class GridStatistics:
         info, pairs = self.grid.info, list(self._neighbours().values())
         found = []
         # Only where many neighbours are equal is it worth a closer look.
-        for c in np.flatnonzero(
-            sum(((pair[0] == pair[1]) | np.isnan(pair).any(axis=0)).mean(axis=0) > 0.5 for pair in pairs)
-        ):
+        shares = [((pair[0] == pair[1]) | np.isnan(pair).any(axis=0)).mean(axis=0) for pair in pairs]
+        for c in np.flatnonzero(sum(share > 0.5 for share in shares)):
             if is_label_map([pair[:, ~np.isnan(pair[..., c]).any(axis=0), c] for pair in pairs]):
                 found.append(int(c))
         if not info.is_picture:
@@ -238,7 +229,7 @@ class GridStatistics:
         self.codes = fill_codes(info, self.test.limits, histograms)
         if self.codes:
             nodata = stored_values([*(info.nodata or ()), *self.codes], info.dtype)
-            self.test = GridTest(Grid(self.grid.samples, replace(info, nodata=nodata)), self.left_out)
+            self.test = GridTest(self.grid.with_info(nodata=nodata), self.left_out)
             self.picked = self._valid(self._picks)
 
 

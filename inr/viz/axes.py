@@ -100,11 +100,8 @@ class ViewAxes:
         info, axis = self._info, self._axes[d]
         if info is None:
             return 1
-        rise = (
-            self._rise(info, d)
-            if self.is_named and not (info.is_picture and axis.name == "y" and info.dimensions)
-            else 0
-        )
+        is_picture_row = info.is_picture and axis.name == "y" and info.dimensions
+        rise = self._rise(info, d) if self.is_named and not is_picture_row else 0
         if not rise:
             is_backward = not self.is_named and info.spacing and info.spacing[d] < 0
             return (1 if not n or info.coordinates[0] == "x" else -1) * (-1 if is_backward else 1)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from inr.runtime.files import PathLike, atomic
+
 _MISSING = 0.25, 0.45, 0.7
 _HEAT = np.array([[0, 0, 8], [70, 15, 110], [190, 55, 85], [250, 145, 15], [255, 255, 190]]) / 255
 _INKS = (31, 90, 170), (200, 80, 30), (30, 130, 70)
@@ -80,12 +82,10 @@ def resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.asarray(Image.fromarray(pixels).resize((width, height), how))
 
 
-def sheet(rows: Sequence[Sequence[Panel]], notes: Sequence[str]) -> Image.Image:
+def write_sheet(rows: Sequence[Sequence[Panel]], notes: Sequence[str], path: PathLike) -> None:
     """The panels under their captions, and then the notes, side by side as far as there is room."""
-    font = ImageFont.load_default(_FONT)
-    column = _MARGIN + max(
-        max(panel.pixels.shape[1], int(font.getlength(panel.caption))) for row in rows for panel in row
-    )
+    font, panels = ImageFont.load_default(_FONT), [panel for row in rows for panel in row]
+    column = _MARGIN + max(max(panel.pixels.shape[1], int(font.getlength(panel.caption))) for panel in panels)
     width = _MARGIN + column * max(map(len, rows))
     note_width = 2 * _MARGIN + int(max(map(font.getlength, notes), default=0))
     abreast = max(1, (width - _MARGIN) // note_width)
@@ -99,4 +99,5 @@ def sheet(rows: Sequence[Sequence[Panel]], notes: Sequence[str]) -> Image.Image:
         top += height
     for n, note in enumerate(notes):
         pen.text((_MARGIN + n % abreast * note_width, top + n // abreast * _LINE), note, "black", font)
-    return picture
+    with atomic(path) as temporary:
+        picture.save(temporary, quality=95)

@@ -1,4 +1,5 @@
-"""The numbers that the viewer's page holds: a field's levels, a grid of its samples, or both.
+"""The numbers that the viewer's page holds: a field's levels, a grid of its samples, or both. `web/unpacking.js` reads
+them.
 
 The page evaluates the levels if it has them, and else the natural cubic spline through the samples. Beside levels,
 samples only guide the rays of a 3-D view and tell where data is missing.
@@ -6,17 +7,21 @@ samples only guide the rays of a 3-D view and tell where data is missing.
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import dataclasses
+import itertools
 import math
+import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from inr.errors import InrError
 from inr.export.glsl import distance_defines
 from inr.export.texels import Texels, pack
-from inr.models.frame import ValueMap
+from inr.models.frame import Frame, ValueMap
 from inr.models.model import SampledModel
 from inr.models.record import Record
 from inr.models.spline import Spline
@@ -45,11 +50,16 @@ _GUIDE_REACH = 2 * SHAPE_MARGIN
 _EXACT_NUMBERS = 1 << 16
 _TERM_ERROR = 2.0**-17
 """In larger layouts, what rounding may change in a term, in the model's units."""
+_COLOUR_TERM_ERROR = 2.0**-11
 _SHAPE_TERM_ERROR = 2.0**-14
 _SHAPE_SPAN_SHARE = 1 / 32
 """A shape allows that much, but no more than this share of its finest span, on which its thinnest walls depend."""
 _MLP_GAIN = 16
 """A generous guess at how much an MLP magnifies that change."""
+_LEVELS = 1 << 13
+"""A real sample m is held as the whole number nearest to this times asinh((m - centre) / spread)."""
+_LEAST_SPREAD = 2.0**-10
+"""In the model's units, so that no step is finer than float32 can tell."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,16 +74,6 @@ class Samples:
     missing: np.ndarray | None = None
 
 
-@dataclasses.dataclass(frozen=True)
-class Labels:
-    """Its samples are codes, since float32 cannot hold large ids: 0 for the id 0, or 1 + an index of `ids`."""
-
-    ids: np.ndarray
-    names: dict[str, str]
-    runs: tuple[np.ndarray, ...]
-    """If the grid is reduced: the lengths and the codes of the runs of its own samples, in C order."""
-
-
 @dataclasses.dataclass
 class Layout:
     value_map: ValueMap
@@ -81,7 +81,8 @@ class Layout:
     defines: dict[str, object]
     texels: Texels | None = None
     samples: Samples | None = None
-    labels: dict[int, Labels] = dataclasses.field(default_factory=dict)
+    labels: dict[int, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    colours: Texels | None = None
     notes: list[str] = dataclasses.field(default_factory=list)
     """How the page differs from the field."""
 
@@ -102,6 +103,8 @@ def lay_out(field: Record, most: int) -> Layout:
         layout.texels = pack(field, _rounded(spline, _term_error(spline, frame.is_shape)), most // 8)
     if layout.texels is not None:
         layout.defines = {**layout.texels.defines, **(distance_defines(field) if frame.is_shape else {})}
+    if field.colours is not None:
+        layout.colours = _colours(field.colours.model.as_spline(), most // 8)
     why = "has too many terms for a page" if spline else "is not a sum of spline levels with a SiLU path"
 
     if info is not None:
@@ -130,13 +133,25 @@ def lay_out(field: Record, most: int) -> Layout:
     return layout
 
 
+def _colours(spline: Spline, most: int) -> Texels:
+    """A shape's, in at most about `most` texels. The finest levels are left out if they do not fit."""
+    levels = sorted(_rounded(spline, _COLOUR_TERM_ERROR).levels, key=lambda level: level.lattice.spans)
+    while (texels := pack(Record(spline, Frame.unit(3, 3)), Spline(levels, spline.bias, []), most)) is None:
+        levels.pop()
+    return texels
+
+
 def _plain_in(value_map: ValueMap, channels: Sequence[int]) -> ValueMap:
     is_plain, (offset, scale, _, gain) = np.isin(range(len(value_map.offset)), channels), value_map
     return ValueMap(offset * ~is_plain, np.where(is_plain, 1, scale), None, None if gain is None else gain * ~is_plain)
 
 
-def _coded(field: Record, c: int, shown: np.ndarray, most: int) -> tuple[Labels, np.ndarray]:
-    """With the codes of `shown`, which are the channel's stored samples, perhaps reduced."""
+def _coded(field: Record, c: int, shown: np.ndarray, most: int) -> tuple[dict[str, Any], np.ndarray]:
+    """A channel's labels, and the codes of `shown`, which are its stored samples, perhaps reduced.
+
+    Neither float32 nor JavaScript holds large ids. So they are text, and a code is 0 for the id 0, or 1 + its index.
+    A reduced grid also has the runs of its own samples, in C order.
+    """
     info, lengths, values = field.frame.grid, [], []
     assert info is not None
     for slab in [shown] if shown.shape == info.shape else (each[..., c] for each in field.to_slabs()[1]):
@@ -145,10 +160,10 @@ def _coded(field: Record, c: int, shown: np.ndarray, most: int) -> tuple[Labels,
         values.append(flat[starts])
     stored = np.unique(runs := np.concatenate(values))
     codes = np.arange(1, len(stored) + 1) * (info.physical(stored) != 0)
-    exact = (np.concatenate(lengths), codes[stored.searchsorted(runs)])
-    labels = Labels(
-        info.physical(stored), _label_names(info, c), exact * (shown.shape != info.shape and len(runs) < most)
-    )
+    labels = {"ids": [str(each).removesuffix(".0") for each in info.physical(stored)], "names": _label_names(info, c)}
+    if shown.shape != info.shape and len(runs) < most:
+        exact = {"lengths": np.concatenate(lengths), "codes": codes[stored.searchsorted(runs)]}
+        labels |= {name: deflated(each.astype("u4")[:, None]) for name, each in exact.items()}
     return labels, codes[stored.searchsorted(shown).clip(max=len(codes) - 1)]
 
 
@@ -194,12 +209,9 @@ def _rounded(spline: Spline, error: float) -> Spline:
 def _reduced_shape(shape: tuple[int, ...], most: int) -> tuple[int, ...]:
     sizes = np.array(shape)
     least = np.minimum(sizes, min(_SHORT_SIDE, max(1, int(most ** (1 / len(shape))))))
-    factor = 1.0
-    while True:
-        reduced = np.clip(np.rint(sizes / factor), least, _MAX_SIDE)
-        if math.prod(reduced) <= most:
-            return tuple(int(n) for n in reduced)
-        factor *= 1.02
+    factors = (1.02**n for n in itertools.count())
+    shapes = (np.clip(np.rint(sizes / factor), least, _MAX_SIDE) for factor in factors)
+    return tuple(int(n) for n in next(each for each in shapes if math.prod(each) <= most))
 
 
 def _grid_samples(field: Record, most: int) -> tuple[Samples, np.ndarray]:
@@ -243,3 +255,42 @@ def _box_samples(field: Record, value_map: ValueMap, side: int, step: float = 0)
     values = (field(frame.bounds[0] + units * frame.extent) - value_map.offset) / value_map.scale
     scale = (shape - 1) / (1 + 2 * margins)
     return Samples(np.moveaxis(values, -1, 0).astype(np.float32), scale, margins * scale, [step] * field.channels)
+
+
+def deflated(items: np.ndarray) -> str:
+    """The rows of a 2-D array, as all their first bytes, then all their second bytes, and so on."""
+    planes = np.ascontiguousarray(items, items.dtype.newbyteorder("<")).view(np.uint8).T
+    packer = zlib.compressobj()
+    # A block for each plane gives it a Huffman code of its own.
+    parts = [packer.compress(plane.tobytes()) + packer.flush(zlib.Z_BLOCK) for plane in planes]
+    return base64.b64encode(b"".join([*parts, packer.flush()])).decode()
+
+
+def packed_samples(samples: Samples) -> dict[str, Any]:
+    """Whole numbers, differenced along every axis, with their signs in the lowest bit."""
+    codes, channels = np.empty(samples.values.shape, np.int32), []
+    for out, values, step in zip(codes, samples.values, samples.steps):
+        if step:
+            centre = float(values.min())
+            out[...] = np.rint((values - centre) / step)
+            channels.append({"centre": centre, "spread": float(step), "levels": 0})
+        else:
+            few = values.flat[np.random.default_rng(0).integers(values.size, size=1 << 16)].astype(np.float64)
+            centre = float(np.quantile(few, 0.5, method="lower"))
+            away = np.abs(few[few != centre] - centre)
+            spread = max(float(np.median(away)), _LEAST_SPREAD) if len(away) else 1.0
+            out[...] = np.rint(_LEVELS * np.arcsinh((values - centre) / spread))
+            channels.append({"centre": centre, "spread": spread, "levels": _LEVELS})
+    for axis in range(1, codes.ndim):
+        codes = np.diff(codes, axis=axis, prepend=np.int32(0))
+    codes = (codes << 1) ^ (codes >> 31)
+    width = next(n for n in (1, 2, 4) if codes.view(np.uint32).max() < 256**n)
+    return {
+        "shape": codes.shape[1:],
+        "scale": samples.scale.tolist(),
+        "shift": samples.shift.tolist(),
+        "channels": channels,
+        "width": width,
+        "codes": deflated(codes.astype(f"u{width}").reshape(-1, 1)),
+        "missing": None if samples.missing is None else deflated(samples.missing.reshape(-1, 1)),
+    }

@@ -5,19 +5,17 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from inr.codec.patches.model import PatchModel
+from inr.models.record import Record
+from inr.models.spline import Spline
 from inr.signals.grid import Grid, GridInfo
 from inr.viz import drawing
 from inr.viz.drawing import Panel
 from inr.viz.rendering import render_field
-
-if TYPE_CHECKING:
-    from inr.models.record import Record
-from inr.codec.patches.model import PatchModel
-from inr.models.spline import Spline
 
 _AT_ONCE = 1 << 22
 _WINDOW = 0.1, 99.9
@@ -31,12 +29,8 @@ def field_panels(field: Record, size: int) -> list[Panel]:
     """What a field looks like, in pictures of at most `size` pixels a side."""
     if field.frame.grid is not None:
         return [panel for row in grid_panels(field, size) for panel in row]
-    if field.frame.is_shape:
-        return [
-            Panel("reconstruction", "", render_field(field, size)),
-            cut_panel(field, size),
-        ]
-    return [cut_panel(field, size)]
+    rendered = [Panel("reconstruction", "", render_field(field, size))] if field.frame.is_shape else []
+    return [*rendered, cut_panel(field, size)]
 
 
 def grid_panels(
@@ -108,7 +102,7 @@ def rank_panels(field: Record, size: int) -> list[Panel]:
         plane = _planes(info)[0] if info else _Plane((0, 1)[: field.dims], {})
         seen = np.atleast_2d(ranks.max(axis=tuple(set(range(field.dims)) - set(plane.axes))))
         pixels = drawing.heat(seen, ranks.max())
-        pixels = _turned(pixels) if info is None or plane.is_turned(info) else pixels
+        pixels = np.rot90(pixels) if info is None or plane.is_turned(info) else pixels
         side = max(1, size // max(seen.shape))
         panels.append(Panel(f"rank/level{n}", f"0 to {ranks.max()}", pixels.repeat(side, 0).repeat(side, 1)))
     return panels
@@ -141,11 +135,7 @@ class _Plane:
             lengths = np.array(pixels.shape[:2])
         shares = np.maximum(lengths / lengths.max(), 1 / _MOST_STRETCH)
         pixels = drawing.resized(pixels, *np.rint(size * shares).astype(int))
-        return _turned(pixels) if self.is_turned(info) else pixels
-
-
-def _turned(pixels: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(np.rot90(pixels))
+        return np.ascontiguousarray(np.rot90(pixels)) if self.is_turned(info) else pixels
 
 
 def _planes(info: GridInfo) -> list[_Plane]:
@@ -171,9 +161,7 @@ def _reduced(
     height, width = (*(info.shape[axis] for axis in plane.axes), 1)[:2]
     down, across = (max(1, n // size) for n in (height, width))
     step = down * max(1, _AT_ONCE // (down * width * info.channels))
-    box = [
-        slice(plane.fixed[a], plane.fixed[a] + 1) if a in plane.fixed else slice(0, n) for a, n in enumerate(info.shape)
-    ]
+    box = [slice(at := plane.fixed.get(a, 0), at + 1 if a in plane.fixed else n) for a, n in enumerate(info.shape)]
 
     def values(samples: np.ndarray, of: GridInfo) -> np.ndarray:
         physical = of.physical(samples).reshape(-1, width, of.channels)

@@ -10,12 +10,13 @@ import numpy as np
 from inr.errors import InrError
 from inr.formats.matching import laid_over
 from inr.models.record import Record
-from inr.runtime.files import PathLike, atomic, suffix
+from inr.runtime.files import PathLike, suffix
 from inr.signals.grid import Grid
 from inr.signals.shape import Shape
 from inr.viz import drawing
 from inr.viz.drawing import Panel
 from inr.viz.pictures import grid_panels
+from inr.viz.rendering import render, render_field, view_axes
 
 if TYPE_CHECKING:
     from inr.geometry.solid import Solid
@@ -37,18 +38,12 @@ def write_report(field: Record, signal: Grid | Shape, metrics: Mapping[str, Any]
         rows = grid_panels(field, size, laid_over(signal, field.frame.grid or signal.info))
     else:
         from inr.geometry.solid import Solid
-        from inr.viz.rendering import render, render_field
 
         solid = Solid(signal)
         original = render(solid.signed_distance, lambda points: solid.closest(points)[1], signal.box, size)
-        pair = (
-            Panel("original", "", original),
-            Panel("reconstruction", "", render_field(field, size)),
-        )
+        pair = Panel("original", "", original), Panel("reconstruction", "", render_field(field, size))
         rows = [[*pair, surface_error_panel(field, solid, size)]]
-    picture = drawing.sheet(rows, [f"{name}: {_metric_text(value)}" for name, value in metrics.items()])
-    with atomic(path) as temporary:
-        picture.save(temporary, quality=95)
+    drawing.write_sheet(rows, [f"{name}: {_metric_text(value)}" for name, value in metrics.items()], path)
 
 
 def _metric_text(value: object) -> str:
@@ -58,8 +53,6 @@ def _metric_text(value: object) -> str:
 def surface_error_panel(field: Record, solid: Solid, size: int) -> Panel:
     """The true surface, seen as `Field.render` sees it, coloured by the field's value there over the longest side."""
     from scipy.ndimage import minimum_filter
-
-    from inr.viz.rendering import view_axes
 
     points, _ = solid.sample_surface(_POINTS_PER_PIXEL * size**2, np.random.default_rng(0))
     seen = (points - solid.shape.box.mean(axis=0)) @ (view_axes().T * [1, -1, -1])

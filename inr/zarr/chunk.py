@@ -14,7 +14,6 @@ from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
 from inr.errors import InrError
 from inr.signals.boxes import Box, box_shape
 from inr.signals.grid import FEW_AXES
-from inr.zarr.lattice import Lattice
 
 MAGIC = b"INRC"
 VERSION = 4
@@ -22,6 +21,8 @@ MOST_PARTS = 512
 
 RAW, FITTED, ROUNDED = range(3)
 """The kinds of part."""
+_OFFSET = 0.5031415926
+"""Of a float's point in its cell. It is no round number, so data that was rounded elsewhere is not on it."""
 
 
 class Part(NamedTuple):
@@ -42,11 +43,8 @@ class Part(NamedTuple):
         if not self.mask:
             return True
         count = math.prod(shape := box_shape(self.box))
-        return (
-            np.unpackbits(np.frombuffer(_inflated(self.mask, -(-count // 8)), np.uint8), count=count)
-            .view(bool)
-            .reshape(shape)
-        )
+        bits = np.frombuffer(_inflated(self.mask, -(-count // 8)), np.uint8)
+        return np.unpackbits(bits, count=count).view(bool).reshape(shape)
 
 
 def grid_shape(shape: Sequence[int]) -> tuple[int, ...]:
@@ -79,9 +77,7 @@ def _read_parts(data: bytes, shape: tuple[int, ...]) -> list[Part]:
     reader, parts = Reader(data[len(MAGIC) : -4]), list[Part]()
     reader.number("its version", 3, VERSION)
     while reader.remaining and len(parts) < MOST_PARTS:
-        box = tuple(
-            slice(start := reader.number("a box", 0, n - 1), reader.number("a box", start + 1, n)) for n in shape
-        )
+        box = tuple(slice(low := reader.number("a box", 0, n - 1), reader.number("a box", low + 1, n)) for n in shape)
         kind = reader.number("a part's kind", RAW, ROUNDED)
         parts.append(Part(box, reader.blob(), kind, reader.blob()))
     reader.finish()
@@ -111,3 +107,34 @@ def _inflated(data: bytes, size: int) -> bytes:
         return Reader(zlib.decompressobj(wbits=-15).decompress(data, max(size, 1))).take(size)
     except zlib.error as error:
         raise DamagedFile("a part does not inflate") from error
+
+
+class Lattice(NamedTuple):
+    """The values that decoded samples are rounded to, by which the codec knows them when they are written again.
+
+    It has cells of width `step`, or of `step` times the power of two above a sample. Each has one point, in its middle.
+    The cells of whole numbers start at ±1, so zero has its own.
+    """
+
+    step: float
+    is_relative: bool
+
+    def nearest(self, samples: np.ndarray, cells: int = 0) -> np.ndarray:
+        """The point of each sample's cell, or of the one so many above it, with the same bits on every machine."""
+        x = samples.astype(np.float64)
+        with np.errstate(all="ignore"):
+            step = np.ldexp(self.step, np.frexp(x)[1]) if self.is_relative else self.step
+            x += cells * step
+            if samples.dtype.kind == "f":
+                return np.where(np.isfinite(x), (np.floor(x / step) + _OFFSET) * step, x).astype(samples.dtype)
+            step, first = np.maximum(np.floor(step), 1), not self.is_relative
+            points = np.sign(x) * ((np.abs(x) - first) // step * step + step // 2 + first)
+            return points.clip(np.iinfo(samples.dtype).min, np.iinfo(samples.dtype).max).astype(samples.dtype)
+
+    def pack(self) -> bytes:
+        return little_endian([self.step], "f8") + varints(self.is_relative)
+
+    @staticmethod
+    def read(reader: Reader) -> Lattice:
+        step = float(reader.reals("the lattice's step", "f8", low=math.ulp(0)))
+        return Lattice(step, bool(reader.number("the lattice's kind", 0, 1)))

@@ -53,10 +53,9 @@ class InrCodec(ArrayBytesCodec):
     def __post_init__(self) -> None:
         from inr.recipes.library import resolve
 
-        given = {name: getattr(self, name) for name in _TARGETS if getattr(self, name) is not None}
-        if len(given) != 1:
+        if len(self._target) != 1:
             raise InrError("give InrCodec exactly one of max_error, relative_error and psnr")
-        ((name, value),) = given.items()
+        ((name, value),) = self._target.items()
         # Plain numbers, which JSON can hold.
         object.__setattr__(self, name, getattr(resolve(None, {name: np.asarray(value).tolist()}), name))
         if (codes := np.ravel(self.nodata)).dtype.kind not in "iuf":
@@ -84,12 +83,7 @@ class InrCodec(ArrayBytesCodec):
     async def decode(self, chunks_and_specs: Iterable[tuple[Buffer | None, ArraySpec]]) -> list[NDBuffer | None]:
         batch = list(chunks_and_specs)
         _just_decoded.set(decoded := await asyncio.gather(*(_on_thread(_decode, *each) for each in batch)))
-        return [
-            None
-            if each is None
-            else spec.prototype.nd_buffer.from_numpy_array(each.astype(spec.dtype.to_native_dtype(), copy=False))
-            for each, (_, spec) in zip(decoded, batch)
-        ]
+        return [None if each is None else _buffer(each, spec) for each, (_, spec) in zip(decoded, batch)]
 
     async def encode(self, chunks_and_specs: Iterable[tuple[NDBuffer | None, ArraySpec]]) -> list[Buffer | None]:
         batch, before = list(chunks_and_specs), _just_decoded.get()
@@ -138,6 +132,10 @@ def _decode(chunk: Buffer, spec: ArraySpec) -> np.ndarray:
         raise InrError(f"cannot read a chunk: {error}") from error
     samples.flags.writeable = False  # A change made in place would look like no change.
     return samples
+
+
+def _buffer(samples: np.ndarray, spec: ArraySpec) -> NDBuffer:
+    return spec.prototype.nd_buffer.from_numpy_array(samples.astype(spec.dtype.to_native_dtype(), copy=False))
 
 
 def _fill(spec: ArraySpec) -> np.ndarray:

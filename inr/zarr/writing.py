@@ -21,8 +21,7 @@ from inr.signals.grid import Grid, stored_values
 from inr.signals.kinds import grid_kind
 from inr.signals.metrics import decibels, distances
 from inr.signals.special import Histogram
-from inr.zarr.chunk import FITTED, ROUNDED, Part, grid_shape, part_samples
-from inr.zarr.lattice import Lattice
+from inr.zarr.chunk import FITTED, ROUNDED, Lattice, Part, grid_shape, part_samples
 
 _LEAST_FITTED = 128
 """Bytes. Fewer take less as they are than a fit's header does."""
@@ -43,21 +42,16 @@ def parts_of(chunk: np.ndarray, fill: np.ndarray, target: Target, nodata: Sequen
     is_written = chunk.view(f"u{fill.itemsize}") != fill.view(f"u{fill.itemsize}")
     if not is_written.any():
         return []
-    planes = (
-        np.flatnonzero(np.moveaxis(is_written, d, 0).reshape(n, -1).any(axis=1)) for d, n in enumerate(chunk.shape)
-    )
+    planes = [np.flatnonzero(is_written.any(axis=tuple(set(range(chunk.ndim)) - {d}))) for d in range(chunk.ndim)]
     box = tuple(slice(int(each[0]), int(each[-1]) + 1) for each in planes)
     samples, parts = chunk[box], []
     if samples.nbytes >= _LEAST_FITTED:
         # There is no fit for values that span more than float64 does.
         with contextlib.suppress(InrError), np.errstate(all="ignore"):
-            parts = _rounded(box, samples, target, [fill.item(), *nodata]) or _lossless(box, samples)
+            parts = _rounded(box, samples, target, [fill.item(), *nodata])
+            parts = parts or [Part(box, b"", FITTED, _fitted(samples, Target(max_error=0), ()))]
     size = sum(len(part.mask) + len(part.payload) for part in parts)
     return parts if 0 < size < samples.nbytes else [Part.raw(box, samples, np.ones(samples.shape, bool))]
-
-
-def _lossless(box: Box, samples: np.ndarray) -> list[Part]:
-    return [Part(box, b"", FITTED, _fitted(samples, Target(max_error=0), ()))]
 
 
 def _fitted(samples: np.ndarray, target: Target, codes: Iterable[float]) -> bytes:
@@ -67,11 +61,11 @@ def _fitted(samples: np.ndarray, target: Target, codes: Iterable[float]) -> byte
     return container.encode(fit_by_default(Job(grid, grid_kind(grid.info), target, finds_labels=target.max_error == 0)))
 
 
-def _rounded(box: Box, samples: np.ndarray, target: Target, declared: Sequence[float]) -> list[Part] | None:
-    """None if the samples must be stored without loss."""
+def _rounded(box: Box, samples: np.ndarray, target: Target, declared: Sequence[float]) -> list[Part]:
+    """Empty if the samples must be stored without loss."""
     lattice, is_float = _lattice(target, samples.dtype), samples.dtype.kind == "f"
     if lattice is None or not np.isfinite(samples).any():
-        return None
+        return []
     codes, low, high = _codes(samples[np.isfinite(samples)], declared)
     is_exact = np.isin(samples, codes) | ~np.isfinite(samples)
     points = np.where(is_exact, samples, lattice.nearest(samples))
@@ -82,14 +76,15 @@ def _rounded(box: Box, samples: np.ndarray, target: Target, declared: Sequence[f
         for cells, is_outside in ((1, points <= low), (-1, points >= high)):
             points[is_outside & ~is_exact] = lattice.nearest(samples[is_outside & ~is_exact], cells)
         # A value within this of a point is rounded to one that is at most so many cells from it.
-        reach = lattice.step * (0.499 + (_CELLS - 1) * (is_float and not are_decoded))
-        own = (
-            Target(relative_error=reach)
-            if lattice.is_relative
-            else Target(max_error=reach if is_float else lattice.step // 2)
-        )
+        has_room = is_float and not are_decoded
+        reach = lattice.step * (0.499 + (_CELLS - 1) * has_room)
+        own = Target(max_error=reach if is_float else lattice.step // 2)
+        if target.relative_error:  # Each of the two roundings moves a value by up to `step` of its size.
+            own = Target(
+                relative_error=(1 + target.relative_error) / (1 + lattice.step) ** 2 - 1 if has_room else reach
+            )
     elif are_decoded or not (room := 10 ** (-target.psnr / 10) - _ROOM * _mean_square(samples, points, ~is_exact)) > 0:
-        return None
+        return []
     else:
         points, own = samples, Target(psnr=decibels(0.99 * room))
     part = Part(box, b"", ROUNDED, lattice.pack() + _fitted(points, own, np.intersect1d(codes, samples[is_exact])))
@@ -102,7 +97,7 @@ def _rounded(box: Box, samples: np.ndarray, target: Target, declared: Sequence[f
         is_wrong |= is_decoded | (distances(samples, decoded) > allowed)
     is_wrong &= (decoded != samples) & ~np.isnan(samples)
     if target.psnr and decibels(_mean_square(samples, np.where(is_wrong, samples, decoded), ~is_exact)) < target.psnr:
-        return None
+        return []
     return [part, Part.raw(box, samples, is_wrong)] if is_wrong.any() else [part]
 
 

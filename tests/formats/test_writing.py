@@ -9,7 +9,7 @@ from PIL import Image, ImageSequence
 from samples import SAMPLES, TURNED, waves
 
 from inr.errors import InrError
-from inr.formats import orientation
+from inr.formats.axes import reordered
 from inr.formats.options import ReadOptions
 from inr.formats.reading import grid_from_array, read_grid
 from inr.formats.writing import check_writable, suggested_suffixes, write_grid, write_grid_slabs
@@ -44,7 +44,7 @@ def assert_survives(grid, path):
     write_grid(grid, path)
     back, order = read_grid(path), "xyzt" if path.suffix in (".gz", ".nrrd") else "tzyx"
     if path.suffix in (".tif", ".mrc"):
-        info, slabs = orientation.reordered(layout.lettered(grid.info, order), [grid.samples])
+        info, slabs = reordered(layout.lettered(grid.info, order), [grid.samples])
         grid = Grid(*slabs, info)
     elif path.suffix == ".png":
         grid = Grid(layout.stretched(grid.info, grid.samples), grid.info)

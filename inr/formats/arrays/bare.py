@@ -5,7 +5,7 @@ from __future__ import annotations
 import gzip
 import math
 import re
-import sys
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,6 @@ from inr.signals.grid import (
     GridInfo,
     are_axes,
     check_size,
-    read_samples,
     stored_values,
 )
 
@@ -35,6 +34,7 @@ _UNLIKE = 100
 """A colour's range is at least that of all three over this."""
 _MOST_CODES = 8
 _MOST_TRIED = 1 << 16
+_READ_BYTES = 1 << 22
 _RAW_SHAPE = re.compile(r"\d+(?:x\d+)+")
 _RAW_DTYPE = re.compile(r"(?<![a-z])(uint|int|float|u|i|f)(8|16|32|64)(?:[_.-]?(be|le))?(?![a-z0-9])")
 
@@ -45,7 +45,7 @@ def from_array(array: np.ndarray, axes: str | None = None) -> Grid:
     axes = checked_axes(axes, array.shape) if axes else _guess_axes(array)
     grid = Grid.of(array, axes)
     colour = usual_colour(grid.info)
-    return Grid(grid.samples, replace(grid.info, colour=None if colour and _are_unlike(grid.samples) else colour))
+    return grid.with_info(colour=None if colour and _are_unlike(grid.samples) else colour)
 
 
 def _are_unlike(samples: np.ndarray) -> bool:
@@ -97,11 +97,8 @@ def usual_colour(info: GridInfo) -> Colour | None:
 def checked_axes(axes: str, shape: tuple[int, ...]) -> str:
     letters = axes.lower()
     if not are_axes(letters) or len(letters) != len(shape):
-        raise InrError(
-            f"the axes {axes!r} do not suit its shape {shape}: "
-            f"give {len(shape)} different letters from x, y, z, t (time) and c (channels); "
-            f"past four axes, also from {BARE_AXES}"
-        )
+        advice = f"give {len(shape)} different letters from x, y, z, t (time) and c (channels), or from {BARE_AXES}"
+        raise InrError(f"the axes {axes!r} do not suit its shape {shape}: {advice}")
     return letters
 
 
@@ -132,13 +129,17 @@ def _guess_axes(array: np.ndarray) -> str:
 
 def stored_samples(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """A C-order array after a file's header: mapped, unless the file is compressed with gzip."""
-    if path.suffix.lower() == ".gz":
-        with gzip.open(path) as file:
-            file.seek(offset)
-            return read_samples(file, shape, dtype)
-    if path.stat().st_size < offset + math.prod(shape) * dtype.itemsize:
-        raise InrError("it is cut short: it holds fewer samples than its header says")
-    return np.memmap(path, dtype, "r", offset, shape)
+    size, short = math.prod(shape) * dtype.itemsize, "it is cut short: it holds fewer samples than its header says"
+    if path.suffix.lower() != ".gz":
+        if path.stat().st_size < offset + size:
+            raise InrError(short)
+        return np.memmap(path, dtype, "r", offset, shape)
+    buffer = np.empty(size, np.uint8)  # It is touched only as the data arrives, so a false header costs nothing.
+    with gzip.open(path) as file:
+        file.seek(offset)
+        if sum(file.readinto(buffer[n : n + _READ_BYTES].data) for n in range(0, size, _READ_BYTES)) < size:
+            raise InrError(short)
+    return buffer.view(dtype).reshape(shape)
 
 
 def _npy_header(file: Any) -> tuple[tuple[int, ...], np.dtype]:
@@ -161,13 +162,10 @@ def write_npy(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
 
 
 def read_npz(path: Path, options: ReadOptions) -> Grid:
-    import zipfile
-
     with zipfile.ZipFile(path) as archive:
         headers = {name[:-4]: _npy_header(archive.open(name)) for name in archive.namelist() if name.endswith(".npy")}
-        key = choose_key(
-            {name: shape for name, (shape, dtype) in headers.items() if dtype.kind in "biufc"}, options.key
-        )
+        shapes = {name: shape for name, (shape, dtype) in headers.items() if dtype.kind in "biufc"}
+        key = choose_key(shapes, options.key)
         check_size(*headers[key])
         return from_array(np.lib.format.read_array(archive.open(key + ".npy")), options.axes)
 
@@ -211,7 +209,3 @@ def write_raw(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
     info = layout.lettered(info, "tzyx")
     with open(path, "wb") as file:
         layout.stream(info, slabs, layout.file_axes(info, "tzyxc"), file, info.physical_dtype.newbyteorder("<"))
-
-
-def is_pillow_image(value: object) -> bool:
-    return "PIL.Image" in sys.modules and isinstance(value, sys.modules["PIL.Image"].Image)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,12 +34,11 @@ def declared(grid: Grid, attributes: Mapping[str, Any]) -> Grid:
     for field, name in (("slope", "scale_factor"), ("intercept", "add_offset")):
         if name in attributes:
             details[field] = float(np.ravel(attributes[name])[0])
-    details["nodata"] = stored_values(
-        [*numbers(attributes, "_FillValue"), *numbers(attributes, "missing_value")], info.dtype
-    )
+    fills = numbers(attributes, "_FillValue") + numbers(attributes, "missing_value")
+    details["nodata"] = stored_values(fills, info.dtype)
     if "flag_values" in attributes or "flag_masks" in attributes:
         details["labels"] = tuple(range(info.channels))
-    grid, (low, high) = Grid(grid.samples, replace(info, **details)), valid_range(attributes, info.dtype)
+    grid, (low, high) = grid.with_info(**details), valid_range(attributes, info.dtype)
 
     def is_outside(samples: np.ndarray) -> np.ndarray:
         return ((samples < low) | (samples > high)) & ~grid.info.is_nodata(samples)

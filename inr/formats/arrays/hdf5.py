@@ -1,7 +1,9 @@
-"""One dataset of an HDF5 file, with the attributes of netCDF's CF conventions, Fiji and ilastik."""
+"""One dataset of an HDF5 file, with the attributes of CF, Fiji and ilastik; or a NetCDF variable, through xarray."""
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import io
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +15,8 @@ from inr.codec.packing import pack, unpack
 from inr.errors import InrError
 from inr.formats.arrays import cf
 from inr.formats.arrays.bare import from_array
+from inr.formats.arrays.labelled import AS_STORED, from_datasets, safe_group, to_dataset
+from inr.formats.arrays.spooling import gathered
 from inr.formats.choices import choose_key
 from inr.formats.options import ReadOptions
 from inr.runtime.importing import import_extra
@@ -57,13 +61,11 @@ def _with_attributes(array: np.ndarray, attributes: dict[str, Any], axes: str | 
         info = unpack(attributes["inr_grid"].tobytes())
         if layout.sizes(info, info.axes) == array.shape and info.dtype == array.dtype.name:
             return Grid(Grid.of(array, info.axes).samples, info)
-    details: dict[str, Any] = {}
     voxel = cf.numbers(attributes, "element_size_um")  # Fiji's and ilastik's convention.
     grid = from_array(array, axes or ("zyx" if len(voxel) == array.ndim == 3 else None))
     if len(voxel) == 3:
-        details = {**layout.aligned_geometry(grid.info.axes, dict(zip("zyx", voxel))), "unit": "um"}
-    info = replace(grid.info, header=headers.keep("hdf5", attributes), **details)
-    return cf.declared(Grid(grid.samples, info), attributes)
+        grid = grid.with_info(unit="um", **layout.aligned_geometry(grid.info.axes, dict(zip("zyx", voxel))))
+    return cf.declared(grid.with_info(header=headers.keep("hdf5", attributes)), attributes)
 
 
 def write_hdf5(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
@@ -104,13 +106,41 @@ class Forgiving(io.FileIO):
 def _attributes(info: GridInfo) -> dict[str, Any]:
     dtype, fills = info.physical_dtype, layout.physical_nodata(info)
     written = replace(info, dtype=dtype.name, slope=1.0, intercept=0.0, nodata=stored_values(fills, dtype))
-    attributes = {"axes": info.axes, "affine": info.affine, "inr_grid": np.frombuffer(pack(written), np.uint8)}
+    attributes: dict[str, Any] = {"axes": info.axes, "affine": info.affine}
+    attributes["inr_grid"] = np.frombuffer(pack(written), np.uint8)
     for name, value in info.kept("hdf5").items():
         attributes[name] = value if isinstance(value, str) else np.array(value).astype(dtype)
-    if info.value_unit:
-        attributes["units"] = info.value_unit
-    if len(fills):
-        attributes["_FillValue"] = fills[0]
-    if len(fills) > 1:
-        attributes["missing_value"] = fills[1:]
-    return attributes
+    attributes["units"] = info.value_unit
+    attributes["_FillValue"] = fills[0] if len(fills) else None
+    attributes["missing_value"] = fills[1:] if len(fills) > 1 else None
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def read_netcdf(path: Path, options: ReadOptions) -> Grid:
+    xarray = import_extra("xarray", "netcdf")
+    with open(path, "rb") as file:
+        magic = file.read(4)
+    if magic == b"CDF\5":
+        raise InrError("it is CDF-5, which inr does not read: convert it with nccopy -k nc4")
+    if magic[:2] in (b"\xcd\xf3", b"\xcd\xf2"):
+        raise InrError("it is NASA's CDF, not NetCDF: in Python, pass cdflib.CDF(path).varget(name) to inr.fit")
+    if magic.startswith(b"CDF"):
+        groups = {"/": xarray.open_dataset(path, engine="scipy", cache=False, **AS_STORED)}
+    else:
+        import_extra("h5netcdf", "netcdf")
+        with contextlib.suppress(ImportError):  # It registers Zstandard, Blosc and other filters.
+            importlib.import_module("hdf5plugin")
+        groups = xarray.open_groups(path, engine="h5netcdf", phony_dims="sort", cache=False, **AS_STORED)
+    with contextlib.ExitStack() as stack:
+        return from_datasets({name: stack.enter_context(each) for name, each in groups.items()}, options)
+
+
+def write_netcdf(info: GridInfo, slabs: layout.Slabs, path: Path, group: str = "") -> None:
+    """It adds to what the file holds."""
+    import_extra("xarray", "netcdf")
+    import_extra("h5netcdf", "netcdf")
+    if info.dtype == "float16":  # NetCDF has no such type.
+        info, slabs = replace(info, dtype="float32"), (slab.astype("float32") for slab in slabs)
+    dataset = to_dataset(info, info.to_user(gathered(info, slabs, path.parent)))
+    with Forgiving(path, "r+") as file:
+        dataset.to_netcdf(file, mode="a" if path.stat().st_size else "w", engine="h5netcdf", group=safe_group(group))

@@ -1,10 +1,9 @@
-"""From xarray's labelled arrays to a Grid that keeps their dimension names, coordinates and CF attributes."""
+"""Between xarray's labelled arrays and a Grid that keeps their dimension names, coordinates and CF attributes."""
 
 from __future__ import annotations
 
-import sys
+import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,10 @@ from inr.errors import InrError
 from inr.formats.arrays import cf
 from inr.formats.arrays.bare import checked_axes, usual_colour
 from inr.formats.arrays.spooling import spooled
+from inr.formats.axes import Axis, CoordinateMap, nearest_axes
 from inr.formats.choices import choose_key
 from inr.formats.options import ReadOptions
+from inr.runtime.importing import is_instance
 from inr.runtime.memory import format_bytes
 from inr.signals import coordinates, headers, layout
 from inr.signals.coordinates import Coordinate
@@ -27,11 +28,11 @@ AS_STORED = {"mask_and_scale": False, "decode_times": False, "decode_timedelta":
 
 _MAX_PACKED = 1 << 23
 _TIME_UNITS = {"days": "day", "hours": "h", "minutes": "min", "seconds": "s", "milliseconds": "ms"}
+_IN_SAMPLE_TYPE = ("flag_values", "flag_masks", "valid_range", "valid_min", "valid_max")
 
 
 def is_labelled(source: object) -> bool:
-    xarray = sys.modules.get("xarray")
-    return xarray is not None and isinstance(source, xarray.DataArray | xarray.Dataset)
+    return is_instance(source, "xarray", "DataArray") or is_instance(source, "xarray", "Dataset")
 
 
 def from_labelled(source: Any, options: ReadOptions) -> Grid:
@@ -44,12 +45,12 @@ def from_labelled(source: Any, options: ReadOptions) -> Grid:
 def variable_shapes(dataset: Any, group: str, key: str | None) -> dict[str, tuple[int, ...]]:
     """The variables that hold samples, and the one that `key` names, by their paths."""
     linked = {name for variable in dataset.variables.values() for name in links(_attributes(variable))}
-    paths = {f"{group}/{name}".strip("/"): name for name in dataset.variables}
+    offered = set(dataset.data_vars) - linked
+    paths = {
+        f"{group}/{name}".strip("/"): name for name, each in dataset.variables.items() if each.dtype.kind in "biufc"
+    }
     return {
-        path: dataset[name].shape
-        for path, name in paths.items()
-        if dataset[name].dtype.kind in "biufc"
-        and (path == (key or "").strip("/") or (name in dataset.data_vars and name not in linked))
+        path: dataset[name].shape for path, name in paths.items() if name in offered or path == (key or "").strip("/")
     }
 
 
@@ -68,15 +69,10 @@ def from_datasets(groups: Mapping[str, Any], options: ReadOptions) -> Grid:
     for group in sorted((group for group in groups if f"{home}/".startswith(f"{group.rstrip('/')}/")), key=len):
         # A group inherits the coordinates of those above it.
         found = {key: each.variable for key, each in groups[group].coords.items() if each.sizes.items() <= sizes}
-        linked = [
-            key
-            for each in (variable, *found.values())
-            for key in links(_attributes(each))
-            if key in groups[group].variables
-        ]
+        linked = [key for each in (variable, *found.values()) for key in links(_attributes(each))]
         rest = groups[group].data_vars.items() if options.others else ()
         linked += [key for key, each in rest if each.size == 1 or each.dtype.kind not in "biufc"]
-        others |= found | {key: groups[group].variables[key] for key in linked}
+        others |= found | {key: groups[group].variables[key] for key in linked if key in groups[group].variables}
     others.pop(name, None)
     unpacked = xarray.decode_cf(xarray.Dataset(others), decode_times=False, decode_timedelta=False, decode_coords=False)
     return _grid(name, variable, unpacked.variables, options)
@@ -109,18 +105,11 @@ def _grid(name: Any, variable: Any, others: Mapping[Any, Any], options: ReadOpti
     own["name"] = None if name is None else _name(name)
     if any(np.asarray(own.get(key)).dtype == np.float32 for key in ("scale_factor", "add_offset")):
         own["unpacked"] = "float32"
-    fields = own | {
-        f"{key}/{attribute}": value for key, each in attributes.items() for attribute, value in each.items()
-    }
-    info = replace(
-        grid.info,
-        **_geometry(grid.info, dimensions, {each.name: each for each in found}, attributes),
-        colour=usual_colour(grid.info) if grid.info.dtype == "uint8" and grid.info.channels > 1 else None,
-        header=headers.keep("cf", fields),
-        dimensions=dimensions,
-        coordinate_variables=found or None,
-    )
-    return cf.declared(Grid(grid.samples, info), own)
+    theirs = {f"{key}/{attribute}": value for key, each in attributes.items() for attribute, value in each.items()}
+    colour = usual_colour(grid.info) if grid.info.dtype == "uint8" and grid.info.channels > 1 else None
+    grid = grid.with_info(**_geometry(grid.info, dimensions, {each.name: each for each in found}, attributes))
+    grid = grid.with_info(colour=colour, dimensions=dimensions, coordinate_variables=found or None)
+    return cf.declared(grid.with_info(header=headers.keep("cf", own | theirs)), own)
 
 
 def _name(name: Any) -> str:
@@ -193,3 +182,80 @@ def _geometry(
     time_unit = _TIME_UNITS.get(units.get("t", ""), layout.unit_name(units.get("t")))
     unit = lengths.pop() if len(lengths) == 1 else None
     return details | layout.aligned_geometry(info.axes, steps, origins) | {"unit": unit, "time_unit": time_unit}
+
+
+def variable_name(info: GridInfo) -> str:
+    name = _safe(info.kept("cf").get("name", "data"))
+    taken = {*dimension_names(info), *(_safe(each.name) for each in info.coordinate_variables or ())}
+    while name in taken:
+        name += "_"
+    return name
+
+
+def dimension_names(info: GridInfo) -> list[str]:
+    """Its own, or else its letters; for a grid that is placed in a world, those of the nearest world axes."""
+    return [*map(_safe, info.dimensions)] if info.dimensions else list(nearest_axes(info))
+
+
+def to_dataset(info: GridInfo, stored: Any) -> Any:
+    """`stored` has the samples with the axes `info.axes`. It may be lazy, and is not read."""
+    import xarray
+
+    kept = info.kept("cf")
+    variables = _own_coordinates(info) if info.dimensions else _made_coordinates(info)
+    attributes = _written({key: value for key, value in kept.items() if "/" not in key}, variables)
+    attributes.pop("name", None)
+    unpacked = np.float32 if attributes.pop("unpacked", None) == "float32" else np.float64
+    for key in set(_IN_SAMPLE_TYPE) & set(attributes):
+        if layout.holds(info.dtype, values := np.asarray(attributes[key])):
+            attributes[key] = values.astype(info.dtype)[()]
+    if info.value_unit:
+        attributes["units"] = info.value_unit
+    if info.is_scaled:
+        attributes.update(scale_factor=unpacked(info.slope), add_offset=unpacked(info.intercept))
+    if len(fills := np.array(info.nodata or (), info.dtype)) and info.dtype != "bool":
+        attributes["_FillValue"] = fills[0]
+        attributes.update({"missing_value": fills.tolist()} if len(fills) > 1 else {})
+    if info.placement is not None:
+        attributes.update({"affine": info.affine.ravel().tolist()} | ({"space": info.space} if info.space else {}))
+    linked = {word for each in (attributes, *(v[2] for v in variables.values())) for word in links(each)}
+    # Coordinates have no missing values, so xarray is not to declare any.
+    built = {name: xarray.Variable(*each, {"_FillValue": None}) for name, each in variables.items()}
+    return xarray.Dataset(
+        {variable_name(info): (dimension_names(info), stored, attributes)}
+        | {name: each for name, each in built.items() if name in linked and name not in each.dims},
+        {name: each for name, each in built.items() if name not in linked or name in each.dims},
+    )
+
+
+def _own_coordinates(info: GridInfo) -> dict[str, tuple[list[str], np.ndarray, dict[str, Any]]]:
+    kept, found = info.kept("cf"), info.coordinate_variables or ()
+    names = {_safe(each.name) for each in found}
+    variables = {}
+    for each in found:
+        own = {key.rpartition("/")[2]: value for key, value in kept.items() if key.rpartition("/")[0] == each.name}
+        variables[_safe(each.name)] = [*map(_safe, each.dimensions)], each.values.copy(), _written(own, names)
+    return variables
+
+
+def _made_coordinates(info: GridInfo) -> dict[str, tuple[list[str], Any, dict[str, Any]]]:
+    """From the geometry of a grid of another format."""
+    axes = [*CoordinateMap(info, "RAS").axes, Axis("c", np.array(info.channel_names) if info.channel_names else None)]
+    axes = [axis for axis in axes if axis.values is not None and axis.name in dimension_names(info)]
+    return {axis.name: ([axis.name], axis.values, {"units": axis.unit} if axis.unit else {}) for axis in axes}
+
+
+def _written(kept: dict[str, Any], variables: Any) -> dict[str, Any]:
+    """Without links to variables that are not there."""
+    attributes = {key: value if isinstance(value, str) else np.squeeze(value)[()] for key, value in kept.items()}
+    return {key: value for key, value in attributes.items() if all(word in variables for word in links({key: value}))}
+
+
+def safe_group(path: str) -> str | None:
+    return "/".join(map(_safe, path.split("/"))) if path else None
+
+
+def _safe(name: str) -> str:
+    """A name that NetCDF allows, and that as a folder of a Zarr store stays inside it."""
+    name = re.sub(r"[/\\:]|^\W|\s$", "_", name)
+    return f"v{name}" if name in ("", "zarr.json") or name.startswith("__") else name

@@ -22,11 +22,6 @@ IN_MEMORY = 1 << 27
 BLOCK_BYTES = 1 << 26
 
 
-def is_chunked(array: Any) -> bool:
-    """Whether it is a Dask, Zarr or h5py array, or another that is read or computed only when it is indexed."""
-    return all(hasattr(array, name) for name in ("chunks", "shape", "dtype", "__getitem__"))
-
-
 def spooled(array: Any, chunks: Sequence[Any] | None = None) -> np.ndarray:
     """A copy of a lazy array, made a block of whole chunks at a time, so that each is read or computed once.
 
@@ -68,10 +63,9 @@ def scratch(shape: Sequence[int], dtype: np.dtype, folder: Path | None = None) -
                 os.posix_fallocate(file.fileno(), 0, size)
             return np.memmap(file, dtype, "w+", shape=tuple(shape))
     except OSError as error:
-        place, advice = (folder, "make room") if folder else (tempfile.gettempdir(), "set TMPDIR to a larger disk")
-        raise InrError(
-            f"it needs a temporary file of {format_bytes(size)} in {place} ({error.strerror}): {advice}"
-        ) from error
+        cause = f"it needs a temporary file of {format_bytes(size)} in {folder or tempfile.gettempdir()}"
+        advice = "make room" if folder else "set TMPDIR to a larger disk"
+        raise InrError(f"{cause} ({error.strerror}): {advice}") from error
 
 
 def _blocks(shape: Sequence[int], chunks: Sequence[Any], itemsize: int) -> Iterator[tuple[slice, ...]]:

@@ -1,25 +1,44 @@
-"""One array of a Zarr store, of format 2 or 3: an xarray variable, an OME-Zarr image, or a bare array."""
+"""One array of a Zarr store: an xarray variable, a level of an OME-Zarr image (0.1 to 0.5), or a bare array."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from inr.errors import InrError
-from inr.formats.arrays import cf, ome_zarr
+from inr.formats.arrays import cf
 from inr.formats.arrays.bare import from_array
-from inr.formats.arrays.labelled import AS_STORED, from_datasets, from_labelled, variable_shapes
-from inr.formats.arrays.labelled_out import safe_group, to_dataset, variable_name
+from inr.formats.arrays.labelled import (
+    AS_STORED,
+    from_datasets,
+    from_labelled,
+    safe_group,
+    to_dataset,
+    variable_name,
+    variable_shapes,
+)
 from inr.formats.arrays.spooling import gathered, spooled
+from inr.formats.axes import reordered
 from inr.formats.choices import choose_key
 from inr.formats.folders import is_zarr
 from inr.formats.options import ReadOptions
 from inr.runtime.importing import import_extra
 from inr.signals import layout
 from inr.signals.grid import Grid, GridInfo
+
+_PREFIXES = "pico", "nano", "micro", "milli", "", "centi", "kilo"
+_SPELLED = {unit: f"{prefix}meter" for prefix, unit in zip(_PREFIXES, ("pm", "nm", "um", "mm", "m", "cm", "km"))}
+_SPELLED |= {unit: f"{prefix}second" for prefix, unit in zip(_PREFIXES[1:], ("ns", "us", "ms", "s"))}
+_SPELLED |= {"angstrom": "angstrom", "inch": "inch", "foot": "foot", "min": "minute", "h": "hour"}
+_UNITS = {theirs: ours for ours, theirs in _SPELLED.items()}
+_TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
+_CHUNK_SAMPLES = 1 << 21
 
 
 def read_zarr(path: Path, options: ReadOptions) -> Grid:
@@ -38,7 +57,7 @@ def read_zarr(path: Path, options: ReadOptions) -> Grid:
 
 def from_zarr_array(array: Any, options: ReadOptions) -> Grid:
     """An array with no group: it may have dimension names and attributes, but no coordinates."""
-    array, attributes = ome_zarr.with_chunks(array), dict(array.attrs)
+    array, attributes = with_chunks(array), dict(array.attrs)
     if dimensions := _dimensions(array):
         xarray = import_extra("xarray", "zarr")
         if isinstance(fill := attributes.get("_FillValue"), str):
@@ -58,16 +77,16 @@ def _is_array(path: Path) -> bool:
 def _from_group(path: Path, root: Any, options: ReadOptions) -> Grid:
     key = (options.key or "").strip("/")
     shapes: dict[str, tuple[int, ...]] = {}
-    images: dict[str, ome_zarr.Level] = {}
+    images: dict[str, Level] = {}
     datasets: dict[str, Any] = {}
     bare: dict[str, Any] = {}
     for group in _groups(root):
         arrays = {array.path: array for _, array in group.arrays()}
-        if levels := ome_zarr.levels(group):
+        if pyramid := levels(group):
             # The coarser levels, and the labels of an image, are read only if the key names them.
             is_offered = "labels" not in group.path.split("/") or key == group.path
-            names = {level.array.path: level for level in levels if level.array.path == key}
-            names |= {group.path or levels[0].array.path: levels[0]} if is_offered else {}
+            names = {level.array.path: level for level in pyramid if level.array.path == key}
+            names |= {group.path or pyramid[0].array.path: pyramid[0]} if is_offered else {}
             images |= names
             shapes |= {name: level.array.shape for name, level in names.items()}
         elif arrays and all(_dimensions(array) or not array.shape for array in arrays.values()):
@@ -80,7 +99,7 @@ def _from_group(path: Path, root: Any, options: ReadOptions) -> Grid:
             shapes |= {name: array.shape for name, array in arrays.items() if array.dtype.kind in "biufc"}
     name = choose_key(dict(sorted(shapes.items())), options.key, "array" if images or bare else "variable")
     if name in images:
-        return ome_zarr.read_level(images[name])
+        return read_level(images[name])
     return from_zarr_array(bare[name], options) if name in bare else from_datasets(datasets, replace(options, key=name))
 
 
@@ -97,7 +116,114 @@ def _dimensions(array: Any) -> list[str] | None:
 
 def write_zarr(info: GridInfo, slabs: layout.Slabs, path: Path, group: str = "") -> None:
     """It adds to what the store holds."""
+    import_extra("zarr", "zarr")
     import_extra("xarray", "zarr")
     dataset = to_dataset(info, info.to_user(gathered(info, slabs, path.parent)))
-    encoding = {variable_name(info): {"chunks": ome_zarr.chunk_shape(info, info.axes)}}
+    encoding = {variable_name(info): {"chunks": chunk_shape(info, info.axes)}}
     dataset.to_zarr(path, mode="a", group=safe_group(group), zarr_format=3, encoding=encoding)
+
+
+class Level(NamedTuple):
+    array: Any
+    transformations: list[Mapping[str, Any]]
+    """From its indices to the world, in the order in which they act."""
+    axes: list[Any]
+    metadata: Mapping[str, Any]
+    """Of its image."""
+
+
+def levels(group: Any) -> list[Level]:
+    """The full-resolution one first. Empty if the group is no image."""
+    metadata = group.attrs.get("ome") or dict(group.attrs)
+    if not isinstance(metadata, dict) or not isinstance(pyramids := metadata.get("multiscales"), list) or not pyramids:
+        return []
+    pyramid = pyramids[0]
+    if "coordinateSystems" in pyramid:
+        raise InrError("it is OME-Zarr 0.6 or later, which inr does not read: pass one of its arrays to inr.fit")
+    shared, axes = pyramid.get("coordinateTransformations") or [], pyramid.get("axes") or list("tczyx")
+    return [
+        Level(group[each["path"]], [*(each.get("coordinateTransformations") or []), *shared], axes, metadata)
+        for each in pyramid["datasets"]
+    ]
+
+
+def with_chunks(array: Any) -> Any:
+    """Zarr reads a chunk that it does not find as the fill value. Early writers nested chunks and did not say so."""
+    if not array.nchunks_initialized and array.metadata.zarr_format == 2:
+        metadata = replace(array.metadata, dimension_separator="./".replace(array.metadata.dimension_separator, ""))
+        array = type(array)(import_extra("zarr", "zarr").AsyncArray(metadata, array.store_path))
+    if not array.nchunks_initialized:
+        raise InrError("none of its array's chunks is there: it is empty, or was copied without them")
+    return array
+
+
+def read_level(level: Level) -> Grid:
+    described: list[Any] = [{"name": axis} if isinstance(axis, str) else axis for axis in level.axes]
+    if len(described) != level.array.ndim:
+        raise InrError(f"it names {len(described)} axes, but its array has {level.array.ndim}")
+    by_type = {"time": "t", "channel": "c"}
+    axes = cf.axes_of([by_type.get(axis.get("type", ""), axis["name"]) for axis in described], [{}] * len(described))
+    steps, origins = np.ones(len(axes)), np.zeros(len(axes))
+    for each in level.transformations:
+        if each["type"] == "scale" and "scale" in each:
+            steps, origins = steps * each["scale"], origins * each["scale"]
+        elif each["type"] == "translation" and "translation" in each:
+            origins = origins + each["translation"]
+        elif each["type"] != "identity":
+            raise InrError(f"its {each['type']} transformation is not a list of numbers, which inr does not read")
+    words = [axis.get("unit") for axis in described]
+    units = {letter: _UNITS.get(word, layout.unit_name(word)) for letter, word in zip(axes, words)}
+    unit = next((units[letter] for letter in "xyz" if units.get(letter)), None)
+    ratios = [1 if letter == "t" else layout.unit_ratio(units[letter], unit) for letter in axes]
+    details = layout.aligned_geometry(axes, dict(zip(axes, steps * ratios)), dict(zip(axes, origins * ratios)))
+    grid = Grid.of(spooled(with_chunks(level.array)), axes, unit=unit, time_unit=units.get("t"), **details)
+    names = [layout.one_line(each.get("label")) or "" for each in level.metadata.get("omero", {}).get("channels", [])]
+    labels = tuple(range(grid.info.channels)) if "image-label" in level.metadata else None
+    is_named = len(names) == grid.info.channels and any(names)
+    return grid.with_info(channel_names=tuple(names) if is_named else None, labels=labels)
+
+
+def write_ome_zarr(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
+    """Version 0.5, with the full-resolution level alone."""
+    zarr = import_extra("zarr", "zarr")
+    info, slabs = reordered(layout.lettered(info, "tzyx"), slabs)
+    axes = "".join(letter for letter in "tczyx" if letter in info.axes + "yx")
+    samples = layout.arrange(info, gathered(info, slabs, path.parent), axes)
+    steps, origins = zip(*((1.0, 0.0) if letter == "c" else layout.step_and_origin(info, letter) for letter in axes))
+    units = {"time": _SPELLED.get(info.time_unit or ""), "space": _SPELLED.get(info.unit or "")}
+    described = [{"name": letter, "type": _TYPES[letter], "unit": units.get(_TYPES[letter])} for letter in axes]
+    transformations = [{"type": "scale", "scale": steps}, {"type": "translation", "translation": origins}]
+    pyramid = {
+        "name": info.kept("cf").get("name", "image"),
+        "axes": [{key: value for key, value in axis.items() if value} for axis in described],
+        "datasets": [{"path": "0", "coordinateTransformations": transformations}],
+    }
+    metadata: dict[str, Any] = {"version": "0.5", "multiscales": [pyramid]}
+    group = zarr.create_group(path, overwrite=True, zarr_format=3)
+    chunks = chunk_shape(info, axes)
+    array = group.create_array("0", shape=samples.shape, dtype=info.physical_dtype, chunks=chunks, dimension_names=axes)
+    for corner in np.ndindex(array.cdata_shape):
+        box = tuple(slice(n * side, (n + 1) * side) for n, side in zip(corner, chunks))
+        array[box] = info.physical(samples[box])
+    if info.channel_names:
+        planes = np.moveaxis(samples, axes.index("c"), 0) if "c" in axes else samples[None]
+        metadata["omero"] = {"channels": [_channel(info, *each) for each in zip(info.channel_names, planes)]}
+    if len(info.labels or ()) == info.channels:
+        metadata["image-label"] = {}
+    group.attrs["ome"] = metadata
+
+
+def _channel(info: GridInfo, name: str, samples: np.ndarray) -> dict[str, Any]:
+    """The specification requires a colour and a window."""
+    ends = np.array([np.fmin.reduce(samples, axis=None), np.fmax.reduce(samples, axis=None)])
+    low, high = sorted(np.nan_to_num(info.physical(ends).astype(float)).tolist())
+    return {"label": name, "color": "FFFFFF", "window": {"min": low, "max": high, "start": low, "end": high}}
+
+
+def chunk_shape(info: GridInfo, axes: str) -> tuple[int, ...]:
+    """About 2^21 samples of one channel: as near to a cube as the grid allows."""
+    sides = [1 if letter == "c" else n for letter, n in zip(axes, layout.sizes(info, axes))]
+    while math.prod(sides) > _CHUNK_SAMPLES:
+        longest = sides.index(max(sides))
+        sides[longest] = 1 << (sides[longest] - 1).bit_length() - 1
+    return tuple(sides)

@@ -69,11 +69,17 @@ def from_pillow(image: Image.Image, path: Path | None = None) -> Grid:
         details["white"] = maxval if (maxval := _maxval(image)) < 2**16 - 1 else None
     if path and image.format == "PNG":
         details["cicp"] = _code_points(path)
-    axes = "t" * (count > 1) + "yx" + "c" * (pixels.shape[-1] > 1)
     turn = exif_orientation(image)
     pixels = upright(pixels, turn, pixels.ndim - 3)
     details.update(_colour_details(image.info, pixels.shape[-1]), dpi=print_resolution(image.info.get("dpi"), turn))
-    return Grid.of(pixels if "c" in axes else pixels[..., 0], axes, colour=COLOURS[pixels.shape[-1]], **details)
+    return picture(pixels, **details)
+
+
+def picture(pixels: np.ndarray, **details: Any) -> Grid:
+    """From (H, W, C) or (T, H, W, C) pixels, which are colours unless `details` say otherwise."""
+    channels = pixels.shape[-1]
+    axes = "tyx"[1 - pixels.ndim :] + "c" * (channels > 1)
+    return Grid.of(pixels if channels > 1 else pixels[..., 0], axes, **{"colour": COLOURS.get(channels)} | details)
 
 
 def plain_pixels(image: Image.Image) -> np.ndarray:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -66,9 +65,8 @@ def with_sidecars(grid: Grid, sidecars: list[Path]) -> Grid:
     """Placed by a world file, unless its own tags place it. What else GDAL would read beside it is refused."""
     for path in sidecars:
         info, ending = grid.info, path.suffix.lower()
-        if ending == ".msk" or (
-            ending == ".xml" and re.search(rb"<(GeoTransform|NoDataValue|GCPList)", path.read_bytes())
-        ):
+        notes = path.read_bytes() if ending == ".xml" else b""
+        if ending == ".msk" or re.search(rb"<(GeoTransform|NoDataValue|GCPList)", notes):
             raise InrError(f"{path.name} has its mask, no-data value or place: put that inside it with gdal_translate")
         if ending != ".xml" and not {"affine", "control points"} & set(info.kept("tiff")):
             numbers = path.read_text("utf-8-sig").replace(",", ".").split()
@@ -77,8 +75,8 @@ def with_sidecars(grid: Grid, sidecars: list[Path]) -> Grid:
             matrix = np.eye(3, 4)
             matrix[:2, [0, 1, 3]] = np.array(numbers, float).reshape(3, 2).T  # It places the first pixel's centre.
             header = headers.keep("tiff", info.kept("tiff") | {"affine": 1})
-            info = replace(info, spacing=None, origin=None, unit=None, header=header)
-            grid = Grid(grid.samples, replace(info, **_geometry(matrix, info.axes)))
+            grid = grid.with_info(spacing=None, origin=None, unit=None, header=header)
+            grid = grid.with_info(**_geometry(matrix, info.axes))
     return grid
 
 

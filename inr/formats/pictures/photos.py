@@ -9,15 +9,16 @@ from typing import Any
 
 import imagecodecs
 import numpy as np
+import tifffile
 from PIL import Image
 
 from inr.errors import InrError
 from inr.formats.arrays.bare import PICTURE_DTYPES
 from inr.formats.choices import choose_series
 from inr.formats.options import ReadOptions
-from inr.formats.pictures import boxes, common, jpegxl_header
+from inr.formats.pictures import boxes, common, geotiff
 from inr.runtime.importing import import_extra
-from inr.signals.grid import COLOURS, Grid, check_size
+from inr.signals.grid import Grid, check_size
 
 # The code points of ITU-T H.273.
 _BT709 = 1
@@ -53,7 +54,9 @@ def read_avif(path: Path, options: ReadOptions) -> Grid:
         pixels = common.upright(_cropped(pixels, dict(properties).get(b"clap")), common.exif_orientation(image), 1)
         icc = image.info.get("icc_profile")
     codes = next((struct.unpack(">2H", body[4:8]) for kind, body in properties if body[:4] == b"nclx"), None)
-    return _picture(pixels, bits, **_colour_details(icc, codes, pixels.shape[-1]), **details)
+    return _picture(
+        pixels if count > 1 else pixels[0], bits, **_colour_details(icc, codes, pixels.shape[-1]), **details
+    )
 
 
 def _cropped(pixels: np.ndarray, aperture: bytes | None) -> np.ndarray:
@@ -70,8 +73,7 @@ def read_heic(path: Path, options: ReadOptions) -> Grid:
     file = import_extra("pillow_heif", "heic").open_heif(path, convert_hdr_to_8bit=False, hdr_to_16bit=False)
     image = file[choose_series([f"{each.size[0]} x {each.size[1]}" for each in file], options.series)]
     check_size((*image.size, 4), "u2", copies=2)
-    pixels = np.array(image)  # libheif has cropped and turned it.
-    pixels = pixels.reshape(1, *pixels.shape[:2], -1)
+    pixels = np.atleast_3d(np.array(image))  # libheif has cropped and turned it.
     nclx = image.info.get("nclx_profile")
     codes = nclx and (nclx["color_primaries"], nclx["transfer_characteristics"])
     details = _colour_details(image.info.get("icc_profile"), codes, pixels.shape[-1])
@@ -80,26 +82,20 @@ def read_heic(path: Path, options: ReadOptions) -> Grid:
 
 def read_jpegxl(path: Path, options: ReadOptions) -> Grid:
     data = path.read_bytes()
-    header, icc = jpegxl_header.Header(data), None
+    header, icc = boxes.JpegXlHeader(data), None
     check_size((header.height, header.width, 4), "f4" if header.depth > 16 else "u2", copies=3)
     if header.has_profile:  # It is entropy-coded, and the decoder gives it only inside a JPEG that it can restore.
         if not (data[0] == 0 and boxes.first(data, b"jbrd")):
             raise InrError("it is a JPEG XL with an ICC profile, which is not read: convert it to PNG with djxl")
-        with (
-            common.no_pixel_guard(),
-            Image.open(io.BytesIO(imagecodecs.jpegxl_decode_jpeg(data, numthreads=1))) as image,
-        ):
+        jpeg = io.BytesIO(imagecodecs.jpegxl_decode_jpeg(data, numthreads=1))
+        with common.no_pixel_guard(), Image.open(jpeg) as image:
             icc = image.info.get("icc_profile")
     pixels = np.atleast_3d(imagecodecs.jpegxl_decode(data))
-    details: dict[str, Any] = {
-        "gamma": header.gamma,
-        "chromaticity": header.chromaticity,
-        "premultiplied": header.premultiplied,
-    }
+    details = {name: getattr(header, name) for name in ("gamma", "chromaticity", "premultiplied")}
     if not header.gamma:
         details |= _colour_details(icc, (header.primaries, header.curve), pixels.shape[-1])
     details["straight_alpha"] = pixels.dtype.kind == "f" and pixels.shape[-1] in (2, 4) and not header.premultiplied
-    return _picture(pixels[None], header.depth, **details)
+    return _picture(pixels, header.depth, **details)
 
 
 def read_jpeg2000(path: Path, options: ReadOptions) -> Grid:
@@ -120,23 +116,18 @@ def read_jpeg2000(path: Path, options: ReadOptions) -> Grid:
     palette = boxes.first(description, b"pclr")
     bits = 1 + ((palette[3] if palette else depth) & 0x7F)
     channels = pixels.shape[-1]
-    axes = "yxc" if channels > 1 else "yx"
-    details = _georeference(data, axes, pixels.dtype) if is_boxed else {}
+    details = _georeference(data, "yxc" if channels > 1 else "yx", pixels.dtype) if is_boxed else {}
     # The type of each channel: 0 for colour, 1 for alpha and 2 for premultiplied alpha.
     kinds = [kind for _, kind, _ in struct.iter_unpack(">3H", boxes.first(description, b"cdef")[2:])]
     colours = channels - (channels in (2, 4) and (not kinds or 1 in kinds or 2 in kinds))
     if pixels.dtype.name not in PICTURE_DTYPES or colours not in ((1,) if space == _JP2_GREY else (1, 3)):
-        return Grid.of(pixels if channels > 1 else pixels[..., 0], axes, **details)
+        return common.picture(pixels, colour=None, **details)
     details.update(icc=common.fitting_profile(icc, channels), premultiplied=2 in kinds and colours < channels)
-    return _picture(pixels[None], bits, **details)
+    return _picture(pixels, bits, **details)
 
 
 def _georeference(data: bytes, axes: str, dtype: np.dtype) -> dict[str, Any]:
     """GeoJP2 keeps it as a GeoTIFF of one pixel."""
-    import tifffile
-
-    from inr.formats.pictures import geotiff
-
     for kind, body in boxes.boxes(data):
         if kind == b"uuid" and body.startswith(_GEOJP2):
             with tifffile.TiffFile(io.BytesIO(body.removeprefix(_GEOJP2))) as file:
@@ -145,13 +136,9 @@ def _georeference(data: bytes, axes: str, dtype: np.dtype) -> dict[str, Any]:
 
 
 def _picture(pixels: np.ndarray, bits: int, **details: Any) -> Grid:
-    """A grid of (T, H, W, C) pixels that use `bits` bits of their type."""
-    count, _, _, channels = pixels.shape
-    if pixels.dtype.kind == "u" and bits < 8 * pixels.itemsize:
-        details["white"] = 2**bits - 1
-    pixels = pixels if count > 1 else pixels[0]
-    axes = "t" * (count > 1) + "yx" + "c" * (channels > 1)
-    return Grid.of(pixels if channels > 1 else pixels[..., 0], axes, colour=COLOURS[channels], **details)
+    """Of pixels that use `bits` bits of their type."""
+    white = 2**bits - 1 if pixels.dtype.kind == "u" and bits < 8 * pixels.itemsize else None
+    return common.picture(pixels, white=white, **details)
 
 
 def _colour_details(icc: bytes | None, codes: tuple[int, ...] | None, channels: int) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Read TIFF: pictures, stacks, ImageJ hyperstacks and OME-TIFF."""
+"""Read TIFF: pictures, stacks, ImageJ hyperstacks and OME-TIFF, with the size of their pixels and their scale."""
 
 from __future__ import annotations
 
@@ -7,19 +7,28 @@ import struct
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
 from PIL import Image
-from tifffile import EXTRASAMPLE, PHOTOMETRIC
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, RESUNIT
 
 from inr.errors import InrError
 from inr.formats.arrays.bare import PICTURE_DTYPES, with_missing
 from inr.formats.choices import choose_series
 from inr.formats.options import ReadOptions
 from inr.formats.pictures import common, geotiff
-from inr.formats.pictures.tiff_calibration import read_calibration
-from inr.signals.grid import COLOURS, Grid, check_size
+from inr.signals import layout
+from inr.signals.grid import COLOURS, Grid, GridInfo, check_size
+
+PLACEMENT_KEY = "inr_placement"
+_STRAIGHT_LINE = 0
+_NO_FUNCTION = 20
+"""ImageJ's codes for the function that calibrates values."""
+_SCREEN_DPI = (96, 96)
+_FINEST_PRINT = 2400
+"""Dots per inch. A picture with more is a micrograph."""
 
 
 def read_tiff(path: Path, options: ReadOptions) -> Grid:
@@ -45,9 +54,7 @@ def read_tiff(path: Path, options: ReadOptions) -> Grid:
         if is_map:
             tags = geotiff.read_tags(page, axes, array.dtype)
             # The resolution tags of a georeferenced file are only for printing it.
-            is_placed = any(
-                key in ("tiff:affine", "tiff:control points", "tiff:camera") for key, _ in tags["header"] or ()
-            )
+            is_placed = {"tiff:affine", "tiff:control points", "tiff:camera"} & set(dict(tags["header"] or ()))
             details = tags if is_placed else tags | {key: value for key, value in details.items() if value is not None}
         # tifffile's `photometric` is also MinIsWhite when the tag is missing.
         if page.tags.valueof("PhotometricInterpretation") == PHOTOMETRIC.MINISWHITE and not _is_microscopy(file):
@@ -69,9 +76,7 @@ def _masked(grid: Grid, file: Any, series: Any, turn: int) -> Grid:
     if not (pages := [page for page in pages if (page.imagelength, page.imagewidth) == size]):
         return grid
     if len(pages) > 1 or pages[0].shape != size or grid.info.coordinates != "yx":
-        raise InrError(
-            "it has masks for several images or bands: turn them into a no-data value with gdalwarp -dstnodata"
-        )
+        raise InrError("it has masks for several images or bands: make them a no-data value with gdalwarp -dstnodata")
     holes = common.upright(pages[0].asarray(), turn, 0)[..., None] == 0
     if grid.info.colour == "rgb" and grid.info.dtype == "uint8":  # It has no value to spare.
         return Grid(np.dstack([grid.samples, np.uint8(255) * ~holes]), replace(grid.info, channels=4, colour="rgba"))
@@ -102,9 +107,7 @@ def _check_complete(file: Any, parts: list[Any]) -> None:
     if _loses_description(file):
         raise InrError("it is cut short: the description of its axes is missing")
     if file.is_ome and any(page is None for series in parts for page in series.pages):
-        raise InrError(
-            "some of its planes are missing: it is cut short, or the other files of its set are not beside it"
-        )
+        raise InrError("some of its planes are missing: it is cut short, or the other files of its set are elsewhere")
 
 
 def _loses_description(file: Any) -> bool:
@@ -178,3 +181,94 @@ def _lettered(array: np.ndarray, names: str) -> tuple[np.ndarray, str]:
         raise InrError(f"its axes {names} {array.shape} are more than three of space, time and channels")
     fill = iter(sorted(free, key="tzcyx".index))
     return array, "".join(next(fill) if letter == "?" else letter for letter in letters)
+
+
+def read_calibration(file: Any, series: Any, axes: str, turn: int, is_picture: bool) -> dict[str, Any]:
+    """GridInfo's geometry, units, slope and intercept. `turn` is the page's orientation."""
+    if series.kind == "ome":
+        return _ome_calibration(file, series, axes)
+    page = series.keyframe
+    notes = file.imagej_metadata or (file.shaped_metadata or [{}])[0]
+    ratios = [page.tags.valueof(name, (1, 1)) for name in ("XResolution", "YResolution")]
+    density = [top / bottom if top and bottom else 1.0 for top, bottom in ratios]
+    unit = layout.unit_name(notes.get("unit"))
+    details = _value_scale(notes)
+    if unit is None and page.resolutionunit == RESUNIT.INCH:
+        details["dpi"] = dpi = common.print_resolution(density, turn)
+        if dpi in (None, _SCREEN_DPI) or (is_picture and max(density) <= _FINEST_PRINT):
+            return details
+        unit, density = "um", [dots / layout.unit_ratio("inch", "um") for dots in density]
+    metric = {RESUNIT.CENTIMETER: "cm", RESUNIT.MILLIMETER: "mm", RESUNIT.MICROMETER: "um"}
+    unit = unit or metric.get(page.resolutionunit)
+
+    def number(key: str) -> float:
+        return float(notes[key]) if isinstance(notes.get(key), int | float) else 0.0
+
+    steps = {letter: 1 / dots for letter, dots in zip("yx" if turn in (5, 6, 7, 8) else "xy", density)}
+    steps.update(z=number("spacing") or 1.0, t=number("finterval"))
+    for letter in "yz":
+        steps[letter] *= layout.unit_ratio(layout.unit_name(notes.get(letter + "unit")), unit)
+    origins = {letter: -number(letter + "origin") * steps[letter] for letter in "xyz"}
+    time_unit = layout.unit_name(notes.get("tunit", "s")) if "t" in axes and steps["t"] else None
+    geometry = _placement(notes.get(PLACEMENT_KEY), axes, steps, origins)
+    return {**details, **geometry, "unit": unit, "time_unit": time_unit}
+
+
+def _ome_calibration(file: Any, series: Any, axes: str) -> dict[str, Any]:
+    image = ElementTree.fromstring(file.ome_metadata).findall("{*}Image")[file.series.index(series)]
+    (pixels,) = image.findall("{*}Pixels")
+    before, _, placement = image.findtext("{*}Description", "").partition(f"{PLACEMENT_KEY}=")
+
+    def unit_of(key: str, element: Any = pixels, default: str = "um") -> str | None:
+        return layout.unit_name(element.get(key + "Unit", default)) if element.get(key) else None
+
+    def length(key: str, element: Any) -> float:
+        return float(element.get(key, 0)) * layout.unit_ratio(unit_of(key, element), unit)
+
+    unit = unit_of("PhysicalSizeX") or unit_of("PhysicalSizeZ")
+    steps = {letter: length(f"PhysicalSize{letter.upper()}", pixels) for letter in "xyz"}
+    steps["t"] = float(pixels.get("TimeIncrement", 0))
+    plane = pixels.find("{*}Plane")
+    origins = {} if plane is None else {letter: length(f"Position{letter.upper()}", plane) for letter in "xyz"}
+    names = tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel"))
+    named = "C" in series.axes and "S" not in series.axes and len(names) == series.shape[series.axes.index("C")]
+    return {
+        "unit": unit,
+        "time_unit": unit_of("TimeIncrement", default="s") if "t" in axes else None,
+        "channel_names": names if named and all(0 < len(name) < 256 and name.isprintable() for name in names) else None,
+        **_placement(None if before else placement, axes, steps, origins),
+    }
+
+
+def placement_text(info: GridInfo) -> str | None:
+    """The grid's place in the world, for the description, if the tags and keys that other programs read lose it."""
+    if info.placement is None or (layout.is_upright(info) and info.space != "LPS"):
+        return None
+    return " ".join([info.space or "none", *map(repr, map(float, info.placement))])
+
+
+def _placement(text: str | None, axes: str, steps: dict[str, float], origins: dict[str, float]) -> dict[str, Any]:
+    """The geometry from `placement_text` if there is one, and otherwise from the steps and origins."""
+    if not text:
+        return layout.aligned_geometry(axes, steps, origins)
+    space, *numbers = text.split()
+    return {
+        "space": None if space == "none" else space,
+        "placement": layout.placement(np.array(numbers, float).reshape(3, 4)),
+        **layout.aligned_geometry(axes, {"t": steps["t"]}),
+    }
+
+
+def _value_scale(notes: dict[str, Any]) -> dict[str, Any]:
+    """ImageJ's calibration, which is also how it stores signed 16-bit samples."""
+    unit = layout.one_line(notes.get("vunit"))
+    details: dict[str, Any] = {"value_unit": None if unit == "Gray Value" else unit}
+    function = notes.get("cf", _NO_FUNCTION)
+    if function == _STRAIGHT_LINE:
+        details.update(slope=float(notes.get("c1", 1)), intercept=float(notes.get("c0", 0)))
+    elif function != _NO_FUNCTION:
+        raise InrError(
+            f"ImageJ calibrates its values with a curve (cf={function!r}), and only a straight line is supported: "
+            "apply the curve with Image > Type > 32-bit"
+        )
+    return details

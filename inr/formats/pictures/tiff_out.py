@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from inr.formats import orientation
+from inr.formats.axes import reordered
 from inr.formats.pictures import geotiff
-from inr.formats.pictures.tiff_calibration import PLACEMENT_KEY, placement_text
+from inr.formats.pictures.tiff import PLACEMENT_KEY, placement_text
 from inr.signals import layout
 from inr.signals.grid import GridInfo
 
@@ -31,14 +31,11 @@ def write_tiff(info: GridInfo, slabs: layout.Slabs, path: Path) -> str | None:
     in_a_dialect = (calibrated or len(info.shape) > 2) and not trailing_channels and 1 not in layout.sizes(info, axes)
     in_a_dialect &= not info.inverted  # In both, that would be only a look-up table.
     names = _names(info, axes)
-    if (
-        in_a_dialect
-        and (
-            names[-1] == "S" and (info.colour, dtype.name) == ("rgb", "uint8") if "S" in names else dtype.char in "BHhf"
-        )
-        and list(names) == sorted(names, key="TZCYXS".index)
-        and math.prod(layout.sizes(info, axes)) * dtype.itemsize < _CLASSIC_LIMIT
-    ):
+    is_imagej = (
+        names[-1] == "S" and (info.colour, dtype.name) == ("rgb", "uint8") if "S" in names else dtype.char in "BHhf"
+    )
+    is_imagej &= list(names) == sorted(names, key="TZCYXS".index)
+    if in_a_dialect and is_imagej and math.prod(layout.sizes(info, axes)) * dtype.itemsize < _CLASSIC_LIMIT:
         return _write(info, slabs, path, axes, dtype, imagej=True, metadata=_imagej_keys(info, names))
     if in_a_dialect and calibrated and dtype.name not in ("bool", "uint64", "int64", "float16"):
         return write_ome_tiff(info, slabs, path)
@@ -53,19 +50,17 @@ def write_ome_tiff(info: GridInfo, slabs: layout.Slabs, path: Path) -> str | Non
     dtype = np.dtype({"bool": "uint8", "float16": "float32"}.get(info.physical_dtype.name, info.physical_dtype))
     names = _names(info, axes)
     metadata: dict[str, Any] = {"axes": names, "UUID": "urn:uuid:00000000-0000-0000-0000-000000000000"}
-    planes = math.prod(n for n, name in zip(layout.sizes(info, axes), names) if name in "TZC")
+    planes = {name: n for n, name in zip(layout.sizes(info, axes), names) if name in "TZC"}
+    count = math.prod(planes.values())
     unit = _OME_UNITS.get(info.unit or "", info.unit) if info.unit in layout.METRES else "pixel"
     for letter in (letter for letter in "xyz" if letter in axes):
         step, origin = layout.step_and_origin(info, letter)
         key = letter.upper()
         metadata.update({f"PhysicalSize{key}": abs(step), f"PhysicalSize{key}Unit": unit})
         if origin:
-            index = np.indices([n for n, name in zip(layout.sizes(info, axes), names) if name in "TZC"])
-            along = index[[name for name in names if name in "TZC"].index("Z")].ravel() if letter == "z" else 0
-            positions = np.broadcast_to(origin + step * along, planes).tolist()
-            metadata.setdefault("Plane", {}).update(
-                {f"Position{key}": positions, f"Position{key}Unit": [unit] * planes}
-            )
+            along = np.indices([*planes.values()])[[*planes].index("Z")].ravel() if letter == "z" else np.zeros(count)
+            positions = {f"Position{key}": (origin + step * along).tolist(), f"Position{key}Unit": [unit] * count}
+            metadata.setdefault("Plane", {}).update(positions)
     if "t" in axes and info.time_unit in layout.SECONDS:
         time_unit = _OME_UNITS.get(info.time_unit, info.time_unit)
         metadata.update(TimeIncrement=layout.step_and_origin(info, "t")[0], TimeIncrementUnit=time_unit)
@@ -79,7 +74,7 @@ def write_ome_tiff(info: GridInfo, slabs: layout.Slabs, path: Path) -> str | Non
 def _oriented(info: GridInfo, slabs: layout.Slabs) -> tuple[GridInfo, layout.Slabs]:
     """Only GeoTIFF's tags can say that an axis runs backward."""
     info = layout.lettered(info, "tzyx")
-    return (info, slabs) if "affine" in info.kept("tiff") else orientation.reordered(info, slabs)
+    return (info, slabs) if "affine" in info.kept("tiff") else reordered(info, slabs)
 
 
 def _page_axes(info: GridInfo) -> str:
@@ -123,9 +118,8 @@ def _write(info: GridInfo, slabs: layout.Slabs, path: Path, axes: str, dtype: np
     info = info if info.is_picture and info.channels > 1 else replace(info, white=None)
     slabs = (layout.stretched(info, slab) for slab in slabs)
     shape = layout.sizes(info, axes)
-    settings.update(
-        _page_settings(info, _names(info, axes)), bigtiff=math.prod(shape) * dtype.itemsize >= _CLASSIC_LIMIT
-    )
+    settings.update(_page_settings(info, _names(info, axes)))
+    settings["bigtiff"] = math.prod(shape) * dtype.itemsize >= _CLASSIC_LIMIT
     if dtype.kind == "b":  # Bits are packed, so they cannot be streamed.
         tifffile.imwrite(path, layout.arrange(info, layout.assemble(info, slabs), axes), **settings)
         return None

@@ -10,7 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
+from PIL import Image
 
 from inr.signals import layout
 from inr.signals.grid import GridInfo
@@ -40,21 +42,20 @@ def _eight_bit(frames: np.ndarray) -> np.ndarray:
     return frames * np.uint8(255) if frames.dtype == bool else frames
 
 
-def _pillow(frame: np.ndarray) -> Any:
-    from PIL import Image
-
+def _pillow(frame: np.ndarray) -> Image.Image:
     return Image.fromarray(frame[..., 0] if frame.shape[-1] == 1 else frame)
 
 
-def write_jpeg(info: GridInfo, slabs: layout.Slabs, path: Path) -> str:
-    from imageio.v3 import imwrite
+def _encoded(image: Image.Image, format_name: str, **settings: Any) -> bytes:
+    """Given a file, Pillow would take a short write for a whole one."""
+    image.save(buffer := io.BytesIO(), format_name, **settings)
+    return buffer.getvalue()
 
-    frame = _eight_bit(_frames(info, slabs))[0]
+
+def write_jpeg(info: GridInfo, slabs: layout.Slabs, path: Path) -> str:
+    image = _pillow(_eight_bit(_frames(info, slabs))[0])
     dpi = {"dpi": info.dpi} if info.dpi and max(info.dpi) < 2**16 else {}
-    settings: dict[str, Any] = {"quality": 95, "subsampling": 0, "icc_profile": info.icc, **dpi}
-    pixels = frame[..., 0] if info.channels == 1 else frame
-    # Given a file, Pillow takes a short write for a whole one.
-    path.write_bytes(imwrite("<bytes>", pixels, plugin="pillow", extension=".jpg", is_batch=False, **settings))
+    path.write_bytes(_encoded(image, "JPEG", quality=95, subsampling=0, icc_profile=info.icc, **dpi))
     return "JPEG is lossy, so it adds to the fit's error"
 
 
@@ -105,11 +106,7 @@ def _png_chunks(info: GridInfo, frames: np.ndarray) -> Iterator[tuple[bytes, byt
 def _encode_png(info: GridInfo, frame: np.ndarray) -> bytes:
     image = _pillow(frame) if frame.dtype == bool and info.channels == 1 else _paletted(info, frame)
     if image is not None:
-        buffer = io.BytesIO()
-        image.save(buffer, "PNG")
-        return buffer.getvalue()
-    import imagecodecs
-
+        return _encoded(image, "PNG")
     pixels = np.ascontiguousarray(_eight_bit(frame))
     return bytes(imagecodecs.png_encode(pixels, level=1, filter=imagecodecs.PNG.FILTER.UP))
 

@@ -11,8 +11,8 @@ import mrcfile
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats import orientation
 from inr.formats.arrays.bare import stored_samples
+from inr.formats.axes import reordered
 from inr.formats.options import ReadOptions
 from inr.signals import headers, layout
 from inr.signals.grid import Grid, GridInfo, check_size
@@ -67,9 +67,8 @@ def _geometry(header: Any, extended: bytes, letters: str, axes: str) -> dict[str
     else:
         origin = matrix @ start
     # In a stack of volumes, MZ and the space group only tell how the sections are grouped.
-    if "t" not in axes and (
-        start.any() or (intervals != counts).any() or header.ispg in _SPACE_GROUPS or (header.ispg == 0 and "z" in axes)
-    ):
+    has_cell = start.any() or (intervals != counts).any() or header.ispg in _SPACE_GROUPS
+    if "t" not in axes and (has_cell or (header.ispg == 0 and "z" in axes)):
         # Other extended headers are a microscope's records, with dates and names.
         is_symmetry = header.ispg > 0 and re.fullmatch(rb"[-+*/,. \dxyzXYZ]+", extended)
         cell = {"ispg": header.ispg, "cella": steps * intervals, "corner": corner}
@@ -88,7 +87,7 @@ def _cell_axes(degrees: np.ndarray) -> np.ndarray:
 
 
 def write_mrc(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
-    info, slabs = orientation.reordered(layout.lettered(info, "tzyx"), slabs)
+    info, slabs = reordered(layout.lettered(info, "tzyx"), slabs)
     axes = "".join(letter for letter in "tz" if letter in info.axes) + "yx"
     array = info.physical(layout.arrange(info, layout.assemble(info, slabs), axes))
     dtype = "float32" if info.is_scaled else {"bool": "int8", "uint8": "uint16"}.get(info.dtype, info.dtype)

@@ -120,9 +120,7 @@ def _geometry(header: dict[str, Any], axes: str) -> dict[str, Any]:
         if np.size(directions.get("t", [])) == 4 and np.isfinite(directions["t"][3]):
             steps["t"], origins["t"] = directions["t"][3], matrix[3, 3]
         name = re.sub("-time$", "", header.get("space", "")).lower()
-        space = next(
-            (short for short, long in _SPACES.items() if name in (long, short.lower(), short.lower() + "t")), None
-        )
+        space = next((key for key, long in _SPACES.items() if name in (long, key.lower(), key.lower() + "t")), None)
         diagonal = np.diag(matrix)[:3]
         if space or (matrix[:3, :3] != np.diag(diagonal)).any():
             details.update(placement=layout.placement(_completed(matrix[:3])), space=space)

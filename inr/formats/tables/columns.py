@@ -12,8 +12,8 @@ from inr.formats.tables.text import Table, is_coordinate
 _HORIZONTAL = re.compile(r"([xy]|lon|lng|long|longitude|lat|latitude|east(ing)?|north(ing)?)([ _(\[/].*)?")
 _IDENTIFIER = re.compile(r"|(.*[ _])?id|unnamed: 0")
 _COUNTER = re.compile(r"#|index|no\.?|row ?(number|no\.?)")
-_AMOUNT = re.compile(r"[^\w#]{0,2}\d.*")
-"""A date, or a number with more to it."""
+_AMOUNT = re.compile(r"[^\w#]{0,2}\d.*|true|false|yes|no", re.IGNORECASE)
+"""A date, a number with more to it, or a truth value."""
 
 
 def points_and_values(table: Table, options: ReadOptions) -> tuple[list[int], list[int]]:
@@ -53,9 +53,8 @@ def query_columns(table: Table, dims: int, namings: Sequence[Sequence[str]], is_
         if all(len(found) == 1 for found in map(table.matches, names)):
             return [table.matches(name)[0] for name in names]
     columns = _of_amounts(table, is_strict=True)
-    is_partly_named = any(
-        table.matches(name) not in ([], columns[n : n + 1]) for names in namings for n, name in enumerate(names)
-    )
+    places = [(n, table.matches(name)) for names in namings for n, name in enumerate(names)]
+    is_partly_named = any(found not in ([], columns[n : n + 1]) for n, found in places)
     if len(columns) != dims or is_partly_named or (is_named and table.header):
         wanted = ", ".join(namings[0]) if namings else f"{dims} in number"
         raise InrError(
@@ -71,7 +70,8 @@ def _by_position(table: Table, columns: list[int]) -> list[int]:
         raise InrError(f"its column {table.listing(empty)} is empty: delete it, or name the values with --input.values")
     names = {n: table.names[n].lower() for n in columns}
     rest = [n for n in columns if not _HORIZONTAL.fullmatch(names[n])]
-    if columns[-1:] == rest[-1:] or [*names.values()] in (["x", "y"], ["y", "x"]):
+    is_graph = [*names.values()] in (["x", "y"], ["y", "x"]) and columns[-1] == len(table.names) - 1
+    if columns[-1:] == rest[-1:] or is_graph:
         return columns[-1:]
     return rest if len(columns) == 3 and len(rest) == 1 and not names[rest[0]].startswith("t") else []
 
@@ -79,11 +79,13 @@ def _by_position(table: Table, columns: list[int]) -> list[int]:
 def _of_amounts(table: Table, is_strict: bool) -> list[int]:
     """The columns of numbers, but for a first one that numbers the rows. Columns of words are passed over, but one of
     dates or of numbers with units might be a coordinate or a value, so reading it fails if `is_strict`."""
-    columns = [
-        n
-        for n in range(len(table.names))
-        if table.is_numeric(n) or (is_strict and (cells := table.cells(n)) and all(map(_AMOUNT.fullmatch, cells)))
-    ]
+
+    def is_amount(n: int) -> bool:
+        return table.is_numeric(n) or (
+            is_strict and bool(cells := table.cells(n)) and all(map(_AMOUNT.fullmatch, cells))
+        )
+
+    columns = [*filter(is_amount, range(len(table.names)))]
     return columns[1:] if columns and table.header and _numbers_rows(table, columns[0]) else columns
 
 
@@ -92,7 +94,6 @@ def _numbers_rows(table: Table, column: int) -> bool:
     name, cells = (table.header or [])[column].lower(), table.cells(column)
     if not all(cell.isdecimal() for cell in cells):
         return False
-    counts = [*map(int, cells)] in (list(range(len(table.rows))), list(range(1, len(table.rows) + 1)))
-    return (
-        len(set(cells)) == len(table.rows) if _IDENTIFIER.fullmatch(name) else counts and bool(_COUNTER.fullmatch(name))
-    )
+    if _IDENTIFIER.fullmatch(name):
+        return len(set(cells)) == len(table.rows)
+    return bool(_COUNTER.fullmatch(name)) and [*map(int, cells)] in ([*range(n, n + len(table.rows))] for n in (0, 1))

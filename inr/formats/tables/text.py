@@ -15,6 +15,7 @@ from typing import TextIO
 import numpy as np
 
 from inr.errors import InrError
+from inr.formats.choices import listing
 from inr.runtime.memory import require_memory
 from inr.signals.layout import one_line
 
@@ -87,8 +88,7 @@ class Table:
         return exact or [n for n, own in enumerate(self.names) if own.casefold() == name.strip().casefold()]
 
     def listing(self, columns: Iterable[int] | None = None) -> str:
-        names = self.names if columns is None else [self.names[n] for n in columns]
-        return ", ".join(names[:20]) + (" ..." if names[20:] else "")
+        return listing(self.names if columns is None else [self.names[n] for n in columns], ", ")
 
     def numbers(self, columns: Sequence[int], is_complete: bool = False) -> np.ndarray:
         """(N, len(columns)) float64, with NaN in missing cells, unless every cell must be finite."""
@@ -99,9 +99,8 @@ class Table:
             except ValueError:
                 out[:, index] = [self._number(row, column) for row in range(len(self.rows))]
             if is_complete and not (is_finite := np.isfinite(out[:, index])).all():
-                raise InrError(
-                    f"line {self.lines[is_finite.argmin()]} has no {self.names[column]}: fill it in, or delete it"
-                )
+                line = self.lines[is_finite.argmin()]
+                raise InrError(f"line {line} has no {self.names[column]}: fill it in, or delete it")
         return out
 
     def dates(self, column: int) -> np.ndarray:
@@ -142,12 +141,9 @@ class Table:
         found = []
         for column in zip(*self.rows):
             certain = [cell for cell in set(column) if _NUMBER.fullmatch(cell) and not _IN_DOUBT.fullmatch(cell)]
-            pairs = {(mark, mark == _decimal_mark(cell)) for cell in certain for mark in ".," if mark in cell}
+            decimals = {mark for cell in certain if (mark := _decimal_mark(cell)) and mark in cell}
             found.append(
-                (
-                    {mark for mark, is_decimal in pairs if is_decimal},
-                    {mark for mark, is_decimal in pairs if not is_decimal},
-                )
+                (decimals, {mark for cell in certain for mark in set(".,") & set(cell) - {_decimal_mark(cell)}})
             )
         return found
 
@@ -187,20 +183,14 @@ def read_table(path: Path) -> Table:
 
 def _delimiter(text: str) -> str:
     """Of those that split most rows, the one that leaves the largest share of numbers."""
-    lines = [
-        line
-        for line in text[-(1 << 18) :].split("\n")[-_LOOKED_AT:]
-        if line.strip() and not re.match(r"# *[^\d ]", line)
-    ]
+    lines = text[-(1 << 18) :].split("\n")[-_LOOKED_AT:]
+    lines = [line for line in lines if line.strip() and not re.match(r"# *[^\d ]", line)]
 
     def score(delimiter: str) -> float:
         rows = [next(csv.reader([line.strip(" ")], delimiter=delimiter, skipinitialspace=True)) for line in lines]
-        cells = [cell.strip() for row in rows if len(row) > 1 for cell in row if cell.strip()]
-        return (
-            sum(len(row) > 1 for row in rows)
-            * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
-            / max(len(cells), 1)
-        )
+        rows = [row for row in rows if len(row) > 1]
+        cells = [cell.strip() for row in rows for cell in row if cell.strip()]
+        return len(rows) * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) / max(len(cells), 1)
 
     return max(_DELIMITERS, key=score)
 
@@ -211,11 +201,12 @@ def _numeric_columns(rows: list[list[str]]) -> list[int]:
     if not any(_DATUM.fullmatch(cell) for row in body for cell in row):  # Every sample may start with a #.
         body = rows[: 2 * _LOOKED_AT]
     body = body[len(body) // 2 :]
-    cells = [[row[n] for row in body if row[n:]] for n in range(max(map(len, body), default=0))]
-    counts = [
-        (len([*filter(_DATUM.fullmatch, each)]), sum(cell.lower() in _MISSING for cell in each)) for each in cells
-    ]
-    if not (numeric := [n for n, (numbers, missing) in enumerate(counts) if 2 * numbers > len(body) - missing]):
+    numeric = []
+    for n in range(max(map(len, body), default=0)):
+        cells = [row[n] for row in body if row[n:]]
+        if 2 * len([*filter(_DATUM.fullmatch, cells)]) > len(body) - sum(cell.lower() in _MISSING for cell in cells):
+            numeric.append(n)
+    if not numeric:
         raise InrError("it has no rows of numbers" if rows else "it is empty")
     return numeric
 
@@ -243,23 +234,20 @@ def _header(rows: list[list[str]], numeric: list[int]) -> tuple[int, list[str] |
         return not is_title and not _is_comment(row, numeric) and any(_DATUM.fullmatch(row[n]) for n in numeric)
 
     first = int(_counts_columns(rows[0], rows[1:9]))
-    start = next(
-        (n for n in range(first, len(rows)) if has_numbers(rows[n]) and not any(words(rows[n]))), len(rows) - 1
-    )
+    samples = (n for n in range(first, len(rows)) if has_numbers(rows[n]) and not any(words(rows[n])))
+    start = next(samples, len(rows) - 1)
     width = _width(rows[start])
     plain = {n: row for n, row in enumerate(rows[:start]) if not _is_comment(row, numeric)}
-    comments = {n: row[1:] if row[0] == "#" else [row[0].lstrip("# "), *row[1:]] for n, row in enumerate(rows[:start])}
-    found = {
-        n: row for n, row in plain.items() if len(row) >= width and (n < first or not has_numbers(row) or words(row)[0])
-    }
-    found = found or {
-        n: row for n, row in comments.items() if n == start - 1 and n not in plain and _width(row) == width
-    }
+    wide = {n: row for n, row in plain.items() if len(row) >= width}
+    found = {n: row for n, row in wide.items() if n < first or not has_numbers(row) or words(row)[0]}
+    if not found and start and start - 1 not in plain:  # NumPy writes the header as a comment.
+        mark, *rest = rows[start - 1]
+        row = rest if mark == "#" else [mark.lstrip("# "), *rest]
+        found = {start - 1: row} if _width(row) == width else {}
     # A title that a spreadsheet has padded names too few columns.
     found = {n: row for n, row in found.items() if sum(map(bool, row)) >= width - 1}
-    at = max(
-        found, key=lambda n: (sum(map(is_coordinate, found[n])), sum(words(found[n])), _width(found[n])), default=-1
-    )
+    scores = {n: (sum(map(is_coordinate, row)), sum(words(row)), _width(row)) for n, row in found.items()}
+    at = max(scores, key=scores.__getitem__, default=-1)
     start = next((n for n in range(at + 1, start) if has_numbers(rows[n])), start)
     if at < 0:
         if short := [row for row in plain.values() if 1 < _width(row) == len(row) < width]:
@@ -284,10 +272,8 @@ def _is_comment(row: list[str], numeric: list[int]) -> bool:
     if not row[0].startswith("#"):
         return False
     cells = [row[n] if row[n:] else "#" for n in numeric if n]
-    is_sample = any(map(_NUMBER.fullmatch, cells)) and all(
-        _NUMBER.fullmatch(each) or each.lower() in _MISSING for each in cells
-    )
-    return not is_sample
+    known = [cell for cell in cells if cell.lower() not in _MISSING]
+    return not (known and all(map(_NUMBER.fullmatch, known)))
 
 
 def _width(row: list[str]) -> int:

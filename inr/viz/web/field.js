@@ -1,6 +1,7 @@
 // The field on the GPU: its programs, and its physical values and gradients at any points.
 
 const FLOATS = ["R32F", "RED", "FLOAT"];
+const TEXELS = ["RGBA32F", "RGBA", "FLOAT"];
 const POINTS_AT_ONCE = 2048;
 const MOST_SMOOTH_AXES = 4;
 
@@ -10,7 +11,9 @@ class Field {
     field.shown = content.picture ? content.channels.length : 1;
     field.space = content.space;
     field.samples = content.samples && (await Samples.unpack(content.samples));
-    field.texels = content.texels && new Float32Array((await inflate(content.texels, 16)).buffer);
+    for (const name of ["texels", "colours"]) {
+      field[name] = content[name] && new Float32Array((await inflate(content[name], 16)).buffer);
+    }
     field.labels = await Promise.all(content.channels.map((_, c) => content.labels[c] && Labels.unpack(content.labels[c])));
     return field;
   }
@@ -25,8 +28,9 @@ class Field {
     if (!this.device || this.device.gl.isContextLost()) this.device = new Gpu();
     const { device, samples, texels, smooth } = this;
     device.keep("data", texels ? "" : smooth.join(), () => {
-      if (texels) device.array("data", ["RGBA32F", "RGBA", "FLOAT"], texels, 4);
+      if (texels) device.array("data", TEXELS, texels, 4);
       else device.array("data", FLOATS, samples.coefficients(smooth));
+      if (this.colours) device.array("paints", TEXELS, this.colours, 4);
       if (samples?.missing) device.array("missing", ["R8UI", "RED_INTEGER", "UNSIGNED_BYTE"], samples.missing);
     });
     return device;

@@ -184,7 +184,7 @@ class OrbitPane extends Pane {
 
   draw(target, box, fragment, jitter, isPicking = false) {
     const { state, tone, camera, eye, focal, sides, reach, cut } = this;
-    this.field.program("tone", "rays", this.isShape ? "shape" : "volume")(target, box, {
+    this.field.program("tone", "rays", "paint", this.isShape ? "shape" : "volume")(target, box, {
       ...this.tone.uniforms(),
       ...this.coarse(),
       ...{ fragment, jitter, camera, eye, focal, sides, reach, cut },

@@ -66,6 +66,19 @@ float openness(vec3 point, vec3 normal) {
     return sum / 4.0;
 }
 
+// In linear light.
+vec3 albedo(vec3 point) {
+#ifdef PAINT_LEVELS
+    vec3 u = 0.5 + point / sides;
+    vec4 values[3];
+    paint_model(float[3](u.x, u.y, u.z), ivec3(0, 1, 2), channel, values);
+    vec3 coded = clamp(vec3(values[0].x, values[1].x, values[2].x), 0.0, 1.0);
+    return mix(coded / 12.92, pow((coded + 0.055) / 1.055, vec3(2.4)), step(0.04045, coded));
+#else
+    return CLAY;
+#endif
+}
+
 // Blue inside and orange outside, in bands of equal distance.
 vec3 bands(float d, float footprint) {
     vec3 base = d < 0.0 ? vec3(0.30, 0.58, 0.95) : vec3(0.98, 0.72, 0.42);
@@ -83,7 +96,8 @@ void main() {
     if (depth < NOTHING && depth > ends.x && !is_picking) {
         vec3 point = eye + depth * direction, normal = unit(gradient);
         float open = openness(point, normal);
-        shade = shows_gradient ? (0.5 + 0.5 * normal) * (0.6 + 0.4 * open) : lit(CLAY, normal, direction, open);
+        if (shows_gradient) shade = (0.5 + 0.5 * normal) * (0.6 + 0.4 * open);
+        else shade = lit(albedo(point - level * normal), normal, direction, open);
     }
     if (is_on_cut) {
         float cover = first < 0.0 ? 1.0 : 0.55 * exp(-12.0 * first);

@@ -13,7 +13,7 @@ from PIL import Image, ImageCms
 from samples import SRGB, save_bytes, waves, with_alpha
 
 from inr.errors import InrError
-from inr.formats.pictures.jpegxl_header import Header
+from inr.formats.pictures.boxes import JpegXlHeader
 from inr.formats.reading import read_grid
 from inr.formats.writing import write_grid
 
@@ -114,7 +114,7 @@ def test_every_frame_is_kept_or_the_file_is_refused(tmp_path):
 @pytest.mark.parametrize("shape", [(16, 24, 3), (30, 36, 2), (9, 700, 4), (600, 1, 1)])
 @pytest.mark.parametrize("dtype", ["u2", "f2", "f4"])
 def test_a_jpeg_xl_header_is_read_without_the_library(shape, dtype):
-    header = Header(
+    header = JpegXlHeader(
         imagecodecs.jpegxl_encode(np.ones(shape, dtype), lossless=True, effort=1, usecontainer=dtype == "u2")
     )
     assert (header.height, header.width, header.depth) == (*shape[:2], 8 * np.dtype(dtype).itemsize)

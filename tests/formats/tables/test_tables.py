@@ -103,6 +103,8 @@ def test_columns_are_chosen_by_their_names_or_by_options(header, options, names)
         ("time,x,v\n2024-01-02,1,2\n2024-01-03,1,2", "line 2 has '2024-01-02' for time"),
         ("x,v\n1,2\n3,4\n,6", "line 4 has no x"),
         ("x,y,v\n1,2,3\n4,5,6\n7,8", "line 4 has 2 cells"),
+        ("x,y,soil\n1,2,clay\n3,4,sand", "x, y may hold values or coordinates"),
+        ("a,b,wet\n1,2,True\n3,4,False", "'True' for wet"),
         ("x,v\n1,2".encode("utf-16"), "not UTF-8"),
     ],
 )

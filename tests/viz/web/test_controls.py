@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+import trimesh
 from fields import GOLDEN, golden, random_fields, thin_wall
 from pages import PHONE, press, read_at, readout, slide, stage
 from PIL import Image
@@ -111,6 +112,14 @@ def test_a_shape_is_traced_offset_cut_and_orbited(show):
     press(page, "z")
     slide(page, "Cut at", 0.45)
     assert float(read_at(page, 60, 60)["z"]) == pytest.approx(field.bounds[0, 2] + 0.45 * size, abs=1e-3 * size)
+
+
+def test_a_shape_has_its_colours(show):
+    ball = trimesh.creation.icosphere(2)
+    ball.visual.vertex_colors = np.where(ball.vertices[:, 1:2] > 0, [230, 20, 20], [20, 20, 230]).astype("u1")
+    pixels = stage(show(inr.fit(ball, max_error=0.05), (120, 260)))
+    upper, lower = (pixels[round(share * len(pixels)), 60] for share in (0.25, 0.75))
+    assert upper[0] > 2 * upper[1:].max() and lower[2] > 2 * lower[:2].max()
 
 
 def test_a_thin_wall_is_drawn_whole_though_its_distances_are_too_large(show):

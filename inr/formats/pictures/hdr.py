@@ -1,4 +1,4 @@
-"""OpenEXR."""
+"""Pictures of high dynamic range: OpenEXR, and Radiance HDR, whose exposure is kept and not applied."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
 
 from inr.errors import InrError
 from inr.formats.choices import choose_key
 from inr.formats.options import ReadOptions
+from inr.formats.pictures.common import picture
 from inr.runtime.importing import import_extra
 from inr.signals import headers, layout
 from inr.signals.grid import COLOURS, Grid, GridInfo, check_size
@@ -26,6 +28,8 @@ _TYPES = ("uint32", "float16", "float32")
 _DEFAULTS: dict[str, Any] = {"pixelAspectRatio": 1, "screenWindowCenter": (0, 0), "screenWindowWidth": 1}
 _ID_CHANNEL = re.compile(r"(.*\.)?((object|material|instance)?_?id|index(ob|ma))(\.\w)?", re.IGNORECASE)
 _STREAMS_LOCK = threading.RLock()
+_RESOLUTION = re.compile(rb"\n\n([-+])([XY]) +(\d+) +([-+])[XY] +(\d+)\n")
+_VARIABLE = re.compile(rb"^(EXPOSURE|COLORCORR|PIXASPECT|PRIMARIES)=(.*)", re.MULTILINE)
 
 
 @contextmanager
@@ -67,17 +71,15 @@ def read_exr(path: Path, options: ReadOptions) -> Grid:
     narrow = mixed and all(layout.holds("float32", plane) for plane in planes)
     pixels = np.stack(planes, axis=-1, dtype=np.float32 if narrow else None)
     labels = tuple(c for c, name in enumerate(names) if planes[c].dtype == np.uint32 or _holds_ids(name, part.header))
-    axes = "yxc" if len(names) > 1 else "yx"
-    return Grid.of(
-        pixels if "c" in axes else pixels[..., 0],
-        axes,
+    return picture(
+        pixels,
         colour=colour,
         premultiplied=colour is not None and "A" in names,
         channel_names=None if colour else names,
         chromaticity=layout.white_first(part.header.get("chromaticities")),
         labels=labels or None,
         header=headers.keep("exr", {**_unusual(part.header), "types": types if mixed else None}),
-        **layout.aligned_geometry(axes, {}, dict(zip("xy", part.header["dataWindow"][0]))),
+        **layout.aligned_geometry("yx", {}, dict(zip("xy", part.header["dataWindow"][0]))),
     )
 
 
@@ -147,3 +149,47 @@ def _windows(info: GridInfo, display: np.ndarray) -> dict[str, Any]:
     stop = np.maximum(np.rint((display[1] + 1) / step), start + 1)
     windows = {"dataWindow": (low, low + layout.sizes(info, "xy") - 1), "displayWindow": (start, stop - 1)}
     return {name: tuple(corner.astype(np.int32) for corner in corners) for name, corners in windows.items()}
+
+
+def read_radiance(path: Path, options: ReadOptions) -> Grid:
+    data = path.read_bytes()
+    found = _RESOLUTION.search(data)
+    if found is None:
+        raise InrError("its Radiance header is damaged: it gives no size")
+    if b"32-bit_rle_xyze" in data[: found.start()]:
+        raise InrError("its colours are XYZ: convert it to RGB, for example with ra_xyze -r")
+    slow_sign, slow_axis, rows, fast_sign, columns = found.groups()
+    check_size((int(rows), int(columns), 3), "float32")
+    # The decoder knows one header and one of the eight orientations.
+    header = b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y %b +X %b\n" % (rows, columns)
+    pixels = imagecodecs.rgbe_decode(header + data[found.end() :])
+    y_sign, x_sign = slow_sign, fast_sign
+    if slow_axis == b"X":
+        pixels, y_sign, x_sign = pixels.swapaxes(0, 1), fast_sign, slow_sign
+    variables = _variables(data[: found.start()])
+    pixels = pixels[:: 1 if y_sign == b"-" else -1, :: 1 if x_sign == b"+" else -1]
+    kept = headers.keep("radiance", {name: value for name, value in variables.items() if (value != 1).any()})
+    return picture(pixels, chromaticity=layout.white_first(variables.get("PRIMARIES")), header=kept)
+
+
+def _variables(header: bytes) -> dict[str, np.ndarray]:
+    """Each program that scales the pixels adds a line, so the factors of repeated lines are multiplied."""
+    variables: dict[str, np.ndarray] = {}
+    for name, text in _VARIABLE.findall(header):
+        earlier = 1 if name == b"PRIMARIES" else variables.get(name.decode(), 1)
+        variables[name.decode()] = earlier * np.array(text.split(), float)
+    return variables
+
+
+def write_radiance(info: GridInfo, slabs: layout.Slabs, path: Path) -> str:
+    pixels = info.physical(layout.picture_frames(info, slabs)[0]).astype(np.float32)
+    # A fit rings a little below zero beside highlights; anything more is data.
+    if not np.isfinite(pixels).all() or pixels.min() < -0.01 * pixels.max():
+        raise InrError("Radiance HDR cannot hold its negative, NaN or infinite values; use .exr or .tif")
+    variables = info.kept("radiance")
+    if info.chromaticity:
+        variables["PRIMARIES"] = layout.white_last(info.chromaticity)
+    lines = "".join(f"{name}={' '.join(map(repr, numbers))}\n" for name, numbers in variables.items())
+    encoded = imagecodecs.rgbe_encode(np.ascontiguousarray(pixels.clip(min=0)), header=True, rle=True)
+    path.write_bytes(bytes(encoded).replace(b"\n", b"\n" + lines.encode(), 1))
+    return "Radiance HDR is lossy, so it adds to the fit's error"
