@@ -20,9 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return importlib.import_module(f"inr.cli.{parsed.command}").run(parsed) or 0
     except (InrError, MemoryError) as error:
-        print_error(
-            error if isinstance(error, InrError) else "there is not enough memory; try a smaller input or region"
-        )
+        print_error(error if isinstance(error, InrError) else "there is not enough memory; try a smaller input")
         return 1
     except KeyboardInterrupt as error:
         print_error(str(error) or "interrupted")

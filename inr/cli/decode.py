@@ -11,7 +11,7 @@ from inr.export.glsl import DATA_SUFFIX, write_glsl
 from inr.export.onnx import write_onnx
 from inr.field.field import Field
 from inr.formats.folders import is_zarr
-from inr.formats.writing import DATASET_SUFFIXES, write_grid, write_grid_slabs, write_grids
+from inr.formats.writing import DATASET_SUFFIXES, write_grid, write_grids
 from inr.models.resampling import Region, Scale
 from inr.runtime.files import FOLDER_SUFFIXES, check_output, suffix
 from inr.runtime.messages import printable
@@ -53,7 +53,7 @@ def decode(
     field = files.one_field(fields, file)
     rendered = field.kind == "shape" and ending in (".png", ".jpg", ".jpeg", ".webp")
     if not (rendered or ending in (*SHAPE_SUFFIXES, *files.SUFFIXES, *_EXPORTERS)):
-        return write_grid_slabs(*field.to_slabs(region, scale, resolution), output)
+        return write_grids({"": field.to_slabs(region, scale, resolution)}, output)
     if region is not None or scale != 1:
         raise InrError(f"--region and --scale are for arrays of samples, and do not apply to {ending} here")
     if rendered:

@@ -95,10 +95,9 @@ def print_metrics(metrics: Mapping[str, Any], as_json: bool) -> None:
         return
     metrics = dict(metrics)
     for name, each in metrics.pop("variables", {}).items():
-        metrics |= {printable(f"{name}: {key}"): value for key, value in each.items()}
-    width = max(map(len, metrics))
-    for key, value in metrics.items():
-        print(f"{key:{width}}  {printable(f'{value:.6g}' if isinstance(value, float) else value)}")
+        metrics |= {f"{name}: {key}": value for key, value in each.items()}
+    rows = [(key, f"{value:.6g}" if isinstance(value, float) else value) for key, value in metrics.items()]
+    print("\n".join(aligned(rows, left=2)))
 
 
 def to_json(value: Any) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.formats.axes import is_rotated
-from inr.runtime.files import FOLDER_SUFFIXES, PathLike, atomic, atomic_folder, require_space, suffix
+from inr.runtime.files import FOLDER_SUFFIXES, PathLike, atomic, require_space, suffix
 from inr.signals import layout
 from inr.signals.grid import DTYPES, FEW_AXES, MAX_SIDE, Grid, GridInfo
 
@@ -70,19 +70,18 @@ def _narrowest_dtype(info: GridInfo) -> str:
 
 _BYTES = ("bool", "uint8")
 _SHORT = (*_BYTES, "int8", "int16", "uint16", "float16", "float32")
+_LONG = ("int32", "uint32", "float64")
 _FLOATS = ("float16", "float32", "float64")
 _FORMATS = (
-    _Format("PNG", ".png .apng", "pictures.writing:write_png", (*_BYTES, "uint16"), (1, 3), volumes=False, side=10**6),
+    _Format("PNG", ".png .apng", "pictures.common:write_png", (*_BYTES, "uint16"), (1, 3), volumes=False, side=10**6),
     _Format("TIFF", ".tif .tiff", "pictures.tiff_out:write_tiff"),
     _Format("NIfTI", ".nii.gz .nii", "scans.nifti:write_nifti"),
     _Format("NumPy", ".npy", "arrays.bare:write_npy"),
-    _Format("JPEG", ".jpg .jpeg", "pictures.writing:write_jpeg", _BYTES, (1, 3), False, False, False, 65500),
-    _Format("WebP", ".webp", "pictures.writing:write_webp", _BYTES, (1, 3), volumes=False, side=16383),
+    _Format("JPEG", ".jpg .jpeg", "pictures.common:write_jpeg", _BYTES, (1, 3), False, False, False, 65500),
+    _Format("WebP", ".webp", "pictures.common:write_webp", _BYTES, (1, 3), volumes=False, side=16383),
     _Format("Radiance HDR", ".hdr", "pictures.hdr:write_radiance", _FLOATS, (3,), False, False, False),
     _Format("EXR", ".exr", "pictures.hdr:write_exr", ("float16", "float32", "uint32"), frames=False, volumes=False),
-    _Format(
-        "OME-TIFF", ".ome.tif .ome.tiff", "pictures.tiff_out:write_ome_tiff", (*_SHORT, "int32", "uint32", "float64")
-    ),
+    _Format("OME-TIFF", ".ome.tif .ome.tiff", "pictures.tiff_out:write_ome_tiff", (*_SHORT, *_LONG)),
     _Format("NRRD", ".nrrd", "scans.nrrd:write_nrrd"),
     _Format("MRC", ".mrc .mrcs .map", "scans.mrc:write_mrc", _SHORT, (1,), alpha=False, rotations=False),
     _Format("HDF5", ".h5 .hdf5", "arrays.hdf5:write_hdf5"),
@@ -122,27 +121,20 @@ def check_writable(info: GridInfo, path: PathLike) -> None:
 
 
 def write_grid(grid: Grid, path: PathLike) -> str | None:
-    """`write_grid_slabs` for a whole grid."""
-    return write_grid_slabs(grid.info, [grid.samples], path)
+    return write_grids({"": (grid.info, [grid.samples])}, path)
 
 
-def write_grid_slabs(info: GridInfo, slabs: layout.Slabs, path: PathLike) -> str | None:
-    """Write consecutive (n, *shape[1:], channels) slabs of stored samples, atomically.
+def write_grids(grids: Mapping[str, tuple[GridInfo, layout.Slabs]], path: PathLike) -> str | None:
+    """Write a grid, whose name is empty, atomically; or with one of `DATASET_SUFFIXES` several, by their paths.
 
     The file holds the physical values exactly, and the result is None; or the result tells the user what the format's
     own rules changed, as JPEG's do. Uncompressed formats other than NIfTI and MRC hold one slab in memory at a time,
     if the first axis is also the file's slowest.
     """
-    return write_grids({"": (info, slabs)}, path)
-
-
-def write_grids(grids: Mapping[str, tuple[GridInfo, layout.Slabs]], path: PathLike) -> str | None:
-    """Several, by their paths in a dataset, if the suffix is one of `DATASET_SUFFIXES`."""
     for info, _ in grids.values():
         check_writable(info, path)
     write = pkgutil.resolve_name(f"inr.formats.{_BY_SUFFIX[suffix(path)].writer}")
-    replacing = atomic_folder if suffix(path) in FOLDER_SUFFIXES else atomic
-    with replacing(path) as temporary, warnings.catch_warnings(action="ignore"):
+    with atomic(path, is_folder=suffix(path) in FOLDER_SUFFIXES) as temporary, warnings.catch_warnings(action="ignore"):
         try:
             for name, (info, slabs) in grids.items():
                 loss = write(info, _checked(info, slabs), temporary, *name.rsplit("/", 1)[:-1])

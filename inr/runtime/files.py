@@ -6,6 +6,7 @@ import mmap
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -67,56 +68,38 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = (), force: bool = 
             if not target.is_file() or not os.access(target, os.W_OK):
                 raise InrError(f"cannot write {path}: it is read-only or not an ordinary file; choose another output")
             check_replaceable(path, force)
-        # Permission bits do not tell of read-only mounts or quotas, so try.
-        _create_sibling(target, "").unlink()
+        tempfile.TemporaryFile(dir=target.parent).close()  # Permission bits do not tell of read-only mounts or quotas.
     except OSError as error:
         raise InrError(f"cannot write {path}: {error.strerror or error}; choose another output") from error
 
 
 @contextmanager
-def atomic(path: PathLike) -> Iterator[Path]:
-    """Yield an empty sibling file with the same suffix, which replaces `path` only if the block succeeds."""
-    # Following a link keeps it a link, as writing in place would.
-    target = Path(os.path.realpath(path))
-    temporary = None
+def atomic(path: PathLike, is_folder: bool = False) -> Iterator[Path]:
+    """Yield an empty file with the same suffix, or a folder, which replaces `path` only if the block succeeds."""
+    target = Path(os.path.realpath(path))  # Following a link keeps it a link, as writing in place would.
+    # Unlike tempfile's, this folder gives what is made in it the permissions of any new file.
+    scratch = target.with_name(f".inr-{os.urandom(6).hex()}")
+    new, old = scratch / f"new{suffix(path)}", scratch / "old"
     try:
-        if target.exists() and not target.is_file():
-            raise InrError(f"cannot write {path}: it is not an ordinary file; choose another output")
-        temporary = _create_sibling(target, suffix(path))
-        yield temporary
-        with open(temporary, "rb+") as written:
-            os.fsync(written.fileno())
+        if target.exists() and not (target.is_dir() if is_folder else target.is_file()):
+            raise InrError(f"cannot write {path}: it is not {'a folder' if is_folder else 'an ordinary file'}")
+        scratch.mkdir()
+        (new.mkdir if is_folder else new.touch)()
+        yield new
+        if not is_folder:
+            with open(new, "rb+") as written:
+                os.fsync(written.fileno())
         if target.exists():
-            shutil.copymode(target, temporary)
-        os.replace(temporary, target)
+            shutil.copymode(target, new)
+            if is_folder:
+                target.rename(old)
+        new.replace(target)
     except OSError as error:
         raise InrError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
-        if temporary is not None:
-            temporary.unlink(missing_ok=True)
-
-
-@contextmanager
-def atomic_folder(path: PathLike) -> Iterator[Path]:
-    """Yield an empty sibling folder, which replaces `path` and all in it only if the block succeeds."""
-    target = Path(os.path.realpath(path))
-    temporary, replaced = (target.with_name(f".inr-{os.urandom(6).hex()}") for _ in range(2))
-    try:
-        if target.exists() and not target.is_dir():
-            raise InrError(f"cannot write {path}: it is not a folder; choose another output")
-        temporary.mkdir()
-        yield temporary
-        if target.exists():
-            shutil.copymode(target, temporary)
-            target.rename(replaced)
-        temporary.rename(target)
-    except OSError as error:
-        raise InrError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        if replaced.exists() and not target.exists():
-            replaced.rename(target)
-        for folder in (temporary, replaced):
-            shutil.rmtree(folder, ignore_errors=True)
+        if os.path.exists(old) and not target.exists():
+            old.rename(target)
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def require_space(path: PathLike, n_bytes: float) -> None:
@@ -131,10 +114,3 @@ def require_space(path: PathLike, n_bytes: float) -> None:
             f"cannot write {path}: it needs {format_bytes(n_bytes)} and its disk has {format_bytes(disk.free)} free; "
             "make room, or write a smaller output"
         )
-
-
-def _create_sibling(target: Path, ending: str) -> Path:
-    # Unlike mkstemp's, this file gets the permissions that the umask gives any new file.
-    sibling = target.with_name(f".inr-{os.urandom(6).hex()}{ending}")
-    sibling.touch(exist_ok=False)
-    return sibling

@@ -91,17 +91,17 @@ def arrange(info: GridInfo, samples: np.ndarray, axes: str) -> np.ndarray:
     return np.expand_dims(view, [index for index, letter in enumerate(axes) if letter not in kept])
 
 
-def assemble(info: GridInfo, slabs: Slabs) -> np.ndarray:
-    """All the slabs as one (*shape, channels) array."""
-    whole, start = None, 0
+def assemble(info: GridInfo, slabs: Slabs, whole: np.ndarray | None = None) -> np.ndarray:
+    """All the slabs as one (*shape, channels) array, which is `whole` if that is given."""
+    start = 0
     for slab in slabs:
-        if len(slab) == info.shape[0]:
-            whole = slab
-            continue
-        if whole is None:
+        if whole is None and len(slab) < info.shape[0]:
             require_memory(info.nbytes, "assembling the output")
             whole = np.empty((*info.shape, info.channels), info.dtype)
-        whole[start : start + len(slab)] = slab
+        if whole is None:
+            whole = slab
+        else:
+            whole[start : start + len(slab)] = slab
         start += len(slab)
     assert whole is not None
     return whole
@@ -144,16 +144,6 @@ def stretched(info: GridInfo, samples: np.ndarray) -> np.ndarray:
 def stretch_note(info: GridInfo) -> str | None:
     """What `stretched` does, for the user."""
     return f"values are scaled from 0-{info.white} to 0-{np.iinfo(info.dtype).max}" if info.white else None
-
-
-def white_first(xy: Any) -> tuple[float, ...] | None:
-    """GridInfo's `chromaticity` from x and y of red, green, blue and white."""
-    return None if xy is None else tuple(float(value) for value in (*xy[6:], *xy[:6]))
-
-
-def white_last(xy: tuple[float, ...]) -> tuple[float, ...]:
-    """The inverse of `white_first`."""
-    return tuple(float(value) for value in (*xy[2:], *xy[:2]))
 
 
 def world_matrix(info: GridInfo, space: str | None = None) -> np.ndarray:

@@ -12,7 +12,7 @@ from samples import TURNED, waves
 
 from inr.errors import InrError
 from inr.formats.reading import grid_from_array, read_grid
-from inr.formats.writing import write_grid, write_grid_slabs
+from inr.formats.writing import write_grid, write_grids
 from inr.signals import layout
 from inr.signals.grid import Grid
 
@@ -38,7 +38,7 @@ def test_every_flip_and_permutation_leaves_each_sample_in_its_place(ending, tmp_
     for (order, signs), (axes, space) in zip(cases, itertools.cycle([("xyz", "RAS"), ("zyx", "LAS"), ("zxy", None)])):
         matrix = np.column_stack([np.diag([2.0, 3, 4])[:, order] * signs, [10, -20, 30]])
         grid = described(NUMBERED, axes, placement=layout.placement(matrix), space=space, unit="angstrom")
-        write_grid_slabs(grid.info, iter(np.split(grid.samples, 2)), tmp_path / f"out{ending}")
+        write_grids({"": (grid.info, iter(np.split(grid.samples, 2)))}, tmp_path / f"out{ending}")
         back = read_grid(tmp_path / f"out{ending}")
         assert back.info.placement is None
         np.testing.assert_allclose(places(back), places(grid), atol=1e-5)
@@ -126,7 +126,7 @@ def test_an_output_larger_than_the_free_space_is_refused_before_any_slab(tmp_pat
     usage = shutil.disk_usage(tmp_path)._replace(free=1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(InrError, match="needs 4 kB and its disk has 1 kB free"):
-        write_grid_slabs(grid_from_array(waves((10, 10, 10), "f4")).info, [], tmp_path / "out.npy")
+        write_grids({"": (grid_from_array(waves((10, 10, 10), "f4")).info, [])}, tmp_path / "out.npy")
 
 
 def test_hdf5_holds_a_description_of_any_size(tmp_path):

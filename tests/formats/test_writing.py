@@ -12,7 +12,7 @@ from inr.errors import InrError
 from inr.formats.axes import reordered
 from inr.formats.options import ReadOptions
 from inr.formats.reading import grid_from_array, read_grid
-from inr.formats.writing import check_writable, suggested_suffixes, write_grid, write_grid_slabs
+from inr.formats.writing import check_writable, suggested_suffixes, write_grid, write_grids
 from inr.runtime.files import suffix
 from inr.signals import layout
 from inr.signals.grid import DTYPES, Grid
@@ -269,7 +269,7 @@ def test_a_format_that_cannot_hold_the_data_is_refused(name, ending, message, co
 def test_slabs_give_the_same_bytes_as_the_whole(ending, tmp_path):
     grid = grid_from_array(waves((9, 10, 11), "f4"))
     write_grid(grid, tmp_path / f"whole{ending}")
-    write_grid_slabs(grid.info, iter(np.split(grid.samples, [1, 5])), tmp_path / f"slabs{ending}")
+    write_grids({"": (grid.info, iter(np.split(grid.samples, [1, 5])))}, tmp_path / f"slabs{ending}")
     assert (tmp_path / f"slabs{ending}").read_bytes() == (tmp_path / f"whole{ending}").read_bytes()
 
 
@@ -278,12 +278,12 @@ def test_streamed_formats_never_hold_the_whole(ending, tmp_path, monkeypatch):
     monkeypatch.delattr(layout, "assemble")
     grid = grid_from_array(waves((9, 10, 11), "f4"))
     path = tmp_path / f"out_11x10x9_float32{ending}"
-    write_grid_slabs(grid.info, iter(np.split(grid.samples, 3)), path)
+    write_grids({"": (grid.info, iter(np.split(grid.samples, 3)))}, path)
     np.testing.assert_array_equal(read_grid(path).samples, grid.samples)
 
 
 def test_too_few_slabs_leave_no_file(tmp_path):
     grid = grid_from_array(waves((9, 10, 11)))
     with pytest.raises(ValueError, match="4 of 9 rows"):
-        write_grid_slabs(grid.info, [grid.samples[:4]], tmp_path / "out.npy")
+        write_grids({"": (grid.info, [grid.samples[:4]])}, tmp_path / "out.npy")
     assert not list(tmp_path.iterdir())

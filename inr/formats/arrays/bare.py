@@ -16,18 +16,7 @@ from inr.errors import InrError
 from inr.formats.choices import choose_key
 from inr.formats.options import ReadOptions
 from inr.signals import layout
-from inr.signals.grid import (
-    BARE_AXES,
-    COLOURS,
-    FEW_AXES,
-    MAX_AXES,
-    Colour,
-    Grid,
-    GridInfo,
-    are_axes,
-    check_size,
-    stored_values,
-)
+from inr.signals.grid import BARE_AXES, COLOURS, FEW_AXES, MAX_AXES, Grid, GridInfo, are_axes, check_size, stored_values
 
 PICTURE_DTYPES = ("bool", "uint8", "uint16", "float16", "float32", "float64")
 _UNLIKE = 100
@@ -85,7 +74,7 @@ def with_missing(grid: Grid, holes: np.ndarray) -> Grid:
     return Grid(samples, replace(info, nodata=stored_values([*(info.nodata or ()), *codes], info.dtype)))
 
 
-def usual_colour(info: GridInfo) -> Colour | None:
+def usual_colour(info: GridInfo) -> str | None:
     """Grey for a plane of one channel; RGB or RGBA for a plane or frames whose last axis has 3 or 4 channels."""
     if info.dtype not in PICTURE_DTYPES:
         return None

@@ -39,21 +39,14 @@ def read_hdf5(path: Path, options: ReadOptions) -> Grid:
         dataset = file[choose_key(shapes, options.key, "dataset")]
         offset = dataset.id.get_offset() if dataset.file == file and dataset.id.get_storage_size() else None
         check_size(dataset.shape, dataset.dtype, loaded=offset is None)
-        _load_filters(h5py, dataset.id.get_create_plist())
+        properties, is_known = dataset.id.get_create_plist(), h5py.h5z.filter_avail
+        for code, _, _, name in map(properties.get_filter, range(properties.get_nfilters())):
+            # Blosc, Zstandard, LZ4 and the like are not part of HDF5. Importing hdf5plugin registers them.
+            if not (is_known(code) or (import_extra("hdf5plugin", "hdf5") and is_known(code))):
+                cause = f"it is compressed with HDF5 filter {code} ({layout.one_line(name) or 'no name'})"
+                raise InrError(f"{cause}, which is not installed: set HDF5_PLUGIN_PATH to the folder of that plugin")
         array = dataset[()] if offset is None else np.memmap(path, dataset.dtype, "r", offset, dataset.shape)
         return _with_attributes(array, dict(dataset.attrs), options.axes)
-
-
-def _load_filters(h5py: Any, properties: Any) -> None:
-    """Blosc, Zstandard, LZ4 and the like are not part of HDF5. Importing hdf5plugin registers them."""
-    for code, _, _, name in map(properties.get_filter, range(properties.get_nfilters())):
-        if not h5py.h5z.filter_avail(code):
-            import_extra("hdf5plugin", "hdf5")
-        if not h5py.h5z.filter_avail(code):
-            raise InrError(
-                f"it is compressed with HDF5 filter {code} ({layout.one_line(name) or 'no name'}), which is not "
-                "installed: set HDF5_PLUGIN_PATH to the folder of that plugin"
-            )
 
 
 def _with_attributes(array: np.ndarray, attributes: dict[str, Any], axes: str | None) -> Grid:
@@ -69,7 +62,7 @@ def _with_attributes(array: np.ndarray, attributes: dict[str, Any], axes: str | 
 
 
 def write_hdf5(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
-    with Forgiving(path, "r+") as out, import_extra("h5py", "hdf5").File(out, "w") as file:
+    with _Forgiving(path, "r+") as out, import_extra("h5py", "hdf5").File(out, "w") as file:
         # Tracking their order lifts the limit of 64 kB on attributes.
         settings = {"fill_time": "never", "track_times": False, "track_order": True}
         dataset = file.create_dataset("data", layout.sizes(info, info.axes), info.physical_dtype, **settings)
@@ -80,7 +73,7 @@ def write_hdf5(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
             start += len(block)
 
 
-class Forgiving(io.FileIO):
+class _Forgiving(io.FileIO):
     """HDF5 crashes after a failed write, so the error is kept from it, and raised when this file is left."""
 
     error: OSError | None = None
@@ -142,5 +135,5 @@ def write_netcdf(info: GridInfo, slabs: layout.Slabs, path: Path, group: str = "
     if info.dtype == "float16":  # NetCDF has no such type.
         info, slabs = replace(info, dtype="float32"), (slab.astype("float32") for slab in slabs)
     dataset = to_dataset(info, info.to_user(gathered(info, slabs, path.parent)))
-    with Forgiving(path, "r+") as file:
+    with _Forgiving(path, "r+") as file:
         dataset.to_netcdf(file, mode="a" if path.stat().st_size else "w", engine="h5netcdf", group=safe_group(group))

@@ -45,13 +45,10 @@ def from_labelled(source: Any, options: ReadOptions) -> Grid:
 def variable_shapes(dataset: Any, group: str, key: str | None) -> dict[str, tuple[int, ...]]:
     """The variables that hold samples, and the one that `key` names, by their paths."""
     linked = {name for variable in dataset.variables.values() for name in links(_attributes(variable))}
+    arrays = {f"{group}/{name}".strip("/"): dataset[name] for name in dataset.variables}
     offered = set(dataset.data_vars) - linked
-    paths = {
-        f"{group}/{name}".strip("/"): name for name, each in dataset.variables.items() if each.dtype.kind in "biufc"
-    }
-    return {
-        path: dataset[name].shape for path, name in paths.items() if name in offered or path == (key or "").strip("/")
-    }
+    arrays = {path: each for path, each in arrays.items() if each.name in offered or path == (key or "").strip("/")}
+    return {path: each.shape for path, each in arrays.items() if each.dtype.kind in "biufc"}
 
 
 def from_datasets(groups: Mapping[str, Any], options: ReadOptions) -> Grid:
@@ -221,11 +218,8 @@ def to_dataset(info: GridInfo, stored: Any) -> Any:
     linked = {word for each in (attributes, *(v[2] for v in variables.values())) for word in links(each)}
     # Coordinates have no missing values, so xarray is not to declare any.
     built = {name: xarray.Variable(*each, {"_FillValue": None}) for name, each in variables.items()}
-    return xarray.Dataset(
-        {variable_name(info): (dimension_names(info), stored, attributes)}
-        | {name: each for name, each in built.items() if name in linked and name not in each.dims},
-        {name: each for name, each in built.items() if name not in linked or name in each.dims},
-    )
+    data = {name: built.pop(name) for name, each in list(built.items()) if name in linked and name not in each.dims}
+    return xarray.Dataset({variable_name(info): (dimension_names(info), stored, attributes)} | data, built)
 
 
 def _own_coordinates(info: GridInfo) -> dict[str, tuple[list[str], np.ndarray, dict[str, Any]]]:

@@ -15,7 +15,7 @@ import numpy as np
 from inr.errors import InrError
 from inr.runtime.memory import format_bytes, require_memory
 from inr.signals.grid import GridInfo, check_size
-from inr.signals.layout import Slabs
+from inr.signals.layout import Slabs, assemble
 
 IN_MEMORY = 1 << 27
 """Bytes. A larger array goes to a file."""
@@ -45,11 +45,7 @@ def spooled(array: Any, chunks: Sequence[Any] | None = None) -> np.ndarray:
 
 def gathered(info: GridInfo, slabs: Slabs, folder: Path) -> np.ndarray:
     """All the slabs as one (*shape, channels) array, which if large is a file in `folder`."""
-    out, start = scratch((*info.shape, info.channels), np.dtype(info.dtype), folder), 0
-    for slab in slabs:
-        out[start : start + len(slab)] = slab
-        start += len(slab)
-    return out
+    return assemble(info, slabs, scratch((*info.shape, info.channels), np.dtype(info.dtype), folder))
 
 
 def scratch(shape: Sequence[int], dtype: np.dtype, folder: Path | None = None) -> np.ndarray:

@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-import json
+import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.arrays import cf
+from inr.formats.arrays import cf, labelled
 from inr.formats.arrays.bare import from_array
-from inr.formats.arrays.labelled import (
-    AS_STORED,
-    from_datasets,
-    from_labelled,
-    safe_group,
-    to_dataset,
-    variable_name,
-    variable_shapes,
-)
 from inr.formats.arrays.spooling import gathered, spooled
 from inr.formats.axes import reordered
 from inr.formats.choices import choose_key
@@ -45,68 +36,51 @@ def read_zarr(path: Path, options: ReadOptions) -> Grid:
     zarr = import_extra("zarr", "zarr")
     if not is_zarr(path):
         raise InrError("it is no Zarr store: it has no zarr.json, .zarray or .zgroup")
-    node = zarr.open(path, mode="r", **({} if _is_array(path) else {"use_consolidated": False}))
-    if isinstance(node, zarr.Group):
-        return _from_group(path, node, options)
-    parent, name = path.resolve().parent, path.resolve().name
-    if is_zarr(parent):  # It has the array's coordinates.
-        group = zarr.open_group(parent, mode="r", use_consolidated=False)
-        return _from_group(parent, group, replace(options, key=name))
-    return from_zarr_array(node, options)
+    if isinstance(node := zarr.open(path, mode="r"), zarr.Array):
+        if not is_zarr(path.resolve().parent):
+            return from_zarr_array(node, options)
+        path, options = path.resolve().parent, replace(options, key=path.resolve().name)  # It has the coordinates.
+    return _from_group(path, zarr.open_group(path, mode="r", use_consolidated=False), options)
 
 
 def from_zarr_array(array: Any, options: ReadOptions) -> Grid:
     """An array with no group: it may have dimension names and attributes, but no coordinates."""
-    array, attributes = with_chunks(array), dict(array.attrs)
+    array, attributes = _with_chunks(array), dict(array.attrs)
     if dimensions := _dimensions(array):
         xarray = import_extra("xarray", "zarr")
         if isinstance(fill := attributes.get("_FillValue"), str):
             attributes["_FillValue"] = xarray.backends.zarr.FillValueCoder.decode(fill, array.dtype)
         elif "_ARRAY_DIMENSIONS" in attributes and array.metadata.zarr_format == 2 and array.fill_value is not None:
             attributes["_FillValue"] = array.fill_value
-        labelled = xarray.DataArray(spooled(array), dims=dimensions, name=array.basename or None, attrs=attributes)
-        return from_labelled(labelled, options)
+        named = xarray.DataArray(spooled(array), dims=dimensions, name=array.basename or None, attrs=attributes)
+        return labelled.from_labelled(named, options)
     return cf.declared(from_array(spooled(array), options.axes), attributes)
-
-
-def _is_array(path: Path) -> bool:
-    own = path / "zarr.json"
-    return json.loads(own.read_bytes()).get("node_type") == "array" if own.exists() else (path / ".zarray").exists()
 
 
 def _from_group(path: Path, root: Any, options: ReadOptions) -> Grid:
     key = (options.key or "").strip("/")
     shapes: dict[str, tuple[int, ...]] = {}
-    images: dict[str, Level] = {}
+    readers: dict[str, Callable[[], Grid]] = {}
     datasets: dict[str, Any] = {}
-    bare: dict[str, Any] = {}
-    for group in _groups(root):
-        arrays = {array.path: array for _, array in group.arrays()}
-        if pyramid := levels(group):
-            # The coarser levels, and the labels of an image, are read only if the key names them.
-            is_offered = "labels" not in group.path.split("/") or key == group.path
-            names = {level.array.path: level for level in pyramid if level.array.path == key}
-            names |= {group.path or pyramid[0].array.path: pyramid[0]} if is_offered else {}
-            images |= names
-            shapes |= {name: level.array.shape for name, level in names.items()}
+    for group in (root, *(node for _, node in root.members(max_depth=None) if isinstance(node, type(root)))):
+        arrays, metadata = {each.path: each for _, each in group.arrays()}, group.attrs.get("ome") or dict(group.attrs)
+        if isinstance(metadata, dict) and isinstance(pyramids := metadata.get("multiscales"), list) and pyramids:
+            for n, level in enumerate(pyramids[0]["datasets"]):
+                # The coarser levels, and the labels of an image, are read only if the key names them.
+                array = group[level["path"]]
+                is_offered = n == 0 and ("labels" not in group.path.split("/") or key == group.path)
+                for name in [key] * (array.path == key) + [group.path or array.path] * is_offered:
+                    shapes[name], readers[name] = array.shape, functools.partial(_read_level, array, level, metadata)
         elif arrays and all(_dimensions(array) or not array.shape for array in arrays.values()):
             xarray = import_extra("xarray", "zarr")
-            settings = {"group": group.path or None, "consolidated": False, "chunks": None, **AS_STORED}
+            settings = {"group": group.path or None, "consolidated": False, "chunks": None, **labelled.AS_STORED}
             datasets[f"/{group.path}"] = dataset = xarray.open_zarr(path, **settings)
-            shapes |= variable_shapes(dataset, group.path, key)
+            shapes |= labelled.variable_shapes(dataset, group.path, key)
         else:
-            bare |= arrays
+            readers |= {name: functools.partial(from_zarr_array, array, options) for name, array in arrays.items()}
             shapes |= {name: array.shape for name, array in arrays.items() if array.dtype.kind in "biufc"}
-    name = choose_key(dict(sorted(shapes.items())), options.key, "array" if images or bare else "variable")
-    if name in images:
-        return read_level(images[name])
-    return from_zarr_array(bare[name], options) if name in bare else from_datasets(datasets, replace(options, key=name))
-
-
-def _groups(group: Any) -> Iterator[Any]:
-    yield group
-    for _, child in group.groups():
-        yield from _groups(child)
+    name = choose_key(dict(sorted(shapes.items())), options.key, "array" if readers else "variable")
+    return readers[name]() if name in readers else labelled.from_datasets(datasets, replace(options, key=name))
 
 
 def _dimensions(array: Any) -> list[str] | None:
@@ -118,36 +92,12 @@ def write_zarr(info: GridInfo, slabs: layout.Slabs, path: Path, group: str = "")
     """It adds to what the store holds."""
     import_extra("zarr", "zarr")
     import_extra("xarray", "zarr")
-    dataset = to_dataset(info, info.to_user(gathered(info, slabs, path.parent)))
-    encoding = {variable_name(info): {"chunks": chunk_shape(info, info.axes)}}
-    dataset.to_zarr(path, mode="a", group=safe_group(group), zarr_format=3, encoding=encoding)
+    dataset = labelled.to_dataset(info, info.to_user(gathered(info, slabs, path.parent)))
+    encoding = {labelled.variable_name(info): {"chunks": chunk_shape(info, info.axes)}}
+    dataset.to_zarr(path, mode="a", group=labelled.safe_group(group), zarr_format=3, encoding=encoding)
 
 
-class Level(NamedTuple):
-    array: Any
-    transformations: list[Mapping[str, Any]]
-    """From its indices to the world, in the order in which they act."""
-    axes: list[Any]
-    metadata: Mapping[str, Any]
-    """Of its image."""
-
-
-def levels(group: Any) -> list[Level]:
-    """The full-resolution one first. Empty if the group is no image."""
-    metadata = group.attrs.get("ome") or dict(group.attrs)
-    if not isinstance(metadata, dict) or not isinstance(pyramids := metadata.get("multiscales"), list) or not pyramids:
-        return []
-    pyramid = pyramids[0]
-    if "coordinateSystems" in pyramid:
-        raise InrError("it is OME-Zarr 0.6 or later, which inr does not read: pass one of its arrays to inr.fit")
-    shared, axes = pyramid.get("coordinateTransformations") or [], pyramid.get("axes") or list("tczyx")
-    return [
-        Level(group[each["path"]], [*(each.get("coordinateTransformations") or []), *shared], axes, metadata)
-        for each in pyramid["datasets"]
-    ]
-
-
-def with_chunks(array: Any) -> Any:
+def _with_chunks(array: Any) -> Any:
     """Zarr reads a chunk that it does not find as the fill value. Early writers nested chunks and did not say so."""
     if not array.nchunks_initialized and array.metadata.zarr_format == 2:
         metadata = replace(array.metadata, dimension_separator="./".replace(array.metadata.dimension_separator, ""))
@@ -157,14 +107,17 @@ def with_chunks(array: Any) -> Any:
     return array
 
 
-def read_level(level: Level) -> Grid:
-    described: list[Any] = [{"name": axis} if isinstance(axis, str) else axis for axis in level.axes]
-    if len(described) != level.array.ndim:
-        raise InrError(f"it names {len(described)} axes, but its array has {level.array.ndim}")
+def _read_level(array: Any, level: Mapping[str, Any], metadata: Mapping[str, Any]) -> Grid:
+    """One `level` of the pyramid that an OME-Zarr image's `metadata` describes."""
+    if "coordinateSystems" in (pyramid := metadata["multiscales"][0]):
+        raise InrError("it is OME-Zarr 0.6 or later, which inr does not read: pass one of its arrays to inr.fit")
+    described: Any = [{"name": axis} if isinstance(axis, str) else axis for axis in pyramid.get("axes") or "tczyx"]
+    if len(described) != array.ndim:
+        raise InrError(f"it names {len(described)} axes, but its array has {array.ndim}")
     by_type = {"time": "t", "channel": "c"}
     axes = cf.axes_of([by_type.get(axis.get("type", ""), axis["name"]) for axis in described], [{}] * len(described))
     steps, origins = np.ones(len(axes)), np.zeros(len(axes))
-    for each in level.transformations:
+    for each in (each for owner in (level, pyramid) for each in owner.get("coordinateTransformations") or ()):
         if each["type"] == "scale" and "scale" in each:
             steps, origins = steps * each["scale"], origins * each["scale"]
         elif each["type"] == "translation" and "translation" in each:
@@ -176,9 +129,9 @@ def read_level(level: Level) -> Grid:
     unit = next((units[letter] for letter in "xyz" if units.get(letter)), None)
     ratios = [1 if letter == "t" else layout.unit_ratio(units[letter], unit) for letter in axes]
     details = layout.aligned_geometry(axes, dict(zip(axes, steps * ratios)), dict(zip(axes, origins * ratios)))
-    grid = Grid.of(spooled(with_chunks(level.array)), axes, unit=unit, time_unit=units.get("t"), **details)
-    names = [layout.one_line(each.get("label")) or "" for each in level.metadata.get("omero", {}).get("channels", [])]
-    labels = tuple(range(grid.info.channels)) if "image-label" in level.metadata else None
+    grid = Grid.of(spooled(_with_chunks(array)), axes, unit=unit, time_unit=units.get("t"), **details)
+    names = [layout.one_line(each.get("label")) or "" for each in metadata.get("omero", {}).get("channels", [])]
+    labels = tuple(range(grid.info.channels)) if "image-label" in metadata else None
     is_named = len(names) == grid.info.channels and any(names)
     return grid.with_info(channel_names=tuple(names) if is_named else None, labels=labels)
 
@@ -193,11 +146,9 @@ def write_ome_zarr(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
     units = {"time": _SPELLED.get(info.time_unit or ""), "space": _SPELLED.get(info.unit or "")}
     described = [{"name": letter, "type": _TYPES[letter], "unit": units.get(_TYPES[letter])} for letter in axes]
     transformations = [{"type": "scale", "scale": steps}, {"type": "translation", "translation": origins}]
-    pyramid = {
-        "name": info.kept("cf").get("name", "image"),
-        "axes": [{key: value for key, value in axis.items() if value} for axis in described],
-        "datasets": [{"path": "0", "coordinateTransformations": transformations}],
-    }
+    described = [{key: value for key, value in axis.items() if value} for axis in described]
+    level = {"path": "0", "coordinateTransformations": transformations}
+    pyramid = {"name": info.kept("cf").get("name", "image"), "axes": described, "datasets": [level]}
     metadata: dict[str, Any] = {"version": "0.5", "multiscales": [pyramid]}
     group = zarr.create_group(path, overwrite=True, zarr_format=3)
     chunks = chunk_shape(info, axes)

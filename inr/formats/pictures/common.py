@@ -1,21 +1,24 @@
-"""Read the pictures that Pillow opens as a viewer shows them, and at their full depth, which Pillow does not."""
+"""PNG, JPEG, WebP and the like. They are read as a viewer shows them, and at the full depth that Pillow drops."""
 
 from __future__ import annotations
 
 import io
+import itertools
 import struct
 import threading
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
 
 from inr.errors import InrError
 from inr.formats.options import ReadOptions
-from inr.signals.grid import COLOURS, Grid, check_size
+from inr.signals import layout
+from inr.signals.grid import COLOURS, Grid, GridInfo, check_size
 
 _GUARD_LOCK = threading.RLock()
 # Chosen by content, so a JPEG named .png is read. WebP is last because naming it loads all of Pillow's plugins.
@@ -24,6 +27,8 @@ _SRGB_GAMMA = 0.45455
 _SRGB_CHROMATICITY = (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
 # A palette of more colours is a quantised photograph's, where the indices mean nothing.
 _MAX_LABELS = 64
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_DEFAULT_DURATION = 100.0
 
 
 @contextmanager
@@ -68,7 +73,9 @@ def from_pillow(image: Image.Image, path: Path | None = None) -> Grid:
     if path and image.format == "PPM" and pixels.dtype.name == "uint16":
         details["white"] = maxval if (maxval := _maxval(image)) < 2**16 - 1 else None
     if path and image.format == "PNG":
-        details["cicp"] = _code_points(path)
+        with open(path, "rb") as file:  # Pillow skips this chunk.
+            chunks = dict(itertools.takewhile(lambda chunk: chunk[0] != b"IDAT", _png_chunks(file)))
+        details["cicp"] = tuple(chunks[b"cICP"]) if len(chunks.get(b"cICP", b"")) == 4 else None
     turn = exif_orientation(image)
     pixels = upright(pixels, turn, pixels.ndim - 3)
     details.update(_colour_details(image.info, pixels.shape[-1]), dpi=print_resolution(image.info.get("dpi"), turn))
@@ -157,17 +164,6 @@ def _maxval(image: Any) -> int:
     return arguments[-1] if codec.startswith("ppm") else 2**16 - 1 if image.mode == "I" else 255
 
 
-def _code_points(path: Path) -> tuple[int, ...] | None:
-    """A PNG's cICP chunk, which Pillow skips."""
-    with open(path, "rb") as file:
-        file.seek(8)
-        while len(head := file.read(8)) == 8 and head[4:] != b"IDAT":
-            if head == b"\0\0\0\4cICP":
-                return tuple(file.read(4))
-            file.seek(int.from_bytes(head[:4]) + 4, io.SEEK_CUR)
-    return None
-
-
 def _labels(image: Image.Image) -> tuple[int, ...] | None:
     used = image.getcolors(_MAX_LABELS) if image.mode == "P" else None
     if not used:
@@ -220,3 +216,119 @@ def _colour_details(found: dict[Any, Any], channels: int) -> dict[str, Any]:
         if len(xy) == 8 and max(xy) < 100 and not np.allclose(xy, _SRGB_CHROMATICITY, atol=1e-4):
             details["chromaticity"] = tuple(xy)
     return details
+
+
+def _frames(info: GridInfo, slabs: layout.Slabs) -> np.ndarray:
+    """(T, H, W, C) pixels, over the whole range of their type, with alpha kept apart from the colours."""
+    frames = layout.stretched(info, layout.picture_frames(info, slabs))
+    if info.premultiplied and frames.dtype != bool:
+        top, alpha = np.iinfo(frames.dtype).max, frames[..., -1:]
+        colours = np.minimum(frames[..., :-1] * (np.float32(top) / np.maximum(alpha, 1)) + 0.5, top)
+        frames = np.concatenate([colours.astype(frames.dtype), alpha], axis=-1)
+    return frames
+
+
+def _note(info: GridInfo) -> str | None:
+    """What `_frames` changes."""
+    notes = layout.stretch_note(info), "colours are divided by alpha" if info.premultiplied else None
+    return " and ".join(filter(None, notes)) or None
+
+
+def _eight_bit(frames: np.ndarray) -> np.ndarray:
+    return frames * np.uint8(255) if frames.dtype == bool else frames
+
+
+def _pillow(frame: np.ndarray) -> Image.Image:
+    return Image.fromarray(frame[..., 0] if frame.shape[-1] == 1 else frame)
+
+
+def _encoded(image: Image.Image, format_name: str, **settings: Any) -> bytes:
+    """Given a file, Pillow would take a short write for a whole one."""
+    image.save(buffer := io.BytesIO(), format_name, **settings)
+    return buffer.getvalue()
+
+
+def write_jpeg(info: GridInfo, slabs: layout.Slabs, path: Path) -> str:
+    image = _pillow(_eight_bit(_frames(info, slabs))[0])
+    dpi = {"dpi": info.dpi} if info.dpi and max(info.dpi) < 2**16 else {}
+    path.write_bytes(_encoded(image, "JPEG", quality=95, subsampling=0, icc_profile=info.icc, **dpi))
+    return "JPEG is lossy, so it adds to the fit's error"
+
+
+def write_webp(info: GridInfo, slabs: layout.Slabs, path: Path) -> str | None:
+    images = [_pillow(frame) for frame in _eight_bit(_frames(info, slabs))]
+    # Lossless, so that the file keeps the fit's own samples. Grey is stored as RGB, which a grey profile does not suit.
+    settings: dict[str, Any] = {"lossless": True, "exact": True, "quality": 20, "method": 1}
+    if len(images) > 1:
+        durations = [max(1, round(ms)) for ms in info.durations or [_DEFAULT_DURATION] * len(images)]
+        settings.update(save_all=True, append_images=images[1:], duration=durations, loop=min(info.plays, 2**16 - 1))
+    images[0].save(path, "WEBP", icc_profile=info.icc if info.channels >= 3 else None, **settings)
+    return _note(info)
+
+
+def write_png(info: GridInfo, slabs: layout.Slabs, path: Path) -> str | None:
+    """Libraries encode the pixels. None writes 16 bits with a profile or timing, so those chunks are put in here."""
+    frames, durations = _frames(info, slabs), iter(info.durations or itertools.repeat(_DEFAULT_DURATION))
+    with open(path, "wb") as file:
+        file.write(_PNG_SIGNATURE)
+        for kind, body in _png_chunks(io.BytesIO(_encode_png(info, frames))):
+            if kind == b"acTL":
+                body = struct.pack(">II", len(frames), info.plays)
+            elif kind == b"fcTL":
+                per_second = 1000 if (ms := next(durations)) < 2**16 - 1 else 1
+                delay = min(round(ms * per_second / 1000), 2**16 - 1), per_second
+                body = body[:20] + struct.pack(">2H", *delay) + body[24:]
+            for name, data in ((kind, body), *(_colour_chunks(info) if kind == b"IHDR" else ())):
+                file.writelines([len(data).to_bytes(4), name, data, zlib.crc32(data, zlib.crc32(name)).to_bytes(4)])
+    return _note(info)
+
+
+def _png_chunks(file: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
+    file.seek(len(_PNG_SIGNATURE))
+    while len(head := file.read(8)) == 8:
+        yield head[4:], file.read(int.from_bytes(head[:4]))
+        file.read(4)
+
+
+def _encode_png(info: GridInfo, frames: np.ndarray) -> Any:
+    import imagecodecs
+
+    if len(frames) == 1:
+        image = _pillow(frames[0]) if frames.dtype == bool and info.channels == 1 else _paletted(info, frames[0])
+        if image is not None:
+            return _encoded(image, "PNG")
+    encode, pixels = (imagecodecs.apng_encode, frames) if len(frames) > 1 else (imagecodecs.png_encode, frames[0])
+    return encode(np.ascontiguousarray(_eight_bit(pixels)), level=1, filter=imagecodecs.PNG.FILTER.UP)
+
+
+def _paletted(info: GridInfo, frame: np.ndarray) -> Any:
+    """The frame as indices into the input's palette; None unless each of its colours is there."""
+    if info.palette is None or frame.dtype != np.uint8 or info.channels < 3:
+        return None
+    entries = np.array(info.palette)
+    entries = entries[np.argsort(entries & 0xFFFFFFFF, kind="stable")]
+    known, labels = (entries & 0xFFFFFFFF).astype(np.uint32), (entries >> 32).astype(np.uint8)
+    colours = np.asarray(_pillow(frame).convert("RGBA")).view(">u4")
+    nearest = np.searchsorted(known, colours).clip(max=len(known) - 1)
+    if (known[nearest] != colours).any():
+        return None
+    table = np.full(int(labels.max()) + 1, 0xFF, ">u4")
+    table[labels] = known
+    image = _pillow(labels[nearest])
+    image.putpalette(table.view(np.uint8).reshape(-1, 4)[:, : info.channels].tobytes(), "RGBA"[: info.channels])
+    return image
+
+
+def _colour_chunks(info: GridInfo) -> Iterator[tuple[bytes, bytes]]:
+    if info.white and info.white.bit_count() == info.white.bit_length():
+        yield b"sBIT", bytes([info.white.bit_length()] * info.channels)
+    if info.cicp:
+        yield b"cICP", bytes(info.cicp)
+    if info.icc:
+        yield b"iCCP", b"ICC profile\0\0" + zlib.compress(info.icc)
+    if info.gamma:
+        yield b"gAMA", round(info.gamma * 1e5).to_bytes(4)
+    if info.chromaticity:
+        yield b"cHRM", struct.pack(">8i", *(round(xy * 1e5) for xy in info.chromaticity))
+    if info.dpi and max(info.dpi) < 1e7:
+        yield b"pHYs", struct.pack(">IIB", *(round(dots / 0.0254) for dots in info.dpi), 1)

@@ -126,13 +126,15 @@ def extra_tags(info: GridInfo) -> list[tuple[Any, ...]]:
         tags["RPCCoefficientTag"] = rpc
     if info.nodata:
         tags["GDAL_NODATA"] = repr(layout.physical_nodata(info)[0].item())
-    if len(bands := _band_items(tags)):
+    bands = ElementTree.Element("GDALMetadata")
+    for key, text in tags.items():
+        role, _, band = key.partition(" ")
+        if band.isdigit():
+            ElementTree.SubElement(bands, "Item", name=role.upper(), sample=band, role=role).text = text
+    if len(bands):
         tags["GDAL_METADATA"] = ElementTree.tostring(bands).decode()
-    return [
-        (tifffile.TIFF.TAGS[name], kind, len(tags[name]), tags[name].encode() if kind == "s" else tags[name], True)
-        for name, kind in _TYPES.items()
-        if name in tags
-    ]
+    values = {name: tags[name].encode() if kind == "s" else tags[name] for name, kind in _TYPES.items() if name in tags}
+    return [(tifffile.TIFF.TAGS[name], _TYPES[name], len(tags[name]), value, True) for name, value in values.items()]
 
 
 def _affine_tags(matrix: np.ndarray, centre: float) -> dict[str, Any]:
@@ -141,12 +143,3 @@ def _affine_tags(matrix: np.ndarray, centre: float) -> dict[str, Any]:
     if b == c == 0 and a > 0 > d:
         return {"ModelPixelScaleTag": (a, -d, 0), "ModelTiepointTag": (0, 0, 0, x, y, 0)}
     return {"ModelTransformationTag": (a, b, 0, x, c, d, 0, y, 0, 0, 0, 0, 0, 0, 0, 1)}
-
-
-def _band_items(tags: dict[str, Any]) -> ElementTree.Element:
-    root = ElementTree.Element("GDALMetadata")
-    for key, text in tags.items():
-        role, _, band = key.partition(" ")
-        if band.isdigit():
-            ElementTree.SubElement(root, "Item", name=role.upper(), sample=band, role=role).text = text
-    return root

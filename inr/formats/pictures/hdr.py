@@ -76,11 +76,16 @@ def read_exr(path: Path, options: ReadOptions) -> Grid:
         colour=colour,
         premultiplied=colour is not None and "A" in names,
         channel_names=None if colour else names,
-        chromaticity=layout.white_first(part.header.get("chromaticities")),
+        chromaticity=_white_first(part.header.get("chromaticities")),
         labels=labels or None,
         header=headers.keep("exr", {**_unusual(part.header), "types": types if mixed else None}),
         **layout.aligned_geometry("yx", {}, dict(zip("xy", part.header["dataWindow"][0]))),
     )
+
+
+def _white_first(xy: Any) -> tuple[float, ...] | None:
+    """GridInfo's `chromaticity` from x and y of red, green, blue and white."""
+    return None if xy is None else tuple(float(value) for value in (*xy[6:], *xy[:6]))
 
 
 def _holds_ids(name: str, header: dict[str, Any]) -> bool:
@@ -137,7 +142,7 @@ def _attributes(exr: Any, info: GridInfo) -> dict[str, Any]:
         elif key != "types":
             header[key] = value if isinstance(value, str) else float(value[0])
     if info.chromaticity:
-        header["chromaticities"] = layout.white_last(info.chromaticity)
+        header["chromaticities"] = tuple(np.roll(np.array(info.chromaticity, float), -2).tolist())
     return header
 
 
@@ -169,7 +174,7 @@ def read_radiance(path: Path, options: ReadOptions) -> Grid:
     variables = _variables(data[: found.start()])
     pixels = pixels[:: 1 if y_sign == b"-" else -1, :: 1 if x_sign == b"+" else -1]
     kept = headers.keep("radiance", {name: value for name, value in variables.items() if (value != 1).any()})
-    return picture(pixels, chromaticity=layout.white_first(variables.get("PRIMARIES")), header=kept)
+    return picture(pixels, chromaticity=_white_first(variables.get("PRIMARIES")), header=kept)
 
 
 def _variables(header: bytes) -> dict[str, np.ndarray]:
@@ -188,7 +193,7 @@ def write_radiance(info: GridInfo, slabs: layout.Slabs, path: Path) -> str:
         raise InrError("Radiance HDR cannot hold its negative, NaN or infinite values; use .exr or .tif")
     variables = info.kept("radiance")
     if info.chromaticity:
-        variables["PRIMARIES"] = layout.white_last(info.chromaticity)
+        variables["PRIMARIES"] = tuple(np.roll(np.array(info.chromaticity, float), -2).tolist())
     lines = "".join(f"{name}={' '.join(map(repr, numbers))}\n" for name, numbers in variables.items())
     encoded = imagecodecs.rgbe_encode(np.ascontiguousarray(pixels.clip(min=0)), header=True, rle=True)
     path.write_bytes(bytes(encoded).replace(b"\n", b"\n" + lines.encode(), 1))

@@ -54,9 +54,8 @@ def read_avif(path: Path, options: ReadOptions) -> Grid:
         pixels = common.upright(_cropped(pixels, dict(properties).get(b"clap")), common.exif_orientation(image), 1)
         icc = image.info.get("icc_profile")
     codes = next((struct.unpack(">2H", body[4:8]) for kind, body in properties if body[:4] == b"nclx"), None)
-    return _picture(
-        pixels if count > 1 else pixels[0], bits, **_colour_details(icc, codes, pixels.shape[-1]), **details
-    )
+    details |= _colour_details(icc, codes, pixels.shape[-1])
+    return _picture(pixels if count > 1 else pixels[0], bits, **details)
 
 
 def _cropped(pixels: np.ndarray, aperture: bytes | None) -> np.ndarray:

@@ -251,12 +251,9 @@ def _placement(text: str | None, axes: str, steps: dict[str, float], origins: di
     """The geometry from `placement_text` if there is one, and otherwise from the steps and origins."""
     if not text:
         return layout.aligned_geometry(axes, steps, origins)
-    space, *numbers = text.split()
-    return {
-        "space": None if space == "none" else space,
-        "placement": layout.placement(np.array(numbers, float).reshape(3, 4)),
-        **layout.aligned_geometry(axes, {"t": steps["t"]}),
-    }
+    space, matrix = text.split()[0], np.array(text.split()[1:], float).reshape(3, 4)
+    placed = {"space": None if space == "none" else space, "placement": layout.placement(matrix)}
+    return placed | layout.aligned_geometry(axes, {"t": steps["t"]})
 
 
 def _value_scale(notes: dict[str, Any]) -> dict[str, Any]:

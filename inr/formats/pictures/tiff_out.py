@@ -31,9 +31,8 @@ def write_tiff(info: GridInfo, slabs: layout.Slabs, path: Path) -> str | None:
     in_a_dialect = (calibrated or len(info.shape) > 2) and not trailing_channels and 1 not in layout.sizes(info, axes)
     in_a_dialect &= not info.inverted  # In both, that would be only a look-up table.
     names = _names(info, axes)
-    is_imagej = (
-        names[-1] == "S" and (info.colour, dtype.name) == ("rgb", "uint8") if "S" in names else dtype.char in "BHhf"
-    )
+    is_rgb = names[-1] == "S" and (info.colour, dtype.name) == ("rgb", "uint8")
+    is_imagej = is_rgb if "S" in names else dtype.char in "BHhf"
     is_imagej &= list(names) == sorted(names, key="TZCYXS".index)
     if in_a_dialect and is_imagej and math.prod(layout.sizes(info, axes)) * dtype.itemsize < _CLASSIC_LIMIT:
         return _write(info, slabs, path, axes, dtype, imagej=True, metadata=_imagej_keys(info, names))

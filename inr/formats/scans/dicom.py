@@ -5,8 +5,8 @@ Only geometry, scaling and units are kept: no name, date or identifier reaches a
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -25,107 +25,68 @@ from inr.signals.grid import Grid, check_size, stored_values
 _SAME_DIRECTION = 1e-3
 _SAME_PLACE = 1e-3
 _OFF_GRID = 0.1
+_OF_A_SERIES = "SeriesInstanceUID", "Rows", "Columns", "SamplesPerPixel"
+_PIXEL_SIZES = "PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing"
+_TIMES = "TemporalPositionIdentifier", "TemporalPositionIndex", "EchoNumbers", "TriggerTime", "InstanceNumber"
 
 
-@dataclass(frozen=True)
 class DicomFrame:
-    """One 2-D image of a file, and where it lies."""
+    """One 2-D image of a classic or an enhanced multi-frame file, and where it lies."""
 
-    path: Path
-    index: int
-    series: tuple[Any, ...]
-    """What frames must share to be one volume, besides their orientation."""
-    number: int
-    title: str
-    kinds: tuple[str, ...]
-    """The words of its ImageType."""
-    orientation: tuple[float, ...] | None
-    position: tuple[float, ...] | None
-    pixel: tuple[float, ...] | None
-    """Millimetres between rows and between columns."""
-    aspect: float
-    """A pixel's height over its width, for a frame that gives no size."""
-    thickness: float | None
-    order: tuple[float, ...]
-    """Sorts the frames at one position in time."""
-    milliseconds: float | None
-    scaling: tuple[float, float]
-    value_unit: str | None
-    is_white_low: bool
-    """Whether it is MONOCHROME1."""
-    is_labels: bool
-    segment: int
-    """Its number in a segmentation; otherwise 0."""
-    segments: tuple[int, ...]
-    """All those of its segmentation, which has only the segment 0 if it is a label map. Empty for an image."""
+    def __init__(self, dataset: Any, path: Path, index: int) -> None:
+        self.path, self.index = path, index
+        own = dataset.get("PerFrameFunctionalGroupsSequence", [])[index : index + 1]
+        detectors = dataset.get("DetectorInformationSequence", [])[:1] if "NumberOfSlices" in dataset else []
+        sources = [*_items([*own, *dataset.get("SharedFunctionalGroupsSequence", [])[:1]]), dataset, *detectors]
 
+        def numbers(key: str) -> tuple[float, ...]:
+            value = next((each[key].value for each in sources if key in each and not each[key].is_empty), ())
+            return tuple(np.atleast_1d(np.array(value, float)).tolist())
 
-def _frames_of(dataset: Any, path: Path) -> Iterator[DicomFrame]:
-    """The frames of a classic or an enhanced multi-frame file."""
-    count = int(dataset.get("NumberOfFrames") or 1)
-    shared = _items(dataset.get("SharedFunctionalGroupsSequence", [])[:1])
-    per_frame = dataset.get("PerFrameFunctionalGroupsSequence", [])
-    detectors = list(dataset.get("DetectorInformationSequence", [])[:1]) if "NumberOfSlices" in dataset else []
-    segments = tuple(int(each.SegmentNumber) for each in dataset.get("SegmentSequence", []))
-    segments = (0,) if dataset.get("SegmentationType") == "LABELMAP" else segments
-    series = [dataset.get(key) for key in ("SeriesInstanceUID", "Rows", "Columns", "SamplesPerPixel")]
-    for index in range(count):
-        sources = [*_items(per_frame[index : index + 1]), *shared, dataset, *detectors]
-        orientation, position = _numbers(sources, "ImageOrientationPatient"), _numbers(sources, "ImagePositionPatient")
-        if orientation and position and count > 1 and not per_frame:
+        def number(*keys: str) -> float:
+            """The first that is there and not zero."""
+            return next(filter(None, (value for key in keys for value in numbers(key)[:1])), 0.0)
+
+        orientation, self.position = numbers("ImageOrientationPatient"), numbers("ImagePositionPatient")
+        self.orientation = orientation if self.position and any(orientation) else None
+        if self.orientation and index and not own:
             # One position stands for all frames: doses list offsets from it, and tomograms give a step.
-            offsets, step = _numbers(sources, "GridFrameOffsetVector"), _number(sources, "SpacingBetweenSlices")
-            offset = offsets[index] - offsets[0] if offsets else index * step
-            position = tuple(position + offset * np.cross(orientation[:3], orientation[3:]))
-        sizes = (_numbers(sources, key) for key in ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing"))
-        pixel = next(filter(None, sizes), None)
-        ratio = _numbers(sources, "PixelAspectRatio") or ()
-        pixel = pixel if pixel and len(pixel) == 2 and min(pixel) > 0 else None
-        slope = _number(sources, "RescaleSlope") or _number(sources, "DoseGridScaling") or 1.0
-        times = ("TemporalPositionIdentifier", "TemporalPositionIndex", "EchoNumbers", "TriggerTime", "InstanceNumber")
-        yield DicomFrame(
-            path=path,
-            index=index,
-            series=(*series, pixel and tuple(float(f"{size:.4g}") for size in pixel)),
-            number=int(dataset.get("SeriesNumber") or 0),
-            title=f"{dataset.get('Modality', '')} {dataset.get('SeriesDescription', '')}".strip(),
-            kinds=tuple(np.atleast_1d(dataset.get("ImageType") or [])),
-            orientation=orientation if orientation and position and any(orientation) else None,
-            position=position,
-            pixel=pixel,
-            aspect=ratio[0] / ratio[1] if len(ratio) == 2 and min(ratio) > 0 else 1.0,
-            thickness=abs(_number(sources, "SpacingBetweenSlices") or _number(sources, "SliceThickness")) or None,
-            order=(*(_number(sources, key) for key in times), index),
-            milliseconds=_number(sources, "FrameTime") or _number(sources, "TemporalResolution") or None,
-            scaling=(1.0, 0.0) if dataset.get("ModalityLUTSequence") else (slope, _number(sources, "RescaleIntercept")),
-            value_unit=_value_unit(sources, dataset),
-            is_white_low=dataset.get("PhotometricInterpretation") == "MONOCHROME1",
-            is_labels=dataset.get("SegmentationType") in ("BINARY", "LABELMAP"),
-            segment=int(_number(sources, "ReferencedSegmentNumber")),
-            segments=segments,
-        )
-
-
-def _value_unit(sources: list[Any], dataset: Any) -> str | None:
-    """A CT names its unit only if that is not HU. US stands for "unspecified"."""
-    names = (source.get(key) for key in ("Units", "DoseUnits", "RescaleType") for source in sources)
-    is_ct = dataset.get("Modality") == "CT" and "LOCALIZER" not in (dataset.get("ImageType") or ())
-    unit = next(filter(None, names), "HU" if is_ct else None)
-    return None if unit == "US" else layout.one_line(unit)
+            offsets = numbers("GridFrameOffsetVector")
+            offset = offsets[index] - offsets[0] if offsets else index * number("SpacingBetweenSlices")
+            self.position = tuple(self.position + offset * np.cross(orientation[:3], orientation[3:]))
+        pixel = next(filter(None, map(numbers, _PIXEL_SIZES)), ())
+        self.pixel = pixel if len(pixel) == 2 and min(pixel) > 0 else ()
+        """Millimetres between rows and between columns."""
+        ratio = numbers("PixelAspectRatio")
+        self.aspect = ratio[0] / ratio[1] if len(ratio) == 2 and min(ratio) > 0 else 1.0
+        """A pixel's height over its width, for a frame that gives no size."""
+        self.thickness = abs(number("SpacingBetweenSlices", "SliceThickness"))
+        self.series = (*map(dataset.get, _OF_A_SERIES), *(f"{size:.4g}" for size in self.pixel))
+        """What frames must share to be one volume, besides their orientation."""
+        self.number = int(dataset.get("SeriesNumber") or 0)
+        self.title = f"{dataset.get('Modality', '')} {dataset.get('SeriesDescription', '')}".strip()
+        self.kinds = tuple(np.atleast_1d(dataset.get("ImageType") or []))
+        self.order = (*map(number, _TIMES), index)
+        """Sorts the frames at one position in time."""
+        self.milliseconds = number("FrameTime", "TemporalResolution")
+        scaling = number("RescaleSlope", "DoseGridScaling") or 1.0, number("RescaleIntercept")
+        self.scaling = (1.0, 0.0) if dataset.get("ModalityLUTSequence") else scaling
+        # A CT names its unit only if that is not HU. US stands for "unspecified".
+        units = (each.get(key) for key in ("Units", "DoseUnits", "RescaleType") for each in sources)
+        is_ct = dataset.get("Modality") == "CT" and "LOCALIZER" not in self.kinds
+        unit = next(filter(None, units), "HU" if is_ct else None)
+        self.value_unit = None if unit == "US" else layout.one_line(unit)
+        self.is_labels = dataset.get("SegmentationType") in ("BINARY", "LABELMAP")
+        self.segment = int(number("ReferencedSegmentNumber"))
+        """Its number in a segmentation; otherwise 0."""
+        segments = [int(each.SegmentNumber) for each in dataset.get("SegmentSequence", [])]
+        self.segments = [0] if dataset.get("SegmentationType") == "LABELMAP" else segments
+        """All those of its segmentation, which has only the segment 0 if it is a label map. Empty for an image."""
 
 
 def _items(groups: Any) -> list[Any]:
     """The data sets inside a functional group, leaving out vendors' own."""
     return [item for group in groups for e in group if e.VR == "SQ" and not e.is_private for item in e.value[:1]]
-
-
-def _numbers(sources: list[Any], key: str) -> tuple[float, ...] | None:
-    value = next((source[key].value for source in sources if key in source and not source[key].is_empty), None)
-    return None if value is None else tuple(np.atleast_1d(np.array(value, float)).tolist())
-
-
-def _number(sources: list[Any], key: str) -> float:
-    return (_numbers(sources, key) or (0.0,))[0]
 
 
 def _choose(frames: list[DicomFrame], choice: int | None) -> list[DicomFrame]:
@@ -156,11 +117,9 @@ def _arrange(frames: list[DicomFrame]) -> tuple[list[DicomFrame], tuple[int, ...
     frames = sorted(frames, key=lambda frame: (frame.segment, frame.order))
     dy, dx = first.pixel or (first.aspect, 1.0)
     details: dict[str, Any] = {"unit": "mm" if first.pixel else None}
-    steps = {"x": dx, "y": dy}
-    if first.orientation is None:
-        # With no positions there is no telling how far apart the images are, so they are frames and not slices.
-        table = [frames]
-    else:
+    # With no positions there is no telling how far apart the images are, so they are frames and not slices.
+    table, steps = [frames], {"x": dx, "y": dy}
+    if first.orientation:
         across, down = np.array(first.orientation[:3]), np.array(first.orientation[3:])
         table, step = _slices(frames, np.cross(across, down))
         matrix = np.column_stack([across * dx, down * dy, step, np.array(table[0][0].position)])
@@ -191,8 +150,10 @@ def _with_empty_segments(frames: list[DicomFrame]) -> list[DicomFrame]:
     check_size((len(segments), levels.max() + 1, *first.series[1:3]), "uint8")
     absent = set(product(segments, range(levels.max() + 1))) - {(f.segment, n) for f, n in zip(frames, levels)}
     lowest = frames[heights.argmin()]
-    places = [tuple(lowest.position + level * step * normal) for level in range(levels.max() + 1)]
-    return frames + [replace(lowest, index=-1, segment=segment, position=places[n]) for segment, n in absent]
+    for segment, level in absent:
+        frames.append(empty := copy.copy(lowest))
+        empty.index, empty.segment, empty.position = -1, segment, tuple(lowest.position + level * step * normal)
+    return frames
 
 
 def _slices(frames: list[DicomFrame], normal: np.ndarray) -> tuple[list[list[DicomFrame]], np.ndarray]:
@@ -243,13 +204,14 @@ def read_dicom(path: Path, options: ReadOptions) -> Grid:
     volume = None
     for file, slots in wanted.items():
         dataset = _open(file)
+        is_white_low = dataset.get("PhotometricInterpretation") == "MONOCHROME1"
         for index, stored in enumerate(_frames(dataset, file)):
             if index not in slots:
                 continue
             pixels = stored if first.is_labels else _looked_up(stored, dataset)
-            if frames[slots[index]].is_white_low and is_plain and pixels is stored and pixels.dtype.kind in "iu":
+            if is_white_low and is_plain and pixels is stored and pixels.dtype.kind in "iu":
                 pixels = ~pixels if pixels.dtype.kind == "i" else pixels ^ (2**dataset.BitsStored - 1)
-            elif frames[slots[index]].is_white_low:
+            elif is_white_low:
                 details["inverted"] = True
             if not shared:  # As in PET, where each slice has its own scale.
                 slope, intercept = frames[slots[index]].scaling
@@ -290,8 +252,8 @@ def _all_frames(files: list[Path]) -> list[DicomFrame]:
         if any(dataset.get(f"TotalPixelMatrix{side}", 0) > dataset.get(side, 0) for side in ("Rows", "Columns")):
             raise InrError(f"{file.name} is a tiled slide, which is not read: export a level or a region as TIFF")
         if "Rows" in dataset and "Columns" in dataset:
-            check_size((int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns), "uint16")
-            for frame in _frames_of(dataset, file):
+            check_size((count := int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns), "uint16")
+            for frame in (DicomFrame(dataset, file, index) for index in range(count)):
                 # A second copy of a file is not another slice.
                 identity = dataset.get("SOPInstanceUID") or file
                 frames.setdefault((identity, frame.series, frame.index, frame.position, frame.order), frame)

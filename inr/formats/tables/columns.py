@@ -79,13 +79,9 @@ def _by_position(table: Table, columns: list[int]) -> list[int]:
 def _of_amounts(table: Table, is_strict: bool) -> list[int]:
     """The columns of numbers, but for a first one that numbers the rows. Columns of words are passed over, but one of
     dates or of numbers with units might be a coordinate or a value, so reading it fails if `is_strict`."""
-
-    def is_amount(n: int) -> bool:
-        return table.is_numeric(n) or (
-            is_strict and bool(cells := table.cells(n)) and all(map(_AMOUNT.fullmatch, cells))
-        )
-
-    columns = [*filter(is_amount, range(len(table.names)))]
+    cells = {n: table.cells(n) for n in range(len(table.names)) if is_strict and not table.is_numeric(n)}
+    others = [n for n, own in cells.items() if own and all(map(_AMOUNT.fullmatch, own))]
+    columns = [n for n in range(len(table.names)) if table.is_numeric(n) or n in others]
     return columns[1:] if columns and table.header and _numbers_rows(table, columns[0]) else columns
 
 

@@ -142,9 +142,8 @@ class Table:
         for column in zip(*self.rows):
             certain = [cell for cell in set(column) if _NUMBER.fullmatch(cell) and not _IN_DOUBT.fullmatch(cell)]
             decimals = {mark for cell in certain if (mark := _decimal_mark(cell)) and mark in cell}
-            found.append(
-                (decimals, {mark for cell in certain for mark in set(".,") & set(cell) - {_decimal_mark(cell)}})
-            )
+            groupers = {mark for cell in certain for mark in ".," if mark in cell and mark != _decimal_mark(cell)}
+            found.append((decimals, groupers))
         return found
 
     def _number(self, row: int, column: int) -> float:
