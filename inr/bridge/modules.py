@@ -23,9 +23,8 @@ from inr.models.frame import Frame, ValueMap
 from inr.models.queries import Queries
 from inr.models.record import Record, record_of
 from inr.models.spline import Spline
-from inr.nn.bounds import bounds_of, is_unit
 from inr.nn.derivatives import outputs_of
-from inr.nn.level import LEAST_CHECKED, without_autocast
+from inr.nn.level import LEAST_CHECKED, bounds_of, is_unit, without_autocast
 from inr.runtime.files import PathLike
 from inr.signals.grid import GridInfo, type_limits
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from inr.codec.architectures import KINDS, Architecture
 from inr.codec.building import class_of
 from inr.codec.networks import Network
+from inr.kernels.reference import MODULES
 from inr.models.spline import Spline
 from inr.nn.boundary import ENDS, BoundaryMask
 from inr.nn.builtin import BuiltIn
@@ -21,19 +22,8 @@ from inr.nn.derivatives import orders_up_to
 from inr.nn.encoding import HashedLevels, SplineEncoding
 from inr.nn.level import SplineLevel, as_array, with_coefficients
 from inr.nn.network import ResidualMLP, SplineNetwork, activation_of
+from inr.nn.separable import SeparableSpline
 from inr.splines.network import HASHED_FEATURES, IDENTITY
-
-_MODULES: dict[str, Callable[[float], nn.Module]] = {
-    "identity": lambda _: nn.Identity(),
-    "silu": lambda _: nn.SiLU(),
-    "relu": lambda slope: nn.LeakyReLU(slope) if slope else nn.ReLU(),
-    "sigmoid": lambda _: nn.Sigmoid(),
-    "tanh": lambda _: nn.Tanh(),
-    "softplus": nn.Softplus,
-    "elu": nn.ELU,
-    "gelu": lambda _: nn.GELU(),
-    "gelu_tanh": lambda _: nn.GELU("tanh"),
-}
 
 
 class _WithHashed(nn.Module):
@@ -101,7 +91,7 @@ def from_spline(spline: Spline) -> nn.Module:
     if spline.activations:
         module = nn.Sequential(module)
         for n, (name, parameter) in enumerate(spline.activations):
-            module.append(_MODULES[name](parameter))
+            module.append(MODULES[name](parameter))
             module.extend([nn.Linear(*matrix.shape[::-1]) for matrix, _ in spline.layers[n : n + 1]])
     for linear, (matrix, bias) in zip([each for each in module.modules() if type(each) is nn.Linear], spline.layers):
         linear.weight.data, linear.bias.data = torch.tensor(matrix), torch.tensor(bias)
@@ -139,6 +129,8 @@ def _features(module: Any) -> Spline | None:
 
 def to_network(module: nn.Module) -> Network | None:
     """A copy of the module's numbers, or None if it is not built in."""
+    if type(module) is BoundaryMask and type(module.model) is SeparableSpline:
+        module = BoundaryMask(SplineNetwork([module.model]), module.lift, module.faces)
     architecture = architecture_of(module)
     if architecture is None or [tuple(each.shape) for each in module.parameters()] != architecture.shapes():
         return None

@@ -13,7 +13,6 @@ from torch import Tensor
 from inr.bridge.modules import result_type, to_module, widest_float
 from inr.errors import InrError
 from inr.export.texels import unit_balls
-from inr.kernels import autograd
 from inr.kernels.internals import is_transformed
 from inr.kernels.orders import hessian_positions, up_to
 from inr.models.record import Record
@@ -128,13 +127,11 @@ class ResidentField:
         z = network.bias.new_zeros(len(units), len(orders), len(network.bias))
         z[:, 0] = network.bias
         for level in network.splines:
-            arguments = level.lattice, level.starts, level.coefficients, level.weights
             # The reference holds every coefficient that a point touches.
             held = self._deepest * (len(network.bias) + len(orders) + self._dims * (level.lattice.degree + 1))
-            is_compiled = autograd.is_compiled(*arguments, units, orders)
-            count = max(1, len(units) if is_compiled else _NUMBERS_AT_ONCE // max(held, 1))
-            for part, out in zip(units.contiguous().split(count), z.split(count)):
-                out += autograd.evaluate(*arguments, part, orders)
+            count = max(1, len(units) if level._is_compiled(units, orders) else _NUMBERS_AT_ONCE // held)
+            for part, out in zip(units.split(count), z.split(count)):
+                out += level._at_units(part, level.weights, orders)
         return z
 
 

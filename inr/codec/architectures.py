@@ -13,10 +13,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from inr.errors import InrError
-from inr.splines.sizes import MAX_DEGREE, geometric_grids
+from inr.splines.sizes import KAN_INNER_GRID, MAX_DEGREE, geometric_grids
 
 Shapes = list[tuple[int, ...]]
-_KAN_INNER_GRID = 8
 _MAX_DEPTH = 64
 
 
@@ -40,7 +39,7 @@ def _separable(dims: int, channels: int, degree: int, rank: int, path: int, *res
     grid, hidden = rest[:dims], rest[dims:]
     _require(path <= 2 and bool(path) == bool(hidden))
     width, widths = channels + sum(hidden[:1]), [*hidden, channels]
-    residual = _kan_layers(degree, _KAN_INNER_GRID, widths) if path == 2 else _mlp(widths)
+    residual = _kan_layers(degree, KAN_INNER_GRID, widths) if path == 2 else _mlp(widths)
     return [(width,), *_level(dims, width, degree, rank, *grid), *residual]
 
 
@@ -71,11 +70,11 @@ def _fourier(dims: int, channels: int, width: int, depth: int, finest: int) -> S
 
 KINDS = {
     "separable": Kind("inr.nn.network:SplineNetwork", _separable, "rank grid degree residual path hidden layers"),
-    "dense": Kind("inr.nn.baselines.dense:DenseSpline", _dense, "grid degree", max_dims=8, width=64),
-    "kan": Kind("inr.nn.baselines.kan:AdditiveKAN", _kan, "rank grid degree layers"),
-    "siren": Kind("inr.nn.baselines.siren:Siren", _siren, "rank layers"),
-    "hashgrid": Kind("inr.nn.baselines.hashgrid:HashGrid", _hashgrid, "grid", max_dims=7, width=64),
-    "fourier": Kind("inr.nn.baselines.fourier:FourierFeatures", _fourier, "rank layers grid", since=3),
+    "dense": Kind("inr.nn.baselines:DenseSpline", _dense, "grid degree", max_dims=8, width=64),
+    "kan": Kind("inr.nn.baselines:AdditiveKAN", _kan, "rank grid degree layers"),
+    "siren": Kind("inr.nn.baselines:Siren", _siren, "rank layers"),
+    "hashgrid": Kind("inr.nn.baselines:HashGrid", _hashgrid, "grid", max_dims=7, width=64),
+    "fourier": Kind("inr.nn.baselines:FourierFeatures", _fourier, "rank layers grid", since=3),
 }
 
 
@@ -139,4 +138,4 @@ def _mlp(widths: Sequence[int]) -> Shapes:
 
 def _kan_layers(degree: int, grid: int, widths: Sequence[int]) -> Shapes:
     pairs = enumerate(itertools.pairwise(widths))
-    return [(inputs, _side(_KAN_INNER_GRID if n else grid, degree), outputs) for n, (inputs, outputs) in pairs]
+    return [(inputs, _side(KAN_INNER_GRID if n else grid, degree), outputs) for n, (inputs, outputs) in pairs]

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from inr.kernels.internals import once
@@ -21,17 +21,18 @@ from inr.kernels.tables import table
 from inr.splines.lattice import Lattice
 from inr.splines.network import Hashed, Network
 
-_FUNCTIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
-    "identity": lambda x, _: x,
-    "silu": lambda x, _: functional.silu(x),
-    "relu": functional.leaky_relu,
-    "sigmoid": lambda x, _: x.sigmoid(),
-    "tanh": lambda x, _: x.tanh(),
-    "softplus": functional.softplus,
-    "elu": functional.elu,
-    "gelu": lambda x, _: functional.gelu(x),
-    "gelu_tanh": lambda x, _: functional.gelu(x, approximate="tanh"),
+MODULES: dict[str, Callable[[float], nn.Module]] = {
+    "identity": lambda _: nn.Identity(),
+    "silu": lambda _: nn.SiLU(),
+    "relu": lambda slope: nn.LeakyReLU(slope) if slope else nn.ReLU(),
+    "sigmoid": lambda _: nn.Sigmoid(),
+    "tanh": lambda _: nn.Tanh(),
+    "softplus": nn.Softplus,
+    "elu": nn.ELU,
+    "gelu": lambda _: nn.GELU(),
+    "gelu_tanh": lambda _: nn.GELU("tanh"),
 }
+"""The module of each activation, from its parameter."""
 
 
 def basis(lattice: Lattice, axis: int, x: Tensor, order: int = 0) -> tuple[Tensor, Tensor]:
@@ -88,7 +89,7 @@ def network(layout: Network, parameters: Tensor, addend: Tensor | None, points: 
     x, layers = z[..., layout.direct :], arrays[2 * count + 1 :]
     for n, (name, parameter) in enumerate(layout.activations):
         x = x @ layers[2 * n - 2].T + is_value * layers[2 * n - 1] if n else x
-        value, pull_back, *_ = torch.func.vjp(lambda t: _FUNCTIONS[name](t, parameter), x[:, :1])  # noqa: B023
+        value, pull_back, *_ = torch.func.vjp(MODULES[name](parameter), x[:, :1])
         x = torch.cat([value, pull_back(torch.ones_like(value))[0] * x[:, 1:]], 1)
     return x + z[..., : layout.direct] if layout.direct else x
 

@@ -1,4 +1,4 @@
-"""The model that a recipe asks for, sized for a signal; or a user's own, given in Python or by its import path."""
+"""A fit's model: the recipe's, sized for a signal, or a user's own; and how it is stored once it is trained."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 import pkgutil
 import runpy
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,12 +18,15 @@ from torch import nn
 from inr.bridge.modules import Framed
 from inr.codec.architectures import KINDS, Architecture
 from inr.codec.building import build, nth_architecture, sized
+from inr.codec.networks import ModuleModel
 from inr.errors import InrError
+from inr.export.quantising import FINEST, SHARE, Roundings
 from inr.methods.base import Job
 from inr.methods.options import ModelMethod, ModelOptions, TrainOptions
-from inr.nn.bounds import check_unit_bounds
+from inr.models.record import Record
 from inr.nn.builtin import Request
 from inr.nn.derivatives import outputs_of
+from inr.nn.level import check_unit_bounds
 from inr.nn.separable import per_axis
 from inr.runtime.memory import require_memory
 from inr.runtime.messages import one_line
@@ -140,3 +143,23 @@ def _resolve(name: str) -> Any:
         return runpy.run_path(home)[attribute] if home.endswith(".py") else pkgutil.resolve_name(name)
     finally:
         sys.path.remove(os.getcwd())
+
+
+def quantised(field: Record, job: Job, error: Callable[[Record], float], is_loss: bool = False) -> Record:
+    """`field` as it will be stored. `error` is a field's root mean square error, in the frame's normalised values;
+    or, if `is_loss`, a loss of any scale.
+
+    If no step meets the job's target this gives the nearest, and the runner reports what that reaches.
+    """
+    if job.full_precision or type(field.model) is ModuleModel:
+        return field
+    roundings = Roundings(field)
+    if job.target.bytes is not None:
+        return roundings.within_bytes(job.target.bytes)
+    own = error(field)
+    if is_loss:
+        return roundings.coarsest(lambda stored: error(stored) <= own + SHARE**2 * abs(own))
+    if job.target.psnr is None:
+        return roundings.at(max(SHARE * own, FINEST))
+    allowed = 10 ** (-job.target.psnr / 20)
+    return roundings.coarsest(lambda stored: error(stored) <= allowed) if own <= allowed else roundings.at(FINEST)

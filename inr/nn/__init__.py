@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from inr.nn.baselines.dense import DenseSpline
-from inr.nn.baselines.fourier import FourierFeatures
-from inr.nn.baselines.hashgrid import HashGrid
-from inr.nn.baselines.kan import AdditiveKAN, ResidualKAN
-from inr.nn.baselines.siren import Siren
+from inr.nn.baselines import AdditiveKAN, DenseSpline, FourierFeatures, HashGrid, ResidualKAN, Siren
 from inr.nn.boundary import BoundaryMask
 from inr.nn.collection import CodedSpline
 from inr.nn.encoding import SplineEncoding

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
-from inr.nn.bounds import Bounds, bounds_of, is_unit, to_unit
 from inr.nn.derivatives import Differentiable
+from inr.nn.level import Bounds, bounds_of, is_unit, to_unit
 from inr.nn.separable import SeparableSpline, refine_layers
 from inr.splines.lattice import MAX_DIMS
 

@@ -16,9 +16,8 @@ from inr.errors import InrError
 from inr.kernels import autograd
 from inr.kernels.orders import Orders
 from inr.kernels.tables import table
-from inr.nn.bounds import Bounds
 from inr.nn.derivatives import Differentiable, orders_up_to
-from inr.nn.level import tensor_grid
+from inr.nn.level import Bounds, tensor_grid
 from inr.nn.network import Head, fusable, fused
 from inr.nn.separable import SeparableSpline, per_axis
 from inr.nn.settings import CheckedSettings
@@ -212,7 +211,7 @@ class SplineEncoding(Differentiable):
     def _fusable(self, points: Tensor, orders: Orders) -> Head | None:
         head = fusable(self.head, points, orders)
         starts_linear = head is not None and head[0] and head[1][0].name == "identity"
-        return head if starts_linear and self.splines[0].is_compiled(points, orders) else None
+        return head if starts_linear and self.splines[0]._is_compiled(points, orders) else None
 
     def _evaluate(self, points: Tensor, orders: Orders, head: Head | None) -> Tensor:
         splines, gains = self.splines, self.feature_gains()
@@ -224,11 +223,11 @@ class SplineEncoding(Differentiable):
                 matrices, activations = head
                 scaled = [(matrices[0][0] * gains, matrices[0][1]), *matrices[1:]], activations
                 return self.output_gain * fused(splines, starts, units, orders, starts[-1], scaled, addend=hashed)
-            if splines[0].is_compiled(units, orders):
+            if splines[0]._is_compiled(units, orders):
                 parts = [fused(splines, starts, units, orders, starts[len(splines)])]
             else:
-                parts = [layer.at_units(units, layer.weights, orders) for layer in splines]
+                parts = [layer._at_units(units, layer.weights, orders) for layer in splines]
             parts += [] if hashed is None else [hashed]
             return (torch.cat(parts, -1) if parts[1:] else parts[0]) * gains
 
-        return splines[0].through_unit_cube(points, orders, evaluate)
+        return splines[0]._through_unit_cube(points, orders, evaluate)

@@ -19,7 +19,6 @@ from inr.kernels.internals import is_transformed, ordinary_tensors
 from inr.kernels.orders import Orders
 from inr.kernels.tables import is_recording, table
 from inr.nn.amplitudes import Computed, to_amplitudes, to_coefficients
-from inr.nn.bounds import checked_bounds, is_unit, to_unit
 from inr.nn.derivatives import Differentiable, checked_orders, orders_up_to
 from inr.nn.settings import CheckedSettings
 from inr.splines.lattice import Lattice
@@ -29,6 +28,8 @@ _Module = TypeVar("_Module", bound=nn.Module)
 _STORED = "amplitudes", "coefficients"
 LEAST_CHECKED = 64
 """So many points show whether a caller's coordinates are meant for another box."""
+Bounds = tuple[tuple[float, ...], tuple[float, ...]]
+"""The lowest and the highest coordinate along each axis."""
 
 
 class SplineLevel(CheckedSettings, Differentiable):
@@ -154,7 +155,7 @@ class SplineLevel(CheckedSettings, Differentiable):
     def products(self, points: Tensor) -> Tensor:
         """The terms before their weights: (..., D) -> (..., terms)"""
         orders = orders_up_to(self.dims, 0)
-        return self.through_unit_cube(points, orders, lambda units: self.at_units(units, None, orders)).squeeze(-2)
+        return self._through_unit_cube(points, orders, lambda units: self._at_units(units, None, orders)).squeeze(-2)
 
     def on_grid(self, axes: Sequence[Tensor], order: Sequence[int] | None = None) -> Tensor:
         """The level, or one derivative of it, on the tensor grid of D vectors of coordinates: (n_1, ..., n_D, C)."""
@@ -253,15 +254,15 @@ class SplineLevel(CheckedSettings, Differentiable):
         return math.prod([(high - low) ** -n for n, low, high in zip(order, *self.bounds)])
 
     def _derivatives(self, points: Tensor, orders: Orders) -> Tensor:
-        return self.through_unit_cube(points, orders, lambda units: self.at_units(units, self.weights, orders))
+        return self._through_unit_cube(points, orders, lambda units: self._at_units(units, self.weights, orders))
 
-    def at_units(self, units: Tensor, weights: Tensor | None, orders: Orders) -> Tensor:
+    def _at_units(self, units: Tensor, weights: Tensor | None, orders: Orders) -> Tensor:
         """The derivatives at (N, D) points of the unit cube, with these `weights` in place of the level's own."""
         if weights is not None and self.lattice.is_global and len(weights) > FUSED_OUTPUTS:
-            return self.at_units(units, None, orders) @ weights.T
-        return autograd.evaluate(self.lattice, self.starts, self.checked_coefficients(), weights, units, orders)
+            return self._at_units(units, None, orders) @ weights.T
+        return autograd.evaluate(self.lattice, self.starts, self._checked_coefficients(), weights, units, orders)
 
-    def checked_coefficients(self) -> Tensor:
+    def _checked_coefficients(self) -> Tensor:
         """For a kernel, which checks no bounds."""
         shape = sum(self.lattice.sides), self._terms
         if self.stored.shape != shape or self.weights.shape[1:] != shape[1:]:
@@ -271,7 +272,7 @@ class SplineLevel(CheckedSettings, Differentiable):
             )
         return self._coefficients()
 
-    def through_unit_cube(self, points: Tensor, orders: Orders, evaluate: Callable[[Tensor], Tensor]) -> Tensor:
+    def _through_unit_cube(self, points: Tensor, orders: Orders, evaluate: Callable[[Tensor], Tensor]) -> Tensor:
         """Derivatives at (..., D) points of the level's box, from those that `evaluate` gives on the unit cube."""
         if not isinstance(points, Tensor):
             raise InrError(f"points are a {type(points).__name__}; give a layer a tensor, or make it an inr.Field")
@@ -288,7 +289,7 @@ class SplineLevel(CheckedSettings, Differentiable):
             result = torch.stack([each * self._per_unit(order) for each, order in zip(result.unbind(1), orders)], 1)
         return result.reshape(*points.shape[:-1], *result.shape[1:])
 
-    def is_compiled(self, points: Tensor, orders: Orders) -> bool:
+    def _is_compiled(self, points: Tensor, orders: Orders) -> bool:
         """Whether a kernel would serve these points."""
         return autograd.is_compiled(self.lattice, None, self.stored, self.weights, points, orders)
 
@@ -330,3 +331,39 @@ def tensor_grid(axes: Sequence[Tensor]) -> Tensor:
 def as_array(tensor: Tensor) -> np.ndarray:
     """A C-contiguous float32 copy."""
     return np.array(tensor.detach().to("cpu", torch.float32).numpy(), order="C")
+
+
+def checked_bounds(bounds: Any, dims: int) -> Bounds:
+    """From (low, high), where each is one number or one for each axis."""
+    try:
+        low, high = (np.broadcast_to(np.asarray(end, np.float64), dims) for end in bounds)
+        is_valid = bool(np.isfinite(high - low).all() and (low < high).all())
+    except (TypeError, ValueError):
+        is_valid = False
+    if not is_valid:
+        raise InrError(f"bounds are {bounds}; give (low, high) with low < high, each one number or {dims} numbers")
+    return tuple(low.tolist()), tuple(high.tolist())
+
+
+def is_unit(bounds: Bounds | None) -> bool:
+    return bounds is None or all(low == 0 and high == 1 for low, high in zip(*bounds))
+
+
+def to_unit(points: Tensor, bounds: Bounds | None) -> Tensor:
+    """(..., D) points of the box, in the unit cube."""
+    if bounds is None or is_unit(bounds):
+        return points
+    # With Python's numbers, nothing is copied to the device, and float64 points keep their precision.
+    return torch.stack([(x - low) / (high - low) for x, low, high in zip(points.unbind(-1), *bounds)], -1)
+
+
+def bounds_of(module: nn.Module) -> Bounds | None:
+    """Those of a layer, or of the layer that a `Sequential` starts with. None if the module does not say."""
+    if isinstance(module, nn.Sequential) and len(module):
+        return bounds_of(module[0])
+    return getattr(module, "bounds", None) if isinstance(module, Differentiable) else None
+
+
+def check_unit_bounds(module: nn.Module) -> None:
+    if not is_unit(bounds := bounds_of(module)):
+        raise InrError(f"the model's bounds are {bounds}, but inr's samples lie in the unit cube; drop bounds=")

@@ -13,11 +13,10 @@ from inr.errors import InrError
 from inr.kernels import autograd
 from inr.kernels.internals import has_hooks
 from inr.kernels.orders import Orders
-from inr.nn.baselines.kan import ResidualKAN
-from inr.nn.bounds import Bounds
+from inr.nn.baselines import ResidualKAN
 from inr.nn.builtin import BuiltIn, Request, Sizes
 from inr.nn.derivatives import Differentiable, orders_up_to
-from inr.nn.level import SplineLevel, tensor_grid
+from inr.nn.level import Bounds, SplineLevel, tensor_grid
 from inr.nn.separable import SeparableSpline, refine_layers
 from inr.splines.network import IDENTITY, Activation, Network
 
@@ -149,7 +148,7 @@ class SplineNetwork(BuiltIn, Differentiable):
     def _fusable(self, points: Tensor, orders: Orders) -> Head | None:
         head = None if self.residual is None else fusable(self.residual, points, orders)
         plain = (type(level).forward is SplineLevel.forward and not has_hooks(level) for level in self.splines)
-        return head if head and all(plain) and self.splines[0].is_compiled(points, orders) else None
+        return head if head and all(plain) and self.splines[0]._is_compiled(points, orders) else None
 
     def _fused(self, head: Head, points: Tensor, orders: Orders) -> Tensor:
         """Levels with patches or of another degree have their own kernel, and enter as the addend."""
@@ -159,13 +158,13 @@ class SplineNetwork(BuiltIn, Differentiable):
         ]
 
         def evaluate(units: Tensor) -> Tensor:
-            others = [level.at_units(units, level.weights, orders) for level in self.splines if level not in inside]
+            others = [level._at_units(units, level.weights, orders) for level in self.splines if level not in inside]
             addend = sum(others[1:], start=others[0]) if others else None
             return fused(
                 inside, [0] * len(inside), units, orders, len(self.bias), head, self.bias, addend, self.out_features
             )
 
-        return first.through_unit_cube(points, orders, evaluate)
+        return first._through_unit_cube(points, orders, evaluate)
 
     def _finish(self, parts: list[Tensor]) -> Tensor:
         z = sum(parts, start=self.bias)
@@ -232,6 +231,6 @@ def fused(
     functions: Any = tuple((each.name, each.parameter) for each in activations)
     added = 0 if addend is None else addend.shape[2]
     network = Network(units.shape[1], ranges, widths, functions, direct, added, bias is not None)
-    tensors = [*(level.checked_coefficients() for level in levels), *weights, *([] if bias is None else [bias])]
+    tensors = [*(level._checked_coefficients() for level in levels), *weights, *([] if bias is None else [bias])]
     parameters = torch.cat([each.flatten() for each in (*tensors, *(each for layer in layers for each in layer))])
     return autograd.evaluate(network, None, parameters, addend, units, orders)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 MAX_DEGREE = 5
+KAN_INNER_GRID = 8
+"""The spans of a KAN's layer whose inputs are hidden units."""
 
 
 def geometric_grids(coarsest: int, finest: int, levels: int) -> list[int]:

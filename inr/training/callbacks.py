@@ -18,8 +18,7 @@ from inr.export.quantising import check_target, for_target
 from inr.kernels.internals import unscales_gradients
 from inr.measures.fields import psnr_against
 from inr.models.record import Record
-from inr.nn.bounds import check_unit_bounds
-from inr.nn.level import SplineLevel
+from inr.nn.level import SplineLevel, check_unit_bounds
 from inr.runtime.files import PathLike, check_output, suffix
 from inr.training.metrics import is_logging_step
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from inr.kernels.internals import cloned
-from inr.nn.bounds import check_unit_bounds
+from inr.nn.level import check_unit_bounds
 from inr.training.losses import Loss, SquaredError
 from inr.training.metrics import is_logging_step, log_metrics
 from inr.training.optimisers import FACTOR_LR, Optimiser, Schedule, adam, soap_for_layer

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from inr.errors import InrError
 from inr.measures.weak import WeakForm
-from inr.nn.baselines.dense import DenseSpline
+from inr.nn.baselines import DenseSpline
 from inr.nn.boundary import BoundaryMask
 from inr.nn.network import SplineNetwork
 from inr.nn.separable import SeparableSpline

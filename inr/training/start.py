@@ -13,7 +13,7 @@ from inr.nn.network import SplineNetwork
 from inr.nn.separable import SeparableSpline
 from inr.runtime.blas import one_blas_thread
 from inr.splines.basis import span_weights
-from inr.splines.decomposition import cp_als
+from inr.splines.products import cp_als
 from inr.training.callbacks import normalise_factors
 
 _MOST_SAMPLES = 1 << 22

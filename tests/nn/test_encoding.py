@@ -171,8 +171,9 @@ def test_each_output_is_quantised_on_its_own_scale(tmp_path, kind, target):
     assert (errors <= (0.05 if target else 2e-4) * field(POINTS).std(0)).all()
 
 
-def test_a_mask_of_some_faces_is_kept_in_a_file(tmp_path):
-    mask = BoundaryMask(SplineNetwork.separable(2, 3, 4), faces=[(0, "low"), (1, "high")])
+@pytest.mark.parametrize("make", [SplineNetwork.separable, SeparableSpline])
+def test_a_mask_of_some_faces_is_kept_in_a_file(tmp_path, make):
+    mask = BoundaryMask(make(2, 3, 4), SeparableSpline(2, 2, 3), faces=[(0, "low"), (1, "high")])
     inr.Field.from_torch(mask).save(path := tmp_path / "a.inrz")
     assert path.read_bytes()[4] == 4
     assert_close(inr.load(path)(POINTS.abs()), mask(POINTS.abs()))

@@ -8,10 +8,9 @@ from scipy.integrate import quad
 
 from inr.errors import InrError
 from inr.splines.basis import dct, design_matrix, gauss_rule, refine, span_gram
-from inr.splines.decomposition import cp_als
 from inr.splines.frequency import from_frequencies, to_frequencies
 from inr.splines.lattice import Lattice
-from inr.splines.products import expand
+from inr.splines.products import cp_als, expand
 
 each_degree = pytest.mark.parametrize("degree", range(1, 6))
 

@@ -19,8 +19,7 @@ from inr.models.record import Record
 from inr.runtime.blas import one_blas_thread
 from inr.signals.function import Function
 from inr.signals.metrics import decibels
-from inr.splines.decomposition import hosvd
-from inr.splines.products import transformed
+from inr.splines.products import hosvd, transformed
 from inr.training.solver import Solver
 
 _LARGEST_CORE = 1 << 24

@@ -27,7 +27,7 @@ from inr.models.normalising import normalised
 from inr.models.record import Record
 from inr.runtime.memory import require_memory
 from inr.signals.boxes import even_sides, whole_box
-from inr.splines.decomposition import hosvd
+from inr.splines.products import hosvd
 from inr.training.solver import Solver
 
 _LONGEST = 8192

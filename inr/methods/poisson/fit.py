@@ -11,9 +11,8 @@ from inr.errors import InrError
 from inr.measures.equations import PoissonTest
 from inr.measures.weak import count_nodes
 from inr.methods.base import Fit, Job, Target
-from inr.methods.models import build_model, choose_architecture, given_grid
+from inr.methods.models import build_model, choose_architecture, given_grid, quantised
 from inr.methods.poisson import Poisson
-from inr.methods.quantising import quantised
 from inr.models.record import Record
 from inr.nn.network import SplineNetwork
 from inr.runtime.blas import one_blas_thread

@@ -15,8 +15,7 @@ from inr.bridge.modules import to_module, to_record
 from inr.datamodules import GridDataModule, ScatteredDataModule
 from inr.errors import InrError
 from inr.methods.base import Fit, Job
-from inr.methods.models import LEAST_BUDGET, build_model, factor_callbacks, learning_rate
-from inr.methods.quantising import quantised
+from inr.methods.models import LEAST_BUDGET, build_model, factor_callbacks, learning_rate, quantised
 from inr.methods.regression import Regression
 from inr.models.record import Record
 from inr.nn.level import SplineLevel, with_coefficients

@@ -10,8 +10,7 @@ import numpy as np
 from inr.datamodules import ScatteredDataModule
 from inr.measures.fields import measure_scattered
 from inr.methods.base import Fit, Job
-from inr.methods.models import choose_architecture
-from inr.methods.quantising import quantised
+from inr.methods.models import choose_architecture, quantised
 from inr.methods.scattered import Scattered
 from inr.methods.scattered.solver import MOST_STEPS, PenaltySearch
 from inr.models.record import Record

@@ -17,8 +17,7 @@ from inr.datamodules.shapes import SdfDataModule
 from inr.errors import InrError
 from inr.geometry.solid import Solid
 from inr.methods.base import Fit, Job, Prelude
-from inr.methods.models import build_model, factor_callbacks, given_grid
-from inr.methods.quantising import quantised
+from inr.methods.models import build_model, factor_callbacks, given_grid, quantised
 from inr.methods.shapes import Sdf
 from inr.methods.shapes.budget import Budgeted
 from inr.methods.shapes.repair import repaired, room_for_repairs, room_left

@@ -1,1 +1,0 @@
-"""The models that the spline layers are compared with."""
