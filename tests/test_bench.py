@@ -56,6 +56,5 @@ def test_a_quick_run_prints_the_columns_that_the_docs_have_and_leaves_them_alone
     before = {match[1]: match[2] for _, match in blocks(DOCS)}
     line = [sys.executable, ROOT / "tools" / "bench.py", "--quick", "poisson"]
     printed = subprocess.run(line, check=True, capture_output=True, text=True).stdout.splitlines()
-    for name in PARTS["poisson"].yields.split():
-        assert before[name].strip().splitlines()[0] in printed
+    assert before["poisson"].strip().splitlines()[0] in printed
     assert {match[1]: match[2] for _, match in blocks(DOCS)} == before

@@ -14,7 +14,15 @@ from inr.models.queries import Queries
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 MODULES = ("inr", "inr.nn", "inr.training", "inr.datamodules", "inr.zarr")
-_WITH_MEMBERS = ("Field", "SplineLevel", "SeparableSpline", "SplineNetwork", "SplineEncoding")
+_WITH_MEMBERS = (
+    "Field",
+    "Collection",
+    "Variables",
+    "SplineLevel",
+    "SeparableSpline",
+    "SplineNetwork",
+    "SplineEncoding",
+)
 """The other classes are used through the methods of torch, Lightning or Zarr."""
 _OF_TORCH = ("forward", "extra_repr", "get_extra_state", "set_extra_state")
 
@@ -48,8 +56,8 @@ def public_members(name: str, value: Any) -> dict[str, Any]:
 
 
 def arguments(value: Any) -> list[inspect.Parameter] | None:
-    """None for a property or an exception."""
-    if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception)):
+    """None for a property, an exception or a dict."""
+    if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception | dict)):
         return None
     return [each for each in inspect.signature(value).parameters.values() if each.name != "self"]
 

@@ -70,7 +70,7 @@ class Field(Queries):
         return trimesh.Trimesh(vertices, faces, vertex_colors=colours, process=False, metadata=metadata)
 
     def closest_point(self, points: Any) -> Any:
-        """The nearest points of a shape's surface: (..., 3) -> (..., 3). The first call makes the default mesh."""
+        """The surface's nearest points to `points`: (..., 3) -> (..., 3). The first call makes the default mesh."""
         return self._of_shape("closest_points", points)
 
     def raycast(self, origins: Any, directions: Any) -> Any:
@@ -83,7 +83,7 @@ class Field(Queries):
         return self._of_shape("ray_hits", origins, directions)
 
     def colour(self, points: Any) -> Any:
-        """The sRGB colours, from 0 to 1, of a shape's surface at or nearest to the points: (..., 3) -> (..., 3)."""
+        """The sRGB colours, from 0 to 1, of a shape's surface at or nearest to `points`: (..., 3) -> (..., 3)."""
         return self._of_shape("colours_at", points)
 
     def render(self, size: int = 768) -> np.ndarray:

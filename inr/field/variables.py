@@ -26,7 +26,7 @@ class Variables(dict[str, Field]):
         return {"variables": {name: field.report for name, field in self.items()}, "bytes": len(self._encoded())}
 
     def save(self, path: PathLike, force: bool = False) -> None:
-        """Write them as one .inrz file, with each coordinate once. `force` is as for `Field.save`."""
+        """Write them to `path`, one .inrz file with each coordinate once. `force` is as for `Field.save`."""
         if suffix(path) != ".inrz":
             raise InrError(f"cannot write {path}: only a .inrz file holds several variables")
         files.write(self._encoded(), path, force)

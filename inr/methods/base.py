@@ -27,7 +27,7 @@ class Target(Options):
 
     psnr: float | None = pydantic.Field(None, gt=0, le=400, description="Reach at least this PSNR, in dB.")
     max_error: float | None = pydantic.Field(
-        None, ge=0, description="Keep every sample of a grid this close; 0 is lossless."
+        None, ge=0, description="Keep every sample, value or surface this close; 0 is lossless."
     )
     relative_error: float | None = pydantic.Field(
         None, ge=0, lt=1, description="Keep every sample of a grid within this share of its size, as in 0.01."

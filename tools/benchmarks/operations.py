@@ -69,9 +69,13 @@ def by_command(setting: Setting) -> Iterator[Table]:
 def _command_row(each: Input) -> list[object]:
     """The usual size is also run cold."""
     path, decoded = each.path.with_suffix(".inrz"), each.path.with_name("decoded.npy")
-    lines = [["fit", each.path, "-o", path, *options(each.keys)], ["info", path], ["decode", path, "-o", decoded]]
+    lines = [
+        ["fit", each.path, "-o", path, *options(each.keys)],
+        ["info", path],
+        ["decode", path, "-o", decoded, "--force"],
+    ]
     if each.kind == "shape":
-        lines.append(["decode", path, "-o", decoded.with_suffix(".ply")])
+        lines.append(["decode", path, "-o", decoded.with_suffix(".ply"), "--force"])
     fit, _, decode, *_ = runs = [command(*words) for words in lines]
     cells = [
         cell(run.seconds) + (f" ({cell(cold_command(*words).seconds)})" if each.size == "usual" else "")

@@ -74,7 +74,7 @@ PARTS = {
     "poisson": Part("recipes:poisson", "poisson poisson-orders", 0.3, "accuracy and time on Poisson problems"),
     "trial-spaces": Part(
         "trial_spaces:compare",
-        "layers-rank-one layers-smooth layers-front layers.png layers.csv",
+        "layers-rank-one layers-smooth layers-front",
         10,
         "the layer, a dense grid and KANs on Poisson problems",
     ),

@@ -23,8 +23,8 @@ def start(setting: Setting) -> Iterator[Table]:
         "`inr --help`": ["-m", "inr", "--help"],
         "`inr fit kodim05.png`": ["-m", "inr", "fit", setting.data / "kodak/kodim05.png", "-o", fitted],
         "`inr fit` on a 256³ volume": ["-m", "inr", "fit", volume, "-o", scratch / "volume.inrz"],
-        "`inr decode` to PNG": ["-m", "inr", "decode", fitted, "-o", scratch / "start.png"],
-        "`inr demo`": ["-m", "inr", "demo", scratch / "demo"],
+        "`inr decode` to PNG": ["-m", "inr", "decode", fitted, "-o", scratch / "start.png", "--force"],
+        "`inr demo`": ["-m", "inr", "demo", scratch / "demo", "--force"],
     }
     for number, (name, words) in enumerate(list(lines.items())[: setting.pick(None, 2)]):
         kernels, runs = scratch / f"start{number}", 2 if "demo" in name or setting.quick else 3

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import csv
-import io
 import itertools
 import statistics
 from collections.abc import Iterator
@@ -14,8 +12,7 @@ from unittest import mock
 import torch
 
 import inr
-from benchmarks.curves import png
-from benchmarks.results import File, Table
+from benchmarks.results import Table
 from benchmarks.setting import Setting
 from benchmarks.timing import one_thread, seconds
 from inr.kernels import autograd, reference
@@ -29,7 +26,7 @@ PROBLEMS = "rank-one", "smooth", "front"
 RANKS, GRIDS, SEEDS = (1, 2, 4, 8), (6, 10, 16), 3
 KAN_STEPS = 30
 """Of 20 L-BFGS iterations."""
-LAYERS = {"separable": "#1f5aaa", "dense": "#1e8246", "kan": "#c8501e", "kan-1": "#8a6d3b"}
+LAYERS = "separable", "dense", "kan", "kan-1"
 FIGURES = "parameters", "memory", "error", "residual", "latency", "plain_latency"
 POINTS = 1 << 14
 
@@ -106,7 +103,7 @@ def verdict(found: dict[Any, Row], problem: str, layer: str, grid: int, rank: in
 
 def table(found: dict[Any, Row], problem: str) -> Table:
     rows, keys = [], (key for key in found if key[0] == problem and key[3] in RANKS)
-    for key in sorted(keys, key=lambda key: (*key[2:], list(LAYERS).index(key[1]))):
+    for key in sorted(keys, key=lambda key: (*key[2:], LAYERS.index(key[1]))):
         row, (_, layer, grid, rank) = found[key], key
         errors = (f"{row[name]:.1e}" for name in ("error", "residual"))
         times = (f"{row[name]:.0f}" for name in ("latency", "plain_latency"))
@@ -116,26 +113,7 @@ def table(found: dict[Any, Row], problem: str) -> Table:
     return Table(f"layers-{problem}", [*columns, "the layer's match"], rows)
 
 
-def draw(found: dict[Any, Row]) -> File:
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import NullFormatter
-
-    figure = Figure((11, 6), layout="constrained")
-    across = {"memory": "parameter memory (bytes)", "plain_latency": "forward, plain torch (ns/point)"}
-    for panels, (key, label) in zip(figure.subplots(2, len(PROBLEMS)), across.items()):
-        for panel, problem in zip(panels, PROBLEMS):
-            for layer, colour in LAYERS.items():
-                own = {k[2:]: row for k, row in found.items() if k[:2] == (problem, layer) and k[3] in RANKS}
-                for n, grid in enumerate(sorted({grid for grid, _ in own})):
-                    line = [(row[key], row["error"]) for (spans, _), row in sorted(own.items()) if spans == grid]
-                    panel.loglog(*zip(*line), marker="osD^v"[n % 5], ms=4, lw=1, c=colour, label=None if n else layer)
-            panel.set(title=problem, xlabel=label, ylabel="relative error")
-            panel.xaxis.set_minor_formatter(NullFormatter())
-    figure.axes[0].legend()
-    return png("layers.png", figure)
-
-
-def compare(setting: Setting) -> Iterator[Table | File]:
+def compare(setting: Setting) -> Iterator[Table]:
     rows = []
     for problem in PROBLEMS:
         for row in runs(problem, setting):
@@ -145,8 +123,3 @@ def compare(setting: Setting) -> Iterator[Table | File]:
                 name = "-".join(map(str, config.values()))
                 log_figures({key: row[key] for key in FIGURES}, config, group=setting.wandb, name=name)
         yield table(medians(rows), problem)
-    yield draw(medians(rows))
-    writer = csv.DictWriter(text := io.StringIO(), list(rows[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    yield File("layers.csv", text.getvalue().encode())
