@@ -96,7 +96,6 @@ def _media(job: Job, fit: Fit, field: Record, folder: Path) -> Iterator[tuple[st
     from inr.models.shapes import coloured_mesh
     from inr.viz import pictures
     from inr.viz.page import MOST_EMBEDDED_SAMPLES, to_page
-    from inr.viz.report import surface_error_panel
 
     size = _SIZES.get(field.kind, _USUAL_SIZE)
     if isinstance(job.signal, Grid):
@@ -108,7 +107,7 @@ def _media(job: Job, fit: Fit, field: Record, folder: Path) -> Iterator[tuple[st
         panels = pictures.field_panels(field, size)
     if isinstance(job.signal, Shape):
         solid = getattr(fit.datamodule, "solid", None) or Solid(job.signal)
-        panels.append(surface_error_panel(field, solid, size))
+        panels.append(pictures.surface_error_panel(field, solid, size))
     if not (field.encoded and field.encoded.tag == Tag.SAMPLES):
         with contextlib.suppress(InrError):  # It has no splines.
             panels += pictures.rank_panels(field, _USUAL_SIZE)

@@ -21,8 +21,7 @@ from inr.signals.grid import Grid
 from inr.signals.kinds import Signal
 from inr.training.wandb_runs import client
 from inr.viz.drawing import Panel, write_sheet
-from inr.viz.pictures import grid_panels, usual_error
-from inr.viz.report import check_report_suffix
+from inr.viz.pictures import check_report_suffix, grid_panels, usual_error
 
 _COLUMNS = {
     "psnr": ("PSNR", "{:.2f} dB"),

@@ -14,7 +14,7 @@ from inr.measures.fields import evaluate
 from inr.recipes.library import resolve
 from inr.runtime.files import check_output
 from inr.signals.scattered import Scattered
-from inr.viz.report import check_report_suffix, write_report
+from inr.viz.pictures import check_report_suffix, write_report
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -25,7 +25,6 @@ def raw_bytes(signal: Signal) -> int:
     """The size as plain arrays, against which a file's ratio is taken. A mesh counts as float32 and int32."""
     if isinstance(signal, Grid):
         return signal.info.nbytes + sum(len(each.data) for each in signal.info.coordinate_variables or ())
-    parts = (
-        (signal.vertices, signal.faces, signal.normals) if isinstance(signal, Shape) else (signal.points, signal.values)
-    )
-    return 4 * sum(part.size for part in parts if part is not None)
+    if isinstance(signal, Scattered):
+        return 4 * (signal.points.size + signal.values.size)
+    return 4 * sum(part.size for part in (signal.vertices, signal.faces, signal.normals) if part is not None)

@@ -129,8 +129,5 @@ def ordered_axes(pairs: dict[int, np.ndarray], common: list[float]) -> list[int]
         counts = np.array([np.sum(first < second), np.sum(first > second), is_tie.sum()])
         shares[axis] = counts / max(counts.sum(), 1)
     fewest = min((ties for *_, ties in shares.values()), default=0)
-    return [
-        axis
-        for axis, (rises, falls, ties) in shares.items()
-        if max(rises, falls) > _ONE_WAY[ties > max(_HELD * fewest, _HELD_SHARE)] * min(rises, falls)
-    ]
+    ratios = {axis: _ONE_WAY[ties > max(_HELD * fewest, _HELD_SHARE)] for axis, (*_, ties) in shares.items()}
+    return [axis for axis, (*ways, _) in shares.items() if max(ways) > ratios[axis] * min(ways)]

@@ -1,21 +1,29 @@
-"""Small 8-bit pictures of any field, for reports and tracking."""
+"""Small 8-bit pictures of any field, and reports that set them beside the signal that it was fitted to."""
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from inr.codec.patches.model import PatchModel
+from inr.errors import InrError
+from inr.formats.matching import laid_over
 from inr.models.record import Record
 from inr.models.spline import Spline
+from inr.runtime.files import PathLike, suffix
 from inr.signals.grid import Grid, GridInfo
+from inr.signals.shape import Shape
 from inr.viz import drawing
 from inr.viz.drawing import Panel
-from inr.viz.rendering import render_field
+from inr.viz.rendering import render, render_field, view_axes
+
+if TYPE_CHECKING:
+    from inr.geometry.solid import Solid
 
 _AT_ONCE = 1 << 22
 _WINDOW = 0.1, 99.9
@@ -23,6 +31,9 @@ _WINDOW = 0.1, 99.9
 _MOST_STRETCH = 8
 _ABREAST = 8
 _TILE = 96
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
+_SIZES = {"image": 768, "volume": 384, "shape": 384}
+_POINTS_PER_PIXEL = 3
 
 
 def field_panels(field: Record, size: int) -> list[Panel]:
@@ -222,3 +233,48 @@ def members_panel(collection: Record) -> Panel:
     rows = [codes, *np.linspace(codes[:-1], codes[1:], _ABREAST, axis=1)[::2]]
     tiles = [[field_panels(model.record(collection.frame, code), _TILE)[0].pixels for code in row] for row in rows]
     return Panel("members", "then interpolations between them", np.vstack([np.hstack(row) for row in tiles]))
+
+
+def check_report_suffix(path: PathLike) -> None:
+    if suffix(path) not in _SUFFIXES:
+        raise InrError(f"cannot write {path}: a report is a picture, so end its name in {', '.join(_SUFFIXES)}")
+
+
+def write_report(field: Record, signal: Grid | Shape, metrics: Mapping[str, Any], path: PathLike) -> None:
+    """One picture of the original, the reconstruction, the error and the `metrics`."""
+    size = _SIZES[field.kind]
+    if isinstance(signal, Grid):
+        rows = grid_panels(field, size, laid_over(signal, field.frame.grid or signal.info))
+    else:
+        from inr.geometry.solid import Solid
+
+        solid = Solid(signal)
+        original = render(solid.signed_distance, lambda points: solid.closest(points)[1], signal.box, size)
+        pair = Panel("original", "", original), Panel("reconstruction", "", render_field(field, size))
+        rows = [[*pair, surface_error_panel(field, solid, size)]]
+    drawing.write_sheet(rows, [f"{name}: {_metric_text(value)}" for name, value in metrics.items()], path)
+
+
+def _metric_text(value: object) -> str:
+    return f"{value:.5g}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def surface_error_panel(field: Record, solid: Solid, size: int) -> Panel:
+    """The true surface, seen as `Field.render` sees it, coloured by the field's value there over the longest side."""
+    from scipy.ndimage import minimum_filter
+
+    points, _ = solid.sample_surface(_POINTS_PER_PIXEL * size**2, np.random.default_rng(0))
+    seen = (points - solid.shape.box.mean(axis=0)) @ (view_axes().T * [1, -1, -1])
+    flat = seen[:, :2] - (seen[:, :2].min(axis=0) + seen[:, :2].max(axis=0)) / 2
+    columns, rows = (size * (0.5 + flat / (2.2 * np.abs(flat).max()))).astype(int).T
+    # Each pixel takes the point that is nearest the viewer, of its own and its neighbours'.
+    order = np.argsort(seen[:, 2])
+    nearest = np.full((size, size), len(points))
+    np.minimum.at(nearest, (rows[order], columns[order]), np.arange(len(points)))
+    nearest = minimum_filter(nearest, 3)
+    covered = nearest < len(points)
+    errors = np.abs(field(points[order[nearest[covered]]])[:, 0]) / solid.shape.longest_side
+    top = float(np.percentile(errors, 99.5))
+    pixels = np.full((size, size, 3), 255, np.uint8)
+    pixels[covered] = drawing.heat(errors, top)
+    return Panel("error", f"0 to {top:.2g} of the longest side", pixels)

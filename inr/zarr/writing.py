@@ -78,11 +78,10 @@ def _rounded(box: Box, samples: np.ndarray, target: Target, declared: Sequence[f
         # A value within this of a point is rounded to one that is at most so many cells from it.
         has_room = is_float and not are_decoded
         reach = lattice.step * (0.499 + (_CELLS - 1) * has_room)
-        own = Target(max_error=reach if is_float else lattice.step // 2)
-        if target.relative_error:  # Each of the two roundings moves a value by up to `step` of its size.
-            own = Target(
-                relative_error=(1 + target.relative_error) / (1 + lattice.step) ** 2 - 1 if has_room else reach
-            )
+        if target.relative_error and has_room:  # Each of the two roundings moves a value by up to `step` of its size.
+            reach = (1 + target.relative_error) / (1 + lattice.step) ** 2 - 1
+        absolute = reach if is_float else lattice.step // 2
+        own = Target(relative_error=reach) if lattice.is_relative else Target(max_error=absolute)
     elif are_decoded or not (room := 10 ** (-target.psnr / 10) - _ROOM * _mean_square(samples, points, ~is_exact)) > 0:
         return []
     else:

@@ -139,7 +139,7 @@ def test_a_full_disk_leaves_the_earlier_output(ending, command):
 
 def test_a_part_keeps_its_size_from_3mf_to_glb(command):
     trimesh.creation.box((40, 40, 40)).export("cube.3mf")
-    field = inr.fit("cube.3mf", params=5000, train={"steps": 20}, shape={"labels": 10_000}, output="cube.inrz")
+    field = inr.fit("cube.3mf", max_error=1, output="cube.inrz")
     assert field.unit == command("info cube.inrz --json")[1]["unit"] == "mm"
     assert command("decode cube.inrz -o cube.glb --resolution 24")[0] == 0
     assert trimesh.load("cube.glb").extents == pytest.approx([0.04] * 3, rel=0.1)

@@ -13,13 +13,12 @@ from inr.viz.pictures import field_panels, grid_panels
 
 pytestmark = pytest.mark.usefixtures("folder")
 
-QUICK = {"train": {"steps": 2, "batch": 64}, "model": {"rank": 2, "residual": False}}
 NOISE = np.random.default_rng(0)
 
 
 def test_a_report_shows_the_original_the_reconstruction_and_the_error(picture, command):
     original = np.asarray(Image.open(picture(size=(200, 768))))
-    decoded = inr.fit("a.png", "image-global", output="a.inrz", **QUICK).to_array()
+    decoded = inr.fit("a.png", output="a.inrz", psnr=20).to_array()
     status, figures, _ = command("eval a.inrz a.png --report report.png --json")
     assert (status, figures) == command("eval a.inrz a.png --json")[:2]
     sheet = np.asarray(Image.open("report.png"))
@@ -32,7 +31,7 @@ def test_a_report_shows_the_original_the_reconstruction_and_the_error(picture, c
 
 
 def test_a_report_never_replaces_the_input(picture, command):
-    inr.fit(picture(), "image-global", output="a.inrz", **QUICK)
+    inr.fit(picture(), output="a.inrz", psnr=20)
     assert "overwrite the input" in command("eval a.inrz a.png --report a.png")[2]
     assert "is a picture" in command("eval a.inrz a.png --report a.txt")[2]
     assert sorted(os.listdir()) == ["a.inrz", "a.png"]
@@ -40,8 +39,7 @@ def test_a_report_never_replaces_the_input(picture, command):
 
 def test_a_shape_in_a_report(command):
     trimesh.creation.icosphere(2).export("ball.ply")
-    keys = {"params": 3000, "train": {"steps": 100, "batch": 2048}, "shape": {"labels": 30_000}}
-    inr.fit("ball.ply", output="ball.inrz", **keys)
+    inr.fit("ball.ply", output="ball.inrz", max_error=0.03)
     assert command("eval ball.inrz ball.ply --report report.png")[0] == 0
     sheet = np.asarray(Image.open("report.png"))
     for left in (12, 408, 804):
@@ -65,7 +63,7 @@ def test_any_grid_can_be_shown(shape, axes, dtype, planes):
     array = NOISE.uniform(0, 255, shape).astype(dtype)
     if dtype == "float32":
         array.flat[::17] = np.nan
-    field = inr.fit(array, "image-global", axes=axes, **QUICK)
+    field = inr.fit(array, axes=axes, psnr=20)
     assert len(field_panels(record_of(field), 64)) == planes
     rows = grid_panels(record_of(field), 64, grid_from_array(array, axes))
     assert [len(row) for row in rows] == [3] * planes
@@ -74,7 +72,7 @@ def test_any_grid_can_be_shown(shape, axes, dtype, planes):
 
 def test_one_wrong_sample_shows_in_a_shrunken_error():
     array = np.zeros((300, 500), np.uint8)
-    field = inr.fit(array, "image-global", **QUICK)
+    field = inr.fit(array, psnr=20)
     array[299, 1] = 200
     ((*_, error),) = grid_panels(record_of(field), 50, grid_from_array(array))
     assert error.note == "0 to 200"

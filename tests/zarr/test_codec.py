@@ -139,6 +139,12 @@ def test_errors_never_add_up_over_writes(keys, layout, dtype):
         assert abs(array[...] - expected).max() <= 3
 
 
+def test_a_relative_bound_is_used_nearly_whole():
+    values = np.exp(np.random.default_rng(0).normal(size=(40, 40)))
+    (array := create(values, (40, 40), InrCodec(relative_error=0.01)))[...] = values
+    assert 0.008 < abs(array[...] / values - 1).max() <= 0.01
+
+
 def test_threads_write_the_same_bytes():
     values, stores = waves(), [{} for _ in range(4)]
 

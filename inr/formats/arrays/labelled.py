@@ -217,7 +217,7 @@ def to_dataset(info: GridInfo, stored: Any) -> Any:
         attributes.update({"affine": info.affine.ravel().tolist()} | ({"space": info.space} if info.space else {}))
     linked = {word for each in (attributes, *(v[2] for v in variables.values())) for word in links(each)}
     # Coordinates have no missing values, so xarray is not to declare any.
-    built = {name: xarray.Variable(*each, {"_FillValue": None}) for name, each in variables.items()}
+    built = {name: xarray.as_variable((*each, {"_FillValue": None})) for name, each in variables.items()}
     data = {name: built.pop(name) for name, each in list(built.items()) if name in linked and name not in each.dims}
     return xarray.Dataset({variable_name(info): (dimension_names(info), stored, attributes)} | data, built)
 

@@ -61,7 +61,7 @@ class DicomFrame:
         self.aspect = ratio[0] / ratio[1] if len(ratio) == 2 and min(ratio) > 0 else 1.0
         """A pixel's height over its width, for a frame that gives no size."""
         self.thickness = abs(number("SpacingBetweenSlices", "SliceThickness"))
-        self.series = (*map(dataset.get, _OF_A_SERIES), *(f"{size:.4g}" for size in self.pixel))
+        self.series: tuple[Any, ...] = (*map(dataset.get, _OF_A_SERIES), *(f"{size:.4g}" for size in self.pixel))
         """What frames must share to be one volume, besides their orientation."""
         self.number = int(dataset.get("SeriesNumber") or 0)
         self.title = f"{dataset.get('Modality', '')} {dataset.get('SeriesDescription', '')}".strip()

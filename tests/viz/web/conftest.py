@@ -61,7 +61,7 @@ def show(tab, tmp_path):
 
     def open_page(field, size=(100, 40), **options):
         path.write_text(field if isinstance(field, str) else to_page(record_of(field), **options))
-        tab.goto("about:blank")
+        tab.goto("about:blank")  # Or the last page would be drawn again at the new size.
         tab.set_viewport_size({"width": size[0], "height": size[1]})
         tab.goto(path.as_uri())
         if not isinstance(field, str):

@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 import trimesh
-from fields import GOLDEN, golden, random_fields, thin_wall
+from fields import GOLDEN, golden, random_field, thin_wall
 from pages import PHONE, press, read_at, readout, slide, stage
 from PIL import Image
 
@@ -15,6 +15,7 @@ import inr
 from inr.cli import main
 from inr.field.field import Field
 from inr.models.record import Record, record_of
+from inr.splines.lattice import Lattice
 
 
 def test_a_picture_is_drawn_upright_and_can_be_panned_and_zoomed(show):
@@ -131,7 +132,7 @@ def test_a_thin_wall_is_drawn_whole_though_its_distances_are_too_large(show):
 
 
 def test_a_cut_along_chosen_axes_and_its_gradient(show):
-    field = random_fields()["many axes"]
+    field = random_field([Lattice.uniform([3] * 4, 3)])
     page = show(field, (300, 460))
     page.get_by_label("Up", exact=True).select_option("x3")
     slide(page, "x2", field.bounds[0, 1])

@@ -192,11 +192,11 @@ def test_the_keyboard_reads_the_middle_of_a_picture(show):
     assert float(readout(page)["grey"]) == pytest.approx(40 * 81 + 40, abs=0.6)
 
 
-def test_a_lossless_file_states_its_error_against_another_input():
+def test_a_lossless_file_states_its_error_against_another_input(show):
     field = inr.fit(values := np.random.default_rng(0).random((9, 9)), max_error=0)
     assert "lossless" in to_page(field) and "lossless" in to_page(field, metrics=inr.evaluate(field, values))
-    metrics = inr.evaluate(field, values.T)
-    assert f"{metrics['psnr']:.2f} dB" in (page := to_page(field, metrics=metrics)) and "lossless" not in page
+    text = show(field, metrics=(metrics := inr.evaluate(field, values.T))).text_content("dl")
+    assert f"{metrics['psnr']:.2f} dB" in text and "lossless" not in text
 
 
 def test_more_pages_than_a_browser_has_contexts_all_draw(show):

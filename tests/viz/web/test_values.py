@@ -18,6 +18,9 @@ from inr.nn import Siren
 from inr.splines.lattice import Lattice
 from inr.viz.page import to_page
 
+LAYOUTS = """v1-line v1-alpha v1-bounded v1-time v3-bands v3-declared v3-measured v3-relative v1-siren v3-head
+v1-global v1-scattered v4-terms v2-pyramid v4-cascade"""
+"""A golden file for each way in which a page holds a field. Each costs the browser a shader."""
 RUN_SDF = """([source, points, loading, data, call]) => {
   const gl = document.createElement("canvas").getContext("webgl2"), program = gl.createProgram();
   const sources = {
@@ -64,12 +67,18 @@ def check(page, field, value_share, gradient_share):
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
-def test_every_golden_file(show, path):
-    field = inr.load(path)
-    page = show(field)
-    if "spline through" in page.text_content("#notes"):  # Only a model that has no levels may be sampled.
+def test_every_golden_file_has_a_page_that_is_sampled_only_if_it_has_no_levels(path):
+    record = record_of(inr.load(path))
+    if "spline through" in to_page(record, most=1 << 20).partition('"notes"')[2].partition("]")[0]:
         with pytest.raises(inr.InrError):
-            record_of(field).as_spline()
+            record.as_spline()
+
+
+@pytest.mark.parametrize("name", LAYOUTS.split())
+def test_every_layout_of_a_page(show, name):
+    field = golden(name)
+    page = show(field)
+    if "spline through" in page.text_content("#notes"):
         points = points_for(field)
         assert_agrees(page.evaluate("points => inr.evaluate(points)", points.tolist()), field(points), 0.03)
     elif field.frame.grid is None:
