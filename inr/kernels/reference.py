@@ -40,7 +40,7 @@ def basis(lattice: Lattice, axis: int, x: Tensor, order: int = 0) -> tuple[Tenso
     return _basis(x, order, lattice.degree, lattice.spans[axis], lattice.scale[axis], lattice.shift[axis])
 
 
-def _basis(x: Tensor, order: int, degree: int, spans: int, scale: float, shift: float = 0) -> tuple[Tensor, Tensor]:
+def _basis(x: Tensor, order: int, degree: int, spans: int, scale: float, shift: float) -> tuple[Tensor, Tensor]:
     outside = (x < 0) | (x > 1)
     t = torch.where(outside, x.detach().clamp(0, 1), x) * scale + shift
     span = t.detach().nan_to_num().floor().clamp(0, spans - 1)
@@ -100,7 +100,7 @@ def hashed(layout: Hashed, entries: Tensor, points: Tensor, orders: Orders) -> T
     for grid, (*multipliers, size, first) in zip(layout.grids, _addressing(*layout)):
         m, splines = [], []
         for d, spans in enumerate(grid):
-            bases = [_basis(points[:, d], order[d], layout.degree, spans, spans) for order in orders]
+            bases = [_basis(points[:, d], order[d], layout.degree, spans, spans - 1, 0.5) for order in orders]
             m.append(bases[0][0])
             splines.append(torch.stack([values for _, values in bases], 1).to(entries.dtype))
         phase, weights = torch.zeros_like(m[0][:, :1]), splines[-1]

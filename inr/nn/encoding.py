@@ -6,7 +6,7 @@ import itertools
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -24,22 +24,34 @@ from inr.nn.settings import CheckedSettings
 from inr.splines.network import HASHED_FEATURES, MAX_HASHED_DIMS, Hashed
 from inr.splines.sizes import geometric_grids
 
-_START_WEIGHTS = 3.0
-"""Over those of a layer on its own."""
-_OUTPUT_GAIN = 1 / 16
-"""On the MLP's result. Without it, a step of the last bias is larger than the distances near a shape's surface."""
-_START_GAIN = 5.0
-"""Of the coarsest level, before an MLP that has that factor."""
-_SMALL_GAIN = 0.003
-"""Of the coarsest level with no MLP, from three dimensions on. A caller's own MLP learns a shape only from so small a
-start."""
-_SMALL_GAIN_WEIGHTS = 9.0
-"""`_START_WEIGHTS` there. Larger weights change by a smaller share in a step, which makes the features less noisy."""
-_HASHED_GAIN = 30.0
+
+class _Start(NamedTuple):
+    gain: float
+    """Of the coarsest level."""
+    decay: int
+    """The separable levels' gains fall as this power of their spans."""
+    weights: float
+    """Over those of a layer on its own. Larger ones change by a smaller share in a step, which is less noisy."""
+    output_gain: float
+    """On the MLP's result."""
+
+
+_STARTS = {
+    (False, False): _Start(1, 0, 3, 1),
+    (False, True): _Start(5, 1, 3, 1 / 4),
+    (True, False): _Start(0.003, 1, 9, 1),
+    (True, True): _Start(5, 2, 3, 1 / 16),
+}
+"""By whether there are three dimensions or more, and whether there is an MLP.
+
+A shape needs quiet fine levels, whose gradients would satisfy an eikonal loss with the wrong signs. It also needs a
+small result: else a step of the last bias is larger than the distances near its surface.
+"""
+_HASHED_GAIN = 25.0
 """Of the first hashed level, over that of the coarsest. An entry moves by only the learning rate in a step."""
 _GROWTH = 10.0
 """A step of Adam at 0.01 changes a gain by up to 10%."""
-_HASHED_GROWTH = 4.0
+_HASHED_GROWTH = 3.0
 """With hashed levels, which start near their final gains."""
 _HASHED_LEVELS = 4
 _HASHED_DEGREE = 2
@@ -77,12 +89,12 @@ class SplineEncoding(Differentiable):
     """The outputs of splines at several resolutions, side by side, and perhaps an MLP on them:
     (..., dims) -> (..., out_features).
 
-    Each level is multiplied by a learned gain, and the result is `head(features) / 16`. With that factor and a smooth
-    activation, one learning rate suits both a picture and the small distances near a shape's surface.
+    Each level is multiplied by a learned gain, and the result is `output_gain * head(features)`. The gains start so
+    that Adam at 0.003 to 0.03 suits both a picture and the small distances near a shape's surface.
 
-    Separable levels go furthest with few parameters, but cost in proportion
-    to their rank. So `params` adds capacity as four hashed levels of quadratic B-splines, whose cost is constant. They
-    have 1/8, 1/4, 1/2 and all of the `finest` spans, and the separable levels then end at 1/16.
+    Separable levels go furthest with few parameters, but cost in proportion to their rank. So `params` adds capacity as
+    four hashed levels of quadratic B-splines, whose cost is constant. They have 1/8, 1/4, 1/2 and all of the `finest`
+    spans, and the separable levels then end at 1/16.
 
     Args:
         dims: The number of coordinates.
@@ -91,7 +103,7 @@ class SplineEncoding(Differentiable):
         levels: The number of separable levels: 4, or 1 with `params`.
         features: The outputs of each separable level. A hashed level has 4.
         bounds: (low, high) of the coordinates, each for all axes or for each.
-        rank: The terms of each separable level.
+        rank: The terms of each separable level: 32, or 16 with `params`.
         degree: Of their B-splines. They have `degree - 1` continuous derivatives, and hashed levels have one.
         params: The most parameters in all, with hashed levels.
         hidden: The widths of the MLP's hidden layers. On a CPU, it runs in one kernel with the separable levels.
@@ -107,7 +119,7 @@ class SplineEncoding(Differentiable):
         levels: int | None = None,
         features: int = 8,
         bounds: Any = (0, 1),
-        rank: int = 32,
+        rank: int | None = None,
         degree: int = 3,
         *,
         params: int | None = None,
@@ -117,6 +129,7 @@ class SplineEncoding(Differentiable):
     ) -> None:
         super().__init__()
         levels = (4 if params is None else 1) if levels is None else levels
+        rank = (32 if params is None else 16) if rank is None else rank
         if not isinstance(hidden, Sequence):
             raise InrError(f"hidden is {hidden}; give the width of each layer, as in hidden=(64, 64)")
         counts = {"levels": levels, "features": features, "params": params, "out_features": out_features}
@@ -128,23 +141,23 @@ class SplineEncoding(Differentiable):
         ends = zip(per_axis(coarsest, dims, "coarsest"), octaves[0])
         grids = np.transpose([geometric_grids(min(low, high), high, levels) for low, high in ends]).tolist()
         self.levels = nn.ModuleList(SeparableSpline(dims, rank, grid, degree, features, bounds) for grid in grids)
-        has_head, spans = bool(hidden or out_features), [max(grid) for grid in grids]
-        starts_small = dims > 2 and not has_head
+        has_head = bool(hidden or out_features)
+        start = _STARTS[dims > 2, has_head]
         for layer in self.splines:
-            layer.weights.data *= _SMALL_GAIN_WEIGHTS if starts_small else _START_WEIGHTS
-        # Fine levels start quiet. Their gradients would be noise that satisfies an eikonal loss with the wrong signs.
-        first, decay = (_START_GAIN, 2) if has_head else (_SMALL_GAIN, 1) if starts_small else (1.0, 0)
-        gains = [first * (spans[0] / n) ** decay for n in spans]
-        gains += [first * _HASHED_GAIN * max(octaves[1]) / max(grid) for grid in octaves[1:]]
-        self._start_gains, self.growth = tuple(gains), nn.Parameter(torch.zeros(len(gains)))
+            layer.weights.data *= start.weights
+        gains = [(max(grids[0]) / max(grid)) ** start.decay for grid in grids]
+        gains += [_HASHED_GAIN / (2**n if dims > 2 else 1) for n in range(hashed_levels)]
+        self._start_gains, self.output_gain = tuple(start.gain * each for each in gains), float(start.output_gain)
+        self.growth = nn.Parameter(torch.zeros(len(gains)))
         self._rate = _GROWTH if params is None else _HASHED_GROWTH
-        self.output_gain = _OUTPUT_GAIN if has_head else 1.0
 
         self.dims, self._widths = dims, (features,) * levels + (HASHED_FEATURES,) * hashed_levels
         widths = [sum(self._widths), *hidden, *([out_features or 1] if has_head else [])]
         modules = [each for sizes in itertools.pairwise(widths) for each in (activation(), nn.Linear(*sizes))]
         self.head, self.out_features = nn.Sequential(*modules[1:]), widths[-1]
-        self.hashed = None if params is None else HashedLevels(self._hashed_within(params, octaves[1:]))
+        self.hashed = (
+            None if params is None else HashedLevels(self._hashed_within(params, np.add(octaves[1:], 1).tolist()))
+        )
 
     def _hashed_within(self, params: int, grids: list[list[int]]) -> Hashed:
         """The levels share the table equally, but none takes more entries than it has coefficients."""
@@ -204,9 +217,8 @@ class SplineEncoding(Differentiable):
 
     def _derivatives(self, points: Tensor, orders: Orders) -> Tensor:
         head = self._fusable(points, orders)
-        return (
-            self._evaluate(points, orders, head) if head or not len(self.head) else super()._derivatives(points, orders)
-        )
+        is_analytic = head or not len(self.head)
+        return self._evaluate(points, orders, head) if is_analytic else super()._derivatives(points, orders)
 
     def _fusable(self, points: Tensor, orders: Orders) -> Head | None:
         head = fusable(self.head, points, orders)

@@ -6,6 +6,7 @@ import functools
 import itertools
 import json
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +78,9 @@ class Network(NamedTuple):
 class Hashed(NamedTuple):
     """Tensor-product splines on the unit cube whose coefficients are rows of a table, with `HASHED_FEATURES` each.
 
-    Level l has the spans `grids[l]` and the next `entries[l]` rows. Its coefficient (m_1, ..., m_D) is the row
+    Level l has the spans `grids[l]`, and the cube reaches from the middle of the first to the middle of the last.
+    Evenly spaced samples can then each lie at the peak of a quadratic B-spline, and not between two.
+    The level has the next `entries[l]` rows. Its coefficient (m_1, ..., m_D) is the row
 
         floor(T frac(sum over d < D of a_d m_d / 2^32)) + m_D,
 
@@ -94,7 +97,8 @@ class Hashed(NamedTuple):
 
     @property
     def lattices(self) -> list[Lattice]:
-        return [Lattice.uniform(grid, self.degree) for grid in self.grids]
+        uniform, half = (Lattice.uniform(grid, self.degree) for grid in self.grids), (0.5,) * self.dims
+        return [replace(each, scale=tuple(spans - 1 for spans in each.scale), shift=half) for each in uniform]
 
     @property
     def dims(self) -> int:

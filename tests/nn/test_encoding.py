@@ -78,7 +78,7 @@ def test_hashed_levels_are_quantised_to_a_target_and_damage_is_refused(tmp_path)
 @pytest.mark.parametrize("params", [3000, 20_000, 10**9])
 def test_params_is_the_most_parameters(params):
     encoding = SplineEncoding(2, 100, params=params, hidden=(8,))
-    count, dense = sum(map(torch.numel, encoding.parameters())), [(n + 2) ** 2 for n in (12, 25, 50, 100)]
+    count, dense = sum(map(torch.numel, encoding.parameters())), [(n + 3) ** 2 for n in (12, 25, 50, 100)]
     assert params - 4 < count <= params or list(encoding.hashed.layout.entries) == dense
 
 

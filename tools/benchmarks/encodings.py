@@ -1,11 +1,11 @@
 """`SplineEncoding` against a compiled hash grid of as many parameters: the time to the hash grid's final quality.
 
 Both take the same batches, Adam and a cosine decay, and both are tuned for each task in one way: each setting in turn
-takes the best of its few values. The hash grid is tuned for its quality after all steps. Ours is tuned at half of
-them, and then gets the fewest that reach that quality. Only those final runs are timed.
+moves along its values for as long as the quality rises. The hash grid is tuned for its quality after all steps. Ours is
+tuned at half of them, and then gets the fewest that reach that quality. Only those final runs are timed.
 
-At 10 million parameters Adam's pass over the table is much of a step, so each side may also reach that quality with
-batches four times as large, and counts its quicker way.
+Our MLP is half as wide as Instant-NGP's, so the hash grid may also reach its quality with that width and more steps.
+Each side counts its quickest way.
 """
 
 from __future__ import annotations
@@ -34,27 +34,34 @@ from inr.nn import SplineEncoding
 from inr.runtime.threads import thread_count
 
 Choice = dict[str, Any]
-COMMON = {"lr": (0.01, 0.03), "betas": ((0.9, 0.99), (0.7, 0.95))}
+COMMON = {"lr": (0.001, 0.003, 0.01, 0.03, 0.1), "betas": ((0.7, 0.95), (0.9, 0.99))}
 SHARES = 1 / 8, 3 / 16, 1 / 4, 5 / 16, 3 / 8, 7 / 16, 1 / 2, 5 / 8, 3 / 4, 7 / 8, 1, 9 / 8, 5 / 4, 3 / 2, 2
 """Of the hash grid's steps."""
 COLUMNS = ["task", "parameters", "dB", "hash grid, s", "steps", "settings", "ours, s", "steps", "settings"]
 
 
-def hash_grid(task: Task, params: int, levels: int, coarser: int = 1) -> nn.Module:
-    return CompiledHashGrid(task.dims, task.channels, params, max(task.finest) // coarser, levels)
+def hash_grid(task: Task, params: int, levels: int, coarser: int = 1, width: int = 64) -> nn.Module:
+    return CompiledHashGrid(task.dims, task.channels, params, max(task.finest) // coarser, levels, width)
 
 
 def ours(task: Task, params: int, hashed: bool = True, coarser: int = 1) -> nn.Module:
     """With no hashed levels it has its default sizes, which are within the budgets here."""
-    options = {"params": params, "rank": 16 if params < 100_000 else 32} if hashed else {}
-    finest = [spans // coarser for spans in task.finest]
-    return SplineEncoding(task.dims, finest, hidden=(32, 32), out_features=task.channels, **options)
+    finest, budget = [spans // coarser for spans in task.finest], params if hashed else None
+    return SplineEncoding(task.dims, finest, params=budget, hidden=(32, 32), out_features=task.channels)
 
 
 def tuned(quality: Callable[[Choice], float], values: dict[str, tuple[Any, ...]]) -> Choice:
-    best = {name: each[0] for name, each in values.items()}
+    """Each setting starts at its middle value."""
+    best = {name: each[len(each) // 2] for name, each in values.items()}
     for name, each in values.items():
-        best = max((best | {name: value} for value in each), key=quality)
+        start = each.index(best[name])
+        for onward in (each[start + 1 :], each[:start][::-1]):
+            for value in onward:
+                if not quality(best | {name: value}) > quality(best):
+                    break
+                best[name] = value
+            if best[name] != each[start]:
+                break
     return best
 
 
@@ -64,9 +71,9 @@ def race(
     """`values` has those that are tried for the `peer` and for our `own` model."""
 
     def run(make: Any, choice: Choice, steps: int, seed: int = 0) -> tuple[float, float]:
-        options = {name: value for name, value in choice.items() if name not in (*COMMON, "batch")}
+        options = {name: value for name, value in choice.items() if name not in COMMON}
         model = functools.partial(make, task, params, **options)
-        return trained(model, task, choice["lr"], steps, choice.get("batch", size), seed, choice["betas"])
+        return trained(model, task, choice["lr"], steps, size, seed, choice["betas"])
 
     def quality(make: Any, steps: int, choice: Choice) -> float:
         def measured() -> np.ndarray:
@@ -77,16 +84,16 @@ def race(
 
     def to_target(make: Any, choice: Choice, shares: Sequence[float]) -> tuple[float, int, str]:
         """The seconds of the fewest steps that reach it, those steps, and the settings."""
-        counts = [max(1, round(share * steps * size / choice.get("batch", size))) for share in shares]
+        counts = [max(1, round(share * steps)) for share in shares]
         found = counts[bisect.bisect_left(counts, target, key=lambda n: quality(make, n, choice)) :]
         return (run(make, choice, found[0])[1], found[0], described(choice)) if found else (math.inf, 0, "")
 
-    steps, larger = setting.pick(steps, 8), [{"batch": 4 * size}] * (params >= 10**7)
-    peer = tuned(functools.partial(quality, hash_grid, steps), values["peer"] | COMMON)
-    own = tuned(functools.partial(quality, ours, steps // 2), values["own"] | COMMON)
+    steps = setting.pick(steps, 8)
+    peer = tuned(functools.partial(quality, hash_grid, steps), COMMON | values["peer"])
+    own = tuned(functools.partial(quality, ours, steps // 2), COMMON | values["own"])
     target = quality(hash_grid, steps, peer)
-    its = min([to_target(hash_grid, peer, [1]), *(to_target(hash_grid, peer | each, SHARES[8:]) for each in larger)])
-    our = min(to_target(ours, own | each, SHARES) for each in ({}, *larger))
+    its = min(to_target(hash_grid, peer, [1]), to_target(hash_grid, peer | {"width": 32}, SHARES[8:]))
+    our = to_target(ours, own, SHARES)
     ratio = f"{our[0] / its[0]:.2f}" if math.isfinite(our[0]) else "not reached"
     return [task.name, params, f"{target:.2f}", *its, *our, ratio]
 
@@ -112,7 +119,7 @@ def eikonal_task(setting: Setting, name: str) -> Task:
 def small(setting: Setting) -> Iterator[Table]:
     torch.set_num_threads(thread_count())
     torch.set_flush_denormal(True)  # Adam's state for unused entries of a table would slow every step.
-    values = {"peer": {"levels": (5, 3, 8)}, "own": {"hashed": (False, True)}}
+    values = {"peer": {"levels": (2, 3, 5, 8, 12)}, "own": {"hashed": (False, True)}}
     rows = [race(setting, task, params, 500, *rest, **values) for task, params, *rest in small_tasks(setting)]
     yield Table("encoding-race", [*COLUMNS, "ratio"], rows)
 
@@ -123,8 +130,8 @@ def large(setting: Setting) -> Iterator[Table]:
     photo = regression("photograph, 2560 x 1600", np.array(Image.open(setting.data / "photos/Path_2560x1600.jpg")), 2)
     dragon = encoding_tasks.shape("dragon", setting.data / "meshes" / "dragon.ply", setting.pick(1 << 21, 2000))
     rows = []
-    for task, coarser in ((photo, (1,)), (dragon, (2, 1))):
-        values = {"peer": {"levels": (12, 8, 16), "coarser": coarser}, "own": {"coarser": coarser}}
+    for task, coarser in ((photo, (1,)), (dragon, (1, 2))):
+        values = {"peer": {"levels": (4, 6, 8, 12, 16), "coarser": coarser}, "own": {"coarser": coarser}}
         for params in setting.pick((10**6, 10**7), (10**5,)):
             rows.append(race(setting, task, params, 600, setting.pick(16_384, 256), 1, **values))
     yield Table("encoding-race-large", [*COLUMNS, "ratio"], rows)
