@@ -1,4 +1,4 @@
-"""Chooses the kernel of a level, a `Network` or `Hashed` levels, and makes compiled ones differentiable.
+"""Chooses the kernel of a level or a `Network`, and makes compiled ones differentiable.
 
 The derivative of a kernel's result with respect to the points is the same kernel at higher orders, so eikonal and PDE
 losses run on compiled code throughout.
@@ -16,12 +16,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inr.kernels import cpu, cpu_hashed, cpu_network, reference
+from inr.kernels import cpu, cpu_network, reference
 from inr.kernels.internals import is_transformed, once, openmp_library, untraced
 from inr.kernels.orders import Orders, differentiated
 from inr.runtime import threads
 from inr.splines.lattice import Lattice
-from inr.splines.network import Hashed, Layout, Network, parse
+from inr.splines.network import Layout, Network, parse
 
 _MAX_COMPILED_DIMS = 16
 _MAX_UNROLLED = 1600
@@ -36,7 +36,7 @@ _TAGS = [torch.Tag.pt2_compliant_tag]
 _LIBRARY.define(f"evaluate({_ARGUMENTS}, bool keeps) -> (Tensor, Tensor)", tags=_TAGS)
 _LIBRARY.define(f"adjoint({_ARGUMENTS}, Tensor cotangent, Tensor kept) -> (Tensor, Tensor)", tags=_TAGS)
 _evaluate, _adjoint = torch.ops.inr.evaluate.default, torch.ops.inr.adjoint.default
-_text_of = once(lambda is_network, *fields: (Network if is_network else Hashed)(*fields).text)
+_text_of = once(lambda *fields: Network(*fields).text)
 """It takes plain tuples, as torch.compile loses the fields of named ones."""
 
 
@@ -45,11 +45,11 @@ def evaluate(
 ) -> Tensor:
     """The reference's result, by a compiled kernel where there is one for the device and dtype.
 
-    For a network, `coefficients` are its parameters and `weights` its addend. For hashed levels they are the table.
+    For a network, `coefficients` are its parameters and `weights` its addend or its table.
     """
     if not is_compiled(layout, starts, coefficients, weights, points, orders):
         return _by_reference(layout, starts, coefficients, weights, points, orders)
-    text = layout.text if isinstance(layout, Lattice) else _text_of(isinstance(layout, Network), *layout)
+    text = layout.text if isinstance(layout, Lattice) else _text_of(*layout)
     keeps = torch.is_grad_enabled() and coefficients.requires_grad
     return _evaluate(text, starts, coefficients, weights, points, _flat(orders), keeps)[0]
 
@@ -57,8 +57,6 @@ def evaluate(
 def _by_reference(layout: Layout, starts: Any, coefficients: Tensor, weights: Any, *where: Any) -> Tensor:
     if isinstance(layout, Network):
         return reference.network(layout, coefficients, weights, *where)
-    if isinstance(layout, Hashed):
-        return reference.hashed(layout, coefficients, *where)
     return reference.evaluate(layout, starts, coefficients, weights, *where)
 
 
@@ -70,7 +68,7 @@ def is_compiled(
     On a GPU, a network must be an encoding's levels alone, and hashed levels have no kernel.
     """
     unrolled = len(orders) * layout.dims * (layout.dims + 3)
-    has_gpu_kernel = unrolled <= _MAX_UNROLLED and not isinstance(layout, Hashed)
+    has_gpu_kernel = unrolled <= _MAX_UNROLLED and not (isinstance(layout, Network) and layout.hashed)
     return (
         points.device == coefficients.device
         and (points.is_cpu or (has_gpu_kernel and suits_triton(coefficients)))
@@ -114,26 +112,20 @@ def _nested(orders: list[int], dims: int) -> Orders:
 def _on_cpu(name: str, layout: Layout, *arguments: Any) -> Any:
     arrays = [each.detach().numpy() if isinstance(each, Tensor) else each for each in arguments]
     with threads.borrowing(openmp_library(), torch.get_num_threads()):
-        results = (_evaluate_arrays if name == "evaluate" else _adjoint_arrays)(layout, *arrays)
+        results = _on_arrays(name, layout, *arrays)
     return tuple(torch.empty(0, 0, device="cpu") if each is None else torch.from_numpy(each) for each in results)
 
 
-def _evaluate_arrays(layout: Layout, *arguments: Any) -> tuple[Any, Any]:
-    _, coefficients, weights, points, orders, keeps = arguments
-    if isinstance(layout, Network):
-        kept = cpu.aligned(*cpu_network.kept_shape(layout, len(points), len(orders))) if keeps else None
-        return cpu_network.Fused(layout, coefficients).evaluate(weights, points, orders, kept), kept
-    if isinstance(layout, Hashed):
-        return cpu_hashed.evaluate(layout, coefficients, points, orders), None
-    return cpu.evaluate(layout, *arguments[:-1]), None
-
-
-def _adjoint_arrays(layout: Layout, *arguments: Any) -> tuple[Any, Any]:
-    if isinstance(layout, Network):
-        return cpu_network.Fused(layout, arguments[1]).adjoint(*arguments[2:])
-    if isinstance(layout, Hashed):
-        return cpu_hashed.adjoint(layout, *arguments[3:-1]), None
-    return cpu.adjoint(layout, *arguments[:-1])
+def _on_arrays(name: str, layout: Layout, *arguments: Any) -> tuple[Any, Any]:
+    if isinstance(layout, Lattice):
+        result = getattr(cpu, name)(layout, *arguments[:-1])
+        return (result, None) if name == "evaluate" else result
+    _, parameters, addend, points, orders, *others = arguments
+    kernel = cpu_network.Fused(layout, parameters)
+    if name == "adjoint":
+        return kernel.adjoint(addend, points, orders, *others)
+    kept = cpu.aligned(*cpu_network.kept_shape(layout, len(points), len(orders))) if others[0] else None
+    return kernel.evaluate(addend, points, orders, kept), kept
 
 
 def _on_cuda(name: str, layout: Layout, *arguments: Any) -> Any:

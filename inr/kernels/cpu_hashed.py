@@ -30,6 +30,7 @@ from inr.runtime.lanes import (
     store,
     store_some,
 )
+from inr.runtime.pointers import prefetch
 from inr.runtime.threads import in_parallel
 from inr.splines.network import HASHED_FEATURES, Hashed
 
@@ -47,7 +48,7 @@ def evaluate(hashed: Hashed, table: Array, points: Array, orders: Orders, bounds
 
     def work(start: int, stop: int) -> None:
         for n, level in enumerate(levels):
-            forward(points[start:stop], *level, table, out[start:stop], n * _FEATURES)
+            forward(points[start:stop], level, table, out[start:stop], n * _FEATURES)
 
     in_parallel(work, len(points), min(LONGEST_TASK, share(len(points))))
     return out
@@ -60,7 +61,7 @@ def adjoint(hashed: Hashed, points: Array, orders: Orders, cotangent: Array) -> 
 
     def work(done: int, _: int) -> None:
         n = len(levels) - 1 - done  # The finest take longest.
-        backward(points, *levels[n], gradient, cotangent, n * _FEATURES)
+        backward(points, levels[n], gradient, cotangent, n * _FEATURES)
 
     in_parallel(work, len(levels))
     return gradient
@@ -78,7 +79,7 @@ def _loops(degree: int, orders: Orders) -> tuple[Any, Any]:
     taps, depth, last = degree + 1, int(table_of_orders.max()) + 1, dims - 1
     corners = np.array([(*corner, 0) for corner in itertools.product(range(taps), repeat=last)])
     per_axis, per_block, per_output = dims * BLOCK, dims * depth * taps * BLOCK, count * LANES
-    lines, used = len(corners), taps * _FEATURES
+    lines, all_lines, used = len(corners), len(corners) * BLOCK, taps * _FEATURES
 
     @inline
     def spline(basis: Any, i: int, k: int, d: int, tap: int) -> float:
@@ -99,22 +100,32 @@ def _loops(degree: int, orders: Orders) -> tuple[Any, Any]:
         return weight
 
     @inline
-    def place_of(spans: Any, i: int, line: int, addressing: Any) -> int:
-        phase = 0
-        for d in range(last):
-            phase += (spans[d * BLOCK + i] + corners[line, d]) * addressing[d]
-        row = (phase & 0xFFFFFFFF) * addressing[last] >> 32
-        return (addressing[dims] + row + spans[last * BLOCK + i]) * _FEATURES
+    def locate(points: Array, first: int, level: Any, table: Array, basis: Any, places: Any) -> int:
+        """Fill in a block's B-splines and where their lines lie in the table, and start to fetch those."""
+        size, spans, addressing = min(BLOCK, len(points) - first), stack_ints(per_axis), at(level[1], 0)
+        prepare(at(points, first * dims), size, (level[0], None, None), spans, basis, None)
+        for i in range(size):
+            phase = 0
+            for d in range(last):
+                phase += spans[d * BLOCK + i] * addressing[d]
+            for line in range(lines):
+                own = phase
+                for d in range(last):
+                    own += corners[line, d] * addressing[d]
+                row = ((own & 0xFFFFFFFF) * addressing[last] >> 32) + spans[last * BLOCK + i]
+                places[i * lines + line] = place = (addressing[dims] + row) * _FEATURES
+                prefetch(at(table, place))
+                prefetch(at(table, place + used - 1))
+        return size
 
-    def forward(points: Array, maps: Array, addressing: Array, table: Array, out: Array, column: int) -> None:
-        spans, basis, sums = stack_ints(per_axis), stack_floats(per_block), stack_floats(per_output)
+    def forward(points: Array, level: Any, table: Array, out: Array, column: int) -> None:
+        places, basis, sums = stack_ints(all_lines), stack_floats(per_block), stack_floats(per_output)
         for first in range(0, len(points), BLOCK):
-            size = min(BLOCK, len(points) - first)
-            for i in range(prepare(at(points, first * dims), size, (maps, None, None), spans, basis, None)):
+            for i in range(locate(points, first, level, table, basis, places)):
                 for k in range(count):
                     store(sums, k * LANES, splat(0.0))
                 for line in range(lines):
-                    values = load_some(table, place_of(spans, i, line, at(addressing, 0)), used)
+                    values = load_some(table, places[i * lines + line], used)
                     for k in range(count):
                         store(sums, k * LANES, fma(values, along_others(basis, i, k, line), load(sums, k * LANES)))
                 for k in range(count):
@@ -123,20 +134,18 @@ def _loops(degree: int, orders: Orders) -> tuple[Any, Any]:
                     values += shifted(values, 4)
                     store_some(out, ((first + i) * count + k) * out.shape[2] + column, values, _FEATURES)
 
-    def backward(points: Array, maps: Array, addressing: Array, gradient: Array, cotangent: Array, column: int) -> None:
-        spans, basis, spread = stack_ints(per_axis), stack_floats(per_block), stack_floats(per_output)
+    def backward(points: Array, level: Any, gradient: Array, cotangent: Array, column: int) -> None:
+        places, basis, spread = stack_ints(all_lines), stack_floats(per_block), stack_floats(per_output)
         for first in range(0, len(points), BLOCK):
-            size = min(BLOCK, len(points) - first)
-            for i in range(prepare(at(points, first * dims), size, (maps, None, None), spans, basis, None)):
+            for i in range(locate(points, first, level, gradient, basis, places)):
                 for k in range(count):
                     values = load_some(cotangent, ((first + i) * count + k) * cotangent.shape[2] + column, _FEATURES)
                     store(spread, k * LANES, _for_each_tap(values) * along_last(basis, i, k))
                 for line in range(lines):
-                    place = place_of(spans, i, line, at(addressing, 0))
-                    values = load_some(gradient, place, used)
+                    values = load_some(gradient, places[i * lines + line], used)
                     for k in range(count):
                         values = fma(load(spread, k * LANES), along_others(basis, i, k, line), values)
-                    store_some(gradient, place, values, used)
+                    store_some(gradient, places[i * lines + line], values, used)
 
     variant = f"_{degree}_{dims}_{hash(orders) % 2**64:x}"
     return jit(forward, variant), jit(backward, variant)

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
+from inr.kernels import cpu_hashed
 from inr.kernels.cpu import LONGEST_TASK, aligned, aligned_zeros, geometry, share
 from inr.kernels.cpu_loops import BLOCK
 from inr.kernels.network_loops import ACTIVATION, ADDEND, LEVEL, LINEAR, RESULT, ROWS, network_loops
 from inr.kernels.orders import Orders
 from inr.runtime.lanes import LANES
 from inr.runtime.threads import in_parallel
-from inr.splines.network import ACTIVATIONS, IDENTITY, Network
+from inr.splines.network import ACTIVATIONS, IDENTITY, Hashed, Network
 
 Array = np.ndarray
 _MOST_KEPT = 31 << 20
@@ -66,11 +67,11 @@ class Program:
                 self._add_linear(products, weights[n][row : row + width], column)
         for source, column, width in parts_of_z(len(bias) - network.added, len(bias)):
             self._steps.append((ADDEND, source, width, column, width, 0, 0))
-        for n, (activation, width) in enumerate(zip(network.activations, map(len, biases))):
+        for n, ((name, parameter), width) in enumerate(zip(network.activations, map(len, biases))):
             source = columns[n]
-            if activation.name != IDENTITY.name:
-                self._arguments[len(self._steps)] = activation.parameter
-                source, kind = self._new_columns(width), ACTIVATIONS.index(activation.name)
+            if name != IDENTITY.name:
+                self._arguments[len(self._steps)] = parameter
+                source, kind = self._new_columns(width), ACTIVATIONS.index(name)
                 self._steps.append((ACTIVATION, columns[n], width, source, width, kind, 0))
             if 2 * n < len(layers) or source != columns[n]:
                 self.needed = columns[n + 1]
@@ -130,19 +131,19 @@ class Fused:
         self._arrays = arrays if bounds is None else self._program.arrays(bounds)
         dense = np.append(parameters[self._program.first_dense :], np.float32(0))
         packed = dense.take(self._program.packing, out=aligned(len(self._program.packing)), mode="clip")
-        self._numbers = parameters, packed
+        self._numbers, self._bounds = (parameters, packed), bounds
+        self._hashed = Hashed(*network.hashed) if network.hashed else None
 
     def evaluate(self, addend: Array | None, points: Array, orders: Orders, kept: Array | None = None) -> Array:
         """(N, K, C). `kept`, of `kept_shape`, gets the sums."""
         forward = network_loops(self._degree, orders)[0]
         out = np.empty((len(points), len(orders), self._program.network.width), np.float32)
-        addend, kept = _NOTHING if addend is None else addend, _by_point(kept, len(orders))
+        kept = _by_point(kept, len(orders))
 
         def work(start: int, stop: int) -> None:
             out[start:stop] = 0
             tile = aligned_zeros(self._program.tile_size(len(orders)))
-            inputs = points[start:stop], self._arrays, self._numbers, addend[start:stop]
-            forward(*inputs, tile, kept[start:stop], out[start:stop])
+            forward(*self._inputs(addend, points, orders, slice(start, stop)), tile, kept[start:stop], out[start:stop])
 
         in_parallel(work, len(points), min(LONGEST_TASK // _COST, share(len(points), _COST * len(orders))))
         return out
@@ -152,14 +153,16 @@ class Fused:
     ) -> tuple[Array, Any]:
         """The gradients of `sum(cotangent * evaluate(...))` with respect to the parameters and the addend."""
         backward, program = network_loops(self._degree, orders)[1], self._program
-        addend, cotangent = _NOTHING if addend is None else addend, np.require(cotangent, requirements=["C", "W"])
-        to_addend, parts = np.zeros_like(addend), {}
+        cotangent, parts = np.require(cotangent, requirements=["C", "W"]), {}
+        to_addend = np.zeros((len(points), len(orders), program.network.added), np.float32)
         kept, size = _by_point(kept, len(orders)), program.tile_size(len(orders))
 
         def work(start: int, stop: int) -> None:
             own, to_packed = aligned_zeros(program.size), aligned_zeros(len(program.packing))
             to = own, to_packed, to_addend[start:stop], aligned(size)
-            inputs = points[start:stop], self._arrays, self._numbers, addend[start:stop]
+            inputs = self._inputs(
+                addend if program.needed and not kept.size else None, points, orders, slice(start, stop)
+            )
             backward(*inputs, aligned_zeros(size), kept[start:stop], cotangent[start:stop], to)
             own[program.first_dense :] = to_packed.take(program.unpacking)
             parts[start] = own
@@ -167,7 +170,16 @@ class Fused:
         # Each task sums into its own copy, and the copies are added in order: the result does not depend on timing.
         in_parallel(work, len(points) or 1, share(len(points), _COST * len(orders)))
         first, *others = (parts[start] for start in sorted(parts))
-        return sum(others, start=first), to_addend if to_addend.shape[2] else None
+        if self._hashed:
+            to_addend = cpu_hashed.adjoint(self._hashed, points, orders, to_addend)
+        return sum(others, start=first), to_addend if program.network.added else None
+
+    def _inputs(self, addend: Array | None, points: Array, orders: Orders, part: slice) -> tuple[Any, ...]:
+        if addend is not None and self._hashed:
+            rows = cpu_hashed.evaluate(self._hashed, addend, points[part], orders, self._bounds)
+        else:
+            rows = _NOTHING if addend is None else addend[part]
+        return points[part], self._arrays, self._numbers, rows
 
 
 def _by_point(kept: Array | None, derivatives: int) -> Array:

@@ -75,17 +75,17 @@ def evaluate(
     return products if weights is None else products @ weights.T
 
 
-def network(layout: Network, parameters: Tensor, addend: Tensor | None, points: Tensor, orders: Orders) -> Tensor:
+def network(layout: Network, parameters: Tensor, addend: Any, points: Tensor, orders: Orders) -> Tensor:
     """K derivatives of a `Network`: (N, K, C). Through an activation, `orders` are `up_to` 0 or 1."""
     count, width, shapes = len(layout.levels), layout.widths[0], layout.shapes
     arrays = [part.view(shape) for part, shape in zip(parameters.split(list(map(math.prod, shapes))), shapes)]
-    is_value = parameters.new_tensor([[not any(order)] for order in orders])
+    is_value = table("array", points.device, parameters.dtype, tuple((not any(order),) for order in orders))
+    if layout.hashed:
+        addend = hashed(Hashed(*layout.hashed), addend, points, orders)
     z = parameters.new_zeros(len(points), len(orders), width) + (is_value * arrays[2 * count] if layout.has_bias else 0)
     z = z if addend is None else z + functional.pad(addend, (width - layout.added, 0))
-    for lattice, (*_, start, stop), coefficients, weights in zip(
-        layout.lattices, layout.levels, arrays, arrays[count:]
-    ):
-        z = z + functional.pad(evaluate(lattice, None, coefficients, weights, points, orders), (start, width - stop))
+    for lattice, (*_, start, stop), factors, weights in zip(layout.lattices, layout.levels, arrays, arrays[count:]):
+        z = z + functional.pad(evaluate(lattice, None, factors, weights, points, orders), (start, width - stop))
     x, layers = z[..., layout.direct :], arrays[2 * count + 1 :]
     for n, (name, parameter) in enumerate(layout.activations):
         x = x @ layers[2 * n - 2].T + is_value * layers[2 * n - 1] if n else x

@@ -53,6 +53,7 @@ _BUILDERS: dict[str, Any] = {
     "polynomials": span_polynomials,
     "hessian_positions": hessian_positions,
     "span_gram": span_gram,
+    "array": np.array,
     "repeated": np.repeat,
     "places": _places,
     "knots": _knots,

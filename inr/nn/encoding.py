@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
-from inr.kernels import autograd
+from inr.kernels import autograd, reference
 from inr.kernels.orders import Orders
 from inr.kernels.tables import table
 from inr.nn.derivatives import Differentiable, orders_up_to
@@ -21,7 +21,7 @@ from inr.nn.level import Bounds, tensor_grid
 from inr.nn.network import Head, fusable, fused
 from inr.nn.separable import SeparableSpline, per_axis
 from inr.nn.settings import CheckedSettings
-from inr.splines.network import HASHED_FEATURES, MAX_HASHED_DIMS, Hashed
+from inr.splines.network import HASHED_FEATURES, MAX_HASHED_DIMS, Hashed, Network
 from inr.splines.sizes import geometric_grids
 
 
@@ -64,19 +64,26 @@ class HashedLevels(CheckedSettings):
 
     def __init__(self, layout: Hashed) -> None:
         super().__init__()
-        self._fields: Any = tuple(layout)  # Plain, for torch.compile.
+        self.fields: Any = tuple(layout)  # Plain, for torch.compile.
         self.table = nn.Parameter(_START_ENTRY * torch.randn(sum(layout.entries), HASHED_FEATURES))
 
     @property
     def layout(self) -> Hashed:
-        return Hashed(*self._fields)
+        return Hashed(*self.fields)
+
+    def checked_table(self) -> Tensor:
+        """For a kernel, which checks no bounds."""
+        if self.table.shape != (shape := (sum(self.layout.entries), HASHED_FEATURES)):
+            raise InrError(f"the table has the shape {tuple(self.table.shape)}, and these levels need {shape}")
+        return self.table
 
     def forward(self, units: Tensor, orders: Orders) -> Tensor:
         """(N, D) -> (N, K, width)"""
-        layout = self.layout
-        if self.table.shape != (shape := (sum(layout.entries), HASHED_FEATURES)):  # The kernel checks no bounds.
-            raise InrError(f"the table has the shape {tuple(self.table.shape)}, and these levels need {shape}")
-        return autograd.evaluate(layout, None, self.table, None, units, orders)
+        table, width = self.checked_table(), self.layout.width
+        network = Network(units.shape[1], (), (width,), (("identity", 0.0),), 0, width, False, self.fields)
+        if autograd.is_compiled(network, None, table, None, units, orders):
+            return autograd.evaluate(network, None, table.new_empty(0), table, units, orders)
+        return reference.hashed(self.layout, table, units, orders)
 
     def extra_repr(self) -> str:
         return f"grids={self.layout.grids}, entries={self.layout.entries}"
@@ -230,16 +237,17 @@ class SplineEncoding(Differentiable):
         starts = list(itertools.accumulate(self._widths, initial=0))
 
         def evaluate(units: Tensor) -> Tensor:
-            hashed = None if self.hashed is None else self.hashed(units, orders)
             if head:  # The gains join the first matrix, which is smaller than the features.
-                matrices, activations = head
-                scaled = [(matrices[0][0] * gains, matrices[0][1]), *matrices[1:]], activations
-                return self.output_gain * fused(splines, starts, units, orders, starts[-1], scaled, addend=hashed)
-            if splines[0]._is_compiled(units, orders):
-                parts = [fused(splines, starts, units, orders, starts[len(splines)])]
-            else:
+                (matrix, bias), *others = head[0]
+                scaled = [(matrix * gains, bias), *others], head[1]
+                return self.output_gain * fused(splines, starts, units, orders, starts[-1], scaled, addend=self.hashed)
+            if not splines[0]._is_compiled(units, orders):
                 parts = [layer._at_units(units, layer.weights, orders) for layer in splines]
-            parts += [] if hashed is None else [hashed]
+            elif units.is_cpu:
+                return fused(splines, starts, units, orders, starts[-1], addend=self.hashed) * gains
+            else:
+                parts = [fused(splines, starts, units, orders, starts[len(splines)])]
+            parts += [] if self.hashed is None else [self.hashed(units, orders)]
             return (torch.cat(parts, -1) if parts[1:] else parts[0]) * gains
 
         return splines[0]._through_unit_cube(points, orders, evaluate)

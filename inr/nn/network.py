@@ -219,18 +219,21 @@ def fused(
     width: int,
     head: Head | None = None,
     bias: Tensor | None = None,
-    addend: Tensor | None = None,
+    addend: Any = None,
     direct: int = 0,
 ) -> Tensor:
     """The `Network` of these parts at (N, D) points of the unit cube: (N, K, C). Each level adds to the `width`
-    entries of z from its entry of `starts` on."""
+    entries of z from its entry of `starts` on. The `addend` is a tensor, or `HashedLevels`."""
     (layers, activations), weights = head or ([], [IDENTITY]), [level.weights for level in levels]
     spans = zip(levels, weights, starts)
     ranges = tuple((level.lattice.text, own.shape[1], start, start + own.shape[0]) for level, own, start in spans)
     widths = width, *(matrix.shape[0] for matrix, _ in layers)
     functions: Any = tuple((each.name, each.parameter) for each in activations)
-    added = 0 if addend is None else addend.shape[2]
-    network = Network(units.shape[1], ranges, widths, functions, direct, added, bias is not None)
+    if isinstance(addend, nn.Module):
+        hashed, added, addend = addend.fields, addend.layout.width, addend.checked_table()
+    else:
+        hashed, added = (), 0 if addend is None else addend.shape[2]
+    network = Network(units.shape[1], ranges, widths, functions, direct, added, bias is not None, hashed)
     tensors = [*(level._checked_coefficients() for level in levels), *weights, *([] if bias is None else [bias])]
     parameters = torch.cat([each.flatten() for each in (*tensors, *(each for layer in layers for each in layer))])
     return autograd.evaluate(network, None, parameters, addend, units, orders)

@@ -1,4 +1,4 @@
-"""The layouts of levels with an MLP, and of hashed levels. Each has a text, which is how a torch operation takes it."""
+"""The layouts of levels with an MLP, and of hashed levels. A torch operation takes a layout as text."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import itertools
 import json
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,12 +45,14 @@ class Network(NamedTuple):
     """Global ones of one degree. For each: its lattice's text, its terms, and the range of z that it adds to."""
     widths: tuple[int, ...]
     """Of z, and of the result of each linear layer L."""
-    activations: tuple[Activation, ...] = (IDENTITY,)
-    """The functions f: one for each width."""
+    activations: tuple[tuple[str, float], ...] = (IDENTITY,)
+    """The functions f, each as an `Activation`: one for each width."""
     direct: int = 0
     added: int = 0
     """The width of the addend, which goes to the end of z."""
     has_bias: bool = True
+    hashed: tuple[Any, ...] = ()
+    """The fields of `Hashed` levels, if the addend is their features. Their table is then given in its place."""
 
     @property
     def text(self) -> str:
@@ -92,10 +94,6 @@ class Hashed(NamedTuple):
     entries: tuple[int, ...]
 
     @property
-    def text(self) -> str:
-        return "hashed " + json.dumps(self)
-
-    @property
     def lattices(self) -> list[Lattice]:
         uniform, half = (Lattice.uniform(grid, self.degree) for grid in self.grids), (0.5,) * self.dims
         return [replace(each, scale=tuple(spans - 1 for spans in each.scale), shift=half) for each in uniform]
@@ -129,17 +127,14 @@ class Hashed(NamedTuple):
         return np.array(rows, np.int64)
 
 
-Layout = Lattice | Network | Hashed
+Layout = Lattice | Network
 
 
 @functools.lru_cache(maxsize=256)
 def parse(text: str) -> Layout:
     kind, _, fields = text.partition(" ")
-    if kind == "network":
-        dims, levels, widths, activations, *others = json.loads(fields)
-        functions = tuple(itertools.starmap(Activation, activations))
-        return Network(dims, tuple(map(tuple, levels)), tuple(widths), functions, *others)
-    if kind == "hashed":
-        degree, grids, entries = json.loads(fields)
-        return Hashed(degree, tuple(map(tuple, grids)), tuple(entries))
-    return Lattice.parse(text)
+    return Network(*_nested_tuples(json.loads(fields))) if kind == "network" else Lattice.parse(text)
+
+
+def _nested_tuples(value: Any) -> Any:
+    return tuple(map(_nested_tuples, value)) if isinstance(value, list) else value

@@ -9,12 +9,12 @@ from levels import assert_close
 from scipy.interpolate import NdBSpline
 from torch import nn
 
-from inr.kernels import autograd, cpu_network, reference
+from inr.kernels import autograd, cpu_hashed, cpu_network, reference
 from inr.kernels.orders import up_to
 from inr.nn import PatchSpline, SeparableSpline, SplineNetwork
 from inr.nn.network import ResidualMLP
 from inr.splines.lattice import Lattice
-from inr.splines.network import ACTIVATIONS, IDENTITY, Activation, Hashed, Network
+from inr.splines.network import ACTIVATIONS, IDENTITY, SILU, Activation, Hashed, Network
 
 
 def random_network(rng, name):
@@ -73,20 +73,34 @@ def test_hashed_levels_agree_with_their_reference(dims, degree, highest):
     torch.manual_seed(0)
     hashed = Hashed(degree, ((3, 5, 4)[:dims], (40, 17, 23)[:dims]), (300, 71))
     points = torch.randint(-200, 4300, (2500, dims)) / 4096  # These fall in the same spans in any precision.
-    assert_twins(hashed, (torch.randn(371, 4), None), points, up_to(dims, highest))
+    table, orders = torch.randn(371, 4, dtype=torch.float64, requires_grad=True), up_to(dims, highest)
+    expected = reference.hashed(hashed, table, points.double(), orders)
+    assert_close(cpu_hashed.evaluate(hashed, table.detach().float().numpy(), points.numpy(), orders), expected, 1e-4)
+    expected.backward(cotangent := torch.randn(expected.shape))
+    assert_close(cpu_hashed.adjoint(hashed, points.numpy(), orders, cotangent.numpy()), table.grad, 1e-4)
+
+
+@pytest.mark.parametrize("most_kept", [0, 1 << 30])
+def test_a_network_takes_hashed_levels_as_its_addend(most_kept, monkeypatch):
+    monkeypatch.setattr(cpu_network, "_MOST_KEPT", most_kept)
+    torch.manual_seed(0)
+    hashed, level = Hashed(2, ((3, 5), (40, 17)), (35, 71)), (Lattice.uniform([4, 3]).text, 5, 0, 6)
+    network = Network(2, (level,), (12, 7, 2), (IDENTITY, SILU, IDENTITY), 0, 8, False, tuple(hashed))
+    learned = 0.4 * torch.randn(sum(map(math.prod, network.shapes))), torch.randn(106, 4)
+    assert_twins(network, learned, torch.randint(4096, (1500, 2)) / 4096, up_to(2, 1))
 
 
 def test_a_table_with_room_for_all_is_a_tensor_product_spline():
     table, points = torch.randn(5 * 7, 4).double(), torch.rand(30, 2).double()
-    spline = NdBSpline((np.arange(-2, 6) / 3, np.arange(-2, 8) / 5), table.view(5, 7, 4).numpy(), 2)
+    spline = NdBSpline((np.arange(-2.5, 5) / 2, np.arange(-2.5, 7) / 4), table.view(5, 7, 4).numpy(), 2)
     found = reference.hashed(Hashed(2, ((3, 5),), (35,)), table, points, up_to(2, 1))
     assert_close(found, np.stack([spline(points, nu=order) for order in up_to(2, 1)], 1), 1e-10)
 
 
 def test_hashing_spreads_the_coefficients_evenly_over_the_table():
-    table, points = torch.zeros(2000, 4, requires_grad=True), torch.rand(100_000, 3)
-    autograd.evaluate(Hashed(2, ((30, 30, 30),), (2000,)), None, table, None, points, up_to(3, 0)).sum().backward()
-    assert table.grad[40:-40].std() < 0.25 * table.grad.mean()
+    points, ones = np.random.default_rng(0).random((100_000, 3), np.float32), np.ones((100_000, 1, 4), np.float32)
+    gradient = cpu_hashed.adjoint(Hashed(2, ((30, 30, 30),), (2000,)), points, up_to(3, 0), ones)
+    assert gradient[40:-40].std() < 0.25 * gradient.mean()
 
 
 def mixed_network():

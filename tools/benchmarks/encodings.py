@@ -5,7 +5,8 @@ moves along its values for as long as the quality rises. The hash grid is tuned 
 tuned at half of them, and then gets the fewest that reach that quality. Only those final runs are timed.
 
 Our MLP is half as wide as Instant-NGP's, so the hash grid may also reach its quality with that width and more steps.
-Each side counts its quickest way.
+At 10 million parameters Adam's pass over the table is much of a step, so each side may also take batches four times as
+large. Each counts its quickest way.
 """
 
 from __future__ import annotations
@@ -71,9 +72,9 @@ def race(
     """`values` has those that are tried for the `peer` and for our `own` model."""
 
     def run(make: Any, choice: Choice, steps: int, seed: int = 0) -> tuple[float, float]:
-        options = {name: value for name, value in choice.items() if name not in COMMON}
+        options = {name: value for name, value in choice.items() if name not in (*COMMON, "batch")}
         model = functools.partial(make, task, params, **options)
-        return trained(model, task, choice["lr"], steps, size, seed, choice["betas"])
+        return trained(model, task, choice["lr"], steps, choice.get("batch", size), seed, choice["betas"])
 
     def quality(make: Any, steps: int, choice: Choice) -> float:
         def measured() -> np.ndarray:
@@ -84,16 +85,17 @@ def race(
 
     def to_target(make: Any, choice: Choice, shares: Sequence[float]) -> tuple[float, int, str]:
         """The seconds of the fewest steps that reach it, those steps, and the settings."""
-        counts = [max(1, round(share * steps)) for share in shares]
+        counts = [max(1, round(share * steps * size / choice.get("batch", size))) for share in shares]
         found = counts[bisect.bisect_left(counts, target, key=lambda n: quality(make, n, choice)) :]
         return (run(make, choice, found[0])[1], found[0], described(choice)) if found else (math.inf, 0, "")
 
-    steps = setting.pick(steps, 8)
+    steps, larger = setting.pick(steps, 8), [{"batch": 4 * size}] * (params >= 10**7)
     peer = tuned(functools.partial(quality, hash_grid, steps), COMMON | values["peer"])
     own = tuned(functools.partial(quality, ours, steps // 2), COMMON | values["own"])
     target = quality(hash_grid, steps, peer)
-    its = min(to_target(hash_grid, peer, [1]), to_target(hash_grid, peer | {"width": 32}, SHARES[8:]))
-    our = to_target(ours, own, SHARES)
+    others = (to_target(hash_grid, peer | {"width": 32} | each, SHARES[8:]) for each in ({}, *larger))
+    its = min(to_target(hash_grid, peer, [1]), *others)
+    our = min(to_target(ours, own | each, SHARES) for each in ({}, *larger))
     ratio = f"{our[0] / its[0]:.2f}" if math.isfinite(our[0]) else "not reached"
     return [task.name, params, f"{target:.2f}", *its, *our, ratio]
 
