@@ -36,8 +36,6 @@ def loaded(path: Path) -> Grid:
 @functools.cache
 def inputs(setting: Setting) -> list[Input]:
     """Each kind in each of `SIZES`. Grids are mapped `.npy` files of 8 bits, and meshes are binary PLY."""
-    from benchmarks.shapes import BRIEF
-
     found = []
     for kind, shapes in _SHAPES.items():
         for size, shape in zip(SIZES, shapes):
@@ -45,7 +43,7 @@ def inputs(setting: Setting) -> list[Input]:
     for size, faces in zip(SIZES, setting.pick(_FACES, (500, 2000, 20_000))):
         path = setting.scratch / f"{size}-shape.ply"
         write_resampled(setting.data / "meshes" / "armadillo.obj", faces, path)
-        found.append(Input("shape", size, f"mesh, {faces:,} faces", path, setting.pick({}, BRIEF)))
+        found.append(Input("shape", size, f"mesh, {faces:,} faces", path, {}))
     return found
 
 
