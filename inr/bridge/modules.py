@@ -52,7 +52,7 @@ class Framed(nn.Module):
     def __init__(self, network: nn.Module, frame: Frame) -> None:
         super().__init__()
         self.network, self.frame = network, frame
-        parts = [frame.bounds[0], frame.extent, *([] if part is None else part.ravel() for part in frame.value_map)]
+        parts = frame.bounds[0], frame.extent, *(np.ravel(() if part is None else part) for part in frame.value_map)
         self._sizes, numbers = [len(part) for part in parts], torch.from_numpy(np.concatenate(parts, dtype=np.float64))
         device = next(network.parameters(), numbers).device
         # As the bits of integers, these follow the module to any device and are spared by `.float()` and `.half()`.
@@ -76,8 +76,9 @@ def result_type(points: Tensor) -> torch.dtype:
 def to_module(field: Record) -> Framed:
     if isinstance(field.model, ModuleModel):
         return Framed(copy.deepcopy(field.model.module), field.frame)
-    has_head = isinstance(field.model, Spline) and field.model.activations
-    spline, frame = (field.model, field.frame) if has_head else field.as_spline()
+    if isinstance(field.model, Spline) and field.model.activations:
+        return Framed(from_spline(field.model), field.frame)
+    spline, frame = field.as_spline()
     return Framed(from_spline(spline), frame)
 
 

@@ -98,7 +98,7 @@ class SplineQuantiser(Quantiser):
         activations = varints(len(self._activations)) + little_endian(activation_table(self._activations), "f4")
         if hashed is None and (self._scales == 1).all():
             return (Tag.NETWORK, HEAD + activations + out) if self._activations else (Tag.SPLINE, out)
-        table = _encode_hashed(*hashed, step / self._gains[-hashed[0].width :]) if hashed else varints(0)
+        table = _encode_hashed(hashed, step / self._gains) if hashed else varints(0)
         return Tag.NETWORK, LEVELS + activations + little_endian(self._scales, "f4") + table + out
 
 
@@ -331,13 +331,14 @@ def _scaled(spline: Spline, scales: np.ndarray) -> Spline:
     return replace(spline, levels=levels, bias=spline.bias * gains, layers=layers)
 
 
-def _encode_hashed(layout: Hashed, table: np.ndarray, steps: np.ndarray) -> bytes:
-    """`steps` has that of each feature, for a number that acted on the whole cube. An entry acts on its share of it."""
+def _encode_hashed(hashed: tuple[Hashed, np.ndarray], steps: np.ndarray) -> bytes:
+    """`steps` are for z, and for a number that acted on the whole cube. An entry acts on its share of it."""
+    layout, table = hashed
     if table.size > MAX_NUMBERS or np.max(layout.grids) > MAX_SPANS:
         raise InrError("the model is past the limits of the .inrz format; lower its params or its finest")
     out, square = varints(len(layout.grids), layout.degree), np.trace(span_gram(layout.degree)) ** layout.dims
     tables = np.split(table, np.cumsum(layout.entries[:-1], dtype=int))
-    for grid, own, step in zip(layout.grids, tables, steps.reshape(-1, HASHED_FEATURES)):
+    for grid, own, step in zip(layout.grids, tables, steps[-layout.width :].reshape(-1, HASHED_FEATURES)):
         units = np.maximum(step * math.sqrt(len(own) / square), PRECISION * np.abs(own).max(axis=0) + 1e-30)
         units = units.astype(np.float32)
         out += varints(*grid, len(own)) + little_endian(units, "f4") + blobs([encode_integers(np.rint(own / units).T)])

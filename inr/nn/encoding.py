@@ -113,7 +113,7 @@ class SplineEncoding(Differentiable):
         rank: The terms of each separable level: 32, or 16 with `params`.
         degree: Of their B-splines. They have `degree - 1` continuous derivatives, and hashed levels have one.
         params: The most parameters in all, with hashed levels.
-        hidden: The widths of the MLP's hidden layers. On a CPU, it runs in one kernel with the separable levels.
+        hidden: The widths of the MLP's hidden layers. On a CPU, it is one operation with the levels.
         out_features: The outputs of the MLP, 1 by default. With neither this nor `hidden`, there is no MLP.
         activation: Makes the module after each hidden layer.
     """
@@ -162,9 +162,8 @@ class SplineEncoding(Differentiable):
         widths = [sum(self._widths), *hidden, *([out_features or 1] if has_head else [])]
         modules = [each for sizes in itertools.pairwise(widths) for each in (activation(), nn.Linear(*sizes))]
         self.head, self.out_features = nn.Sequential(*modules[1:]), widths[-1]
-        self.hashed = (
-            None if params is None else HashedLevels(self._hashed_within(params, np.add(octaves[1:], 1).tolist()))
-        )
+        fine = [[spans + 1 for spans in grid] for grid in octaves[1:]]  # With half a span beyond each end.
+        self.hashed = None if params is None else HashedLevels(self._hashed_within(params, fine))
 
     def _hashed_within(self, params: int, grids: list[list[int]]) -> Hashed:
         """The levels share the table equally, but none takes more entries than it has coefficients."""

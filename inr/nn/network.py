@@ -229,10 +229,10 @@ def fused(
     ranges = tuple((level.lattice.text, own.shape[1], start, start + own.shape[0]) for level, own, start in spans)
     widths = width, *(matrix.shape[0] for matrix, _ in layers)
     functions: Any = tuple((each.name, each.parameter) for each in activations)
-    if isinstance(addend, nn.Module):
-        hashed, added, addend = addend.fields, addend.layout.width, addend.checked_table()
+    if hashed := getattr(addend, "fields", ()):
+        added, addend = addend.layout.width, addend.checked_table()
     else:
-        hashed, added = (), 0 if addend is None else addend.shape[2]
+        added = 0 if addend is None else addend.shape[2]
     network = Network(units.shape[1], ranges, widths, functions, direct, added, bias is not None, hashed)
     tensors = [*(level._checked_coefficients() for level in levels), *weights, *([] if bias is None else [bias])]
     parameters = torch.cat([each.flatten() for each in (*tensors, *(each for layer in layers for each in layer))])
