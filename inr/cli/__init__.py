@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -18,7 +19,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # As an exception, SIGTERM lets a half-written output be removed.
     before = signal.signal(signal.SIGTERM, _interrupt)
     try:
-        return importlib.import_module(f"inr.cli.{parsed.command}").run(parsed) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print_error(message)
+            return importlib.import_module(f"inr.cli.{parsed.command}").run(parsed) or 0
     except (InrError, MemoryError) as error:
         print_error(error if isinstance(error, InrError) else "there is not enough memory; try a smaller input")
         return 1

@@ -11,9 +11,10 @@ from skimage.measure import marching_cubes
 
 from inr.errors import InrError
 from inr.geometry.normals import Neighbourhoods, oriented_normals
-from inr.geometry.surfaces import MOST_LID, fractional_winding
+from inr.geometry.surfaces import MOST_LID
+from inr.geometry.tree import TriangleTree
 from inr.runtime.compiling import jit
-from inr.signals.shape import Shape, norms, unit
+from inr.signals.shape import Shape, norms, perpendicular
 
 _NEIGHBOURS = 8
 _STRAY = 3.0
@@ -79,10 +80,8 @@ def _envelope(points: np.ndarray, blur: float) -> tuple[np.ndarray, np.ndarray, 
     knots, counts = (points - origin) / cell, np.zeros(nodes, np.float32)
     np.add.at(counts, tuple(np.rint(knots).astype(int).T), 1)
     density, window = ndimage.gaussian_filter(counts, blur / cell), round(8 * blur / cell) | 1
-    peaks = np.maximum(
-        ndimage.gaussian_filter(ndimage.maximum_filter(density, window), window / 4),
-        np.average(density, weights=counts) / 2,
-    )
+    peaks = ndimage.gaussian_filter(ndimage.maximum_filter(density, window), window / 4)
+    peaks = np.maximum(peaks, np.average(density, weights=counts) / 2)
     inside = ndimage.binary_fill_holes(density > 0.45 * peaks)
     depths = ndimage.distance_transform_edt(inside) - ndimage.distance_transform_edt(~inside)
     depths = ndimage.gaussian_filter(cell * (depths - np.sign(depths) / 2), 1.2)
@@ -108,7 +107,7 @@ def _tangent_surface(points: np.ndarray, normals: np.ndarray | None) -> tuple[np
     cell = 1 / np.clip(4 / np.median(radii), *_CELLS)
     origin, nodes = _lattice(points, cell, 3.4 * cell)
     knots, radii = (points - origin) / cell, np.clip(radii / cell, 2, 12)
-    far = 0 if is_sheet else _far_field(_facets(knots, normals, areas / cell**2), nodes)
+    far = 0 if is_sheet else _far_field(knots, normals, areas / cell**2, nodes)
     offsets = np.zeros(len(points))
     for _ in range(3):  # The blend lies outside a curved surface, so each plane is moved by what is left at its point.
         weights, sums = np.full(nodes, 1e-3, np.float32), np.zeros(nodes, np.float32)
@@ -117,33 +116,25 @@ def _tangent_surface(points: np.ndarray, normals: np.ndarray | None) -> tuple[np
         offsets -= np.clip(ndimage.map_coordinates(heights, knots.T, order=1), -radii / 8, radii / 8)
     vertices, faces = _contour(heights * np.float32(cell), origin, cell)
     if is_sheet:
-        distances, nearest = KDTree(knots).query((vertices - origin) / cell, distance_upper_bound=12, workers=-1)
-        is_inner = ((vertices - origin) / cell > 1).all(axis=1) & (
-            (vertices - origin) / cell < np.array(nodes) - 2
-        ).all(axis=1)
+        places = (vertices - origin) / cell
+        distances, nearest = KDTree(knots).query(places, distance_upper_bound=12, workers=-1)
+        is_inner = ((places > 1) & (places < np.array(nodes) - 2)).all(axis=1)
         faces = faces[(is_inner & (distances < 0.6 * np.append(radii, 0)[nearest]))[faces].all(axis=1)]
     return vertices, faces, is_sheet
 
 
-def _far_field(facets: np.ndarray, nodes: tuple[int, ...]) -> np.ndarray:
-    """A few cells times a half less the winding number, at all `nodes`, from a coarser lattice."""
-    winding = fractional_winding(facets.reshape(-1, 3), np.arange(3 * len(facets)).reshape(-1, 3))
+def _far_field(points: np.ndarray, normals: np.ndarray, areas: np.ndarray, nodes: tuple[int, ...]) -> np.ndarray:
+    """A few cells times a half less the winding number, at all `nodes`, from a coarser lattice. Each point stands for
+    an equilateral triangle."""
+    corners = np.array([[2, 0], [-1, 3**0.5], [-1, -(3**0.5)]]) / 27**0.25
+    tree = TriangleTree(points[:, None] + np.sqrt(areas)[:, None, None] * corners @ perpendicular(normals))
     axes = [np.linspace(0, count - 1, 8 + _FAR_CELLS * count // max(nodes)) for count in nodes]
     values = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
-    values = np.float32(8 * (0.5 - winding(values.reshape(-1, 3)).clip(0, 1))).reshape(values.shape[:3])
+    values = np.float32(8 * (0.5 - tree.winding(values.reshape(-1, 3)).clip(0, 1))).reshape(values.shape[:3])
     for axis, count in zip(axes, nodes):
-        values = np.tensordot(
-            values, np.float32(1 - np.abs(axis[:, None] - np.arange(count)) / axis[1]).clip(0), (0, 0)
-        )
+        hats = np.float32(1 - np.abs(axis[:, None] - np.arange(count)) / axis[1]).clip(0)
+        values = np.tensordot(values, hats, (0, 0))
     return values
-
-
-def _facets(points: np.ndarray, normals: np.ndarray, areas: np.ndarray) -> np.ndarray:
-    """(N, 3, 3) equilateral triangles with these centres, normals and areas."""
-    first = unit(np.cross(normals, np.eye(3)[np.abs(normals).argmin(axis=1)]))
-    angles, radii = 2 * np.pi / 3 * np.arange(3)[:, None], np.sqrt(areas * 4 / 27**0.5)[:, None, None]
-    ways = np.cos(angles) * first[:, None] + np.sin(angles) * np.cross(normals, first)[:, None]
-    return points[:, None] + radii * ways
 
 
 @jit

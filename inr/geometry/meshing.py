@@ -1,201 +1,332 @@
-"""The zero set of a distance function as a closed triangle mesh, sampled only near the surface."""
+"""The zero set of a distance function as a closed mesh, sampled only near the surface.
+
+An octree is split round the surface. The centres of its leaves are the nodes of a dual grid of hexahedra, some of them
+degenerate, and marching cubes on those leaves no cracks (Schaefer and Warren, "Dual marching cubes", 2004).
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 
 import numpy as np
 
 from inr.errors import InrError
+from inr.runtime.compiling import jit
+from inr.runtime.lanes import stack_ints
 from inr.runtime.memory import require_memory
-from inr.signals.shape import CORNERS, norms
+from inr.signals.shape import CORNERS, QUADS, in_batches, norms, perpendicular
 
 Query = Callable[[np.ndarray], np.ndarray]
 """(N, 3) float64 points -> (N,) distances, negative inside, or (N, 3) gradients."""
+QueryWithGradient = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 MAX_RESOLUTION = 8192
 
-_BLOCK = 16  # cells along a block's side
-_PROBE = 4  # cells between the samples that look for the surface in a block
-_SLIDES = 3
-_THINNEST = 32  # cells across the shortest side of flat bounds
-_BATCH = 1 << 19  # points in one query
-_BLOCK_BYTES = 80_000  # the peak for a block's samples, vertices and faces
-# Samples are kept between these magnitudes, in cells. Every vertex is then a thousandth of a cell from the ends of
-# its edge, so that its edge can be told from its position and no two vertices merge in float32.
-_NEAREST, _FURTHEST = 0.005, 5.0
+_EDGES = [(corner, corner | 4 >> axis, axis) for axis in range(3) for corner in range(8) if not corner & 4 >> axis]
+_THINNEST = 32
+"""Cells across the shortest side of flat bounds."""
+_BESIDE = np.array([way for way in itertools.product((-1, 0, 1), repeat=3) if way.count(0) in (1, 2)])
+_LARGEST = 1 / 90
+"""The largest cell with surface in it, over the side of the bounds."""
+_WALL = 1.25
+"""Between cells of two sizes, an edge of the dual grid reaches across this many of the larger."""
+_SHARP_EDGE = 1.5
+"""Cells are not made smaller than so many tolerances for an edge, which no size would make smooth."""
+_HEXAGON = np.array([(math.cos(n * math.pi / 3), math.sin(n * math.pi / 3)) for n in range(6)])
+_REACH = 1.0
+"""In cells: the radius of the probes in the tangent plane, which then enclose all the surface in a cell."""
+_CHORD = 1.6
+"""How much further the surface is from those probes than from a triangle."""
+_KINK = 0.3
+"""In cells. A surface so far from a probe has a sharp edge."""
+_NODE_BYTES = 100
+_ROOT_STEPS = 5
+_INSIDE, _OUTSIDE, _PARENT = 1, 2, 4
+"""Flags of a node: whether a leaf under it is inside, whether one is outside, and whether it has children."""
+_STACK = 9 * 27 * 21
 
 
 def extract_mesh(distance: Query, bounds: np.ndarray, resolution: int) -> tuple[np.ndarray, np.ndarray]:
     """(V, 3) float64 vertices and (F, 3) faces of the solid `distance < 0` within the (2, 3) `bounds`.
 
     The mesh is watertight and faces outward; with no solid it is empty. `resolution` counts the cells along the longest
-    side. Each piece of surface that a probe finds is followed to its end, so `distance` need only be roughly one.
+    side. Each piece of surface that is found is followed to its end, so `distance` need only be roughly one.
     """
     if not 2 <= resolution <= MAX_RESOLUTION:
         raise InrError(f"a mesh resolution of {resolution} is out of range; give one from 2 to {MAX_RESOLUTION}")
-    lattice = _Lattice(distance, np.asarray(bounds, np.float64), resolution)
-    samples = _follow_surface(lattice, _seeds(lattice))
-    if not samples:
-        return np.empty((0, 3)), np.empty((0, 3), np.int32)
-    _share_faces(samples)
-    vertices, faces = _march(samples)
-    for start in range(0, len(vertices), _BATCH):
-        _slide(lattice, vertices[start : start + _BATCH])
-    vertices *= lattice.spacing
-    vertices += lattice.origin
-    return vertices, faces
+    low, sides = bounds[0], np.ptp(bounds, axis=0)
+    counts = np.maximum(np.ceil(sides / sides.max() * resolution - 1e-6), min(resolution, _THINNEST))
+    spacing = sides / counts
+    # Lengths are in cells, and the centres of the smallest leaves are whole numbers. The outermost ones are outside.
+    inner, finest = np.array([[0.005] * 3, counts - 0.005]), math.ceil(math.log2(resolution + 1))
+    local = closed(lambda nodes: distance(low + spacing * nodes) / spacing.max(), inner)
 
+    def examine(cells: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
+        [values] = in_batches(lambda rows: [local((rows + 0.5) * size - 0.5)], cells)
+        return values, ((np.abs(values) < 1.25 * size + 0.5) | (size > resolution / 32)) & (size > 1)
 
-class _Lattice:
-    def __init__(self, distance: Query, bounds: np.ndarray, resolution: int) -> None:
-        sides = bounds[1] - bounds[0]
-        self.distance, self.resolution, self.origin = distance, resolution, bounds[0]
-        self.cells = np.maximum(np.ceil(sides / sides.max() * resolution - 1e-6), min(resolution, _THINNEST))
-        self.spacing = sides / self.cells
-
-    def sample(self, corners: np.ndarray, offsets: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Batches of (B, 3) corners with the (B, n, n, n) distances, in cells, at n offsets along each axis."""
-        n = len(offsets)
-        step = max(1, _BATCH // n**3)
-        for start in range(0, len(corners), step):
-            batch = corners[start : start + step]
-            nodes = batch[:, :, None] + offsets
-            along = self.origin[:, None] + self.spacing[:, None] * np.minimum(nodes, self.cells[:, None])
-            points = np.empty((len(batch), n, n, n, 3))
-            points[..., 0] = along[:, 0, :, None, None]
-            points[..., 1] = along[:, 1, None, :, None]
-            points[..., 2] = along[:, 2, None, None, :]
-            values = (self.distance(points.reshape(-1, 3)) / self.spacing.max()).astype(np.float32)
-            values = values.reshape(-1, n, n, n)
-            values[np.isnan(values)] = _FURTHEST
-            # The outermost nodes are outside, which closes a solid that reaches the bounds.
-            border = (nodes == 0) | (nodes >= self.cells[:, None])
-            for axis in range(3):
-                layers = np.moveaxis(values, axis + 1, 1)
-                layers[border[:, axis]] = np.maximum(layers[border[:, axis]], _NEAREST)
-            yield batch, values
-
-
-def _seeds(lattice: _Lattice) -> np.ndarray:
-    """(B, 3) lowest nodes of the blocks that may hold surface, by halving those whose probes come near it."""
-    size = _BLOCK
-    while np.prod(np.ceil(lattice.cells / size)) > 16**3:
-        size *= 2
-    corners = np.stack(np.meshgrid(*(np.arange(0, int(n), size) for n in lattice.cells)), axis=-1).reshape(-1, 3)
+    tree = _Octree(np.full(3, -0.5), 2**finest, examine)
     while True:
-        step = size * _PROBE // _BLOCK
-        kept = [corners[:0]]
-        for batch, values in lattice.sample(corners, np.arange(0, size + 1, step)):
-            # No point is further than 0.87 steps from a probe. Coarse levels allow for a field twice too steep.
-            reach = step * (1 if size == _BLOCK else 2)
-            kept.append(batch[(values.min(axis=(1, 2, 3)) < reach) & (values.max(axis=(1, 2, 3)) > -reach)])
-        corners = np.concatenate(kept)
-        if size == _BLOCK:
-            return corners
-        require_memory(len(corners) * _BLOCK_BYTES, f"a mesh at resolution {lattice.resolution}")
-        size //= 2
-        corners = (corners[:, None] + size * CORNERS).reshape(-1, 3)
-        corners = corners[(corners < lattice.cells).all(axis=1)]
+        hexahedra = tree.dual_cells()
+        if not len(coarse := np.unique(hexahedra[(tree.depths < finest)[hexahedra]])):
+            vertices, faces, _ = _march(tree, hexahedra, local)
+            return low + spacing * vertices, faces
+        for depth in np.unique(tree.depths[coarse]):
+            tree.split(coarse[tree.depths[coarse] == depth])
 
 
-def _follow_surface(lattice: _Lattice, corners: np.ndarray) -> dict[tuple[int, ...], np.ndarray]:
-    """The samples of each block with surface in it, by its lowest node: seeds, and wherever their surface leads."""
-    samples = {}
-    seen = set(map(tuple, corners.tolist()))
-    while len(corners):
-        reached: set[tuple[int, ...]] = set()
-        for batch, values in lattice.sample(corners, np.arange(_BLOCK + 1)):
-            inside = values < 0
-            for index in np.flatnonzero(_mixed(inside)):
-                samples[tuple(batch[index].tolist())] = values[index].copy()
-            for axis, (layer, side) in itertools.product(range(3), ((0, -_BLOCK), (_BLOCK, _BLOCK))):
-                neighbours = batch[_mixed(np.moveaxis(inside, axis + 1, 0)[layer])]
-                neighbours[:, axis] += side
-                reached.update(map(tuple, neighbours.tolist()))
-        corners = np.array(sorted(reached - seen))
-        seen |= reached
-    return samples
+def adaptive_mesh(
+    distance: Query, gradient: QueryWithGradient, bounds: np.ndarray, tolerance: float, cell: float, smallest: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `extract_mesh`, with cells that are small only where walls and edges need that, and with the (V,) size of the
+    cell that each vertex came from.
 
-
-def _mixed(inside: np.ndarray) -> np.ndarray:
-    inside = inside.reshape(len(inside), -1)
-    return np.asarray(inside.any(axis=1) & ~inside.all(axis=1))
-
-
-def _share_faces(samples: dict[tuple[int, ...], np.ndarray]) -> None:
-    """Give neighbours the same samples on their common face: a query's last bit may depend on its batch."""
-    for axis in range(3):
-        for corner, values in samples.items():
-            above = samples.get((*corner[:axis], corner[axis] + _BLOCK, *corner[axis + 1 :]))
-            if above is not None:
-                values.swapaxes(0, axis)[_BLOCK] = above.swapaxes(0, axis)[0]
-
-
-def _march(samples: dict[tuple[int, ...], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Marching cubes on each block, which it removes from `samples`. Vertices are in cells."""
-    from skimage.measure import marching_cubes
-
-    # Two cells may resolve their common face differently when its diagonals tie, as on symmetric shapes.
-    jitter = np.pad(1 + 1e-4 * np.random.default_rng(0).random((_BLOCK,) * 3, np.float32), (0, 1), "wrap")
-    corners, vertices, faces, count = [], [], [], 0
-    while samples:
-        corner, values = samples.popitem()
-        if not values.min() < 0 <= values.max():
-            continue
-        magnitude = np.clip(np.abs(values), _NEAREST, _FURTHEST) * jitter
-        block_vertices, block_faces, _, _ = marching_cubes(np.where(values < 0, -magnitude, magnitude), 0.0)
-        corners.append(corner)
-        vertices.append(block_vertices)
-        faces.append(block_faces + count)
-        count += len(block_vertices)
-    local = np.concatenate(vertices)
-    position = np.repeat(np.array(corners, np.float64), [len(block) for block in vertices], axis=0) + local
-    return _join_blocks(position, (local % _BLOCK == 0).any(axis=1), np.concatenate(faces))
-
-
-def _join_blocks(vertices: np.ndarray, on_face: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Merge the vertices on blocks' faces that lie on the same lattice edge."""
-    shared = np.flatnonzero(on_face)
-    midpoints = (np.floor(vertices[shared]) + np.ceil(vertices[shared])).astype(np.int64)
-    _, first, group = np.unique(midpoints @ (1 << np.array([40, 20, 0])), return_index=True, return_inverse=True)
-    kept = ~on_face
-    kept[shared[first]] = True
-    index = np.cumsum(kept, dtype=np.int32) - 1
-    index[shared] = index[shared[first]][group]
-    return vertices[kept], index[faces]
-
-
-def _slide(lattice: _Lattice, vertices: np.ndarray) -> None:
-    """Move vertices, in cells, along their edges to the zero set, in place, by false position.
-
-    Marching cubes takes the distance for linear along an edge. Inside a wall of a cell or two it is far from that.
+    The mesh is within about `tolerance` of the zero set. Cells are `cell` times a power of two, down to `smallest`.
     """
-    corners = np.floor(vertices)
-    index = np.flatnonzero((vertices != corners).sum(axis=1) == 1)
-    corners, along = corners[index], vertices[index] != corners[index]
+    side, bounded = np.ptp(bounds, axis=0).max(), closed(distance, bounds)
+    whole = cell * 2 ** math.ceil(math.log2(1.1 * side / cell))
+    origin = bounds.mean(axis=0) - 0.5013 * whole  # Odd, so that flat faces miss the centres.
 
-    def value(share: np.ndarray) -> np.ndarray:
-        return lattice.distance(lattice.origin + lattice.spacing * (corners + along * share[:, None]))
+    def each(cells: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        values = bounded(centres := origin + (cells + 0.5) * size)
+        split, thin = (np.abs(values) < size) | (size > side / 16), np.zeros(len(cells), bool)
+        if size <= _LARGEST * side:
+            near = np.flatnonzero(split)
+            split[near] = False
+            if size / 2 >= smallest:
+                split[near], thin[near] = _too_coarse(distance, gradient, centres[near], size, tolerance)
+        return values, split, thin
 
-    ends = np.repeat([[0.0], [1.0]], len(index), axis=1)
-    values, share = np.array([value(end) for end in ends]), (vertices[index] - corners)[along]
-    crosses = values[0] * values[1] < 0  # Not so where the bounds close the solid.
-    for _ in range(_SLIDES):
-        middle = value(share)
-        replaced = ((middle < 0) != (values[0] < 0)).astype(int), np.arange(len(index))
-        ends[replaced], values[replaced] = share, middle
-        with np.errstate(all="ignore"):
-            root = (ends[0] * values[1] - ends[1] * values[0]) / (values[1] - values[0])
-        share = np.where(crosses & np.isfinite(root), np.clip(root, _NEAREST, 1 - _NEAREST), share)
-    vertices[index] = corners + along * share[:, None]
+    def examine(cells: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
+        values, split, thin = in_batches(functools.partial(each, size=size), cells)
+        # A pin or a hole may meet a flat face in a cell whose centre sees only that face.
+        return values, split | _with_neighbours(cells, thin, (np.abs(values) < size) & ~split)
+
+    tree = _Octree(origin, whole, examine)
+    return _march(tree, tree.dual_cells(), distance)
+
+
+def closed(distance: Query, bounds: np.ndarray) -> Query:
+    """Of the part of the solid within the `bounds`. `distance` is asked only there, and its NaN is outside."""
+    centre, half = bounds.mean(axis=0)[:, None], np.ptp(bounds, axis=0)[:, None] / 2
+
+    def bounded(points: np.ndarray) -> np.ndarray:
+        beyond = (np.abs(np.subtract(points.T, centre, order="C")) - half).max(axis=0)
+        values = distance(np.clip(points, *bounds) if beyond.max(initial=0) > 0 else points)
+        return np.maximum(np.nan_to_num(values, nan=half.max()), beyond)
+
+    return bounded
 
 
 def project(distance: Query, gradient: Query, points: np.ndarray, reach: float, steps: int = 4) -> np.ndarray:
     """(N, 3) points moved towards the zero set by Newton steps `-d g / |g|²`, each at most `reach` long."""
     for _ in range(steps):
-        slope = np.asarray(gradient(points), np.float64)
-        length = np.maximum(norms(slope), 1e-12)
-        points = points - slope * (np.clip(distance(points) / length, -reach, reach) / length)[:, None]
+        gradients = np.asarray(gradient(points), np.float64)
+        length = np.maximum(norms(gradients), 1e-12)
+        points = points - gradients * (np.clip(distance(points) / length, -reach, reach) / length)[:, None]
     return points
+
+
+class _Octree:
+    """Node n has its centre's value, its depth, its `cells` at that depth, and eight children from `first[n]` on.
+
+    `examine` takes cells and their size, and gives the values at their centres and whether to split them.
+    """
+
+    def __init__(self, origin: np.ndarray, size: float, examine: Callable[..., tuple[np.ndarray, np.ndarray]]) -> None:
+        self._origin, self._size, self._examine = origin, float(size), examine
+        self.values, self.depths = np.zeros(1, np.float32), np.zeros(1, np.int8)
+        self.cells, self.first = np.zeros((1, 3), np.int32), np.zeros(1, np.int32)
+        self.split(np.zeros(1, int))
+
+    def split(self, nodes: np.ndarray) -> None:
+        """These leaves of one depth, and then those of their children that need it."""
+        while len(nodes):
+            count, depth = len(self.first), self.depths[nodes[0]] + 1
+            require_memory(_NODE_BYTES * (count + 8 * len(nodes)), "a mesh with cells as small as these")
+            self.first[nodes] = count + 8 * np.arange(len(nodes))
+            cells = (2 * self.cells[nodes, None] + CORNERS).reshape(-1, 3)
+            values, is_split = self._examine(cells, np.ldexp(self._size, -depth))
+            self.values = np.concatenate([self.values, values], dtype=np.float32)
+            self.cells = np.concatenate([self.cells, cells])
+            self.depths = np.pad(self.depths, (0, len(cells)), constant_values=depth)
+            self.first = np.pad(self.first, (0, len(cells)))
+            nodes = count + np.flatnonzero(is_split)
+
+    def sizes(self, nodes: np.ndarray) -> np.ndarray:
+        return np.ldexp(self._size, -self.depths[nodes])
+
+    def centres(self, nodes: np.ndarray) -> np.ndarray:
+        return self._origin + (self.cells.take(nodes, axis=0) + 0.5) * self.sizes(nodes)[..., None]
+
+    def dual_cells(self) -> np.ndarray:
+        """(N, 8): the leaves round each vertex of the octree at which some are inside and some outside."""
+        flags = np.where(self.values < 0, np.uint8(_INSIDE), np.uint8(_OUTSIDE))
+        out = np.empty((19 * len(flags) // 8, 8), np.int32)  # A split adds at most 19 vertices.
+        return out[: _find_dual_cells(self.first, flags, _ways_down(), out)]
+
+
+@functools.cache
+def _ways_down() -> np.ndarray:
+    """A search holds eight nodes round a cell, a face, an edge or a vertex. Along the axes that this extends in, both
+    nodes are the same one, and there are three ways down: into either half, or to the plane between them.
+
+    For those axes as three bits and for each way, this has the eight children and their bits; after the last way, -1.
+    """
+    table = np.full((8, 27, 9), -1)
+    for bits, extends in enumerate(CORNERS):
+        ways = np.array([*itertools.product(*([(0, 0), (1, 1), (0, 1)] if each else [(1, 0)] for each in extends))])
+        table[bits, : len(ways), :8] = ways[:, np.arange(3), CORNERS] @ [4, 2, 1]
+        table[bits, : len(ways), 8] = (ways[..., 0] == ways[..., 1]) @ [4, 2, 1]
+    return table
+
+
+@jit
+def _find_dual_cells(first: np.ndarray, flags: np.ndarray, ways: np.ndarray, out: np.ndarray) -> int:
+    for node in range(len(first) - 1, -1, -1):
+        if first[node]:
+            flags[node] = _PARENT
+            for child in range(8):
+                flags[node] |= flags[first[node] + child]
+    stack, own, top, count = stack_ints(_STACK), stack_ints(9), 9, 0
+    for n in range(9):
+        stack[n] = 7 * (n == 8)
+    while top:
+        top -= 9
+        for n in range(9):
+            own[n] = stack[top + n]
+        for way in ways[own[8]]:
+            if way[8] < 0:
+                break
+            found, stack[top + 8] = 0, way[8]
+            for n in range(8):
+                stack[top + n] = first[own[n]] + way[n] if first[own[n]] else own[n]
+                found |= flags[stack[top + n]]
+            if found == _INSIDE | _OUTSIDE and not way[8]:
+                for n in range(8):
+                    out[count, n] = stack[top + n]
+                count += 1
+            top += 9 * (found == _INSIDE | _OUTSIDE | _PARENT)
+    return count
+
+
+def _too_coarse(
+    distance: Query, gradient: QueryWithGradient, points: np.ndarray, size: float, tolerance: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Whether the surface by each cell's centre bends too much for it, and whether at a wall, a gap or an edge."""
+    for _ in range(2):  # Newton steps.
+        values, gradients = gradient(points)
+        lengths = norms(gradients) + 1e-6
+        normals = gradients / lengths[:, None]
+        points = points - np.clip(values / lengths, -size, size)[:, None] * normals
+    across = _WALL * size * np.abs(normals).max(axis=1, keepdims=True) * normals
+    thin = (distance(points - across) >= 0) | (distance(points + across) <= 0)
+    if size / 2 < _SHARP_EDGE * tolerance:
+        return thin, thin
+    rest, bends = np.flatnonzero(~thin), np.zeros(len(thin))
+    probes = points[rest, None] + _REACH * size * _HEXAGON @ perpendicular(normals[rest])
+    around = distance(probes.reshape(-1, 3)).reshape(-1, len(_HEXAGON))
+    bends[rest] = np.abs(around - distance(points[rest])[:, None]).max(axis=1) / lengths[rest]
+    is_bent = bends > _CHORD * tolerance
+    return thin | is_bent, thin | (is_bent & (bends > _KINK * size))
+
+
+def _with_neighbours(cells: np.ndarray, marked: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """Which of the `candidates` share a face or an edge with a `marked` cell."""
+    found = np.zeros(len(cells), bool)
+    if marked.any():
+        strides = np.array([1 << 40, 1 << 20, 1])
+        known, keys = np.sort(cells[marked] @ strides), cells[candidates] @ strides
+        is_beside = np.zeros(len(keys), bool)
+        for step in _BESIDE @ strides:
+            is_beside |= known[np.searchsorted(known[:-1], keys + step)] == keys + step
+        found[candidates] = is_beside
+    return found
+
+
+@functools.cache
+def _loops(case: int) -> list[list[int]]:
+    """The edges that each piece of surface crosses, in order. The low eight bits of `case` tell which corners are
+    inside; the next six, whether two opposite corners of a face are joined through the inside."""
+    numbers = {frozenset(edge[:2]): n for n, edge in enumerate(_EDGES)}
+    following = {}
+    for n, face in enumerate(QUADS):
+        crossed = [(a, b) for a, b in zip(face, face[1:] + face[:1]) if (case >> a ^ case >> b) & 1]
+        for place, (a, b) in enumerate(crossed):
+            if case >> b & 1:
+                other = crossed[(place + (-1 if case >> 8 + n & 1 else 1)) % len(crossed)]
+                following[numbers[frozenset((a, b))]] = numbers[frozenset(other)]
+    loops = []
+    while following:
+        loop = [next(iter(following))]
+        while (edge := following.pop(loop[-1])) != loop[0]:
+            loop.append(edge)
+        loops.append(loop)
+    return loops
+
+
+def _cases(tree: _Octree, hexahedra: np.ndarray, distance: Query) -> np.ndarray:
+    """For `_loops`. An ambiguous face is decided by the field at its centre, which keeps thin walls and gaps whole."""
+    cases = np.packbits(tree.values[hexahedra] < 0, axis=1, bitorder="little")[:, 0].astype(np.uint16)
+    for n, (a, b, c, d) in enumerate(QUADS):
+        diagonals = 1 << a | 1 << c, 1 << b | 1 << d
+        rows = np.flatnonzero(np.isin(cases & sum(diagonals), diagonals))
+        centres = tree.centres(hexahedra[rows][:, sorted((a, b, c, d))]).mean(axis=1)
+        cases[rows[distance(centres) < 0]] |= 256 << n
+    return cases
+
+
+def _march(tree: _Octree, hexahedra: np.ndarray, distance: Query) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def crossings(rows: np.ndarray, edge: int) -> tuple[np.ndarray, np.ndarray]:
+        """An edge of the dual grid has the number of one face of its smaller leaf. Also gives the other leaf."""
+        low, high, axis = rows[:, _EDGES[edge][0]], rows[:, _EDGES[edge][1]], _EDGES[edge][2]
+        is_high = tree.depths[high] > tree.depths[low]
+        return 6 * np.where(is_high, high, low).astype(np.int64) + 2 * axis + is_high, np.where(is_high, low, high)
+
+    if not len(hexahedra):
+        return np.empty((0, 3)), np.empty((0, 3), np.int32), np.empty(0)
+    cases = _cases(tree, hexahedra, distance)
+    order = np.argsort(cases, kind="stable")
+    numbers, polygons = np.zeros(6 * len(tree.values), np.int32), []
+    for group in np.split(order, np.flatnonzero(np.diff(cases[order])) + 1):
+        rows = hexahedra[group]
+        for loop in _loops(int(cases[group[0]])):
+            keys, others = map(np.column_stack, zip(*(crossings(rows, edge) for edge in loop)))
+            numbers[keys] = others
+            polygons.append((loop, keys))
+    used = np.flatnonzero(numbers)  # The root, node 0, is no leaf.
+    [vertices] = in_batches(lambda keys: [_roots(tree, keys // 6, numbers[keys], distance)], used)
+    sizes = tree.sizes(used // 6)
+    numbers[used] = np.arange(len(used))
+
+    faces, centres, count = [], [(vertices, sizes)], len(used)
+    for loop, keys in polygons:
+        corners = numbers[keys]
+        hubs = corners[:, 0]
+        # A fan from one corner could put an edge in an ambiguous face, where the next cell may put it too.
+        if any(sum(set(_EDGES[edge][:2]) <= set(face) for edge in loop) > 2 for face in QUADS):
+            hubs = np.arange(count, count := count + len(corners), dtype=np.int32)
+            centres.append((vertices[corners].mean(axis=1), sizes[corners].min(axis=1)))
+        for a, b in zip(corners.T, np.roll(corners, -1, axis=1).T):
+            faces.append(np.column_stack([hubs, a, b])[(hubs != a) & (a != b) & (b != hubs)])
+    vertices, sizes = map(np.concatenate, zip(*centres))
+    return vertices, np.concatenate(faces), sizes
+
+
+def _roots(tree: _Octree, first: np.ndarray, second: np.ndarray, distance: Query) -> np.ndarray:
+    """The zero between the centres of each two leaves, by the Illinois form of false position."""
+    start = tree.centres(first)
+    step = tree.centres(second) - start
+    a, b = np.zeros(len(first)), np.ones(len(first))
+    at_a, at_b = tree.values[first].astype(np.float64), tree.values[second].astype(np.float64)
+    for _ in range(_ROOT_STEPS):
+        share = (a * at_b - b * at_a) / (at_b - at_a)
+        value = distance(start + share[:, None] * step)
+        crossed = (value < 0) != (at_b < 0)
+        a, at_a = np.where(crossed, b, a), np.where(crossed, at_b, at_a / 2)
+        b, at_b = share, value
+    share = np.clip((a * at_b - b * at_a) / (at_b - at_a), 0.002, 0.998)  # So that no two vertices merge in float32.
+    return start + share[:, None] * step

@@ -10,9 +10,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from inr.errors import InrError
-from inr.geometry.shells import Located, ShellSurface, Surface
-from inr.geometry.surfaces import MeshParts
-from inr.signals.shape import CORNERS, FILL, Shape, in_batches
+from inr.geometry.surfaces import Boundary, Located, MeshParts, ShellSurface
+from inr.signals.shape import CORNERS, FILL, QUADS, Shape, in_batches
 
 _ORDERED = 1 << 15
 """So few points are taken as they come, if the first of them are neighbours."""
@@ -40,15 +39,14 @@ class Solid:
         self._centre, self._scale = self.shape.extent.mean(axis=0), self.shape.longest_side
         vertices, reach = (self.shape.vertices - self._centre) / self._scale, (thickness or np.inf) / self._scale / 2
         self._parts = MeshParts(vertices, self.shape.proper_faces, shape.name, min(_SEAM, reach), self.shape.is_sheet)
-        self._core, self._sheet = self._parts.core, self._parts.sheet
-        self.thickness = 0.0 if self._sheet is None else thickness or _THICKNESS * self._scale
+        self.euler_number, self.was_inverted = self._parts.euler_number, self._parts.was_inverted
+        self.thickness = 0.0 if self._parts.sheet is None else thickness or _THICKNESS * self._scale
         """Zero if the shape has no open surface."""
         if self.thickness > 0.08 * self._scale:
             raise InrError(
-                f"{shape.name}: a shell {self.thickness:g} thick would not fit its box; lower shape.thickness"
+                f"{shape.name}: a shell {self.thickness:g} thick does not fit its box; lower shape.thickness"
             )
         self._surface = self._with_shell(self.thickness)
-        self.is_composite = self._sheet is not None
 
     @functools.cached_property
     def bare(self) -> Solid:
@@ -92,10 +90,13 @@ class Solid:
         """Up to n points that uniform ones miss: a mesh's vertices, points of its edges and of its small faces."""
         points, normals = self._parts.features(n, rng)
         points = self._centre + self._scale * points
-        if not self.is_composite:
+        if self._parts.sheet is None:
             return points, normals
-        points, normals = self.closest(points + 1e-6 * self._scale * rng.normal(size=points.shape))
-        return self.unburied(points, normals)
+        return self.unburied(*self.closest(points + 1e-6 * self._scale * rng.normal(size=points.shape)))
+
+    def sample_both(self, n: int, features: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """`sample_surface`, and then `sample_features`."""
+        return [np.concatenate(each) for each in zip(self.sample_surface(n, rng), self.sample_features(features, rng))]
 
     def is_vague(self, points: np.ndarray) -> np.ndarray:
         """(N,) whether each point is where the input leaves the boundary in doubt, as where a hole is spanned."""
@@ -105,7 +106,7 @@ class Solid:
 
     def unburied(self, points: np.ndarray, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of what `closest` gave, all but the points where a shell overlaps another part."""
-        if not self.is_composite:
+        if self._parts.sheet is None:
             return points, normals
         kept = np.abs(self.signed_distance(points)) < 1e-5 * self._scale
         return points[kept], normals[kept]
@@ -127,24 +128,13 @@ class Solid:
         return self._parts.count_components(self.thickness / self._scale)
 
     @property
-    def euler_number(self) -> int | None:
-        """V - E + F, if the input is a closed manifold mesh whose parts do not meet."""
-        return self._parts.euler_number
-
-    @property
     def volume(self) -> float | None:
         """If the input is a closed mesh."""
         return None if self._parts.volume is None else self._parts.volume * self._scale**3
 
-    @property
-    def was_inverted(self) -> bool:
-        """Whether all the input's faces looked inward, and were turned."""
-        return self._parts.was_inverted
-
-    def _with_shell(self, thickness: float) -> Surface:
-        surface = (
-            self._core if self._sheet is None else ShellSurface(self._core, self._sheet, thickness / self._scale / 2)
-        )
+    def _with_shell(self, thickness: float) -> Boundary | ShellSurface:
+        core, sheet = self._parts.core, self._parts.sheet
+        surface = core if sheet is None else ShellSurface(core, sheet, thickness / self._scale / 2)
         assert surface is not None
         return surface
 
@@ -180,7 +170,6 @@ def as_mesh(shape: Shape) -> Shape:
 def _in_a_block(room: Shape) -> Shape:
     """With a box round it that faces outward. The room is then a cavity, and what stands in it is solid."""
     low, high = room.extent + _ROOM_WALLS * room.longest_side * np.array([[-1], [1]])
-    quads = np.array([(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)])
     vertices = np.concatenate([room.vertices, low + CORNERS * (high - low)])
-    faces = np.concatenate([room.faces, len(room.vertices) + quads[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)])
+    faces = np.concatenate([room.faces, len(room.vertices) + np.array(QUADS)[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)])
     return dataclasses.replace(room, vertices=vertices, faces=faces)

@@ -10,17 +10,18 @@ from inr.errors import InrError
 from inr.geometry.boundary import LID_CELL, Winding, cut_at_crossings, cut_at_lids, lids, solid_sides
 from inr.geometry.components import label_components
 from inr.geometry.orienting import euler_number, label_vertices, orient, random_points, rim, sheets, weld
-from inr.geometry.shells import Located
 from inr.geometry.tree import TriangleTree
 from inr.geometry.triangles import TOUCHING
 from inr.signals.shape import area_vectors, areas, norms, unit
+
+Located = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""For N points: the (N, 3) nearest points of a surface, its (N, 3) normals there, and the (N,) signed distances."""
 
 _RAY = np.array([0.9986295348, 0.0437016024, 0.0287821753])  # near an axis meets few boxes; along one, many edges
 # A box without its top has lids of a fifth of its area, and half a sphere of a half.
 MOST_LID = 0.4
 _STRAIGHT = 1 - 1e-6
 """The cosine of an angle that is zero but for rounding."""
-_NEAR_CORNERS = 0.02 + 0.94 * np.eye(3)
 _MARGIN = 0.1
 """Where the winding numbers beside a face are further than this from a half, no lid is near."""
 OFF_FACE = 3e-4
@@ -61,26 +62,17 @@ class Boundary(Triangles):
         self._doubt = 10 * TOUCHING if is_closed else 2 * LID_CELL
         """How far the boundary may be from the triangles."""
         self.is_lid = tree.order >= len(tree.order) - lids
-        self._is_exact = ~self.is_lid
-        """Whether a face's normal tells inside from outside. It may not beside a lid, or a face that barely touches."""
-        for weights in () if is_plain else _NEAR_CORNERS:
-            self._is_exact &= self._parts_sides(weights @ tree.triangles, tree.normals)
-
-    def _parts_sides(self, points: np.ndarray, normals: np.ndarray) -> np.ndarray:
-        """Whether there is plainly solid behind each point of a face, and none in front."""
-        behind, in_front = (self._winding(points + side * TOUCHING * normals) - 0.5 for side in (-3, 3))
-        return (behind > _MARGIN) & (in_front < -_MARGIN)
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         return self._winding(points) > 0.5
 
     def locate(self, points: np.ndarray) -> Located:
-        """Straight over or under its nearest face, a point is on the side that the normal tells."""
+        """Straight over or under its nearest face of a plain mesh, a point is on the side that the normal tells."""
         closest, index = self.tree.nearest(points)
         normals = self.tree.normals[index]
         distances, heights = norms(points - closest), np.einsum("ij,ij->i", points - closest, normals)
         is_inside = heights < 0
-        is_known = (np.abs(heights) >= _STRAIGHT * distances) & self._is_exact[index]
+        is_known = (np.abs(heights) >= _STRAIGHT * distances) & self.is_plain
         # Two points whose empty balls overlap are on the same side, so one answer serves a chain of them.
         is_linked = norms(points[1:] - points[:-1]) < 0.99 * (distances[1:] + distances[:-1]) - self._doubt
         chains = np.cumsum(np.append(False, ~is_linked))[: len(points)]
@@ -96,9 +88,59 @@ class Boundary(Triangles):
         distances, is_vague = norms(points - closest), self.is_lid[index]
         rows = np.flatnonzero(~is_vague & (distances > OFF_FACE) & (distances < LID_CELL))
         is_vague[rows] = np.abs(self._winding(points[rows]) - 0.5) < 0.25
-        rows = np.flatnonzero(~is_vague & ~self._is_exact[index] & (distances < TOUCHING))
-        is_vague[rows] = ~self._parts_sides(closest[rows], self.tree.normals[index[rows]])
+        rows = np.flatnonzero(~is_vague & (distances < TOUCHING))
+        behind, in_front = (
+            self._winding(closest[rows] + n * TOUCHING * self.tree.normals[index[rows]]) for n in (-3, 3)
+        )
+        is_vague[rows] = (behind < 0.5 + _MARGIN) | (in_front > 0.5 - _MARGIN)
         return is_vague & (distances < LID_CELL)
+
+
+class ShellSurface:
+    """The boundary of the union of a `core`, if there is one, and of the points within `radius` of a `sheet`."""
+
+    def __init__(self, core: Boundary | None, sheet: Triangles, radius: float) -> None:
+        self._core, self._sheet, self._radius = core, sheet, radius
+        self.area = 2 * sheet.area + (core.area if core else 0)
+
+    def closest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self._radius or self._core is None:
+            return self.locate(points)[:2]
+        # Without a shell, no side has to be known.
+        (closest, normals), (on_core, core_normals) = self._sheet.closest(points), self._core.closest(points)
+        is_core = (norms(points - on_core) < norms(points - closest))[:, None]
+        return np.where(is_core, on_core, closest), np.where(is_core, core_normals, normals)
+
+    def locate(self, points: np.ndarray) -> Located:
+        """Of the part with the lower signed distance. Where the parts overlap, that point may lie in the other."""
+        middle, normals = self._sheet.closest(points)
+        heights = norms(points - middle)
+        normals = np.where(heights[:, None] > 1e-9, unit(points - middle), normals)
+        located = middle + self._radius * normals, normals, heights - self._radius
+        if self._core is not None:
+            of_core = self._core.locate(points)
+            is_core = of_core[2] < located[2]
+            for ours, theirs in zip(located, of_core):
+                ours[is_core] = theirs[is_core]
+        return located
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        inside = norms(points - self._sheet.closest(points)[0]) < self._radius
+        return inside if self._core is None else inside | self._core.contains(points)
+
+    def sample(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        on_shell = rng.binomial(count, min(1, 2 * self._sheet.area / self.area))
+        points, normals = self._sheet.sample(on_shell, rng)
+        normals = normals * rng.choice([-1, 1], (on_shell, 1))
+        rows = np.hstack([points + self._radius * normals, normals])
+        if self._core is not None:
+            rows = np.concatenate([rows, np.hstack(self._core.sample(count - on_shell, rng))])
+        # A point that is buried gives way to a copy of another.
+        is_buried = self.locate(np.ascontiguousarray(rows[:, :3]))[2] < -(TOUCHING + self._radius / 10)
+        if not is_buried.all():
+            rows[is_buried] = rows[rng.choice(np.flatnonzero(~is_buried), is_buried.sum())]
+        rows = rng.permutation(rows)
+        return rows[:, :3], rows[:, 3:]
 
 
 class MeshParts:
@@ -110,10 +152,11 @@ class MeshParts:
     def __init__(self, vertices: np.ndarray, faces: np.ndarray, name: str, reach: float, is_sheet: bool) -> None:
         self.core: Boundary | None = None
         self.euler_number: int | None = None
+        """V - E + F, if the input is a closed manifold mesh whose parts do not meet."""
         self.volume: float | None = None
         self._components: int | None = None
         vertices, faces = weld(vertices, faces)
-        faces, edges, self.was_inverted = orient(vertices, faces)
+        faces, edges, self.was_inverted = orient(vertices, faces)  # Whether all faces looked inward.
         loose = [np.empty((0, 3, 3))]
         # The second is for when the first leaves no proper solid.
         for chosen in (_open_sheets,) if is_sheet else (_loose_sheets, _open_sheets):
@@ -273,19 +316,9 @@ def _counted_winding(tree: TriangleTree) -> Winding:
 def _open_winding(vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray, tree: TriangleTree) -> Winding:
     """Fans over the holes close the mesh, so that its faces can be counted and only the fans need solid angles."""
     if len(edges) > len(faces) // 4:
-        return fractional_winding(vertices, faces)
+        return tree.winding
     hole = np.unique(label_components(edges[:, 0], edges[:, 1], len(vertices))[edges[:, 0]], return_inverse=True)[1]
     centres = np.column_stack([np.bincount(hole, axis) / np.bincount(hole) for axis in vertices[edges[:, 0]].T])
     vertices, fans = np.concatenate([vertices, centres]), np.column_stack([edges, len(vertices) + hole])
-    of_faces, of_fans = _counted_winding(tree), _counted_winding(TriangleTree(vertices[fans]))
-    angle = fractional_winding(vertices, fans)
-    return lambda points: of_faces(points) - of_fans(points) + angle(points)
-
-
-def fractional_winding(vertices: np.ndarray, faces: np.ndarray) -> Winding:
-    """Of any faces: the solid angle that they fill, over 4 π."""
-    import igl
-
-    tree = igl.FastWindingNumberBVH()
-    tree.init(vertices, faces)
-    return lambda points: tree.winding_number(np.ascontiguousarray(points)) if len(points) else np.empty(0)
+    of_faces, of_fans = _counted_winding(tree), _counted_winding(covers := TriangleTree(vertices[fans]))
+    return lambda points: of_faces(points) - of_fans(points) + covers.winding(points)

@@ -6,6 +6,7 @@ the triangles. Searching is in float32, so coordinates should be of order one; w
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -26,18 +27,20 @@ from inr.geometry.triangles import (
     minus,
     row,
     share_inside,
+    solid_angles,
     trace_on_plane,
     triangle_gaps,
 )
 from inr.runtime.compiling import inline, jit, leading_zeros
-from inr.runtime.lanes import LANES, larger, largest, load, smaller, splat, stack_floats, stack_ints, store, total
+from inr.runtime.lanes import LANES, larger, largest, load, smaller, splat, sqrt, stack_floats, stack_ints, store, total
 from inr.runtime.threads import in_parallel
-from inr.signals.shape import area_vectors, by_rows, unit
+from inr.signals.shape import area_vectors, by_rows, norms, unit
 
 _PADDING = 1e-6  # round every box, for float32
 _NOWHERE = 1e15  # where the boxes of missing children are
 _ANYWHERE = 1e14  # nearer than those
 _SPECK = 1e-6  # the side of the triangle that stands for a point
+_FAR = 1.2  # diagonals of its box, from which a node is distant
 _STACK = 8 * LANES
 _NODE, _LEAF = 6 * LANES, 12 * LANES
 _LANE_BITS = 2 ** np.arange(LANES, dtype=np.float32)
@@ -48,9 +51,7 @@ class TriangleTree:
 
     def __init__(self, triangles: np.ndarray) -> None:
         self.order = order = np.arange(len(triangles))
-        _order_by_halving(
-            by_rows(lambda rows: (rows[:, 0] + rows[:, 1] + rows[:, 2]).astype(np.float32), triangles), order
-        )
+        _order_by_halving(np.float32(triangles[:, 0] + triangles[:, 1] + triangles[:, 2]), order)
         self.triangles = triangles = triangles.take(order, axis=0)
         self.normals = by_rows(lambda rows: unit(area_vectors(rows)), triangles)
         self._leaves = _in_lanes(np.hstack([by_rows(_corner_and_edges, triangles), self.normals], dtype="f4"), "edge")
@@ -61,11 +62,7 @@ class TriangleTree:
             padded = _in_lanes(boxes, "edge")
             levels.insert(0, _in_lanes(boxes, "constant", constant_values=_NOWHERE))
             boxes = np.hstack([padded[:, :3].min(axis=2), padded[:, 3:].max(axis=2)])
-        starts = [(LANES**depth - 1) // (LANES - 1) for depth in range(len(levels) + 1)]
-        self._nodes = np.zeros((starts[-2] + len(levels[-1]), 6, LANES), np.float32)
-        for start, level in zip(starts, levels):
-            self._nodes[start : start + len(level)] = level
-        self._first_triangle = starts[-1]
+        self._nodes, self._first_triangle = _as_nodes(levels), (LANES ** len(levels) - 1) // (LANES - 1)
 
     def nearest(self, points: np.ndarray, reach: float = _ANYWHERE) -> tuple[np.ndarray, np.ndarray]:
         """For (N, 3) points, the (N, 3) closest points and the (N,) indices of their triangles.
@@ -81,6 +78,24 @@ class TriangleTree:
         counts = np.zeros((len(origins), 2), np.int32)
         self._run(_crossings, (origins, np.array(np.broadcast_to(directions, origins.shape), order="C"), counts))
         return counts[:, 0], counts[:, 1]
+
+    def winding(self, points: np.ndarray) -> np.ndarray:
+        """(N,) the solid angle that the triangles fill, over 4 π. A distant node counts as one small face (Barill and
+        others, "Fast winding numbers for soups and clouds", 2018)."""
+        numbers = np.empty(len(points))
+        self._run(_winding, (points, numbers), self._leaves, self._dipoles)
+        return numbers
+
+    @functools.cached_property
+    def _dipoles(self) -> np.ndarray:
+        """For each node's children: the centres of their areas, and the sums of their area vectors."""
+        sizes = norms(vectors := area_vectors(self.triangles))[:, None]
+        sums, levels = np.hstack([sizes * self.triangles.mean(axis=1), vectors, sizes]), list[np.ndarray]()
+        while not levels or len(sums) > 1:
+            children = _in_lanes(sums, "constant")
+            levels.insert(0, np.hstack([children[:, :3] / (children[:, 6:] + 1e-300), children[:, 3:6]]))
+            sums = children.sum(axis=2)
+        return _as_nodes(levels)
 
     def cuts(self, pieces: np.ndarray, normals: np.ndarray) -> np.ndarray:
         """For (N, 3, 3) triangles, the corners' (N, 3) signed distances from a line along which one of the tree's
@@ -122,6 +137,12 @@ def _in_lanes(rows: np.ndarray, mode: Any, **options: float) -> np.ndarray:
     """(N, K) -> (ceil(N / 16), K, 16)."""
     padded = np.pad(rows, ((0, -len(rows) % LANES), (0, 0)), mode, **options)
     return np.ascontiguousarray(padded.reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1))
+
+
+def _as_nodes(levels: list[np.ndarray]) -> np.ndarray:
+    """One float32 array, from the root's level down. All but the last are filled up with zeros."""
+    full = [np.pad(level, ((0, LANES**n - len(level)), (0, 0), (0, 0))) for n, level in enumerate(levels[:-1])]
+    return np.concatenate([*full, levels[-1]], dtype=np.float32)
 
 
 @jit
@@ -167,12 +188,15 @@ def _select(centres: np.ndarray, order: np.ndarray, axis: int, left: int, right:
 
 
 @inline
+def _box(nodes: np.ndarray, node: int) -> tuple[Vector, Vector]:
+    """The lowest and the highest corners of a node's children."""
+    return load_vector(nodes, node * _NODE), load_vector(nodes, node * _NODE + 3 * LANES)
+
+
+@inline
 def _box_gaps(nodes: np.ndarray, node: int, low: Vector, high: Vector) -> Any:
     """Squared distances from the box `low ... high` to a node's children."""
-    below, above = (
-        minus(load_vector(nodes, node * _NODE), high),
-        minus(low, load_vector(nodes, node * _NODE + 3 * LANES)),
-    )
+    below, above = minus(_box(nodes, node)[0], high), minus(low, _box(nodes, node)[1])
     x, y, z = larger(below[0], above[0]), larger(below[1], above[1]), larger(below[2], above[2])
     gap = larger(x, 0), larger(y, 0), larger(z, 0)
     return dot(gap, gap)
@@ -247,10 +271,7 @@ def _nearest(
 
 @inline
 def _boxes_hit(nodes: np.ndarray, node: int, origin: Vector, inverse: Vector) -> Any:
-    low, high = (
-        minus(load_vector(nodes, node * _NODE), origin),
-        minus(load_vector(nodes, node * _NODE + 3 * LANES), origin),
-    )
+    low, high = minus(_box(nodes, node)[0], origin), minus(_box(nodes, node)[1], origin)
     enter, leave = splat(0), splat(1e6)
     for k in range(3):
         enter = larger(smaller(low[k] * inverse[k], high[k] * inverse[k]), enter)
@@ -281,6 +302,29 @@ def _crossings(
                 normal = cross(minus(b, a), minus(c, a))
                 if dot(a, normal) * dot(ray, normal) > 0:
                     counts[i, 0 if side else 1] += 1
+
+
+@jit
+def _winding(
+    nodes: np.ndarray, first: int, _: Any, leaves: np.ndarray, dipoles: np.ndarray, points: np.ndarray, out: np.ndarray
+) -> None:
+    stack, first_leaf = stack_ints(_STACK), (first - 1) // LANES
+    for i in range(len(points)):
+        point, angles = (splat(points[i, 0]), splat(points[i, 1]), splat(points[i, 2])), splat(0.0)
+        stack[0], top = 0, 1
+        while top:
+            top -= 1
+            node = stack[top]
+            (low, high), (centres, vectors) = _box(nodes, node), _box(dipoles, node)
+            if node >= first_leaf:
+                angles += solid_angles(leaves, (node - first_leaf) * _LEAF, vectors, point)
+                continue
+            is_near = _box_gaps(nodes, node, point, point) < _FAR**2 * dot(minus(high, low), minus(high, low))
+            offsets = minus(centres, point)
+            squares = dot(offsets, offsets) + 1e-20
+            angles += (1 - is_near) * dot(offsets, vectors) / (squares * sqrt(squares))
+            top = _push(stack, top, node, is_near)
+        out[i] = total(angles) / (4 * math.pi)
 
 
 @inline

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from inr.runtime.compiling import inline
-from inr.runtime.lanes import LANES, larger, load, smaller
+from inr.runtime.lanes import LANES, larger, load, smaller, sqrt, with_sign
 
 TOUCHING = 1e-5
 """Surfaces nearer than this touch. It is well above the rounding in files of 32-bit coordinates."""
@@ -71,6 +71,21 @@ def triangle_gaps(leaves: np.ndarray, at: int, point: Vector) -> Any:
     over = smaller(smaller(dot(turned, ab), 0 - dot(turned, ac)), dot(cross(bp, normal), bc)) > 0
     to_edges = smaller(smaller(_edge_gaps(ap, ab), _edge_gaps(ap, ac)), _edge_gaps(bp, bc))
     return over * height * height + (1 - over) * to_edges
+
+
+@inline
+def solid_angles(leaves: np.ndarray, at: int, area_vectors: Vector, point: Vector) -> Any:
+    """Of a leaf's triangles: 2 atan2(y, x), by Van Oosterom and Strackee's formula. They are positive from behind."""
+    a = minus(load_vector(leaves, at), point)
+    b, c = along(a, load_vector(leaves, at + 3 * LANES), 1), along(a, load_vector(leaves, at + 6 * LANES), 1)
+    u, v, w = sqrt(dot(a, a)), sqrt(dot(b, b)), sqrt(dot(c, c))
+    y, x = 2 * dot(a, area_vectors), u * v * w + dot(a, b) * w + dot(b, c) * u + dot(c, a) * v
+    # Two halvings bring the tangent under 0.42, where four terms of the arctangent's series are enough.
+    tangent = abs(y) / (abs(x) + sqrt(x * x + y * y) + 1e-30)
+    tangent = tangent / (1 + sqrt(1 + tangent * tangent))
+    square = tangent * tangent
+    acute = 4 * tangent * (1 - square * (1 / 3 - square * (1 / 5 - square / 7)))
+    return 2 * with_sign(abs(math.pi * (x < 0) - acute), y) * (abs(y) > 0)
 
 
 @inline

@@ -34,7 +34,7 @@ class SurfaceSettings:
     def mesh(self, field: Queries, bounds: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
         """The vertices and faces of the default mesh. Edges and thin walls need very many, so it is decimated."""
         from inr.geometry.decimation import decimate
-        from inr.geometry.octree import adaptive_mesh
+        from inr.geometry.meshing import adaptive_mesh
 
         def with_gradient(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             values, gradients = field.derivatives(points, 1)

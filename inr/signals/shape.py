@@ -30,8 +30,10 @@ TRIMESH_UNITS = {
 
 FILL = 0.9
 """The share of the box's side that the shape's longest side takes up."""
-CORNERS = np.indices((2, 2, 2), np.int32).reshape(3, -1).T
+CORNERS = np.indices((2, 2, 2), np.int32).reshape(3, -1).T.copy()
 """Of the unit cube: (8, 3), in C order."""
+QUADS = [(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)]
+"""The corners of its faces: anticlockwise, as seen from outside."""
 
 
 @dataclass(frozen=True)
@@ -116,3 +118,9 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     """(..., 3) vectors scaled to length one. Zero stays zero."""
     length = norms(vectors)[..., None]
     return vectors / np.where(length > 0, length, 1)
+
+
+def perpendicular(normals: np.ndarray) -> np.ndarray:
+    """(N, 2, 3): two unit tangents, which make a right-handed frame with each of the (N, 3) unit `normals`."""
+    first = unit(np.cross(normals, np.eye(3)[np.abs(normals).argmin(axis=1)]))
+    return np.stack([first, np.cross(normals, first)], axis=1)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from inr.geometry.decimation import decimate
-from inr.geometry.octree import adaptive_mesh
+from inr.geometry.meshing import adaptive_mesh
 
 CUBE = np.array([[-1.0] * 3, [1.0] * 3])
 

@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from inr.errors import InrError
 from inr.geometry.solid import Solid
+from inr.geometry.tree import TriangleTree
 from inr.signals.shape import Shape, unit
 
 
@@ -49,6 +50,18 @@ def test_distances_agree_with_libigl():
     points = points_in(solid.shape.box)
     expected = np.sqrt(igl.point_mesh_squared_distance(points, vertices, np.array(mesh.faces))[0])
     np.testing.assert_allclose(np.abs(solid.signed_distance(points)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", solids.NO_INSIDE)
+def test_winding_numbers_agree_with_libigl(kind):
+    import igl
+
+    mesh = solids.NO_INSIDE[kind]()
+    points = np.concatenate(
+        [points_in(2 * mesh.bounds + [[-1], [1]]), mesh.triangles_center + 1e-4 * mesh.face_normals]
+    )
+    expected = igl.winding_number(np.array(mesh.vertices), np.array(mesh.faces), points)
+    np.testing.assert_allclose(TriangleTree(np.array(mesh.triangles)).winding(points), expected, atol=0.01)
 
 
 @pytest.mark.parametrize("kind", solids.IMPERFECT)

@@ -7,26 +7,7 @@
 #include <openvdb/tools/MeshToVolume.h>
 #include <tbb/parallel_for.h>
 
-#include <chrono>
-#include <filesystem>
-#include <fstream>
-#include <iostream>
-
-template <class T> std::vector<T> read(const std::string& path) {
-    std::vector<T> rows(std::filesystem::file_size(path) / sizeof(T));
-    std::ifstream(path, std::ios::binary).read(reinterpret_cast<char*>(rows.data()), rows.size() * sizeof(T));
-    return rows;
-}
-
-template <class Work> double least_seconds(int repeats, Work work) {
-    double least = 1e30;
-    while (repeats--) {
-        auto start = std::chrono::steady_clock::now();
-        work();
-        least = std::min(least, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-    }
-    return least;
-}
+#include "peer.h"
 
 int main(int, char** arguments) {
     using namespace openvdb;
@@ -52,6 +33,6 @@ int main(int, char** arguments) {
                 distances[n] = tools::BoxSampler::sample(accessor, transform->worldToIndex(points[n]));
         });
     });
-    std::ofstream("distances", std::ios::binary).write(reinterpret_cast<char*>(distances.data()), 4 * distances.size());
+    write("distances", distances);
     std::cout << making << " " << sampling << "\n";
 }

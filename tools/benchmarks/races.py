@@ -33,6 +33,7 @@ from inr.recipes.table import prepare
 from inr.runtime.surroundings import quiet_lightning
 from inr.signals.metrics import decibels
 from inr.training import SdfModule
+from inr.training.optimisers import adam
 from inr.training.sdf import SdfLoss
 
 SECONDS = 120
@@ -44,7 +45,7 @@ LADDER = [{"train.steps": steps, "train.batch": 8192} for steps in (20, 150, 200
 @without_denormals()
 def train_for(limit: float, network: Any, rate: Callable[[float], float], loss: Callable[[float], Tensor]) -> int:
     """Adam, with nothing but its steps timed; returns how many. `rate` and `loss` take the share of the time used."""
-    optimiser = torch.optim.Adam(network.parameter_groups(network.lr), fused=True)
+    optimiser = adam(network, network.lr)
     started, steps = time.perf_counter(), 0
     while (done := (time.perf_counter() - started) / limit) < 1:
         optimiser.param_groups[0]["lr"] = network.lr * rate(done)

@@ -15,9 +15,17 @@ from benchmarks.results import Table
 from benchmarks.setting import Setting
 from benchmarks.timing import command
 from inr.formats.meshes.reading import read_shape
-from inr.geometry.solid import Solid
+from inr.measures.shapes import ShapeTest, solid_like
+from inr.models.record import record_of
 
-FILES = "meshes/spot.obj", "meshes/fandisk.obj", "meshes/dragon.ply", "meshes/teapot.obj", "real/trumpet.obj"
+FILES: tuple[str, ...] = (
+    "meshes/spot.obj",
+    "meshes/fandisk.obj",
+    "meshes/dragon.ply",
+    "meshes/teapot.obj",
+    "real/trumpet.obj",
+)
+FILES += "real/Einsy-doors.stl", "real/collision_vhacd.obj", "meshes/truck.obj", "real/noisy_scan.xyz"
 
 
 def _boxes(*sides_and_centres: tuple[tuple[float, ...], tuple[float, ...]]) -> trimesh.Trimesh:
@@ -60,12 +68,16 @@ def tolerances(setting: Setting) -> Iterator[Table]:
     for mesh in meshes:
         output = setting.scratch / f"{mesh.stem}.inrz"
         fit = command("fit", mesh, "-o", output, "--json")
-        report, surface, volume = json.loads(fit.output), inr.load(output).to_mesh(), Solid(read_shape(mesh)).volume
-        cost = [report["seconds"], fit.megabytes, report["bytes"]]
-        worst = max(report["worst_to_fit"], report["worst_from_fit"])
-        pieces = f"{report['components']} / {report['input_components']}"
-        kept = [pieces, int(surface.euler_number), f"{surface.volume / volume:.3f}" if volume else None]
-        rows.append([mesh.stem, *cost, f"{worst:.5f}", *kept, len(surface.faces)])
+        report, field = json.loads(fit.output), record_of(inr.load(output))
+        solid = solid_like(read_shape(mesh), field)
+        found = ShapeTest(solid).compare(field)
+        worst = max(found.to_fit.max(), found.from_fit.max()) / solid.shape.longest_side
+        volume = (
+            solid.volume and f"{trimesh.Trimesh(found.vertices, found.faces, process=False).volume / solid.volume:.3f}"
+        )
+        cost = [report["seconds"], fit.megabytes, report["bytes"], f"{report['margin']:.0%}"]
+        kept = [f"{found.components} / {solid.components}", found.euler_number, volume, len(found.faces)]
+        rows.append([mesh.stem, *cost, f"{worst:.5f}", *kept])
         print(*rows[-1], file=sys.stderr)
-    columns = ["shape", "s", "peak, MB", "bytes", "worst distance", "pieces / input's", "Euler number"]
+    columns = ["shape", "s", "peak, MB", "bytes", "margin", "worst distance", "pieces / input's", "Euler number"]
     yield Table("shape-parts", [*columns, "volume over the input's", "faces"], rows)

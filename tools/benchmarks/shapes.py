@@ -21,11 +21,12 @@ SHAPES = ("armadillo.obj", "lucy.ply", "dragon.ply", "fandisk.obj")
 SIZES = {"armadillo.obj": (8_500, 16_000), "lucy.ply": (9_000, 16_000), "dragon.ply": (9_500, 18_500)}
 """The bytes that each scan is given."""
 HASH_STEPS, HASH_BATCH = 16_000, 16_384
-HALVES = ("hash-137k", 68_000, 600), ("hash-137k", 68_000, 4000), ("hash-933k", 466_000, 600)
+HALVES = ("hash-137k", 68_000, 300), ("hash-137k", 68_000, 4000), ("hash-933k", 466_000, 300)
 """Each peer, with our parameters and steps."""
 QUALITY = ("box error", "worst distance", "pieces / input's", "outside")
 BRIEF = {"train.steps": 20, "train.batch": 2048}
-"""The keys of a quick fit."""
+ROUGH = {"tolerance.checks": 2000, "tolerance.finest": 128}
+"""The keys of a quick fit to a budget, and of one to a tolerance."""
 
 
 def outside_errors(field: inr.Field, mesh: Path) -> np.ndarray:
@@ -67,9 +68,9 @@ def sizes(setting: Setting) -> Iterator[Table]:
         mesh = setting.data / "meshes" / shape
         curve = draco_curve(mesh, setting.cache)
         for most in budgets:
-            field = inr.fit(mesh, "sdf-compact", bytes=most, progress=False, **setting.pick({}, BRIEF))
-            ours, distance = field.report["bytes"], field.report["surface_distance"]
+            field = inr.fit(mesh, "sdf-compact", bytes=most, progress=False, **setting.pick({}, {"train.steps": 20}))
+            ours, distance, taken = (field.report[key] for key in ("bytes", "surface_distance", "seconds"))
             theirs = float(bytes_at(np.column_stack([-np.log(curve[:, 0]), curve[:, 1]]), [-np.log(distance)])[0])
-            rows.append([mesh.stem, f"{distance:.2e}", ours, theirs, ours / theirs, *quality(field, mesh)])
+            rows.append([mesh.stem, f"{distance:.2e}", ours, theirs, ours / theirs, taken, *quality(field, mesh)])
             print(*rows[-1], file=sys.stderr)
-    yield Table("shape-sizes", ["shape", "surface distance", "our bytes", "Draco's", "ratio", *QUALITY], rows)
+    yield Table("shape-sizes", ["shape", "surface distance", "our bytes", "Draco's", "ratio", "s", *QUALITY], rows)

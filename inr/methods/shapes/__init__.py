@@ -36,19 +36,31 @@ class ToleranceOptions(Options):
 
     checks: int = Field(100_000, ge=1000, description="Fresh points of the surface in a check, and about as many more.")
     near: Positive = Field(0.62, le=1, description="A patch is refined if the surface is further off than this.")
-    relative: Positive = Field(0.1, description="Or if the error elsewhere is larger by this share of the distance.")
+    relative: Positive = Field(0.11, description="Or if the error elsewhere is larger by this share of the distance.")
     median: Positive = Field(0.17, description="While the median error at the surface is larger, more is refined.")
+    rough: Positive = Field(0.5, description="Until then, so is a patch whose mean error is over this share of that.")
+    coarse: Positive = Field(3.5, description="Until then, multiplies the weight of nodes, which give the gradient.")
+    sparing: Positive = Field(5.0, description="Multiplies λ once that median is met.")
+    fine: Positive = Field(5.0, description="Checks start, and their failures gain weight, with knots this far apart.")
+    safe: Positive = Field(0.6, description="Past this share of its limit, a sample or a node gains weight.")
+    boost: float = Field(12.0, ge=1, description="The most that a sample gains.")
+    almost: Positive = Field(0.7, description="Past this share of its limit, a sample gets more beside it.")
+    beside: int = Field(6, ge=1, le=100, description="How many more.")
     slack: Positive = Field(1.3, description="A check passes if no error is over so many times its limit.")
     descents: int = Field(4, ge=1, le=100, description="The most checks, each after a descent through the levels.")
-    sparing: Positive = Field(5.0, description="Multiplies λ once that median is met.")
-    boost: float = Field(12.0, ge=1, description="The most by which a sample that is past its limit gains weight.")
     noise: Positive = Field(0.025, description="What rounding one number may add to the weighted error, over λ.")
+    thin: Positive = Field(3.0, description="A thinner wall or gap also gets samples in its middle.")
     wall: Positive = Field(0.5, description="The thinnest wall or gap that a level is asked to hold, in knots.")
     blur: Positive = Field(0.6, description="In knots: over how much the crease in the middle of a wall is rounded.")
+    shift: Positive = Field(0.25, description="How far a face of a wall or a gap may move, over its width.")
+    depth: Positive = Field(0.06, description="The least size of the field in its middle, over the true distance.")
+    faces: Positive = Field(2.0, description="The weight of a sample of its faces, over the square of its depth.")
+    middles: Positive = Field(0.5, description="The same for a sample of its middle.")
     width: Positive = Field(0.8, le=2, description="Thinner walls and gaps are widened to this, if the volume allows.")
-    patches: int = Field(
-        30_000, ge=100, description="The most patches of one level. Walls are thickened to keep to it."
-    )
+    rim: Positive = Field(0.8, description="Other samples within this share of that width of the middle give way.")
+    volume: Positive = Field(0.01, description="The share of the volume that widening may add or take away.")
+    mesh: Positive = Field(0.35, description="How far the default mesh may be from the zero set.")
+    patches: int = Field(60_000, ge=100, description="The most of all levels. Walls are thickened to fit in half.")
     finest: int = Field(4093, ge=64, le=4093, description="The most spans of a level.")
 
 
@@ -60,18 +72,16 @@ class BudgetOptions(Options):
     spread: float = Field(0.025, ge=0, description="In knots: how far they lie off it.")
     nodes: Positive = Field(0.012, description="Multiplies the weight of the nodes of the last level.")
     offered: Positive = Field(0.004, description="λ of a first sweep, over the error for each term that may be kept.")
+    pruning: Positive = Field(0.5, le=1, description="The share of a level's sweeps over which its surplus terms go.")
+    early: int = Field(4, ge=2, le=1000, description="Sweeps over each level but the last.")
     sweeps: int = Field(32, ge=2, le=1000, description="Over the last level; fewer if train.steps is under 300.")
 
 
 class ColourOptions(Options):
     """The second field of a shape that has colours."""
 
-    psnr: float = Field(
-        33.0, gt=0, le=60, description="Levels are added until points of the surface reach this, in dB."
-    )
-    multiplier: Positive = Field(
-        40.0, description="λ: by how many of the target's squared errors a term must lower theirs."
-    )
+    psnr: float = Field(33.0, gt=0, le=60, description="Levels are added until the surface reaches this, in dB.")
+    multiplier: Positive = Field(40.0, description="λ: by how many of the target's squared errors a term must gain.")
     ridge: Positive = Field(0.003, description="The weight that holds each coefficient to zero, over that of a sample.")
     patches: int = Field(3000, ge=1, description="The most patches of one level that are refined on the next.")
     finest: int = Field(2000, ge=32, le=4093, description="The most spans of a level.")

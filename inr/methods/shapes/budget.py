@@ -19,10 +19,6 @@ from inr.splines.level import Level
 from inr.training.solver import Solver
 
 _FINEST = 1024
-_EARLY_SWEEPS = 4
-"""Over each level but the last."""
-_PRUNING = 0.5
-"""The share of a level's sweeps over which its surplus terms go."""
 
 
 class Budgeted(Solver):
@@ -64,13 +60,9 @@ class Budgeted(Solver):
         lattice, rng = self._lattices[level], np.random.default_rng([self._seed, level])
         knot, is_last = 1 / lattice.scale[0], 0 < level == len(self._lattices) - 1
         left = self._budgets[level] - self.parameters
-        terms, count = (
-            int(left + 0.5) // (3 * lattice.sides[0] + self._width),
-            int(options.samples * solid.area / knot**2),
-        )
-        points, normals = map(
-            np.concatenate, zip(solid.sample_surface(count, rng), solid.sample_features(count // 20, rng))
-        )
+        terms = int(left + 0.5) // (3 * lattice.sides[0] + self._width)
+        count = int(options.samples * solid.area / knot**2)
+        points, normals = solid.sample_both(count, count // 20, rng)
         # Samples lie a little off the surface, since a flatter field would otherwise seem a better one.
         points, heights, _ = labelled(solid, points + rng.normal(0, options.spread * knot, (len(points), 1)) * normals)
         patches, field = np.unique(owners(lattice, points)), field_of(self.levels)
@@ -83,12 +75,12 @@ class Budgeted(Solver):
         keys = keys.model_copy(update={"ridge": keys.ridge * (6 if level else 1), "passes": keys.passes + 1})
         fit = Decomposition(lattice, patches, blocks, (points, residuals, weights), keys)
         fit.sweep(options.offered * weight * float(np.square(residuals).sum()) / max(terms, 1) * (level > 0))
-        surplus, sweeps = max(fit.count - terms, 0), self._sweeps if is_last else _EARLY_SWEEPS
+        surplus, sweeps = max(fit.count - terms, 0), self._sweeps if is_last else options.early
         for sweep in range(1, sweeps + 1):
             if is_last:  # Under these weights, the sum of the squares follows that of the sizes.
                 sizes = np.abs(residuals)
                 weights[:] = 1.5 * weight / np.hypot(0.45, np.minimum(sizes / (sizes.mean() + 1e-12), 12))
-            fit.keep(terms + round(surplus * max(1 - sweep / (_PRUNING * sweeps), 0) ** 2))
+            fit.keep(terms + round(surplus * max(1 - sweep / (options.pruning * sweeps), 0) ** 2))
             fit.sweep(math.inf)
         self.levels.append(fit.level())
         return {"surface_distance": float(np.abs(residuals).mean())}

@@ -18,6 +18,7 @@ import numpy as np
 from inr.codec.cascade import Terms, cubic_lattice, decode_cascade, encode_cascade, encode_shape
 from inr.errors import InrError
 from inr.geometry.solid import Solid
+from inr.geometry.tree import speck_tree
 from inr.methods.shapes import LevelOptions, ToleranceOptions
 from inr.methods.shapes.decomposition import Decomposition, owners
 from inr.methods.shapes.samples import (
@@ -39,31 +40,11 @@ from inr.training.solver import Solver
 COARSEST = 32
 """Coefficients along the first level, which is one patch."""
 
-_FINE = 5
-"""In tolerances. Knots that are further apart neither hold a thin wall nor bring a sharp edge within its limit."""
-_THIN = 3
-"""In tolerances. A thicker wall or gap cannot break while its faces are within their limits."""
-_WALL_ERROR = 0.25
-"""How far a face of a wall or a gap may move, over its thickness."""
-_LEAST_DEPTH = 0.06
-"""Of the field in the middle of a wall or a gap, over the true distance."""
-_WALL_WEIGHTS = 2, 0.5
-"""Of a sample of its faces and of its middle, over the square of the depth that the field is to have there."""
-_ROUGH = 0.5
-"""While the median error is not met, a patch is refined if its mean error is over this share of that."""
-_COARSE_NODES = 3.5
-"""Until then, the nodes of the coarse levels gain this weight: they give the gradient far from the surface."""
-_SAFE = 0.6
-"""Past this share of its limit, a sample gains weight, and a node gets a sample beside it."""
-_ALMOST, _BESIDE = 0.7, 6
-"""By a sample whose error is over this share of its limit, so many more are drawn."""
-_MESH_ERROR = 0.35
-"""In tolerances. The field and its mesh are seldom at their worst in one place."""
-_VOLUME = 0.01
-"""The share of the volume that widening may add or take away."""
 _DIRECTIONS = np.float32([*np.eye(3), *-np.eye(3), *(2 * CORNERS - 1) / 3**0.5])
 _BANDS = 0.003, 0.01, 0.03, 0.1
 """The distances that part the checks, for the margin at each distance."""
+_CLIMBS = 0.3, 0.1, 0.03
+"""The steps of the search for the worst margin, over the distance."""
 
 
 def lattices(degree: int, finest: float) -> list[Lattice]:
@@ -76,31 +57,42 @@ def lattices(degree: int, finest: float) -> list[Lattice]:
 class Cascade(Solver):
     """Of a `solid` on the unit cube. If a limit stands in the way of a tolerance that `is_strict`, it raises."""
 
-    state_names = "_level", "_steps", "_descents", "_failures", "_is_done", "_has_checks", "_margins", "_fitted"
+    state_names = (
+        "_level",
+        "_steps",
+        "_descents",
+        "_used",
+        "_failures",
+        "_is_done",
+        "_has_checks",
+        "_margins",
+        "_fitted",
+    )
 
     def __init__(
         self, solid: Solid, tolerance: float, is_strict: bool, keys: tuple[LevelOptions, ToleranceOptions, int, int]
     ) -> None:
         self._solid, self._tolerance, self._is_strict = solid, tolerance, is_strict
         self._least_squares, self._options, degree, self._seed = keys
+        self._thin, self._fine = self._options.thin * tolerance, self._options.fine * tolerance
         self._lattices = lattices(degree, self._options.finest)
         self._terms: dict[int, Terms] = {}
         self._level = self._steps = self._descents = 0
+        self._used = 0.0
         self._rng = np.random.default_rng(self._seed)
         self._margins = [math.inf, math.inf]
         self._field = self._coarse = field_of([])
         self._failures = 1 << 62
         self._is_done = self._has_checks = False
         points, normals = solid.sample_surface(self._options.checks // 4, self._rng)
-        self._across = across(solid, self._field, points, normals, _THIN * tolerance)
-        self.width = self._least_width()
-        """Thinner walls and gaps are widened to this."""
+        self._across = across(solid, self._field, points, normals, self._thin)
+        self.width, self.wall_patches = self._least_width()
+        """Thinner walls and gaps are widened to this width, and then need so many patches."""
         finest = max(2.5 / tolerance, 2 * self._options.wall / self.width, 2 * COARSEST)
         self._lattices = [lattice for lattice in self._lattices if lattice.scale[0] <= finest]
-        self._first_fine = max(sum(each.scale[0] * _THIN * tolerance < 1 for each in self._lattices[:-1]), 1)
-        self._samples = joined(
-            on_surface(solid, points, normals, self._across, self.width), self._off_surface(points, normals)
-        )
+        self._first_fine = max(sum(each.scale[0] * self._thin < 1 for each in self._lattices[:-1]), 1)
+        on = on_surface(solid, points, normals, self._across, self.width)
+        self._samples = joined(on, self._off_surface(points, normals))
         self._fitted = np.zeros((len(self._samples.points), 4), np.float32)
         """The field and its gradient at the samples."""
 
@@ -122,7 +114,7 @@ class Cascade(Solver):
         self._steps += 1
         self._rng = np.random.default_rng([self._seed, self._steps])
         lattice = self._lattices[min(self._level, len(self._lattices) - 1)]
-        if not self._has_checks and self._level and lattice.scale[0] * _FINE * self._tolerance > 1:
+        if not self._has_checks and self._level and lattice.scale[0] * self._fine > 1:
             self._draw_checks()
         errors, offsets = self._errors(self._samples, self._fitted)
         median = float(np.median(offsets[: self._options.checks // 4]))
@@ -130,9 +122,9 @@ class Cascade(Solver):
         is_rough = not self._level or (not self._descents and median > self._options.median * self._tolerance)
         if self._has_checks and not is_rough:
             errors = np.append(errors, self._look_beside(errors, 1 / lattice.scale[0]))
-        if lattice.scale[0] * _THIN * self._tolerance > 2:  # The finest levels are not worth what barely fails.
+        if lattice.scale[0] * self._thin > 2:  # The finest levels are not worth what barely fails.
             errors /= math.sqrt(self._options.slack)
-        if self._level < len(self._lattices) and (is_rough or errors.max() > 1):
+        if self._level < len(self._lattices) and self._used < self._options.patches and (is_rough or errors.max() > 1):
             self._refine(lattice, errors, is_rough)
         else:
             self._check()
@@ -146,39 +138,39 @@ class Cascade(Solver):
         """The mesh gets what the field has left of the tolerance. Its cells just fit the usual thin wall."""
         widths = self._samples.widths[self._samples.widths > 0]
         usual = float(np.quantile(widths, 0.1)) if len(widths) > len(self._samples.widths) / 20 else 0
-        error = _MESH_ERROR * self._tolerance
-        if self._solid.volume and not self._is_strict:  # Chords cut much of the volume from a thin rod.
-            error = min(error, max(0.02 * self._solid.volume / self._solid.area, error / 8))
+        error = self._options.mesh * self._tolerance
+        # Chords cut much of the volume from a thin rod. Only a small area can afford the faces that prevent it.
+        if (volume := self._solid.volume) and not self._is_strict:
+            error = min(error, max(0.02 * volume / self._solid.area, error * max(self._solid.area, 1 / 8)))
         smallest = min(error, 0.35 * float(widths.min(initial=1)))
         return dataclasses.replace(settings, mesh_error=error, cell=0.7 * usual or 0.01, smallest_cell=smallest)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {
-            "_terms": encode_cascade(list(self._terms.values())),
-            "_samples": [*self._samples],
-        }
+        terms = encode_cascade(list(self._terms.values()))
+        return super().state_dict() | {"_terms": terms, "_samples": [*self._samples]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._terms, self._samples = dict(enumerate(decode_cascade(state["_terms"]))), Samples(*state["_samples"])
         self._update_field(0)
 
-    def _least_width(self) -> float:
-        """As wide as the volume allows, and then wider until the levels can hold all walls in so many patches."""
+    def _least_width(self) -> tuple[float, float]:
+        """As wide as the volume allows, and then wider, within the tolerance, until the walls fit in the patches."""
         options, solid, thin = self._options, self._solid, np.abs(self._across[self._across != 0])
         share, spans = solid.area / len(self._across), np.array([lattice.scale[0] for lattice in self._lattices])
         width = widest = options.width * self._tolerance
-        while solid.volume and share * np.maximum(width - thin, 0).sum() / 2 > _VOLUME * solid.volume:
+        while solid.volume and share * np.maximum(width - thin, 0).sum() / 2 > options.volume * solid.volume:
             width *= 0.9
         width = max(width, 1.001 * options.wall / spans[-1])
-        while width < _THIN * self._tolerance:
+        while True:
             needed = spans[np.searchsorted(spans, options.wall / np.maximum(thin, width))]
-            if share * np.square(needed / 8).sum() <= options.patches:
+            patches = share * np.square(needed / 8).sum()
+            if patches <= options.patches / 2 or width > 1.3 * self._tolerance:
                 break
             width *= 1.05
-        if self._is_strict and width > widest and (thin < width).any():
+        if self._is_strict and width > widest and ((thin < width).any() or patches > options.patches / 2):
             raise self._refusal(f"it has walls or gaps under {width * solid.shape.longest_side / FILL:.2g} across")
-        return width
+        return width, patches
 
     def _update_field(self, changed: int) -> None:
         """The levels that a later descent leaves alone are queried through an octree, which is quicker."""
@@ -188,36 +180,33 @@ class Cascade(Solver):
         self._field = field_of(levels[self._first_fine :], self._coarse)
 
     def _on_surface(self, points: np.ndarray, normals: np.ndarray) -> Samples:
-        widths = across(self._solid, self._field, points, normals, _THIN * self._tolerance)
+        widths = across(self._solid, self._field, points, normals, self._thin)
         return on_surface(self._solid, points, normals, widths, self.width)
 
     def _off_surface(self, points: np.ndarray, normals: np.ndarray) -> Samples:
-        """At all distances from these points of the surface; on the creases of the distance, where a spline errs most;
+        """On the creases of the distance, where a spline errs most; at all distances from these points of the surface;
         and in the whole box, its faces included."""
         rng, heights = self._rng, np.geomspace(self._tolerance, 0.1, len(points))
         beside = points + rng.normal(size=points.shape) * heights[:, None]
         points, normals, radii = points[::2], normals[::2], 3 * heights[::2] * rng.choice([-1, 1], len(heights[::2]))
         creases = points + empty_balls(self._solid, points, normals, radii)[:, None] * normals
-        return labelled(self._solid, np.concatenate([beside, creases, rng.uniform(-0.03, 1.03, points.shape)]))
+        return labelled(self._solid, np.concatenate([creases, beside, rng.uniform(-0.03, 1.03, points.shape)]))
 
     def _draw_checks(self) -> None:
         """Uniform points of the surface, points of its edges and corners, and points off it."""
         count = self._options.checks
-        uniform, features = self._solid.sample_surface(count, self._rng), self._solid.sample_features(count, self._rng)
-        points, normals = map(np.concatenate, zip(uniform, features))
+        points, normals = self._solid.sample_both(count, count, self._rng)
         some = self._rng.integers(len(points), size=count // 4)
         self._samples = joined(self._on_surface(points, normals), self._off_surface(points[some], normals[some]))
         self._fitted, self._has_checks = self._field(self._samples.points, 1), True
 
     def _look_beside(self, errors: np.ndarray, knot: float) -> np.ndarray:
         """Add samples near those that almost fail, as few lie on the very top of a bump. Returns their errors."""
-        rows = np.flatnonzero(errors > _ALMOST)
-        rows = np.repeat(self._rng.permutation(rows)[: self._options.checks // 25], _BESIDE)
+        rows = np.flatnonzero(errors > self._options.almost)
+        rows = np.repeat(self._rng.permutation(rows)[: self._options.checks // 25], self._options.beside)
         seeds = self._samples.take(rows)
-        points, is_on = (
-            seeds.points + self._rng.normal(0, knot, seeds.points.shape),
-            (seeds.distances == 0) | (seeds.widths > 0),
-        )
+        points = seeds.points + self._rng.normal(0, knot, seeds.points.shape)
+        is_on = (seeds.distances == 0) | (seeds.widths > 0)
         on = self._solid.unburied(*self._solid.closest(points[is_on]))
         new = joined(self._on_surface(*on), labelled(self._solid, points[~is_on]))
         self._add(new)
@@ -227,19 +216,28 @@ class Cascade(Solver):
         self._samples = joined(self._samples, *parts)
         self._fitted = np.concatenate([self._fitted, self._field(self._samples.points[len(self._fitted) :], 1)])
 
+    def _excess(self, errors: np.ndarray) -> np.ndarray:
+        """Each sample's (|f - d| - τ) / |d|, or zero where that is less or does not apply."""
+        distances = self._samples.distances
+        excess = np.maximum(np.abs(self._fitted[:, 0] - distances) - self._tolerance, 0)
+        return np.divide(excess, np.abs(distances), out=np.zeros_like(excess), where=(distances != 0) & (errors > 0))
+
     def _check(self) -> None:
         self._draw_checks()
-        errors = self._errors(self._samples, self._fitted)[0]
-        depths = np.abs(self._samples.distances)
-        rows = np.flatnonzero((depths > 0) & (errors > 0))
-        excess = (np.abs(self._fitted[rows, 0] - self._samples.distances[rows]) - self._tolerance) / depths[rows]
-        bands = np.digitize(depths[rows], _BANDS)
+        errors, fair = self._errors(self._samples, self._fitted)[0], slice(-3 * self._options.checks // 8, None)
+        excess, bands = self._excess(errors)[fair], np.digitize(np.abs(self._samples.distances[fair]), _BANDS)
         usual = max(float(np.quantile(excess[bands == band], 0.99)) for band in np.unique(bands))
-        self._margins = [max(usual, 0.0), max(float(excess.max()), 0.0)]
+        for spread in _CLIMBS:  # Few samples lie on the very top of a bump, so the worst are followed uphill.
+            worst = np.argpartition(self._excess(errors), -(count := self._options.checks // 200))[-count:]
+            points, distances, _ = self._samples.take(np.repeat(worst, self._options.beside))
+            self._add(new := labelled(self._solid, self._rng.normal(points, spread * np.abs(distances)[:, None])))
+            errors = np.append(errors, self._errors(new, self._fitted[len(errors) :])[0])
+        self._margins = [usual, float(self._excess(errors).max())]
         self._descents += 1
         failures, before = np.count_nonzero(errors > self._options.slack), self._failures
         self._failures = int(failures)
-        self._is_done = not failures or failures > before / 2 > 10 or self._descents == self._options.descents
+        is_spent = self._descents == self._options.descents or self._used >= self._options.patches
+        self._is_done = not failures or failures > before / 2 > 10 or is_spent
         self._level = self._first_fine
 
     def _limits(self, depths: np.ndarray) -> np.ndarray:
@@ -254,14 +252,14 @@ class Cascade(Solver):
         offsets, limits = np.abs(values - distances), self._limits(np.abs(distances))
         offsets /= np.where(distances == 0, np.clip(norms(fitted[:, 1:]), 1e-6, 1), 1)
         faces, middles = (np.flatnonzero((widths > 0) & side) for side in (distances == 0, distances != 0))
-        limits[faces] = np.minimum(limits[faces], _WALL_ERROR * widths[faces])
+        limits[faces] = np.minimum(limits[faces], self._options.shift * widths[faces])
         # Where the field is flat, as at the tip of a crevice, look for the other sign in place of a Newton step.
         flat = np.flatnonzero((distances == 0) & (offsets > limits) & (np.abs(values) < limits / 3))
         around = points[flat, None] + limits[flat, None, None] * _DIRECTIONS
         signs = self._field(around.reshape(-1, 3), 0).reshape(-1, len(_DIRECTIONS)) * values[flat, None]
         errors = offsets / limits
         errors[flat[(signs <= 0).any(axis=1)]] = 0.9
-        depths = values[middles] / distances[middles] / _LEAST_DEPTH
+        depths = values[middles] / distances[middles] / self._options.depth
         errors[middles] = np.maximum(errors[middles], np.clip(2 - depths, 0, 3))
         wrong = np.flatnonzero(errors > 1)
         errors[wrong[self._solid.is_vague(points[wrong])]] = 0
@@ -274,22 +272,23 @@ class Cascade(Solver):
         found = [owners(lattice, wrong + (corner - 0.5) / lattice.scale[0]) for corner in np.float32(CORNERS)]
         for group in (distances == 0, distances != 0) if is_rough else ():
             rows = np.flatnonzero(group & (widths == 0))
-            excess = errors[rows] - _ROUGH * self._options.median / self._options.near
+            excess = errors[rows] - self._options.rough * self._options.median / self._options.near
             found.append(np.flatnonzero(np.bincount(owners(lattice, points[rows]), excess) > 1))
         patches, counts = np.unique(np.concatenate(found), return_counts=True)
-        most = self._options.patches * 8**3 // lattice.sides[0] ** 3
-        if self._is_strict:
-            self._look_ahead(errors, len(patches) > 1.5 * most)
-        return np.sort(patches[np.argsort(-counts, kind="stable")[: int(1.5 * most) + 1]])
+        size = (lattice.sides[0] // 4) ** 3 / 8  # Of these patches, in those of 8³ coefficients.
+        most = math.ceil((self._options.patches - self._used) / size)
+        self._used += min(len(patches), most) * size
+        if self._is_strict and (len(patches) > most or self._is_hopeless(errors)):
+            raise self._refusal("it has too much fine detail")
+        return np.sort(patches[np.argsort(-counts, kind="stable")[:most]])
 
-    def _look_ahead(self, errors: np.ndarray, is_over: bool) -> None:
-        """Refuse at once if the levels to come would need too many patches, even if each gained a factor of eight."""
+    def _is_hopeless(self, errors: np.ndarray) -> bool:
+        """Whether the levels to come would need too many patches, even if each gained a factor of eight."""
         count = self._options.checks // 4
         uniform = errors[:count][self._samples.widths[:count] == 0] if self._level > 1 else errors[:0]
-        for ahead, lattice in enumerate(self._lattices[self._level :]):
-            area = self._solid.area * np.count_nonzero(uniform > 8**ahead) / count
-            if is_over or area * (lattice.scale[0] / 8) ** 2 > self._options.patches:
-                raise self._refusal("it has too much fine detail")
+        patches = [(lattice.scale[0] / 8) ** 2 for lattice in self._lattices[self._level :]]
+        shares = [np.count_nonzero(uniform > 8**ahead) / count for ahead in range(len(patches))]
+        return bool(self._solid.area * np.dot(shares, patches) > self._options.patches / 2)
 
     def _refine(self, lattice: Lattice, errors: np.ndarray, is_rough: bool) -> None:
         keys, options, knot = self._least_squares, self._options, 1 / lattice.scale[0]
@@ -298,24 +297,26 @@ class Cascade(Solver):
         sampler = self._on_surface if is_sparse else None
         nodes = Nodes(self._solid, self._field, lattice, patches, sampler, keys.spacing * knot)
         self._add(*nodes.samples)
-        gain = keys.nodes * (_COARSE_NODES if is_rough and knot > _FINE * self._tolerance else 1)
+        gain = keys.nodes * (options.coarse if is_rough and knot > self._fine else 1)
         misses, masses = nodes.wanted, nodes.weights(gain, options.near * self._tolerance, keys.relative, keys.floor)
         rows = thinned(self._samples, keys.spacing * knot * (1 if self._level else 2), np.flatnonzero(errors > 1))
         targets, weights, limits = self._targets(used := self._samples.take(rows), knot)
         residuals, bounds = targets - self._fitted[rows, 0], self._limits(nodes.depths)
         fit = Decomposition(lattice, patches, (misses, masses), (used.points, residuals, weights), keys)
-        has_walls = knot < _THIN * self._tolerance and used.widths.any()
+        has_walls = knot < self._thin and used.widths.any()
         multiplier = keys.multiplier * (1 if is_rough or has_walls else options.sparing)
-        if knot < _FINE * self._tolerance:
+        if knot < self._fine:
             fit.sweep(multiplier)
-            weights *= np.clip(np.square(residuals / (_SAFE * limits)), 1, options.boost)
+            weights *= np.clip(np.square(residuals / (options.safe * limits)), 1, options.boost)
             masses *= np.clip(np.square(np.square(misses / bounds)), 1, options.boost**2)
         fit.sweep(multiplier, multiplier * options.noise)
         terms = fit.terms()
         self._terms[self._level] = self._terms[self._level].joined(terms) if self._level in self._terms else terms
         self._fitted = field_of([terms.level], lambda *_: self._fitted)(self._samples.points, 1)
         self._update_field(self._level)
-        is_doubtful = (np.abs(misses) / 2 + 2 * nodes.bends > _SAFE * bounds) & (nodes.depths > self._tolerance / 2)
+        is_doubtful = (np.abs(misses) / 2 + 2 * nodes.bends > options.safe * bounds) & (
+            nodes.depths > self._tolerance / 2
+        )
         if self._level:
             self._add(labelled(self._solid, nodes.beside(is_doubtful, self._rng)))
         self._level += 1
@@ -333,8 +334,16 @@ class Cascade(Solver):
         rows = np.flatnonzero(samples.widths > options.wall * knot)
         depths = np.hypot(samples.widths[rows] / 2, options.blur * knot) - options.blur * knot
         targets[rows] = np.sign(targets[rows]) * depths
-        weights[rows] = np.maximum(weights[rows], np.where(targets[rows] == 0, *_WALL_WEIGHTS) / depths**2)
+        weights[rows] = np.maximum(
+            weights[rows], np.where(targets[rows] == 0, options.faces, options.middles) / depths**2
+        )
         limits[rows] = np.minimum(options.near * self._tolerance, 0.8 * depths)
+        # At the rim of what is widened, the input's faces run on into it, and would close it.
+        middles = samples.points[rows[(targets[rows] != 0) & (samples.widths[rows] < 1.001 * self.width)]]
+        if len(middles):
+            plain, reach = np.flatnonzero(samples.widths == 0), options.rim * self.width
+            points = np.float64(samples.points[plain])
+            weights[plain[norms(points - speck_tree(np.float64(middles)).nearest(points, reach)[0]) < reach]] = 0
         return targets, weights.astype(np.float32), limits
 
     def _refusal(self, cause: str) -> InrError:

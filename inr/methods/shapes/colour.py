@@ -23,6 +23,7 @@ from inr.methods.shapes.samples import field_of
 from inr.models.frame import Frame
 from inr.models.record import Record
 from inr.signals.shape import FILL, Shape, area_vectors, in_batches, norms
+from inr.splines.lattice import Lattice
 from inr.training.solver import Solver
 
 _CHECKS = 100_000
@@ -73,13 +74,10 @@ class Painter(Solver):
         self, shape: Shape, solid: Solid, error: float, bytes: float, keys: tuple[LevelOptions, ColourOptions, int]
     ) -> None:
         (self._least_squares, self._options, self._seed), self._error, self._bytes = keys, error, bytes
-        self._lookup, self._solid, self._lattices = (
-            Lookup(shape, solid),
-            solid.in_unit_cube,
-            lattices(3, self._options.finest),
-        )
-        self._checks, self._true = self._surface(0)
-        self._mean, self._errors = self._true.mean(axis=0), self._true - self._true.mean(axis=0)
+        self._lookup, self._solid = Lookup(shape, solid), solid.in_unit_cube
+        self._lattices, self._allowed = lattices(3, self._options.finest), 10 ** (-self._options.psnr / 10)
+        self._checks, true = self._surface(0)
+        self._mean, self._errors = true.mean(axis=0), true - true.mean(axis=0)
         self._terms: list[list[Terms]] = [[], [], []]
         self._points = self._checks[:0]
         """Those that the last level was fitted to."""
@@ -96,38 +94,27 @@ class Painter(Solver):
 
     def step(self) -> dict[str, float]:
         level, options = len(self._terms[0]), self._options
-        lattice, rng, allowed = (
-            self._lattices[level],
-            np.random.default_rng([self._seed, 1, level]),
-            10 ** (-options.psnr / 10),
-        )
+        lattice, rng = self._lattices[level], np.random.default_rng([self._seed, 1, level])
         knot, count = 1 / lattice.scale[0], math.ceil(3 * self._solid.area * lattice.scale[0] ** 2)
         # While there are few, samples cover the surface. Then each of the last level's has children.
         if count < 2 * _CHECKS or not level:
             seeds = self._solid.sample_surface(max(count, _CHECKS // 4), rng)[0]
         else:
-            parents = self._points[
-                np.isin(owners(self._lattices[level - 1], self._points), self._worst(level - 1, allowed))
-            ]
+            parents = self._worst(self._lattices[level - 1])
             seeds = np.repeat(parents, 4, axis=0) + rng.normal(0, knot, (4 * len(parents), 3))
         closest, colours = self._lookup(seeds)
         self._points = np.float32(closest)
         points = np.float32(closest + rng.normal(0, min(self._error, knot / 2), closest.shape))
-        for channel, residuals in enumerate((colours @ AXES.T - self._mean).T):
+        density = max(len(seeds) / count, 1)
+        reached, own = np.unique(owners(lattice, points), return_inverse=True)
+        multiplier = options.multiplier * self._allowed * density
+        for channel, wanted in enumerate((colours @ AXES.T - self._mean).T):
             field = field_of([terms.level for terms in self._terms[channel]], lambda *_: 0)
-            residuals, own = np.float32(residuals - field(points, 0)[:, 0]), owners(lattice, points)
-            patches, own = np.unique(own, return_inverse=True)
-            multiplier = options.multiplier * allowed * max(len(seeds) / count, 1)
-            patches = patches[np.bincount(own, np.square(residuals)) > 2 * multiplier]
-            blocks = np.zeros((2, len(patches), *lattice.sides), np.float32)
-            blocks[1] = options.ridge * max(len(seeds) / count, 1)
-            fit = Decomposition(
-                lattice,
-                patches,
-                (blocks[0], blocks[1]),
-                (points, residuals, np.ones_like(residuals)),
-                self._least_squares,
-            )
+            residuals = np.float32(wanted - field(points, 0)[:, 0])
+            patches = reached[np.bincount(own, np.square(residuals)) > 2 * multiplier]
+            zeros = np.zeros((len(patches), *lattice.sides), np.float32)
+            blocks, samples = (zeros, zeros + options.ridge * density), (points, residuals, np.ones_like(residuals))
+            fit = Decomposition(lattice, patches, blocks, samples, self._least_squares)
             fit.sweep(2 * multiplier)
             fit.sweep(multiplier, 0.025 * multiplier)
             self._terms[channel].append(terms := fit.terms())
@@ -160,15 +147,14 @@ class Painter(Solver):
         points = self._solid.sample_surface(_CHECKS, np.random.default_rng([self._seed, 0, purpose]))[0]
         return points, self._lookup(points)[1] @ AXES.T
 
-    def _worst(self, level: int, allowed: float) -> np.ndarray:
-        """The patches of a level with the largest errors: as many as reach the target if their squares are halved."""
-        patches, own = np.unique(owners(self._lattices[level], self._checks), return_inverse=True)
+    def _worst(self, lattice: Lattice) -> np.ndarray:
+        """The last level's points in its worst patches: as many as reach the target if their squares are halved."""
+        patches, own = np.unique(owners(lattice, self._checks), return_inverse=True)
         sums = np.bincount(own, np.square(self._errors).mean(axis=1))
         order = np.argsort(-sums / np.bincount(own), kind="stable")
-        count = np.searchsorted(np.cumsum(sums[order]), 2 * (sums.sum() - 0.93 * allowed * _CHECKS)) + 1
-        return patches[
-            order[: min(count, self._options.patches, np.searchsorted(np.cumsum(sums[order]), 0.97 * sums.sum()) + 1)]
-        ]
+        wanted = min(2 * (sums.sum() - 0.93 * self._allowed * _CHECKS), 0.97 * sums.sum())
+        count = min(int(np.searchsorted(np.cumsum(sums[order]), wanted)) + 1, self._options.patches)
+        return self._points[np.isin(owners(lattice, self._points), patches[order[:count]])]
 
 
 def _psnr(errors: np.ndarray) -> float:

@@ -92,9 +92,8 @@ class Decomposition:
 
     def terms(self) -> Terms:
         """After a sweep with `noise`."""
-        patch, term = np.nonzero(
-            self._in_use() & (self._heads[..., 0] > 0) & self._factors[:-1].any(axis=3).all(axis=2)
-        )
+        is_left = (self._heads[..., 0] > 0) & self._factors[:-1].any(axis=3).all(axis=2)
+        patch, term = np.nonzero(self._in_use() & is_left)
         factors = self._factors[patch, term]
         # Only the sign of a product matters, so the first factor carries it.
         signs = np.sign(np.take_along_axis(factors, (factors != 0).argmax(axis=2)[..., None], axis=2))

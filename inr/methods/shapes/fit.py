@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from typing import Any
 
 from inr.codec.sections import Encoded
 from inr.codec.tags import Tag
 from inr.methods.base import Fit, Job, Prelude
-from inr.methods.shapes import Sdf
+from inr.methods.shapes import TOLERANCE, Sdf
 from inr.methods.shapes.cascade import Cascade
 from inr.methods.shapes.subject import Subject
 from inr.models.record import Record
@@ -31,11 +32,18 @@ def prepare(method: Sdf, job: Job) -> Fit | Prelude:
     return to_budget(method, job, Subject(method, job, budget), budget)
 
 
-def _to_tolerance(method: Sdf, job: Job) -> Fit:
-    subject = Subject(method, job)
+def _to_tolerance(method: Sdf, job: Job, looseness: int = 1) -> Fit:
+    """With no target, the tolerance doubles until the thin walls fit. Their patches fall as its square."""
+    subject, is_strict = Subject(method, job, share=looseness * TOLERANCE), job.target.max_error is not None
     solid, blank, tolerance = subject.solid, subject.blank, subject.tolerance
     side, keys = float(blank.frame.scale[0]), (method.levels, method.tolerance, method.model.degree, job.seed)
-    cascade = Cascade(solid.in_unit_cube, (tolerance - subject.spent) / side, job.target.max_error is not None, keys)
+    cascade = Cascade(solid.in_unit_cube, (tolerance - subject.spent) / side, is_strict, keys)
+    # A large area also crosses itself often, so it gets fewer patches for its walls.
+    if not is_strict and cascade.wall_patches > method.tolerance.patches / 2 / looseness:
+        return _to_tolerance(method, job, 2 * looseness)
+    if looseness > 1:
+        cause = f"{solid.shape.name}: its thin walls need more than tolerance.patches"
+        warnings.warn(f"{cause}, so the tolerance is {tolerance:.3g}, {looseness} times the default", stacklevel=1)
 
     def draft() -> Record:
         return subject.painted(blank.with_model(Encoded(Tag.CASCADE, cascade.payload(tolerance / side), blank.frame)))
@@ -48,12 +56,7 @@ def _to_tolerance(method: Sdf, job: Job) -> Fit:
     def measure(field: Record) -> dict[str, Any]:
         margins = {name: field.model.describe()[name] for name in ("margin_99", "margin")}
         widths = {name: width * side for name, width in cascade.widened.items()}
-        return (
-            subject.test.check(field, tolerance)
-            | {"tolerance": tolerance}
-            | margins
-            | widths
-            | subject.colour_metrics(field)
-        )
+        own = {"tolerance": tolerance, **margins, **widths}
+        return subject.test.check(field, tolerance) | own | subject.colour_metrics(field)
 
     return Fit(export, measure, Stages([cascade, *subject.painters]), log_every=1, draft=draft)

@@ -22,7 +22,7 @@ _CUBE = dataclasses.replace(Frame.unit(3, 1), is_shape=True)
 
 _NODES = 1 << 15
 """At a time, so that their temporaries stay in the cache."""
-_PROBES = 3
+_PROBES = 6
 """Steps of the ball that shrinks into a wall. One is enough between parallel faces."""
 _PARALLEL = 0.25
 """1 - cos of the widest wedge that counts as a wall, 41°. A spline can follow a wider one to its tip."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
+from inr.geometry.implicit import function_mesh
 from inr.geometry.solid import Solid, as_mesh
 from inr.measures.shapes import ShapeTest
 from inr.methods.base import Job
@@ -32,37 +33,31 @@ _THINNEST_SHELL = 0.008
 class Subject:
     """What a job's signal and keys make: a solid, its file but for the model, and what fits its colours.
 
-    An open surface becomes a shell within the tolerance or, under a `budget`, as thin as that can hold.
+    An open surface becomes a shell within the tolerance or, under a `budget`, as thin as that can hold. With no
+    `max_error`, the tolerance is this `share` of the longest side.
     """
 
-    def __init__(self, method: ShapeMethod, job: Job, budget: int = 0) -> None:
+    def __init__(self, method: ShapeMethod, job: Job, budget: int = 0, share: float = TOLERANCE) -> None:
         signal, options, given, self.spent = job.signal, method.shape, job.target.max_error, 0.0
         if isinstance(signal, Function):
-            from inr.geometry.octree import function_mesh
-
-            if given is not None and given < (least := _LEAST_FOR_FUNCTION * np.ptp(signal.bounds, axis=0).max()):
-                raise InrError(
-                    f"max_error is {given:g}; for a function in these bounds it must be at least {least:.3g}"
-                )
-            signal, self.spent = function_mesh(signal, given and _MESHING * given, _MESHING * TOLERANCE)
+            _require_least(
+                given, _LEAST_FOR_FUNCTION * np.ptp(signal.bounds, axis=0).max(), "a function in these bounds"
+            )
+            signal, self.spent = function_mesh(signal, given and _MESHING * given, _MESHING * share)
         mesh = signal if options.room else as_mesh(signal)
-        side = mesh.longest_side
-        if given is not None and given < _LEAST_TOLERANCE * side:
-            raise InrError(f"max_error is {given:g}; for this shape it must be at least {_LEAST_TOLERANCE * side:.3g}")
-        self.tolerance = given or TOLERANCE * side
-        thickness = (
-            max(2 / math.sqrt(budget), _THINNEST_SHELL) * side if budget and not given else _SHELL * self.tolerance
-        )
+        _require_least(given, _LEAST_TOLERANCE * (side := mesh.longest_side), "this shape")
+        self.tolerance = given or share * side
+        thickness = _SHELL * self.tolerance
+        if budget and not given:
+            thickness = max(2 / math.sqrt(budget), _THINNEST_SHELL) * side
         self.solid = Solid(mesh, options.thickness or thickness, options.room)
         self.blank = blank_record(self.solid, job.target.bytes)
         self.test, colours = ShapeTest(self.solid), signal.colours if options.colour else None
         self._missing = {"missing_textures": ", ".join(colours.missing)} if colours and colours.missing else {}
         self.painters: list[Painter] = []
         if colours is not None and not colours.is_blank:
-            error, most = (
-                0.15 * self.tolerance / self.blank.frame.scale[0],
-                _COLOUR_SHARE * (job.target.bytes or math.inf),
-            )
+            error = 0.15 * self.tolerance / self.blank.frame.scale[0]
+            most = _COLOUR_SHARE * (job.target.bytes or math.inf)
             self.painters = [Painter(signal, self.solid, error, most, (method.levels, method.colour, job.seed))]
 
     def painted(self, field: Record) -> Record:
@@ -73,3 +68,8 @@ class Subject:
 
     def measure(self, field: Record) -> dict[str, Any]:
         return self.test.measure_field(field) | self.colour_metrics(field)
+
+
+def _require_least(max_error: float | None, least: float, what: str) -> None:
+    if max_error is not None and max_error < least:
+        raise InrError(f"max_error is {max_error:g}; for {what} it must be at least {least:.3g}")

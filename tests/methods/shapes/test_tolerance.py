@@ -84,6 +84,12 @@ def test_a_wall_past_the_limit_is_thickened_unless_a_target_forbids_it():
         inr.fit(foil, max_error=0.1, **keys)
 
 
+def test_more_sheets_than_the_patches_can_hold_get_a_larger_tolerance():
+    with pytest.warns(UserWarning, match="tolerance is 0.016, 8 times the default"):
+        field = inr.fit(solids.sheet(), tolerance={"checks": 5000, "patches": 2000}, progress=False)
+    assert field.report["tolerance"] == pytest.approx(0.016) and field(solids.sheet().triangles_center).max() < 0
+
+
 def test_too_much_detail_is_refused():
     with pytest.raises(inr.InrError, match=r"too much fine detail.*larger max_error"):
         inr.fit(solids.sphere(1, 2), max_error=3e-5, tolerance={"checks": 5000, "patches": 300}, progress=False)
