@@ -156,7 +156,7 @@ def networks() -> dict[str, Callable[[], inr.Field]]:
 
 
 def write_chunks(path: Path) -> None:
-    """A Zarr array with an edge chunk, and with parts that are rounded to a lattice, masked and stored as they are."""
+    """A Zarr array with an edge chunk, and with samples that are rounded to a lattice and moved on it."""
     import zarr
 
     from inr.zarr import InrCodec
@@ -167,6 +167,7 @@ def write_chunks(path: Path) -> None:
     array[:, :36] = grey[:, :36]
     array[4:30:2, 5:] = grey[4:30:2, :35]
     array[9, 9] = -1
+    array[32:39] = grey[32:39]
     np.save(path.with_suffix(".npy"), array[...])
 
 

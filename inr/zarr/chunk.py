@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from inr.codec import container
 from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
+from inr.codec.integers import decode_integers
 from inr.errors import InrError
 from inr.signals.boxes import Box, box_shape
 from inr.signals.grid import FEW_AXES
@@ -21,6 +22,8 @@ MOST_PARTS = 512
 
 RAW, FITTED, ROUNDED = range(3)
 """The kinds of part."""
+_AT_ONCE = 1 << 15
+"""Samples that are rounded together, so that they stay in the cache."""
 _OFFSET = 0.5031415926
 """Of a float's point in its cell. It is no round number, so data that was rounded elsewhere is not on it."""
 
@@ -31,7 +34,7 @@ class Part(NamedTuple):
     """Deflated bits that say which samples of the box it holds; empty for all."""
     kind: int
     payload: bytes
-    """The deflated samples that it holds; or a .inrz file of the box, after its lattice if it is rounded."""
+    """The deflated samples that it holds; or a .inrz file of the box, after its lattice and moves if it is rounded."""
 
     @staticmethod
     def raw(box: Box, samples: np.ndarray, holds: np.ndarray) -> Part:
@@ -89,13 +92,18 @@ def part_samples(part: Part, holds: np.ndarray | bool, dtype: np.dtype) -> np.nd
     shape = box_shape(part.box)
     if part.kind != RAW:
         reader = Reader(part.payload)
-        lattice = Lattice.read(reader) if part.kind == ROUNDED else None
+        lattice, moves = (Lattice.read(reader), reader.blob()) if part.kind == ROUNDED else (None, b"")
         field = container.decode(reader.take(reader.remaining))
         info = field.frame.grid
         if info is None or (info.shape, info.channels, info.physical_dtype) != (grid_shape(shape), 1, dtype):
             raise DamagedFile("a part does not suit its box")
-        samples = field.to_array().reshape(shape)
-        return np.where(info.is_nodata(samples), samples, lattice.nearest(samples)) if lattice else samples
+        samples = field.to_array()
+        if lattice:
+            np.copyto(samples, lattice.nearest(samples), where=~info.is_nodata(samples))
+        if lattice and moves:
+            cells = decode_integers(moves, (1, *samples.shape), is_grouped=True)[0]
+            samples[cells != 0] = lattice.nearest(samples[cells != 0], cells[cells != 0])
+        return samples.reshape(shape)
     samples, holds = np.zeros(shape, dtype), np.broadcast_to(holds, shape)
     count = int(np.count_nonzero(holds))
     samples[holds] = Reader(_inflated(part.payload, count * dtype.itemsize)).array(dtype, count)
@@ -119,8 +127,11 @@ class Lattice(NamedTuple):
     step: float
     is_relative: bool
 
-    def nearest(self, samples: np.ndarray, cells: int = 0) -> np.ndarray:
+    def nearest(self, samples: np.ndarray, cells: Any = 0) -> np.ndarray:
         """The point of each sample's cell, or of the one so many above it, with the same bits on every machine."""
+        if samples.size > _AT_ONCE and np.ndim(cells) == 0:
+            pieces = np.array_split(samples.ravel(), 1 + samples.size // _AT_ONCE)
+            return np.concatenate([self.nearest(piece, cells) for piece in pieces]).reshape(samples.shape)
         x = samples.astype(np.float64)
         with np.errstate(all="ignore"):
             step = np.ldexp(self.step, np.frexp(x)[1]) if self.is_relative else self.step

@@ -13,6 +13,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from inr.codec import container
+from inr.codec.binary import blobs
+from inr.codec.integers import encode_integers
 from inr.errors import InrError
 from inr.methods.base import Job, Target
 from inr.recipes.runner import fit_by_default
@@ -27,8 +29,12 @@ _LEAST_FITTED = 128
 """Bytes. Fewer take less as they are than a fit's header does."""
 _CELLS = 8
 """Of a lattice of floats, within the bound. More would leave more of it to the fit, and make a copy larger."""
-_DECODED_SHARE = 1 / 8
-"""If so many more samples are on the lattice than by chance, it is cheaper to store all on it than to list them."""
+_DECODED_SHARE = 1 / 3
+"""If so many samples are on the lattice, it is cheaper to store all on it than to move those to their points."""
+_PSNR_SHARE = 1 / 8
+"""Under a PSNR, a chunk has been decoded if so many more samples are on the lattice than by chance."""
+_LEAST_MOVED = 1 / 2000
+"""A smaller share of samples on the lattice is listed. Where floats are coarse, many are on it by chance."""
 _PSNR_BITS = 6
 """Under a PSNR, the lattice fixes so many last bits of a float, and the last of a whole number."""
 _ROOM = 1.3
@@ -70,8 +76,9 @@ def _rounded(box: Box, samples: np.ndarray, target: Target, declared: Sequence[f
     is_exact = np.isin(samples, codes) | ~np.isfinite(samples)
     points = np.where(is_exact, samples, lattice.nearest(samples))
     is_decoded = (points == samples) & ~is_exact
-    chance = 0 if target.psnr is None else 2.0 ** -(_PSNR_BITS if is_float else 1)
-    are_decoded = is_decoded.sum() >= (chance + (1 - chance) * _DECODED_SHARE) * np.sum(~is_exact)
+    chance = 2.0 ** -(_PSNR_BITS if is_float else 1)
+    share = _DECODED_SHARE if target.psnr is None else chance + (1 - chance) * _PSNR_SHARE
+    are_decoded = is_decoded.sum() >= share * np.sum(~is_exact)
     if target.psnr is None:
         for cells, is_outside in ((1, points <= low), (-1, points >= high)):
             points[is_outside & ~is_exact] = lattice.nearest(samples[is_outside & ~is_exact], cells)
@@ -86,9 +93,17 @@ def _rounded(box: Box, samples: np.ndarray, target: Target, declared: Sequence[f
         return []
     else:
         points, own = samples, Target(psnr=decibels(0.99 * room))
-    part = Part(box, b"", ROUNDED, lattice.pack() + _fitted(points, own, np.intersect1d(codes, samples[is_exact])))
-
+    file = _fitted(points, own, np.intersect1d(codes, samples[is_exact]))
+    part = Part(box, b"", ROUNDED, lattice.pack() + blobs([b""]) + file)
     decoded = part_samples(part, True, samples.dtype)
+    if target.psnr is None and (is_moved := is_decoded & (decoded != samples)).sum() > _LEAST_MOVED * samples.size:
+        wanted, found, cells = samples[is_moved], decoded[is_moved], np.zeros(samples.shape, np.int32)
+        widths = lattice.nearest(found, _CELLS).astype(np.float64) - found
+        cells[is_moved] = np.nan_to_num(np.rint(_CELLS * (wanted - found) / widths), posinf=0, neginf=0)
+        decoded[cells != 0] = lattice.nearest(decoded[cells != 0], cells[cells != 0])
+        moves = encode_integers(cells.reshape(1, *grid_shape(cells.shape)), is_grouped=True)
+        part = part._replace(payload=lattice.pack() + blobs([moves]) + file)
+
     is_wrong = is_exact | np.isin(decoded, codes) | (decoded < low) | (decoded > high)
     is_wrong |= lattice.nearest(decoded) != decoded
     if target.psnr is None:

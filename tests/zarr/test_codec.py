@@ -139,6 +139,15 @@ def test_errors_never_add_up_over_writes(keys, layout, dtype):
         assert abs(array[...] - expected).max() <= 3
 
 
+def test_coarse_floats_that_are_on_the_lattice_by_chance_cost_little():
+    values = (290 + waves((64, 64)) / np.ptp(waves((64, 64)))).astype("f4")
+    arrays = [create(each, (64, 64), InrCodec(max_error=0.002)) for each in (values, values - 290)]
+    for array, each in zip(arrays, (values, values - 290)):
+        array[...] = each
+        assert abs(array[...] - each).max() <= 0.002
+    assert 8 * (arrays[0].nbytes_stored() - arrays[1].nbytes_stored()) < 1.3 * values.size
+
+
 def test_a_relative_bound_is_used_nearly_whole():
     values = np.exp(np.random.default_rng(0).normal(size=(40, 40)))
     (array := create(values, (40, 40), InrCodec(relative_error=0.01)))[...] = values
