@@ -80,8 +80,8 @@ def _rounded(box: Box, samples: np.ndarray, target: Target, declared: Sequence[f
     share = _DECODED_SHARE if target.psnr is None else chance + (1 - chance) * _PSNR_SHARE
     are_decoded = is_decoded.sum() >= share * np.sum(~is_exact)
     if target.psnr is None:
-        for cells, is_outside in ((1, points <= low), (-1, points >= high)):
-            points[is_outside & ~is_exact] = lattice.nearest(samples[is_outside & ~is_exact], cells)
+        for shift, is_outside in ((1, points <= low), (-1, points >= high)):
+            points[is_outside & ~is_exact] = lattice.nearest(samples[is_outside & ~is_exact], shift)
         # A value within this of a point is rounded to one that is at most so many cells from it.
         has_room = is_float and not are_decoded
         reach = lattice.step * (0.499 + (_CELLS - 1) * has_room)

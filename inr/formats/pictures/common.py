@@ -242,16 +242,15 @@ def _pillow(frame: np.ndarray) -> Image.Image:
     return Image.fromarray(frame[..., 0] if frame.shape[-1] == 1 else frame)
 
 
-def _encoded(image: Image.Image, format_name: str, **settings: Any) -> bytes:
-    """Given a file, Pillow would take a short write for a whole one."""
-    image.save(buffer := io.BytesIO(), format_name, **settings)
-    return buffer.getvalue()
-
-
 def write_jpeg(info: GridInfo, slabs: layout.Slabs, path: Path) -> str:
-    image = _pillow(_eight_bit(_frames(info, slabs))[0])
+    from imageio.v3 import imwrite
+
+    frame = _eight_bit(_frames(info, slabs))[0]
     dpi = {"dpi": info.dpi} if info.dpi and max(info.dpi) < 2**16 else {}
-    path.write_bytes(_encoded(image, "JPEG", quality=95, subsampling=0, icc_profile=info.icc, **dpi))
+    settings: dict[str, Any] = {"quality": 95, "subsampling": 0, "icc_profile": info.icc, **dpi}
+    pixels = frame[..., 0] if info.channels == 1 else frame
+    # Given a file, Pillow takes a short write for a whole one.
+    path.write_bytes(imwrite("<bytes>", pixels, plugin="pillow", extension=".jpg", is_batch=False, **settings))
     return "JPEG is lossy, so it adds to the fit's error"
 
 
@@ -296,7 +295,8 @@ def _encode_png(info: GridInfo, frames: np.ndarray) -> Any:
     if len(frames) == 1:
         image = _pillow(frames[0]) if frames.dtype == bool and info.channels == 1 else _paletted(info, frames[0])
         if image is not None:
-            return _encoded(image, "PNG")
+            image.save(buffer := io.BytesIO(), "PNG")
+            return buffer.getvalue()
     encode, pixels = (imagecodecs.apng_encode, frames) if len(frames) > 1 else (imagecodecs.png_encode, frames[0])
     return encode(np.ascontiguousarray(_eight_bit(pixels)), level=1, filter=imagecodecs.PNG.FILTER.UP)
 
