@@ -23,8 +23,7 @@ from inr.runtime.files import check_output, suffix
 from inr.signals.grid import Grid
 from inr.signals.shape import Shape
 from inr.signals.statistics import GridStatistics
-from inr.training.loggers import CurvesLogger, FusedWandbLogger, SizeCurve, StepLogger
-from inr.training.metrics import is_log_point, steps_done
+from inr.training.loggers import CurvesLogger, FusedWandbLogger, SizeCurve, StepLogger, is_log_point, steps_done
 from inr.training.wandb_runs import log_figures, log_file, wandb_run
 
 __all__ = ["Tracking", "log_figures", "tracked"]

@@ -28,7 +28,7 @@ from inr.runtime.surroundings import is_first_process, is_forked, quiet_lightnin
 from inr.signals.boxes import row_slabs
 from inr.training.checkpoints import AtomicCheckpointIO, Checkpoints, Divergence
 from inr.training.distributed import SameFit, trainer_arguments, workers
-from inr.training.metrics import is_log_point, steps_done
+from inr.training.loggers import is_log_point, steps_done
 from inr.training.modules import SolverModule
 from inr.training.solver import Solver
 

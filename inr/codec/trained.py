@@ -59,13 +59,13 @@ class Quantiser:
     """Analyses a model once, so that trying many steps is cheap. `values` are its own at random points."""
 
     def __init__(self, model: Model, values: np.ndarray) -> None:
-        self._parameters = model.parameters
+        self._count = model.parameters
         self.spread = float(values.std(axis=0).max())
         """The standard deviation of the widest output."""
 
     def step_for(self, error: float) -> float:
         """The step at which the root mean square error of an output is about `error`."""
-        return error * math.sqrt(12 / self._parameters)
+        return error * math.sqrt(12 / self._count)
 
 
 class SplineQuantiser(Quantiser):

@@ -35,20 +35,24 @@ MODULES: dict[str, Callable[[float], nn.Module]] = {
 """The module of each activation, from its parameter."""
 
 
+def clamped(x: Tensor) -> Tensor:
+    """To [0, 1]. Its derivative is one at both ends, where that of `clamp` is zero from torch 2.14 on."""
+    return torch.where((x < 0) | (x > 1), x.detach().clamp(0, 1), x)
+
+
 def basis(lattice: Lattice, axis: int, x: Tensor, order: int = 0) -> tuple[Tensor, Tensor]:
     """The B-splines that are not zero at `x`, (N,): their numbers m, and B_m or a derivative: (N, degree + 1)."""
     return _basis(x, order, lattice.degree, lattice.spans[axis], lattice.scale[axis], lattice.shift[axis])
 
 
 def _basis(x: Tensor, order: int, degree: int, spans: int, scale: float, shift: float) -> tuple[Tensor, Tensor]:
-    outside = (x < 0) | (x > 1)
-    t = torch.where(outside, x.detach().clamp(0, 1), x) * scale + shift
+    t = clamped(x) * scale + shift
     span = t.detach().nan_to_num().floor().clamp(0, spans - 1)
     values = x.new_zeros(())
     for row in reversed(table("polynomials", x.device, x.dtype, degree, order).unbind()):
         values = values * (t - span)[:, None] + row
     if order:
-        values = values * ~outside[:, None] * scale**order
+        values = values * ~((x < 0) | (x > 1))[:, None] * scale**order
     return span.long()[:, None] + torch.arange(degree + 1, device=x.device), values
 
 

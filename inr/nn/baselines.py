@@ -110,7 +110,7 @@ class AdditiveLayer(CheckedSettings):
 
     def splines(self, x: Tensor, inputs: Tensor | int) -> Tensor:
         """s[inputs, :](x): (...) -> (..., outputs)"""
-        knots = x.to(self.coefficients.dtype).clamp(0, 1) * self.grid + inputs * (self.grid + self.degree)
+        knots = reference.clamped(x.to(self.coefficients.dtype)) * self.grid + inputs * (self.grid + self.degree)
         along = knots.reshape(-1, 1) / self.lattice.spans[0]
         values = autograd.evaluate(self.lattice, self.starts, self.coefficients.flatten(0, 1), None, along, ((0,),))
         return values.view(*x.shape, values.shape[-1])
@@ -209,7 +209,7 @@ class Siren(BuiltIn):
 
     def forward(self, points: Tensor) -> Tensor:
         *sines, last = self.linears
-        x = 2 * points.to(self.get_parameter("linears.0.bias").dtype).clamp(0, 1) - 1
+        x = 2 * reference.clamped(points.to(self.get_parameter("linears.0.bias").dtype)) - 1
         for linear in sines:
             # Scaling the weights costs less than scaling a batch of activations.
             weight, bias = (_OMEGA * parameter for parameter in linear.parameters())
@@ -242,7 +242,7 @@ class FourierFeatures(BuiltIn):
         return request.rank or n, request.layers or 3, max(request.scaled(1))
 
     def forward(self, points: Tensor) -> Tensor:
-        angles = points.to(self.frequencies.dtype).clamp(0, 1) @ (2 * math.pi * self.frequencies.T)
+        angles = reference.clamped(points.to(self.frequencies.dtype)) @ (2 * math.pi * self.frequencies.T)
         return self.mlp(torch.cat([angles.sin(), angles.cos()], -1))
 
 
@@ -300,7 +300,7 @@ class HashGrid(CheckedSettings, BuiltIn):
     def encode(self, points: Tensor) -> Tensor:
         """(N, D) -> (N, 2 * levels)"""
         # With the points along the last axis of every array, each operation runs over long contiguous rows.
-        x = points.T.contiguous().to(self.features[0].dtype).clamp(0, 1)
+        x = reference.clamped(points.T.contiguous().to(self.features[0].dtype))
         return torch.cat([self._level(x, cells, features) for cells, features in zip(self.cells, self.features)]).T
 
     def _level(self, x: Tensor, cells: int, features: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
+from inr.kernels.reference import clamped
 from inr.nn.derivatives import Differentiable
 from inr.nn.level import Bounds, bounds_of, is_unit, to_unit
 from inr.nn.separable import SeparableSpline, refine_layers
@@ -53,7 +54,7 @@ class BoundaryMask(Differentiable):
 
     def forward(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., C)"""
-        x, values = to_unit(points, self.bounds).clamp(0, 1), self.model(points)
+        x, values = clamped(to_unit(points, self.bounds)), self.model(points)
         axes = range(x.shape[-1])
         faces = [(axis, end) for axis in axes for end in ENDS] if self.faces is None else self.faces
         if any(axis not in axes for axis, _ in faces):

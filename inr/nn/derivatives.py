@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from inr.errors import InrError
 from inr.kernels.internals import once
 from inr.kernels.orders import Orders, up_to
+from inr.kernels.reference import clamped
 from inr.kernels.tables import table
 
 orders_up_to = once(up_to)
@@ -116,5 +117,5 @@ def by_autograd(module: nn.Module, units: Any, highest: int) -> Tensor:
     count *= 1 if like.is_cpu else _ON_DEVICE
     with torch.inference_mode(False), torch.no_grad():
         batches = torch.as_tensor(units, device=like.device).nan_to_num().to(like).split(count)
-        parts = [at_orders(lambda x: module(x.clamp(0, 1)), batch.detach(), orders) for batch in batches]
+        parts = [at_orders(lambda x: module(clamped(x)), batch.detach(), orders) for batch in batches]
     return torch.cat(parts).float()

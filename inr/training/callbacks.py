@@ -20,7 +20,7 @@ from inr.measures.fields import psnr_against
 from inr.models.record import Record
 from inr.nn.level import SplineLevel, check_unit_bounds
 from inr.runtime.files import PathLike, check_output, suffix
-from inr.training.metrics import is_logging_step
+from inr.training.loggers import is_logging_step
 
 _STATE_POWERS = {"exp_avg": 1, "momentum_buffer": 1, "exp_inf": 1, "grad_avg": 1} | dict.fromkeys(
     ("exp_avg_sq", "max_exp_avg_sq", "square_avg", "sum"), 2

@@ -18,8 +18,7 @@ from torch import Tensor
 
 from inr.errors import DIVERGED, InrError, Interrupted
 from inr.runtime.files import atomic, check_replaceable
-from inr.training.loggers import Fuse
-from inr.training.metrics import is_last_step, is_log_point
+from inr.training.loggers import Fuse, is_last_step, is_log_point
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PERIOD = 120.0

@@ -77,9 +77,8 @@ def _carried(value: Tensor, power: int, coarse: Lattice, layer: SeparableSpline,
     if not layer.stores_amplitudes:  # A B-spline that is `factor` times narrower gets that much less of the gradient.
         return _subdivided(value, coarse, factor) / factor ** min(power, 1)
     if power == 1:
-        return gradient_to_amplitudes(
-            _subdivided(gradient_to_coefficients(value, coarse), coarse, factor) / factor, fine
-        )
+        finer = _subdivided(gradient_to_coefficients(value, coarse), coarse, factor)
+        return gradient_to_amplitudes(finer / factor, fine)
     # Each frequency keeps its own, and the new ones take that of the highest.
     parts = []
     for rows, side in zip(value.split(list(coarse.sides)), fine.sides):

@@ -1,4 +1,4 @@
-"""Loggers whose failure never costs a fit, and the callback that gives a gradient fit its curve of size."""
+"""When and how metrics are logged. A logger's failure never costs a fit."""
 
 from __future__ import annotations
 
@@ -17,12 +17,39 @@ from pytorch_lightning.loggers import Logger, WandbLogger
 
 from inr.runtime.files import atomic
 from inr.runtime.messages import one_line
-from inr.training.metrics import is_last_step, is_log_point, steps_done
 
 _WRITE_EVERY = 5.0
 _SIZE_SHARE = 0.01
 """Of a fit's time, the most that goes on measuring its size, beyond the first time."""
 _SIZE_POINTS = 10
+
+
+def log_metrics(module: pl.LightningModule, metrics: Mapping[str, float]) -> None:
+    """In float64, which keeps a count of bytes exact, and on the host, where a progress bar reads them at each step."""
+    tensors = {name: torch.tensor(float(value), dtype=torch.float64, device="cpu") for name, value in metrics.items()}
+    module.log_dict(tensors, prog_bar=True, batch_size=1)
+
+
+def steps_done(trainer: pl.Trainer) -> int:
+    """Unlike `global_step`, this also counts the steps of a module that has no optimiser. Call it within a step."""
+    return trainer.fit_loop.total_batch_idx + 1
+
+
+def is_last_step(trainer: pl.Trainer) -> bool:
+    """Whether the step that has just ended is the last of a fit: of `max_steps`, or else of one epoch."""
+    is_last = trainer.global_step >= trainer.max_steps if trainer.max_steps > 0 else trainer.is_last_batch
+    return is_last or trainer.should_stop
+
+
+def is_log_point(trainer: pl.Trainer) -> bool:
+    """Whether the step that has just ended is one to log."""
+    return steps_done(trainer) % trainer.log_every_n_steps == 0  # type: ignore[attr-defined]
+
+
+def is_logging_step(trainer: pl.Trainer) -> bool:
+    """Whether the Trainer will pass this step's metrics to its loggers. Call it before the optimiser's step."""
+    every = trainer.log_every_n_steps  # type: ignore[attr-defined]
+    return bool(every) and (trainer.global_step + 1) % every == 0
 
 
 class Fuse:

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from inr.kernels.internals import cloned
 from inr.nn.level import check_unit_bounds
+from inr.training.loggers import is_logging_step, log_metrics
 from inr.training.losses import Loss, SquaredError
-from inr.training.metrics import is_logging_step, log_metrics
 from inr.training.optimisers import FACTOR_LR, Optimiser, Schedule, adam, soap_for_layer
 from inr.training.solver import Solver
 from inr.training.start import global_layer, start_from_grid

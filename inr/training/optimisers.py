@@ -73,9 +73,8 @@ class Soap(torch.optim.Optimizer):
             for parameter in (each for each in group["params"] if each.grad is not None):
                 if text := group.get("lattice"):
                     lattice, change = Lattice.parse(text), torch.zeros_like(parameter)
-                    self._descend(
-                        group, self.state[parameter], change, gradient_to_coefficients(parameter.grad, lattice)
-                    )
+                    gradient = gradient_to_coefficients(parameter.grad, lattice)
+                    self._descend(group, self.state[parameter], change, gradient)
                     parameter += to_amplitudes(change, lattice)
                 else:
                     self._descend(group, self.state[parameter], parameter, parameter.grad)
@@ -128,7 +127,8 @@ def _update(
     block["mean"].lerp_(rotated, 1 - b1)
     block["square"].lerp_(rotated.square(), 1 - b2)
     change = block["mean"] / block["square"].sqrt().add_(1e-15)
-    values.sub_(_rotate(change, *_inverses(block["bases"])), alpha=lr * (1 - b2**step) ** 0.5 / (1 - b1**step))
+    inverses = [None if basis is None else basis.T for basis in block["bases"]]
+    values.sub_(_rotate(change, *inverses), alpha=lr * (1 - b2**step) ** 0.5 / (1 - b1**step))
 
 
 def _refresh(block: dict[str, Any]) -> None:
@@ -151,10 +151,6 @@ def _refresh(block: dict[str, Any]) -> None:
 def _rotate(matrix: Tensor, left: Tensor | None, right: Tensor | None) -> Tensor:
     matrix = matrix if left is None else left.T @ matrix
     return matrix if right is None else matrix @ right
-
-
-def _inverses(bases: list[Tensor | None]) -> list[Tensor | None]:
-    return [None if basis is None else basis.T for basis in bases]
 
 
 def soap_for_layer(

@@ -130,6 +130,15 @@ def test_a_file_keeps_values_and_derivatives(tmp_path, name, suffix):
     assert not field.gradient([[9.0, 0.0]])[..., 0].any()
 
 
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_the_gradient_at_a_corner_is_that_just_inside(name):
+    module, x = (
+        trained(name).double(),
+        torch.tensor([[0, 1], [1e-9, 1 - 1e-9]], dtype=torch.float64, requires_grad=True),
+    )
+    torch.testing.assert_close(*torch.autograd.grad(module(x).sum(), x)[0], rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize(("name", "version"), [("hashgrid", 1), ("small-hashgrid", 3), ("fourier", 3)])
 def test_a_file_has_the_lowest_version_that_knows_its_network(name, version):
     assert container.encode(record_of(inr.Field.from_torch(trained(name))))[4] == version

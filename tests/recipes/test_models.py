@@ -11,7 +11,7 @@ from inr import InrError
 from inr.cli import main
 from inr.errors import Interrupted
 from inr.training.checkpoints import Divergence
-from inr.training.metrics import steps_done
+from inr.training.loggers import steps_done
 
 Y, X = np.indices((24, 32))
 WAVES = (128 + 100 * np.sin(X / 5) * np.cos(Y / 4 + X / 20)).astype(np.uint8)

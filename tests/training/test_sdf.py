@@ -16,7 +16,7 @@ from inr.recipes.runner import encode
 from inr.recipes.table import prepare
 from inr.training import SdfModule, SolverModule
 from inr.training.callbacks import trainable_levels
-from inr.training.metrics import steps_done
+from inr.training.loggers import steps_done
 
 POINTS = np.random.default_rng(0).random((2000, 3))
 

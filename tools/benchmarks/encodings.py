@@ -2,7 +2,8 @@
 
 Both take the same batches, Adam and a cosine decay, and both are tuned for each task in one way: each setting in turn
 moves along its values for as long as the quality rises. The hash grid is tuned for its quality after all steps. Ours is
-tuned at half of them, and then gets the fewest that reach that quality. Only those final runs are timed.
+tuned at half of them, or at three quarters if half are too few, and then gets the fewest that reach that quality. Only
+those final runs are timed.
 
 Our MLP is half as wide as Instant-NGP's, so the hash grid may also reach its quality with that width and more steps.
 At 10 million parameters Adam's pass over the table is much of a step, so each side may also take batches four times as
@@ -35,7 +36,7 @@ from inr.nn import SplineEncoding
 from inr.runtime.threads import thread_count
 
 Choice = dict[str, Any]
-COMMON = {"lr": (0.001, 0.003, 0.01, 0.03, 0.1), "betas": ((0.7, 0.95), (0.9, 0.99))}
+COMMON = {"lr": (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1), "betas": ((0.7, 0.95), (0.9, 0.99))}
 SHARES = 1 / 8, 3 / 16, 1 / 4, 5 / 16, 3 / 8, 7 / 16, 1 / 2, 5 / 8, 3 / 4, 7 / 8, 1, 9 / 8, 5 / 4, 3 / 2, 2
 """Of the hash grid's steps."""
 COLUMNS = ["task", "parameters", "dB", "hash grid, s", "steps", "settings", "ours, s", "steps", "settings"]
@@ -93,6 +94,8 @@ def race(
     peer = tuned(functools.partial(quality, hash_grid, steps), COMMON | values["peer"])
     own = tuned(functools.partial(quality, ours, steps // 2), COMMON | values["own"])
     target = quality(hash_grid, steps, peer)
+    if quality(ours, steps // 2, own) < target:
+        own = tuned(functools.partial(quality, ours, 3 * steps // 4), COMMON | values["own"])
     others = (to_target(hash_grid, peer | {"width": 32} | each, SHARES[8:]) for each in ({}, *larger))
     its = min(to_target(hash_grid, peer, [1]), *others)
     our = min(to_target(ours, own | each, SHARES) for each in ({}, *larger))
