@@ -78,17 +78,13 @@ class SdfDataModule(PointsDataModule):
 
         # By an edge, a hole or a gap, the distance is not the height over the tangent plane.
         heights, true = np.einsum("ij,ij->i", offsets, normals), distances[: len(noise)]
-        surprise = (
-            np.square((true - heights) / (np.abs(true) + _FEATURE)) * (heights > 0) * (noise[:, 0] > _FEATURE / 2)
-        )
+        surprise = np.square((true - heights) / (np.abs(true) + _FEATURE))
+        surprise *= (heights > 0) & (noise[:, 0] > _FEATURE / 2)
         features = _crowd(first[: len(noise)], np.minimum(surprise, 1), at_features, _FEATURE, rng)
         gaps = _crowd(first[-faces:], np.maximum(distances[-faces:], 0.01) ** -4, at_gaps, 2 * _FEATURE, rng)
         second = _in_cube(features, gaps)
-        points, values = (
-            np.concatenate([first, second]),
-            np.concatenate([distances, self._unit.signed_distance(second)]),
-        )
-        return torch.from_numpy(points), torch.from_numpy(values[:, None]).float()
+        values = np.concatenate([distances, self._unit.signed_distance(second)])
+        return torch.from_numpy(np.concatenate([first, second])), torch.from_numpy(values[:, None]).float()
 
 
 def _in_cube(*parts: np.ndarray) -> np.ndarray:

@@ -42,19 +42,12 @@ def cut_at_crossings(tree: TriangleTree, name: str) -> tuple[np.ndarray, np.ndar
 
 def edge_lengths(triangles: np.ndarray) -> np.ndarray:
     """(N, 3) the length of the edge that starts at each corner."""
-    edges = triangles[:, [1, 2, 0]] - triangles
-    return norms(edges)
+    return norms(triangles[:, [1, 2, 0]] - triangles)
 
 
 def _starting_at(corner: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """(N, 3, ...) -> (3, N, ...), with each row's corners rotated so that `corner` is first."""
     return rows[np.arange(len(rows)), (corner + np.arange(3)[:, None]) % 3]
-
-
-def halved(triangles: np.ndarray) -> np.ndarray:
-    """(2 N, 3, 3): the first halves and then the second, of triangles that are cut across their longest edges."""
-    a, b, c = _starting_at(edge_lengths(triangles).argmax(axis=1), triangles)
-    return np.concatenate([np.stack(half, axis=1) for half in ((a, (a + b) / 2, c), ((a + b) / 2, b, c))])
 
 
 def _split(triangles: np.ndarray, sides: np.ndarray) -> np.ndarray:
@@ -83,7 +76,9 @@ def cut_at_lids(pieces: np.ndarray, normals: np.ndarray, winding: Winding) -> tu
         boundary = (behind & ~in_front).reshape(-1, len(probes))
         mixed[mixed] = boundary.any(axis=1) & ~boundary.all(axis=1)
         done.append((pieces[~mixed], normals[~mixed]))
-        pieces, normals = halved(pieces[mixed]), np.tile(normals[mixed], (2, 1))
+        a, b, c = _starting_at(lengths[mixed].argmax(axis=1), pieces[mixed])  # The longest edge is cut.
+        pieces = np.concatenate([np.stack(half, axis=1) for half in ((a, (a + b) / 2, c), ((a + b) / 2, b, c))])
+        normals = np.tile(normals[mixed], (2, 1))
     return np.concatenate([piece for piece, _ in done]), np.concatenate([normal for _, normal in done])
 
 
@@ -100,9 +95,8 @@ def lids(rim: np.ndarray, extent: np.ndarray, winding: Winding) -> np.ndarray:
     rim = (rim - origin) / spacing
     counts = np.ceil(4 * norms(rim[:, 1] - rim[:, 0])).astype(np.int64) + 1
     along = (np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)) / np.repeat(counts - 1, counts)
-    rim_points = np.repeat(rim[:, 0], counts, axis=0) + along[:, None] * np.repeat(
-        rim[:, 1] - rim[:, 0], counts, axis=0
-    )
+    starts, ends = np.repeat(rim, counts, axis=0).transpose(1, 0, 2)
+    rim_points = starts + along[:, None] * (ends - starts)
 
     def at(nodes: np.ndarray) -> np.ndarray:
         return winding(origin + spacing * nodes)

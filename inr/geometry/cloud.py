@@ -111,7 +111,7 @@ def _tangent_surface(points: np.ndarray, normals: np.ndarray | None) -> tuple[np
     offsets = np.zeros(len(points))
     for _ in range(3):  # The blend lies outside a curved surface, so each plane is moved by what is left at its point.
         weights, sums = np.full(nodes, 1e-3, np.float32), np.zeros(nodes, np.float32)
-        _blend(knots, np.ascontiguousarray(normals), radii, offsets, sums, weights)
+        _blend((np.ascontiguousarray(knots), np.ascontiguousarray(normals)), radii, offsets, sums, weights)
         heights = (sums + np.float32(1e-3) * far) / weights
         offsets -= np.clip(ndimage.map_coordinates(heights, knots.T, order=1), -radii / 8, radii / 8)
     vertices, faces = _contour(heights * np.float32(cell), origin, cell)
@@ -139,14 +139,10 @@ def _far_field(points: np.ndarray, normals: np.ndarray, areas: np.ndarray, nodes
 
 @jit
 def _blend(
-    knots: np.ndarray,
-    normals: np.ndarray,
-    radii: np.ndarray,
-    offsets: np.ndarray,
-    sums: np.ndarray,
-    weights: np.ndarray,
+    planes: tuple[np.ndarray, ...], radii: np.ndarray, offsets: np.ndarray, sums: np.ndarray, weights: np.ndarray
 ) -> None:
     """Each point adds the height over its plane to the nodes about it, with the weight (1 - r² / R²)⁸."""
+    knots, normals = planes
     for n in range(len(knots)):
         x, y, z, reach = knots[n, 0], knots[n, 1], knots[n, 2], 1.5 * radii[n]
         for i in range(max(int(x - reach) + 1, 0), min(int(x + reach) + 1, sums.shape[0])):

@@ -14,6 +14,12 @@ def label_components(first: np.ndarray, second: np.ndarray, count: int) -> np.nd
     return parents
 
 
+def label_sides(first: np.ndarray, second: np.ndarray, clash: np.ndarray, count: int) -> np.ndarray:
+    """(2, count): the components of each node as it is and turned over. An edge that clashes joins opposite sides."""
+    ends = np.concatenate([second + count * clash, second + count * ~clash])
+    return label_components(np.concatenate([first, first + count]), ends, 2 * count).reshape(2, count)
+
+
 @inline
 def root(parents: np.ndarray, label: int) -> int:
     while parents[label] != label:

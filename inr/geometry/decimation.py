@@ -25,7 +25,7 @@ def decimate(vertices: np.ndarray, faces: np.ndarray, allowed: np.ndarray) -> tu
         starts = np.append(0, np.cumsum(np.bincount(faces.ravel(), minlength=len(vertices))))
         corners = np.empty(faces.size, np.int32)
         _list_corners(faces.ravel(), starts.copy(), corners)
-        _collapse(vertices, faces.ravel(), starts, corners, allowed, errors, np.zeros(len(vertices), np.bool_))
+        _collapse(vertices, faces.ravel(), (starts, corners), allowed, errors, np.zeros(len(vertices), np.bool_))
         before, faces = len(faces), faces[faces[:, 0] >= 0]
         if len(faces) > (1 - _LEAST_GAIN) * before:
             break
@@ -74,15 +74,10 @@ def _shift(vertices: np.ndarray, vertex: int, onto: int, ring: Any, following: A
 
 @jit
 def _collapse(
-    vertices: np.ndarray,
-    faces: np.ndarray,
-    starts: np.ndarray,
-    corners: np.ndarray,
-    allowed: np.ndarray,
-    errors: np.ndarray,
-    locked: np.ndarray,
+    vertices: np.ndarray, faces: np.ndarray, lists: Any, allowed: np.ndarray, errors: np.ndarray, locked: np.ndarray
 ) -> None:
     """One pass. A collapse locks the vertices round it, whose lists of corners it has outdated."""
+    starts, corners = lists
     ring, following = stack_ints(_MOST_VALENCE), stack_ints(_MOST_VALENCE)
     for vertex in range(len(vertices)):
         own = corners[starts[vertex] : starts[vertex + 1]]

@@ -7,7 +7,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial import KDTree
 
-from inr.geometry.components import label_components
+from inr.geometry.components import label_sides
 from inr.signals.shape import by_rows, in_batches, norms, unit
 
 NEIGHBOURS = 14
@@ -29,9 +29,8 @@ class Neighbourhoods:
         thicknesses = np.array([np.median(self.thickness_of(groups[:, :size])) for size in sizes])
         self.thickness = float(thicknesses.min())
         sizes = sizes[np.argmax(thicknesses <= max(_FLAT, self.thickness)) :]
-        errors = [
-            np.median(norms(_onto_quadric(groups[:, 0], groups[:, 1 : size + 1]) - groups[:, 0])) for size in sizes
-        ]
+        places = [_onto_quadric(groups[:, 0], groups[:, 1 : size + 1]) for size in sizes]
+        errors = np.median(norms(places - groups[:, 0]), axis=1)
         self._size, self._noise = sizes[np.argmin(errors)], float(min(errors)) / 0.6745
 
     @staticmethod
@@ -88,10 +87,7 @@ def oriented_normals(points: np.ndarray, normals: np.ndarray | None) -> np.ndarr
     costs = 1.001 - np.abs(agreement) + across
     tree = minimum_spanning_tree(coo_array((costs, (first, second)), shape=(count, count))).tocoo()
     first, second = tree.row.astype(np.int64), tree.col.astype(np.int64)
-    # In a graph that holds every point both ways up, each part is a pair of components.
-    clash = _agreement(points, normals, first, second)[0] < 0
-    ends = np.concatenate([second + count * clash, second + count * ~clash])
-    upright, flipped = label_components(np.concatenate([first, first + count]), ends, 2 * count).reshape(2, count)
+    upright, flipped = label_sides(first, second, _agreement(points, normals, first, second)[0] < 0, count)
     normals, parts = np.where((flipped < upright)[:, None], -normals, normals), np.minimum(upright, flipped)
     centres = np.column_stack([np.bincount(parts, axis)[parts] for axis in points.T]) / np.bincount(parts)[parts, None]
     volumes = np.bincount(parts, lengths[:, -1] ** 2 * np.einsum("ij,ij->i", normals, points - centres))

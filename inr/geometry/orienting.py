@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from inr.geometry.components import label_components
+from inr.geometry.components import label_components, label_sides
 from inr.geometry.tree import TriangleTree
 from inr.geometry.triangles import TOUCHING
 from inr.signals.shape import area_vectors, norms, unit
@@ -36,9 +36,8 @@ def rim(faces: np.ndarray) -> np.ndarray:
     order, starts, forward = _edges(faces)
     excess = np.add.reduceat(np.where(forward[order], 1, -1), starts)
     left, excess = np.repeat(order[starts], np.abs(excess)), np.repeat(excess, np.abs(excess))
-    return _turn(
-        np.column_stack([faces.ravel()[left], faces[:, [1, 2, 0]].ravel()[left]]), forward[left] != (excess > 0)
-    )
+    edges = np.column_stack([faces.ravel()[left], faces[:, [1, 2, 0]].ravel()[left]])
+    return _turn(edges, forward[left] != (excess > 0))
 
 
 def euler_number(faces: np.ndarray) -> int | None:
@@ -68,11 +67,8 @@ def orient(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndar
     vectors = area_vectors(triangles)
     volume = np.bincount(sheet, np.einsum("ij,ij->i", vectors, triangles[:, 0]))
     if len(volume) == 1 and not is_open[0]:
-        return (
-            _turn(faces, volume[sheet] < 0),
-            np.empty((0, 2), np.int64),
-            bool(np.mean(stated) * np.sign(volume[0]) < -_AGREED),
-        )
+        is_inverted = bool(np.mean(stated) * np.sign(volume[0]) < -_AGREED)
+        return _turn(faces, volume[sheet] < 0), np.empty((0, 2), np.int64), is_inverted
 
     areas = norms(vectors)
     area = np.maximum(np.bincount(sheet, areas), 1e-300)
@@ -87,10 +83,9 @@ def orient(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndar
     unseen = np.where(meant, np.sign(winding * agreement), np.sign(odd[1] - odd[0]))
     faces = _turn(faces, (np.where(seen & (by_sight != 0), by_sight, unseen) < 0)[sheet])
     edges, wall = rim(faces), is_open & ~seen & (odd.min(axis=0) > 0.5)
-    if not len(edges) or wall.all() or not wall.any():
-        return faces, edges, bool(agreement < -_AGREED)
-    faces = faces[~wall[sheet]]
-    return faces, rim(faces), bool(agreement < -_AGREED)
+    if len(edges) and wall.any() and not wall.all():
+        edges = rim(faces := faces[~wall[sheet]])
+    return faces, edges, bool(agreement < -_AGREED)
 
 
 def _turn(faces: np.ndarray, which: np.ndarray) -> np.ndarray:
@@ -119,16 +114,12 @@ def _edges(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def sheets(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each face's sheet and whether to turn it to agree with the rest; and whether each sheet has a rim.
 
-    A sheet is joined by edges with exactly two faces. In a graph that holds every face both ways up, it is a pair of
-    components, one for each of its windings.
+    A sheet is joined by edges with exactly two faces.
     """
     order, starts, forward = _edges(faces)
     paired = np.diff(starts, append=len(order)) == 2
-    one, other, count = order[starts[paired]], order[starts[paired] + 1], len(faces)
-    clash = forward[one] == forward[other]
-    first = np.concatenate([one // 3, one // 3 + count])
-    second = np.concatenate([other // 3 + count * clash, other // 3 + count * ~clash])
-    upright, reversed_ = label_components(first, second, 2 * count).reshape(2, count)
+    one, other = order[starts[paired]], order[starts[paired] + 1]
+    upright, reversed_ = label_sides(one // 3, other // 3, forward[one] == forward[other], len(faces))
     lower = np.minimum(upright, reversed_)
     sheet = (np.cumsum(np.bincount(lower) > 0) - 1)[lower]
     edges, joins = 3 * np.bincount(sheet), np.bincount(sheet[one // 3], minlength=sheet.max() + 1)

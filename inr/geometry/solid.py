@@ -43,9 +43,7 @@ class Solid:
         self.thickness = 0.0 if self._parts.sheet is None else thickness or _THICKNESS * self._scale
         """Zero if the shape has no open surface."""
         if self.thickness > 0.08 * self._scale:
-            raise InrError(
-                f"{shape.name}: a shell {self.thickness:g} thick does not fit its box; lower shape.thickness"
-            )
+            raise InrError(f"{shape.name}: a shell {self.thickness:g} thick overfills its box; lower shape.thickness")
         self._surface = self._with_shell(self.thickness)
 
     @functools.cached_property

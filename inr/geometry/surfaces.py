@@ -89,9 +89,8 @@ class Boundary(Triangles):
         rows = np.flatnonzero(~is_vague & (distances > OFF_FACE) & (distances < LID_CELL))
         is_vague[rows] = np.abs(self._winding(points[rows]) - 0.5) < 0.25
         rows = np.flatnonzero(~is_vague & (distances < TOUCHING))
-        behind, in_front = (
-            self._winding(closest[rows] + n * TOUCHING * self.tree.normals[index[rows]]) for n in (-3, 3)
-        )
+        steps = 3 * TOUCHING * self.tree.normals[index[rows]]
+        behind, in_front = self._winding(closest[rows] - steps), self._winding(closest[rows] + steps)
         is_vague[rows] = (behind < 0.5 + _MARGIN) | (in_front > 0.5 - _MARGIN)
         return is_vague & (distances < LID_CELL)
 
@@ -158,10 +157,11 @@ class MeshParts:
         vertices, faces = weld(vertices, faces)
         faces, edges, self.was_inverted = orient(vertices, faces)  # Whether all faces looked inward.
         loose = [np.empty((0, 3, 3))]
-        # The second is for when the first leaves no proper solid.
-        for chosen in (_open_sheets,) if is_sheet else (_loose_sheets, _open_sheets):
+        # If the open sheets that seem to bound a solid leave no proper one, they are all loose.
+        for are_all_loose in (True,) if is_sheet else (False, True):
             if len(edges):
-                is_loose = chosen(vertices, faces, edges)
+                sheet, _, is_open = sheets(faces)
+                is_loose = (is_open if are_all_loose else _loose_sheets(vertices, faces, edges, sheet, is_open))[sheet]
                 loose.append(vertices[faces[is_loose]])
                 faces = faces[~is_loose]
                 edges = rim(faces) if len(faces) else edges[:0]
@@ -176,10 +176,9 @@ class MeshParts:
         self.sheet = Triangles(TriangleTree(triangles)) if len(triangles) else None
         if self.sheet is not None:
             self.euler_number = self.volume = self._components = None
-        if self.core is None:
-            self.was_inverted = False
-            if self.sheet is None:
-                raise InrError(f"{name}: its faces cancel each other, so it has no surface; export it again")
+        elif self.core is None:
+            raise InrError(f"{name}: its faces cancel each other, so it has no surface; export it again")
+        self.was_inverted &= self.core is not None
 
     def _bound(self, vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray, name: str) -> np.ndarray | None:
         """Make the core, and return the triangles with solid on neither side; or None, if there is no proper solid."""
@@ -253,24 +252,19 @@ class MeshParts:
         return triangles, normals, corners, np.cumsum(norms(np.roll(triangles, 1, axis=1) - triangles))
 
 
-def _open_sheets(vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    sheet, _, is_open = sheets(faces)
-    return np.asarray(is_open[sheet])
-
-
-def _loose_sheets(vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Which faces are in open sheets that bound nothing. Beside the boundary of a solid the winding number is nearly
+def _loose_sheets(
+    vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray, sheet: np.ndarray, is_open: np.ndarray
+) -> np.ndarray:
+    """Which of the `sheets` are open and bound nothing. Beside the boundary of a solid the winding number is nearly
     whole, however many sheets make it up. Beside a flat sheet alone, it is a half."""
-    sheet, _, is_open = sheets(faces)
     whole, rows = TriangleTree(vertices[faces]), np.flatnonzero(is_open[sheet])
     vectors = area_vectors(triangles := vertices[faces[rows]])
     winding = _open_winding(vertices, faces, edges, whole)
     beside = winding(triangles.mean(axis=1) + TOUCHING * unit(vectors))
-    excess = np.bincount(
-        sheet[rows], (np.abs(beside - np.rint(beside)) - _MOST_FRACTION) * norms(vectors), len(is_open)
-    )
+    fractions = np.abs(beside - np.rint(beside))
+    excess = np.bincount(sheet[rows], (fractions - _MOST_FRACTION) * norms(vectors), len(is_open))
     mouths = np.bincount(sheet[_mouths(vertices, faces, edges, winding)], minlength=len(is_open))
-    return np.asarray(((excess > 0) | (mouths > 1))[sheet])
+    return np.asarray((excess > 0) | (mouths > 1))
 
 
 def _mouths(vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray, winding: Winding) -> np.ndarray:
@@ -297,9 +291,7 @@ def _mouths(vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray, winding:
 
 def _mostly_loose(tree: TriangleTree, winding: Winding) -> bool:
     """Whether much of the surface has solid on neither side. A sample tells, before a soup is cut into millions."""
-    rng = np.random.default_rng(0)
-    index = draw(np.cumsum(areas(tree.triangles)), 2000, rng)
-    behind, in_front = solid_sides(random_points(tree.triangles[index], rng), tree.normals[index], winding)
+    behind, in_front = solid_sides(*Triangles(tree).sample(2000, np.random.default_rng(0)), winding)
     return bool(np.sum(~behind & ~in_front) > _MOST_LOOSE * np.sum(behind & ~in_front))
 
 

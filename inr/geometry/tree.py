@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,6 +46,14 @@ _NODE, _LEAF = 6 * LANES, 12 * LANES
 _LANE_BITS = 2 ** np.arange(LANES, dtype=np.float32)
 
 
+class _Arrays(NamedTuple):
+    nodes: np.ndarray
+    first: int
+    """The number of the node that is the first triangle."""
+    triangles: np.ndarray
+    leaves: np.ndarray
+
+
 class TriangleTree:
     """Queries on (F, 3, 3) float64 triangles, which it keeps in its own `order` in `triangles`."""
 
@@ -54,7 +62,7 @@ class TriangleTree:
         _order_by_halving(np.float32(triangles[:, 0] + triangles[:, 1] + triangles[:, 2]), order)
         self.triangles = triangles = triangles.take(order, axis=0)
         self.normals = by_rows(lambda rows: unit(area_vectors(rows)), triangles)
-        self._leaves = _in_lanes(np.hstack([by_rows(_corner_and_edges, triangles), self.normals], dtype="f4"), "edge")
+        leaves = _in_lanes(np.hstack([by_rows(_corner_and_edges, triangles), self.normals], dtype="f4"), "edge")
 
         boxes = by_rows(_boxes, triangles)
         levels: list[np.ndarray] = []
@@ -62,7 +70,7 @@ class TriangleTree:
             padded = _in_lanes(boxes, "edge")
             levels.insert(0, _in_lanes(boxes, "constant", constant_values=_NOWHERE))
             boxes = np.hstack([padded[:, :3].min(axis=2), padded[:, 3:].max(axis=2)])
-        self._nodes, self._first_triangle = _as_nodes(levels), (LANES ** len(levels) - 1) // (LANES - 1)
+        self._arrays = _Arrays(_as_nodes(levels), (LANES ** len(levels) - 1) // (LANES - 1), triangles, leaves)
 
     def nearest(self, points: np.ndarray, reach: float = _ANYWHERE) -> tuple[np.ndarray, np.ndarray]:
         """For (N, 3) points, the (N, 3) closest points and the (N,) indices of their triangles.
@@ -70,7 +78,7 @@ class TriangleTree:
         Where no triangle is within `reach`, the answer is a point of any one.
         """
         closest, index = np.empty((len(points), 3)), np.empty(len(points), np.int64)
-        self._run(_nearest, (points, closest, index), self._leaves, float(reach))
+        self._run(_nearest, (points, closest, index), float(reach))
         return closest, index
 
     def crossings(self, origins: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -83,7 +91,7 @@ class TriangleTree:
         """(N,) the solid angle that the triangles fill, over 4 π. A distant node counts as one small face (Barill and
         others, "Fast winding numbers for soups and clouds", 2018)."""
         numbers = np.empty(len(points))
-        self._run(_winding, (points, numbers), self._leaves, self._dipoles)
+        self._run(_winding, (points, numbers), self._dipoles)
         return numbers
 
     @functools.cached_property
@@ -107,13 +115,13 @@ class TriangleTree:
     def join(self, points: np.ndarray, owners: np.ndarray, labels: np.ndarray, reach: float) -> int:
         """How many labels are left when each point's owner is merged with those of the triangles within `reach`."""
         parents = np.arange(labels.max() + 1)
-        _join(self._nodes, self._first_triangle, self.triangles, labels, reach, points, owners, parents)
+        _join(self._arrays, labels, reach, points, owners, parents)
         present = np.unique(labels)
         return int(np.count_nonzero(parents[present] == present))
 
     def _run(self, kernel: Callable[..., None], rows: tuple[np.ndarray, ...], *extra: Any) -> None:
         rows = tuple(np.ascontiguousarray(array) for array in rows)
-        fixed = (self._nodes, self._first_triangle, self.triangles, *extra)
+        fixed = (self._arrays, *extra)
         in_parallel(lambda start, stop: kernel(*fixed, *(array[start:stop] for array in rows)), len(rows[0]), 4096)
 
 
@@ -230,16 +238,8 @@ def _least(values: Any) -> tuple[float, int]:
 
 
 @jit
-def _nearest(
-    nodes: np.ndarray,
-    first: int,
-    triangles: np.ndarray,
-    leaves: np.ndarray,
-    reach: float,
-    points: np.ndarray,
-    closest: np.ndarray,
-    index: np.ndarray,
-) -> None:
+def _nearest(tree: _Arrays, reach: float, points: np.ndarray, closest: np.ndarray, index: np.ndarray) -> None:
+    nodes, first, triangles, leaves = tree
     stack, gaps, child_gaps = stack_ints(_STACK), stack_floats(_STACK), stack_floats(LANES)
     first_leaf, found = (first - 1) // LANES, 0
     for i in range(len(points)):
@@ -280,10 +280,8 @@ def _boxes_hit(nodes: np.ndarray, node: int, origin: Vector, inverse: Vector) ->
 
 
 @jit
-def _crossings(
-    nodes: np.ndarray, first: int, triangles: np.ndarray, origins: np.ndarray, rays: np.ndarray, counts: np.ndarray
-) -> None:
-    stack = stack_ints(_STACK)
+def _crossings(tree: _Arrays, origins: np.ndarray, rays: np.ndarray, counts: np.ndarray) -> None:
+    (nodes, first, triangles, _), stack = tree, stack_ints(_STACK)
     for i in range(len(origins)):
         origin, ray = row(origins, i), row(rays, i)
         inverse = 1 / ray[0], 1 / ray[1], 1 / ray[2]
@@ -305,10 +303,8 @@ def _crossings(
 
 
 @jit
-def _winding(
-    nodes: np.ndarray, first: int, _: Any, leaves: np.ndarray, dipoles: np.ndarray, points: np.ndarray, out: np.ndarray
-) -> None:
-    stack, first_leaf = stack_ints(_STACK), (first - 1) // LANES
+def _winding(tree: _Arrays, dipoles: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    nodes, stack, first_leaf = tree.nodes, stack_ints(_STACK), (tree.first - 1) // LANES
     for i in range(len(points)):
         point, angles = (splat(points[i, 0]), splat(points[i, 1]), splat(points[i, 2])), splat(0.0)
         stack[0], top = 0, 1
@@ -317,7 +313,7 @@ def _winding(
             node = stack[top]
             (low, high), (centres, vectors) = _box(nodes, node), _box(dipoles, node)
             if node >= first_leaf:
-                angles += solid_angles(leaves, (node - first_leaf) * _LEAF, vectors, point)
+                angles += solid_angles(tree.leaves, (node - first_leaf) * _LEAF, vectors, point)
                 continue
             is_near = _box_gaps(nodes, node, point, point) < _FAR**2 * dot(minus(high, low), minus(high, low))
             offsets = minus(centres, point)
@@ -328,20 +324,18 @@ def _winding(
 
 
 @inline
-def _next_in_box(nodes: np.ndarray, first: int, low: Vector, high: Vector, stack: Any, top: int) -> tuple[int, int]:
+def _next_in_box(tree: _Arrays, low: Vector, high: Vector, stack: Any, top: int) -> tuple[int, int]:
     """Go on with a search: the next triangle whose box meets `low ... high`, or -1, and the stack's new height."""
     while top:
         top -= 1
-        if stack[top] >= first:
-            return stack[top] - first, top
-        top = _push(stack, top, stack[top], _box_gaps(nodes, stack[top], low, high) < TOUCHING**2)
+        if stack[top] >= tree.first:
+            return stack[top] - tree.first, top
+        top = _push(stack, top, stack[top], _box_gaps(tree.nodes, stack[top], low, high) < TOUCHING**2)
     return -1, 0
 
 
 @jit
-def _cuts(
-    nodes: np.ndarray, first: int, triangles: np.ndarray, pieces: np.ndarray, normals: np.ndarray, sides: np.ndarray
-) -> None:
+def _cuts(tree: _Arrays, pieces: np.ndarray, normals: np.ndarray, sides: np.ndarray) -> None:
     stack = stack_ints(_STACK)
     for i in range(len(pieces)):
         corners, normal = corners_of(pieces, i), row(normals, i)
@@ -350,10 +344,10 @@ def _cuts(
         high = max(a[0], b[0], c[0]), max(a[1], b[1], c[1]), max(a[2], b[2], c[2])
         stack[0], top, best = 0, 1, 0.0
         while top:
-            other, top = _next_in_box(nodes, first, low, high, stack, top)
+            other, top = _next_in_box(tree, low, high, stack, top)
             if other < 0:
                 break
-            start, direction = trace_on_plane(corners_of(triangles, other), a, normal)
+            start, direction = trace_on_plane(corners_of(tree.triangles, other), a, normal)
             length = math.sqrt(dot(direction, direction))
             inside = length * share_inside(corners, normal, start, direction) if length > 0 else 0.0
             if inside > 10 * INTERIOR:
@@ -366,14 +360,7 @@ def _cuts(
 
 @jit
 def _join(
-    nodes: np.ndarray,
-    first: int,
-    triangles: np.ndarray,
-    labels: np.ndarray,
-    reach: float,
-    points: np.ndarray,
-    owners: np.ndarray,
-    parents: np.ndarray,
+    tree: _Arrays, labels: np.ndarray, reach: float, points: np.ndarray, owners: np.ndarray, parents: np.ndarray
 ) -> None:
     stack = stack_ints(_STACK)
     for i in range(len(points)):
@@ -381,8 +368,8 @@ def _join(
         low, high = minus(point, (reach, reach, reach)), minus(point, (-reach, -reach, -reach))
         stack[0], top = 0, 1
         while top:
-            other, top = _next_in_box(nodes, first, low, high, stack, top)
+            other, top = _next_in_box(tree, low, high, stack, top)
             if other >= 0 and root(parents, labels[other]) != root(parents, owners[i]):
-                gap = minus(point, closest_on(corners_of(triangles, other), point))
+                gap = minus(point, closest_on(corners_of(tree.triangles, other), point))
                 if dot(gap, gap) < reach * reach:
                     parents[root(parents, labels[other])] = root(parents, owners[i])

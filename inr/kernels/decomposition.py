@@ -29,6 +29,7 @@ _RELAXATION = 1.6
 _FIRST_PASSES = 3
 """Over a new term alone."""
 _RECENT = 4
+"""Of a patch with many terms, all are visited again after so many new ones."""
 _ROUNDING = 0.4
 """Added to a magnitude before it is cut to a whole number. Less than a half saves more in bits than it costs."""
 _TINY = np.float32(1e-30)
@@ -186,10 +187,8 @@ def _block_equations(patch: _Patch, term: int, axis: int, bands: Any, gradient: 
             moment = mass = splat(0.0)
             for n in range(0, area, LANES):
                 weighted = load(patch.weights, i * area + n) * load(masses, n)
-                moment, mass = (
-                    fma(weighted, load(patch.errors, i * area + n), moment),
-                    fma(weighted, load(masses, n), mass),
-                )
+                moment = fma(weighted, load(patch.errors, i * area + n), moment)
+                mass = fma(weighted, load(masses, n), mass)
             gradient[i], bands[_BANDS * i] = total(moment), total(mass)
         return
     for n in range(0, area, LANES):
@@ -280,11 +279,10 @@ def _weighted_squares(errors: Any, weights: Any, count: int) -> float:
 def _relax(patch: _Patch, first: int, rank: int, passes: int) -> float:
     """Passes over the terms from `first` on. Returns the weighted sum of the squared errors."""
     for done in range(passes):
+        relaxation = _RELAXATION if (done < passes - 1 or passes > 3) and rank - first > 1 else 1.0
         for axis in range(3):
             for term in range(first, rank):
-                _update(
-                    patch, term, axis, _RELAXATION if (done < passes - 1 or passes > 3) and rank - first > 1 else 1.0
-                )
+                _update(patch, term, axis, relaxation)
     at_samples = _weighted_squares(_row(patch, _ERROR), _row(patch, _WEIGHT), patch.count)
     return at_samples + _weighted_squares(patch.errors, patch.weights, patch.side**3)
 

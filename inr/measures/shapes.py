@@ -83,11 +83,10 @@ class ShapeTest:
         """Those of the metrics of `measure` that need no mesh, on fewer points. The `tolerance` is the size of a step
         towards the zero set."""
         (distance, gradient), solid, rng = field.distance_queries(), self.solid, self._rng(5)
-        uniform = solid.sample_surface(_CHECKED, rng)[0]
-        true = np.concatenate([uniform, solid.sample_features(_CHECKED, rng)[0]])
+        true = solid.sample_both(_CHECKED, _CHECKED, rng)[0]
         true = true[~solid.is_vague(true)]
         to_fit, fitted = self._to_zero_set(distance, gradient, true, true[:0], tolerance / 2)
-        return self._metrics(distance, to_fit[:_CHECKED], to_fit, self.to_input(fitted))
+        return self._metrics(distance, _CHECKED, to_fit, self.to_input(fitted))
 
     def measure_field(self, field: Record) -> dict[str, float]:
         """`measure`, with the field's default mesh if it was fitted to a tolerance."""
@@ -110,10 +109,9 @@ class ShapeTest:
         points, normals = self._surface
         cosines = np.einsum("ij,ij->i", unit(np.asarray(gradient(points), np.float64)), normals)
         comparison = comparison or self._compare_zero_set(distance, gradient)
-        to_fit, from_fit = comparison.to_fit, comparison.from_fit
         handles = {"euler_number": comparison.euler_number, "input_euler_number": self.solid.euler_number or 0}
         return {
-            **self._metrics(distance, to_fit[:_SURFACE_POINTS], to_fit, from_fit),
+            **self._metrics(distance, _SURFACE_POINTS, comparison.to_fit, comparison.from_fit),
             "iou": self.iou(distance),
             "normal_error": float(np.degrees(np.arccos(np.clip(cosines, -1, 1))).mean()),
             "components": comparison.components,
@@ -121,13 +119,12 @@ class ShapeTest:
             **({} if self.solid.euler_number is None else handles),
         }
 
-    def _metrics(
-        self, distance: Query, uniform: np.ndarray, to_fit: np.ndarray, from_fit: np.ndarray
-    ) -> dict[str, float]:
+    def _metrics(self, distance: Query, uniform: int, to_fit: np.ndarray, from_fit: np.ndarray) -> dict[str, float]:
+        """The first so many of `to_fit` are from `uniform` points."""
         notes = {"thickness": self.solid.thickness, "inverted": int(self.solid.was_inverted)} | self.solid.shape.notes
         return {
             "iou_near": self.iou_near(distance),
-            "surface_distance": float(uniform.mean() / self._side),
+            "surface_distance": float(to_fit[:uniform].mean() / self._side),
             "box_error": self.box_error(distance),
             "worst_to_fit": float(to_fit.max() / self._side),
             "worst_from_fit": float(from_fit.max(initial=0) / self._side),
@@ -138,15 +135,11 @@ class ShapeTest:
     def compare(self, field: Record) -> Comparison:
         """The default mesh, densely both ways."""
         vertices, faces = field.mesh_arrays()
-        true, centre = self._dense, self._box.mean(axis=0)
-        local = (true - centre) / self._side
-        tree = TriangleTree(((vertices - centre) / self._side)[faces])
-        to_fit = norms(local - tree.nearest(local)[0]) * self._side
+        to_fit = self._to_tree(TriangleTree(self._local(vertices)[faces]), self._dense)
         # The middle of an edge is where a large face leaves a curved surface most. Each edge comes up once this way.
         starts, ends = faces.ravel(), np.roll(faces, 1, axis=1).ravel()
         middles = (vertices[starts[starts < ends]] + vertices[ends[starts < ends]]) / 2
-        fitted = np.concatenate([vertices, middles])
-        return Comparison(vertices, faces, to_fit, self.to_input(fitted))
+        return Comparison(vertices, faces, to_fit, self.to_input(np.concatenate([vertices, middles])))
 
     def _compare_zero_set(self, distance: Query, gradient: Query) -> Comparison:
         vertices, faces = extract_mesh(distance, self._box, _RESOLUTION)
@@ -199,10 +192,15 @@ class ShapeTest:
             moved[again], settled[again] = self._settle(distance, gradient, moved[again], reach, 14)
         found, fitted = np.where(settled, norms(moved - points), np.inf), moved[settled]
         if (doubtful := found > reach).any() and len(known := np.concatenate([vertices, fitted])):
-            centre = self._box.mean(axis=0)
-            local, tree = (points[doubtful] - centre) / self._side, speck_tree((known - centre) / self._side)
-            found[doubtful] = np.minimum(found[doubtful], norms(local - tree.nearest(local)[0]) * self._side)
+            tree = speck_tree(self._local(known))
+            found[doubtful] = np.minimum(found[doubtful], self._to_tree(tree, points[doubtful]))
         return found, fitted
+
+    def _local(self, points: np.ndarray) -> np.ndarray:
+        return (points - self._box.mean(axis=0)) / self._side
+
+    def _to_tree(self, tree: TriangleTree, points: np.ndarray) -> np.ndarray:
+        return norms((local := self._local(points)) - tree.nearest(local)[0]) * self._side
 
     def _rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(_TEST_STREAM, purpose)))

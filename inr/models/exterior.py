@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from inr.runtime.compiling import inline, jit
 from inr.runtime.lanes import LANES, fma, larger, largest, load, smaller, splat, sqrt, total
 from inr.runtime.threads import in_parallel
 from inr.signals.shape import CORNERS, norms, unit
+
+if TYPE_CHECKING:
+    from inr.geometry.solid import Solid
 
 MAX_ANCHORS = 1024
 
@@ -37,27 +40,20 @@ _BULGE = 0.008  # by how much of the true distance a ball may be too near; no la
 _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
 
 
-class _Solid(Protocol):
-    def closest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
-
-
-def choose_anchors(solid: _Solid, bounds: np.ndarray, limit: int = MAX_ANCHORS, tolerance: float = 0.017) -> np.ndarray:
+def choose_anchors(solid: Solid, bounds: np.ndarray, limit: int = MAX_ANCHORS, tolerance: float = 0.017) -> np.ndarray:
     """(K, 4) uint8 centres and radii in the (2, 3) `bounds`, added where the relative error is worst until it is below
     `tolerance` or there are `limit` of them."""
     search = _Search(solid, np.asarray(bounds, np.float64), tolerance)
     best = search.grow(limit, None)
     for shifts in _SHIFTS:
         if best[0] > 1.25 * tolerance or len(best[1]) > _FEW:
-            best = min(
-                best,
-                search.grow(limit if best[0] > tolerance else len(best[1]), shifts),
-                key=lambda result: (result[0], len(result[1])),
-            )
+            other = search.grow(limit if best[0] > tolerance else len(best[1]), shifts)
+            best = min(best, other, key=lambda result: (result[0], len(result[1])))
     return best[1]
 
 
 class _Search:
-    def __init__(self, solid: _Solid, bounds: np.ndarray, tolerance: float) -> None:
+    def __init__(self, solid: Solid, bounds: np.ndarray, tolerance: float) -> None:
         self._solid, self._bounds, self._tolerance = solid, bounds, tolerance
         x, scale = _trial_points(solid, bounds), np.ptp(bounds, axis=0).max()
         self._pairs = np.array([x, np.clip(x, *bounds)])
@@ -80,8 +76,7 @@ class _Search:
             for anchor, ball in zip(anchors, _balls(anchors, self._bounds).astype(np.float32)):
                 if len(chosen) < limit:
                     chosen[anchor.tobytes()] = anchor
-                    offsets = trials[:, :3] - ball[:3, None]
-                    gaps = norms(offsets.mT) - ball[3]
+                    gaps = norms((trials[:, :3] - ball[:3, None]).mT) - ball[3]
                     np.minimum(trials[:, 4], gaps, out=trials[:, 4])
             error = np.sqrt(np.abs(trials[1, 3] ** 2 + trials[0, 4] ** 2 - trials[1, 4] ** 2)) / trials[0, 3] - 1
             best = min(best, (max(float(np.abs(error).max()), self._tolerance), len(chosen)))
@@ -115,7 +110,7 @@ def _balls(anchors: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     return (anchors / _STEPS - [0.5, 0.5, 0.5, 0]) * np.append(sides / sides.max(), 0.5)
 
 
-def _trial_points(solid: _Solid, bounds: np.ndarray) -> np.ndarray:
+def _trial_points(solid: Solid, bounds: np.ndarray) -> np.ndarray:
     """Points outside the box. Most are where the surface comes close to it, as errors there are large and local."""
     rng, sides = np.random.default_rng(0), bounds[1] - bounds[0]
     directions = rng.uniform(-1, 1, (2 * _TRIALS, 3))
@@ -128,7 +123,7 @@ def _trial_points(solid: _Solid, bounds: np.ndarray) -> np.ndarray:
     return bounds.mean(axis=0) + directions[picks] * (sides / 2 + beyond[:, None])
 
 
-def _anchors_under(solid: _Solid, bounds: np.ndarray, probes: np.ndarray, depths: np.ndarray) -> np.ndarray:
+def _anchors_under(solid: Solid, bounds: np.ndarray, probes: np.ndarray, depths: np.ndarray) -> np.ndarray:
     """Anchors at each depth under the surface nearest to each probe."""
     sides = bounds[1] - bounds[0]
     touching = np.repeat(solid.closest(probes)[0], len(depths), axis=0)
@@ -172,7 +167,7 @@ def _losses(trials: np.ndarray, balls: np.ndarray, losses: np.ndarray) -> None:
 
 
 class Exterior:
-    """Turns what the field gives at `clamp(points)` into what holds at `points`. Inside the box nothing changes.
+    """Turns what the field gives at the points clamped to the box into what holds at the points themselves.
 
     For (N, 3) points, f is (N,), its gradient (N, 3) and its Hessian (N, 3, 3); results keep the type of f.
     """
@@ -183,16 +178,12 @@ class Exterior:
         self._table = np.ascontiguousarray(balls.reshape(-1, LANES, 4).transpose(0, 2, 1), np.float32)
         self._balls = balls * np.ptp(self.bounds, axis=0).max() + np.append(self.bounds.mean(axis=0), 0)
 
-    def clamp(self, points: np.ndarray) -> np.ndarray:
-        return np.clip(points, *self.bounds)
-
     def extend(self, points: np.ndarray, derivatives: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
         """Given [f], [f, gradient] or [f, gradient, Hessian], return as many derivatives of d."""
         table = np.hstack([each.reshape(len(points), 3**n) for n, each in enumerate(derivatives)], dtype=np.float64)
         self.extend_in_place(points, table)
-        return tuple(
-            part.reshape(each.shape).astype(each.dtype) for part, each in zip(np.hsplit(table, [1, 4]), derivatives)
-        )
+        parts = zip(np.hsplit(table, [1, 4]), derivatives)
+        return tuple(part.reshape(each.shape).astype(each.dtype) for part, each in parts)
 
     def extend_in_place(self, points: np.ndarray, table: np.ndarray) -> None:
         """`extend`, for float64 derivatives side by side: (N, 1, 4 or 13)."""

@@ -49,11 +49,8 @@ def blank_record(solid: Solid, most_bytes: int | None = None) -> Record:
 def closest_points(record: Record, points: np.ndarray) -> np.ndarray:
     """The (N, 3) nearest points of the zero set. They are found on the default mesh, which is made on first use: a
     step down the gradient would miss them wherever the distance has a crease."""
-    (distance, gradient), centre, side = (
-        record.distance_queries(),
-        record.bounds.mean(axis=0),
-        record.frame.extent.max(),
-    )
+    distance, gradient = record.distance_queries()
+    centre, side = record.bounds.mean(axis=0), record.frame.extent.max()
     if "tree" not in vars(record):
         vertices, faces = record.mesh_arrays()
         vars(record)["tree"] = TriangleTree(((vertices - centre) / side)[faces])
@@ -85,9 +82,8 @@ def colours_at(record: Record, points: np.ndarray) -> np.ndarray:
         if len(off := np.flatnonzero(np.abs(distance(rows)) > 4 * _NUDGE * record.frame.extent.max())):
             rows = rows.copy()
             rows[off] = closest_points(record, rows[off])
-        return (
-            colours.model.derivatives(record.frame, np.ascontiguousarray(rows), 0)[:, 0].clip(0, 1).astype(np.float64)
-        )
+        found = colours.model.derivatives(record.frame, np.ascontiguousarray(rows), 0)[:, 0]
+        return found.clip(0, 1).astype(np.float64)
 
     return _where_finite(at, points)
 

@@ -21,8 +21,8 @@ _DENSE_SHARE = 5e-4
 _OUTLIER = 30
 _FACE = 4
 """The weight of an error past its tolerance on a face of the box."""
-_SETTLED, _FIRST_REACH, _FIRST_BLUR, _BLUR = 0.15, 0.03, 0.06, 2e-4
-"""Until this share of the fit, the reach is longer and points within the blur of the surface count for less."""
+_FIRST_REACH, _FIRST_BLUR, _BLUR = 0.03, 0.06, 2e-4
+"""Early in a fit, the reach is longer and points within the blur of the surface count for less."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,12 @@ class SdfLoss:
     tolerance: float = 0.25
     reach: float = 0.002
     floor: float = 0.05
+    settled: float = 0.15
+    """The share of the fit that is early. Zero suits a model that is already near its best."""
 
     def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
         values, points = batch["values"], batch["points"]
-        early, depths = max(1 - batch.get("progress", 1) / _SETTLED, 0), values.abs()
+        early, depths = self.settled and max(1 - batch.get("progress", 1) / self.settled, 0), values.abs()
         # Without the floor, the field decays far from the surface and grows floaters.
         weights = 1 / (1 + depths / (self.reach * (_FIRST_REACH / self.reach) ** early)) + self.floor
         on_faces = (points * (1 - points)).amin(1, keepdim=True) == 0
@@ -67,9 +69,8 @@ class SdfModule(FitModule):
     def __init__(self, model: nn.Module, lr: float | None = None, **loss: float) -> None:
         is_levels = isinstance(model, SplineLevel | SplineNetwork)
         lr = lr or getattr(model, "lr", SPLINE_LR if is_levels else 1e-2 if trainable_levels(model) else 1e-3)
-        super().__init__(
-            model, lr, SdfLoss(**loss), _adam_for_levels if is_levels else adam, Schedule("linear", first=0.02)
-        )
+        optimiser = _adam_for_levels if is_levels else adam
+        super().__init__(model, lr, SdfLoss(**loss), optimiser, Schedule("linear", first=0.02))
 
 
 def _adam_for_levels(model: nn.Module, lr: float) -> torch.optim.Optimizer:

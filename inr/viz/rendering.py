@@ -55,9 +55,8 @@ def render(
     for row in range(0, size, slab):
         down = across[row * _SUPERSAMPLING : (row + slab) * _SUPERSAMPLING]
         origins = (centre + across[None, :, None] * view[0] - down[:, None, None] * view[1]).reshape(-1, 3)
-        depths = first_hits(
-            lambda at: distance(at) - least / 2, bounds, origins, np.broadcast_to(-view[2], origins.shape), least
-        )
+        directions = np.broadcast_to(-view[2], origins.shape)
+        depths = first_hits(lambda at: distance(at) - least / 2, bounds, origins, directions, least)
         hit, colours = np.flatnonzero(np.isfinite(depths)), np.ones((len(origins), 3))
         if len(hit):
             points = np.clip(origins[hit] - depths[hit, None] * view[2], *bounds)

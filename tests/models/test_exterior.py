@@ -34,9 +34,9 @@ def test_within_three_per_cent_near_and_far(mesh, distance):
     exterior, rng = exterior_of(mesh()), np.random.default_rng(5)
     radii = np.ptp(exterior.bounds, axis=0).max() * np.exp(rng.uniform(-1, 5, (50_000, 1)))
     points = exterior.bounds.mean(axis=0) + unit(rng.normal(size=(50_000, 3))) * radii
-    found = exterior.extend(points, [distance(exterior.clamp(points))])[0]
+    found = exterior.extend(points, [distance(np.clip(points, *exterior.bounds))])[0]
     np.testing.assert_allclose(found, distance(points), rtol=0.03)
-    inside = (exterior.clamp(points) == points).all(axis=1)
+    inside = (np.clip(points, *exterior.bounds) == points).all(axis=1)
     np.testing.assert_array_equal(found[inside], distance(points[inside]))
 
 
@@ -46,7 +46,7 @@ def test_continuous_with_exact_derivatives_even_for_a_poor_fit(shift):
     wave = np.array([1.0, 2.0, 3.0])
 
     def fitted(points):
-        p = exterior.clamp(points)
+        p = np.clip(points, *exterior.bounds)
         phase = p @ wave
         curvature = -0.1 * np.sin(phase)[:, None, None] * np.outer(wave, wave)
         return 0.4 + shift + 0.1 * np.sin(phase), 0.1 * np.cos(phase)[:, None] * wave, curvature
@@ -58,7 +58,7 @@ def test_continuous_with_exact_derivatives_even_for_a_poor_fit(shift):
         return exterior.extend(points, fitted(points)[:2])[1]
 
     points = np.random.default_rng(0).uniform(-2, 2, (500, 3))
-    on_box = exterior.clamp(points)
+    on_box = np.clip(points, *exterior.bounds)
     np.testing.assert_allclose(value(on_box + 1e-7 * (points - on_box)), value(on_box), atol=1e-5)
     np.testing.assert_allclose(gradient(points), solids.gradient_of(value)(points), rtol=1e-3, atol=1e-5)
     hessian = exterior.extend(points, fitted(points))[2]

@@ -44,6 +44,7 @@ from inr.codec.pyramid.model import (
 from inr.models.sparse import NUMBERS_EACH, SparseModel
 from inr.runtime.compiling import inline, jit, routine
 from inr.runtime.lanes import LANES, at, fma, load, splat, stack_floats, store
+from inr.signals.shape import CORNERS
 
 PRIORS = Path(__file__).with_name("pyramid_priors.npz")
 STEPS = np.ldexp(np.arange(256) % 8 + 8.0, np.arange(256) // 8 - 32)
@@ -58,7 +59,6 @@ _VALUE = 5
 _MOST_POWER = 24
 _FUNCTIONS_A_BYTE = 8
 _SIDE, _NODES = 8, 512
-_CORNERS = np.array(list(itertools.product((0, 1), repeat=3)))
 _ROWS, _COLUMNS = (each.astype(np.float32) for each in np.divmod(np.arange(_SIDE**2), _SIDE))
 
 # The maps: the distance in knots; this level's basis functions and the last one's, signed and not; and, spread more
@@ -93,12 +93,8 @@ def encode_pyramid(
     header = b"".join(varints(count << KINDS | kind) for count, kind in zip(counts, kinds))
     # A reader may then refuse a short file that claims to hold very many.
     padding = bytes(max(0, len(functions) // _FUNCTIONS_A_BYTE - len(stream)))
-    return (
-        blobs([np.asarray(steps, np.uint8).tobytes()])
-        + header
-        + blobs([stream, encode_integers(signs[None])])
-        + padding
-    )
+    header = blobs([np.asarray(steps, np.uint8).tobytes()]) + header
+    return header + blobs([stream, encode_integers(signs[None])]) + padding
 
 
 def decode_functions(payload: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -110,12 +106,8 @@ def decode_functions(payload: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray
         raise DamagedFile("it claims too many basis functions")
     functions = np.zeros((counts.sum(), _VALUE + 1), np.int32)
     read_stream(_code, stored_model(PRIORS, "pyramid").copy(), reader.blob(), functions, counts, kinds, STEPS[steps])
-    return (
-        functions[:, :_VALUE],
-        functions[:, _VALUE],
-        steps,
-        np.sign(decode_integers(reader.blob(), (1, *NO_SIGNS.shape))[0]),
-    )
+    signs = np.sign(decode_integers(reader.blob(), (1, *NO_SIGNS.shape))[0])
+    return functions[:, :_VALUE], functions[:, _VALUE], steps, signs
 
 
 def decode_pyramid(payload: bytes) -> SparseModel:
@@ -136,7 +128,7 @@ def _code(
     steps: np.ndarray,
 ) -> bool:
     """Walks down the levels. A reader's `functions` are zeros, and what it makes of those yet to come is ignored."""
-    octants, hints, lists = _CORNERS - 1, np.zeros((8, 2), np.int64), np.empty((2, len(functions)), np.int64)
+    octants, hints, lists = np.int64(CORNERS) - 1, np.zeros((8, 2), np.int64), np.empty((2, len(functions)), np.int64)
     for level, (first, stop) in enumerate(itertools.pairwise([0, *np.cumsum(counts)])):
         if first == len(functions):
             break
@@ -146,7 +138,7 @@ def _code(
         sizes = level, len(counts) - 1 - level, int(kinds[level]), int(first), int(stop)
         if not _code_level(state, data, model, sizes, steps, octants, hints, is_open, functions, lists, passed):
             return False
-        children = (2 * octants[is_open, None] + _CORNERS).reshape(-1, 3)
+        children = (2 * octants[is_open, None] + CORNERS).reshape(-1, 3)
         real = np.flatnonzero(((children >= -1) & (children <= (4 << level) // _SIDE)).all(axis=1))
         real = real[np.argsort(_octant_numbers(children[real]))]
         octants, hints = children[real], passed[is_open].reshape(-1, 2)[real]
@@ -169,11 +161,9 @@ def _reaches(functions: np.ndarray, n: int, level: int, axis: int, octant: int) 
 def _spread(maps: Any, function: Any, origin: Any, size: int, width: int, height: float) -> None:
     """Add to a map a basis function whose knots are `size` nodes apart, as wide as if they were `width` apart."""
     across, kind = stack_floats(LANES), function[KIND]
-    x, y, z = (
-        function[NODE] * size - origin[0],
-        function[NODE + 1] * size - origin[1],
-        function[NODE + 2] * size - origin[2],
-    )
+    x = function[NODE] * size - origin[0]
+    y = function[NODE + 1] * size - origin[1]
+    z = function[NODE + 2] * size - origin[2]
     store(across, 0, bell((load(_COLUMNS, 0) - x) / (width * stretch(kind, 0))) * (height / 216))
     along = bell((load(_COLUMNS, 0) - z) / (width * stretch(kind, 2)))
     for place in range(0, _SIDE * _SIDE, LANES):

@@ -154,16 +154,12 @@ def _paints(document: Document, primitive: Json, faces: np.ndarray) -> list[Pain
     if not info or (name := f"TEXCOORD_{moved.get('texCoord', info.get('texCoord', 0))}") not in attributes:
         return [] if np.all(colours == 1) else [Paint(to_srgb(colours))]
     cos, sin = np.cos(moved.get("rotation", 0)), np.sin(moved.get("rotation", 0))
-    uvs = (document.accessor(attributes[name]) * moved.get("scale", 1)) @ [[cos, -sin], [sin, cos]] + moved.get(
-        "offset", 0
-    )
+    uvs = document.accessor(attributes[name]) * moved.get("scale", 1)
+    uvs = uvs @ [[cos, -sin], [sin, cos]] + moved.get("offset", 0)
     texture = tree["textures"][info["index"]]
     sampler = tree["samplers"][texture["sampler"]] if "sampler" in texture else {}
-    source = next(
-        each["source"]
-        for each in (texture, *texture.get("extensions", {}).values(), {"source": -1})
-        if "source" in each
-    )
+    holders = texture, *texture.get("extensions", {}).values()
+    source = next((each["source"] for each in holders if "source" in each), -1)
     wraps = sampler.get("wrapS", REPEAT), sampler.get("wrapT", REPEAT)
     return [Paint(to_srgb(colours), uvs.take(faces, axis=0, mode="clip"), document.image(source), wraps)]
 

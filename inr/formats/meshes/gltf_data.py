@@ -53,9 +53,8 @@ class Document:
             if "bufferView" in image:
                 size = self.tree["bufferViews"][image["bufferView"]]["byteLength"]
                 data = self._view(image, np.dtype("u1"), (1, size)).tobytes()
-            self._images[index] = read_texture(
-                *((unquote(uri), self._folder) if data is None else (data, self._folder, name))
-            )
+            source, name = (unquote(uri), "") if data is None else (data, name)
+            self._images[index] = read_texture(source, self._folder, name)
         return self._images[index]
 
     def _decoded(self, accessor: Json) -> np.ndarray:

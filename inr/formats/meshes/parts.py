@@ -130,9 +130,8 @@ def read_texture(source: bytes | str, folder: Path, name: str = "") -> Any:
 
 def texels_of(image: Any) -> np.ndarray:
     require_memory(8 * image.width * image.height, "reading a texture")
-    return (
-        np.uint8(np.asarray(image)[..., None] >> 8) if image.mode.startswith("I") else np.asarray(image.convert("RGB"))
-    )
+    is_deep = image.mode.startswith("I")
+    return np.uint8(np.asarray(image)[..., None] >> 8) if is_deep else np.asarray(image.convert("RGB"))
 
 
 def beside(folder: Path, name: str) -> Path:

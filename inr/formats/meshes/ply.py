@@ -69,18 +69,16 @@ def read_ply(data: bytes, folder: Path) -> Part:
     normals = vectors("nx", "ny", "nz") if "nx" in elements["vertex"] else None
     part = Part(vectors("x", "y", "z"), np.concatenate(faces) if faces else None, normals)
     textures = [" ".join(words[2:]) for words in header if words[:2] == ["comment", "TextureFile"]]
-    return _with_paints(
-        part, elements, [read_texture(name.encode("latin-1").decode(errors="replace"), folder) for name in textures]
-    )
+    names = (name.encode("latin-1").decode(errors="replace") for name in textures)
+    return _with_paints(part, elements, [read_texture(name, folder) for name in names])
 
 
 def _with_paints(part: Part, elements: dict[str, Columns], textures: list[Any]) -> Part:
     """A texture comes first, then colours of the faces if those of the vertices are all alike."""
     vertex, face = elements["vertex"], {} if "tristrips" in elements else elements.get("face", {})
     counts = _indices(face)[1] if face else np.zeros(0, int)
-    corners = (
-        fans(np.arange(counts.sum()), counts) if textures or _table(face, *_COLOURS) is not None else counts[:0, None]
-    )
+    is_painted = textures or _table(face, *_COLOURS) is not None
+    corners = fans(np.arange(counts.sum()), counts) if is_painted else counts[:0, None]
     polygons = np.repeat(np.arange(len(counts)), counts)[corners[:, 0]]
     uvs = _table(vertex, ("s", "t"), ("u", "v"), ("texture_u", "texture_v"))
     uvs = uvs if uvs is None or part.faces is None else uvs.take(part.faces, axis=0, mode="clip")

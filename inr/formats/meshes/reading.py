@@ -61,9 +61,8 @@ def _named_errors(path: Path) -> Iterator[None]:
     except Exception as error:  # A parser fails with whatever the bad byte happens to cause.
         cause = " ".join(str(error).split())[:100] or type(error).__name__
         cause = f"it lacks {cause}" if isinstance(error, KeyError) else cause
-        raise InrError(
-            f"{path}: truncated, or not a valid {suffix(path)[1:].upper()} file ({cause}); export it again"
-        ) from error
+        kind = suffix(path)[1:].upper()
+        raise InrError(f"{path}: truncated, or not a valid {kind} file ({cause}); export it again") from error
 
 
 def _contents(path: Path) -> bytes:
@@ -127,12 +126,10 @@ def _trimesh_parts(geometry: Any) -> list[Part]:
         placed = [(geometry, np.eye(4))]
     parts, paints = [], {key: _trimesh_paints(each) for key, each in {id(each): each for each, _ in placed}.items()}
     for each, transform in placed:
-        if len(getattr(each, "faces", ())):
-            parts.append(Part(each.vertices, each.faces, transforms=transform[None], paints=paints[id(each)]))
-        elif len(getattr(each, "vertices", ())):
-            parts.append(
-                Part(each.vertices, normals=_stored_normals(each), transforms=transform[None], paints=paints[id(each)])
-            )
+        faces = each.faces if len(getattr(each, "faces", ())) else None
+        if len(getattr(each, "vertices", ())) or faces is not None:
+            normals = _stored_normals(each) if faces is None else None
+            parts.append(Part(each.vertices, faces, normals, transform[None], paints[id(each)]))
     return parts
 
 
@@ -141,9 +138,8 @@ def _trimesh_paints(geometry: Any) -> list[Paint]:
     faces, kind = np.asarray(faces) if len(faces) else None, getattr(visual, "kind", None)
     if kind in ("vertex", "face"):
         colours = np.asarray(visual.vertex_colors if kind == "vertex" else visual.face_colors)
-        return (
-            painted(colours[:, :3], faces if kind == "vertex" else None) if colours.ndim == 2 and len(colours) else []
-        )
+        has_colours = colours.ndim == 2 and len(colours)
+        return painted(colours[:, :3], faces if kind == "vertex" else None) if has_colours else []
     if kind != "texture" or faces is None:
         return []
     material = visual.material

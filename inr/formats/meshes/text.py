@@ -15,6 +15,8 @@ from inr.formats.meshes.parts import Part, beside, fans, painted, read_texture
 from inr.signals.colours import Paint
 
 _UNREAD_OBJ = {b"surf": "free-form surfaces", b"call": "geometry in another file"}
+_TEXTURE = re.compile(rb"(?im)^\s*map_Kd(?:[ \t]+-\w+(?:[ \t]+(?:[-+.\d]+|on|off)(?=\s))*)*[ \t]+(.*\S)")
+"""Its options come before its name."""
 
 
 def numbers_by_line(text: bytes) -> tuple[np.ndarray, np.ndarray]:
@@ -68,9 +70,8 @@ def read_obj(data: bytes, folder: Path = Path()) -> Part:
     materials, uvs = _materials(libraries, folder), None
     if any(paint.texture is not None for paint in materials.values()) and (lines := arguments(b"vt")):
         places = _indices(numbers_by_line(re.sub(rb"[^\s/]+(?:/([^\s/]*)\S*)?", rb"\g<1>.0", polygons))[0])
-        uvs = (_columns(*numbers_by_line(lines), 2) * [1, -1] + [0, 1]).take(
-            resolved(places, b"vt"), axis=0, mode="clip"
-        )
+        table = _columns(*numbers_by_line(lines), 2) * [1, -1] + [0, 1]
+        uvs = table.take(resolved(places, b"vt"), axis=0, mode="clip")
     used = [b"", *(name.strip() for name in arguments(b"usemtl").splitlines())]
     paints = {name: materials.get(name, materials[b""])._replace(uvs=uvs) for name in used}
     numbers = np.array([list(paints).index(name) for name in used])[running(b"usemtl")]
@@ -87,10 +88,7 @@ def _materials(libraries: list[bytes], folder: Path) -> dict[bytes, Paint]:
             materials[b""] = Paint(texture=library)
             continue
         for name, body in re.findall(rb"(?s)newmtl[ \t]+([^\n]*)(.*?)(?=newmtl|\Z)", text):
-            # As in Blender, a texture takes the place of the colour. Its options come before its name.
-            if found := re.search(
-                rb"(?im)^\s*map_Kd(?:[ \t]+-\w+(?:[ \t]+(?:[-+.\d]+|on|off)(?=\s))*)*[ \t]+(.*\S)", body
-            ):
+            if found := _TEXTURE.search(body):  # As in Blender, it takes the place of the colour.
                 materials[name.strip()] = Paint(texture=read_texture(found[1].decode(errors="replace"), path.parent))
             elif found := re.search(rb"(?m)^\s*Kd((?:[ \t]+[\d.]+(?:[eE]-?\d+)?){3})", body):
                 materials[name.strip()] = Paint(np.array(found[1].split(), float))

@@ -141,10 +141,8 @@ def _read_object(
         if (tag := child.tag.rpartition("}")[2]) not in _ELEMENTS:
             raise InrError(f"it has a {tag} element, which is not read; export it as plain meshes")
     for entry in element.iterfind("{*}metadatagroup/{*}metadata"):
-        if (found := _CURA_MESHES.fullmatch(entry.get("name", ""))) and (entry.text or "").strip().lower() in (
-            "true",
-            "1",
-        ):
+        is_set = (entry.text or "").strip().lower() in ("true", "1")
+        if is_set and (found := _CURA_MESHES.fullmatch(entry.get("name", ""))):
             raise InrError(f"it is a slicer's project with a {found[1]} volume; export the model alone, as 3MF or STL")
     for attribute, value in element.attrib.items():
         if (key := attribute.rpartition("}")[2]) in ("meshresolution", "modelresolution") and value != "fullres":

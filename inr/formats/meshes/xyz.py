@@ -17,7 +17,7 @@ _COMMENTS = ("#", "//", "%")
 # Patterns for the name of a column, in lower case and without punctuation. ParaView numbers the axes.
 _POSITION = "(?:p|pos|position|points?|coord|coordinate)?{0}(?:pos|coord|coordinate)?(?:mm|cm|m)?|points{1}"
 _NORMAL = "(?:n|nor|norm|normals?)(?:{0}|{1})|{0}(?:n|norm|normal)"
-_COLOUR = "[rgb]f?|red|green|blue"
+_COLOURS = "rf?|red", "gf?|green", "bf?|blue"
 
 
 def read_xyz(data: bytes) -> Part:
@@ -36,7 +36,7 @@ def read_xyz(data: bytes) -> Part:
         raise ValueError(f"its rows have from {least} to {width} columns")
     names = _names(lines[:first], separator, width)
     normal = _named(names, _NORMAL, "normal")
-    others = [n for n in range(width) if n not in normal and not (names and re.fullmatch(_COLOUR, names[n]))]
+    others = [n for n in range(width) if n not in normal and not (names and re.fullmatch("|".join(_COLOURS), names[n]))]
     position = _named(names, _POSITION, "coordinate") or others[:3]
     if len(position) < 3:
         raise ValueError("it has fewer than three columns of coordinates")
@@ -46,9 +46,7 @@ def read_xyz(data: bytes) -> Part:
     # Unlike colours, normals are sometimes negative.
     is_unnamed_normal = not names and width == 6 and rest.shape[1] == 3 and (rest < 0).any()
     normals = rest if normal or is_unnamed_normal else _unit_vectors(rest)
-    named = [
-        n for name in ("rf?|red", "gf?|green", "bf?|blue") for n in range(len(names)) if re.fullmatch(name, names[n])
-    ]
+    named = [n for colour in _COLOURS for n, name in enumerate(names) if re.fullmatch(colour, name)]
     colours = np.loadtxt(rows, delimiter=separator, usecols=named, comments=None, ndmin=2) if len(named) == 3 else None
     if not names:  # The last three neighbouring columns of whole numbers up to 255.
         is_byte = ((rest % 1 == 0) & (rest >= 0) & (rest <= 255)).all(axis=0)

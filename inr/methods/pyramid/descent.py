@@ -67,14 +67,14 @@ class PyramidLevel:
 
     def sweep(self, table: np.ndarray, rule: Rule, everywhere: bool) -> None:
         """Visit the basis functions in use, or all."""
-        arrays = self.places, self._costs, self._starts, self._runs, self.fixed, self.values, table
+        arrays = self.places, self._costs, self._starts, self._runs, self.fixed, self.values
         chosen = np.arange(len(self.values)) if everywhere else np.flatnonzero(self.values)
         slabs = np.split(chosen, np.searchsorted(self._slab[chosen], np.arange(1, self._slab[-1] + 1)))
         for parity in (0, 1):
 
             def work(slab: int, _: int, own: list[np.ndarray] = slabs[parity::2]) -> None:
                 cached = np.empty(table.shape[1] + LANES, np.float32)
-                _visit(own[slab], *arrays, cached, self.spans, tuple(map(float, rule)))
+                _visit(own[slab], arrays, table, cached, self.spans, tuple(map(float, rule)))
 
             in_parallel(work, len(slabs[parity::2]))
 
@@ -87,7 +87,7 @@ def _runs(places: np.ndarray, spans: int, keys: np.ndarray) -> tuple[np.ndarray,
 
     def work(start: int, stop: int) -> None:
         counts, runs = np.empty(stop - start, np.int64), np.empty((_CELLS * (stop - start), 2), np.int32)
-        _find_runs(places[start:stop], spans, keys, index, coarseness, counts, runs)
+        _find_runs(places[start:stop], spans, (keys, index, coarseness), counts, runs)
         parts[start] = counts, runs[: counts.sum()].copy()
 
     in_parallel(work, len(places), grain)
@@ -110,16 +110,9 @@ def _cells(place: np.ndarray, axis: int, spans: int) -> range:
 
 
 @jit
-def _find_runs(
-    places: np.ndarray,
-    spans: int,
-    keys: np.ndarray,
-    index: np.ndarray,
-    coarseness: int,
-    counts: np.ndarray,
-    runs: np.ndarray,
-) -> None:
+def _find_runs(places: np.ndarray, spans: int, lookup: Any, counts: np.ndarray, runs: np.ndarray) -> None:
     """`index` has the first sample of each key, without its last `coarseness` bits."""
+    keys, index, coarseness = lookup
     found, used = stack_ints(_CELLS), 0
     for n in range(len(places)):
         count = 0
@@ -197,19 +190,8 @@ def _subtract(table: np.ndarray, runs: np.ndarray, cached: np.ndarray, height: f
 
 
 @jit
-def _visit(
-    chosen: np.ndarray,
-    places: np.ndarray,
-    costs: np.ndarray,
-    starts: np.ndarray,
-    runs: np.ndarray,
-    fixed: np.ndarray,
-    values: np.ndarray,
-    table: np.ndarray,
-    cached: np.ndarray,
-    spans: int,
-    rule: tuple[float, float, float, float],
-) -> None:
+def _visit(chosen: np.ndarray, level: Any, table: np.ndarray, cached: np.ndarray, spans: int, rule: Any) -> None:
+    places, costs, starts, runs, fixed, values = level
     multiplier, unit, knee, firmness = rule
     for n in chosen:
         old, place, step = values[n], places[n], unit * costs[n, 1]

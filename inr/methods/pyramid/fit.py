@@ -36,9 +36,8 @@ def prepare(method: Pyramid, job: Job) -> Fit:
     options, area = method.pyramid, solid.in_unit_cube.seen_area
     if target.bytes is None:
         parameters, least_multiplier = target.params or method.model.budget, options.multiplier * area**0.5
-        size = min(
-            int(_USUAL_BYTES * (area * _USUAL_LAMBDA / options.multiplier) ** 0.5), parameters // NUMBERS_EACH + 1
-        )
+        usual = int(_USUAL_BYTES * (area * _USUAL_LAMBDA / options.multiplier) ** 0.5)
+        size = min(usual, parameters // NUMBERS_EACH + 1)
     else:
         size, parameters, least_multiplier = target.bytes, 8 * target.bytes, 0
     multiplier = max(_USUAL_LAMBDA * area * (_USUAL_BYTES / size) ** 2, least_multiplier)

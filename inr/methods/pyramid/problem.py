@@ -77,8 +77,7 @@ class Problem:
             parts.append(cells * (ROUND + 1) + kind)
         *nodes, kinds = np.unravel_index(np.sort(np.concatenate(parts)), (*shape, ROUND + 1))
         places = np.column_stack([np.full(len(kinds), level), *(np.array(nodes) - 1), kinds]).astype(np.int32)
-        depths = (
-            np.abs(self._shape.signed_distance(places[:, NODE:KIND] / spans)) * spans / np.where(kinds == ROUND, 1, 1.2)
-        )
+        distances = self._shape.signed_distance(places[:, NODE:KIND] / spans)
+        depths = np.abs(distances) * spans / np.where(kinds == ROUND, 1, 1.2)
         bits = _BITS + _DEPTH_BITS * np.square(np.minimum(depths, 1.5))
         return places, np.column_stack([bits, np.where(depths > 1.2, FAR_STEPS, 1)])

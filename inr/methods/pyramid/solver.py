@@ -61,6 +61,8 @@ class Budget:
 
 
 class PyramidFit(Solver):
+    state_names = "_swept", "_multiplier", "_metrics"
+
     def __init__(self, problem: Problem, budget: Budget, sweeps: int, momentum: float) -> None:
         keys = morton_keys(problem.points)
         order = np.argsort(keys, kind="stable")
@@ -116,15 +118,10 @@ class PyramidFit(Solver):
             self._sweep(range(len(self._levels)), 1, False, self._error)
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "done": self._swept,
-            "multiplier": self._multiplier,
-            "metrics": self._metrics,
-            "arrays": self._arrays(),
-        }
+        return super().state_dict() | {"arrays": self._arrays()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._swept, self._multiplier, self._metrics = state["done"], state["multiplier"], state["metrics"]
+        super().load_state_dict({name: state[name] for name in self.state_names})
         for array, saved in zip(self._arrays(), state["arrays"]):
             array[:] = saved
 
@@ -185,9 +182,8 @@ class PyramidFit(Solver):
         self._weigh(error)
         knee = _KNEE * (_FIRST_KNEE / _KNEE) ** max(1 - progress / (_ALL_FIRM - _FIRMING), 0)
         for n, firmness in zip(numbers, self._firmness(progress)[numbers]):
-            self._levels[n].sweep(
-                self._table, Rule(self._multiplier, STEPS[self._steps[n]], knee, firmness), everywhere
-            )
+            rule = Rule(self._multiplier, STEPS[self._steps[n]], knee, firmness)
+            self._levels[n].sweep(self._table, rule, everywhere)
         for array, move in zip(self._moving(), self._moves):
             move += array
 
@@ -223,9 +219,8 @@ class PyramidFit(Solver):
         self._metrics["bytes"] = size + self._budget.overhead
         aim = 1 + _SURPLUS * float(np.interp(progress, [0.15, _ALL_FIRM - _FIRMING], [1, 0]))
         change = min(max((self._budget.share(size, len(places)) / aim) ** gain, 1 / leap), leap)
-        self._multiplier = max(
-            self._multiplier * max(change, _LEAST_ERROR / self._error), self._budget.least_multiplier
-        )
+        change = max(change, _LEAST_ERROR / self._error)
+        self._multiplier = max(self._multiplier * change, self._budget.least_multiplier)
         self._set_steps(progress)
 
     def _integers(self) -> tuple[np.ndarray, np.ndarray]:

@@ -68,6 +68,8 @@ class BudgetOptions(Options):
     """The levels that the recipe sdf starts from under a budget."""
 
     cells: Positive = Field(0.45, description="The area of the surface in square knots, for each parameter.")
+    patch: int = Field(8, ge=8, le=32, multiple_of=4, description="Coefficients along a patch's side.")
+    growth: Positive = Field(8.0, description="A level has so many times the parameters of the level before.")
     samples: Positive = Field(12.0, description="Samples of the surface for each square knot.")
     spread: float = Field(0.025, ge=0, description="In knots: how far they lie off it.")
     nodes: Positive = Field(0.012, description="Multiplies the weight of the nodes of the last level.")

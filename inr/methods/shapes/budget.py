@@ -40,8 +40,9 @@ class Budgeted(Solver):
         side = min(sides, key=lambda side: abs((math.log2(wanted / (side - degree)) + 0.5) % 1 - 0.5))
         spans = (side - degree) << np.arange(1, max(round(math.log2(wanted / (side - degree))), 1) + 1)
         self._lattices = [cubic_lattice(side - degree, side, degree)]
-        self._lattices += [cubic_lattice(int(each), 8, degree) for each in spans] if sweeps else []
-        self._budgets = np.cumsum([first, *((budget - first) * spans**3.0 / np.sum(spans**3.0))])
+        self._lattices += [cubic_lattice(int(each), self._options.patch, degree) for each in spans] if sweeps else []
+        shares = self._options.growth ** np.arange(len(spans))
+        self._budgets = np.cumsum([first, *((budget - first) * shares / shares.sum())])
 
     @property
     def done(self) -> bool:

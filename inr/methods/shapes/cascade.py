@@ -21,17 +21,7 @@ from inr.geometry.solid import Solid
 from inr.geometry.tree import speck_tree
 from inr.methods.shapes import LevelOptions, ToleranceOptions
 from inr.methods.shapes.decomposition import Decomposition, owners
-from inr.methods.shapes.samples import (
-    Nodes,
-    Samples,
-    across,
-    empty_balls,
-    field_of,
-    joined,
-    labelled,
-    on_surface,
-    thinned,
-)
+from inr.methods.shapes.samples import Nodes, Samples, across, empty_balls, field_of, labelled, on_surface, thinned
 from inr.models.surface import SurfaceSettings
 from inr.signals.shape import CORNERS, FILL, norms
 from inr.splines.lattice import Lattice
@@ -57,17 +47,7 @@ def lattices(degree: int, finest: float) -> list[Lattice]:
 class Cascade(Solver):
     """Of a `solid` on the unit cube. If a limit stands in the way of a tolerance that `is_strict`, it raises."""
 
-    state_names = (
-        "_level",
-        "_steps",
-        "_descents",
-        "_used",
-        "_failures",
-        "_is_done",
-        "_has_checks",
-        "_margins",
-        "_fitted",
-    )
+    state_names = "_level", "_steps", "_descents", "_used", "_failures", "_is_done", "_checking", "_margins", "_fitted"
 
     def __init__(
         self, solid: Solid, tolerance: float, is_strict: bool, keys: tuple[LevelOptions, ToleranceOptions, int, int]
@@ -83,7 +63,7 @@ class Cascade(Solver):
         self._margins = [math.inf, math.inf]
         self._field = self._coarse = field_of([])
         self._failures = 1 << 62
-        self._is_done = self._has_checks = False
+        self._is_done = self._checking = False
         points, normals = solid.sample_surface(self._options.checks // 4, self._rng)
         self._across = across(solid, self._field, points, normals, self._thin)
         self.width, self.wall_patches = self._least_width()
@@ -92,7 +72,7 @@ class Cascade(Solver):
         self._lattices = [lattice for lattice in self._lattices if lattice.scale[0] <= finest]
         self._first_fine = max(sum(each.scale[0] * self._thin < 1 for each in self._lattices[:-1]), 1)
         on = on_surface(solid, points, normals, self._across, self.width)
-        self._samples = joined(on, self._off_surface(points, normals))
+        self._samples = on.joined(self._off_surface(points, normals))
         self._fitted = np.zeros((len(self._samples.points), 4), np.float32)
         """The field and its gradient at the samples."""
 
@@ -114,13 +94,13 @@ class Cascade(Solver):
         self._steps += 1
         self._rng = np.random.default_rng([self._seed, self._steps])
         lattice = self._lattices[min(self._level, len(self._lattices) - 1)]
-        if not self._has_checks and self._level and lattice.scale[0] * self._fine > 1:
+        if not self._checking and self._level and lattice.scale[0] * self._fine > 1:
             self._draw_checks()
         errors, offsets = self._errors(self._samples, self._fitted)
         median = float(np.median(offsets[: self._options.checks // 4]))
         metrics = {"surface_distance": median, "failing": float(np.mean(errors > 1))}
         is_rough = not self._level or (not self._descents and median > self._options.median * self._tolerance)
-        if self._has_checks and not is_rough:
+        if self._checking and not is_rough:
             errors = np.append(errors, self._look_beside(errors, 1 / lattice.scale[0]))
         if lattice.scale[0] * self._thin > 2:  # The finest levels are not worth what barely fails.
             errors /= math.sqrt(self._options.slack)
@@ -197,8 +177,8 @@ class Cascade(Solver):
         count = self._options.checks
         points, normals = self._solid.sample_both(count, count, self._rng)
         some = self._rng.integers(len(points), size=count // 4)
-        self._samples = joined(self._on_surface(points, normals), self._off_surface(points[some], normals[some]))
-        self._fitted, self._has_checks = self._field(self._samples.points, 1), True
+        self._samples = self._on_surface(points, normals).joined(self._off_surface(points[some], normals[some]))
+        self._fitted, self._checking = self._field(self._samples.points, 1), True
 
     def _look_beside(self, errors: np.ndarray, knot: float) -> np.ndarray:
         """Add samples near those that almost fail, as few lie on the very top of a bump. Returns their errors."""
@@ -208,12 +188,12 @@ class Cascade(Solver):
         points = seeds.points + self._rng.normal(0, knot, seeds.points.shape)
         is_on = (seeds.distances == 0) | (seeds.widths > 0)
         on = self._solid.unburied(*self._solid.closest(points[is_on]))
-        new = joined(self._on_surface(*on), labelled(self._solid, points[~is_on]))
+        new = self._on_surface(*on).joined(labelled(self._solid, points[~is_on]))
         self._add(new)
         return self._errors(new, self._fitted[len(errors) :])[0]
 
     def _add(self, *parts: Samples) -> None:
-        self._samples = joined(self._samples, *parts)
+        self._samples = self._samples.joined(*parts)
         self._fitted = np.concatenate([self._fitted, self._field(self._samples.points[len(self._fitted) :], 1)])
 
     def _excess(self, errors: np.ndarray) -> np.ndarray:
@@ -314,9 +294,8 @@ class Cascade(Solver):
         self._terms[self._level] = self._terms[self._level].joined(terms) if self._level in self._terms else terms
         self._fitted = field_of([terms.level], lambda *_: self._fitted)(self._samples.points, 1)
         self._update_field(self._level)
-        is_doubtful = (np.abs(misses) / 2 + 2 * nodes.bends > options.safe * bounds) & (
-            nodes.depths > self._tolerance / 2
-        )
+        is_doubtful = np.abs(misses) / 2 + 2 * nodes.bends > options.safe * bounds
+        is_doubtful &= nodes.depths > self._tolerance / 2
         if self._level:
             self._add(labelled(self._solid, nodes.beside(is_doubtful, self._rng)))
         self._level += 1
@@ -334,9 +313,8 @@ class Cascade(Solver):
         rows = np.flatnonzero(samples.widths > options.wall * knot)
         depths = np.hypot(samples.widths[rows] / 2, options.blur * knot) - options.blur * knot
         targets[rows] = np.sign(targets[rows]) * depths
-        weights[rows] = np.maximum(
-            weights[rows], np.where(targets[rows] == 0, options.faces, options.middles) / depths**2
-        )
+        gains = np.where(targets[rows] == 0, options.faces, options.middles)
+        weights[rows] = np.maximum(weights[rows], gains / depths**2)
         limits[rows] = np.minimum(options.near * self._tolerance, 0.8 * depths)
         # At the rim of what is widened, the input's faces run on into it, and would close it.
         middles = samples.points[rows[(targets[rows] != 0) & (samples.widths[rows] < 1.001 * self.width)]]

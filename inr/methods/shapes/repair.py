@@ -53,9 +53,8 @@ def repaired(field: Record, solid: Solid, most: int) -> Record:
     if most < 1 or math.prod(sizes) >= 1 << 32:
         return field
     resolutions = sorted({DEFAULT_RESOLUTION, field.mesh_resolution})
-    indices, values = find_repairs(
-        spline, solid.in_unit_cube.signed_distance, solid.components, resolutions, min(most, MOST_REPAIRS)
-    )
+    true, most = solid.in_unit_cube.signed_distance, min(most, MOST_REPAIRS)
+    indices, values = find_repairs(spline, true, solid.components, resolutions, most)
     if not len(values):
         return field
     payload = encode_repaired(encoded.section, sizes, indices, values)

@@ -43,9 +43,8 @@ class Samples(NamedTuple):
     def take(self, rows: np.ndarray) -> Samples:
         return Samples(*(column.take(rows, axis=0) for column in self))
 
-
-def joined(*parts: Samples) -> Samples:
-    return Samples(*map(np.concatenate, zip(*parts)))
+    def joined(self, *others: Samples) -> Samples:
+        return Samples(*map(np.concatenate, zip(self, *others)))
 
 
 def field_of(levels: list[Level], coarser: Field | None = None) -> Field:
@@ -108,7 +107,7 @@ def on_surface(solid: Solid, points: np.ndarray, normals: np.ndarray, widths: np
     is_free = solid.signed_distance(moved) / wide[thin[rows]] > -0.05
     middles[rows[is_free]] = moved[is_free]
     faces = Samples.of(points + (widths - wide)[:, None] / 2 * normals, 0.0, np.abs(wide))
-    return joined(faces, Samples.of(middles, wide[thin] / 2, np.abs(wide[thin])))
+    return faces.joined(Samples.of(middles, wide[thin] / 2, np.abs(wide[thin])))
 
 
 class Nodes:

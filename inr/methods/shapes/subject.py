@@ -40,9 +40,8 @@ class Subject:
     def __init__(self, method: ShapeMethod, job: Job, budget: int = 0, share: float = TOLERANCE) -> None:
         signal, options, given, self.spent = job.signal, method.shape, job.target.max_error, 0.0
         if isinstance(signal, Function):
-            _require_least(
-                given, _LEAST_FOR_FUNCTION * np.ptp(signal.bounds, axis=0).max(), "a function in these bounds"
-            )
+            least = _LEAST_FOR_FUNCTION * np.ptp(signal.bounds, axis=0).max()
+            _require_least(given, least, "a function in these bounds")
             signal, self.spent = function_mesh(signal, given and _MESHING * given, _MESHING * share)
         mesh = signal if options.room else as_mesh(signal)
         _require_least(given, _LEAST_TOLERANCE * (side := mesh.longest_side), "this shape")

@@ -37,7 +37,7 @@ _STEPS = 4000
 """Of a model that Adam has to train from a random start, or for a loss of the caller's."""
 _POLISHING_STEPS = 300
 """Of patches that least squares has fitted."""
-_POLISHING = {"lr": 0.02, "reach": 5e-4, "floor": 0.01, "tolerance": 0.4}
+_POLISHING = {"lr": 0.02, "reach": 5e-4, "floor": 0.01, "tolerance": 0.4, "settled": 0.0}
 """They are right away from the surface, so their loss can attend to the surface."""
 _LABELS = 40
 """For each parameter."""
@@ -59,9 +59,8 @@ def to_budget(method: Sdf, job: Job, subject: Subject, budget: int) -> Prelude:
         raise InrError(f"{budget} parameters are too few for a shape; allow at least {budget - left + least}")
     require_memory(96 * budget, "training this model")
     sweeps = max(round(method.start.sweeps * min(steps / _POLISHING_STEPS, 1)), 2) * method.has_patches(job)
-    start = Budgeted(
-        subject.solid.in_unit_cube, left, width, sweeps, (method.levels, method.start, options.degree, job.seed)
-    )
+    keys = method.levels, method.start, options.degree, job.seed
+    start = Budgeted(subject.solid.in_unit_cube, left, width, sweeps, keys)
 
     def training() -> Fit:
         levels = [_with_outputs(level, width) for level in start.levels if level.weights.size]
@@ -106,9 +105,8 @@ def _training(method: Sdf, job: Job, subject: Subject, model: nn.Module, budget:
 
 def _with_outputs(level: Level, width: int) -> Level:
     """With random weights for the inputs of a residual path. Those of the frozen first level are zero."""
-    hidden = np.random.default_rng(0).normal(
-        0, 0.1 * (not level.lattice.is_global), (width - 1, level.weights.shape[1])
-    )
+    spread = 0.1 * (not level.lattice.is_global)
+    hidden = np.random.default_rng(0).normal(0, spread, (width - 1, level.weights.shape[1]))
     return dataclasses.replace(level, weights=np.vstack([level.weights, hidden], dtype=np.float32))
 
 
