@@ -22,6 +22,7 @@ _HEADLINES = {
     "missed": "over the tolerance of {:.3g}",
     "margin": "margin {:.0%} of the distance",
     "pieces": "{}",
+    "loosened": "tolerance raised to {:.3g} for so much thin wall",
     "thickened": "walls thickened to {:.3g}",
     "widened": "gaps widened to {:.3g}",
     "noise": "noise of {:.2g} averaged out",

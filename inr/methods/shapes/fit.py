@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from typing import Any
 
 from inr.codec.sections import Encoded
@@ -41,9 +40,6 @@ def _to_tolerance(method: Sdf, job: Job, looseness: int = 1) -> Fit:
     # A large area also crosses itself often, so it gets fewer patches for its walls.
     if not is_strict and cascade.wall_patches > method.tolerance.patches / 2 / looseness:
         return _to_tolerance(method, job, 2 * looseness)
-    if looseness > 1:
-        cause = f"{solid.shape.name}: its thin walls need more than tolerance.patches"
-        warnings.warn(f"{cause}, so the tolerance is {tolerance:.3g}, {looseness} times the default", stacklevel=1)
 
     def draft() -> Record:
         return subject.painted(blank.with_model(Encoded(Tag.CASCADE, cascade.payload(tolerance / side), blank.frame)))
@@ -56,7 +52,7 @@ def _to_tolerance(method: Sdf, job: Job, looseness: int = 1) -> Fit:
     def measure(field: Record) -> dict[str, Any]:
         margins = {name: field.model.describe()[name] for name in ("margin_99", "margin")}
         widths = {name: width * side for name, width in cascade.widened.items()}
-        own = {"tolerance": tolerance, **margins, **widths}
+        own = {"tolerance": tolerance, **margins, **widths} | ({"loosened": tolerance} if looseness > 1 else {})
         return subject.test.check(field, tolerance) | own | subject.colour_metrics(field)
 
     return Fit(export, measure, Stages([cascade, *subject.painters]), log_every=1, draft=draft)

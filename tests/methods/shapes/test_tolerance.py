@@ -85,8 +85,8 @@ def test_a_wall_past_the_limit_is_thickened_unless_a_target_forbids_it():
 
 
 def test_more_sheets_than_the_patches_can_hold_get_a_larger_tolerance():
-    with pytest.warns(UserWarning, match="tolerance is 0.016, 8 times the default"):
-        field = inr.fit(solids.sheet(), tolerance={"checks": 5000, "patches": 2000}, progress=False)
+    field = inr.fit(solids.sheet(), tolerance={"checks": 5000, "patches": 2000}, progress=False)
+    assert "tolerance raised to 0.016" in summary("a", field.report)
     assert field.report["tolerance"] == pytest.approx(0.016) and field(solids.sheet().triangles_center).max() < 0
 
 
