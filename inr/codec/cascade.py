@@ -79,7 +79,7 @@ class Terms:
 def level_of_terms(lattice: Lattice, patches: np.ndarray, coefficients: np.ndarray, weights: np.ndarray) -> Level:
     """From each term's patch, in rising order, its column of `coefficients` and its weight."""
     starts = np.repeat(np.arange(len(patches) + 1), np.diff(patches, prepend=-1, append=math.prod(lattice.patches)))
-    return Level(lattice, starts, np.ascontiguousarray(coefficients, np.float32), np.float32(weights[None]))
+    return Level(lattice, starts, np.ascontiguousarray(coefficients, np.float32), weights[None].astype(np.float32))
 
 
 def encode_cascade(levels: Sequence[Terms]) -> bytes:
@@ -140,12 +140,12 @@ def decode_colours(payload: bytes, frame: Frame) -> Spline:
     mean = reader.reals("the mean colour", "f4", 3, low=-2, high=2)
     for axis in AXES:
         for terms in decode_cascade(reader.blob()):
-            level = replace(terms.level, weights=np.float32(axis[:, None] * terms.level.weights))
+            level = replace(terms.level, weights=(axis[:, None] * terms.level.weights).astype(np.float32))
             levels[level.lattice] = merged(levels[level.lattice], level) if level.lattice in levels else level
     reader.finish()
     if frame.channels != 3:
         raise DamagedFile("its colours stand where its model should")
-    return Spline(list(levels.values()), np.float32(mean @ AXES), [])
+    return Spline(list(levels.values()), (mean @ AXES).astype(np.float32), [])
 
 
 def _side_by_side(sizes: list[tuple[int, int]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -130,7 +130,7 @@ def _far_field(points: np.ndarray, normals: np.ndarray, areas: np.ndarray, nodes
     tree = TriangleTree(points[:, None] + np.sqrt(areas)[:, None, None] * corners @ perpendicular(normals))
     axes = [np.linspace(0, count - 1, 8 + _FAR_CELLS * count // max(nodes)) for count in nodes]
     values = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
-    values = np.float32(8 * (0.5 - tree.winding(values.reshape(-1, 3)).clip(0, 1))).reshape(values.shape[:3])
+    values = (4 - 8 * tree.winding(values.reshape(-1, 3)).clip(0, 1)).astype(np.float32).reshape(values.shape[:3])
     for axis, count in zip(axes, nodes):
         hats = np.float32(1 - np.abs(axis[:, None] - np.arange(count)) / axis[1]).clip(0)
         values = np.tensordot(values, hats, (0, 0))

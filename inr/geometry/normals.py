@@ -24,7 +24,7 @@ class Neighbourhoods:
     def __init__(self, points: np.ndarray) -> None:
         self._points, self._tree = points, KDTree(points, balanced_tree=False)
         self._trials = points[:: len(points) // _TRIALS + 1]
-        sizes = [size for size in NEIGHBOURS * 2 ** np.arange(7) if size < len(points) / 8] or [NEIGHBOURS]
+        sizes = [NEIGHBOURS << n for n in range(7) if NEIGHBOURS << n < len(points) / 8] or [NEIGHBOURS]
         groups = points[self._tree.query(self._trials, sizes[-1] + 1, workers=-1)[1]]
         thicknesses = np.array([np.median(self.thickness_of(groups[:, :size])) for size in sizes])
         self.thickness = float(thicknesses.min())

@@ -218,7 +218,7 @@ def _lowest(bits: int) -> int:
 @inline
 def _bits(flags: Any) -> int:
     """Lanes of zeros and ones as the bits of a number."""
-    return np.int64(total(flags * load(_LANE_BITS, 0)))
+    return int(total(flags * load(_LANE_BITS, 0)))
 
 
 @inline

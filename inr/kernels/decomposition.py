@@ -40,14 +40,13 @@ _GONE = 1e-24
 class _Patch(NamedTuple):
     table: Any
     stride: int
-    count: int
-    """Of samples."""
+    samples: int
     side: int
     factors: Any
     errors: Any
     """t - c"""
     weights: Any
-    ridge: float
+    ridge: np.float32
 
 
 def table_size(samples: int, side: int, terms: int) -> int:
@@ -90,7 +89,7 @@ def _factor(patch: _Patch, term: int, axis: int) -> Any:
 
 
 @inline
-def _squared(vector: Any, length: int) -> float:
+def _squared(vector: Any, length: int) -> np.float32:
     result = _TINY
     for i in range(length):
         result += vector[i] * vector[i]
@@ -111,7 +110,7 @@ def _fill_splines(patch: _Patch, degree: int) -> None:
     for axis in range(3):
         for index in range(patch.side):
             knots, out = _row(patch, _KNOTS + axis), _splines(patch, axis, index)
-            for n in range(0, patch.count, LANES):
+            for n in range(0, patch.samples, LANES):
                 a = larger((degree + 1) / 2 - abs(load(knots, n) - (index - (degree - 1) / 2)), 0)
                 b, c = larger(a - 1, 0), larger(a - 2, 0)
                 x, y, z = a, b, c
@@ -133,7 +132,7 @@ def _spline(patch: _Patch, axis: int, coefficients: Any, n: int) -> Any:
 @routine
 def _add_block(patch: _Patch, sign: float) -> None:
     """Add the spline of the dense block to the samples' errors."""
-    for n in range(0, patch.count, LANES):
+    for n in range(0, patch.samples, LANES):
         value = splat(0.0)
         for i in range(patch.side):
             for j in range(patch.side):
@@ -147,7 +146,7 @@ def _move(patch: _Patch, term: int, axis: int, change: Any) -> None:
     """Add `change` to a factor, and keep its values and all errors up to date."""
     errors, own, area = _row(patch, _ERROR), _values(patch, term, axis), patch.side**2
     second, third = _values(patch, term, axis + 1), _values(patch, term, axis + 2)
-    for n in range(0, patch.count, LANES):
+    for n in range(0, patch.samples, LANES):
         moved = _spline(patch, axis, change, n)
         store(own, n, load(own, n) + moved)
         store(errors, n, load(errors, n) - moved * load(second, n) * load(third, n))
@@ -164,7 +163,7 @@ def _move(patch: _Patch, term: int, axis: int, change: Any) -> None:
 @routine
 def _evaluate(patch: _Patch, term: int) -> None:
     for axis in range(3):
-        for n in range(0, patch.count, LANES):
+        for n in range(0, patch.samples, LANES):
             store(_values(patch, term, axis), n, _spline(patch, axis, _factor(patch, term, axis), n))
 
 
@@ -212,7 +211,7 @@ def _equations(patch: _Patch, term: int, axis: int, bands: Any, gradient: Any) -
     _block_equations(patch, term, axis, bands, gradient)
     curvatures, gradients, stride = _row(patch, _CURVATURE), _row(patch, _GRADIENT), patch.stride
     second, third = _values(patch, term, axis + 1), _values(patch, term, axis + 2)
-    for n in range(0, patch.count, LANES):
+    for n in range(0, patch.samples, LANES):
         others = load(second, n) * load(third, n)
         weighted = others * load(_row(patch, _WEIGHT), n)
         store(curvatures, n, weighted * others)
@@ -220,7 +219,7 @@ def _equations(patch: _Patch, term: int, axis: int, bands: Any, gradient: Any) -
     for i in range(patch.side):
         splines = _splines(patch, axis, i)
         a = b = c = d = moment = splat(0.0)
-        for n in range(0, patch.count, LANES):
+        for n in range(0, patch.samples, LANES):
             own = load(splines, n)
             weighted = own * load(curvatures, n)
             a, b = fma(weighted, own, a), fma(weighted, load(splines, stride + n), b)
@@ -283,12 +282,12 @@ def _relax(patch: _Patch, first: int, rank: int, passes: int) -> float:
         for axis in range(3):
             for term in range(first, rank):
                 _update(patch, term, axis, relaxation)
-    at_samples = _weighted_squares(_row(patch, _ERROR), _row(patch, _WEIGHT), patch.count)
+    at_samples = _weighted_squares(_row(patch, _ERROR), _row(patch, _WEIGHT), patch.samples)
     return at_samples + _weighted_squares(patch.errors, patch.weights, patch.side**3)
 
 
 @inline
-def _worst(errors: Any, weights: Any, count: int) -> tuple[int, float]:
+def _worst(errors: Any, weights: Any, count: int) -> tuple[int, np.float32]:
     worst, most = 0, np.float32(0)
     for n in range(count):
         if errors[n] * errors[n] * weights[n] > most:
@@ -300,7 +299,7 @@ def _worst(errors: Any, weights: Any, count: int) -> tuple[int, float]:
 def _start_term(patch: _Patch, term: int) -> None:
     """As a bump of no height about the coefficient or the sample with the worst error."""
     node, at_node = _worst(patch.errors, patch.weights, patch.side**3)
-    sample, at_sample = _worst(_row(patch, _ERROR), _row(patch, _WEIGHT), patch.count)
+    sample, at_sample = _worst(_row(patch, _ERROR), _row(patch, _WEIGHT), patch.samples)
     for axis in range(2, -1, -1):
         centre = node % patch.side if at_node >= at_sample else _row(patch, _KNOTS + axis)[sample] + 1
         node //= patch.side

@@ -27,7 +27,8 @@ _SKY = np.array([0.22, 0.25, 0.30])
 
 
 def render_field(field: Record, size: int) -> np.ndarray:
-    return render(*field.distance_queries(), field.bounds, size, field.colours and functools.partial(colours_at, field))
+    colour = functools.partial(colours_at, field) if field.colours else None
+    return render(*field.distance_queries(), field.bounds, size, colour)
 
 
 def render(

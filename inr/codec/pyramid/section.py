@@ -128,7 +128,8 @@ def _code(
     steps: np.ndarray,
 ) -> bool:
     """Walks down the levels. A reader's `functions` are zeros, and what it makes of those yet to come is ignored."""
-    octants, hints, lists = np.int64(CORNERS) - 1, np.zeros((8, 2), np.int64), np.empty((2, len(functions)), np.int64)
+    octants, hints = CORNERS.astype(np.int64) - 1, np.zeros((8, 2), np.int64)
+    lists = np.empty((2, len(functions)), np.int64)
     for level, (first, stop) in enumerate(itertools.pairwise([0, *np.cumsum(counts)])):
         if first == len(functions):
             break

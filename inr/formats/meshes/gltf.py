@@ -145,7 +145,7 @@ def _paints(document: Document, primitive: Json, faces: np.ndarray) -> list[Pain
     """The base colour: its factor and the vertices' colours, which are linear, times its texture."""
     tree, attributes = document.tree, primitive["attributes"]
     material = tree["materials"][primitive["material"]] if "material" in primitive else {}
-    base = _extension(material, "KHR_materials_pbrSpecularGlossiness") or material.get("pbrMetallicRoughness", {})
+    base: Any = _extension(material, "KHR_materials_pbrSpecularGlossiness") or material.get("pbrMetallicRoughness", {})
     colours = np.array(base.get("baseColorFactor", base.get("diffuseFactor", [1, 1, 1]))[:3], float)
     if "COLOR_0" in attributes:
         colours = (colours * document.accessor(attributes["COLOR_0"])[:, :3]).take(faces, axis=0, mode="clip")

@@ -101,7 +101,7 @@ def _joined_colours(parts: Sequence[Part], kept: Any = ...) -> Colours | None:
     """A part that has none among others that do is white."""
     if not any(part.paints for part in parts):
         return None
-    paints, tables = [], []
+    paints, tables = list[Paint](), []
     for part in parts:
         rows, mirrored = np.arange(part.size // len(part.transforms)), np.linalg.det(part.transforms[:, :3, :3]) < 0
         columns = np.broadcast_arrays(len(paints) + part.paint_of, rows, mirrored[:, None])
@@ -131,7 +131,7 @@ def read_texture(source: bytes | str, folder: Path, name: str = "") -> Any:
 def texels_of(image: Any) -> np.ndarray:
     require_memory(8 * image.width * image.height, "reading a texture")
     is_deep = image.mode.startswith("I")
-    return np.uint8(np.asarray(image)[..., None] >> 8) if is_deep else np.asarray(image.convert("RGB"))
+    return np.asarray(np.asarray(image)[..., None] >> 8 if is_deep else image.convert("RGB"), np.uint8)
 
 
 def beside(folder: Path, name: str) -> Path:

@@ -134,8 +134,9 @@ def _trimesh_parts(geometry: Any) -> list[Part]:
 
 
 def _trimesh_paints(geometry: Any) -> list[Paint]:
-    visual, faces = getattr(geometry, "visual", None), getattr(geometry, "faces", ())
-    faces, kind = np.asarray(faces) if len(faces) else None, getattr(visual, "kind", None)
+    visual: Any = getattr(geometry, "visual", None)
+    faces = np.asarray(geometry.faces) if len(getattr(geometry, "faces", ())) else None
+    kind = getattr(visual, "kind", None)
     if kind in ("vertex", "face"):
         colours = np.asarray(visual.vertex_colors if kind == "vertex" else visual.face_colors)
         has_colours = colours.ndim == 2 and len(colours)

@@ -73,9 +73,9 @@ def read_obj(data: bytes, folder: Path = Path()) -> Part:
         table = _columns(*numbers_by_line(lines), 2) * [1, -1] + [0, 1]
         uvs = table.take(resolved(places, b"vt"), axis=0, mode="clip")
     used = [b"", *(name.strip() for name in arguments(b"usemtl").splitlines())]
-    paints = {name: materials.get(name, materials[b""])._replace(uvs=uvs) for name in used}
-    numbers = np.array([list(paints).index(name) for name in used])[running(b"usemtl")]
-    return Part(vertices, faces, paints=list(paints.values()), paint_of=np.repeat(numbers, np.maximum(counts - 2, 0)))
+    named = {name: materials.get(name, materials[b""])._replace(uvs=uvs) for name in used}
+    numbers = np.array([list(named).index(name) for name in used])[running(b"usemtl")]
+    return Part(vertices, faces, paints=list(named.values()), paint_of=np.repeat(numbers, np.maximum(counts - 2, 0)))
 
 
 def _materials(libraries: list[bytes], folder: Path) -> dict[bytes, Paint]:

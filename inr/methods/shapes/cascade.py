@@ -30,7 +30,7 @@ from inr.training.solver import Solver
 COARSEST = 32
 """Coefficients along the first level, which is one patch."""
 
-_DIRECTIONS = np.float32([*np.eye(3), *-np.eye(3), *(2 * CORNERS - 1) / 3**0.5])
+_DIRECTIONS = np.array([*np.eye(3), *-np.eye(3), *(2 * CORNERS - 1) / 3**0.5], np.float32)
 _BANDS = 0.003, 0.01, 0.03, 0.1
 """The distances that part the checks, for the margin at each distance."""
 _CLIMBS = 0.3, 0.1, 0.03
@@ -214,8 +214,8 @@ class Cascade(Solver):
             errors = np.append(errors, self._errors(new, self._fitted[len(errors) :])[0])
         self._margins = [usual, float(self._excess(errors).max())]
         self._descents += 1
-        failures, before = np.count_nonzero(errors > self._options.slack), self._failures
-        self._failures = int(failures)
+        failures, before = int(np.count_nonzero(errors > self._options.slack)), self._failures
+        self._failures = failures
         is_spent = self._descents == self._options.descents or self._used >= self._options.patches
         self._is_done = not failures or failures > before / 2 > 10 or is_spent
         self._level = self._first_fine
@@ -249,7 +249,7 @@ class Cascade(Solver):
         """The patches by the samples that fail and, if the surface `is_rough`, those whose mean error is large."""
         points, distances, widths = self._samples
         wrong = points[errors > 1]
-        found = [owners(lattice, wrong + (corner - 0.5) / lattice.scale[0]) for corner in np.float32(CORNERS)]
+        found = [owners(lattice, wrong + (corner - 0.5) / lattice.scale[0]) for corner in CORNERS.astype(np.float32)]
         for group in (distances == 0, distances != 0) if is_rough else ():
             rows = np.flatnonzero(group & (widths == 0))
             excess = errors[rows] - self._options.rough * self._options.median / self._options.near
@@ -320,8 +320,8 @@ class Cascade(Solver):
         middles = samples.points[rows[(targets[rows] != 0) & (samples.widths[rows] < 1.001 * self.width)]]
         if len(middles):
             plain, reach = np.flatnonzero(samples.widths == 0), options.rim * self.width
-            points = np.float64(samples.points[plain])
-            weights[plain[norms(points - speck_tree(np.float64(middles)).nearest(points, reach)[0]) < reach]] = 0
+            points, tree = samples.points[plain].astype(np.float64), speck_tree(middles.astype(np.float64))
+            weights[plain[norms(points - tree.nearest(points, reach)[0]) < reach]] = 0
         return targets, weights.astype(np.float32), limits
 
     def _refusal(self, cause: str) -> InrError:

@@ -103,14 +103,14 @@ class Painter(Solver):
             parents = self._worst(self._lattices[level - 1])
             seeds = np.repeat(parents, 4, axis=0) + rng.normal(0, knot, (4 * len(parents), 3))
         closest, colours = self._lookup(seeds)
-        self._points = np.float32(closest)
-        points = np.float32(closest + rng.normal(0, min(self._error, knot / 2), closest.shape))
+        self._points = closest.astype(np.float32)
+        points = (closest + rng.normal(0, min(self._error, knot / 2), closest.shape)).astype(np.float32)
         density = max(len(seeds) / count, 1)
         reached, own = np.unique(owners(lattice, points), return_inverse=True)
         multiplier = options.multiplier * self._allowed * density
         for channel, wanted in enumerate((colours @ AXES.T - self._mean).T):
-            field = field_of([terms.level for terms in self._terms[channel]], lambda *_: 0)
-            residuals = np.float32(wanted - field(points, 0)[:, 0])
+            field = field_of([terms.level for terms in self._terms[channel]], lambda *_: np.zeros(1, np.float32))
+            residuals = (wanted - field(points, 0)[:, 0]).astype(np.float32)
             patches = reached[np.bincount(own, np.square(residuals)) > 2 * multiplier]
             zeros = np.zeros((len(patches), *lattice.sides), np.float32)
             blocks, samples = (zeros, zeros + options.ridge * density), (points, residuals, np.ones_like(residuals))
@@ -118,7 +118,9 @@ class Painter(Solver):
             fit.sweep(2 * multiplier)
             fit.sweep(multiplier, 0.025 * multiplier)
             self._terms[channel].append(terms := fit.terms())
-            self._errors[:, channel] -= field_of([terms.level], lambda *_: 0)(self._checks, 0)[:, 0]
+            self._errors[:, channel] -= field_of([terms.level], lambda *_: np.zeros(1, np.float32))(self._checks, 0)[
+                :, 0
+            ]
         if len(self._payload()) > self._bytes:
             self._terms, self._is_full = [each[:-1] for each in self._terms], True
         return {"colour_psnr": _psnr(self._errors)}

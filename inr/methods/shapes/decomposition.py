@@ -92,7 +92,7 @@ class Decomposition:
 
     def terms(self) -> Terms:
         """After a sweep with `noise`."""
-        is_left = (self._heads[..., 0] > 0) & self._factors[:-1].any(axis=3).all(axis=2)
+        is_left = (self._heads[..., 0] > 0) & np.all(self._factors[:-1].any(axis=3), axis=2)
         patch, term = np.nonzero(self._in_use() & is_left)
         factors = self._factors[patch, term]
         # Only the sign of a product matters, so the first factor carries it.

@@ -136,8 +136,8 @@ class Nodes:
             nodes = (self._corners[start:stop, None] + self._offsets).reshape(-1, 3) * self._knot
             nodes = nodes if lattice.is_global else np.clip(nodes, 0, 1)  # The field is constant beyond the box.
             closest, normals, distances = solid.locate(nodes)
-            residuals[start:stop].flat = distances - field(nodes, 0)[:, 0]
-            self.depths[start:stop].flat = np.abs(distances)
+            residuals[start:stop].flat[:] = distances - field(nodes, 0)[:, 0]
+            self.depths[start:stop].flat[:] = np.abs(distances)
             if sampler:
                 rows = np.flatnonzero(np.abs(distances) < 2 * self._knot)
                 rows = rows[thinned(Samples.of(closest[rows]), spacing / 2, rows[:0])]
