@@ -3,7 +3,7 @@
 Both take the same batches, Adam and a cosine decay, and both are tuned for each task in one way: each setting in turn
 moves along its values for as long as the quality rises. The hash grid is tuned for its quality after all steps. Ours is
 tuned at half of them, or at three quarters if half are too few, and then gets the fewest that reach that quality. Only
-those final runs are timed.
+those final runs are timed, as the median of three.
 
 Our MLP is half as wide as Instant-NGP's, so the hash grid may also reach its quality with that width and more steps.
 At 10 million parameters Adam's pass over the table is much of a step, so each side may also take batches four times as
@@ -88,7 +88,9 @@ def race(
         """The seconds of the fewest steps that reach it, those steps, and the settings."""
         counts = [max(1, round(share * steps * size / choice.get("batch", size))) for share in shares]
         found = counts[bisect.bisect_left(counts, target, key=lambda n: quality(make, n, choice)) :]
-        return (run(make, choice, found[0])[1], found[0], described(choice)) if found else (math.inf, 0, "")
+        if not found:
+            return math.inf, 0, ""
+        return statistics.median(run(make, choice, found[0])[1] for _ in range(3)), found[0], described(choice)
 
     steps, larger = setting.pick(steps, 8), [{"batch": 4 * size}] * (params >= 10**7)
     peer = tuned(functools.partial(quality, hash_grid, steps), COMMON | values["peer"])
