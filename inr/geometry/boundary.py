@@ -64,13 +64,14 @@ def solid_sides(points: np.ndarray, normals: np.ndarray, winding: Winding) -> tu
     return winding(points - TOUCHING * normals) > 0.5, winding(points + TOUCHING * normals) > 0.5
 
 
-def cut_at_lids(pieces: np.ndarray, normals: np.ndarray, winding: Winding) -> tuple[np.ndarray, np.ndarray]:
-    """Halve the large pieces that are partly boundary, as happens where the lid of a hole runs into them."""
+def halved(pieces: np.ndarray, normals: np.ndarray, winding: Winding, least: float) -> tuple[np.ndarray, np.ndarray]:
+    """Pieces that are partly boundary are halved until no edge is over `least`. They arise where the lid of a hole runs
+    into a face, and where the gap between two nearly parallel faces closes."""
     probes = np.vstack([0.02 + 0.94 * np.eye(3), 0.49 - 0.47 * np.eye(3), np.full(3, 1 / 3)])
     done = []
     while len(pieces):
         lengths = by_rows(edge_lengths, pieces)
-        mixed = lengths.max(axis=1) > LID_CELL
+        mixed = lengths.max(axis=1) > least
         points = (probes @ pieces[mixed]).reshape(-1, 3)
         behind, in_front = solid_sides(points, np.repeat(normals[mixed], len(probes), axis=0), winding)
         boundary = (behind & ~in_front).reshape(-1, len(probes))

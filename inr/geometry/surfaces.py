@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 from inr.errors import InrError
-from inr.geometry.boundary import LID_CELL, Winding, cut_at_crossings, cut_at_lids, lids, solid_sides
+from inr.geometry.boundary import LID_CELL, Winding, cut_at_crossings, halved, lids, solid_sides
 from inr.geometry.components import label_components
 from inr.geometry.orienting import euler_number, label_vertices, orient, random_points, rim, sheets, weld
 from inr.geometry.tree import TriangleTree
@@ -28,6 +28,7 @@ OFF_FACE = 3e-4
 """A point that is nearer to a face belongs to that, and not to a lid."""
 _STEEP = 0.6
 """The most cosine between the lid of an opening and the faces round it."""
+_LEAST_PIECE = 0.001
 _MOST_LOOSE = 0.3
 _MOST_FRACTION = 0.23
 """Beside a box without its top, the winding number is 0.17 from a whole number; beside half a sphere, 0.25."""
@@ -189,10 +190,14 @@ class MeshParts:
         pieces, normals = cut_at_crossings(whole, name)
         covers = np.empty((0, 3, 3))
         if not closed:
-            pieces, normals = cut_at_lids(pieces, normals, winding)
+            pieces, normals = halved(pieces, normals, winding, LID_CELL)
             used = vertices[np.unique(faces)]
             covers = lids(vertices[edges], np.array([used.min(axis=0), used.max(axis=0)]), winding)
-        behind, in_front = solid_sides((pieces[:, 0] + pieces[:, 1] + pieces[:, 2]) / 3, normals, winding)
+        behind, in_front = _beside(pieces, normals, winding)
+        if (hidden := ~behind | in_front).any():  # One that shows in part would leave a hole, where signs leak through.
+            halves = halved(pieces[hidden], normals[hidden], winding, _LEAST_PIECE)
+            pairs = zip((pieces, normals, behind, in_front), (*halves, *_beside(*halves, winding)))
+            pieces, normals, behind, in_front = (np.concatenate([old[~hidden], new]) for old, new in pairs)
         visible = behind & ~in_front
         if areas(covers).sum() >= MOST_LID * areas(pieces)[visible].sum():
             return pieces if closed else None
@@ -250,6 +255,10 @@ class MeshParts:
         triangles, normals = (np.concatenate(each) for each in zip(*((tree.triangles, tree.normals) for tree in trees)))
         corners = np.unique(np.einsum("ijk,k->ij", triangles, _RAY), return_index=True)[1]
         return triangles, normals, corners, np.cumsum(norms(np.roll(triangles, 1, axis=1) - triangles))
+
+
+def _beside(pieces: np.ndarray, normals: np.ndarray, winding: Winding) -> tuple[np.ndarray, np.ndarray]:
+    return solid_sides((pieces[:, 0] + pieces[:, 1] + pieces[:, 2]) / 3, normals, winding)
 
 
 def _loose_sheets(

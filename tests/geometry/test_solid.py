@@ -114,6 +114,16 @@ def test_no_surface_is_left_where_a_pin_enters_a_large_face():
     assert solid.components == 1
 
 
+def test_a_face_that_a_part_touches_at_its_centre_leaves_no_hole():
+    block = trimesh.creation.box(bounds=[[0, 0, -1], [1, 1, 0]])
+    centre = block.triangles_center[block.face_normals[:, 2].argmax()]
+    tilted = trimesh.creation.box(bounds=[centre - [1e-3, 1e-3, 0], centre + 0.1])
+    tilted.vertices[:, 2] += 1e-3 * (tilted.vertices - tilted.bounds[0])[:, :2].sum(axis=1)
+    points = points_in([[0.1, 0.1, -0.05], [0.9, 0.9, -0.01]])
+    points = points[np.linalg.norm(points[:, :2] - centre[:2], axis=1) > 0.05]
+    np.testing.assert_allclose(solid_of(block + tilted).signed_distance(points), points[:, 2], atol=1e-4)
+
+
 def test_overlapping_spheres_are_sampled_by_visible_area():
     solid = solid_of(solids.joined(solids.sphere(), solids.sphere().apply_translation((1, 0, 0))))
     assert solid.signed_distance(np.array([[0.5, 0, 0]])) == pytest.approx(-(0.75**0.5), abs=2e-3)

@@ -107,7 +107,7 @@ class Cascade(Solver):
         if self._level < len(self._lattices) and self._used < self._options.patches and (is_rough or errors.max() > 1):
             self._refine(lattice, errors, is_rough)
         else:
-            self._check()
+            self._check(self._samples.take(np.flatnonzero(errors > 1)))
         return metrics | {"terms": sum(len(terms.heads) for terms in self._terms.values())}
 
     def payload(self, tolerance: float) -> bytes:
@@ -202,7 +202,8 @@ class Cascade(Solver):
         excess = np.maximum(np.abs(self._fitted[:, 0] - distances) - self._tolerance, 0)
         return np.divide(excess, np.abs(distances), out=np.zeros_like(excess), where=(distances != 0) & (errors > 0))
 
-    def _check(self) -> None:
+    def _check(self, failed: Samples) -> None:
+        """On fresh points. Those that `failed` in this descent go on to the next, as they may not be found again."""
         self._draw_checks()
         errors, fair = self._errors(self._samples, self._fitted)[0], slice(-3 * self._options.checks // 8, None)
         excess, bands = self._excess(errors)[fair], np.digitize(np.abs(self._samples.distances[fair]), _BANDS)
@@ -213,6 +214,7 @@ class Cascade(Solver):
             self._add(new := labelled(self._solid, self._rng.normal(points, spread * np.abs(distances)[:, None])))
             errors = np.append(errors, self._errors(new, self._fitted[len(errors) :])[0])
         self._margins = [usual, float(self._excess(errors).max())]
+        self._add(failed)
         self._descents += 1
         failures, before = int(np.count_nonzero(errors > self._options.slack)), self._failures
         self._failures = failures
