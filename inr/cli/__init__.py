@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import pkgutil
 import signal
 import sys
 import warnings
@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print_error(message)
-            return importlib.import_module(f"inr.cli.{parsed.command}").run(parsed) or 0
+            return pkgutil.resolve_name(f"inr.cli.{parsed.run}")(parsed) or 0
     except (InrError, MemoryError) as error:
         print_error(error if isinstance(error, InrError) else "there is not enough memory; try a smaller input")
         return 1

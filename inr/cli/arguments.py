@@ -24,6 +24,8 @@ _KEYS = {
     "view": ("input.", "how to read the input"),
 }
 """What the keys of a command start with, and their heading."""
+_RUNS = {"info": "describe:info", "eval": "describe:evaluation", "view": "describe:view", "recipes": "output:recipes"}
+"""The functions of the commands that have no module of their own."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -48,7 +50,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         """Returns the function that adds its own arguments."""
         own = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", usage=usage)
         own.allow_abbrev = False
-        own.set_defaults(keys={}, refuse=own.error)
+        own.set_defaults(run=_RUNS.get(name, f"{name}:run"), keys={}, refuse=own.error)
         own._negative_number_matcher = re.compile(r"-\.?\d")  # Or -1e30 and -9999,-8888 would be options.
         for each in shared.split():
             own.add_argument(each, **_SHARED[each])

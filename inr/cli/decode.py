@@ -12,7 +12,6 @@ from inr.export.onnx import write_onnx
 from inr.field.field import Field
 from inr.formats.folders import is_zarr
 from inr.formats.writing import DATASET_SUFFIXES, write_grid, write_grids
-from inr.models.resampling import Region, Scale
 from inr.runtime.files import FOLDER_SUFFIXES, check_output, suffix
 from inr.runtime.messages import printable
 from inr.signals.grid import Grid
@@ -22,21 +21,13 @@ _EXPORTERS = {".onnx": write_onnx, ".glsl": write_glsl}
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options = {name: getattr(arguments, name) for name in ("region", "scale", "resolution", "force", "variable")}
-    if loss := decode(arguments.file, arguments.output, **options):
+    if loss := _decode(arguments.file, arguments.output, arguments):
         print(printable(f"{arguments.output}: {loss}"))
 
 
-def decode(
-    file: Path,
-    output: Path,
-    region: Region | None = None,
-    scale: Scale = 1,
-    resolution: int | None = None,
-    force: bool = False,
-    variable: str | None = None,
-) -> str | None:
+def _decode(file: Path, output: Path, arguments: argparse.Namespace) -> str | None:
     """Returns a note for the user, such as what the output's format lost."""
+    region, scale, resolution, force = arguments.region, arguments.scale, arguments.resolution, arguments.force
     if (ending := suffix(output)) not in FOLDER_SUFFIXES or not output.is_dir():
         check_output(output, [file], force)
     elif any(output.iterdir()):  # Writing a store deletes all that its folder held.
@@ -46,7 +37,7 @@ def decode(
             raise InrError(f"{output} exists: choose another output, or replace it with --force")
     if ending == ".glsl":
         check_output(f"{output}{DATA_SUFFIX}", [file], force)
-    fields = files.load_all(file, variable)
+    fields = files.load_all(file, arguments.variable)
     if len(fields) > 1 and ending in DATASET_SUFFIXES and (region, scale, resolution) == (None, 1, None):
         return write_grids({name: field.to_slabs() for name, field in fields.items()}, output)
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from inr.cli.decode import decode
-from inr.cli.inputs import make_folder
+from inr.cli import decode
+from inr.cli.arguments import parse
+from inr.cli.fit import make_folder
 from inr.cli.output import printable, summary
 from inr.field.fitting import fit
 from inr.formats.meshes.writing import write_mesh
@@ -32,14 +33,14 @@ def run(arguments: argparse.Namespace) -> None:
             check_output(folder / each, force=force)
     for name, (outputs, options) in _SAMPLES.items():
         fitted = folder / f"{name}.inrz"
-        write_sample(folder / name)
+        _write_sample(folder / name)
         print(summary(fitted, fit(folder / name, output=fitted, force=force, **options).report), flush=True)
         for output in outputs:
-            decode(fitted, folder / output, force=force)
+            decode.run(parse(["decode", f"--output={folder / output}", *["--force"] * force, "--", str(fitted)]))
     print(f"The inputs, the fitted files and what they decode to are in {printable(folder)}.")
 
 
-def write_sample(path: Path) -> None:
+def _write_sample(path: Path) -> None:
     """The suffix picks the sample."""
     if path.suffix == ".ply":
         write_mesh(*_trefoil(), path)

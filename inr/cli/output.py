@@ -1,14 +1,15 @@
-"""Metrics for people and for scripts."""
+"""What the commands print, for people and for scripts."""
 
 from __future__ import annotations
 
+import argparse
 import json
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
+from inr.errors import InrError
 from inr.runtime.messages import printable
 
 _HEADLINES = {
@@ -84,21 +85,23 @@ def aligned(rows: Sequence[Sequence[str]], left: int) -> list[str]:
     return ["  ".join(side(*each) for side, each in zip(sides, zip(row, widths))).rstrip() for row in rows]
 
 
-def by_variable(metrics: dict[str, dict[str, Any]], file: Path) -> dict[str, Any]:
-    """The metrics of a file, from those of each of its fields."""
-    first, *others = metrics.values()
-    return {"bytes": file.stat().st_size} | ({"variables": metrics} if others else first)
+def recipes(arguments: argparse.Namespace) -> None:
+    from inr.recipes.library import built_in, resolve
+
+    if arguments.name is None:
+        print_metrics({name: resolve(name, {}).description for name in built_in()}, as_json=False)
+    elif arguments.name in built_in():
+        print(built_in()[arguments.name].read_text(encoding="utf-8"), end="")
+    else:
+        raise InrError(f"there is no recipe {arguments.name}; the names are {', '.join(built_in())}")
 
 
 def print_metrics(metrics: Mapping[str, Any], as_json: bool) -> None:
-    if as_json:
-        print(to_json(metrics))
-        return
-    metrics = dict(metrics)
-    for name, each in metrics.pop("variables", {}).items():
-        metrics |= {f"{name}: {key}": value for key, value in each.items()}
-    rows = [(key, f"{value:.6g}" if isinstance(value, float) else value) for key, value in metrics.items()]
-    print("\n".join(aligned(rows, left=2)))
+    flat = {key: value for key, value in metrics.items() if key != "variables"}
+    for name, each in metrics.get("variables", {}).items():
+        flat |= {f"{name}: {key}": value for key, value in each.items()}
+    rows = [(key, f"{value:.6g}" if isinstance(value, float) else value) for key, value in flat.items()]
+    print(to_json(metrics) if as_json else "\n".join(aligned(rows, left=2)))
 
 
 def to_json(value: Any) -> str:

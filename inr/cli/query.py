@@ -21,6 +21,7 @@ from inr.formats.tables.text import TABLE_SUFFIXES, Table, read_table, write_tab
 from inr.models.record import Record
 from inr.runtime.files import atomic, check_output, suffix
 from inr.signals.boxes import even_sides
+from inr.signals.grid import GridInfo
 
 _NUMBERS_AT_ONCE = 1 << 20
 _BLOCK_SAMPLES = 1 << 18
@@ -34,8 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     field = load(arguments.file, arguments.variable)
     with one_line_errors(arguments.table):
         query = TableQuery(field, read_table(arguments.table), arguments.points, arguments.units)
-    for note in query.notes():
-        print_error(note)
+    query.warn()
     header, rows = query.header(arguments.gradient), query.rows(arguments.gradient)
     if output is not None:
         with atomic(output) as temporary, open(temporary, "w", encoding="utf-8", newline="") as file:
@@ -70,18 +70,18 @@ class TableQuery:
         self._labels = list(range(info.channels) if info.dtype == "bool" else info.labels or ()) if info else []
         self._is_missing = np.zeros((len(table.rows), field.channels), bool)
         if info and (self._labels or info.nodata or np.dtype(info.dtype).kind == "f"):
-            stored = self._nearest_samples()
+            stored = self._nearest_samples(info)
             self._nearest = info.physical(stored)
             self._is_missing = info.is_nodata(stored) | ~np.isfinite(stored)
 
-    def notes(self) -> Iterator[str]:
+    def warn(self) -> None:
         field, total = self._field, len(self._points)
         margin = 0.5 if self._map else 0  # A sample stands for the cell around it.
         is_outside = (self._points < field.bounds[0] - margin) | (self._points > field.bounds[1] + margin)
         if field.kind != "shape" and (count := np.delete(is_outside, self._cyclic, axis=1).any(axis=1).sum()):
-            yield f"{count:,} of {total:,} points lie outside the field, and get the values at its nearest edge"
+            print_error(f"{count:,} of {total:,} points lie outside the field, and get the values at its nearest edge")
         if count := self._is_missing.any(axis=1).sum():
-            yield f"{count:,} of {total:,} points lie where there is no data, and get empty cells"
+            print_error(f"{count:,} of {total:,} points lie where there is no data, and get empty cells")
 
     def header(self, with_gradient: bool) -> list[str]:
         """The table's own columns, then the values, then each value's derivatives."""
@@ -124,10 +124,8 @@ class TableQuery:
             return query_columns(table, field.dims, ["xyz"[: field.dims]] if field.dims <= 3 else [], is_named=False)
         info, names = self._map.info, tuple(axis.name for axis in self._map.axes)
         if units is None and self._map.is_named and not (info.dimensions and all(map(table.matches, names))):
-            raise InrError(
-                f"its columns, {table.listing()}, may hold indices or coordinates: name those of {', '.join(names)} "
-                "with --points, or give --units world or --units indices"
-            )
+            advice = f"name those of {', '.join(names)} with --points, or give --units world or --units indices"
+            raise InrError(f"its columns, {table.listing()}, may hold indices or coordinates: {advice}")
         namings: list[Sequence[str]] = [names] * bool(info.dimensions or units == "world") + [info.coordinates]
         return query_columns(table, field.dims, namings, is_named=bool(info.dimensions))
 
@@ -139,10 +137,8 @@ class TableQuery:
         for axis, name in zip(grid.axes, names):
             others = [each.name for each in grid.info.coordinate_variables or () if axis.name in each.dimensions]
             if axis.values is None and others and name.casefold() != axis.name.casefold():
-                raise InrError(
-                    f"the field's {axis.name} has no coordinate of its own, and points cannot be found by "
-                    f"{' and '.join(others)}: name the column {axis.name} and give indices in it"
-                )
+                cause = f"the field's {axis.name} has no coordinate of its own, and points cannot be found by"
+                raise InrError(f"{cause} {' and '.join(others)}: name the column {axis.name} and give indices in it")
 
     def _coordinates(self, axis: Axis, column: int) -> np.ndarray:
         """(N, 1). Times may be numbers in the field's unit, or dates such as 2024-01-31T06:00."""
@@ -165,10 +161,8 @@ class TableQuery:
                 results[1][on_seam, :, d] = jump
         return results
 
-    def _nearest_samples(self) -> np.ndarray:
+    def _nearest_samples(self, info: GridInfo) -> np.ndarray:
         """(N, C) stored samples, decoded a block at a time."""
-        info = self._field.frame.grid
-        assert info is not None
         indices = np.floor(self._points + 0.5)
         indices[:, self._cyclic] %= np.array(info.shape)[self._cyclic]
         indices = indices.clip(0, np.subtract(info.shape, 1)).astype(np.int64)

@@ -65,26 +65,22 @@ def encode_chunk(parts: Sequence[Part]) -> bytes:
 
 
 def decode_chunk(data: bytes, shape: tuple[int, ...], fill: np.ndarray) -> np.ndarray:
-    samples = np.full(shape or (1,), fill)
-    for part in _read_parts(data, samples.shape):
-        holds = part.holds()
-        np.copyto(samples[part.box], part_samples(part, holds, fill.dtype), where=holds)
-    return samples.reshape(shape)
-
-
-def _read_parts(data: bytes, shape: tuple[int, ...]) -> list[Part]:
     if data.startswith(MAGIC) and data[len(MAGIC) : len(MAGIC) + 1] > bytes([VERSION]):
         raise InrError(f"it has format version {data[len(MAGIC)]}, and this release reads up to {VERSION}; upgrade inr")
     if not data.startswith(MAGIC) or zlib.crc32(memoryview(data)[:-4]) != int.from_bytes(data[-4:], "little"):
         raise DamagedFile("its checksum is wrong, so it was cut short or changed")
-    reader, parts = Reader(data[len(MAGIC) : -4]), list[Part]()
+    reader, parts, sides = Reader(data[len(MAGIC) : -4]), list[Part](), shape or (1,)
     reader.number("its version", 3, VERSION)
     while reader.remaining and len(parts) < MOST_PARTS:
-        box = tuple(slice(low := reader.number("a box", 0, n - 1), reader.number("a box", low + 1, n)) for n in shape)
+        box = tuple(slice(low := reader.number("a box", 0, n - 1), reader.number("a box", low + 1, n)) for n in sides)
         kind = reader.number("a part's kind", RAW, ROUNDED)
         parts.append(Part(box, reader.blob(), kind, reader.blob()))
     reader.finish()
-    return parts
+    samples = np.full(sides, fill)
+    for part in parts:
+        holds = part.holds()
+        np.copyto(samples[part.box], part_samples(part, holds, fill.dtype), where=holds)
+    return samples.reshape(shape)
 
 
 def part_samples(part: Part, holds: np.ndarray | bool, dtype: np.dtype) -> np.ndarray:

@@ -9,21 +9,18 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from zarr.abc.codec import ArrayBytesCodec
+from zarr.core.array_spec import ArraySpec
+from zarr.core.buffer import Buffer, NDBuffer
 
 from inr.errors import InrError
 from inr.runtime.threads import thread_count
 from inr.signals.grid import DTYPES
 from inr.zarr.chunk import decode_chunk, encode_chunk
 
-if TYPE_CHECKING:
-    from zarr.core.array_spec import ArraySpec
-    from zarr.core.buffer import Buffer, NDBuffer
-
-NAME = "inr"
 _TARGETS = ("max_error", "relative_error", "psnr")
 
 _just_decoded: contextvars.ContextVar[Sequence[np.ndarray | None]] = contextvars.ContextVar("just_decoded", default=())
@@ -70,7 +67,7 @@ class InrCodec(ArrayBytesCodec):
         return cls(**configuration)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"name": NAME, "configuration": self._target | ({"nodata": self.nodata} if self.nodata else {})}
+        return {"name": "inr", "configuration": self._target | ({"nodata": self.nodata} if self.nodata else {})}
 
     def evolve_from_array_spec(self, array_spec: ArraySpec) -> Self:
         if (dtype := array_spec.dtype.to_native_dtype()).name not in DTYPES:
@@ -117,10 +114,8 @@ class InrCodec(ArrayBytesCodec):
             both[np.isinf(both) | np.isin(both, [fill, *nodata])] = np.nan
             if (both[0] == both[1]).any():
                 if np.diff(np.nanmax(both, axis=1) - np.nanmin(both, axis=1)) < 0:
-                    raise InrError(
-                        "this write narrows the range of a chunk, so the samples that it leaves would miss the psnr: "
-                        "write the whole chunk from its source, or use max_error"
-                    )
+                    cause = "this write narrows the range of a chunk, so the samples that it leaves would miss the psnr"
+                    raise InrError(f"{cause}: write the whole chunk from its source, or use max_error")
                 target = Target(max_error=0)
         return spec.prototype.buffer.from_bytes(encode_chunk(parts_of(samples, fill, target, nodata)))
 

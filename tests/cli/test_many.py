@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import inr
-from inr.cli.inputs import pair_outputs
+from inr.cli.fit import pair_outputs
 from inr.formats.options import ReadOptions
 
 pytestmark = pytest.mark.usefixtures("folder")
