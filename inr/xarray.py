@@ -44,7 +44,7 @@ class InrBackend(BackendEntrypoint):
 
 def _dataset(field: Record) -> xarray.Dataset:
     from inr.formats.arrays.labelled import dimension_names, to_dataset, variable_name
-    from inr.formats.arrays.zarr import chunk_shape
+    from inr.formats.arrays.stores import chunk_shape
 
     info = field.frame.grid or field.to_slabs()[0]
     dataset = to_dataset(info, indexing.LazilyIndexedArray(_Samples(field, info)))

@@ -16,8 +16,7 @@ from inr.export.files import load
 from inr.formats.arrays.cf import letter_of
 from inr.formats.axes import Axis, CoordinateMap
 from inr.formats.reading import one_line_errors
-from inr.formats.tables.columns import query_columns
-from inr.formats.tables.text import TABLE_SUFFIXES, Table, read_table, write_table
+from inr.formats.tables import TABLE_SUFFIXES, Table, query_columns, read_table, write_table
 from inr.models.record import Record
 from inr.runtime.files import atomic, check_output, suffix
 from inr.signals.boxes import even_sides

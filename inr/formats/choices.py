@@ -82,10 +82,12 @@ def listing(entries: list[str], separator: str = "; ") -> str:
     return "".join(filter(str.isprintable, text))
 
 
-def advice(path: Path) -> str | None:
-    """Why a file or folder with this suffix is not read, and what to do; None if the suffix says nothing."""
+def advice(path: Path) -> str:
+    """Why a file with this suffix is not read, and what to do."""
     ending = suffix(path)
     for endings, (name, call) in _READ_IN_PYTHON.items():
         if ending in endings.split():
             return f"it is {name}, which inr does not read: in Python, pass {call} to inr.fit"
-    return next((text for endings, text in _OTHER.items() if ending in endings.split()), None)
+    unknown = f"{ending or 'a name with no suffix'} is not a known kind of input: convert a picture to PNG, "
+    unknown += "a volume to NIfTI or .npy and a mesh to PLY, or name it .raw if it is bare samples"
+    return next((text for endings, text in _OTHER.items() if ending in endings.split()), unknown)

@@ -77,10 +77,8 @@ def stack(files: list[Path], read: Callable[[Path], Grid]) -> Grid:
     for index, file in enumerate(files):
         grid = read(file)
         if _describe(grid.info) != _describe(first):
-            raise InrError(
-                f"{file.name} is {_describe(grid.info)} and {files[0].name} is {_describe(first)}: "
-                "the slices of a stack must be alike, so move the odd files away"
-            )
+            cause = f"{file.name} is {_describe(grid.info)} and {files[0].name} is {_describe(first)}"
+            raise InrError(f"{cause}: the slices of a stack must be alike, so move the odd files away")
         samples[index] = grid.samples
         nodata.update(grid.info.nodata or ())
     axes = "ijkl" if "i" in first.axes else letter + first.axes

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.axes import Axis, CoordinateMap
+from inr.formats.axes import CoordinateMap
 from inr.signals import layout
 from inr.signals.grid import Grid, GridInfo
 
@@ -45,10 +45,8 @@ def matched(grid: Grid, info: GridInfo, noun: str) -> np.ndarray:
         raise InrError(f"{noun} has shape {samples.shape[:-1]}, but the grid has {info.shape}")
     for d in usual if is_placed else ():
         if (indices := _indices_along(d, source, target, order)) is None:
-            raise InrError(
-                f"{noun} lies elsewhere than the grid along {target.axes[d].name}: resample it to that grid or, to "
-                "pair their samples by index, give it as a bare array (.npy)"
-            )
+            advice = "resample it to that grid or, to pair their samples by index, give it as a bare array (.npy)"
+            raise InrError(f"{noun} lies elsewhere than the grid along {target.axes[d].name}: {advice}")
         if not np.array_equal(indices, np.arange(len(indices))):
             samples = samples.take(indices, d)
     return samples
@@ -66,7 +64,9 @@ def _indices_along(d: int, source: CoordinateMap, target: CoordinateMap, order: 
         is_same = np.array_equal(own.values, wanted.values)
         found = np.array([n if is_same else places.get(value, -1) for n, value in enumerate(wanted.values.tolist())])
     else:
-        found = own.to_indices(_in_units_of(own, wanted, wanted.numbers))[0]
+        are_dates = own.unit != wanted.unit and own.dates is not None and wanted.dates is not None
+        ratio = layout.unit_ratio(layout.unit_name(wanted.unit), layout.unit_name(own.unit))
+        found = own.to_indices(own.numbers_at(np.asarray(wanted.dates)) if are_dates else wanted.numbers * ratio)[0]
         found = np.where(own.is_cyclic & (found > size - 0.5), found - size, found)
     indices = np.rint(found).astype(np.int64)
     return indices if np.all((np.abs(found - indices) <= _SAME_PLACE) & (indices >= 0) & (indices < size)) else None
@@ -97,9 +97,3 @@ def _agree_along(name: str, source: CoordinateMap, target: CoordinateMap) -> boo
             if not are_equal(values, each.values):
                 return False
     return True
-
-
-def _in_units_of(own: Axis, other: Axis, numbers: np.ndarray) -> np.ndarray:
-    if own.unit != other.unit and own.dates is not None and other.dates is not None:
-        return own.numbers_at(other.dates)
-    return numbers * layout.unit_ratio(layout.unit_name(other.unit), layout.unit_name(own.unit))

@@ -47,7 +47,8 @@ class Members:
         info: GridInfo | None = None
         low, high, total = np.inf, -np.inf, 0.0
         units = set()
-        for name, signal in self._signals():
+        for name, source in self._named_sources():
+            signal: Any = read_signal(source, self.options)
             if not self.names and isinstance(signal, Grid):
                 info = dataclasses.replace(signal.info, dtype=signal.info.physical_dtype.name, **_OF_STORED_VALUES)
             check_alike(name, signal, info, self.names[0] if self.names else name)
@@ -107,23 +108,18 @@ class Members:
     def fingerprint(self) -> list[object]:
         return [self.frame.bounds.tolist(), self._digest.hexdigest()]
 
-    def _signals(self) -> Iterator[tuple[str, Any]]:
+    def _named_sources(self) -> Iterator[tuple[str, Any]]:
         if not isinstance(self._sources, str | os.PathLike):
             for n, source in enumerate(self._sources):
-                is_path = isinstance(source, str | os.PathLike)
-                yield Path(source).name if is_path else f"member {n}", read_signal(source, self.options)
-            return
-        if not (folder := Path(self._sources)).is_dir():
+                yield Path(source).name if isinstance(source, str | os.PathLike) else f"member {n}", source
+        elif (folder := Path(self._sources)).is_dir():
+            files = (file for file in visible_files(folder) if suffix(file) in SHAPE_SUFFIXES or is_grid_path(file))
+            yield from ((file.relative_to(folder).as_posix(), file) for file in files)
+        else:
             raise InrError(f"{folder} is not a folder; a collection is a folder or a list of its members")
-        for file in visible_files(folder):
-            if suffix(file) in SHAPE_SUFFIXES or is_grid_path(file):
-                yield file.relative_to(folder).as_posix(), read_signal(file, self.options)
 
 
 def _shared(info: GridInfo, other: GridInfo) -> GridInfo:
     """`info` without what the two do not share, such as a place in the world or a colour profile."""
-    optional = (field for field in dataclasses.fields(info) if field.default is not dataclasses.MISSING)
-    differing: dict[str, Any] = {
-        field.name: field.default for field in optional if getattr(info, field.name) != getattr(other, field.name)
-    }
-    return dataclasses.replace(info, **differing)
+    shared = {name: value for name, value in vars(info).items() if value == getattr(other, name)}
+    return GridInfo(**shared | {name: getattr(info, name) for name in ("shape", "channels", "dtype", "axes")})

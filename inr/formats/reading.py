@@ -17,7 +17,7 @@ import numpy as np
 from inr.codec.packing import invalid_field
 from inr.errors import InrError
 from inr.formats import folders
-from inr.formats.arrays import bare, labelled, spooling, zarr
+from inr.formats.arrays import bare, labelled, stores
 from inr.formats.choices import advice
 from inr.formats.options import ReadOptions
 from inr.formats.scans.dicom import read_dicom
@@ -27,13 +27,17 @@ from inr.runtime.messages import one_line
 from inr.signals import layout
 from inr.signals.grid import COLOURS, Grid
 
-_SUFFIXES = {
-    "pictures.common:read_picture": ".png .apng .jpg .jpeg .jpe .jfif .webp .gif .bmp .pnm .pbm .pgm .ppm",
-    "pictures.photos:read_avif": ".avif",
-    "pictures.photos:read_heic": ".heic .heif .hif",
-    "pictures.photos:read_jpegxl": ".jxl",
-    "pictures.photos:read_jpeg2000": ".jp2 .j2k .j2c .jpx .jpf .jph .jhc",
-    "pictures.tiff:read_tiff": ".tif .tiff .ome.tif .ome.tiff .btf .lsm",
+_COMMON = "pictures.common:read_picture"
+_PICTURES = {
+    "pictures.tiff:read_tiff": (".tif .tiff .ome.tif .ome.tiff .btf .lsm", rb"II|MM"),
+    _COMMON: (".png .apng .jpg .jpeg .jpe .jfif .webp .gif .bmp .pnm .pbm .pgm .ppm", rb"\x89P|\xff\xd8|RIFF"),
+    "pictures.photos:read_avif": (".avif", rb"....ftyp(....)*avi[fs]"),
+    "pictures.photos:read_heic": (".heic .heif .hif", rb"....ftyp"),
+    "pictures.photos:read_jpegxl": (".jxl", rb"\xff\x0a|....JXL "),
+    "pictures.photos:read_jpeg2000": (".jp2 .j2k .j2c .jpx .jpf .jph .jhc", rb"\xff\x4f\xff\x51|....jP  "),
+}
+"""Their suffixes and their first bytes. Pictures often have another format's suffix, so those bytes decide."""
+_SUFFIXES = {reader: endings for reader, (endings, _) in _PICTURES.items()} | {
     "pictures.hdr:read_radiance": ".hdr",
     "pictures.hdr:read_exr": ".exr",
     "scans.nifti:read_nifti": ".nii .nii.gz",
@@ -43,19 +47,10 @@ _SUFFIXES = {
     "arrays.bare:read_npy": ".npy",
     "arrays.bare:read_npz": ".npz",
     "arrays.bare:read_raw": ".raw",
-    "arrays.hdf5:read_hdf5": ".h5 .hdf5 .hdf .he5",
-    "arrays.hdf5:read_netcdf": ".nc .nc4 .nc3 .cdf .netcdf",
+    "arrays.stores:read_hdf5": ".h5 .hdf5 .hdf .he5",
+    "arrays.stores:read_netcdf": ".nc .nc4 .nc3 .cdf .netcdf",
 }
 _READERS = {ending: reader for reader, endings in _SUFFIXES.items() for ending in endings.split()}
-_PICTURE_STARTS = {
-    "pictures.tiff:read_tiff": rb"II|MM",
-    "pictures.common:read_picture": rb"\x89P|\xff\xd8|RIFF",
-    "pictures.photos:read_avif": rb"....ftyp(....)*avi[fs]",
-    "pictures.photos:read_heic": rb"....ftyp",
-    "pictures.photos:read_jpegxl": rb"\xff\x0a|....JXL ",
-    "pictures.photos:read_jpeg2000": rb"\xff\x4f\xff\x51|....jP  ",
-}
-"""Pictures often have another format's suffix, so their first bytes decide."""
 _ANALYZE_START = rb"(\0\0)?(\x5c\x01|\x01\x5c|\x1c\x02|\x02\x1c)"
 """Its header's length. It shares a suffix with Radiance."""
 _OTHER_STARTS = {".hdr": b"ENVI", ".hdf": b"\x0e\x03\x13\x01"}
@@ -98,7 +93,7 @@ def source_files(path: PathLike) -> list[Path]:
 
 def _sidecars(path: Path) -> list[Path]:
     """The files that GDAL reads beside a picture: a world file, a mask, and its own notes."""
-    if _READERS.get(suffix(path)) not in _PICTURE_STARTS:
+    if _READERS.get(suffix(path)) not in _PICTURES:
         return []
     own = path.suffix.lower()
     endings = [each for ending in (f"{own[:2]}{own[-1]}w", f"{own}w", ".wld") for each in (ending, ending.upper())]
@@ -125,20 +120,18 @@ def grid_from_array(array: Any, axes: str | None = None, **settings: Any) -> Gri
 
 def _from_array(array: Any, options: ReadOptions) -> Grid:
     if not options.axes and isinstance(array, list | tuple) and any(map(_is_picture, array)):
-        raise InrError(
-            f"it is a list of {len(array)} pictures: fit each on its own, give them to inr.fit_collection, or name "
-            'the axes of their stack, as in axes="zyx" for a volume and axes="tyxc" for frames'
-        )
+        advice = f"it is a list of {len(array)} pictures: fit each on its own, give them to inr.fit_collection, or name"
+        raise InrError(f'{advice} the axes of their stack, as in axes="zyx" for a volume and axes="tyxc" for frames')
     if labelled.is_labelled(array):
         return labelled.from_labelled(array, options)
     if is_instance(array, "zarr", "Array"):
-        return zarr.from_zarr_array(array, options)
+        return stores.from_zarr_array(array, options)
     if is_instance(array, "PIL.Image", "Image"):
         from inr.formats.pictures.common import from_pillow
 
         return from_pillow(array)
     if hasattr(array, "chunks") and hasattr(array, "dtype"):  # Dask's and h5py's are read only when they are indexed.
-        array = spooling.spooled(array)
+        array = bare.spooled(array)
     array = array.detach().cpu() if hasattr(array, "detach") else array
     if hasattr(array, "filled") and np.ma.is_masked(array):
         return bare.from_masked(array, options.axes)
@@ -155,19 +148,15 @@ def _read_file(path: Path, options: ReadOptions) -> Grid:
     if not start:
         raise InrError("it is empty")
     reader = _READERS.get(suffix(path))
-    if reader in _PICTURE_STARTS:
-        matching = (name for name, pattern in _PICTURE_STARTS.items() if re.match(pattern, start, re.DOTALL))
-        reader = next(matching, reader if reader == "pictures.tiff:read_tiff" else "pictures.common:read_picture")
+    if reader in _PICTURES:
+        matching = (name for name, (_, pattern) in _PICTURES.items() if re.match(pattern, start, re.DOTALL))
+        reader = next(matching, reader if reader == "pictures.tiff:read_tiff" else _COMMON)
     elif suffix(path) == ".hdr" and re.match(_ANALYZE_START, start):
         reader = "scans.nifti:read_nifti"
     elif reader is None and folders.is_dicom(path):
         reader = "scans.dicom:read_dicom"
     elif reader is None or start[:4] == _OTHER_STARTS.get(suffix(path)):
-        raise InrError(
-            advice(path)
-            or f"{suffix(path) or 'a name with no suffix'} is not a known kind of input: convert a picture to PNG, "
-            "a volume to NIfTI or .npy and a mesh to PLY, or name it .raw if it is bare samples"
-        )
+        raise InrError(advice(path))
     grid = pkgutil.resolve_name(f"inr.formats.{reader}")(path, options)
     if sidecars := _sidecars(path):
         from inr.formats.pictures.geotiff import with_sidecars
@@ -178,7 +167,7 @@ def _read_file(path: Path, options: ReadOptions) -> Grid:
 
 def _read_folder(path: Path, options: ReadOptions) -> Grid:
     if _is_store(path):
-        return zarr.read_zarr(path, options)
+        return stores.read_zarr(path, options)
     if folders.is_dicom_folder(path):
         return read_dicom(path, options)
     if not options.stack:

@@ -15,13 +15,11 @@ from inr.formats.arrays.labelled import is_labelled
 from inr.formats.matching import matched
 from inr.formats.options import ReadOptions
 from inr.formats.reading import grid_from_array, one_line_errors, read_grid, source_files
-from inr.formats.tables.columns import points_and_values
-from inr.formats.tables.text import TABLE_SUFFIXES, read_table
+from inr.formats.tables import TABLE_SUFFIXES, read_table, scattered
 from inr.runtime.files import suffix
 from inr.runtime.importing import is_instance
 from inr.signals.grid import Grid, GridInfo, stored_values
 from inr.signals.kinds import Signal
-from inr.signals.scattered import Scattered
 from inr.signals.shape import SHAPE_SUFFIXES
 
 _DEFAULTS = ReadOptions()
@@ -31,27 +29,15 @@ def read_signal(source: Any, options: ReadOptions = _DEFAULTS) -> Signal:
     """`source` is a path, an array, a tensor, a Pillow image, a trimesh object or already a signal."""
     if isinstance(source, Signal):
         return source
-    if isinstance(source, str | os.PathLike):
-        if suffix(source) in TABLE_SUFFIXES:
-            return _from_table(Path(source), options)
-        if suffix(source) not in SHAPE_SUFFIXES:
-            return read_grid(source, options)
-        from inr.formats.meshes.reading import read_shape
+    is_path = isinstance(source, str | os.PathLike)
+    if suffix(source) in SHAPE_SUFFIXES if is_path else is_instance(source, "trimesh.parent", "Geometry"):
+        from inr.formats.meshes.reading import read_shape, shape_from_trimesh
 
-        return read_shape(Path(source))
-    if is_instance(source, "trimesh.parent", "Geometry"):
-        from inr.formats.meshes.reading import shape_from_trimesh
-
-        return shape_from_trimesh(source)
-    return grid_from_array(source, **vars(options))
-
-
-def _from_table(path: Path, options: ReadOptions) -> Scattered:
-    with one_line_errors(path):
-        table = read_table(path)
-        points, values = points_and_values(table, options)
-        names = tuple(table.names[column] for column in points + values)
-        return Scattered.of(table.numbers(points, is_complete=True), table.numbers(values), names)
+        return read_shape(source) if is_path else shape_from_trimesh(source)
+    if is_path and suffix(source) in TABLE_SUFFIXES:
+        with one_line_errors(path := Path(source)):
+            return scattered(read_table(path), options)
+    return read_grid(source, options) if is_path else grid_from_array(source, **vars(options))
 
 
 def input_bytes(path: Path) -> int:

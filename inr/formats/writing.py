@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import pkgutil
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from inr.errors import InrError
 from inr.formats.axes import is_rotated
 from inr.runtime.files import FOLDER_SUFFIXES, PathLike, atomic, require_space, suffix
 from inr.signals import layout
-from inr.signals.grid import DTYPES, FEW_AXES, MAX_SIDE, Grid, GridInfo
+from inr.signals.grid import DTYPES, FEW_AXES, MAX_CHANNELS, MAX_SIDE, Grid, GridInfo
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class _Format:
     suffixes: str
     writer: str
     dtypes: tuple[str, ...] = DTYPES
-    channels: tuple[int, ...] | None = None
-    """Numbers of channels that it takes besides colours with alpha; None for any."""
+    channels: Container[int] = range(1, MAX_CHANNELS + 1)
+    """Numbers of channels that it takes besides colours with alpha."""
     alpha: bool = True
     frames: bool = True
     volumes: bool = True
@@ -35,27 +35,21 @@ class _Format:
 
     def obstacle(self, info: GridInfo) -> str | None:
         """What about the grid this format cannot hold."""
-        dtype = _narrowest_dtype(info)
-        if len(info.shape) > FEW_AXES and self.name not in ("NumPy", "HDF5", "NetCDF", "Zarr"):
-            return f"{len(info.shape)} axes"
-        if not self.volumes and layout.picture_axes(info) is None:
-            return "a volume"
-        if not self.frames and layout.sizes(layout.lettered(info, "tzyx"), "t") != (1,):
-            return "several frames"
-        # An EXR file with channels of several types may have needed float64 to hold them all.
-        if dtype not in self.dtypes and not (self.name == "EXR" and "types" in info.kept("exr")):
-            return "these values, which have a slope and intercept, exactly" if info.is_scaled else f"{dtype} samples"
-        if info.inverted and not self.volumes:
-            return "a picture whose low values are white"
-        if not self.rotations and is_rotated(layout.lettered(info, "tzyx")):
-            return "a grid that is rotated in the world"
-        if info.has_alpha and not self.alpha:
-            return "alpha"
-        if not info.has_alpha and self.channels and info.channels not in self.channels:
-            return f"{info.channels} channel{'s' * (info.channels > 1)}"
-        if max(info.shape) > self.side:
-            return f"more than {self.side} pixels a side"
-        return None
+        dtype, count, named = _narrowest_dtype(info), info.channels, layout.lettered(info, "tzyx")
+        values = "these values, which have a slope and intercept, exactly" if info.is_scaled else f"{dtype} samples"
+        obstacles = {
+            f"{len(info.shape)} axes": len(info.shape) > FEW_AXES and self.name not in _OF_MANY_AXES,
+            "a volume": not self.volumes and layout.picture_axes(info) is None,
+            "several frames": not self.frames and layout.sizes(named, "t") != (1,),
+            # An EXR file with channels of several types may have needed float64 to hold them all.
+            values: dtype not in self.dtypes and not (self.name == "EXR" and "types" in info.kept("exr")),
+            "a picture whose low values are white": info.inverted and not self.volumes,
+            "a grid that is rotated in the world": not self.rotations and is_rotated(named),
+            "alpha": info.has_alpha and not self.alpha,
+            f"{count} channel{'s' * (count > 1)}": not info.has_alpha and count not in self.channels,
+            f"more than {self.side} pixels a side": max(info.shape) > self.side,
+        }
+        return next((text for text, is_there in obstacles.items() if is_there), None)
 
 
 def _narrowest_dtype(info: GridInfo) -> str:
@@ -68,26 +62,27 @@ def _narrowest_dtype(info: GridInfo) -> str:
     return info.physical_dtype.name
 
 
+_OF_MANY_AXES = ("NumPy", "HDF5", "NetCDF", "Zarr")
 _BYTES = ("bool", "uint8")
 _SHORT = (*_BYTES, "int8", "int16", "uint16", "float16", "float32")
 _LONG = ("int32", "uint32", "float64")
 _FLOATS = ("float16", "float32", "float64")
 _FORMATS = (
     _Format("PNG", ".png .apng", "pictures.common:write_png", (*_BYTES, "uint16"), (1, 3), volumes=False, side=10**6),
-    _Format("TIFF", ".tif .tiff", "pictures.tiff_out:write_tiff"),
+    _Format("TIFF", ".tif .tiff", "pictures.tiff:write_tiff"),
     _Format("NIfTI", ".nii.gz .nii", "scans.nifti:write_nifti"),
     _Format("NumPy", ".npy", "arrays.bare:write_npy"),
     _Format("JPEG", ".jpg .jpeg", "pictures.common:write_jpeg", _BYTES, (1, 3), False, False, False, 65500),
     _Format("WebP", ".webp", "pictures.common:write_webp", _BYTES, (1, 3), volumes=False, side=16383),
     _Format("Radiance HDR", ".hdr", "pictures.hdr:write_radiance", _FLOATS, (3,), False, False, False),
     _Format("EXR", ".exr", "pictures.hdr:write_exr", ("float16", "float32", "uint32"), frames=False, volumes=False),
-    _Format("OME-TIFF", ".ome.tif .ome.tiff", "pictures.tiff_out:write_ome_tiff", (*_SHORT, *_LONG)),
+    _Format("OME-TIFF", ".ome.tif .ome.tiff", "pictures.tiff:write_ome_tiff", (*_SHORT, *_LONG)),
     _Format("NRRD", ".nrrd", "scans.nrrd:write_nrrd"),
     _Format("MRC", ".mrc .mrcs .map", "scans.mrc:write_mrc", _SHORT, (1,), alpha=False, rotations=False),
-    _Format("HDF5", ".h5 .hdf5", "arrays.hdf5:write_hdf5"),
-    _Format("NetCDF", ".nc .nc4", "arrays.hdf5:write_netcdf", rotations=False),
-    _Format("Zarr", ".zarr", "arrays.zarr:write_zarr", rotations=False),
-    _Format("OME-Zarr", ".ome.zarr", "arrays.zarr:write_ome_zarr", rotations=False),
+    _Format("HDF5", ".h5 .hdf5", "arrays.stores:write_hdf5"),
+    _Format("NetCDF", ".nc .nc4", "arrays.stores:write_netcdf", rotations=False),
+    _Format("Zarr", ".zarr", "arrays.stores:write_zarr", rotations=False),
+    _Format("OME-Zarr", ".ome.zarr", "arrays.stores:write_ome_zarr", rotations=False),
     _Format("raw", ".raw", "arrays.bare:write_raw"),
 )
 _BY_SUFFIX = {ending: entry for entry in _FORMATS for ending in entry.suffixes.split()}

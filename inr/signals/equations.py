@@ -68,10 +68,8 @@ class Poisson:
         stated += [] if dims is None else [dims]
         self.bounds = checked_box((0, 1) if bounds is None else bounds, stated[0] if stated else 2, MAX_DIMS)
         self.dims, self.extent = self.bounds.shape[1], self.bounds[1] - self.bounds[0]
-        if any(count != self.dims for count in stated):
-            raise InrError(
-                f"the box has {self.dims} axes, but dims or a SumOfProducts has {max(set(stated) - {self.dims})}"
-            )
+        if others := set(stated) - {self.dims}:
+            raise InrError(f"the box has {self.dims} axes, but dims or a SumOfProducts has {max(others)}")
         self.f, self.boundary, self.exact = f, boundary, exact
         inside = np.random.default_rng(0).random((_PROBES, self.dims))
         faces, each = inside.copy(), np.arange(_PROBES)
@@ -100,10 +98,8 @@ def values_of(function: Function, x: np.ndarray, name: str) -> np.ndarray:
     """A user's function at N points or coordinates: float64 (N,)."""
     values = np.asarray(function(x.copy()) if callable(function) else function)
     if values.dtype.kind not in "fiub" or values.shape not in ((), (len(x),), (len(x), 1)):
-        raise InrError(
-            f"{name} gives {values.dtype} of shape {values.shape} for an array of shape {x.shape}; "
-            "it must give one real number for each row"
-        )
+        cause = f"{name} gives {values.dtype} of shape {values.shape} for an array of shape {x.shape}"
+        raise InrError(f"{cause}; it must give one real number for each row")
     values = np.broadcast_to(values.ravel().astype(np.float64), len(x))
     if not np.isfinite(values).all():
         raise InrError(f"{name} is NaN or infinite at {x[np.isfinite(values).argmin()].tolist()}; it must be finite")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from inr.errors import InrError
+from inr.runtime.importing import is_instance
 from inr.signals.grid import MAX_AXES, MAX_CHANNELS
 
 _BATCH = 1 << 16
@@ -48,7 +48,7 @@ class Function:
         return np.append(self.bounds, self._probe)
 
     def _batch(self, points: np.ndarray) -> np.ndarray:
-        is_module = "torch" in sys.modules and isinstance(self.f, sys.modules["torch"].nn.Module)
+        is_module = is_instance(self.f, "torch.nn", "Module")
         try:
             result = _through_module(self.f, points) if is_module else self.f(np.array(points, np.float64))
             values = np.asarray(result.detach().cpu().double() if hasattr(result, "detach") else result)
@@ -59,17 +59,13 @@ class Function:
         self._shape = values.shape[1:] if self._shape is None else self._shape
         is_table = values.ndim in (1, 2) and values.shape == (len(points), *self._shape)
         if not (is_table and values.dtype.kind in "fiub" and 1 <= values[0].size <= MAX_CHANNELS):
-            raise InrError(
-                f"the function gave {values.dtype} of shape {values.shape} for points of shape {points.shape}; "
-                f"it must give real numbers of shape (N,) or (N, C), with one C of up to {MAX_CHANNELS}"
-            )
+            advice = f"it must give real numbers of shape (N,) or (N, C), with one C of up to {MAX_CHANNELS}"
+            cause = f"the function gave {values.dtype} of shape {values.shape} for points of shape {points.shape}"
+            raise InrError(f"{cause}; {advice}")
         values = values.reshape(len(points), -1).astype(np.float64)
         if (is_bad := ~np.isfinite(values).all(axis=1)).any():
-            first = is_bad.argmax()
-            raise InrError(
-                f"the function is {values[first].tolist()} at {points[first].tolist()}; "
-                "it must be finite in all of its bounds, also on their faces"
-            )
+            cause = f"the function is {values[is_bad][0].tolist()} at {points[is_bad][0].tolist()}"
+            raise InrError(f"{cause}; it must be finite in all of its bounds, also on their faces")
         return values
 
 

@@ -17,10 +17,8 @@ from inr.signals.coordinates import Coordinate
 
 Colour = Literal["grey", "grey+alpha", "rgb", "rgba"]
 COLOURS: dict[int, Colour] = {1: "grey", 2: "grey+alpha", 3: "rgb", 4: "rgba"}
-DTYPES = (
-    *("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
-    *("float16", "float32", "float64"),
-)
+DTYPES: tuple[str, ...] = ("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64")
+DTYPES += ("float16", "float32", "float64")
 MAX_AXES = 8
 FEW_AXES = 4
 """Those of space and time. Patches, and the formats of pictures and scans, hold no more."""
@@ -174,11 +172,8 @@ class GridInfo:
         step = (stop - start) / shape
         first = start + step / 2 - 0.5
         spacing = np.array(self.spacing or [1.0] * len(shape))
-        changes: dict[str, Any] = {
-            "shape": tuple(int(n) for n in shape),
-            "spacing": unless_all(spacing * step, 1.0),
-            "origin": unless_all(np.add(self.origin or 0.0, spacing * first), 0.0),
-        }
+        changes: dict[str, Any] = {"shape": tuple(int(n) for n in shape), "spacing": unless_all(spacing * step, 1.0)}
+        changes["origin"] = unless_all(np.add(self.origin or 0.0, spacing * first), 0.0)
         moved = (start != 0) | (stop != self.shape) | (step != 1)
         changes["header"] = headers.without_axes(self.header, "".join(itertools.compress(self.coordinates, moved)))
         axis = {letter: index for index, letter in enumerate(self.coordinates)}

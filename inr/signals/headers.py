@@ -9,9 +9,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Container, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,11 +19,10 @@ Header = tuple[tuple[str, Value], ...]
 """Pairs of "format:key" and a value."""
 
 
-@dataclass(frozen=True)
-class _Key:
+class _Key(NamedTuple):
     pattern: str
     """A regular expression for the names."""
-    numbers: range | None = None
+    numbers: Container[int] | None = None
     """How many numbers the value may have; None for text."""
     integers: range | None = None
     """The range of the numbers, if they are integers."""
@@ -41,11 +39,7 @@ class _Key:
         return all((type(n) is float and math.isfinite(n)) or (type(n) is int and abs(n) < 2**64) for n in value)
 
 
-def _exactly(count: int) -> range:
-    return range(count, count + 1)
-
-
-_ONE = _exactly(1)
+_ONE = (1,)
 _ANY = range(1, 2**20)
 _UINT16 = range(2**16)
 _INT32 = range(-(2**31), 2**31)
@@ -64,16 +58,12 @@ _ALLOWED = {
         _Key("Model(PixelScale|Tiepoint|Transformation)Tag|RPCCoefficientTag", _ANY, axes="xy"),
         _Key("affine", _ONE),  # Says that the grid's geometry is in map coordinates.
         _Key("control points", range(6, 2**20, 6)),  # The tie points of a grid that has no affine.
-        _Key("camera", _exactly(92)),  # The rational polynomial coefficients of a grid that has no affine.
+        _Key("camera", (92,)),  # The rational polynomial coefficients of a grid that has no affine.
         _Key("ColorMap", range(3, 3 * 2**16 + 1, 3), _UINT16),
         _Key("GDAL_NODATA"),  # NaN or infinity, which `GridInfo.nodata` does not list.
         _Key(r"(scale|offset|unittype|description) \d{1,4}"),  # GDAL's, of each band.
     ),
-    "nifti": (
-        _Key("intent_p[123]", _ONE),
-        _Key("qform_code", _ONE, range(1, 6)),
-        _Key("sform_to_qform", _exactly(12)),
-    ),
+    "nifti": (_Key("intent_p[123]", _ONE), _Key("qform_code", _ONE, range(1, 6)), _Key("sform_to_qform", (12,))),
     "nrrd": (
         _Key("measurement frame", range(1, 17)),
         _Key("kind"),  # Of the channel axis, such as 3D-symmetric-matrix.
@@ -86,34 +76,27 @@ _ALLOWED = {
     "mrc": (
         _Key("ispg", _ONE, _INT32),
         _Key("symmetry"),
-        _Key("cella", _exactly(3)),
-        _Key("corner", _exactly(3)),  # Of the cell, in a file that places its first sample by ORIGIN.
+        _Key("cella", (3,)),
+        _Key("corner", (3,)),  # Of the cell, in a file that places its first sample by ORIGIN.
     ),
     "exr": (
-        _Key("displayWindow", _exactly(4), _INT32),
-        _Key("screenWindowCenter", _exactly(2)),
+        _Key("displayWindow", (4,), _INT32),
+        _Key("screenWindowCenter", (2,)),
         _Key("pixelAspectRatio|screenWindowWidth|whiteLuminance", _ONE),
         _Key("envmap", _ONE, range(2), axes="xy"),
         _Key("cryptomatte/[0-9a-fA-F]+/(name|hash|conversion|manifest)"),
         _Key("types", _ANY, range(3)),  # Of each channel, if they differ: uint32, half or float.
     ),
-    "radiance": (
-        _Key("EXPOSURE|PIXASPECT", _ONE),
-        _Key("COLORCORR", _exactly(3)),
-    ),
-    "hdf5": (
-        _Key("standard_name|flag_meanings"),
-        _Key("flag_values|flag_masks", _ANY),
-    ),
+    "radiance": (_Key("EXPOSURE|PIXASPECT", _ONE), _Key("COLORCORR", (3,))),
+    "hdf5": (_Key("standard_name|flag_meanings"), _Key("flag_values|flag_masks", _ANY)),
     # NetCDF's and Zarr's attributes. Those of a coordinate variable follow its name and a slash.
     "cf": (
         _Key("name|unpacked"),  # The variable's, and the type of its scale factor.
         _Key("(.+/)?(long_name|standard_name|cell_methods|flag_meanings|grid_mapping)"),
         _Key("(.+/)?(flag_values|flag_masks|valid_range|valid_min|valid_max)", _ANY),
         _Key(".+/(units|calendar|dtype|axis|positive|bounds|climatology)"),
-        _Key(
-            ".+/(grid_mapping_name|crs_wkt|spatial_ref|(sweep|fixed)_angle_axis|[a-z_]+_(crs|datum|ellipsoid|meridian)_name)"
-        ),
+        _Key(".+/(grid_mapping_name|crs_wkt|spatial_ref|(sweep|fixed)_angle_axis)"),
+        _Key(".+/[a-z_]+_(crs|datum|ellipsoid|meridian)_name"),
         _Key(f".+/({_GRID_MAPPING})", range(1, 8)),
         _Key(".+/GeoTransform", axes="xy"),
     ),
@@ -124,8 +107,7 @@ def keep(format_name: str, fields: Mapping[str, Any]) -> Header | None:
     """GridInfo's `header`: those of a file's `fields` that are allowed and well formed. None means "not there"."""
     pairs = []
     for name, found in fields.items():
-        key = _key(f"{format_name}:{name}")
-        if key is None or found is None:
+        if found is None or (key := _key(f"{format_name}:{name}")) is None:
             continue
         value = found.decode(errors="replace") if isinstance(found, bytes) else found
         value = str(value) if isinstance(value, str) else tuple(np.ravel(value).tolist())

@@ -18,20 +18,10 @@ Slabs = Iterable[np.ndarray]
 METRES = {"km": 1e3, "m": 1.0, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "nm": 1e-9, "angstrom": 1e-10, "pm": 1e-12}
 METRES |= {"inch": 0.0254, "foot": 0.3048}
 SECONDS = {"h": 3600.0, "min": 60.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
-_OTHER_SPELLINGS = {
-    None: ("", "unknown", "pixel", "pixels", "???"),
-    "m": ("meter",),
-    "mm": ("millimeter",),
-    "um": ("µm", "μm", "\\u00b5m", "micron", "microns", "micrometer", "micrometre"),
-    "angstrom": ("å", "\\u00c5"),
-    "inch": ("in",),
-    "foot": ("ft",),
-    "h": ("hr",),
-    "s": ("sec",),
-    "ms": ("msec",),
-    "us": ("usec", "µs"),
-}
-_SPELLINGS = {word: unit for unit, words in _OTHER_SPELLINGS.items() for word in words}
+_SPELLINGS: dict[str, str | None] = dict.fromkeys(("", "unknown", "pixel", "pixels", "???"))
+_SPELLINGS |= dict.fromkeys(("µm", "μm", "\\u00b5m", "micron", "microns", "micrometer", "micrometre"), "um")
+_SPELLINGS |= {"meter": "m", "millimeter": "mm", "å": "angstrom", "\\u00c5": "angstrom", "in": "inch", "ft": "foot"}
+_SPELLINGS |= {"hr": "h", "sec": "s", "msec": "ms", "usec": "us", "µs": "us"}
 _BLOCK_BYTES = 1 << 25
 SAME_DIRECTION = 1e-4
 """In radians. Headers round their direction cosines."""
@@ -151,7 +141,7 @@ def world_matrix(info: GridInfo, space: str | None = None) -> np.ndarray:
     matrix = np.eye(4)
     if info.placement is None:
         for row, letter in enumerate("xyz"):
-            matrix[row, [row, 3]] = _aligned(info, letter)
+            matrix[row, [row, 3]] = step_and_origin(info, letter)
         return matrix
     matrix[:3] = np.reshape(info.placement, (3, 4))
     if space and info.space:
@@ -174,16 +164,10 @@ def is_upright(info: GridInfo) -> bool:
 def step_and_origin(info: GridInfo, letter: str) -> tuple[float, float]:
     """One axis's geometry, for a format that has no orientation. A turned grid keeps only its step."""
     if info.placement is None or letter == "t":
-        return _aligned(info, letter)
+        steps, origins = (dict(zip(info.coordinates, each or ())) for each in (info.spacing, info.origin))
+        return steps.get(letter, 1.0), origins.get(letter, 0.0)
     matrix, index = world_matrix(info), "xyz".index(letter)
     return float(np.linalg.norm(matrix[:3, index])) or 1.0, float(matrix[index, 3]) if is_upright(info) else 0.0
-
-
-def _aligned(info: GridInfo, letter: str) -> tuple[float, float]:
-    index = info.coordinates.find(letter)
-    if index < 0:
-        return 1.0, 0.0
-    return info.spacing[index] if info.spacing else 1.0, info.origin[index] if info.origin else 0.0
 
 
 def aligned_geometry(axes: str, steps: dict[str, float], origins: dict[str, float] | None = None) -> dict:

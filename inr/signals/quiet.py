@@ -28,6 +28,8 @@ _LEAST_STEP_SHARE = 1 / 64
 """Of the step between neighbours: the least that counts as noise, for data that has none."""
 _STEP_SHARE = 1 / 3
 """Of a running total's step: the error of its two ends, so that it keeps its sign."""
+_BY_EXPONENT = np.array([EXACT, *(min(n // 2 + 1, DEEPEST) if n > 0 else 0 for n in range(126, -128, -1)), EXACT], "u1")
+"""By the exponent of `_QUIETER` times the noise over the bound, 127 - n: a depth that leaves 0.4 to 1.5 noises."""
 
 
 def depths(values: np.ndarray, allowed: np.ndarray | float, ordered_axes: Sequence[int]) -> np.ndarray:
@@ -64,17 +66,6 @@ def _noise_depths(steps: np.ndarray, gains: np.ndarray, axis: int) -> np.ndarray
     noise *= _QUIETER / (2 * math.sqrt(6))
     # The exponent of a float32 is a quick logarithm.
     return _BY_EXPONENT.take((noise.astype(np.float32, copy=False).view(np.uint32) >> 23).astype(np.uint8))
-
-
-def _depth_table() -> np.ndarray:
-    """For each exponent of `_QUIETER` times the noise over the bound: a depth that leaves 0.4 to 1.5 noises."""
-    octaves = 127 - np.arange(256)
-    table = np.where(octaves > 0, np.minimum(octaves // 2 + 1, DEEPEST), 0).astype(np.uint8)
-    table[[0, -1]] = EXACT
-    return table
-
-
-_BY_EXPONENT = _depth_table()
 
 
 def _order_depths(steps: np.ndarray) -> np.ndarray:

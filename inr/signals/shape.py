@@ -17,16 +17,8 @@ SHAPE_SUFFIXES = (".obj", ".ply", ".stl", ".off", ".glb", ".gltf", ".3mf", ".ste
 MESH_OUTPUT_SUFFIXES = (".ply", ".obj", ".stl", ".glb", ".3mf")
 METRES = {name: layout.METRES[name] for name in ("nm", "um", "mm", "cm", "m", "km", "inch", "foot")}
 """The length of each unit that a shape may have. The names are part of the file format."""
-TRIMESH_UNITS = {
-    "nm": "nanometers",
-    "um": "microns",
-    "mm": "millimeters",
-    "cm": "centimeters",
-    "m": "meters",
-    "km": "kilometers",
-    "inch": "inches",
-    "foot": "feet",
-}
+TRIMESH_UNITS = {"nm": "nanometers", "um": "microns", "mm": "millimeters", "cm": "centimeters", "m": "meters"}
+TRIMESH_UNITS |= {"km": "kilometers", "inch": "inches", "foot": "feet"}
 
 FILL = 0.9
 """The share of the box's side that the shape's longest side takes up."""

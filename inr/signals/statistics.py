@@ -41,7 +41,10 @@ class GridStatistics:
         """Values that look like fill codes. They may be true ones, so they are kept exact, and mean nothing more."""
         info = grid.info
         self.is_whole = np.dtype(info.dtype).kind != "f"
-        self._picks = np.unravel_index(_spread_indices(math.prod(info.shape)), info.shape)
+        count = math.prod(info.shape)
+        # Random places follow no period of the data.
+        places = np.random.default_rng(0).integers(count, size=_LOOKED_AT) if count > _LOOKED_AT else np.arange(count)
+        self._picks = np.unravel_index(np.sort(places), info.shape)
         self.picked = self._valid(self._picks)
         self.labels = info.labels or (self._find_labels() if find_labels else ())
         """The channels that are stored as they are."""
@@ -211,12 +214,10 @@ class GridStatistics:
 
     def _find_labels(self) -> tuple[int, ...]:
         info, pairs = self.grid.info, list(self._neighbours().values())
-        found = []
         # Only where many neighbours are equal is it worth a closer look.
         shares = [((pair[0] == pair[1]) | np.isnan(pair).any(axis=0)).mean(axis=0) for pair in pairs]
-        for c in np.flatnonzero(sum(share > 0.5 for share in shares)):
-            if is_label_map([pair[:, ~np.isnan(pair[..., c]).any(axis=0), c] for pair in pairs]):
-                found.append(int(c))
+        likely = np.flatnonzero(sum(share > 0.5 for share in shares)).tolist()
+        found = [c for c in likely if is_label_map([pair[:, ~np.isnan(pair[..., c]).any(axis=0), c] for pair in pairs])]
         if not info.is_picture:
             return tuple(found)
         # A picture's colours are labels together or not at all, and its alpha alone is none.
@@ -238,21 +239,12 @@ def transformed(info: GridInfo, values: np.ndarray, knee: np.ndarray) -> np.ndar
     return np.where(knee > 0, np.arcsinh((values - stored_zero(info)) / np.where(knee > 0, knee, 1)), values)
 
 
-def _spread_indices(count: int) -> np.ndarray:
-    """Rising flat indices that follow no period of the data."""
-    if count <= _LOOKED_AT:
-        return np.arange(count)
-    return np.sort(np.random.default_rng(0).integers(count, size=_LOOKED_AT))
-
-
 def _cuts(ordered: np.ndarray, limits: np.ndarray, apart: float) -> tuple[float, float]:
     """The middles of the gaps that part hot pixels and fill values from the rest, below and above."""
     values = np.concatenate([limits[:1], ordered, limits[1:]]) / 4  # So that differences cannot overflow.
     # A fill value may be most of the samples, so the bulk is taken from the others.
     bulk = values[(values > values[0]) & (values < values[-1])]
-    if len(bulk) < 2:
-        return -np.inf, np.inf
-    low, high = np.quantile(bulk, [_FEW, 1 - _FEW], method="nearest")
+    low, high = np.quantile(bulk, [_FEW, 1 - _FEW], method="nearest") if len(bulk) else (0, 0)
     if low == high:
         return -np.inf, np.inf
     return -4 * _gap_above(-values[::-1], -high, -low, apart), 4 * _gap_above(values, low, high, apart)

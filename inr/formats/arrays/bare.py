@@ -1,11 +1,15 @@
-"""Bare arrays, whose axes nothing names: from Python, .npy, .npz and .raw."""
+"""Bare arrays, whose axes nothing names: from Python, .npy, .npz and .raw. A large one is mapped from a file."""
 
 from __future__ import annotations
 
 import gzip
+import itertools
 import math
+import os
 import re
+import tempfile
 import zipfile
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +19,7 @@ import numpy as np
 from inr.errors import InrError
 from inr.formats.choices import choose_key
 from inr.formats.options import ReadOptions
+from inr.runtime.memory import format_bytes, require_memory
 from inr.signals import layout
 from inr.signals.grid import BARE_AXES, COLOURS, FEW_AXES, MAX_AXES, Grid, GridInfo, are_axes, check_size, stored_values
 
@@ -26,6 +31,9 @@ _MOST_TRIED = 1 << 16
 _READ_BYTES = 1 << 22
 _RAW_SHAPE = re.compile(r"\d+(?:x\d+)+")
 _RAW_DTYPE = re.compile(r"(?<![a-z])(uint|int|float|u|i|f)(8|16|32|64)(?:[_.-]?(be|le))?(?![a-z0-9])")
+IN_MEMORY = 1 << 27
+"""Bytes. A larger array goes to a temporary file, which has no name."""
+BLOCK_BYTES = 1 << 26
 
 
 def from_array(array: np.ndarray, axes: str | None = None) -> Grid:
@@ -110,10 +118,8 @@ def _guess_axes(array: np.ndarray) -> str:
         4: "zyxc for a volume with channels, tyxc for frames, or xyzt for volumes in time",
         5: "tzyxc or ijklc if the last axis holds channels, or else ijklm",
     }.get(dims, f"{BARE_AXES}c, since only {MAX_AXES} can be coordinates")
-    raise InrError(
-        f"the shape {array.shape} of {array.dtype.name} is ambiguous: name the axes with --input.axes "
-        f"(axes= in Python): {choices}"
-    )
+    advice = f"name the axes with --input.axes (axes= in Python): {choices}"
+    raise InrError(f"the shape {array.shape} of {array.dtype.name} is ambiguous: {advice}")
 
 
 def stored_samples(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -164,10 +170,8 @@ def read_raw(path: Path, options: ReadOptions) -> Grid:
     check_size(shape, dtype, loaded=False)
     needed, found = math.prod(shape) * dtype.itemsize, path.stat().st_size - options.offset
     if needed != found or options.offset < 0:
-        raise InrError(
-            f"{'x'.join(map(str, shape[::-1]))} samples of {dtype.name} take {needed} bytes and it holds {found}: "
-            "it is cut short, or needs another --input.shape, --input.dtype or --input.offset"
-        )
+        cause = f"{'x'.join(map(str, shape[::-1]))} samples of {dtype.name} take {needed} bytes and it holds {found}"
+        raise InrError(f"{cause}: it is cut short, or needs another --input.shape, --input.dtype or --input.offset")
     array = np.memmap(path, dtype, "r", options.offset, shape)
     return from_array(array, options.axes or ("tzyx"[-len(shape) :] if len(shape) <= 4 else None))
 
@@ -198,3 +202,59 @@ def write_raw(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
     info = layout.lettered(info, "tzyx")
     with open(path, "wb") as file:
         layout.stream(info, slabs, layout.file_axes(info, "tzyxc"), file, info.physical_dtype.newbyteorder("<"))
+
+
+def spooled(array: Any, chunks: Sequence[Any] | None = None) -> np.ndarray:
+    """A copy of a lazy array, made a block of whole chunks at a time, so that each is read or computed once.
+
+    `chunks` has, for each axis, a chunk's length or the lengths of all; by default the array's own.
+    """
+    dtype = np.dtype(array.dtype).newbyteorder("=")
+    check_size(array.shape, dtype, loaded=False)
+    out = scratch(array.shape, dtype)
+    for box in _blocks(array.shape, chunks or getattr(array, "chunks", None) or [1] * out.ndim, dtype.itemsize):
+        require_memory(2 * out[box].nbytes, "reading one of its chunks")
+        block = array[box]
+        if hasattr(block, "compute") and not hasattr(block, "dims"):
+            block = block.compute()  # NumPy's own conversion would drop a mask.
+        if np.ma.is_masked(block):
+            if dtype.kind != "f":
+                raise InrError("its integers are masked: convert it to floats, or fill it and give nodata=")
+            block = block.filled(np.nan)
+        out[box] = np.asarray(block)
+    return out
+
+
+def gathered(info: GridInfo, slabs: layout.Slabs, folder: Path) -> np.ndarray:
+    """All the slabs as one (*shape, channels) array, which if large is a file in `folder`."""
+    return layout.assemble(info, slabs, scratch((*info.shape, info.channels), np.dtype(info.dtype), folder))
+
+
+def scratch(shape: Sequence[int], dtype: np.dtype, folder: Path | None = None) -> np.ndarray:
+    """An array to fill. Its file, if it needs one, is in `folder` or else in the system's temporary folder."""
+    size = math.prod(shape) * dtype.itemsize
+    if size <= IN_MEMORY:
+        return np.empty(shape, dtype)
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            if hasattr(os, "posix_fallocate"):  # Writing through a map to a full disk would kill the process.
+                os.posix_fallocate(file.fileno(), 0, size)
+            return np.memmap(file, dtype, "w+", shape=tuple(shape))
+    except OSError as error:
+        cause = f"it needs a temporary file of {format_bytes(size)} in {folder or tempfile.gettempdir()}"
+        advice = "make room" if folder else "set TMPDIR to a larger disk"
+        raise InrError(f"{cause} ({error.strerror}): {advice}") from error
+
+
+def _blocks(shape: Sequence[int], chunks: Sequence[Any], itemsize: int) -> Iterator[tuple[slice, ...]]:
+    """Boxes of whole chunks, of about `BLOCK_BYTES` unless one chunk is larger, and longest along the last axes."""
+    edges = [
+        [*range(0, n, lengths), n] if np.ndim(lengths) == 0 else sorted({0, *itertools.accumulate(lengths)})
+        for n, lengths in zip(shape, chunks)
+    ]
+    sides = [int(np.diff(each).max()) for each in edges]
+    for axis in reversed(range(len(shape))):
+        count = max(1, BLOCK_BYTES // (math.prod(sides) * itemsize))
+        edges[axis] = [*edges[axis][:-1:count], shape[axis]]
+        sides[axis] = min(shape[axis], sides[axis] * count)
+    return itertools.product(*([slice(*ends) for ends in itertools.pairwise(each)] for each in edges))

@@ -91,10 +91,8 @@ def axes_of(dimensions: Sequence[str], attributes: Sequence[Mapping[str, Any]]) 
     more than four, they take a bare array's letters.
     """
     if not 1 <= len(dimensions) <= MAX_AXES + 1:
-        raise InrError(
-            f"it has {len(dimensions)} dimensions ({', '.join(dimensions)}), and 1 to {MAX_AXES + 1} are supported: "
-            "select or stack some with xarray, and pass the result to inr.fit"
-        )
+        cause = f"it has {len(dimensions)} dimensions ({', '.join(dimensions)}), and 1 to {MAX_AXES + 1} are supported"
+        raise InrError(f"{cause}: select or stack some with xarray, and pass the result to inr.fit")
     letters = [letter_of(name, each) for name, each in zip(dimensions, attributes)]
     letters = [None if letter in letters[n + 1 :] else letter for n, letter in enumerate(letters)]
     if not any(letters) and 3 <= len(letters) <= FEW_AXES:

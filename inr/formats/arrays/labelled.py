@@ -10,8 +10,7 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.formats.arrays import cf
-from inr.formats.arrays.bare import checked_axes, usual_colour
-from inr.formats.arrays.spooling import spooled
+from inr.formats.arrays.bare import checked_axes, spooled, usual_colour
 from inr.formats.axes import Axis, CoordinateMap, nearest_axes
 from inr.formats.choices import choose_key
 from inr.formats.options import ReadOptions
@@ -88,10 +87,8 @@ def _grid(name: Any, variable: Any, others: Mapping[Any, Any], options: ReadOpti
     # Zarr lists its arrays in no fixed order, and one input should always give the same bytes.
     others = {_name(key): others[key] for key in sorted(others, key=str)}
     found, attributes = _coordinates(others)
-    if options.axes:
-        axes = checked_axes(options.axes, variable.shape)
-    else:
-        axes = cf.axes_of(dimensions, [attributes.get(dimension, {}) for dimension in dimensions])
+    described = [attributes.get(dimension, {}) for dimension in dimensions]
+    axes = checked_axes(options.axes, variable.shape) if options.axes else cf.axes_of(dimensions, described)
     own = _attributes(variable)
     grid = Grid.of(_samples(variable, own), axes)
     if (valid := {"valid_range", "valid_min", "valid_max"} & set(own)) and grid.info.dtype != "bool":
@@ -104,9 +101,8 @@ def _grid(name: Any, variable: Any, others: Mapping[Any, Any], options: ReadOpti
         own["unpacked"] = "float32"
     theirs = {f"{key}/{attribute}": value for key, each in attributes.items() for attribute, value in each.items()}
     colour = usual_colour(grid.info) if grid.info.dtype == "uint8" and grid.info.channels > 1 else None
-    grid = grid.with_info(**_geometry(grid.info, dimensions, {each.name: each for each in found}, attributes))
     grid = grid.with_info(colour=colour, dimensions=dimensions, coordinate_variables=found or None)
-    return cf.declared(grid.with_info(header=headers.keep("cf", own | theirs)), own)
+    return cf.declared(grid.with_info(header=headers.keep("cf", own | theirs), **_geometry(grid.info, attributes)), own)
 
 
 def _name(name: Any) -> str:
@@ -144,10 +140,8 @@ def _coordinates(variables: Mapping[str, Any]) -> tuple[tuple[Coordinate, ...], 
     found, attributes = [], {}
     for name, variable in variables.items():
         if not isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "MO" and variable.dtype.type is not str:
-            raise InrError(
-                f"its coordinate {name} is of pandas' type {variable.dtype}, which NetCDF cannot hold: give times "
-                "with no zone, and numbers or text for intervals and categories; or drop it with drop_vars"
-            )
+            cause = f"its coordinate {name} is of pandas' type {variable.dtype}, which NetCDF cannot hold"
+            raise InrError(f"{cause}: give times with no zone, numbers or text; or drop it with drop_vars")
         encoded = xarray.coders.CFTimedeltaCoder().encode(xarray.coders.CFDatetimeCoder().encode(variable))
         values = np.asarray(encoded.values)
         if values.dtype.kind not in "biuf":
@@ -162,12 +156,11 @@ def _coordinates(variables: Mapping[str, Any]) -> tuple[tuple[Coordinate, ...], 
     return tuple(found), attributes
 
 
-def _geometry(
-    info: GridInfo, dimensions: tuple[str, ...], found: Mapping[str, Coordinate], attributes: Mapping[str, Any]
-) -> dict[str, Any]:
+def _geometry(info: GridInfo, attributes: Mapping[str, Any]) -> dict[str, Any]:
     """The spacing and origin of the axes whose coordinates are evenly spaced, and the names of channels."""
+    found = {each.name: each for each in info.coordinate_variables or ()}
     steps, origins, units, details = {}, {}, {}, {}
-    for letter, name in zip(info.axes, dimensions):
+    for letter, name in zip(info.axes, info.dimensions or ()):
         if name not in found or found[name].dimensions != (name,):
             continue
         if letter == "c" and found[name].values.dtype.kind == "U":

@@ -1,23 +1,34 @@
 """The geometry and base colours of a glTF 2.0 scene at rest, as a viewer shows it before any animation plays.
 
 trimesh ignores, without a word, normalised and sparse accessors, morph targets, skins, instancing and triangle fans.
+A damaged file raises `ValueError`.
 """
 
 from __future__ import annotations
 
+import base64
+import json
+import os
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.meshes.gltf_data import Document, Json
-from inr.formats.meshes.parts import Part, fans, require_size, strips
+from inr.formats.meshes.parts import Part, fans, read_texture, require_size, strips
+from inr.runtime.memory import require_memory
 from inr.signals.colours import REPEAT, Paint, to_srgb
 
+Json = dict[str, Any]
+
+_TYPES = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
+_WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4, "MAT4": 16}
 _POINTS, _TRIANGLES, _STRIP, _FAN = 0, 4, 5, 6
 _LINES = (1, 2, 3)
+_MOVES = ("TRANSLATION", "ROTATION", "SCALE")
 
 _HANDLED = ("KHR_mesh_quantization", "EXT_mesh_gpu_instancing", "KHR_node_visibility")
 _HARMLESS = (
@@ -31,6 +42,103 @@ _HARMLESS = (
 _COMPRESSIONS = ("KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression")
 """A file that does not require one of these also holds its plain data."""
 _GEOMETRIC = ("scenes", "nodes", "meshes", "skins", "accessors", "bufferViews", "buffers")
+
+
+class Document:
+    """A file's JSON and its arrays. Other files are read when they are needed, and only from `folder` or below it."""
+
+    def __init__(self, data: bytes, folder: Path) -> None:
+        chunks = _chunks(data) if data.startswith(b"glTF") else {b"JSON": memoryview(data)}
+        self.tree: Json = json.loads(bytes(chunks[b"JSON"]).rstrip(b"\0"))
+        self._folder = folder
+        self._binary = chunks.get(b"BIN\0", memoryview(b""))
+        self._buffers: dict[int, memoryview] = {}
+        self._arrays: dict[int, np.ndarray] = {}
+        self._images: dict[int, Any] = {}
+        _check_version(str(self.tree["asset"]["version"]))
+
+    def buffer_files(self) -> list[Path]:
+        uris = [buffer.get("uri", "data:") for buffer in self.tree.get("buffers", ())]
+        return [self._file(uri) for uri in uris if not uri.startswith("data:")]
+
+    def accessor(self, index: int) -> np.ndarray:
+        """(count, width) float64"""
+        if index in self._arrays:
+            return self._arrays[index]
+        accessor = self.tree["accessors"][index]
+        dtype = np.dtype(_TYPES[accessor["componentType"]])
+        shape = accessor["count"], _WIDTHS[accessor["type"]]
+        stored = self._view(accessor, dtype, shape) if "bufferView" in accessor else 0
+        require_memory(8 * shape[0] * shape[1], "one of its arrays")
+        values = np.full(shape, stored, np.float64)
+        if sparse := accessor.get("sparse"):
+            count, indices = sparse["count"], sparse["indices"]
+            rows = self._view(indices, np.dtype(_TYPES[indices["componentType"]]), (count, 1))
+            values[rows[:, 0]] = self._view(sparse["values"], dtype, (count, shape[1]))
+        if accessor.get("normalized") and dtype.kind != "f":
+            values = np.maximum(values / np.iinfo(dtype).max, -1)
+        return self._arrays.setdefault(index, values)
+
+    def image(self, index: int) -> Any:
+        """For `Paint.texture`."""
+        if index not in self._images:
+            image = self.tree["images"][index] if index >= 0 else {}
+            uri, name = image.get("uri", "data:"), image.get("name", f"image {index}")
+            data = base64.b64decode(uri.partition(",")[2]) if uri.startswith("data:") else None
+            if "bufferView" in image:
+                size = self.tree["bufferViews"][image["bufferView"]]["byteLength"]
+                data = self._view(image, np.dtype("u1"), (1, size)).tobytes()
+            source, name = (unquote(uri), "") if data is None else (data, name)
+            self._images[index] = read_texture(source, self._folder, name)
+        return self._images[index]
+
+    def _view(self, place: Json, dtype: np.dtype, shape: tuple[int, int]) -> np.ndarray:
+        view = self.tree["bufferViews"][place["bufferView"]]
+        data = self._buffer(view["buffer"])[view.get("byteOffset", 0) :][: view["byteLength"]]
+        row, offset = shape[1] * dtype.itemsize, place.get("byteOffset", 0)
+        stride = view.get("byteStride") or row
+        if offset < 0 or stride < row or offset + (shape[0] - 1) * stride + row > len(data):
+            raise ValueError("an array reaches past the end of its buffer")
+        return np.ndarray(shape, dtype, data, offset, (stride, dtype.itemsize))
+
+    def _buffer(self, index: int) -> memoryview:
+        if index not in self._buffers:
+            uri = self.tree["buffers"][index].get("uri")
+            if uri is None:
+                self._buffers[index] = self._binary if index == 0 else memoryview(b"")
+            elif uri.startswith("data:"):
+                self._buffers[index] = memoryview(base64.b64decode(uri.partition(",")[2]))
+            elif (path := self._file(uri)).is_file():
+                require_memory(path.stat().st_size, f"reading {path}")
+                self._buffers[index] = memoryview(path.read_bytes())
+            else:
+                raise InrError(f"its geometry is in another file, {path}, which is missing; put it there")
+        return self._buffers[index]
+
+    def _file(self, uri: str) -> Path:
+        relative = Path(os.path.normpath(unquote(uri).replace("\\", "/")))
+        if ":" in uri or relative.anchor or ".." in relative.parts:
+            raise InrError(f"its geometry is outside its folder, in {uri[:80]}; export a self-contained GLB")
+        return self._folder / relative
+
+
+def _chunks(data: bytes) -> dict[bytes, memoryview]:
+    _check_version(str(int.from_bytes(data[4:8], "little")))
+    end = int.from_bytes(data[8:12], "little")
+    if len(data) < end:
+        raise ValueError("the header does not match the contents")
+    chunks: dict[bytes, memoryview] = {}
+    start = 12
+    while start + 8 <= end:
+        length = int.from_bytes(data[start : start + 4], "little")
+        chunks.setdefault(data[start + 4 : start + 8], memoryview(data)[start + 8 : start + 8 + length])
+        start += 8 + length
+    return chunks
+
+
+def _check_version(version: str) -> None:
+    if version.partition(".")[0] != "2":
+        raise InrError(f"it is glTF {version[:10]}, and only glTF 2 is read; export it again")
 
 
 def read_gltf(document: Document) -> list[Part]:
@@ -52,7 +160,9 @@ def read_gltf(document: Document) -> list[Part]:
                 if "skin" in node and "JOINTS_0" in primitive["attributes"]:
                     part = _skinned(document, part, primitive["attributes"], tree["skins"][node["skin"]], worlds)
                 else:
-                    part = replace(part, transforms=world @ _instances(document, node))
+                    copies = _extension(node, "EXT_mesh_gpu_instancing").get("attributes", {})
+                    moves = {key.lower(): document.accessor(copies[key]) for key in _MOVES if key in copies}
+                    part = replace(part, transforms=world @ _matrices(moves))
                 size += part.size
                 require_size(size)
                 parts.append(part)
@@ -84,10 +194,7 @@ def _walk(nodes: list[Json], roots: Any, visible_only: bool = False) -> Iterator
         node = nodes[index]
         if visible_only and not _extension(node, "KHR_node_visibility").get("visible", True):
             continue
-        if "matrix" in node:
-            world = parent @ np.reshape(node["matrix"], (4, 4)).T
-        else:
-            world = parent @ _matrices(node.get("translation"), node.get("rotation"), node.get("scale"))[0]
+        world = parent @ (np.reshape(node["matrix"], (4, 4)).T if "matrix" in node else _matrices(node)[0])
         yield index, world
         stack += [(child, world) for child in reversed(node.get("children", ()))]
 
@@ -96,25 +203,19 @@ def _extension(node: Json, name: str) -> Json:
     return (node.get("extensions") or {}).get(name, {})
 
 
-def _matrices(translation: Any, rotation: Any, scale: Any) -> np.ndarray:
+def _matrices(moves: Json) -> np.ndarray:
     """T R S as (K, 4, 4), from K or one of each. A rotation is a quaternion (x, y, z, w)."""
     matrices = np.eye(4)[None]
-    if scale is not None:
+    if (scale := moves.get("scale")) is not None:
         matrices = matrices * np.insert(np.reshape(scale, (-1, 1, 3)).astype(np.float64), 3, 1, axis=2)
-    if rotation is not None:
+    if (rotation := moves.get("rotation")) is not None:
         from scipy.spatial.transform import Rotation
 
         linear = Rotation.from_quat(np.reshape(rotation, (-1, 4))).as_matrix()
         matrices = (np.pad(linear, ((0, 0), (0, 1), (0, 1))) + np.diag([0, 0, 0, 1])) @ matrices
-    if translation is not None:
+    if (translation := moves.get("translation")) is not None:
         matrices = matrices + np.pad(np.reshape(translation, (-1, 3, 1)), ((0, 0), (0, 1), (3, 0)))
     return matrices
-
-
-def _instances(document: Document, node: Json) -> np.ndarray:
-    attributes = _extension(node, "EXT_mesh_gpu_instancing").get("attributes", {})
-    keys = "TRANSLATION", "ROTATION", "SCALE"
-    return _matrices(*(document.accessor(attributes[key]) if key in attributes else None for key in keys))
 
 
 def _part(document: Document, node: Json, primitive: Json) -> Part:
@@ -129,10 +230,8 @@ def _part(document: Document, node: Json, primitive: Json) -> Part:
         return values
 
     vertices, mode = morphed("POSITION"), primitive.get("mode", _TRIANGLES)
-    if "indices" in primitive:
-        corners = document.accessor(primitive["indices"]).astype(np.int64).ravel()
-    else:
-        corners = np.arange(len(vertices))
+    indices = document.accessor(primitive["indices"]) if "indices" in primitive else np.arange(len(vertices))
+    corners = indices.astype(np.int64).ravel()
     if mode == _POINTS:
         normals = morphed("NORMAL")[corners] if "NORMAL" in primitive["attributes"] else None
         return Part(vertices[corners], normals=normals, paints=_paints(document, primitive, corners[:, None]))

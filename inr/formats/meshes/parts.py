@@ -45,17 +45,17 @@ class Part:
 
 def assemble(parts: Sequence[Part], name: str, unit: str | None = None) -> Shape:
     """The meshes among `parts` as one, or else their points as one cloud."""
-    if meshes := [part for part in parts if part.faces is not None and part.size]:
-        require_size(sum(part.size for part in meshes))
-        shape = Shape(*_joined_meshes(meshes), name=name, unit=unit, colours=_joined_colours(meshes))
-        if not len(shape.proper_faces):
-            raise InrError("no face has any area, so there is no surface; export it again")
-        return shape
-    if clouds := [part for part in parts if part.faces is None and part.size]:
-        require_size(sum(part.size for part in clouds))
-        points, normals, valid = _joined_clouds(clouds)
-        return Shape(points, normals=normals, name=name, unit=unit, colours=_joined_colours(clouds, valid))
-    raise InrError("holds no faces or points (it is empty, truncated or not a mesh); export it again")
+    meshes = [part for part in parts if part.faces is not None and part.size]
+    if not (parts := meshes or [part for part in parts if part.size]):
+        raise InrError("holds no faces or points (it is empty, truncated or not a mesh); export it again")
+    require_size(sum(part.size for part in parts))
+    if not meshes:
+        points, normals, valid = _joined_clouds(parts)
+        return Shape(points, normals=normals, name=name, unit=unit, colours=_joined_colours(parts, valid))
+    shape = Shape(*_joined_meshes(meshes), name=name, unit=unit, colours=_joined_colours(meshes))
+    if not len(shape.proper_faces):
+        raise InrError("no face has any area, so there is no surface; export it again")
+    return shape
 
 
 def require_size(count: int) -> None:
@@ -110,8 +110,10 @@ def _joined_colours(parts: Sequence[Part], kept: Any = ...) -> Colours | None:
     return Colours(paints, np.concatenate(tables)[kept])
 
 
-def painted(colours: np.ndarray, faces: np.ndarray | None = None) -> list[Paint]:
+def painted(colours: np.ndarray | None, faces: np.ndarray | None = None) -> list[Paint]:
     """From (N, 3) colours up to 1, 255 or 65,535: of the vertices of `faces`, or else of each face or point."""
+    if colours is None:
+        return []
     top = 255 if colours.dtype == np.uint8 else next(n for n in (1, 255, np.inf) if not np.nanmax(colours) > 1.01 * n)
     colours = (colours / min(top, 65535)).astype(np.float16)
     return [Paint(colours[:, None] if faces is None else colours.take(faces, axis=0, mode="clip"))]

@@ -17,12 +17,9 @@ from inr.formats.meshes.parts import Part, fans, painted, read_texture, strips
 from inr.formats.meshes.text import numbers_by_line
 from inr.signals.colours import Paint
 
-_TYPES = {
-    **dict(zip(("char", "uchar", "short", "ushort", "int", "uint", "float", "double"), "bBhHiIfd")),
-    **dict(zip(("int8", "uint8", "int16", "uint16", "int32", "uint32", "float32", "float64"), "bBhHiIfd")),
-    "int64": "q",
-    "uint64": "Q",
-}
+_TYPES = dict(zip(("char", "uchar", "short", "ushort", "int", "uint", "float", "double"), "bBhHiIfd"))
+_TYPES |= dict(zip(("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"), "bBhHiIqQ"))
+_TYPES |= {"float32": "f", "float64": "d"}
 _COLOURS = ("red", "green", "blue"), ("diffuse_red", "diffuse_green", "diffuse_blue"), ("r", "g", "b")
 
 Property = tuple[str, str, str | None]
@@ -39,8 +36,11 @@ def read_ply(data: bytes, folder: Path) -> Part:
         raise ValueError("it has no PLY header")
     header = [line.split() for line in data[: end.start()].decode("latin-1").splitlines() if line.strip()]
     encoding = next(words[1] for words in header if words[0] == "format")
-    body = data[end.end() :]
-    body, breaks = _text_as_doubles(body) if encoding == "ascii" else (body, None)
+    body, breaks = data[end.end() :], None
+    if encoding == "ascii":  # Its numbers become a binary body, with the offsets at which lines end.
+        numbers, counts = numbers_by_line(body.rstrip(b"\0\x1a"))
+        body, breaks = numbers.astype("<f8").tobytes(), 8 * np.cumsum(np.append(0, counts))
+        del numbers
 
     def code(name: str) -> str:
         return "<d" if encoding == "ascii" else (">" if "big" in encoding else "<") + _TYPES[name]
@@ -56,8 +56,7 @@ def read_ply(data: bytes, folder: Path) -> Part:
         if rows > len(body) - offset and properties:
             raise ValueError("it has fewer rows than its header says")
         if rows and properties:
-            place = body, breaks, offset, rows, properties
-            elements[name], offset = _equal_rows(*place) or _unequal_rows(*place)
+            elements[name], offset = _element(body, breaks, offset, rows, properties)
     if "vertex" not in elements:
         raise ValueError("it has no vertices")
 
@@ -77,8 +76,8 @@ def _with_paints(part: Part, elements: dict[str, Columns], textures: list[Any]) 
     """A texture comes first, then colours of the faces if those of the vertices are all alike."""
     vertex, face = elements["vertex"], {} if "tristrips" in elements else elements.get("face", {})
     counts = _indices(face)[1] if face else np.zeros(0, int)
-    is_painted = textures or _table(face, *_COLOURS) is not None
-    corners = fans(np.arange(counts.sum()), counts) if is_painted else counts[:0, None]
+    of_vertices, of_faces = _table(vertex, *_COLOURS), _table(face, *_COLOURS)
+    corners = fans(np.arange(counts.sum()), counts) if textures or of_faces is not None else counts[:0, None]
     polygons = np.repeat(np.arange(len(counts)), counts)[corners[:, 0]]
     uvs = _table(vertex, ("s", "t"), ("u", "v"), ("texture_u", "texture_v"))
     uvs = uvs if uvs is None or part.faces is None else uvs.take(part.faces, axis=0, mode="clip")
@@ -87,10 +86,9 @@ def _with_paints(part: Part, elements: dict[str, Columns], textures: list[Any]) 
     if textures and uvs is not None and part.faces is not None:
         numbers = face["texnumber"][0][polygons].astype(int).clip(0, len(textures) - 1) if "texnumber" in face else 0
         return replace(part, paints=[Paint(1.0, uvs * [1, -1] + [0, 1], each) for each in textures], paint_of=numbers)
-    of_vertices, of_faces = _table(vertex, *_COLOURS), _table(face, *_COLOURS)
     if of_faces is not None and (of_vertices is None or not np.ptp(of_vertices, axis=0).any()):
         return replace(part, paints=painted(of_faces[polygons]))
-    return part if of_vertices is None else replace(part, paints=painted(of_vertices, part.faces))
+    return replace(part, paints=painted(of_vertices, part.faces))
 
 
 def _table(columns: Columns, *namings: tuple[str, ...]) -> np.ndarray | None:
@@ -99,37 +97,22 @@ def _table(columns: Columns, *namings: tuple[str, ...]) -> np.ndarray | None:
     return None if names is None else np.column_stack([columns[name][0] for name in names])
 
 
-def _text_as_doubles(text: bytes) -> tuple[bytes, np.ndarray]:
-    """The numbers as a binary body, and the offsets in it at which lines end."""
-    numbers, counts = numbers_by_line(text.rstrip(b"\0\x1a"))
-    return numbers.astype("<f8").tobytes(), 8 * np.cumsum(np.append(0, counts))
-
-
-def _equal_rows(
-    body: bytes, breaks: np.ndarray | None, offset: int, rows: int, properties: list[Property]
-) -> tuple[Columns, int] | None:
-    """Read an element in one go if every row's lists are as long as the first row's."""
-    first, end = _unequal_rows(body, breaks, offset, 1, properties)
-    if rows == 1:
-        return first, end
-    if rows * (end - offset) > len(body) - offset:
-        return None
+def _element(body: bytes, breaks: Any, offset: int, rows: int, properties: list[Property]) -> tuple[Columns, int]:
+    """Its columns and its end. It is read in one go if every row's lists are as long as the first row's."""
+    first, end = _row_by_row(body, breaks, offset, 1, properties)
     fields: list[tuple] = []
     for name, value, length in properties:
         fields += [(f"{name} length", length)] if length else []
         fields.append((name, value, (len(first[name][0]),)))
-    if np.dtype(fields).itemsize != end - offset:
-        return None
-    table = np.frombuffer(body, np.dtype(fields), rows, offset)
-    if any(length and (table[f"{name} length"] != len(first[name][0])).any() for name, _, length in properties):
-        return None
-    columns = {name: (table[name].ravel(), np.broadcast_to(counts, rows)) for name, (_, counts) in first.items()}
-    return columns, offset + table.nbytes
+    if rows > 1 and rows * (end - offset) <= len(body) - offset and np.dtype(fields).itemsize == end - offset:
+        table = np.frombuffer(body, np.dtype(fields), rows, offset)
+        if all((table[f"{name} length"] == len(first[name][0])).all() for name, _, length in properties if length):
+            columns = {name: (table[name].ravel(), np.broadcast_to(first[name][1], rows)) for name in first}
+            return columns, offset + table.nbytes
+    return _row_by_row(body, breaks, offset, rows, properties)
 
 
-def _unequal_rows(
-    body: bytes, breaks: np.ndarray | None, offset: int, rows: int, properties: list[Property]
-) -> tuple[Columns, int]:
+def _row_by_row(body: bytes, breaks: Any, offset: int, rows: int, properties: list[Property]) -> tuple[Columns, int]:
     chunks: dict[str, list[bytes]] = {name: [] for name, _, _ in properties}
     for _ in range(rows):
         for name, value, length in properties:

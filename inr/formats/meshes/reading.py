@@ -1,27 +1,29 @@
-"""Meshes and oriented point clouds, from files and from trimesh objects."""
+"""Meshes and oriented point clouds, from files and from trimesh objects. Libraries read STL and STEP."""
 
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import io
 import math
 import re
+import subprocess
+import sys
+import tempfile
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.meshes.gltf import read_gltf
-from inr.formats.meshes.gltf_data import Document
+from inr.formats.meshes.gltf import Document, read_gltf
 from inr.formats.meshes.parts import Part, assemble, painted, texels_of
 from inr.formats.meshes.ply import read_ply
-from inr.formats.meshes.step import read_step
-from inr.formats.meshes.text import read_obj, read_off
+from inr.formats.meshes.text import read_obj, read_off, read_xyz
 from inr.formats.meshes.threemf import read_3mf
-from inr.formats.meshes.xyz import read_xyz
 from inr.runtime.files import suffix
 from inr.runtime.memory import require_memory
 from inr.signals.colours import Paint, to_srgb
@@ -30,6 +32,13 @@ from inr.signals.shape import METRES, SHAPE_SUFFIXES, Shape
 MAX_FILE_BYTES = 4 << 30
 
 _MEMORY_PER_FILE_BYTE = 12  # the peak while text is parsed
+_DEFLECTION = 5e-5
+"""How far a triangle may lie from a STEP model's surface, over the longest side: half the error of the best fits."""
+_ANGLE = 0.25
+"""The most radians between neighbouring triangles, which keeps small holes round."""
+_STEP_UNITS = {".NANO.": "nm", ".MICRO.": "um", ".MILLI.": "mm", ".CENTI.": "cm", "$": "m", ".KILO.": "km"}
+_STEP_UNITS |= {"'INCH'": "inch", "'FOOT'": "foot", "'METRE'": "m", "'CENTIMETRE'": "cm"}
+_CONVERT = "import sys, cascadio; cascadio.step_to_glb('in.step', 'out.glb', *map(float, sys.argv[1:]))"
 
 
 def read_shape(path: str | Path) -> Shape:
@@ -85,7 +94,7 @@ def _read_parts(path: Path) -> tuple[list[Part], str | None]:
     if kind == ".3mf":
         return read_3mf(data)
     if kind in (".step", ".stp"):
-        return read_step(data)
+        return _read_step(data)
     if kind == ".stl":
         return _read_stl(data), None
     if kind in (".obj", ".ply"):
@@ -124,18 +133,17 @@ def _trimesh_parts(geometry: Any) -> list[Part]:
         placed = [(geometry.geometry[key], transform) for transform, key in nodes]
     else:
         placed = [(geometry, np.eye(4))]
-    parts, paints = [], {key: _trimesh_paints(each) for key, each in {id(each): each for each, _ in placed}.items()}
-    for each, transform in placed:
-        faces = each.faces if len(getattr(each, "faces", ())) else None
+    parts = {}
+    for key, each in {id(each): each for each, _ in placed}.items():
+        faces = np.asarray(each.faces) if len(getattr(each, "faces", ())) else None
         if len(getattr(each, "vertices", ())) or faces is not None:
             normals = _stored_normals(each) if faces is None else None
-            parts.append(Part(each.vertices, faces, normals, transform[None], paints[id(each)]))
-    return parts
+            parts[key] = Part(each.vertices, faces, normals, paints=_trimesh_paints(each, faces))
+    return [replace(parts[id(each)], transforms=transform[None]) for each, transform in placed if id(each) in parts]
 
 
-def _trimesh_paints(geometry: Any) -> list[Paint]:
+def _trimesh_paints(geometry: Any, faces: np.ndarray | None) -> list[Paint]:
     visual: Any = getattr(geometry, "visual", None)
-    faces = np.asarray(geometry.faces) if len(getattr(geometry, "faces", ())) else None
     kind = getattr(visual, "kind", None)
     if kind in ("vertex", "face"):
         colours = np.asarray(visual.vertex_colors if kind == "vertex" else visual.face_colors)
@@ -172,3 +180,46 @@ def _stored_normals(cloud: Any) -> np.ndarray | None:
         return np.column_stack([columns[key] for key in ("nx", "ny", "nz")]).astype(np.float64)
     except (KeyError, ValueError):
         return None
+
+
+def _read_step(data: bytes) -> tuple[list[Part], str]:
+    """The triangles that OpenCASCADE makes of a STEP model, in the unit that it was drawn in; and that unit."""
+    if b"ISO-10303-21" not in data[:1024] or b"END-ISO-10303-21" not in data:
+        raise ValueError("it does not start and end with ISO-10303-21")
+    if importlib.util.find_spec("cascadio") is None:
+        raise InrError("STEP files need cascadio: run pip install 'inr[step]'")
+    if re.search(rb"=\s*DOCUMENT_FILE\s*\(", data) and re.search(rb"(?i)\.ste?p'", data.partition(b"ENDSEC")[2]):
+        raise InrError("it is an assembly whose parts are in other files; export it as one STEP file")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "in.step").write_bytes(data)
+        # The deflection is a length, in millimetres, so a rough mesh must first give the model's size.
+        longest_side = assemble(_triangulated(Path(folder), 1e9, 0.5), "").longest_side
+        parts = _triangulated(Path(folder), _DEFLECTION * longest_side / METRES["mm"], _ANGLE)
+    unit = _length_unit(data)
+    from_metres = np.diag([*[1 / METRES[unit]] * 3, 1])
+    return [replace(part, transforms=from_metres @ part.transforms) for part in parts], unit
+
+
+def _triangulated(folder: Path, deflection: float, angle: float) -> list[Part]:
+    """In metres. OpenCASCADE gets a process of its own, since it prints to standard output and may crash."""
+    output = folder / "out.glb"
+    output.unlink(missing_ok=True)
+    command = [sys.executable, "-c", _CONVERT, repr(deflection), repr(angle)]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    # After an error it goes on without the entities that it could not read.
+    if error := re.search(r"ERR StepFile : ([^*\n]*)", result.stdout):
+        raise ValueError(error[1])
+    if result.returncode or not output.exists():
+        raise ValueError(result.stderr.strip().rpartition("\n")[2] or "OpenCASCADE found no surface in it")
+    return read_gltf(Document(output.read_bytes(), folder))
+
+
+def _length_unit(data: bytes) -> str:
+    """The one that the model's contexts name; millimetres if they name several, or an unusual one."""
+    text = re.sub(rb"\s+", b"", data).decode("latin-1")
+    used = set(",".join(re.findall(r"GLOBAL_UNIT_ASSIGNED_CONTEXT\(\(([^)]*)", text)).split(","))
+    units = set()
+    for number, entity in re.findall(r";(#\d+)=\(([^;]*LENGTH_UNIT\(\)[^;]*)", text):
+        if number in used and (word := re.search(r"(?:CONVERSION_BASED|SI)_UNIT\(([^,]*)", entity)):
+            units.add(_STEP_UNITS.get(word[1].upper(), "mm"))
+    return units.pop() if len(units) == 1 else "mm"

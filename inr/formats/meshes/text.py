@@ -1,4 +1,4 @@
-"""The geometry and the colours in OBJ and OFF files. A damaged file raises `ValueError`.
+"""The geometry and the colours in files of text: OBJ, OFF and XYZ. A damaged file raises `ValueError`.
 
 trimesh counts OBJ's negative indices from the end of the file, and fails on a comment after a face and on OFF polygons.
 """
@@ -17,6 +17,14 @@ from inr.signals.colours import Paint
 _UNREAD_OBJ = {b"surf": "free-form surfaces", b"call": "geometry in another file"}
 _TEXTURE = re.compile(rb"(?im)^\s*map_Kd(?:[ \t]+-\w+(?:[ \t]+(?:[-+.\d]+|on|off)(?=\s))*)*[ \t]+(.*\S)")
 """Its options come before its name."""
+_NUMBER = r"(?:[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|[-+]?nan|[-+]?inf)"
+_ROW = re.compile(rf"(?:^|[\s,;])(?:{_NUMBER}[\s,;]+){{2}}{_NUMBER}(?:$|[\s,;])", re.IGNORECASE)
+"""Three numbers side by side."""
+_COMMENTS = ("#", "//", "%")
+# Patterns for the name of a column, in lower case and without punctuation. ParaView numbers the axes.
+_POSITION = "(?:p|pos|position|points?|coord|coordinate)?{0}(?:pos|coord|coordinate)?(?:mm|cm|m)?|points{1}"
+_NORMAL = "(?:n|nor|norm|normals?)(?:{0}|{1})|{0}(?:n|norm|normal)"
+_COLOURS = "rf?|red", "gf?|green", "bf?|blue"
 
 
 def numbers_by_line(text: bytes) -> tuple[np.ndarray, np.ndarray]:
@@ -47,8 +55,7 @@ def read_obj(data: bytes, folder: Path = Path()) -> Part:
     corners, counts = numbers_by_line(re.sub(rb"/\S*", b"", polygons))
     if not len(corners):
         normals = _columns(*numbers_by_line(arguments(b"vn")), 3)
-        paints = () if colours is None else painted(colours)
-        return Part(vertices, normals=normals if len(normals) == len(vertices) else None, paints=paints)
+        return Part(vertices, normals=normals if len(normals) == len(vertices) else None, paints=painted(colours))
     if counts[-1] < 3 and not text.endswith(b"\n"):
         raise ValueError("it ends within a face")
 
@@ -66,7 +73,7 @@ def read_obj(data: bytes, folder: Path = Path()) -> Part:
     # Against the specification, some scripts count from zero. No other reading fits such a file.
     faces = resolved(corners + (corners.min() == 0 and corners.max() == len(vertices) - 1), b"v")
     if colours is not None or not (libraries := arguments(b"mtllib").splitlines()):
-        return Part(vertices, faces, paints=() if colours is None else painted(colours, faces))
+        return Part(vertices, faces, paints=painted(colours, faces))
     materials, uvs = _materials(libraries, folder), None
     if any(paint.texture is not None for paint in materials.values()) and (lines := arguments(b"vt")):
         places = _indices(numbers_by_line(re.sub(rb"[^\s/]+(?:/([^\s/]*)\S*)?", rb"\g<1>.0", polygons))[0])
@@ -112,9 +119,9 @@ def read_off(data: bytes) -> Part:
     width = 6 if keyword[2] else 3
     has_colours = keyword[1] and counts[:n_vertices].min(initial=9) >= width + 3
     table = _columns(numbers, counts[:n_vertices], width + 3 * bool(has_colours))
+    colours = table[:, -3:] if has_colours else None
     if not n_faces:
-        paints = painted(table[:, -3:]) if has_colours else ()
-        return Part(table[:, :3], normals=table[:, 3:6] if keyword[2] else None, paints=paints)
+        return Part(table[:, :3], normals=table[:, 3:6] if keyword[2] else None, paints=painted(colours))
     rows = slice(n_vertices, n_vertices + n_faces)
     starts = (np.cumsum(counts) - counts)[rows]
     sides = _indices(numbers[starts])
@@ -126,7 +133,7 @@ def read_off(data: bytes) -> Part:
     if not has_colours and (counts[rows] > sides + 3).all():
         colours = numbers[np.repeat(starts + sides + 1, np.maximum(sides - 2, 0))[:, None] + np.arange(3)]
         return Part(table[:, :3], faces, paints=painted(colours))
-    return Part(table[:, :3], faces, paints=painted(table[:, -3:], faces) if has_colours else ())
+    return Part(table[:, :3], faces, paints=painted(colours, faces))
 
 
 def _without_comments(data: bytes) -> bytes:
@@ -146,3 +153,89 @@ def _indices(numbers: np.ndarray) -> np.ndarray:
     if (indices != numbers).any():
         raise ValueError("a face has an index that is not a whole number")
     return indices
+
+
+def read_xyz(data: bytes) -> Part:
+    """A cloud as a table. Named columns are taken by their names, and others by their place and values."""
+    lines = [line for line in data.decode("utf-8-sig", "replace").replace('"', "").splitlines() if line.strip(" \t,;")]
+    starts = (n for n, line in enumerate(lines) if not line.lstrip().startswith(_COMMENTS) and _ROW.search(line))
+    if (first := next(starts, None)) is None:
+        raise ValueError("no line has three numbers")
+    rows = [line for line in lines[first:] if not line.lstrip().startswith(_COMMENTS)]
+    separator = _separator(rows[:100])
+    if separator != ",":
+        rows = [row.replace(",", ".") for row in rows]
+    width = max(len(row.rstrip(" \t,;").split(separator)) for row in rows)
+    if separator is not None:  # An empty cell is how spreadsheets and pandas write NaN.
+        rows = re.sub(rf"(?m)(^|{separator}) *(?={separator}|$)", r"\1nan", "\n".join(rows)).split("\n")
+    if (least := min(len(row.split(separator)) for row in rows)) < width:
+        raise ValueError(f"its rows have from {least} to {width} columns")
+    names = _names(lines[:first], separator, width)
+    normal = _named(names, _NORMAL, "normal")
+    others = [n for n in range(width) if n not in normal and not (names and re.fullmatch("|".join(_COLOURS), names[n]))]
+    position = _named(names, _POSITION, "coordinate") or others[:3]
+    if len(position) < 3:
+        raise ValueError("it has fewer than three columns of coordinates")
+    cells = [cell.strip() for cell in rows[0].split(separator)]
+    others = [n for n in others if n > max(position) and re.fullmatch(_NUMBER, cells[n], re.IGNORECASE)]
+    table = np.loadtxt(rows, delimiter=separator, usecols=position + (normal or others), comments=None, ndmin=2)
+    rest = table[:, 3:]
+    # Unlike colours, normals are sometimes negative.
+    is_unnamed_normal = not names and width == 6 and rest.shape[1] == 3 and (rest < 0).any()
+    normals = rest if normal or is_unnamed_normal else _unit_vectors(rest)
+    named = [n for colour in _COLOURS for n, name in enumerate(names) if re.fullmatch(colour, name)]
+    colours = np.loadtxt(rows, delimiter=separator, usecols=named, comments=None, ndmin=2) if len(named) == 3 else None
+    if not names:  # The last three neighbouring columns of whole numbers up to 255.
+        is_byte = ((rest % 1 == 0) & (rest >= 0) & (rest <= 255)).all(axis=0)
+        runs = [n for n in range(len(is_byte) - 2) if is_byte[n : n + 3].all() and rest[:, n : n + 3].max() > 1]
+        colours = rest[:, runs[-1] : runs[-1] + 3] if runs else None
+    return Part(table[:, :3], normals=normals, paints=painted(colours))
+
+
+def _separator(rows: list[str]) -> str | None:
+    """None for white space. A comma beside another separator is a decimal comma."""
+    text = "\n".join(rows)
+    if ";" in text:
+        return ";"
+    if "," in text and not re.search(r"^[^,\n]*,?\d*[ \t]+[-+.]?\d.*\d[ \t]+[-+.]?\d", text.replace(", ", ","), re.M):
+        return ","
+    return "\t" if all("\t" in row and " " not in row and "\t\t" not in row for row in rows) else None
+
+
+def _names(titles: list[str], separator: str | None, width: int) -> list[str]:
+    """The columns' names, from the last line above the numbers that has any that we know. Empty if none does."""
+    for title in reversed(titles):
+        title = re.sub(r"^\s*(#|//|%)+ *|\[.*?\]|\(.*?\)", "", title.lower())
+        splits = (title.split(separator), re.findall(r"[^\s,;]+", title), re.findall(r"[^\s,;]+", title.split(":")[-1]))
+        candidates = [[re.sub(r"[\W_]", "", name) for name in split] for split in splits]
+        known = [names for names in candidates if any(map(all, (_matches(names, _POSITION), _matches(names, _NORMAL))))]
+        for names in known:
+            if len(names) >= width and not any(names[width:]):
+                return names
+        # Otherwise it is a sentence that mentions the axes.
+        if known and (known[-1][0].startswith(("x", "n")) or len(known[-1]) == width):
+            raise InrError(f"its header names {len(known[-1])} columns, but its rows have {width}; name each of them")
+    return []
+
+
+def _matches(names: list[str], pattern: str) -> list[list[int]]:
+    """For each axis, the columns whose names fit."""
+    patterns = [pattern.format(axis, number) for number, axis in enumerate("xyz")]
+    return [[n for n, name in enumerate(names) if re.fullmatch(each, name)] for each in patterns]
+
+
+def _named(names: list[str], pattern: str, what: str) -> list[int]:
+    matches = _matches(names, pattern)
+    if any(matches) and any(len(columns) != 1 for columns in matches):
+        raise InrError(f"its header does not name one {what} for each axis; name the columns x y z nx ny nz")
+    return [column for columns in matches for column in columns]
+
+
+def _unit_vectors(table: np.ndarray) -> np.ndarray | None:
+    """The last three neighbouring columns that have unit length and a negative entry."""
+    for start in range(table.shape[1] - 3, -1, -1):
+        normals = table[:, start : start + 3]
+        length = np.linalg.norm(normals, axis=1)
+        if (normals < 0).any() and np.quantile(np.abs(length[length > 0] - 1), 0.9) < 0.02:
+            return normals
+    return None

@@ -10,9 +10,11 @@ import io
 import re
 import zipfile
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 from urllib.parse import unquote
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 import numpy as np
 
@@ -36,6 +38,7 @@ _SLICER_VOLUMES = re.compile(
 """Slicers store these as ordinary meshes, and say only in their own settings that they are not material."""
 _CURA_MESHES = re.compile(r"(?:\w+:)?((anti_overhang|support|infill|cutting)_mesh)")
 """Cura says so in the metadata of the object."""
+_IS_SLICED = "it is a slicer's project with a {} volume; export the model alone, as 3MF or STL"
 _MEMORY_PER_XML_BYTE = 12
 
 _Key = tuple[str, str]
@@ -43,8 +46,7 @@ _Key = tuple[str, str]
 _Reference = tuple[_Key, np.ndarray]
 
 
-@dataclass(frozen=True)
-class _Model:
+class _Model(NamedTuple):
     unit: str
     objects: dict[str, ElementTree.Element]
     items: list[_Reference]
@@ -54,16 +56,26 @@ class _Model:
 
 def read_3mf(data: bytes) -> tuple[list[Part], str]:
     """The parts, and their unit."""
-    package = _Package(data)
-    for name in package.names.keys() & _SLICER_SETTINGS:
-        if found := _SLICER_VOLUMES.search(package.read(name)):
-            kind = (found[1] or found[2]).decode()
-            raise InrError(f"it is a slicer's project with a {kind} volume; export the model alone, as 3MF or STL")
-    root = package.model(package.root)
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    entries = {_part_name(entry.filename): entry for entry in archive.infolist()}
+
+    def read(name: str) -> bytes:
+        if name not in entries:
+            raise ValueError(f"it has no part {name}")
+        require_memory(entries[name].file_size * _MEMORY_PER_XML_BYTE, f"reading its part {name}")
+        return archive.read(entries[name])
+
+    links = ElementTree.fromstring(read("_rels/.rels")) if "_rels/.rels" in entries else ()
+    targets = (link.attrib["Target"] for link in links if link.get("Type") == f"{SCHEMAS}/2013/01/3dmodel")
+    for name in entries.keys() & _SLICER_SETTINGS:
+        if found := _SLICER_VOLUMES.search(read(name)):
+            raise InrError(_IS_SLICED.format((found[1] or found[2]).decode()))
+    model_in = functools.cache(lambda name: _read_model(read(name), name))
+    root = model_in(_part_name(next(targets, "3D/3dmodel.model")))
 
     @functools.cache
     def contents(key: _Key) -> tuple[Part | None, list[_Reference]]:
-        model = package.model(key[0])
+        model = model_in(key[0])
         if model.unit != root.unit:
             raise InrError(f"its parts have different units, {root.unit} and {model.unit}; export it again")
         if key[1] not in model.objects:
@@ -83,27 +95,6 @@ def read_3mf(data: bytes) -> tuple[list[Part], str]:
         stack += [(inner, transform @ matrix) for inner, matrix in reversed(contents(key)[1])]
     parts = [replace(mesh, transforms=np.array(places[key])) for key in places if (mesh := contents(key)[0])]
     return parts, root.unit
-
-
-class _Package:
-    def __init__(self, data: bytes) -> None:
-        self._archive = zipfile.ZipFile(io.BytesIO(data))
-        self._models: dict[str, _Model] = {}
-        self.names = {_part_name(entry.filename): entry for entry in self._archive.infolist()}
-        links = ElementTree.fromstring(self.read("_rels/.rels")) if "_rels/.rels" in self.names else ()
-        targets = (link.attrib["Target"] for link in links if link.get("Type") == f"{SCHEMAS}/2013/01/3dmodel")
-        self.root = _part_name(next(targets, "3D/3dmodel.model"))
-
-    def read(self, name: str) -> bytes:
-        if name not in self.names:
-            raise ValueError(f"it has no part {name}")
-        require_memory(self.names[name].file_size * _MEMORY_PER_XML_BYTE, f"reading its part {name}")
-        return self._archive.read(self.names[name])
-
-    def model(self, name: str) -> _Model:
-        if name not in self._models:
-            self._models[name] = _read_model(self.read(name), name)
-        return self._models[name]
 
 
 def _part_name(target: str) -> str:
@@ -134,35 +125,29 @@ def _reference(element: ElementTree.Element, name: str) -> _Reference:
     return (_part_name(path) if path else name, element.attrib["objectid"]), matrix
 
 
-def _read_object(
-    element: ElementTree.Element, name: str, colours: dict[str, list[str]]
-) -> tuple[Part | None, list[_Reference]]:
+def _read_object(element: Element, name: str, colours: dict[str, list[str]]) -> tuple[Part | None, list[_Reference]]:
     for child in (*element, *element.iterfind("{*}mesh/*")):
         if (tag := child.tag.rpartition("}")[2]) not in _ELEMENTS:
             raise InrError(f"it has a {tag} element, which is not read; export it as plain meshes")
     for entry in element.iterfind("{*}metadatagroup/{*}metadata"):
         is_set = (entry.text or "").strip().lower() in ("true", "1")
         if is_set and (found := _CURA_MESHES.fullmatch(entry.get("name", ""))):
-            raise InrError(f"it is a slicer's project with a {found[1]} volume; export the model alone, as 3MF or STL")
+            raise InrError(_IS_SLICED.format(found[1]))
     for attribute, value in element.attrib.items():
         if (key := attribute.rpartition("}")[2]) in ("meshresolution", "modelresolution") and value != "fullres":
             raise InrError(f"a mesh only stands in for its object ({key} is {value}); export it as plain meshes")
     components = [_reference(each, name) for each in element.iterfind("{*}components/{*}component")]
     if element.find("{*}mesh") is None:
         return None, components
-
-    def table(path: str, keys: tuple[str, ...], dtype: type) -> np.ndarray:
-        cells = [row.attrib[key] for row in element.iterfind(path) for key in keys]
-        return np.array(cells, dtype).reshape(-1, 3)
-
-    vertices = table("{*}mesh/{*}vertices/{*}vertex", ("x", "y", "z"), np.float64)
-    faces = table("{*}mesh/{*}triangles/{*}triangle", ("v1", "v2", "v3"), np.int64)
-    return Part(vertices, faces, paints=_paints(element, colours)), components
-
-
-def _paints(element: ElementTree.Element, colours: dict[str, list[str]]) -> list[Paint]:
-    """From base materials and groups of colours. Faces that have a texture or a mixture are white."""
+    points = element.iterfind("{*}mesh/{*}vertices/{*}vertex")
     rows = element.findall("{*}mesh/{*}triangles/{*}triangle")
+    vertices = np.array([point.attrib[key] for point in points for key in "xyz"], np.float64).reshape(-1, 3)
+    faces = np.array([row.attrib[key] for row in rows for key in ("v1", "v2", "v3")], np.int64).reshape(-1, 3)
+    return Part(vertices, faces, paints=_paints(element, rows, colours)), components
+
+
+def _paints(element: Element, rows: list[Element], colours: dict[str, list[str]]) -> list[Paint]:
+    """From base materials and groups of colours. Faces that have a texture or a mixture are white."""
     if not (groups := {row.get("pid", element.get("pid")) for row in rows} - {None}):
         return []
     codes = []

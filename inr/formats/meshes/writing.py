@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import zipfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from inr.errors import InrError
 from inr.formats.meshes import threemf
-from inr.runtime.files import atomic, require_space, suffix
+from inr.runtime.files import PathLike, atomic, require_space, suffix
 from inr.signals.colours import to_linear
 from inr.signals.shape import MESH_OUTPUT_SUFFIXES, METRES, area_vectors, unit
 
 _SINGLE_PRECISION_ERROR = 1e-5  # of the longest side: a tenth of the error of the best fits
 _LEAST_BYTES_PER_FACE = {".3mf": 4, ".glb": 18, ".obj": 20, ".ply": 19, ".stl": 50}
+_ROWS = 1 << 17  # written at a time, so that a mesh of millions of faces needs no second copy
+_ZIP64_FACES = 10_000_000  # Their XML nears 2 GiB. Some slicers cannot read Zip64, so smaller files do without.
+_XML = '<?xml version="1.0" encoding="UTF-8"?>\n'
+_PACKAGE = "http://schemas.openxmlformats.org/package/2006"
+_3MF_PARTS = {
+    "[Content_Types].xml": f'<Types xmlns="{_PACKAGE}/content-types">'
+    '<Default Extension="rels" ContentType="application/vnd.openxmlformats-package.relationships+xml"/>'
+    '<Default Extension="model" ContentType="application/vnd.ms-package.3dmanufacturing-3dmodel+xml"/></Types>',
+    "_rels/.rels": f'<Relationships xmlns="{_PACKAGE}/relationships">'
+    f'<Relationship Id="model" Target="/3D/3dmodel.model" Type="{threemf.SCHEMAS}/2013/01/3dmodel"/></Relationships>',
+}
 
 
 def write_mesh(
-    vertices: np.ndarray,
-    faces: np.ndarray,
-    path: str | Path,
-    length_unit: str | None = None,
-    colours: np.ndarray | None = None,
+    vertices: np.ndarray, faces: np.ndarray, path: PathLike, length_unit: str | None = None, colours: Any = None
 ) -> None:
     """Write (V, 3) vertices and (F, 3) faces in the format that the suffix names, wherever the mesh lies.
 
@@ -41,15 +47,15 @@ def write_mesh(
         vertices, length_unit = vertices * METRES[length_unit], "m"
     single = _fits_single_precision(vertices)
     if kind == ".stl" and not single:
-        raise InrError(
-            f"{path}: STL's 32-bit coordinates cannot hold this mesh, {np.abs(vertices).max():.3g} units "
-            "from the origin; write .ply, .obj or .glb"
-        )
+        cause = f"STL's 32-bit coordinates cannot hold this mesh, {np.abs(vertices).max():.3g} units from the origin"
+        raise InrError(f"{path}: {cause}; write .ply, .obj or .glb")
     with atomic(path) as temporary, open(temporary, "wb") as file:
         if kind == ".3mf":
             _write_3mf(file, vertices, faces, single, length_unit or "mm")
+        elif kind == ".stl":
+            _write_stl(file, vertices, faces)
         else:
-            _WRITERS[kind](file, vertices, faces, single, colours)
+            {".glb": _write_glb, ".obj": _write_obj, ".ply": _write_ply}[kind](file, vertices, faces, single, colours)
 
 
 def _fits_single_precision(vertices: np.ndarray) -> bool:
@@ -63,9 +69,6 @@ def _fits_single_precision(vertices: np.ndarray) -> bool:
         return False
     kept = distinct(rounded)
     return kept == len(vertices) - 1 or kept == distinct(vertices)
-
-
-_ROWS = 1 << 17  # written at a time, so that a mesh of millions of faces needs no second copy
 
 
 def _write_ply(file: Any, vertices: np.ndarray, faces: np.ndarray, single: bool, colours: Any) -> None:
@@ -95,23 +98,6 @@ def _write_rows(file: Any, line: bytes, table: np.ndarray) -> None:
         file.write(line * len(rows) % tuple(rows.ravel().tolist()))
 
 
-_PACKAGE = "http://schemas.openxmlformats.org/package/2006"
-_3MF_PARTS = {
-    "[Content_Types].xml": (
-        f'<Types xmlns="{_PACKAGE}/content-types">'
-        '<Default Extension="rels" ContentType="application/vnd.openxmlformats-package.relationships+xml"/>'
-        '<Default Extension="model" ContentType="application/vnd.ms-package.3dmanufacturing-3dmodel+xml"/></Types>'
-    ),
-    "_rels/.rels": (
-        f'<Relationships xmlns="{_PACKAGE}/relationships">'
-        f'<Relationship Id="model" Target="/3D/3dmodel.model" Type="{threemf.SCHEMAS}/2013/01/3dmodel"/>'
-        "</Relationships>"
-    ),
-}
-_XML = '<?xml version="1.0" encoding="UTF-8"?>\n'
-_ZIP64_FACES = 10_000_000  # Their XML nears 2 GiB. Some slicers cannot read Zip64, so smaller files do without.
-
-
 def _write_3mf(file: Any, vertices: np.ndarray, faces: np.ndarray, single: bool, length_unit: str) -> None:
     word = {ours: theirs for theirs, ours in threemf.UNITS.items()}[length_unit]
     number = b"%.9g" if single else b"%.17g"
@@ -128,7 +114,7 @@ def _write_3mf(file: Any, vertices: np.ndarray, faces: np.ndarray, single: bool,
             part.write(b'</triangles></mesh></object></resources><build><item objectid="1"/></build></model>\n')
 
 
-def _write_stl(file: Any, vertices: np.ndarray, faces: np.ndarray, single: bool, colours: Any) -> None:
+def _write_stl(file: Any, vertices: np.ndarray, faces: np.ndarray) -> None:
     file.write(bytes(80) + len(faces).to_bytes(4, "little"))
     for start in range(0, len(faces), _ROWS):
         triangles = vertices[faces[start : start + _ROWS]]
@@ -147,6 +133,3 @@ def _write_glb(file: Any, vertices: np.ndarray, faces: np.ndarray, single: bool,
     mesh = trimesh.Trimesh(vertices - offset, faces, vertex_colors=linear, process=False)
     scene.add_geometry(mesh, transform=trimesh.transformations.translation_matrix(offset))
     file.write(scene.export(file_type="glb"))
-
-
-_WRITERS = {".glb": _write_glb, ".obj": _write_obj, ".ply": _write_ply, ".stl": _write_stl}

@@ -60,8 +60,9 @@ def from_pillow(image: Image.Image, path: Path | None = None) -> Grid:
     # The further pictures in a JPEG are previews and gain maps.
     count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
     check_size((count, image.height, image.width, max(len(image.getbands()), 4 * (image.mode == "P"))), "u1", copies=3)
-    details: dict[str, Any] = {}
-    pixels = _deep_pixels(image, path, count) if path else None
+    if path and image.format == "PPM" and (deep := _deep_pnm(image, path)):
+        return deep
+    pixels, details = _png_parts(image, path, count) if path and image.format == "PNG" else (None, {})
     if count > 1:
         shown, durations = animation(image, count)
         pixels = shown if pixels is None else pixels[-len(shown) :]
@@ -70,12 +71,6 @@ def from_pillow(image: Image.Image, path: Path | None = None) -> Grid:
     elif pixels is None:
         pixels = plain_pixels(image)
         details["palette"] = _labels(image)
-    if path and image.format == "PPM" and pixels.dtype.name == "uint16":
-        details["white"] = maxval if (maxval := _maxval(image)) < 2**16 - 1 else None
-    if path and image.format == "PNG":
-        with open(path, "rb") as file:  # Pillow skips this chunk.
-            chunks = dict(itertools.takewhile(lambda chunk: chunk[0] != b"IDAT", _png_chunks(file)))
-        details["cicp"] = tuple(chunks[b"cICP"]) if len(chunks.get(b"cICP", b"")) == 4 else None
     turn = exif_orientation(image)
     pixels = upright(pixels, turn, pixels.ndim - 3)
     details.update(_colour_details(image.info, pixels.shape[-1]), dpi=print_resolution(image.info.get("dpi"), turn))
@@ -89,10 +84,12 @@ def picture(pixels: np.ndarray, **details: Any) -> Grid:
     return Grid.of(pixels if channels > 1 else pixels[..., 0], axes, **{"colour": COLOURS.get(channels)} | details)
 
 
-def plain_pixels(image: Image.Image) -> np.ndarray:
+def plain_pixels(image: Any) -> np.ndarray:
     """The current frame as (H, W, C) grey or RGB, with alpha if it has any transparency."""
-    if image.mode in ("CMYK", "LAB"):
-        image = _to_srgb(image)
+    if image.mode in ("CMYK", "LAB") and (profile := image.info.get("icc_profile") or b"")[16:20] == b"CMYK":
+        from PIL import ImageCms
+
+        image = ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
     elif image.mode in ("1", "L", "LA", "La"):
         image = image.convert("LA") if image.has_transparency_data and image.mode != "LA" else image
     elif image.mode[0] not in "IF":
@@ -101,17 +98,6 @@ def plain_pixels(image: Image.Image) -> np.ndarray:
     # Pillow's 1-bit pictures arrive as booleans that hold 255.
     pixels = np.asarray(image.convert("L")) > 0 if image.mode == "1" else np.asarray(image)
     return pixels.reshape(image.height, image.width, -1)
-
-
-def _to_srgb(image: Image.Image) -> Image.Image:
-    from PIL import ImageCms
-
-    profile = image.info.get("icc_profile") or b""
-    if profile[16:20] != b"CMYK":
-        return image.convert("RGB")
-    converted = ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
-    assert converted is not None
-    return converted
 
 
 def animation(image: Image.Image, count: int) -> tuple[np.ndarray, tuple[float, ...]]:
@@ -129,44 +115,35 @@ def animation(image: Image.Image, count: int) -> tuple[np.ndarray, tuple[float, 
     return pixels[..., :3] if opaque else pixels, tuple(durations)
 
 
-def _deep_pixels(image: Image.Image, path: Path, count: int) -> np.ndarray | None:
-    """The (H, W, C) pixels of a file that Pillow would cut to 8 bits or get wrong; None for all others."""
-    if image.format == "PPM":
-        return _deep_pnm(image, path)
-    if image.format != "PNG":
-        return None
+def _png_parts(image: Image.Image, path: Path, count: int) -> tuple[np.ndarray | None, dict[str, Any]]:
+    """The pixels if Pillow would cut them to 8 bits or get them wrong, and the chunk that it skips."""
     with open(path, "rb") as file:
-        depth, colour_type = file.read(26)[24:]
+        chunks = dict(itertools.takewhile(lambda chunk: chunk[0] != b"IDAT", _png_chunks(file)))
+    details = {"cicp": tuple(chunks[b"cICP"]) if len(chunks.get(b"cICP", b"")) == 4 else None}
+    depth, colour_type = chunks[b"IHDR"][8:10]
     # Below 8 bits Pillow scales the greys but not the one that is transparent.
     if depth < 16 and not (depth < 8 and colour_type == 0 and "transparency" in image.info and count == 1):
-        return None
+        return None, details
     import imagecodecs
 
-    if count > 1:
-        frames = imagecodecs.apng_decode(path.read_bytes())
-        return frames.reshape(len(frames), image.height, image.width, -1)
-    return imagecodecs.png_decode(path.read_bytes()).reshape(image.height, image.width, -1)
+    pixels = (imagecodecs.apng_decode if count > 1 else imagecodecs.png_decode)(path.read_bytes())
+    return pixels.reshape(*pixels.shape[: count > 1], image.height, image.width, -1), details
 
 
-def _deep_pnm(image: Any, path: Path) -> np.ndarray | None:
-    codec, _, offset, _ = image.tile[0]
-    if image.mode not in ("I", "RGB") or _maxval(image) <= 255:
+def _deep_pnm(image: Any, path: Path) -> Grid | None:
+    """None unless it has over 8 bits. Pillow passes its white to the decoder, unless that is the top of a type."""
+    codec, _, offset, arguments = image.tile[0]
+    white = arguments[-1] if codec.startswith("ppm") else 2**16 - 1 if image.mode == "I" else 255
+    if image.mode not in ("I", "RGB") or white <= 255:
         return None
     shape = (image.height, image.width, len(image.getbands()))
     data = path.read_bytes()[offset:]
     values = np.array(data.split(), np.uint16) if codec == "ppm_plain" else np.frombuffer(data, ">u2", np.prod(shape))
-    return values.reshape(shape)
-
-
-def _maxval(image: Any) -> int:
-    """A PNM's white. Pillow passes it to its decoder unless it is the top of a type."""
-    codec, _, _, arguments = image.tile[0]
-    return arguments[-1] if codec.startswith("ppm") else 2**16 - 1 if image.mode == "I" else 255
+    return picture(values.reshape(shape), white=white if white < 2**16 - 1 else None)
 
 
 def _labels(image: Image.Image) -> tuple[int, ...] | None:
-    used = image.getcolors(_MAX_LABELS) if image.mode == "P" else None
-    if not used:
+    if image.mode != "P" or not (used := image.getcolors(_MAX_LABELS)):
         return None
     indices = sorted(int(index) for _, index in used)  # type: ignore[arg-type]
     swatch = image.crop((0, 0, len(indices), 1))
@@ -187,11 +164,8 @@ def upright(pixels: np.ndarray, orientation: int, y: int) -> np.ndarray:
     """Undo an EXIF orientation on an array whose rows and columns are axes `y` and `y + 1`."""
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(y, y + 1)
-    if orientation in (3, 4, 7, 8):
-        pixels = np.flip(pixels, y)
-    if orientation in (2, 3, 6, 7):
-        pixels = np.flip(pixels, y + 1)
-    return pixels
+    flips = {2: (y + 1,), 3: (y, y + 1), 4: (y,), 6: (y + 1,), 7: (y, y + 1), 8: (y,)}
+    return np.flip(pixels, flips.get(orientation, ()))
 
 
 def print_resolution(dpi: Any, orientation: int) -> tuple[float, ...] | None:
@@ -208,14 +182,12 @@ def fitting_profile(icc: bytes | None, channels: int) -> bytes | None:
 
 
 def _colour_details(found: dict[Any, Any], channels: int) -> dict[str, Any]:
-    details: dict[str, Any] = {"icc": fitting_profile(found.get("icc_profile"), channels)}
-    if not details["icc"] and "srgb" not in found:  # Either overrides gamma and chromaticity.
-        if 0 < found.get("gamma", 0) < 100 and abs(found["gamma"] - _SRGB_GAMMA) > 1e-4:
-            details["gamma"] = found["gamma"]
-        xy = found.get("chromaticity", ())
-        if len(xy) == 8 and max(xy) < 100 and not np.allclose(xy, _SRGB_CHROMATICITY, atol=1e-4):
-            details["chromaticity"] = tuple(xy)
-    return details
+    if (icc := fitting_profile(found.get("icc_profile"), channels)) or "srgb" in found:
+        return {"icc": icc}  # Either overrides gamma and chromaticity.
+    gamma, xy = found.get("gamma", 0), tuple(found.get("chromaticity", ()))
+    has_gamma = 0 < gamma < 100 and abs(gamma - _SRGB_GAMMA) > 1e-4
+    has_xy = len(xy) == 8 and max(xy) < 100 and not np.allclose(xy, _SRGB_CHROMATICITY, atol=1e-4)
+    return {"gamma": gamma if has_gamma else None, "chromaticity": xy if has_xy else None}
 
 
 def _frames(info: GridInfo, slabs: layout.Slabs) -> np.ndarray:

@@ -15,19 +15,11 @@ from inr.errors import InrError
 from inr.signals import headers, layout
 from inr.signals.grid import Grid, GridInfo, stored_values
 
-_TYPES = {
-    "GeoKeyDirectoryTag": "H",
-    "GeoDoubleParamsTag": "d",
-    "GeoAsciiParamsTag": "s",
-    "ModelPixelScaleTag": "d",
-    "ModelTiepointTag": "d",
-    "ModelTransformationTag": "d",
-    "RPCCoefficientTag": "d",
-    "GDAL_NODATA": "s",
-    "GDAL_METADATA": "s",
-}
-_RASTER_TYPE_KEY = 1025
-_PIXEL_IS_POINT = 2
+_TYPES = {"GeoKeyDirectoryTag": "H", "GeoDoubleParamsTag": "d", "GeoAsciiParamsTag": "s"}
+_TYPES |= dict.fromkeys(("ModelPixelScaleTag", "ModelTiepointTag", "ModelTransformationTag", "RPCCoefficientTag"), "d")
+_TYPES |= {"GDAL_NODATA": "s", "GDAL_METADATA": "s"}
+_PIXEL_IS_POINT = (1025, 2)
+"""The key of the raster's type, and its value."""
 
 
 def is_map(page: Any) -> bool:
@@ -88,23 +80,19 @@ def _geometry(matrix: np.ndarray, axes: str) -> dict[str, Any]:
 
 def _raster_to_map(tags: dict[str, Any]) -> np.ndarray | None:
     """The 3 x 4 matrix from (column, row, 0, 1) to the map; None if the tags give no affine map."""
-    matrix = np.eye(3, 4)
     if tags["ModelPixelScaleTag"] is not None and tags["ModelTiepointTag"] is not None:
         column, row, _, x, y = np.ravel(tags["ModelTiepointTag"])[:5]
         dx, dy = tags["ModelPixelScaleTag"][:2]
-        matrix[:2] = [[dx, 0, 0, x - column * dx], [0, -dy, 0, y + row * dy]]
-    elif tags["ModelTransformationTag"] is not None:
-        matrix[:2] = np.reshape(tags["ModelTransformationTag"], (4, 4))[:2] * [1, 1, 0, 1]
-    else:
-        return None
-    return matrix
+        return np.array([[dx, 0, 0, x - column * dx], [0, -dy, 0, y + row * dy], [0, 0, 1, 0]], float)
+    if tags["ModelTransformationTag"] is not None:
+        return np.vstack([np.reshape(tags["ModelTransformationTag"], (4, 4))[:2] * [1, 1, 0, 1], [0.0, 0, 1, 0]])
+    return None
 
 
 def _first_centre(tags: dict[str, Any]) -> float:
     """The raster coordinate of the first pixel's centre. Rasters count from its corner unless a key says otherwise."""
     keys = tags.get("GeoKeyDirectoryTag") or ()
-    is_point = (_RASTER_TYPE_KEY, _PIXEL_IS_POINT) in zip(keys[4::4], keys[7::4])
-    return 0.0 if is_point else 0.5
+    return 0.0 if _PIXEL_IS_POINT in zip(keys[4::4], keys[7::4]) else 0.5
 
 
 def extra_tags(info: GridInfo) -> list[tuple[Any, ...]]:
@@ -112,7 +100,12 @@ def extra_tags(info: GridInfo) -> list[tuple[Any, ...]]:
     tags = info.kept("tiff")
     matrix, centre = layout.world_matrix(info), _first_centre(tags)
     if "affine" in tags and not {"ModelTiepointTag", "ModelTransformationTag"} & set(tags):
-        tags.update(_affine_tags(matrix, centre))
+        x, y = matrix[:2, 3] - centre * (matrix[:2, 0] + matrix[:2, 1])
+        (a, b), (c, d) = matrix[:2, :2]
+        if b == c == 0 and a > 0 > d:
+            tags.update(ModelPixelScaleTag=(a, -d, 0), ModelTiepointTag=(0, 0, 0, x, y, 0))
+        else:
+            tags["ModelTransformationTag"] = (a, b, 0, x, c, d, 0, y, 0, 0, 0, 0, 0, 0, 0, 1)
     # Without an affine, the grid's geometry leads from its indices to those of the input.
     step, first = np.diag(matrix)[:2], matrix[:2, 3]
     if "control points" in tags:
@@ -135,11 +128,3 @@ def extra_tags(info: GridInfo) -> list[tuple[Any, ...]]:
         tags["GDAL_METADATA"] = ElementTree.tostring(bands).decode()
     values = {name: tags[name].encode() if kind == "s" else tags[name] for name, kind in _TYPES.items() if name in tags}
     return [(tifffile.TIFF.TAGS[name], _TYPES[name], len(tags[name]), value, True) for name, value in values.items()]
-
-
-def _affine_tags(matrix: np.ndarray, centre: float) -> dict[str, Any]:
-    x, y = matrix[:2, 3] - centre * (matrix[:2, 0] + matrix[:2, 1])
-    (a, b), (c, d) = matrix[:2, :2]
-    if b == c == 0 and a > 0 > d:
-        return {"ModelPixelScaleTag": (a, -d, 0), "ModelTiepointTag": (0, 0, 0, x, y, 0)}
-    return {"ModelTransformationTag": (a, b, 0, x, c, d, 0, y, 0, 0, 0, 0, 0, 0, 0, 1)}

@@ -17,7 +17,7 @@ import numpy as np
 from inr.errors import InrError
 from inr.formats.choices import choose_key
 from inr.formats.options import ReadOptions
-from inr.formats.pictures.common import picture
+from inr.formats.pictures.common import picture, upright
 from inr.runtime.importing import import_extra
 from inr.signals import headers, layout
 from inr.signals.grid import COLOURS, Grid, GridInfo, check_size
@@ -29,6 +29,8 @@ _DEFAULTS: dict[str, Any] = {"pixelAspectRatio": 1, "screenWindowCenter": (0, 0)
 _ID_CHANNEL = re.compile(r"(.*\.)?((object|material|instance)?_?id|index(ob|ma))(\.\w)?", re.IGNORECASE)
 _STREAMS_LOCK = threading.RLock()
 _RESOLUTION = re.compile(rb"\n\n([-+])([XY]) +(\d+) +([-+])[XY] +(\d+)\n")
+_ORIENTATIONS = {b"-Y+": 1, b"-Y-": 2, b"+Y-": 3, b"+Y+": 4, b"+X-": 5, b"-X-": 6, b"-X+": 7, b"+X+": 8}
+"""EXIF's, by the sign and the letter of the slow axis and the sign of the fast one."""
 _VARIABLE = re.compile(rb"^(EXPOSURE|COLORCORR|PIXASPECT|PRIMARIES)=(.*)", re.MULTILINE)
 
 
@@ -71,16 +73,11 @@ def read_exr(path: Path, options: ReadOptions) -> Grid:
     narrow = mixed and all(layout.holds("float32", plane) for plane in planes)
     pixels = np.stack(planes, axis=-1, dtype=np.float32 if narrow else None)
     labels = tuple(c for c, name in enumerate(names) if planes[c].dtype == np.uint32 or _holds_ids(name, part.header))
-    return picture(
-        pixels,
-        colour=colour,
-        premultiplied=colour is not None and "A" in names,
-        channel_names=None if colour else names,
-        chromaticity=_white_first(part.header.get("chromaticities")),
-        labels=labels or None,
-        header=headers.keep("exr", {**_unusual(part.header), "types": types if mixed else None}),
-        **layout.aligned_geometry("yx", {}, dict(zip("xy", part.header["dataWindow"][0]))),
-    )
+    details = layout.aligned_geometry("yx", {}, dict(zip("xy", part.header["dataWindow"][0])))
+    details.update(colour=colour, channel_names=None if colour else names, premultiplied=bool(colour) and "A" in names)
+    details["header"] = headers.keep("exr", {**_unusual(part.header), "types": types if mixed else None})
+    details["chromaticity"] = _white_first(part.header.get("chromaticities"))
+    return picture(pixels, labels=labels or None, **details)
 
 
 def _white_first(xy: Any) -> tuple[float, ...] | None:
@@ -158,8 +155,7 @@ def _windows(info: GridInfo, display: np.ndarray) -> dict[str, Any]:
 
 def read_radiance(path: Path, options: ReadOptions) -> Grid:
     data = path.read_bytes()
-    found = _RESOLUTION.search(data)
-    if found is None:
+    if (found := _RESOLUTION.search(data)) is None:
         raise InrError("its Radiance header is damaged: it gives no size")
     if b"32-bit_rle_xyze" in data[: found.start()]:
         raise InrError("its colours are XYZ: convert it to RGB, for example with ra_xyze -r")
@@ -168,11 +164,8 @@ def read_radiance(path: Path, options: ReadOptions) -> Grid:
     # The decoder knows one header and one of the eight orientations.
     header = b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y %b +X %b\n" % (rows, columns)
     pixels = imagecodecs.rgbe_decode(header + data[found.end() :])
-    y_sign, x_sign = slow_sign, fast_sign
-    if slow_axis == b"X":
-        pixels, y_sign, x_sign = pixels.swapaxes(0, 1), fast_sign, slow_sign
+    pixels = upright(pixels, _ORIENTATIONS[slow_sign + slow_axis + fast_sign], 0)
     variables = _variables(data[: found.start()])
-    pixels = pixels[:: 1 if y_sign == b"-" else -1, :: 1 if x_sign == b"+" else -1]
     kept = headers.keep("radiance", {name: value for name, value in variables.items() if (value != 1).any()})
     return picture(pixels, chromaticity=_white_first(variables.get("PRIMARIES")), header=kept)
 

@@ -37,7 +37,9 @@ class DicomFrame:
         self.path, self.index = path, index
         own = dataset.get("PerFrameFunctionalGroupsSequence", [])[index : index + 1]
         detectors = dataset.get("DetectorInformationSequence", [])[:1] if "NumberOfSlices" in dataset else []
-        sources = [*_items([*own, *dataset.get("SharedFunctionalGroupsSequence", [])[:1]]), dataset, *detectors]
+        groups = [*own, *dataset.get("SharedFunctionalGroupsSequence", [])[:1]]
+        sequences = [each for group in groups for each in group if each.VR == "SQ" and not each.is_private]
+        sources = [*(item for each in sequences for item in each.value[:1]), dataset, *detectors]
 
         def numbers(key: str) -> tuple[float, ...]:
             value = next((each[key].value for each in sources if key in each and not each[key].is_empty), ())
@@ -82,11 +84,6 @@ class DicomFrame:
         segments = [int(each.SegmentNumber) for each in dataset.get("SegmentSequence", [])]
         self.segments = [0] if dataset.get("SegmentationType") == "LABELMAP" else segments
         """All those of its segmentation, which has only the segment 0 if it is a label map. Empty for an image."""
-
-
-def _items(groups: Any) -> list[Any]:
-    """The data sets inside a functional group, leaving out vendors' own."""
-    return [item for group in groups for e in group if e.VR == "SQ" and not e.is_private for item in e.value[:1]]
 
 
 def _choose(frames: list[DicomFrame], choice: int | None) -> list[DicomFrame]:
@@ -166,10 +163,8 @@ def _slices(frames: list[DicomFrame], normal: np.ndarray) -> tuple[list[list[Dic
         table[level].append(frame)
     counts = [len(level) for level in table]
     if min(counts) != max(counts):
-        raise InrError(
-            f"it has {max(counts)} images at {starts[np.argmax(counts)]:g} mm and {min(counts)} at "
-            f"{starts[np.argmin(counts)]:g} mm: add the missing slices, or give each scan a folder of its own"
-        )
+        most, least = (f"{counts[n]} images at {starts[n]:g} mm" for n in (np.argmax(counts), np.argmin(counts)))
+        raise InrError(f"it has {most} and {least}: add the missing slices, or give each scan a folder of its own")
     if len(table) == 1:
         return table, normal * (frames[0].thickness or 1.0)
     positions = np.array([[frame.position for frame in level] for level in table])
@@ -179,10 +174,9 @@ def _slices(frames: list[DicomFrame], normal: np.ndarray) -> tuple[list[list[Dic
         gaps = np.linalg.norm(np.diff(positions[:, 0], axis=0), axis=-1)
         usual = np.sort(gaps)[(len(gaps) - 1) // 2]
         at = int(np.abs(gaps - usual).argmax())
-        raise InrError(
-            f"a slice is missing or the spacing is uneven: {table[at][0].path.name} and {table[at + 1][0].path.name} "
-            f"are {gaps[at]:.4g} mm apart, and most are {usual:.4g} mm; add the slice, or fit each even run alone"
-        )
+        pair = f"{table[at][0].path.name} and {table[at + 1][0].path.name} are {gaps[at]:.4g} mm apart"
+        advice = "add the slice, or fit each even run alone"
+        raise InrError(f"a slice is missing or the spacing is uneven: {pair}, and most are {usual:.4g} mm; {advice}")
     return table, step
 
 
@@ -190,18 +184,16 @@ def read_dicom(path: Path, options: ReadOptions) -> Grid:
     files = [file for file in folders.visible_files(path) if folders.is_dicom(file)] if path.is_dir() else [path]
     frames, lengths, axes, details = _arrange(_choose(_all_frames(files), options.series))
     first = frames[0]
-    scalings = {frame.scaling for frame in frames}
-    shared = len(scalings) == 1
-    if shared:
-        details["slope"], details["intercept"] = scalings.pop()
+    if shared := all(frame.scaling == first.scaling for frame in frames):
+        details["slope"], details["intercept"] = first.scaling
 
     # MONOCHROME1 is turned round as a viewer shows it, unless a slope or a table makes its values physical.
-    is_plain = shared and (details["slope"], details["intercept"]) == (1, 0)
+    is_plain = shared and first.scaling == (1, 0)
     nodata: set[float] = set()
     wanted: dict[Path, dict[int, int]] = {}
     for slot, frame in enumerate(frames):
         wanted.setdefault(frame.path, {})[frame.index] = slot
-    volume = None
+    volume: Any = None
     for file, slots in wanted.items():
         dataset = _open(file)
         is_white_low = dataset.get("PhotometricInterpretation") == "MONOCHROME1"
@@ -226,7 +218,6 @@ def read_dicom(path: Path, options: ReadOptions) -> Grid:
             # A label map names its background so, and that is a label like any other.
             if pixels.ndim == 2 and not first.is_labels and (padding := _padding(dataset, stored.dtype)) is not None:
                 nodata.update(np.unique(pixels[(stored >= padding.min()) & (stored <= padding.max())]).tolist())
-    assert volume is not None
     colour = "rgb" if volume.ndim == 4 and volume.shape[-1] == 3 else None
     details.update(nodata=stored_values(nodata, volume.dtype), value_unit=None if colour else first.value_unit)
     if first.is_labels and not colour:
@@ -253,9 +244,8 @@ def _all_frames(files: list[Path]) -> list[DicomFrame]:
             raise InrError(f"{file.name} is a tiled slide, which is not read: export a level or a region as TIFF")
         if "Rows" in dataset and "Columns" in dataset:
             check_size((count := int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns), "uint16")
+            identity = dataset.get("SOPInstanceUID") or file  # A second copy of a file is not another slice.
             for frame in (DicomFrame(dataset, file, index) for index in range(count)):
-                # A second copy of a file is not another slice.
-                identity = dataset.get("SOPInstanceUID") or file
                 frames.setdefault((identity, frame.series, frame.index, frame.position, frame.order), frame)
         elif "Image" in kind or not kind:  # Reports and directories have no pixels and are passed over.
             raise InrError(f"{file.name} holds no image: it is damaged, cut short or not DICOM")

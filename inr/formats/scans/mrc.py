@@ -26,8 +26,7 @@ _MAX_SYMMETRY = 192 * 80
 
 def read_mrc(path: Path, options: ReadOptions) -> Grid:
     compressed = path.suffix.lower() == ".gz"
-    opener: Any = gzip.open if compressed else open
-    with opener(path, "rb") as file:
+    with gzip.open(path) if compressed else open(path, "rb") as file:
         header = _header(file.read(_HEADER_BYTES))
         extended = file.read(min(int(header.nsymbt), _MAX_SYMMETRY))
     shape, dtype = mrcfile.utils.data_shape_from_header(header), mrcfile.utils.data_dtype_from_header(header)
@@ -61,11 +60,8 @@ def _geometry(header: Any, extended: bytes, letters: str, axes: str) -> dict[str
     along_xyz = [letters.index(letter) for letter in "xyz"]
     start = np.array([header.nzstart, header.nystart, header.nxstart])[along_xyz]
     counts = np.array([header.nz, header.ny, header.nx])[along_xyz]
-    origin, corner = np.nan_to_num(header.origin.tolist()), None
-    if origin.any():
-        corner = origin - matrix @ start
-    else:
-        origin = matrix @ start
+    given = np.nan_to_num(header.origin.tolist())
+    origin, corner = (given, given - matrix @ start) if given.any() else (matrix @ start, None)
     # In a stack of volumes, MZ and the space group only tell how the sections are grouped.
     has_cell = start.any() or (intervals != counts).any() or header.ispg in _SPACE_GROUPS
     if "t" not in axes and (has_cell or (header.ispg == 0 and "z" in axes)):

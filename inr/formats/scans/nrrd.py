@@ -107,10 +107,8 @@ def _geometry(header: dict[str, Any], axes: str) -> dict[str, Any]:
     lows = np.where(np.isnan(lows), highs - intervals * spacings, lows)
     steps, origins = dict(zip(axes, spacings)), dict(zip(axes, lows + is_cell * spacings / 2))
     units = dict(zip(axes, _per_axis(header, "units", None)))
-    details: dict[str, Any] = {
-        "unit": layout.unit_name(header.get("space units", [units.get("x")])[0]),
-        "time_unit": layout.unit_name(units.get("t")),
-    }
+    unit, time_unit = header.get("space units", [units.get("x")])[0], units.get("t")
+    details: dict[str, Any] = {"unit": layout.unit_name(unit), "time_unit": layout.unit_name(time_unit)}
     if "space directions" in header:
         directions = {letter: np.array(row, float) for letter, row in zip(axes, header["space directions"])}
         matrix = np.zeros((4, 4))
@@ -147,24 +145,16 @@ def write_nrrd(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
     dtype = np.dtype({"bool": "uint8", "float16": "float32"}.get(info.physical_dtype.name, info.physical_dtype))
     # ITK and 3D Slicer take a time series only as a list.
     kinds = {"t": "list", "c": layout.plain_unit(pairs.pop("kind", _COLOUR_KINDS.get(info.colour or "", "vector")))}
-    fields = {
-        "type": {"float32": "float", "float64": "double"}.get(dtype.name, dtype.name),
-        "dimension": str(len(axes)),
-        "sizes": " ".join(map(str, layout.sizes(info, axes))),
-        "kinds": " ".join(kinds.get(letter, "domain") for letter in axes),
-        "endian": "little",
-        "encoding": "raw",
-        **_space_fields(info, axes, pairs.pop("measurement frame", ())),
-    }
+    fields = {"type": {"float32": "float", "float64": "double"}.get(dtype.name, dtype.name), "dimension": len(axes)}
+    fields["sizes"] = " ".join(map(str, layout.sizes(info, axes)))
+    fields["kinds"] = " ".join(kinds.get(letter, "domain") for letter in axes)
+    fields.update(endian="little", encoding="raw", **_space_fields(info, axes, pairs.pop("measurement frame", ())))
     if "t" in axes:
         step, start = layout.step_and_origin(info, "t")
-        for field, value, other in (
-            ("labels", '"time"', '""'),
-            ("units", f'"{layout.plain_unit(info.time_unit or "")}"', '""'),
-            ("spacings", nrrd.format_number(step), "nan"),
-            ("axis mins", nrrd.format_number(start - step / 2), "nan"),
-        ):
-            fields[field] = " ".join(value if letter == "t" else other for letter in axes)
+        for field, word in {"labels": "time", "units": layout.plain_unit(info.time_unit or "")}.items():
+            fields[field] = " ".join(f'"{word}"' if letter == "t" else '""' for letter in axes)
+        for field, number in {"spacings": step, "axis mins": start - step / 2}.items():
+            fields[field] = " ".join(nrrd.format_number(number) if letter == "t" else "nan" for letter in axes)
     if info.value_unit:
         fields["sample units"] = info.value_unit
     lines = ["NRRD0005", *(f"{field}: {value}" for field, value in fields.items())]

@@ -18,7 +18,7 @@ from hypothesis.extra import numpy as arrays
 import inr
 from inr.cli import main
 from inr.codec.packing import pack, unpack
-from inr.formats.arrays import cf, spooling
+from inr.formats.arrays import bare, cf
 from inr.formats.options import ReadOptions
 from inr.formats.reading import grid_from_array, read_grid
 from inr.formats.writing import write_grid
@@ -240,8 +240,8 @@ def test_what_cannot_be_read_is_refused_by_name(tmp_path):
 
 @pytest.mark.parametrize("kind", ["dask", "zarr", "xarray"])
 def test_a_lazy_array_is_read_once_and_never_whole(kind, monkeypatch):
-    monkeypatch.setattr(spooling, "IN_MEMORY", 1000)
-    monkeypatch.setattr(spooling, "BLOCK_BYTES", 30_000)
+    monkeypatch.setattr(bare, "IN_MEMORY", 1000)
+    monkeypatch.setattr(bare, "BLOCK_BYTES", 30_000)
     values, reads = np.random.default_rng(0).random((30, 20, 25)), []
     stored = zarr.create_array({}, data=values, chunks=(8, 9, 10))
     read = zarr.Array.__getitem__

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from trimesh.transformations import scale_and_translate
 
 from inr.errors import InrError
-from inr.formats.meshes import parts, step
+from inr.formats.meshes import parts, reading
 from inr.formats.meshes.reading import read_shape, shape_from_trimesh
 from inr.formats.meshes.text import read_obj
 from inr.formats.meshes.writing import write_mesh
@@ -196,7 +196,7 @@ ENDSEC; END-ISO-10303-21;
 @pytest.mark.parametrize(("radius", "prefix", "unit"), [(0.2, ".MILLI.", "mm"), (20.0, "$", "m")])
 def test_step_is_meshed_to_a_share_of_its_size_in_its_own_unit(radius, prefix, unit, tmp_path, monkeypatch):
     pytest.importorskip("cascadio")
-    monkeypatch.setattr(step, "_DEFLECTION", 1e-3)
+    monkeypatch.setattr(reading, "_DEFLECTION", 1e-3)
     shape = read_shape(saved(tmp_path, "ball.STP", step_ball(radius, prefix)))
     sag = 1 - np.linalg.norm(shape.vertices[shape.proper_faces].mean(axis=1), axis=1) / radius
     assert shape.unit == unit and sag.min() > 0 and 5e-4 < sag.max() < 6e-3

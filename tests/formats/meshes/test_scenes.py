@@ -13,8 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inr.errors import InrError
-from inr.formats.meshes.gltf import read_gltf
-from inr.formats.meshes.gltf_data import Document
+from inr.formats.meshes.gltf import Document, read_gltf
 from inr.formats.meshes.parts import assemble
 from inr.formats.meshes.reading import read_shape
 from inr.formats.reading import source_files

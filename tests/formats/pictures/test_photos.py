@@ -13,7 +13,7 @@ from PIL import Image, ImageCms
 from samples import SRGB, save_bytes, waves, with_alpha
 
 from inr.errors import InrError
-from inr.formats.pictures.boxes import JpegXlHeader
+from inr.formats.pictures.photos import JpegXlHeader
 from inr.formats.reading import read_grid
 from inr.formats.writing import write_grid
 

@@ -16,7 +16,7 @@ import inr
 from inr.cli import main
 from inr.formats.options import ReadOptions
 from inr.formats.signals import read_signal
-from inr.formats.tables.text import read_table, write_table
+from inr.formats.tables import read_table, write_table
 
 ROWS = [[0.5, -1, 1250.5], [2, 3.25, 7], [4, 5, 0.001]]
 

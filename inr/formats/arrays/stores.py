@@ -1,8 +1,13 @@
-"""One array of a Zarr store: an xarray variable, a level of an OME-Zarr image (0.1 to 0.5), or a bare array."""
+"""One array of a store that may hold many: HDF5, NetCDF or Zarr.
+
+It is an xarray variable, a level of an OME-Zarr image (0.1 to 0.5), or a bare array with CF's or Fiji's attributes.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import io
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -11,17 +16,18 @@ from typing import Any
 
 import numpy as np
 
+from inr.codec.packing import pack, unpack
 from inr.errors import InrError
 from inr.formats.arrays import cf, labelled
-from inr.formats.arrays.bare import from_array
-from inr.formats.arrays.spooling import gathered, spooled
+from inr.formats.arrays.bare import from_array, gathered, spooled
+from inr.formats.arrays.labelled import AS_STORED, from_datasets, safe_group, to_dataset
 from inr.formats.axes import reordered
 from inr.formats.choices import choose_key
 from inr.formats.folders import is_zarr
 from inr.formats.options import ReadOptions
 from inr.runtime.importing import import_extra
-from inr.signals import layout
-from inr.signals.grid import Grid, GridInfo
+from inr.signals import headers, layout
+from inr.signals.grid import Grid, GridInfo, check_size, stored_values
 
 _PREFIXES = "pico", "nano", "micro", "milli", "", "centi", "kilo"
 _SPELLED = {unit: f"{prefix}meter" for prefix, unit in zip(_PREFIXES, ("pm", "nm", "um", "mm", "m", "cm", "km"))}
@@ -30,6 +36,114 @@ _SPELLED |= {"angstrom": "angstrom", "inch": "inch", "foot": "foot", "min": "min
 _UNITS = {theirs: ours for ours, theirs in _SPELLED.items()}
 _TYPES = {"t": "time", "c": "channel", "z": "space", "y": "space", "x": "space"}
 _CHUNK_SAMPLES = 1 << 21
+
+
+def read_hdf5(path: Path, options: ReadOptions) -> Grid:
+    h5py = import_extra("h5py", "hdf5")
+    with h5py.File(path, "r") as file:
+        names: list[str] = []
+        file.visit(names.append)
+        if options.key and options.key in file:  # It may be a link, which the walk does not follow.
+            names.append(options.key)
+        datasets = ((name, item) for name in names if isinstance(item := file[name], h5py.Dataset))
+        shapes = {name: item.shape for name, item in datasets if item.shape and item.dtype.kind in "biufc"}
+        dataset = file[choose_key(shapes, options.key, "dataset")]
+        offset = dataset.id.get_offset() if dataset.file == file and dataset.id.get_storage_size() else None
+        check_size(dataset.shape, dataset.dtype, loaded=offset is None)
+        properties, is_known = dataset.id.get_create_plist(), h5py.h5z.filter_avail
+        for code, _, _, name in map(properties.get_filter, range(properties.get_nfilters())):
+            # Blosc, Zstandard, LZ4 and the like are not part of HDF5. Importing hdf5plugin registers them.
+            if not (is_known(code) or (import_extra("hdf5plugin", "hdf5") and is_known(code))):
+                cause = f"it is compressed with HDF5 filter {code} ({layout.one_line(name) or 'no name'})"
+                raise InrError(f"{cause}, which is not installed: set HDF5_PLUGIN_PATH to the folder of that plugin")
+        array = dataset[()] if offset is None else np.memmap(path, dataset.dtype, "r", offset, dataset.shape)
+        attributes = dict(dataset.attrs)
+    if "inr_grid" in attributes:
+        info = unpack(attributes["inr_grid"].tobytes())
+        if layout.sizes(info, info.axes) == array.shape and info.dtype == array.dtype.name:
+            return Grid(Grid.of(array, info.axes).samples, info)
+    voxel = cf.numbers(attributes, "element_size_um")  # Fiji's and ilastik's convention.
+    grid = from_array(array, options.axes or ("zyx" if len(voxel) == array.ndim == 3 else None))
+    if len(voxel) == 3:
+        grid = grid.with_info(unit="um", **layout.aligned_geometry(grid.info.axes, dict(zip("zyx", voxel))))
+    return cf.declared(grid.with_info(header=headers.keep("hdf5", attributes)), attributes)
+
+
+def write_hdf5(info: GridInfo, slabs: layout.Slabs, path: Path) -> None:
+    with _Forgiving(path, "r+") as out, import_extra("h5py", "hdf5").File(out, "w") as file:
+        # Tracking their order lifts the limit of 64 kB on attributes.
+        settings = {"fill_time": "never", "track_times": False, "track_order": True}
+        dataset = file.create_dataset("data", layout.sizes(info, info.axes), info.physical_dtype, **settings)
+        dataset.attrs.update(_attributes(info))
+        start = 0
+        for block in layout.blocks(info, slabs, info.axes):
+            dataset[start : start + len(block)] = block
+            start += len(block)
+
+
+class _Forgiving(io.FileIO):
+    """HDF5 crashes after a failed write, so the error is kept from it, and raised when this file is left."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return memoryview(data).nbytes
+
+    def truncate(self, size: int | None = None) -> int:
+        return 0 if self.error else super().truncate(size)
+
+    def __exit__(self, *details: Any) -> None:
+        self.close()
+        if self.error:
+            raise self.error
+
+
+def _attributes(info: GridInfo) -> dict[str, Any]:
+    dtype, fills = info.physical_dtype, layout.physical_nodata(info)
+    written = replace(info, dtype=dtype.name, slope=1.0, intercept=0.0, nodata=stored_values(fills, dtype))
+    attributes: dict = {"axes": info.axes, "affine": info.affine, "inr_grid": np.frombuffer(pack(written), np.uint8)}
+    for name, value in info.kept("hdf5").items():
+        attributes[name] = value if isinstance(value, str) else np.array(value).astype(dtype)
+    attributes["units"] = info.value_unit
+    attributes["_FillValue"] = fills[0] if len(fills) else None
+    attributes["missing_value"] = fills[1:] if len(fills) > 1 else None
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def read_netcdf(path: Path, options: ReadOptions) -> Grid:
+    xarray = import_extra("xarray", "netcdf")
+    with open(path, "rb") as file:
+        magic = file.read(4)
+    if magic == b"CDF\5":
+        raise InrError("it is CDF-5, which inr does not read: convert it with nccopy -k nc4")
+    if magic[:2] in (b"\xcd\xf3", b"\xcd\xf2"):
+        raise InrError("it is NASA's CDF, not NetCDF: in Python, pass cdflib.CDF(path).varget(name) to inr.fit")
+    if magic.startswith(b"CDF"):
+        groups = {"/": xarray.open_dataset(path, engine="scipy", cache=False, **AS_STORED)}
+    else:
+        import_extra("h5netcdf", "netcdf")
+        with contextlib.suppress(ImportError):  # It registers Zstandard, Blosc and other filters.
+            import hdf5plugin  # noqa: F401
+        groups = xarray.open_groups(path, engine="h5netcdf", phony_dims="sort", cache=False, **AS_STORED)
+    with contextlib.ExitStack() as stack:
+        return from_datasets({name: stack.enter_context(each) for name, each in groups.items()}, options)
+
+
+def write_netcdf(info: GridInfo, slabs: layout.Slabs, path: Path, group: str = "") -> None:
+    """It adds to what the file holds."""
+    import_extra("xarray", "netcdf")
+    import_extra("h5netcdf", "netcdf")
+    if info.dtype == "float16":  # NetCDF has no such type.
+        info, slabs = replace(info, dtype="float32"), (slab.astype("float32") for slab in slabs)
+    dataset = to_dataset(info, info.to_user(gathered(info, slabs, path.parent)))
+    with _Forgiving(path, "r+") as file:
+        dataset.to_netcdf(file, mode="a" if path.stat().st_size else "w", engine="h5netcdf", group=safe_group(group))
 
 
 def read_zarr(path: Path, options: ReadOptions) -> Grid:
@@ -73,14 +187,14 @@ def _from_group(path: Path, root: Any, options: ReadOptions) -> Grid:
                     shapes[name], readers[name] = array.shape, functools.partial(_read_level, array, level, metadata)
         elif arrays and all(_dimensions(array) or not array.shape for array in arrays.values()):
             xarray = import_extra("xarray", "zarr")
-            settings = {"group": group.path or None, "consolidated": False, "chunks": None, **labelled.AS_STORED}
+            settings = {"group": group.path or None, "consolidated": False, "chunks": None, **AS_STORED}
             datasets[f"/{group.path}"] = dataset = xarray.open_zarr(path, **settings)
             shapes |= labelled.variable_shapes(dataset, group.path, key)
         else:
             readers |= {name: functools.partial(from_zarr_array, array, options) for name, array in arrays.items()}
             shapes |= {name: array.shape for name, array in arrays.items() if array.dtype.kind in "biufc"}
     name = choose_key(dict(sorted(shapes.items())), options.key, "array" if readers else "variable")
-    return readers[name]() if name in readers else labelled.from_datasets(datasets, replace(options, key=name))
+    return readers[name]() if name in readers else from_datasets(datasets, replace(options, key=name))
 
 
 def _dimensions(array: Any) -> list[str] | None:
@@ -92,9 +206,9 @@ def write_zarr(info: GridInfo, slabs: layout.Slabs, path: Path, group: str = "")
     """It adds to what the store holds."""
     import_extra("zarr", "zarr")
     import_extra("xarray", "zarr")
-    dataset = labelled.to_dataset(info, info.to_user(gathered(info, slabs, path.parent)))
+    dataset = to_dataset(info, info.to_user(gathered(info, slabs, path.parent)))
     encoding = {labelled.variable_name(info): {"chunks": chunk_shape(info, info.axes)}}
-    dataset.to_zarr(path, mode="a", group=labelled.safe_group(group), zarr_format=3, encoding=encoding)
+    dataset.to_zarr(path, mode="a", group=safe_group(group), zarr_format=3, encoding=encoding)
 
 
 def _with_chunks(array: Any) -> Any:
