@@ -20,7 +20,6 @@ from inr.field.fitting import fit
 from inr.formats.folders import natural_key
 from inr.formats.options import ReadOptions
 from inr.formats.reading import is_grid_path, is_volume_folder, source_files
-from inr.formats.signals import input_bytes
 from inr.recipes.library import resolve
 from inr.recipes.schema import Recipe
 from inr.runtime.files import atomic, cache_folder, suffix
@@ -30,7 +29,6 @@ from inr.training.wandb_runs import client
 
 _STATUSES = ("fitted", "replaced", "skipped", "failed")
 _OURS = tuple(ending + more for ending in SUFFIXES for more in ("", ".ckpt"))
-Outputs = dict[Path, Path]
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -80,7 +78,9 @@ def _report(source: Path | None, output: Path, options: dict[str, Any]) -> dict[
     field = fit(source, output=output, **options)
     if not isinstance(field, dict) and (names := field.frame.names):
         field.report["columns"] = f"{', '.join(names[field.dims :])} as a function of {', '.join(names[: field.dims])}"
-    return field.report if source is None else field.report | {"input_bytes": input_bytes(source)}
+    if source is None:
+        return field.report
+    return field.report | {"input_bytes": sum(file.stat().st_size for file in source_files(source) if file.is_file())}
 
 
 def _fit_many(arguments: argparse.Namespace, paths: list[Path], recipe: Recipe) -> int:
@@ -158,7 +158,7 @@ def _identity(path: Path) -> tuple[int, int]:
     return facts.st_dev, facts.st_ino
 
 
-def pair_outputs(inputs: Sequence[Path], folder: Path | None, options: ReadOptions) -> tuple[Outputs, list[Path]]:
+def pair_outputs(inputs: list[Path], folder: Path | None, options: ReadOptions) -> tuple[dict[Path, Path], list[Path]]:
     """Each file's output, and the entries of folders that are no inputs.
 
     An output lies beside its input, or in `folder` at the place that it has in the folder that it was found in.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -106,10 +107,6 @@ def print_metrics(metrics: Mapping[str, Any], as_json: bool) -> None:
 
 def to_json(value: Any) -> str:
     """Strict JSON. The PSNR of an exact file is 1e999, which parsers read as infinity; NaN is null."""
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{json.dumps(key)}: {to_json(each)}" for key, each in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(to_json, value)) + "]"
-    if isinstance(value, float) and not math.isfinite(value):
-        return "null" if math.isnan(value) else "1e999" if value > 0 else "-1e999"
-    return json.dumps(value)
+    strict = {"Infinity": "1e999", "NaN": "null"}
+    # Strings are matched too, so that these words stay as they are inside them.
+    return re.sub(r'"(?:\\.|[^"\\])*"|Infinity|NaN', lambda found: strict.get(found[0], found[0]), json.dumps(value))

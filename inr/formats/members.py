@@ -38,6 +38,8 @@ class Members:
         self.names: list[str] = []
         self.places: list[np.ndarray] = []
         """For each member, the numbers that end its code: a shape's box, or none."""
+        self.rows = 0
+        """The samples that are kept of each member. They are in random order."""
         self._digest = hashlib.sha256()
 
     @functools.cached_property
@@ -61,7 +63,7 @@ class Members:
                 info, rows = _shared(info, signal.info), grid_samples(signal)
                 low, high = np.fmin(low, np.fmin.reduce(rows)), np.fmax(high, np.fmax.reduce(rows))
                 total += np.nanmean(rows, axis=0)
-            self._shape = rows.shape
+            self.rows, self._width = rows.shape
             self._file.write(data := rows.astype(np.float64).tobytes())
             self._digest.update(data)
             self.names.append(name)
@@ -75,15 +77,10 @@ class Members:
     def __len__(self) -> int:
         return len(self.names)
 
-    @property
-    def rows(self) -> int:
-        """The samples that are kept of each member. They are in random order."""
-        return self._shape[0]
-
     def samples(self, member: int, rows: slice = slice(None)) -> Samples:
-        frame, (start, stop, _) = self.frame, rows.indices(self._shape[0])
-        self._file.seek(8 * self._shape[1] * (member * self.rows + start))
-        table = np.frombuffer(self._file.read(8 * self._shape[1] * (stop - start))).reshape(stop - start, -1)
+        frame, (start, stop, _) = self.frame, rows.indices(self.rows)
+        self._file.seek(8 * self._width * (member * self.rows + start))
+        table = np.frombuffer(self._file.read(8 * self._width * (stop - start))).reshape(stop - start, -1)
         if frame.grid is None:
             return Samples(table[:, :3].copy(), table[:, 3:], self.places[member])
         return Samples(sample_points(frame.grid.shape)[rows], (table - frame.offset) / frame.scale, np.zeros(0))

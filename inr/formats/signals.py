@@ -14,7 +14,7 @@ from inr.errors import InrError
 from inr.formats.arrays.labelled import is_labelled
 from inr.formats.matching import matched
 from inr.formats.options import ReadOptions
-from inr.formats.reading import grid_from_array, one_line_errors, read_grid, source_files
+from inr.formats.reading import grid_from_array, one_line_errors, read_grid
 from inr.formats.tables import TABLE_SUFFIXES, read_table, scattered
 from inr.runtime.files import suffix
 from inr.runtime.importing import is_instance
@@ -35,13 +35,9 @@ def read_signal(source: Any, options: ReadOptions = _DEFAULTS) -> Signal:
 
         return read_shape(source) if is_path else shape_from_trimesh(source)
     if is_path and suffix(source) in TABLE_SUFFIXES:
-        with one_line_errors(path := Path(source)):
-            return scattered(read_table(path), options)
+        with one_line_errors(Path(source)):
+            return scattered(read_table(Path(source)), options)
     return read_grid(source, options) if is_path else grid_from_array(source, **vars(options))
-
-
-def input_bytes(path: Path) -> int:
-    return sum(file.stat().st_size for file in source_files(path) if file.is_file())
 
 
 def declared(grid: Grid, nodata: Sequence[float] | None, labels: bool | None) -> Grid:

@@ -35,16 +35,17 @@ class _Format:
 
     def obstacle(self, info: GridInfo) -> str | None:
         """What about the grid this format cannot hold."""
-        dtype, count, named = _narrowest_dtype(info), info.channels, layout.lettered(info, "tzyx")
+        info = layout.lettered(info, "tzyx")
+        dtype, count = _narrowest_dtype(info), info.channels
         values = "these values, which have a slope and intercept, exactly" if info.is_scaled else f"{dtype} samples"
         obstacles = {
             f"{len(info.shape)} axes": len(info.shape) > FEW_AXES and self.name not in _OF_MANY_AXES,
             "a volume": not self.volumes and layout.picture_axes(info) is None,
-            "several frames": not self.frames and layout.sizes(named, "t") != (1,),
+            "several frames": not self.frames and layout.sizes(info, "t") != (1,),
             # An EXR file with channels of several types may have needed float64 to hold them all.
             values: dtype not in self.dtypes and not (self.name == "EXR" and "types" in info.kept("exr")),
             "a picture whose low values are white": info.inverted and not self.volumes,
-            "a grid that is rotated in the world": not self.rotations and is_rotated(named),
+            "a grid that is rotated in the world": not self.rotations and is_rotated(info),
             "alpha": info.has_alpha and not self.alpha,
             f"{count} channel{'s' * (count > 1)}": not info.has_alpha and count not in self.channels,
             f"more than {self.side} pixels a side": max(info.shape) > self.side,

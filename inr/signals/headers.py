@@ -107,7 +107,8 @@ def keep(format_name: str, fields: Mapping[str, Any]) -> Header | None:
     """GridInfo's `header`: those of a file's `fields` that are allowed and well formed. None means "not there"."""
     pairs = []
     for name, found in fields.items():
-        if found is None or (key := _key(f"{format_name}:{name}")) is None:
+        key = _key(f"{format_name}:{name}")
+        if key is None or found is None:
             continue
         value = found.decode(errors="replace") if isinstance(found, bytes) else found
         value = str(value) if isinstance(value, str) else tuple(np.ravel(value).tolist())

@@ -26,6 +26,8 @@ Property = tuple[str, str, str | None]
 """Name, type of the values and, for a list, type of its length. Types are `struct` codes with a byte order."""
 Columns = dict[str, tuple[np.ndarray, np.ndarray]]
 """For each property, the values of all rows end to end, and how many each row has."""
+Breaks = np.ndarray | None
+"""For a file of text: the offsets in its numbers at which lines end."""
 
 
 def read_ply(data: bytes, folder: Path) -> Part:
@@ -37,7 +39,7 @@ def read_ply(data: bytes, folder: Path) -> Part:
     header = [line.split() for line in data[: end.start()].decode("latin-1").splitlines() if line.strip()]
     encoding = next(words[1] for words in header if words[0] == "format")
     body, breaks = data[end.end() :], None
-    if encoding == "ascii":  # Its numbers become a binary body, with the offsets at which lines end.
+    if encoding == "ascii":  # Its numbers become a binary body.
         numbers, counts = numbers_by_line(body.rstrip(b"\0\x1a"))
         body, breaks = numbers.astype("<f8").tobytes(), 8 * np.cumsum(np.append(0, counts))
         del numbers
@@ -59,14 +61,12 @@ def read_ply(data: bytes, folder: Path) -> Part:
             elements[name], offset = _element(body, breaks, offset, rows, properties)
     if "vertex" not in elements:
         raise ValueError("it has no vertices")
-
-    def vectors(*keys: str) -> np.ndarray:
-        return np.column_stack([elements["vertex"][key][0] for key in keys]).astype(np.float64)
-
+    vertex = elements["vertex"]
+    points = np.column_stack([vertex[key][0] for key in "xyz"]).astype(np.float64)
     triangulators = {"face": fans, "tristrips": strips}
     faces = [split(*_indices(elements[name])) for name, split in triangulators.items() if name in elements]
-    normals = vectors("nx", "ny", "nz") if "nx" in elements["vertex"] else None
-    part = Part(vectors("x", "y", "z"), np.concatenate(faces) if faces else None, normals)
+    normals = np.column_stack([vertex["n" + key][0] for key in "xyz"]).astype(np.float64) if "nx" in vertex else None
+    part = Part(points, np.concatenate(faces) if faces else None, normals)
     textures = [" ".join(words[2:]) for words in header if words[:2] == ["comment", "TextureFile"]]
     names = (name.encode("latin-1").decode(errors="replace") for name in textures)
     return _with_paints(part, elements, [read_texture(name, folder) for name in names])
@@ -97,7 +97,7 @@ def _table(columns: Columns, *namings: tuple[str, ...]) -> np.ndarray | None:
     return None if names is None else np.column_stack([columns[name][0] for name in names])
 
 
-def _element(body: bytes, breaks: Any, offset: int, rows: int, properties: list[Property]) -> tuple[Columns, int]:
+def _element(body: bytes, breaks: Breaks, offset: int, rows: int, properties: list[Property]) -> tuple[Columns, int]:
     """Its columns and its end. It is read in one go if every row's lists are as long as the first row's."""
     first, end = _row_by_row(body, breaks, offset, 1, properties)
     fields: list[tuple] = []
@@ -112,7 +112,7 @@ def _element(body: bytes, breaks: Any, offset: int, rows: int, properties: list[
     return _row_by_row(body, breaks, offset, rows, properties)
 
 
-def _row_by_row(body: bytes, breaks: Any, offset: int, rows: int, properties: list[Property]) -> tuple[Columns, int]:
+def _row_by_row(body: bytes, breaks: Breaks, offset: int, rows: int, properties: list[Property]) -> tuple[Columns, int]:
     chunks: dict[str, list[bytes]] = {name: [] for name, _, _ in properties}
     for _ in range(rows):
         for name, value, length in properties:

@@ -29,7 +29,11 @@ _3MF_PARTS = {
 
 
 def write_mesh(
-    vertices: np.ndarray, faces: np.ndarray, path: PathLike, length_unit: str | None = None, colours: Any = None
+    vertices: np.ndarray,
+    faces: np.ndarray,
+    path: PathLike,
+    length_unit: str | None = None,
+    colours: np.ndarray | None = None,
 ) -> None:
     """Write (V, 3) vertices and (F, 3) faces in the format that the suffix names, wherever the mesh lies.
 

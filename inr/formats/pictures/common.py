@@ -32,27 +32,25 @@ _DEFAULT_DURATION = 100.0
 
 
 @contextmanager
-def no_pixel_guard() -> Iterator[None]:
-    """Lift Pillow's limit of 89 megapixels; `check_size` stands in for it."""
+def opened(source: Path | BinaryIO, formats: tuple[str, ...]) -> Iterator[Image.Image]:
+    """Without Pillow's limit of 89 megapixels; `check_size` stands in for it."""
     with _GUARD_LOCK:  # The limit is the whole process's.
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
-            yield
+            with Image.open(source, formats=formats) as image:
+                yield image
+        except Image.UnidentifiedImageError as error:
+            raise InrError("it is not a PNG, a JPEG or another known picture, or it is damaged or cut short") from error
         finally:
             Image.MAX_IMAGE_PIXELS = limit
 
 
 def read_picture(path: Path, options: ReadOptions) -> Grid:
-    with no_pixel_guard():
-        try:
-            image = Image.open(path, formats=_FORMATS)
-        except Image.UnidentifiedImageError as error:
-            raise InrError("it is not a PNG, a JPEG or another known picture, or its header is damaged") from error
-        with image:
-            # Pillow takes the end of the file for the end of an animation.
-            if image.format == "GIF" and "duration" in image.info and b"\0;" not in path.read_bytes()[-1024:]:
-                raise InrError("it is cut short: some of its frames may be missing")
-            return from_pillow(image, path)
+    with opened(path, _FORMATS) as image:
+        # Pillow takes the end of the file for the end of an animation.
+        if image.format == "GIF" and "duration" in image.info and b"\0;" not in path.read_bytes()[-1024:]:
+            raise InrError("it is cut short: some of its frames may be missing")
+        return from_pillow(image, path)
 
 
 def from_pillow(image: Image.Image, path: Path | None = None) -> Grid:
@@ -84,12 +82,14 @@ def picture(pixels: np.ndarray, **details: Any) -> Grid:
     return Grid.of(pixels if channels > 1 else pixels[..., 0], axes, **{"colour": COLOURS.get(channels)} | details)
 
 
-def plain_pixels(image: Any) -> np.ndarray:
+def plain_pixels(image: Image.Image) -> np.ndarray:
     """The current frame as (H, W, C) grey or RGB, with alpha if it has any transparency."""
-    if image.mode in ("CMYK", "LAB") and (profile := image.info.get("icc_profile") or b"")[16:20] == b"CMYK":
+    profile = image.info.get("icc_profile") or b""
+    if image.mode in ("CMYK", "LAB") and profile[16:20] == b"CMYK":
         from PIL import ImageCms
 
-        image = ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
+        to_srgb = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), image.mode, "RGB")
+        image = to_srgb.apply(image)
     elif image.mode in ("1", "L", "LA", "La"):
         image = image.convert("LA") if image.has_transparency_data and image.mode != "LA" else image
     elif image.mode[0] not in "IF":
@@ -143,7 +143,8 @@ def _deep_pnm(image: Any, path: Path) -> Grid | None:
 
 
 def _labels(image: Image.Image) -> tuple[int, ...] | None:
-    if image.mode != "P" or not (used := image.getcolors(_MAX_LABELS)):
+    used = image.getcolors(_MAX_LABELS) if image.mode == "P" else None
+    if not used:
         return None
     indices = sorted(int(index) for _, index in used)  # type: ignore[arg-type]
     swatch = image.crop((0, 0, len(indices), 1))

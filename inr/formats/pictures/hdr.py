@@ -31,7 +31,7 @@ _STREAMS_LOCK = threading.RLock()
 _RESOLUTION = re.compile(rb"\n\n([-+])([XY]) +(\d+) +([-+])[XY] +(\d+)\n")
 _ORIENTATIONS = {b"-Y+": 1, b"-Y-": 2, b"+Y-": 3, b"+Y+": 4, b"+X-": 5, b"-X-": 6, b"-X+": 7, b"+X+": 8}
 """EXIF's, by the sign and the letter of the slow axis and the sign of the fast one."""
-_VARIABLE = re.compile(rb"^(EXPOSURE|COLORCORR|PIXASPECT|PRIMARIES)=(.*)", re.MULTILINE)
+_VARIABLE = re.compile(r"^(EXPOSURE|COLORCORR|PIXASPECT|PRIMARIES)=(.*)", re.MULTILINE)
 
 
 @contextmanager
@@ -60,8 +60,7 @@ def read_exr(path: Path, options: ReadOptions) -> Grid:
     parts = exr.File(str(path), separate_channels=True).parts
     if len(parts) < len(shapes):
         raise InrError("its pixels are damaged or cut short")
-    part = parts[index]
-    channels = part.channels
+    header, channels = parts[index].header, parts[index].channels
     if any(channel.xSampling != 1 or channel.ySampling != 1 for channel in channels.values()):
         raise InrError("its colours are subsampled: save it as RGB")
     usual = _EXR_COLOURS.get(len(channels), ())
@@ -72,12 +71,11 @@ def read_exr(path: Path, options: ReadOptions) -> Grid:
     mixed = len(set(types)) > 1
     narrow = mixed and all(layout.holds("float32", plane) for plane in planes)
     pixels = np.stack(planes, axis=-1, dtype=np.float32 if narrow else None)
-    labels = tuple(c for c, name in enumerate(names) if planes[c].dtype == np.uint32 or _holds_ids(name, part.header))
-    details = layout.aligned_geometry("yx", {}, dict(zip("xy", part.header["dataWindow"][0])))
+    labels = tuple(c for c, name in enumerate(names) if planes[c].dtype == np.uint32 or _holds_ids(name, header))
+    details = layout.aligned_geometry("yx", {}, dict(zip("xy", header["dataWindow"][0])))
     details.update(colour=colour, channel_names=None if colour else names, premultiplied=bool(colour) and "A" in names)
-    details["header"] = headers.keep("exr", {**_unusual(part.header), "types": types if mixed else None})
-    details["chromaticity"] = _white_first(part.header.get("chromaticities"))
-    return picture(pixels, labels=labels or None, **details)
+    details["header"] = headers.keep("exr", {**_unusual(header), "types": types if mixed else None})
+    return picture(pixels, chromaticity=_white_first(header.get("chromaticities")), labels=labels or None, **details)
 
 
 def _white_first(xy: Any) -> tuple[float, ...] | None:
@@ -155,7 +153,8 @@ def _windows(info: GridInfo, display: np.ndarray) -> dict[str, Any]:
 
 def read_radiance(path: Path, options: ReadOptions) -> Grid:
     data = path.read_bytes()
-    if (found := _RESOLUTION.search(data)) is None:
+    found = _RESOLUTION.search(data)
+    if found is None:
         raise InrError("its Radiance header is damaged: it gives no size")
     if b"32-bit_rle_xyze" in data[: found.start()]:
         raise InrError("its colours are XYZ: convert it to RGB, for example with ra_xyze -r")
@@ -165,18 +164,12 @@ def read_radiance(path: Path, options: ReadOptions) -> Grid:
     header = b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y %b +X %b\n" % (rows, columns)
     pixels = imagecodecs.rgbe_decode(header + data[found.end() :])
     pixels = upright(pixels, _ORIENTATIONS[slow_sign + slow_axis + fast_sign], 0)
-    variables = _variables(data[: found.start()])
+    variables: dict[str, np.ndarray] = {}
+    for name, text in _VARIABLE.findall(data[: found.start()].decode("latin-1")):
+        # Each program that scales the pixels adds a line, so the factors of repeated lines are multiplied.
+        variables[name] = np.array(text.split(), float) * (1 if name == "PRIMARIES" else variables.get(name, 1))
     kept = headers.keep("radiance", {name: value for name, value in variables.items() if (value != 1).any()})
     return picture(pixels, chromaticity=_white_first(variables.get("PRIMARIES")), header=kept)
-
-
-def _variables(header: bytes) -> dict[str, np.ndarray]:
-    """Each program that scales the pixels adds a line, so the factors of repeated lines are multiplied."""
-    variables: dict[str, np.ndarray] = {}
-    for name, text in _VARIABLE.findall(header):
-        earlier = 1 if name == b"PRIMARIES" else variables.get(name.decode(), 1)
-        variables[name.decode()] = earlier * np.array(text.split(), float)
-    return variables
 
 
 def write_radiance(info: GridInfo, slabs: layout.Slabs, path: Path) -> str:

@@ -14,7 +14,6 @@ from typing import Any
 import imagecodecs
 import numpy as np
 import tifffile
-from PIL import Image
 
 from inr.errors import InrError
 from inr.formats.arrays.bare import PICTURE_DTYPES
@@ -51,7 +50,7 @@ def read_avif(path: Path, options: ReadOptions) -> Grid:
     settings = dict(properties).get(b"av1C") or data.partition(b"av1C")[2][:4]
     bits = 8 if not settings[2] & 0x40 else 12 if settings[2] & 0x20 else 10
     details: dict[str, Any] = {}
-    with common.no_pixel_guard(), Image.open(io.BytesIO(data), formats=["AVIF"]) as image:
+    with common.opened(io.BytesIO(data), ("AVIF",)) as image:
         count = getattr(image, "n_frames", 1)
         check_size((count, image.height, image.width, len(image.getbands())), "u2", copies=3)
         if count > 1:
@@ -95,8 +94,7 @@ def read_jpegxl(path: Path, options: ReadOptions) -> Grid:
     if header.has_profile:  # It is entropy-coded, and the decoder gives it only inside a JPEG that it can restore.
         if not (data[0] == 0 and first(data, b"jbrd")):
             raise InrError("it is a JPEG XL with an ICC profile, which is not read: convert it to PNG with djxl")
-        jpeg = io.BytesIO(imagecodecs.jpegxl_decode_jpeg(data, numthreads=1))
-        with common.no_pixel_guard(), Image.open(jpeg) as image:
+        with common.opened(io.BytesIO(imagecodecs.jpegxl_decode_jpeg(data, numthreads=1)), ("JPEG",)) as image:
             icc = image.info.get("icc_profile")
     pixels = np.atleast_3d(imagecodecs.jpegxl_decode(data))
     details = {name: getattr(header, name) for name in ("gamma", "chromaticity", "premultiplied")}
@@ -188,8 +186,7 @@ def _primary_properties(data: bytes) -> list[tuple[bytes, bytes]]:
     meta = first(data, b"meta")[4:]
     primary = int.from_bytes(first(meta, b"pitm")[4:])
     properties = list(boxes(first(first(meta, b"iprp"), b"ipco")))
-    if not (table := first(first(meta, b"iprp"), b"ipma")):
-        return []
+    table = first(first(meta, b"iprp"), b"ipma") or bytes(8)
     item_bytes = 4 if table[0] else 2
     index_type, index_mask = ("H", 0x7FFF) if table[3] & 1 else ("B", 0x7F)
     at = 8
@@ -216,10 +213,8 @@ class JpegXlHeader:
         self.primaries, self.curve = 1, _SRGB_CURVE
         self.gamma: float | None = None
         self.chromaticity: tuple[float, ...] | None = None
-        if not self._take(1):  # Each structure starts with a bit that says that all its fields have their defaults.
-            self._read_metadata()
-
-    def _read_metadata(self) -> None:
+        if self._take(1):  # Each structure starts with a bit that says that all its fields have their defaults.
+            return
         if self._take(1):
             self._take(3)  # The orientation, which the decoder applies.
             if self._take(1):

@@ -358,7 +358,8 @@ def _write(info: GridInfo, slabs: layout.Slabs, path: Path, axes: str, dtype: np
     if dtype.kind == "b":  # Bits are packed, so they cannot be streamed.
         tifffile.imwrite(path, layout.arrange(info, layout.assemble(info, slabs), axes), **settings)
         return None
-    extent: Any = tifffile.imwrite(path, shape=shape, dtype=dtype, returnoffset=True, **settings)
+    extent = tifffile.imwrite(path, shape=shape, dtype=dtype, returnoffset=True, **settings)
+    assert extent is not None
     with open(path, "r+b") as file:
         file.seek(extent[0])
         layout.stream(info, slabs, axes, file, dtype)

@@ -184,7 +184,8 @@ def read_dicom(path: Path, options: ReadOptions) -> Grid:
     files = [file for file in folders.visible_files(path) if folders.is_dicom(file)] if path.is_dir() else [path]
     frames, lengths, axes, details = _arrange(_choose(_all_frames(files), options.series))
     first = frames[0]
-    if shared := all(frame.scaling == first.scaling for frame in frames):
+    shared = all(frame.scaling == first.scaling for frame in frames)
+    if shared:
         details["slope"], details["intercept"] = first.scaling
 
     # MONOCHROME1 is turned round as a viewer shows it, unless a slope or a table makes its values physical.
@@ -193,7 +194,7 @@ def read_dicom(path: Path, options: ReadOptions) -> Grid:
     wanted: dict[Path, dict[int, int]] = {}
     for slot, frame in enumerate(frames):
         wanted.setdefault(frame.path, {})[frame.index] = slot
-    volume: Any = None
+    volume = None
     for file, slots in wanted.items():
         dataset = _open(file)
         is_white_low = dataset.get("PhotometricInterpretation") == "MONOCHROME1"
@@ -218,6 +219,7 @@ def read_dicom(path: Path, options: ReadOptions) -> Grid:
             # A label map names its background so, and that is a label like any other.
             if pixels.ndim == 2 and not first.is_labels and (padding := _padding(dataset, stored.dtype)) is not None:
                 nodata.update(np.unique(pixels[(stored >= padding.min()) & (stored <= padding.max())]).tolist())
+    assert volume is not None
     colour = "rgb" if volume.ndim == 4 and volume.shape[-1] == 3 else None
     details.update(nodata=stored_values(nodata, volume.dtype), value_unit=None if colour else first.value_unit)
     if first.is_labels and not colour:
