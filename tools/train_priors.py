@@ -21,7 +21,6 @@ from skimage.measure import marching_cubes
 
 import inr
 from inr.codec.binary import Reader
-from inr.codec.coder import write_stream
 from inr.codec.patches.section import LAPPED_PRIORS, PATCH_CONTEXTS, code_chunk, coder_arguments, prior_name
 from inr.codec.pyramid import section as pyramid
 from inr.codec.tags import Tag
@@ -104,7 +103,9 @@ def patch_models(rng: np.random.Generator) -> dict[str, np.ndarray]:
         level = fits[n].levels[-1]
         model = models.setdefault(prior_name(level.layout), PATCH_CONTEXTS.untrained())
         for chunk in level.resident:
-            write_stream(code_chunk, model.view, 4 * chunk.blocks.size, *coder_arguments(level.layout, chunk))
+            PATCH_CONTEXTS.write(
+                code_chunk, 4 * chunk.blocks.size, *coder_arguments(level.layout, chunk), start=model.view
+            )
     return models
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -75,6 +76,16 @@ class Reader:
 
     def blob(self) -> bytes:
         return self.take(self.number("a length"))
+
+    def rest(self) -> bytes:
+        return self.take(self.remaining)
+
+    def inflated(self, what: str, most: int) -> Reader:
+        """A blob of raw deflate, as far as `most` bytes."""
+        try:
+            return Reader(zlib.decompressobj(wbits=-15).decompress(self.blob(), most))
+        except zlib.error as error:
+            raise DamagedFile(f"{what} does not decode") from error
 
     def array(self, dtype: Any, *shape: int) -> np.ndarray:
         stored = np.dtype("uint8" if np.dtype(dtype) == bool else dtype).newbyteorder("<")

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
-from inr.codec.coder import ContextLayout, code_header, grade, has_overrun, open_coder, read_stream, write_stream
+from inr.codec.coder import Contexts, code_header, grade, has_overrun, open_coder
 from inr.codec.terms import TERM_CONTEXTS, code_factor
 from inr.kernels.decomposition import MOST_EXPONENT
 from inr.models.frame import Frame
@@ -36,7 +36,7 @@ MOST_SPANS = 4093
 MOST_PATCHES = 256
 """Along an axis."""
 
-_CONTEXTS = ContextLayout(TERM_CONTEXTS)
+_CONTEXTS = Contexts(TERM_CONTEXTS)
 _GAP = _CONTEXTS.family(32)
 _RANK = _CONTEXTS.family(16)
 _SCALE = _CONTEXTS.family(32)
@@ -90,7 +90,7 @@ def encode_cascade(levels: Sequence[Terms]) -> bytes:
     if levels:
         arrays[1][:] = np.concatenate([level.heads for level in levels])
         arrays[2][:] = np.concatenate([level.factors.ravel() for level in levels])
-    return out + write_stream(_code, _CONTEXTS.untrained, 2 * len(arrays[2]), *arrays)
+    return out + _CONTEXTS.write(_code, 2 * len(arrays[2]), *arrays)
 
 
 def decode_cascade(payload: bytes) -> list[Terms]:
@@ -103,7 +103,7 @@ def decode_cascade(payload: bytes) -> list[Terms]:
     sizes = [(count, lattice.sides[0]) for count, lattice in zip(counts, lattices)]
     require_memory(sum(64 * count * side for count, side in sizes), "loading the model")
     _, heads, factors = arrays = _side_by_side(sizes)
-    read_stream(_code, _CONTEXTS.untrained(), reader.take(reader.remaining), *arrays)
+    _CONTEXTS.read(_code, reader.rest(), *arrays)
     levels = []
     for lattice, (count, side) in zip(lattices, sizes):
         (own, heads), (numbers, factors) = np.split(heads, [count]), np.split(factors, [3 * side * count])
@@ -121,7 +121,7 @@ def encode_shape(levels: Sequence[Terms], tolerance: float, margins: tuple[float
 def decode_shape(payload: bytes, frame: Frame) -> SparseModel:
     reader = Reader(payload)
     tolerance, usual, worst = reader.reals("a margin", "f4", 3, low=0).tolist()
-    levels = decode_cascade(reader.take(reader.remaining))
+    levels = decode_cascade(reader.rest())
     spline = Spline([terms.level for terms in levels], np.zeros(1, np.float32), [])
     if not spline.levels:
         raise DamagedFile("its cascade has no levels")
@@ -161,10 +161,8 @@ def _folded(difference: int) -> int:
 
 
 @jit
-def _code(
-    state: np.ndarray, data: np.ndarray, model: np.ndarray, sizes: np.ndarray, heads: np.ndarray, factors: np.ndarray
-) -> bool:
-    coder, term, start = open_coder(state, data, model), 0, 0
+def _code(arrays: tuple, sizes: np.ndarray, heads: np.ndarray, factors: np.ndarray) -> bool:
+    coder, term, start = open_coder(arrays), 0, 0
     for level in range(len(sizes)):
         side = sizes[level, 1]
         patch = place = gap = scale = first_scale = exponent = 0

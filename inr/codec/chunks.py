@@ -47,13 +47,10 @@ class Chunking:
         return tuple(slice(n * i // k, n * (i + 1) // k) for n, k, i in zip(self.shape, self.counts, places))
 
     def touching(self, box: Box) -> list[int]:
-        intervals = (
-            range(((interval.start + 1) * k - 1) // n, (interval.stop * k - 1) // n + 1)
-            for interval, n, k in zip(box, self.shape, self.counts)
-        )
         chunks = [0]
-        for interval, count in zip(intervals, self.counts):
-            chunks = [chunk * count + place for chunk in chunks for place in interval]
+        for interval, n, k in zip(box, self.shape, self.counts):
+            places = range(((interval.start + 1) * k - 1) // n, (interval.stop * k - 1) // n + 1)
+            chunks = [chunk * k + place for chunk in chunks for place in places]
         return chunks
 
 
@@ -77,9 +74,7 @@ class LazyChunks(Generic[Content]):
         self._kept = dict(list(others.items())[max(0, len(others) + len(chunks) - self._most) :]) | own
         del others
         # The longest first, so that the threads finish together.
-        new = sorted(
-            (chunk for chunk in chunks if chunk not in own), key=lambda chunk: -len(self._streams[chunk] or b"")
-        )
+        new = sorted(set(chunks) - own.keys(), key=lambda chunk: -len(self._streams[chunk] or b""))
         own.update(zip(new, map_in_parallel(self._load, new)))
         self._kept = self._kept | own
         return [own[chunk] for chunk in chunks]

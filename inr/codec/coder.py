@@ -22,7 +22,6 @@ from inr.runtime.lanes import at
 
 Coder = Any
 """Pointers to the state, the bytes and the model, from `open_coder`."""
-Contexts = tuple[int, ...]
 
 _LOW, _HIGH, _CODE, _POSITION, _SIZE, _READING = range(6)
 _WORD = 0xFFFFFFFF
@@ -49,10 +48,13 @@ def _logistic() -> np.ndarray:
 _LOGISTIC = _logistic()
 
 
-class ContextLayout:
-    """Hands out the numbers of a model's contexts, a family at a time."""
+class Contexts:
+    """Hands out the numbers of a model's contexts, a family at a time, and runs a compiled coder with that model.
 
-    def __init__(self, after: ContextLayout | None = None) -> None:
+    The coder is `code(arrays, *arguments)`. It returns false if it meets a number out of range.
+    """
+
+    def __init__(self, after: Contexts | None = None) -> None:
         self.size: int = after.size if after else 0
 
     def family(self, count: int) -> int:
@@ -60,45 +62,37 @@ class ContextLayout:
         return self.size - count
 
     def untrained(self) -> np.ndarray:
-        model = np.zeros((self.size, 2 * BINS, 2), np.int32)
-        model[..., 1] = LEAST_INFORMATION
-        return model
+        return np.tile(np.array([0, LEAST_INFORMATION], np.int32), (self.size, 2 * BINS, 1))
 
+    @staticmethod
+    @functools.cache
+    def stored(path: Path, name: str) -> np.ndarray:
+        """A trained model that is part of the format. Copy it before use."""
+        with np.load(path) as priors:
+            weights, information = (priors[f"{name}_{part}"].astype(np.int32) for part in ("weights", "information"))
+        return np.stack([weights << 10, 1 << information], -1)
 
-@functools.cache
-def stored_model(path: Path, name: str) -> np.ndarray:
-    """A trained model that is part of the format. Copy it before use."""
-    with np.load(path) as priors:
-        weights, information = (priors[f"{name}_{part}"].astype(np.int32) for part in ("weights", "information"))
-    return np.stack([weights << 10, 1 << information], -1)
-
-
-def write_stream(code: Callable[..., Any], model: Callable[[], np.ndarray], guess: int, *arguments: Any) -> bytes:
-    """Run the compiled `code(state, data, model, *arguments)` as a writer. `guess` is a likely bound on the bytes."""
-    while True:
-        data = np.empty(guess + 4, np.uint8)
-        state = np.array([0, _WORD, 0, 0, guess, 0])
-        code(state, data, model(), *arguments)
+    def write(self, code: Callable[..., Any], guess: int, *arguments: Any, start: Any = None) -> bytes:
+        """`guess` is a likely bound on the bytes. `start()` gives the model, which is otherwise untrained."""
+        data, state = np.empty(guess + 4, np.uint8), np.array([0, _WORD, 0, 0, guess, 0])
+        code((state, data, (start or self.untrained)()), *arguments)
         low, high, _, size = map(int, state[:4])
-        if size <= guess:
-            break
-        guess = size
-    # A reader supplies zeros past the end, so the shortest number in the interval will do.
-    count, last = next((n, last) for n in range(5) if (last := -(-low >> 32 - 8 * n) << 32 - 8 * n) <= high)
-    return data[:size].tobytes() + last.to_bytes(4, "big")[:count]
+        if size > guess:
+            return self.write(code, size, *arguments, start=start)
+        # A reader supplies zeros past the end, so the shortest number in the interval will do.
+        count, last = next((n, last) for n in range(5) if (last := -(-low >> 32 - 8 * n) << 32 - 8 * n) <= high)
+        return data[:size].tobytes() + last.to_bytes(4, "big")[:count]
 
-
-def read_stream(code: Callable[..., Any], model: np.ndarray, stream: bytes, *arguments: Any) -> None:
-    """Run the compiled `code` as a reader. It returns false if it meets a number out of range."""
-    state = np.array([0, _WORD, int.from_bytes(stream[:4].ljust(4, b"\0"), "big"), 4, len(stream), 1])
-    valid = code(state, np.frombuffer(bytearray(stream), np.uint8), model, *arguments)
-    if not valid or not len(stream) <= state[_POSITION] <= len(stream) + 4:
-        raise DamagedFile("its coded numbers do not decode")
+    def read(self, code: Callable[..., Any], stream: bytes, *arguments: Any, start: Any = None) -> None:
+        state = np.array([0, _WORD, int.from_bytes(stream[:4].ljust(4, b"\0"), "big"), 4, len(stream), 1])
+        valid = code((state, np.frombuffer(bytearray(stream), np.uint8), (start or self.untrained)()), *arguments)
+        if not valid or not len(stream) <= state[_POSITION] <= len(stream) + 4:
+            raise DamagedFile("its coded numbers do not decode")
 
 
 @inline
-def open_coder(state: np.ndarray, data: np.ndarray, model: np.ndarray) -> Coder:
-    return at(state, 0), at(data, 0), at(model, 0)
+def open_coder(arrays: tuple[np.ndarray, ...]) -> Coder:
+    return at(arrays[0], 0), at(arrays[1], 0), at(arrays[2], 0)
 
 
 @inline
@@ -156,7 +150,7 @@ def code_raw(coder: Coder, value: int, bits: int) -> int:
 
 
 @inline
-def code_bit(coder: Coder, bit: bool, contexts: Contexts, slot: int) -> bool:
+def code_bit(coder: Coder, bit: bool, contexts: tuple[int, ...], slot: int) -> bool:
     model, odds = coder[2], 0
     for context in contexts:
         odds += model[(context * 2 * BINS + slot) * 2]
@@ -172,7 +166,7 @@ def code_bit(coder: Coder, bit: bool, contexts: Contexts, slot: int) -> bool:
 
 
 @inline
-def code_count(coder: Coder, value: int, expected: int, contexts: Contexts) -> int:
+def code_count(coder: Coder, value: int, expected: int, contexts: tuple[int, ...]) -> int:
     """A number of zero or more, below 2^30, thought to be near `expected / 16`.
 
     Its low bits are raw if it is expected to be large; the rest is unary, with an Elias gamma escape.

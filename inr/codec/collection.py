@@ -37,10 +37,7 @@ def decode_collection(payload: bytes, frame: Frame) -> SharedModel:
     lattice = Lattice.uniform([reader.number("a grid", 1, MAX_SPANS) for _ in range(frame.dims)])
     noise = float(reader.reals("the noise", "f8", low=1e-30))
     places = reader.reals("a place", "f8", members, PLACE * frame.is_shape)
-    try:
-        names = Reader(zlib.decompressobj(wbits=-15).decompress(reader.blob(), _LONGEST_NAME * members))
-    except zlib.error as error:
-        raise DamagedFile("its names do not decode") from error
+    names = reader.inflated("the list of names", _LONGEST_NAME * members)
     listed = [names.blob().decode(errors="replace") for _ in range(members)]
     width = channels + hidden
     shapes = [(sum(lattice.sides), rank), (width, rank), (width,), (channels, hidden), (channels,)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, narrowed
 from inr.codec.networks import Network, encode_network, network_version
 from inr.codec.packing import pack, unpack
 from inr.codec.sections import Encoded, decode_overlay
-from inr.codec.surface import decode_surface, encode_surface
 from inr.codec.tags import Tag
 from inr.codec.trained import SplineQuantiser
 from inr.errors import InrError
@@ -19,25 +19,18 @@ from inr.models.exterior import MAX_ANCHORS
 from inr.models.frame import MOST_COLOURS, MOST_MIXED, Frame, channel_groups
 from inr.models.model import Model
 from inr.models.record import Record
+from inr.models.surface import SurfaceSettings
 from inr.signals.grid import MAX_CHANNELS, type_limits
 from inr.signals.shape import METRES
 from inr.splines.lattice import MAX_DIMS
 
 MAGIC = b"INRZ"
 VERSION = 4
-_SINCE: dict[int, int] = {
-    Tag.PYRAMID: 2,
-    Tag.REPAIRED: 2,
-    Tag.LAPPED: 3,
-    Tag.SURFACE: 3,
-    Tag.CORRECTIONS: 3,
-    Tag.LABELS: 3,
-    Tag.BACKGROUND_MARKS: 3,
-}
-"""The first version with each section. A file has the lowest that knows all of it, so older releases can read it."""
 DEFAULT_ERROR = 1e-5
 """Of a trained model that is saved with no data to measure against, relative to the spread of each output."""
 
+_SMALLEST_CELL = 2.0**-19
+"""The cells of an octree are numbered in 20 bits along each axis."""
 _FRAMES = (Tag.GRID, Tag.BOX, Tag.SHAPE)
 _OVERLAYS = (*range(Tag.UNIFORM_CORRECTIONS, Tag.BACKGROUND_MARKS + 1), Tag.LOCAL_CORRECTIONS)
 
@@ -48,8 +41,9 @@ def encode(field: Record, with_model: bool = True) -> bytes:
         sections.append(field.encoded.section if field.encoded else _model_section(field.model))
     networks = (network_version(payload) for tag, payload in sections if tag == Tag.NETWORK)
     version = max([_frame_version(field.frame), *networks])
-    if field.surface is not None:
-        sections.append((Tag.SURFACE, encode_surface(field.surface)))
+    if (surface := field.surface) is not None:
+        lengths = little_endian([surface.thickness, surface.mesh_error, surface.cell, surface.smallest_cell], "f8")
+        sections.append((Tag.SURFACE, lengths + varints(surface.pieces, surface.is_room)))
     if field.anchors is not None:
         sections.append((Tag.ANCHORS, field.anchors.tobytes()))
     if field.colours is not None:
@@ -63,9 +57,8 @@ def overhead(field: Record) -> int:
 
 
 def assemble(sections: Sequence[tuple[int, bytes]], least_version: int = 1) -> bytes:
-    version = max(
-        [least_version, *(_SINCE.get(tag, 1 if tag <= Tag.BACKGROUND_MARKS else VERSION) for tag, _ in sections)]
-    )
+    """A file has the lowest version that knows all of it, so that older releases can read it."""
+    version = max([least_version, *(Tag.since(tag) for tag, _ in sections)])
     body = MAGIC + varints(version) + b"".join(varints(tag) + blobs([payload]) for tag, payload in sections)
     return body + zlib.crc32(body).to_bytes(4, "little")
 
@@ -86,7 +79,7 @@ def decode(data: bytes, model: Model | None = None) -> Record:
         if tag == Tag.ANCHORS and frame.is_shape and len(payload) in range(4, 4 * MAX_ANCHORS + 1, 4):
             field.anchors = np.frombuffer(payload, np.uint8).reshape(-1, 4)
         elif tag == Tag.SURFACE and frame.is_shape:
-            field.surface = decode_surface(payload)
+            field.surface = _read_surface(payload)
         elif tag == Tag.COLOURS and frame.is_shape:
             field.colours = Encoded(tag, payload, Frame.unit(3, 3))
             _ = field.colours.model
@@ -138,13 +131,6 @@ def _frame_section(frame: Frame) -> tuple[int, bytes]:
     return Tag.GRID, out + b"".join(narrowed(array) for array in arrays if array is not None)
 
 
-def _read_mixing(reader: Reader, channels: int) -> np.ndarray:
-    mixing = np.zeros((channels, channels))
-    for group in channel_groups(channels):
-        mixing[group, group] = reader.narrowed(*mixing[group, group].shape)
-    return mixing
-
-
 def _read_frame(tag: int, payload: bytes) -> Frame:
     reader = Reader(payload)
     if tag == Tag.GRID:
@@ -154,7 +140,9 @@ def _read_frame(tag: int, payload: bytes) -> Frame:
         if is_mixed and channels > MOST_MIXED:
             raise DamagedFile("its frame mixes too many channels")
         limits, offset, scale = (reader.narrowed(*shape) for shape in ((2, channels), (channels,), (channels,)))
-        mixing = _read_mixing(reader, channels) if is_mixed else None
+        mixing: Any = np.zeros((channels, channels)) if is_mixed else None
+        for group in channel_groups(channels) if is_mixed else []:
+            mixing[group, group] = reader.narrowed(*mixing[group, group].shape)
         frame = Frame.of_grid(info, limits, offset, scale, mixing, reader.narrowed(channels) if has_knee else None)
         lowest, highest = type_limits(info.dtype)
         valid = np.all((lowest <= limits[0]) & (limits[0] <= limits[1]) & (limits[1] <= highest))
@@ -172,3 +160,14 @@ def _read_frame(tag: int, payload: bytes) -> Frame:
     if not valid:
         raise DamagedFile("its frame is out of range")
     return frame
+
+
+def _read_surface(payload: bytes) -> SurfaceSettings:
+    reader = Reader(payload)
+    thickness, error, cell, smallest = reader.reals("a length of the surface", "f8", 4, low=0, high=1).tolist()
+    pieces = reader.number("the number of pieces")
+    is_room = bool(reader.number("the room flag", 0, 1))
+    reader.finish()
+    if cell and min(error, cell, smallest) < _SMALLEST_CELL:
+        raise DamagedFile("its mesh's cells are out of range")
+    return SurfaceSettings(thickness, error, cell, smallest, pieces, is_room)

@@ -1,20 +1,23 @@
-"""What makes a grid's decoded samples exact at its own scale: marks, and verbatim samples."""
+"""What makes a grid's decoded samples exact at its own scale: marks, verbatim samples and labels."""
 
 from __future__ import annotations
 
+import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
 from inr.codec.chunks import Chunking, map_in_parallel, pack_chunks, read_chunks
 from inr.codec.integers import decode_integers, encode_integers
+from inr.codec.lossless import StoredSamples, encode_samples
 from inr.codec.tags import Tag
+from inr.models.frame import Frame
 from inr.models.model import Overlay
 from inr.runtime.threads import thread_count
 from inr.signals.boxes import Box, box_shape
-from inr.signals.grid import GridInfo
+from inr.signals.grid import Grid, GridInfo
 
 _CHUNK = 1 << 20
 MAX_MARKS = 16
@@ -83,10 +86,7 @@ class Verbatim(Overlay):
         reader, shape = Reader(payload), (*info.shape, info.channels)
         total = int(np.prod(shape))
         count = reader.number("the number of verbatim samples", 1, min(total, len(payload)))
-        try:
-            gaps = Reader(zlib.decompressobj(wbits=-15).decompress(reader.blob(), 8 * count)).array("u8", count)
-        except zlib.error as error:
-            raise DamagedFile("the verbatim samples' places do not decode") from error
+        gaps = reader.inflated("the list of verbatim samples", 8 * count).array("u8", count)
         self._values = reader.array(info.dtype, count)
         reader.finish()
         if gaps.sum(dtype=np.float64) >= total:
@@ -97,11 +97,36 @@ class Verbatim(Overlay):
     def of(info: GridInfo, places: np.ndarray, values: np.ndarray) -> Verbatim:
         order = np.argsort(places)
         gaps = zlib.compress(little_endian(np.diff(places[order], prepend=0), "u8"), wbits=-15)
-        return Verbatim(
-            Tag.VERBATIM, varints(len(places)) + blobs([gaps]) + little_endian(values[order], info.dtype), info
-        )
+        payload = varints(len(places)) + blobs([gaps]) + little_endian(values[order], info.dtype)
+        return Verbatim(Tag.VERBATIM, payload, info)
 
     def apply(self, box: Box, samples: np.ndarray) -> None:
         inside = np.all([(run.start <= at) & (at < run.stop) for run, at in zip(box, self._places)], axis=0)
         starts = [*(run.start for run in box), 0]
         samples[tuple(at[inside] - start for at, start in zip(self._places, starts))] = self._values[inside]
+
+
+class Labels(Overlay):
+    """Some channels stored as they are, beside a model of the others."""
+
+    def __init__(self, tag: int, payload: bytes, info: GridInfo) -> None:
+        self.section = tag, payload
+        reader = Reader(payload)
+        count = reader.number("the number of label channels", 1, info.channels)
+        self.channels = [reader.number("a label channel", 0, info.channels - 1) for _ in range(count)]
+        self._frame = Frame.of_grid(_part(info, count), np.zeros((2, count)), np.zeros(count), np.ones(count))
+        self._samples = StoredSamples(reader.rest(), self._frame)
+
+    @staticmethod
+    def of(info: GridInfo, channels: Sequence[int], samples: np.ndarray) -> Labels:
+        """`samples` has only those channels."""
+        payload = encode_samples(Grid(samples, _part(info, len(channels))), math.inf)
+        assert payload is not None
+        return Labels(Tag.LABELS, varints(len(channels), *channels) + payload, info)
+
+    def apply(self, box: Box, samples: np.ndarray) -> None:
+        samples[..., self.channels] = self._samples.read(self._frame, box)
+
+
+def _part(info: GridInfo, channels: int) -> GridInfo:
+    return GridInfo(info.shape, channels, info.dtype, info.coordinates + "c")

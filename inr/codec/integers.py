@@ -6,19 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from inr.codec.coder import (
-    Coder,
-    ContextLayout,
-    code_bit,
-    code_count,
-    grade,
-    has_overrun,
-    is_reading,
-    open_coder,
-    read_stream,
-    sign_of,
-    write_stream,
-)
+from inr.codec.coder import Coder, Contexts, code_bit, code_count, grade, has_overrun, is_reading, open_coder, sign_of
 from inr.runtime.compiling import inline, jit
 from inr.runtime.lanes import at
 
@@ -26,7 +14,7 @@ LARGEST = 2**30 - 1
 GROUP = 8
 """Samples of a row. In a grouped stream one decision says that all are zero, which makes sparse ones quick to read."""
 
-_LAYOUT = ContextLayout()
+_LAYOUT = Contexts()
 _ROW = _LAYOUT.family(1)
 _SIZE = _LAYOUT.family(64)
 _NEAR = _LAYOUT.family(256)
@@ -43,13 +31,13 @@ def encode_integers(values: np.ndarray, is_grouped: bool = False) -> bytes:
     if not values.any():
         return b""
     planes = np.ascontiguousarray(values, np.int32).reshape(_four_axes(values.shape))
-    return write_stream(_code, _LAYOUT.untrained, planes.size + 64, planes, *_scratch(planes, is_grouped)) or b"\0"
+    return _LAYOUT.write(_code, planes.size + 64, planes, *_scratch(planes, is_grouped)) or b"\0"
 
 
 def decode_integers(stream: bytes, shape: Sequence[int], is_grouped: bool = False) -> np.ndarray:
     planes = np.zeros(_four_axes(shape), np.int32)
     if stream:
-        read_stream(_code, _LAYOUT.untrained(), stream, planes, *_scratch(planes, is_grouped))
+        _LAYOUT.read(_code, stream, planes, *_scratch(planes, is_grouped))
     return planes.reshape(shape)
 
 
@@ -91,16 +79,8 @@ def _code_group(coder: Coder, has_any: bool, counts: np.ndarray, c: int, z: int,
 
 
 @jit
-def _code(
-    state: np.ndarray,
-    data: np.ndarray,
-    model: np.ndarray,
-    planes: np.ndarray,
-    blank: np.ndarray,
-    counts: np.ndarray,
-    group: int,
-) -> bool:
-    coder = open_coder(state, data, model)
+def _code(arrays: tuple, planes: np.ndarray, blank: np.ndarray, counts: np.ndarray, group: int) -> bool:
+    coder = open_coder(arrays)
     channels, sheets, rows, columns = planes.shape
     length = group if group else max(columns, 1)
     for c in range(channels):
@@ -125,20 +105,18 @@ def _code(
                             continue
                     for x in range(start, stop):
                         ahead = min(x + 1, columns - 1)
-                        up, back, diagonal, beyond = ups[x], backs[x], ups[ahead], backs[ahead]
-                        expected = 3 * (abs(left) + abs(up)) + 2 * (abs(back) + abs(diagonal) + abs(others[x]))
+                        up, back, diagonal, beyond, beside = ups[x], backs[x], ups[ahead], backs[ahead], others[x]
+                        expected = 3 * (abs(left) + abs(up)) + 2 * (abs(back) + abs(diagonal) + abs(beside))
                         expected += 2 * abs(further) + abs(corner) + abs(beyond)
                         # Until a group's first nonzero sample, each zero makes the next less likely to be one.
                         size = grade(expected, 63) + (_FIRST + 64 * (stop - 1 - x) if group and not found else _SIZE)
                         near = _NEAR + 64 * _kind(left) + 16 * _kind(up) + 4 * _kind(back) + _kind(diagonal)
-                        far = _FAR + 64 * _kind(further) + 16 * _kind(corner) + 4 * _kind(beyond) + _kind(others[x])
+                        far = _FAR + 64 * _kind(further) + 16 * _kind(corner) + 4 * _kind(beyond) + _kind(beside)
                         value = code_count(coder, abs(own[x]), expected, (size, near, far))
                         if value:
                             found += 1
                             near = 27 * sign_of(left) + 9 * sign_of(up) + 3 * sign_of(back) + sign_of(corner)
-                            far = (
-                                27 * sign_of(further) + 9 * sign_of(diagonal) + 3 * sign_of(beyond) + sign_of(others[x])
-                            )
+                            far = 27 * sign_of(further) + 9 * sign_of(diagonal) + 3 * sign_of(beyond) + sign_of(beside)
                             if code_bit(coder, own[x] < 0, (_SIGN_NEAR + near, _SIGN_FAR + far), min(value, 3)):
                                 value = -value
                             if is_reading(coder):

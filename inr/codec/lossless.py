@@ -57,16 +57,14 @@ class StoredSamples(SampledModel):
             return np.broadcast_to(palette[0], (*shape, channels))
         count, width = (math.prod(shape), 1) if colours else (math.prod(shape) * channels, palette.itemsize)
         size = -(-count // 8) if colours == 2 else count * width
+        decompressor = lzma.LZMADecompressor(lzma.FORMAT_RAW, filters=_filters(size))
         try:
-            data = lzma.LZMADecompressor(lzma.FORMAT_RAW, filters=_filters(size)).decompress(
-                reader.take(reader.remaining), size
-            )
+            planes = Reader(decompressor.decompress(reader.rest(), size)).array("u1", size)
         except lzma.LZMAError as error:
             raise DamagedFile("its samples do not decode") from error
-        planes = Reader(data).array("u1", size)
         planes = np.unpackbits(planes, count=count) if colours == 2 else planes
         words = np.ascontiguousarray(planes.reshape(width, count).T).view(f"<u{width}").reshape(*shape, -1)
-        for axis in _differenced_axes(len(shape), differences):
+        for axis in range(len(shape))[::-1][:differences]:
             words = words.cumsum(axis, dtype=words.dtype)
         if not colours:
             return Reader(little_endian(words, words.dtype)).array(self._info.dtype, *shape, channels)
@@ -80,11 +78,8 @@ def encode_samples(grid: Grid, most: float) -> bytes | None:
     samples = grid.samples
     if _surely_larger(samples, most):
         return None
-    chunking, streams, batch = (
-        Chunking.of(grid.info.shape, _CHUNK_BYTES / samples[(0,) * (samples.ndim - 1)].nbytes),
-        [],
-        thread_count(),
-    )
+    chunking = Chunking.of(grid.info.shape, _CHUNK_BYTES / (samples.shape[-1] * samples.itemsize))
+    streams, batch = [], thread_count()
     for start in range(0, len(chunking), batch):
         parts = [samples[chunking.box(chunk)] for chunk in range(len(chunking))[start : start + batch]]
         for stream in map_in_parallel(functools.partial(_encode_chunk, most=most), parts):
@@ -103,9 +98,8 @@ def _surely_larger(samples: np.ndarray, most: float) -> bool:
     length = min(line, max(1, _STRIP_BYTES // 4 // samples[(0,) * (samples.ndim - 1)].nbytes))
     rng = np.random.default_rng(0)
     rows = (np.arange(_STRIPS) + rng.random(_STRIPS)) * lines // _STRIPS
-    rows = np.minimum(
-        rows[:, None] + np.arange(max(1, _STRIP_BYTES * lines * line // (samples.nbytes * length))), lines - 1
-    )
+    height = max(1, _STRIP_BYTES * lines * line // (samples.nbytes * length))
+    rows = np.minimum(rows[:, None] + np.arange(height), lines - 1)
     columns = rng.integers(line - length + 1, size=(_STRIPS, 1, 1)) + np.arange(length)
     strips = samples[*np.unravel_index(rows.astype(np.int64)[..., None], samples.shape[:-2]), columns]
     share = min(len(zlib.compress(data, 1)) for _, data in _variants(strips)) / strips.nbytes
@@ -133,10 +127,6 @@ def _filters(size: int) -> list[dict[str, int]]:
     return [{"id": lzma.FILTER_LZMA2, "preset": 5, "pb": 0, "dict_size": max(4096, min(size, 1 << 20))}]
 
 
-def _differenced_axes(dims: int, differences: int) -> range:
-    return range(dims - 1, max(dims - 1 - differences, -1), -1)
-
-
 def _variants(samples: np.ndarray) -> Iterator[tuple[bytes, bytes]]:
     """Each way to lay out (..., C) samples: a chunk's head, and the bytes to compress."""
     words = np.frombuffer(little_endian(samples, samples.dtype), f"<u{samples.itemsize}").reshape(samples.shape)
@@ -149,10 +139,8 @@ def _variants(samples: np.ndarray) -> Iterator[tuple[bytes, bytes]]:
     for differences in range(min(3, samples.ndim)):
         if differences:
             words = np.diff(words, axis=samples.ndim - 1 - differences, prepend=words.dtype.type(0))
-        yield (
-            varints(0, differences),
-            words.astype(f"<u{words.itemsize}", order="C").view("u1").reshape(-1, words.itemsize).T.tobytes(),
-        )
+        planes = words.astype(f"<u{words.itemsize}", order="C").view("u1").reshape(-1, words.itemsize).T
+        yield varints(0, differences), planes.tobytes()
 
 
 def _palette(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -164,10 +152,8 @@ def _palette(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         keys = keys.view(f"<u{keys.shape[1]}")[:, 0]
         # Only where a run starts can a new value appear, and a glance at some of those rules out most pictures.
         firsts = keys[np.append(True, keys[1:] != keys[:-1])]
-        if (
-            len(np.unique(firsts[:: 1 + len(firsts) // 4096])) <= _PALETTE
-            and len(distinct := np.unique(firsts)) <= _PALETTE
-        ):
+        glance = np.unique(firsts[:: 1 + len(firsts) // 4096])
+        if len(glance) <= _PALETTE and len(distinct := np.unique(firsts)) <= _PALETTE:
             palette = distinct.view("u1").reshape(len(distinct), -1)[:, : rows.shape[1]]
             return palette, np.searchsorted(distinct, keys).astype(np.uint8)
     return np.zeros(0, np.uint8), np.zeros(0, np.uint8)

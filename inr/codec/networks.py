@@ -82,9 +82,8 @@ class Network(ModuleModel):
 
     def __init__(self, architecture: Architecture, arrays: Sequence[np.ndarray]) -> None:
         self.architecture, self.arrays = architecture, list(arrays)
-        if [array.shape for array in arrays] != architecture.shapes() or not all(
-            array.dtype == np.float32 and np.isfinite(array).all() for array in arrays
-        ):
+        is_finite = all(array.dtype == np.float32 and np.isfinite(array).all() for array in arrays)
+        if [array.shape for array in arrays] != architecture.shapes() or not is_finite:
             raise DamagedFile("its network's arrays do not fit together")
 
     @functools.cached_property
@@ -118,11 +117,9 @@ class Network(ModuleModel):
     @functools.cached_property
     def spline(self) -> Spline | None:
         """The same function as a level, if it is one."""
-        if self.architecture.kind != "separable" or self.architecture.mask is not None:
+        if self.architecture.kind != "separable" or self.architecture.mask is not None or self.architecture.sizes[2]:
             return None
-        degree, _, path, *grid = self.architecture.sizes
-        if path:
-            return None
+        degree, _, _, *grid = self.architecture.sizes
         bias, coefficients, weights = self.arrays
         starts = np.array([0, weights.shape[1]], np.int64)
         return Spline([Level(Lattice.uniform(grid, degree), starts, coefficients, weights)], bias, [])

@@ -13,18 +13,8 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.signals import coordinates, headers
-from inr.signals.grid import (
-    COLOURS,
-    DTYPES,
-    MAX_AXES,
-    MAX_CHANNELS,
-    MAX_SAMPLES,
-    MAX_SIDE,
-    GridInfo,
-    are_axes,
-    stored_values,
-)
+from inr.signals import coordinates, grid, headers
+from inr.signals.grid import GridInfo
 from inr.signals.layout import sizes
 
 MAX_PACKED = 1 << 24
@@ -44,18 +34,13 @@ _DICTIONARY = (
 
 
 def pack(info: GridInfo) -> bytes:
-    details = {
-        field.name: getattr(info, field.name)
-        for field in fields(info)
-        if field.name not in (*_ALWAYS, "icc") and getattr(info, field.name) != field.default
-    }
+    optional = [each for each in fields(info) if each.name not in (*_ALWAYS, "icc")]
+    details = {each.name: getattr(info, each.name) for each in optional if getattr(info, each.name) != each.default}
     head = [getattr(info, name) for name in _ALWAYS]
     text = json.dumps([*head, details], separators=(",", ":"), default=_plain).encode()
+    profile = b"\0" + _recode_curves(info.icc, forward=True) if info.icc else b""
     deflater = zlib.compressobj(9, wbits=-15, zdict=_DICTIONARY)
-    return (
-        deflater.compress(text + (b"\0" + _recode_curves(info.icc, forward=True) if info.icc else b""))
-        + deflater.flush()
-    )
+    return deflater.compress(text + profile) + deflater.flush()
 
 
 def unpack(data: bytes) -> GridInfo:
@@ -68,9 +53,8 @@ def unpack(data: bytes) -> GridInfo:
         details = {name: _tuples(value) for name, value in details.items()}
         if details.get("coordinate_variables") is not None:
             details["coordinate_variables"] = coordinates.unpacked(details["coordinate_variables"])
-        info = GridInfo(
-            tuple(shape), channels, dtype, axes, colour, icc=_recode_curves(icc, forward=False) or None, **details
-        )
+        profile = _recode_curves(icc, forward=False) or None
+        info = GridInfo(tuple(shape), channels, dtype, axes, colour, icc=profile, **details)
     except (zlib.error, ValueError, TypeError, AttributeError, RecursionError) as error:
         raise InrError("the description of the grid is damaged") from error
     if name := invalid_field(info):
@@ -103,60 +87,53 @@ def _recode_curves(icc: bytes, forward: bool) -> bytes:
 def invalid_field(info: GridInfo) -> str | None:
     """The name of the first field that has the wrong type, size or range. Each rule may rely on those before it."""
     rules: dict[str, Callable[[Any], bool]] = {
-        "shape": lambda v: 1 <= len(v) <= MAX_AXES and all(_whole(n, 1, MAX_SIDE) for n in v),
-        "channels": lambda v: _whole(v, 1, MAX_CHANNELS) and v * math.prod(info.shape) <= MAX_SAMPLES,
-        "dtype": lambda v: v in DTYPES,
-        "axes": lambda v: (
-            isinstance(v, str)
-            and are_axes(v)
-            and len(v) == len(info.shape) + ("c" in v)
-            and ("c" in v or info.channels == 1)
+        "shape": lambda v: 1 <= len(v) <= grid.MAX_AXES and all(_whole(n, 1, grid.MAX_SIDE) for n in v),
+        "dtype": lambda v: v in grid.DTYPES,
+        "axes": lambda v: isinstance(v, str) and grid.are_axes(v) and len(v.replace("c", "")) == len(info.shape),
+        "channels": lambda v: (
+            _whole(v, 1, grid.MAX_CHANNELS if "c" in info.axes else 1) and v * math.prod(info.shape) <= grid.MAX_SAMPLES
         ),
-        "colour": lambda v: v is None or v == COLOURS.get(info.channels),
+        "colour": lambda v: v == grid.COLOURS.get(info.channels),
         "slope": lambda v: _real(v, sys.float_info.max) and v != 0,
         "intercept": lambda v: _real(v, sys.float_info.max),
         "spacing": lambda v: _several(v, len(info.shape), lambda step: _real(step) and step != 0),
         "origin": lambda v: _several(v, len(info.shape), _real),
         "placement": lambda v: _several(v, 12, _real),
-        "space": lambda v: v in (None, "RAS", "LAS", "LPS"),
-        "unit": lambda v: v is None or _word(v),
-        "time_unit": lambda v: v is None or _word(v),
+        "space": lambda v: v in ("RAS", "LAS", "LPS"),
+        "unit": _word,
+        "time_unit": _word,
         "nifti_codes": lambda v: _several(v, 2, lambda code: _whole(code, 0, 2**15 - 1)),
         "channel_names": lambda v: _several(v, info.channels, _word),
-        "icc": lambda v: v is None or len(v) <= MAX_PACKED // 2,
-        "gamma": lambda v: v is None or (_real(v, 2e4) and v > 0),
+        "icc": lambda v: len(v) <= MAX_PACKED // 2,
+        "gamma": lambda v: _real(v, 2e4) and v > 0,
         "chromaticity": lambda v: _several(v, 8, lambda xy: _real(xy, 2e4)),
         "cicp": lambda v: _several(v, 4, lambda code: _whole(code, 0, 255)),
         "premultiplied": lambda v: v is False or (v is True and info.has_alpha),
-        "palette": lambda v: v is None or _some(v, lambda entry: _whole(entry, 0, 2**40 - 1)),
+        "palette": lambda v: _some(v, lambda entry: _whole(entry, 0, 2**40 - 1)),
         "dpi": lambda v: _several(v, 2, lambda dots: _real(dots) and dots > 0),
-        "durations": lambda v: _several(
-            v, dict(zip(info.coordinates, info.shape)).get("t"), lambda ms: _real(ms, 2**31) and ms >= 0
+        "durations": lambda v: (
+            "t" in info.axes and _several(v, sizes(info, "t")[0], lambda ms: _real(ms, 2**31) and ms >= 0)
         ),
         "plays": lambda v: _whole(v, 0, 2**31 - 1),
         "nodata": lambda v: (
-            v is None
-            or (
-                _some(v, lambda n: _whole(n, -(2**63), 2**64) or type(n) is float) and v == stored_values(v, info.dtype)
-            )
+            _some(v, lambda n: _whole(n, -(2**63), 2**64) or type(n) is float)
+            and v == grid.stored_values(v, info.dtype)
         ),
-        "labels": lambda v: v is None or _some(v, lambda channel: _whole(channel, 0, info.channels - 1)),
-        "value_unit": lambda v: v is None or _word(v),
-        "white": lambda v: v is None or (info.dtype in ("uint8", "uint16") and _whole(v, 1, np.iinfo(info.dtype).max)),
+        "labels": lambda v: _some(v, lambda channel: _whole(channel, 0, info.channels - 1)),
+        "value_unit": _word,
+        "white": lambda v: info.dtype in ("uint8", "uint16") and _whole(v, 1, np.iinfo(info.dtype).max),
         "inverted": lambda v: type(v) is bool,
         "straight_alpha": lambda v: v is False or (v is True and info.has_alpha),
-        "header": lambda v: v is None or (headers.is_valid(v) and len(json.dumps(v)) <= _MAX_HEADER),
-        "dimensions": lambda v: v is None or (_several(v, len(info.axes), _word) and len(set(v)) == len(v)),
+        "header": lambda v: headers.is_valid(v) and len(json.dumps(v)) <= _MAX_HEADER,
+        "dimensions": lambda v: _several(v, len(info.axes), _word) and len(set(v)) == len(v),
         "coordinate_variables": lambda v: (
-            v is None
-            or (
-                info.dimensions is not None
-                and _some(v, lambda each: all(map(_word, (each.name, *each.dimensions))))
-                and coordinates.are_consistent(v, dict(zip(info.dimensions, sizes(info, info.axes))))
-            )
+            _some(v, lambda each: all(map(_word, (each.name, *each.dimensions))))
+            and info.dimensions is not None
+            and coordinates.are_consistent(v, dict(zip(info.dimensions, sizes(info, info.axes))))
         ),
     }
-    return next((name for name, rule in rules.items() if not rule(getattr(info, name))), None)
+    unset = {each.name for each in fields(info) if each.default is None and getattr(info, each.name) is None}
+    return next((name for name, rule in rules.items() if name not in unset and not rule(getattr(info, name))), None)
 
 
 def _whole(value: Any, low: int, high: int) -> bool:
@@ -177,5 +154,5 @@ def _some(values: Any, rule: Callable[[Any], bool]) -> bool:
     return isinstance(values, tuple) and values != () and all(map(rule, values))
 
 
-def _several(values: Any, count: int | None, rule: Callable[[Any], bool]) -> bool:
-    return values is None or (isinstance(values, tuple) and len(values) == count and all(map(rule, values)))
+def _several(values: Any, count: int, rule: Callable[[Any], bool]) -> bool:
+    return _some(values, rule) and len(values) == count

@@ -3,31 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Any
 
 from inr.codec.binary import DamagedFile
 from inr.codec.tags import Tag
 from inr.models.frame import Frame
-from inr.models.model import Model, Overlay
+from inr.models.model import Model, Overlay, Stored
 from inr.signals.grid import FEW_AXES, GridInfo
 
 
-@dataclass(frozen=True, eq=False)
-class Encoded:
-    """A model with its bytes, so that saving it again changes nothing. It is decoded on first use."""
-
-    tag: int
-    payload: bytes
-    frame: Frame
+class Encoded(Stored):
+    """It is decoded on first use."""
 
     @functools.cached_property
     def model(self) -> Model:
         return _decode_model(self.tag, self.payload, self.frame)
-
-    @property
-    def section(self) -> tuple[int, bytes]:
-        return self.tag, self.payload
 
     def __reduce__(self) -> tuple[type[Encoded], tuple[int, bytes, Frame]]:
         """Without the arrays, caches and locks of the decoded form."""
@@ -76,10 +66,8 @@ def _decode_model(tag: int, payload: bytes, frame: Frame) -> Model:
 
 def decode_overlay(tag: int, payload: bytes, info: GridInfo) -> Overlay:
     from inr.codec.corrections import Corrections, LocalCorrections
-    from inr.codec.exact import Marks, Verbatim
-    from inr.codec.labels import Labels
+    from inr.codec.exact import Labels, Marks, Verbatim
 
-    readers: dict[int, Callable[[int, bytes, GridInfo], Overlay]]
-    readers = {Tag.MARKS: Marks, Tag.BACKGROUND_MARKS: Marks, Tag.VERBATIM: Verbatim, Tag.LABELS: Labels}
-    readers[Tag.LOCAL_CORRECTIONS] = LocalCorrections
+    readers: dict[int, Any] = {Tag.MARKS: Marks, Tag.BACKGROUND_MARKS: Marks, Tag.VERBATIM: Verbatim}
+    readers |= {Tag.LABELS: Labels, Tag.LOCAL_CORRECTIONS: LocalCorrections}
     return readers.get(tag, Corrections)(tag, payload, info)

@@ -34,3 +34,12 @@ class Tag(enum.IntEnum):
     @staticmethod
     def models() -> tuple[int, ...]:
         return (*range(Tag.SPLINE, Tag.SURFACE), Tag.CASCADE, Tag.TUCKER, Tag.COLLECTION)
+
+    @staticmethod
+    def since(tag: int) -> int:
+        """The first format version that has a section."""
+        if tag > Tag.BACKGROUND_MARKS:
+            return 4
+        if tag >= Tag.CORRECTIONS or tag in (Tag.LAPPED, Tag.SURFACE):
+            return 3
+        return 2 if tag in (Tag.PYRAMID, Tag.REPAIRED) else 1

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from inr.codec.coder import Coder, ContextLayout, code_bit, code_count, code_header, grade, is_reading, log2, sign_of
+from inr.codec.coder import Coder, Contexts, code_bit, code_count, code_header, grade, is_reading, log2, sign_of
 from inr.runtime.compiling import inline, routine
 
-TERM_CONTEXTS = ContextLayout()
+TERM_CONTEXTS = Contexts()
 _SCALE = TERM_CONTEXTS.family(2 * 32)
 _SCALE_PLACE = TERM_CONTEXTS.family(8)
 _SIZE = TERM_CONTEXTS.family(48)

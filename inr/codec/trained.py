@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
-from inr.codec.coder import has_overrun, open_coder, read_stream, write_stream
+from inr.codec.coder import has_overrun, open_coder
 from inr.codec.integers import decode_integers, encode_integers
 from inr.codec.tags import Tag
 from inr.codec.terms import TERM_CONTEXTS, code_factor, code_scale
@@ -231,20 +231,14 @@ def _encode_level(level: Level, sizes: np.ndarray, units: np.ndarray, step: floa
     ranks = np.bincount(patch[kept], minlength=len(level.starts) - 1)
     starts = np.cumsum(np.concatenate([[0], ranks]))
     terms = starts, _all_widths(lattice, starts, rows), rows, scales[kept], factors[kept].astype(np.float32)
-    parts = [
-        zlib.compress(lattice.text.encode(), 9, wbits=-15),
-        encode_integers(ranks.reshape(1, *lattice.patches)),
-        write_stream(_code_terms, TERM_CONTEXTS.untrained, 2 * factors.size, *terms),
-    ]
-    return little_endian(step, "f4") + blobs(parts)
+    text = zlib.compress(lattice.text.encode(), 9, wbits=-15)
+    stream = TERM_CONTEXTS.write(_code_terms, 2 * factors.size, *terms)
+    return little_endian(step, "f4") + blobs([text, encode_integers(ranks.reshape(1, *lattice.patches)), stream])
 
 
 def _decode_level(reader: Reader, dims: int, gains: np.ndarray) -> Level:
     step = float(reader.reals("a step", "f4", low=0))
-    try:
-        lattice = read_lattice(zlib.decompressobj(wbits=-15).decompress(reader.blob(), 1 << 24))
-    except zlib.error as error:
-        raise DamagedFile("a lattice is not valid") from error
+    lattice = read_lattice(reader.inflated("a lattice", 1 << 24).rest())
     ranks, rows = decode_integers(reader.blob(), (1, *lattice.patches)).ravel(), _factor_rows(lattice, len(gains))
     starts = np.cumsum(np.concatenate([[0], ranks]))
     count, stream = int(starts[-1]), reader.blob()
@@ -254,7 +248,7 @@ def _decode_level(reader: Reader, dims: int, gains: np.ndarray) -> Level:
     require_memory(24 * count * int(rows[-1]), "loading the model")
     widths = _all_widths(lattice, starts, rows)
     scales, factors = np.zeros(count, np.int64), np.zeros((count, rows[-1]), np.float32)
-    read_stream(_code_terms, TERM_CONTEXTS.untrained(), stream, starts, widths, rows, scales, factors)
+    TERM_CONTEXTS.read(_code_terms, stream, starts, widths, rows, scales, factors)
     units = factors / np.repeat(_lengths(factors, rows), np.diff(rows), axis=1)
     _change_basis(lattice, widths, units, forward=False)
     coefficients, weights = aligned_zeros(rows[-2], count), aligned_zeros(len(gains), count)
@@ -270,16 +264,9 @@ def _all_widths(lattice: Lattice, starts: np.ndarray, rows: np.ndarray) -> np.nd
 
 @jit
 def _code_terms(
-    state: np.ndarray,
-    data: np.ndarray,
-    model: np.ndarray,
-    starts: np.ndarray,
-    widths: np.ndarray,
-    rows: np.ndarray,
-    scales: np.ndarray,
-    factors: np.ndarray,
+    arrays: tuple, starts: np.ndarray, widths: np.ndarray, rows: np.ndarray, scales: np.ndarray, factors: np.ndarray
 ) -> bool:
-    coder, numbers, likely = open_coder(state, data, model), factors.shape[1], 0
+    coder, numbers, likely = open_coder(arrays), factors.shape[1], 0
     for patch in range(len(starts) - 1):
         for term in range(starts[patch], starts[patch + 1]):
             place = term - starts[patch]
@@ -302,7 +289,7 @@ def decode_head(payload: bytes, frame: Frame) -> Spline:
     activations = read_activations(reader.array("f4", reader.number("the depth", 2 * is_old, _MOST_ACTIVATIONS), 2))
     scales = None if is_old else reader.reals("a scale", "f4", frame.channels, low=1e-31, high=1)
     hashed = None if is_old else _decode_hashed(reader, frame.dims)
-    spline = decode_spline(reader.take(reader.remaining), frame, activations, hashed)
+    spline = decode_spline(reader.rest(), frame, activations, hashed)
     return spline if scales is None else _scaled(spline, scales)
 
 

@@ -98,7 +98,7 @@ def decode_tucker(payload: bytes, frame: Frame) -> Tucker:
     if math.prod(ranks) > MAX_NUMBERS or max(np.abs(factor).max() for factor in factors) > 2:
         raise DamagedFile("its core or its factors are too large")
     require_memory(10 * math.prod(ranks), "loading the model")
-    core = decode_integers(reader.take(reader.remaining), ranks).astype(np.float32) * step
+    core = decode_integers(reader.rest(), ranks).astype(np.float32) * step
     model = Tucker(core, factors, frame.grid is not None)
     if frame.grid is not None and (frame.dims <= FEW_AXES or model.terms > _QUICK_TERMS):
         return SampledTucker(core, factors, True)

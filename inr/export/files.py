@@ -123,9 +123,7 @@ def _read_tensors(path: Path) -> Record:
             if "inrz" not in names:
                 raise InrError("it holds no field: only safetensors that inr wrote can be loaded")
             if "module" in metadata:
-                raise InrError(
-                    "it holds the weights of your own model; build one, and call inr.nn.load_weights on both"
-                )
+                raise InrError("it holds your own model's weights; build one, and call inr.nn.load_weights on both")
             rest = tensor("inrz").tobytes()
             if any(tag in Tag.models() for tag, _ in container.split(rest)):
                 return container.decode(rest)

@@ -87,14 +87,8 @@ def _source(field: Record, texels: Texels, data: str) -> str:
     low, high = (_vector(corner) for corner in field.bounds)
     own = {"INR_SHOWN": 1, "INR_LOW": low, "INR_SIZE": field.frame.extent.max()}
     defines = define(texels.defines | distance_defines(field) | own)
-    return "\n".join(
-        [
-            _HEADER.format(low=low, high=high, origin=tuple(field.bounds[0].tolist())),
-            data,
-            defines,
-            shaders("basis", "levels", "distance", "sdf"),
-        ]
-    )
+    header = _HEADER.format(low=low, high=high, origin=tuple(field.bounds[0].tolist()))
+    return "\n".join([header, data, defines, shaders("basis", "levels", "distance", "sdf")])
 
 
 def shaders(*names: str) -> str:

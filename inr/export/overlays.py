@@ -12,8 +12,7 @@ import numpy as np
 
 from inr.codec.binary import blobs, little_endian, varints
 from inr.codec.corrections import Corrections, LocalCorrections, Steps
-from inr.codec.exact import MAX_MARKS, Marks, Verbatim, encode_integer_chunks
-from inr.codec.labels import Labels
+from inr.codec.exact import MAX_MARKS, Labels, Marks, Verbatim, encode_integer_chunks
 from inr.codec.tags import Tag
 from inr.models.model import Overlay
 from inr.signals import quiet

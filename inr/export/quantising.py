@@ -76,7 +76,5 @@ def for_target(
         return stored, None if size <= bytes else f"bytes is {bytes}, but the least that this model takes is {size}"
     assert psnr is not None
     reached = measure(stored := roundings.coarsest(lambda each: measure(each) >= psnr))
-    return (
-        stored,
-        None if reached >= psnr else f"psnr is {psnr:g}, but the most that this model reaches is {reached:.2f}",
-    )
+    missed = f"psnr is {psnr:g}, but the most that this model reaches is {reached:.2f}"
+    return stored, None if reached >= psnr else missed

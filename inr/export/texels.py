@@ -17,7 +17,7 @@ A place in the array is a whole number, which float32 holds exactly. Terms go fo
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,7 @@ from inr.splines.level import Level
 _BITS = range(3, 11)
 
 
-@dataclass(frozen=True)
-class Texels:
+class Texels(NamedTuple):
     array: np.ndarray
     """float32 (N, 4)"""
     defines: dict[str, int]
@@ -134,9 +133,8 @@ class _Table:
 
 def _texel_count(level: Level, row_of_block: np.ndarray, starts: np.ndarray) -> int:
     groups = -(-np.diff(starts) // 4)
-    return (
-        int(groups.sum()) * (len(level.coefficients) + len(level.weights)) + groups.size // 2 + len(row_of_block) // 4
-    )
+    rows = len(level.coefficients) + len(level.weights)
+    return int(groups.sum()) * rows + groups.size // 2 + len(row_of_block) // 4
 
 
 def _add_terms(table: _Table, level: Level, row_of_block: np.ndarray, starts: np.ndarray, bits: int) -> int:

@@ -63,10 +63,12 @@ class Coefficients:
         self._spans = np.maximum(np.array(shape) - 1, 1)
         self._cell_spans = np.minimum(self._spans, 1 << self._shift)
         self._cell_shape = tuple(int(spans) + 3 if n > 1 else 1 for spans, n in zip(self._cell_spans, shape))
+        self._strides = tuple(math.prod(self._cell_shape[d + 1 :]) * channels * (n > 1) for d, n in enumerate(shape))
         self._addresses = np.zeros(-(-self._spans // self._cell_spans), np.int64)
 
         samples = max(_LEAST_SIDE ** len(shape), min(_CHUNK_SAMPLES[len(shape)], _CHUNK_NUMBERS // channels))
         self._chunk_cells = -(-np.array(even_sides(tuple(self._spans.tolist()), samples)) // self._cell_spans)
+        self._sides = (self._chunk_cells * self._cell_spans).tolist()
         self._counts = tuple((-(-np.array(self._addresses.shape) // self._chunk_cells)).tolist())
         self._batch = np.array(even_sides(self._counts, max(1, _BATCH_NUMBERS // (samples * channels))))
         self._chunks: dict[Place, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
@@ -90,9 +92,8 @@ class Coefficients:
                     out[absent[lone]] = found = self._from_samples(points[absent[lone]], orders) * scale
                     out[absent[lone], 0] += offset
                     # A missing sample is bridged from its whole chunk.
-                    absent, places = (
-                        np.delete(each, lone[~np.isnan(found).any(axis=(1, 2))], 0) for each in (absent, places)
-                    )
+                    done = lone[~np.isnan(found).any(axis=(1, 2))]
+                    absent, places = np.delete(absent, done), np.delete(places, done, 0)
             if len(absent):
                 for members in _groups(np.ravel_multi_index(tuple((places // self._batch).T), self._counts)):
                     wanted = np.unique(np.ravel_multi_index(tuple(places[members].T), self._counts))
@@ -104,10 +105,9 @@ class Coefficients:
         """The coefficients in a box of `sizes`: (..., C)."""
         require_memory(math.prod(box_shape(box)) * self._channels * self._like.itemsize, "interpolating the samples")
         out = np.empty((*box_shape(box), self._channels), self._like.dtype)
-        sides = (self._chunk_cells * self._cell_spans).tolist()
         ranges = [
             range(min(interval.start // side, count - 1), min((interval.stop - 1) // side, count - 1) + 1)
-            for interval, side, count in zip(box, sides, self._counts)
+            for interval, side, count in zip(box, self._sides, self._counts)
         ]
         batches: dict[Place, list[Place]] = {}
         for place in itertools.product(*ranges):
@@ -146,10 +146,7 @@ class Coefficients:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The results; the points that have none yet, as their cells are absent; and those cells."""
         out = np.empty((len(points), len(orders), self._channels))
-        strides = tuple(
-            math.prod(self._cell_shape[d + 1 :]) * self._channels * (n > 1) for d, n in enumerate(self.shape)
-        )
-        layout = self._like, tuple(n - 1 for n in self.shape), self._addresses.shape, self._shift, strides
+        layout = self._like, tuple(n - 1 for n in self.shape), self._addresses.shape, self._shift, self._strides
         found = [np.zeros((0, 2), np.int64)]
 
         def work(start: int, stop: int) -> None:
@@ -243,12 +240,8 @@ class Coefficients:
         for index in np.ndindex(varies.shape):
             box = (slice(i * k, i * k + n) for i, k, n in zip(index, self._cell_spans, self._cell_shape))
             out[*box] = next(varying).reshape(*self._cell_shape, -1) if varies[index] else next(constant)
-        sides = (self._chunk_cells * self._cell_spans).tolist()
-        own = tuple(
-            slice(i * side, size if i == count - 1 else (i + 1) * side)
-            for i, side, size, count in zip(place, sides, self.sizes, self._counts)
-        )
-        return own, out
+        ends = zip(place, self._sides, self.sizes, self._counts)
+        return tuple(slice(i * side, size if i == n - 1 else (i + 1) * side) for i, side, size, n in ends), out
 
 
 def _extrapolated(values: np.ndarray, axis: int, indices: np.ndarray) -> np.ndarray:

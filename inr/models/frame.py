@@ -55,11 +55,8 @@ class ValueMap(NamedTuple):
     def chain(self, w: Any, highest: int, hessian_positions: Any) -> list[Any]:
         """`derivatives`, from those of w."""
         w = w.mT
-        results = [w[..., 0]]
-        if highest >= 1:
-            results.append(w[..., 1 : 1 + len(hessian_positions)])
-        if highest >= 2:
-            results.append(w[..., hessian_positions])
+        columns = 0, slice(1, 1 + len(hessian_positions)), hessian_positions
+        results = [w[..., each] for each in columns[: highest + 1]]
         if self.gain is None:
             return results
         results[0], first, second = self._transform(results[0])
@@ -121,12 +118,7 @@ class Frame:
 
     @staticmethod
     def of_grid(
-        info: GridInfo,
-        limits: np.ndarray,
-        offset: np.ndarray,
-        scale: np.ndarray,
-        mixing: np.ndarray | None = None,
-        knee: np.ndarray | None = None,
+        info: GridInfo, limits: np.ndarray, offset: np.ndarray, scale: np.ndarray, mixing: Any = None, knee: Any = None
     ) -> Frame:
         bounds = np.array([[0.0] * len(info.shape), [n - 1.0 for n in info.shape]])
         return Frame(bounds, offset, scale, mixing, info, limits, knee=knee)

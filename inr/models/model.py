@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,23 @@ class Model(abc.ABC):
     def describe(self) -> dict[str, object]:
         """What `inr info` tells of the model."""
         return self.as_spline().describe()
+
+
+@dataclass(frozen=True, eq=False)
+class Stored(abc.ABC):
+    """A model with the tag and the bytes of its section, so that saving it again changes nothing."""
+
+    tag: int
+    payload: bytes
+    frame: Frame
+
+    @property
+    @abc.abstractmethod
+    def model(self) -> Model: ...
+
+    @property
+    def section(self) -> tuple[int, bytes]:
+        return self.tag, self.payload
 
 
 class SampledModel(Model):

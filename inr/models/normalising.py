@@ -53,8 +53,7 @@ def frame_for(
     for value, channels in statistics.bridged_common.items():
         is_ordinary &= ~((picked == value) & channels)
     ordinary, scale = picked[is_ordinary.all(axis=1)], statistics.peaks
-    if knee is not None and not knee.any():
-        knee = None
+    knee = knee if knee is not None and knee.any() else None
     if knee is not None:
         ordinary, limits = (transformed(info, values, knee) for values in (ordinary, limits))
     if knee is not None or errors is not None:

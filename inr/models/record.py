@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from inr.kernels.orders import hessian_positions
 from inr.models import resampling
 from inr.models.frame import Frame
 from inr.models.interpolation import Interpolant
-from inr.models.model import Model, Overlay, SampledModel
+from inr.models.model import Model, Overlay, SampledModel, Stored
 from inr.models.queries import Queries
 from inr.models.resampling import Region, Scale
 from inr.models.sparse import SparseModel
@@ -30,22 +30,7 @@ if TYPE_CHECKING:
     from inr.models.octree import Octree
 
 DEFAULT_RESOLUTION = 256
-
-
-class Stored(Protocol):
-    """A model with the tag and the bytes of its section."""
-
-    @property
-    def model(self) -> Model: ...
-
-    @property
-    def tag(self) -> int: ...
-
-    @property
-    def payload(self) -> bytes: ...
-
-    @property
-    def section(self) -> tuple[int, bytes]: ...
+_COLUMNS = slice(1), slice(1, 4), slice(4, 13)
 
 
 class Record(Queries):
@@ -94,9 +79,7 @@ class Record(Queries):
         """A record of another model, with this one's frame, overlays and anchors."""
         record = Record(model, self.frame)
         record.overlays = list(self.overlays)
-        record.anchors = self.anchors
-        record.surface = self.surface
-        record.colours = self.colours
+        record.anchors, record.surface, record.colours = self.anchors, self.surface, self.colours
         return record
 
     @property
@@ -107,9 +90,14 @@ class Record(Queries):
         if highest not in (0, 1, 2):
             raise InrError(f"highest is {highest!r}; give 0, 1 or 2")
         array = self.checked(points)
-        if self._octree is not None:
-            return self._distances(self._octree, array, highest)
         flat = array.reshape(-1, self.dims)
+        if self._octree is not None:
+            table, outside = self._octree.derivatives(flat, highest)
+            if outside and self._exterior is not None:
+                self._exterior.extend_in_place(flat, table)
+            if outside and np.isnan(flat.max()):
+                table[np.isnan(flat).any(axis=1)] = np.nan
+            return [table[:, _COLUMNS[n]].reshape(*array.shape[:-1], 1, *[3] * n) for n in range(highest + 1)]
         value_map, hessian = self.frame.value_map, hessian_positions(self.dims)
         if interpolant := self.interpolant:
             results = value_map.chain(interpolant.derivatives(flat, highest), highest, hessian)
@@ -168,9 +156,8 @@ class Record(Queries):
             cells = self.mesh_resolution if resolution is None else resolution
             mesh = extract_mesh(lambda points: distance(points) - level, bounds, cells)
         if not len(mesh[1]):
-            raise InrError(
-                f"the field has no surface at {'this level' if level else 'this resolution; try a higher one'}"
-            )
+            where = "this level" if level else "this resolution; try a higher one"
+            raise InrError(f"the field has no surface at {where}")
         return mesh
 
     def distance_queries(self) -> tuple[Any, Any]:
@@ -187,16 +174,6 @@ class Record(Queries):
 
         return Octree.of(self.model, self.frame)
 
-    def _distances(self, octree: Octree, points: np.ndarray, highest: int) -> list[np.ndarray]:
-        flat = points.reshape(-1, 3)
-        results, outside = octree.derivatives(flat, highest)
-        if outside and self._exterior is not None:
-            self._exterior.extend_in_place(flat, results)
-        if outside and np.isnan(flat.max()):
-            results[np.isnan(flat).any(axis=1)] = np.nan
-        columns = slice(1), slice(1, 4), slice(4, 13)
-        return [results[:, columns[n]].reshape(*points.shape[:-1], 1, *[3] * n) for n in range(highest + 1)]
-
     @functools.cached_property
     def _exterior(self) -> Exterior | None:
         if self.anchors is None:
@@ -212,8 +189,7 @@ class Record(Queries):
         shape = np.maximum(1, np.rint(extent / extent.max() * resolution))
         spacing, axes = extent / shape, "xyzt"[: self.dims] + "c" * (self.channels > 1)
         origin = tuple((self.frame.bounds[0] + spacing / 2).tolist())
-        sizes = tuple(int(n) for n in shape)
-        steps = tuple(spacing.tolist())
+        sizes, steps = tuple(map(int, shape)), tuple(spacing.tolist())
         info = GridInfo(sizes, self.channels, "float32", axes, spacing=steps, origin=origin, unit=self.unit)
         return info if self.frame.names is None else with_column_names(info, self.frame.names)
 
@@ -223,9 +199,8 @@ class Record(Queries):
         except ValueError as error:
             raise InrError(f"points must be an array of shape (N, {self.dims})") from error
         if array.dtype.kind not in "fiu" or array.ndim == 0 or array.shape[-1] != self.dims:
-            raise InrError(
-                f"points are {array.dtype} of shape {array.shape}; give real numbers of shape (N, {self.dims})"
-            )
+            wanted = f"real numbers of shape (N, {self.dims})"
+            raise InrError(f"points are {array.dtype} of shape {array.shape}; give {wanted}")
         dtype = np.float32 if array.dtype == np.float32 else np.float64
         return array if array.dtype == dtype and array.flags.carray else np.array(array, dtype, order="C")
 

@@ -45,10 +45,9 @@ def region_box(region: Region | None, shape: Sequence[int]) -> Box:
         raise InrError(f"the region needs one start and stop for each of the {len(shape)} axes")
     box = []
     for axis, (interval, size) in enumerate(zip(region, shape)):
-        ends: Any = (None, None) if interval is None else interval
-        if isinstance(interval, slice):
-            ends = interval.start, interval.stop
-        if np.shape(ends) != (2,) or (isinstance(interval, slice) and interval.step not in (None, 1)):
+        is_slice = isinstance(interval, slice) and interval.step in (None, 1)
+        ends: Any = (interval.start, interval.stop) if is_slice else (None, None) if interval is None else interval
+        if np.shape(ends) != (2,):
             raise InrError(f"the region along axis {axis} is {interval!r}: give a start and a stop")
         start, stop = (0 if ends[0] is None else ends[0]), (size if ends[1] is None else ends[1])
         if not (isinstance(start, numbers.Integral) and isinstance(stop, numbers.Integral)):
@@ -92,11 +91,8 @@ def covering_slabs(model: Any, frame: Frame, info: GridInfo) -> Iterator[np.ndar
     step = max(1, SLAB_SAMPLES // 4 // (math.prod(info.shape[1:]) * info.channels))
     for start in range(0, len(first), step):
         values = np.moveaxis(model.values_at(frame, [first[start : start + step], *rest]), 0, -1)
-        yield (
-            values * np.float32(frame.scale)
-            if frame.is_shape and not frame.offset[0]
-            else frame.value_map(values).astype(np.float32)
-        )
+        is_plain = frame.is_shape and not frame.offset[0]
+        yield values * np.float32(frame.scale) if is_plain else frame.value_map(values).astype(np.float32)
 
 
 def _resample(field: Sampled, centres: list[np.ndarray], widths: np.ndarray) -> np.ndarray:

@@ -88,9 +88,7 @@ def colours_at(record: Record, points: np.ndarray) -> np.ndarray:
     return _where_finite(at, points)
 
 
-def coloured_mesh(
-    record: Record, resolution: int | None = None, level: float = 0.0
-) -> tuple[np.ndarray, np.ndarray, Any]:
+def coloured_mesh(record: Record, resolution: int | None = None, level: float = 0.0) -> tuple[Any, Any, Any]:
     """The vertices, the faces, and the vertices' colours or None."""
     vertices, faces = record.mesh_arrays(resolution, level)
     return vertices, faces, record.colours and colours_at(record, vertices)

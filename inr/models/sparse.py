@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from inr.kernels.cpu import aligned_zeros
-from inr.models.frame import Frame
-from inr.models.model import Model, Sink
+from inr.models.model import Model
 from inr.models.spline import Spline
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level, merged
@@ -34,9 +32,6 @@ class SparseModel(Model):
 
     def as_spline(self) -> Spline:
         return self.spline
-
-    def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
-        self.spline.sample(frame, positions, sink)
 
     def describe(self) -> dict[str, object]:
         return self.description

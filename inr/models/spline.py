@@ -42,6 +42,9 @@ class Spline(Model):
     hashed: tuple[Hashed, np.ndarray] | None = None
     """Hashed levels, which add to the end of z before a head, and their table."""
 
+    def __post_init__(self) -> None:
+        self._kernels: dict[bytes, Fused] = {}  # For each box.
+
     @property
     def channels(self) -> int:
         return len(self.layers[-1][1] if self.layers else self.bias)
@@ -144,13 +147,8 @@ class Spline(Model):
         inside = [level for level in whole if level.lattice.degree == whole[0].lattice.degree]
         return inside, [level for level in self.levels if level not in inside]
 
-    @functools.cached_property
-    def _kernels(self) -> dict[bytes, Fused]:
-        """For each box."""
-        return {}
-
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name not in ("_split", "_kernels")}
+        return vars(replace(self))
 
     def sample(self, frame: Frame, positions: Sequence[np.ndarray], sink: Sink) -> None:
         if self.layers:  # Beside an MLP, the levels cost little even point by point.

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -72,27 +72,16 @@ class PatchAxis:
         """`cuts` in the whole lattice, where the patches at the ends also own the extrapolated coefficients."""
         return np.concatenate([[0], self.cuts[1:-1] + _GHOSTS, [self.free + 2 * _GHOSTS]])
 
-    def knots(self, x: Any) -> Any:
-        """Indices in knot units."""
-        return (x + 0.5) / self.per_knot + 0.5
-
     def synthesis(self, patch: int) -> np.ndarray:
         """(coefficients that the patch owns, MAX_SIDE): its B-spline coefficients for each frequency."""
-        return _synthesis(*self._kind(patch))
+        start, stop = map(int, self.cuts[patch : patch + 2])
+        tail = self.samples - start * self.per_knot if stop == self.free else None
+        return _synthesis(self.per_knot, stop - start, start == 0, tail)
 
     @property
     def duals(self) -> Windows:
         """Of a lapped axis: the tables that take samples to their exact frequencies."""
         return self._shared(functools.partial(self._lapped_table, dual_basis))
-
-    def _kind(self, patch: int) -> tuple[int, int, bool, int | None]:
-        start, stop = map(int, self.cuts[patch : patch + 2])
-        return (
-            self.per_knot,
-            stop - start,
-            start == 0,
-            self.samples - start * self.per_knot if stop == self.free else None,
-        )
 
     @functools.cached_property
     def windows(self) -> Windows:
@@ -110,7 +99,7 @@ class PatchAxis:
         """The first sample that a patch reaches, and its basis functions from there on, (samples, MAX_SIDE)."""
         start, stop = (self.cuts[patch : patch + 2] + np.array([-DEGREE, DEGREE])) * self.per_knot
         x, (low, high) = np.arange(max(start, 0), min(stop, self.samples)), self.edges[patch : patch + 2]
-        first, weights = span_weights(self.knots(x), self.free + 1, DEGREE)
+        first, weights = span_weights((x + 0.5) / self.per_knot + 0.5, self.free + 1, DEGREE)
         rows, values = self.synthesis(patch), np.zeros((len(x), MAX_SIDE))
         for tap in range(DEGREE + 1):
             m = first + tap

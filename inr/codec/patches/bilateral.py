@@ -37,6 +37,7 @@ _REACH = {0: 0, 1: 2, 2: 3, 3: 2, 4: 1}
 """By the number of axes that have a halo: the largest sum of an offset's magnitudes."""
 
 Numbers = tuple[np.float32, ...]
+Group = tuple[Numbers, Any, Any]
 
 
 @functools.cache
@@ -44,9 +45,8 @@ def offsets(shape: tuple[int, ...]) -> np.ndarray:
     """(pairs, D): one of each two opposite offsets, the nearest first, for a grid of `shape` in lane order."""
     reach = _REACH[int(np.count_nonzero(halos(shape)))]
     each = [o for o in itertools.product(*(range(-n, n + 1) for n in halos(shape))) if 0 < sum(map(abs, o)) <= reach]
-    return np.array(sorted((o for o in each if o > (0,) * len(o)), key=lambda o: sum(map(abs, o))), np.int64).reshape(
-        -1, len(shape)
-    )
+    forward = sorted((o for o in each if o > (0,) * len(o)), key=lambda o: sum(map(abs, o)))
+    return np.array(forward, np.int64).reshape(-1, len(shape))
 
 
 def halos(shape: Sequence[int]) -> tuple[int, ...]:
@@ -69,7 +69,7 @@ class Bilateral:
         out, place = np.empty(own.shape, np.float32), geometry(self.shape, padded)
         for group, numbers in groups(frame, steps, self.width):
             if weights[group].any():
-                _filter(padded[group].reshape(-1), *place, *numbers, weights[group], out[group].reshape(-1))
+                _filter(padded[group].reshape(-1), place, numbers, weights[group], out[group].reshape(-1))
             else:
                 out[group] = own[group]
         return out
@@ -90,7 +90,7 @@ def geometry(shape: tuple[int, ...], padded: np.ndarray) -> tuple[np.ndarray, in
     return starts, length, offsets(shape) @ strides, int(np.count_nonzero(halos(shape)))
 
 
-def groups(frame: Frame, steps: np.ndarray, width: int) -> list[tuple[slice, tuple[Numbers, np.float32, np.float32]]]:
+def groups(frame: Frame, steps: np.ndarray, width: int) -> list[tuple[slice, Group]]:
     """The channels that share a w, each with its 1 / t², and the limits to which the filter's inputs are clipped."""
     limits = np.outer([-np.inf, np.inf], np.ones(frame.channels))
     with np.errstate(all="ignore"):
@@ -108,9 +108,7 @@ def _clipped(values: Pointer, place: int, gains: Numbers, low: float, high: floa
 
 
 @inline
-def varies(
-    here: Pointer, plane: int, taps: Array, nearest: int, numbers: tuple[Numbers, float, float], centres: Pointer
-) -> Any:
+def varies(here: Pointer, plane: int, taps: Array, nearest: int, numbers: Group, centres: Pointer) -> Any:
     """1 where the first channel differs from that of a nearest neighbour. Elsewhere nothing changes.
 
     Also puts each channel's own clipped values in `centres`.
@@ -125,9 +123,7 @@ def varies(
 
 
 @inline
-def neighbour(
-    there: Pointer, plane: int, numbers: tuple[Numbers, float, float], centres: Pointer, differences: Pointer
-) -> Any:
+def neighbour(there: Pointer, plane: int, numbers: Group, centres: Pointer, differences: Pointer) -> Any:
     """Put d for each channel in `differences`, and return w."""
     gains, denominator = numbers[0], splat(1.0)
     for c in range(len(gains)):
@@ -138,21 +134,11 @@ def neighbour(
 
 
 @jit
-def _filter(
-    values: Array,
-    starts: Array,
-    length: int,
-    taps: Array,
-    nearest: int,
-    gains: Numbers,
-    low: float,
-    high: float,
-    weights: Array,
-    out: Array,
-) -> None:
-    """Reads up to 15 numbers past the end of `values`."""
+def _filter(values: Array, place: tuple, numbers: Group, weights: Array, out: Array) -> None:
+    """`place` is from `geometry`. Reads up to 15 numbers past the end of `values`."""
     centres, differences, changes = stack_floats(COLOURS), stack_floats(COLOURS), stack_floats(COLOURS)
-    plane, numbers = len(values) // len(gains), (gains, low, high)
+    (starts, length, taps, nearest), gains = place, numbers[0]
+    plane = len(values) // len(gains)
     for line in range(len(starts)):
         for x in range(0, length, LANES):
             here = at(values, starts[line] + x)

@@ -10,36 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from inr.codec.coder import Coder, ContextLayout, code_bit, code_count, code_header, grade, is_reading
-from inr.codec.patches.transforms import (
-    DIAGONALS,
-    EXTENTS,
-    MAX_DIMS,
-    Array,
-    Pointer,
-    advance,
-    count_rows,
-    row_length,
-    state_after,
-)
+from inr.codec.coder import Coder, Contexts, code_bit, code_count, code_header, grade, is_reading
+from inr.codec.patches import transforms
+from inr.codec.patches.transforms import DIAGONALS, EXTENTS, MAX_DIMS, Array, Pointer
 from inr.codec.terms import TERM_CONTEXTS
+from inr.runtime import lanes
 from inr.runtime.compiling import inline, routine
-from inr.runtime.lanes import (
-    LANES,
-    at,
-    first_lanes,
-    half_octaves,
-    larger,
-    load,
-    shifted,
-    smaller,
-    splat,
-    stack_ints,
-    stack_words,
-    store_words,
-)
+from inr.runtime.lanes import LANES, at, first_lanes, larger, load, shifted, smaller, splat, store_words
 
-BLOCK_CONTEXTS = ContextLayout(TERM_CONTEXTS)
+BLOCK_CONTEXTS = Contexts(TERM_CONTEXTS)
 _EXTENT = BLOCK_CONTEXTS.family(12 * 2)
 _EXTENT_BEFORE = BLOCK_CONTEXTS.family(10 * 2)
 _MEANS = 80
@@ -56,17 +35,10 @@ _CEILING = 1 << 14
 _SUM, _SHARE, _PLACES, _OTHER, _NEAR_SIGNS, _OTHER_SIGNS, _TABLES = range(0, 7 * LANES, LANES)
 """Where each of a row's tables starts."""
 _COUNTING = np.arange(LANES, dtype=np.float32)
-_SHARES = np.array(
-    [
-        [
-            (1 << 16) // max(1, near * (7 + 2 * (i > 0) + (i > 1)) + far * (3 + (i > 0)) + 4 * (i > 0) + 2 * (i > 1))
-            for i in range(LANES)
-        ]
-        for near in range(MAX_DIMS)
-        for far in range(10)
-    ],
-    np.float32,
-)
+_NEARS, _FARS, _PLACE_IN_ROW = np.indices((MAX_DIMS, 10, LANES))
+_LEFT, _SECOND = _PLACE_IN_ROW > 0, _PLACE_IN_ROW > 1
+_WEIGHTS = _NEARS * (7 + 2 * _LEFT + _SECOND) + _FARS * (3 + _LEFT) + 4 * _LEFT + 2 * _SECOND
+_SHARES = ((1 << 16) // np.maximum(_WEIGHTS, 1)).astype(np.float32).reshape(-1, LANES)
 """65536 over the sum of the weights of an entry's neighbours, by the rows that are one and two steps before its own."""
 
 
@@ -95,7 +67,7 @@ def _signs(block: Pointer, row: int) -> Any:
 
 @inline
 def _grades(x: Any, top: int) -> Any:
-    return smaller(smaller(x, half_octaves(larger(x, 4))), top)
+    return smaller(smaller(x, lanes.half_octaves(larger(x, 4))), top)
 
 
 @inline
@@ -134,10 +106,8 @@ def _prepare_sizes(block: Pointer, row: int, index: Pointer, sides: Array, diago
     ring, zeros = load(_COUNTING, 0), first_lanes(1)
     for d in range(len(sides) - 1):
         ring, zeros = ring + index[d], zeros + np.int64(index[d] == 0)
-    zeros = smaller(zeros, 2)
-    store_words(
-        tables, _PLACES, _PLACE + 24 * _grades(ring, 10) + 3 * _grades(larger(diagonals - 1 - ring, 0), 7) + zeros
-    )
+    beyond = _grades(larger(diagonals - 1 - ring, 0), 7)
+    store_words(tables, _PLACES, _PLACE + 24 * _grades(ring, 10) + 3 * beyond + smaller(zeros, 2))
 
 
 @inline
@@ -163,19 +133,13 @@ def _code_row(coder: Coder, entries: Pointer, length: int, y: int, tables: Point
     left = second = left_sign = second_sign = 0
     for i in range(length):
         mean = (tables[_SUM + i] + 4 * left + 2 * second) * tables[_SHARE + i] >> 10
-        contexts = (
-            offset + _MEAN + grade(mean, _MEANS - 1) - _MEANS * (state & 1),
-            offset + tables[_PLACES + i],
-            offset + tables[_OTHER + i],
-        )
+        of_mean = _MEAN + grade(mean, _MEANS - 1) - _MEANS * (state & 1)
+        contexts = offset + of_mean, offset + tables[_PLACES + i], offset + tables[_OTHER + i]
         index = code_count(coder, np.int64(abs(entries[i])) + halved >> halved, mean >> 2 + halved, contexts)
         size, sign = max((index << halved) - (state & 1), 0), 0
-        state = state_after(state, index & halved)
+        state = transforms.state_after(state, index & halved)
         if size:
-            signs = (
-                tables[_NEAR_SIGNS + i] + left_sign + 3 * second_sign,
-                tables[_OTHER_SIGNS + i] + 3 * second_sign,
-            )
+            signs = tables[_NEAR_SIGNS + i] + left_sign + 3 * second_sign, tables[_OTHER_SIGNS + i] + 3 * second_sign
             slot = min(size - 1, 1) + 2 * (y == 0) + 4 * (i & 1) + 8 * (y & 1)
             sign = 1 - 2 * code_bit(coder, entries[i] < 0, signs, slot)
         entries[i] = size * sign
@@ -193,18 +157,18 @@ def code_block(
     """
     last, diagonals = len(sides) - 1, int(head[DIAGONALS])
     state = np.int64(0)
-    index, tables = stack_ints(MAX_DIMS), stack_words(_TABLES)
+    index, tables = lanes.stack_ints(MAX_DIMS), lanes.stack_words(_TABLES)
     for d in range(MAX_DIMS):
         index[d] = 0
     if is_reading(coder):
         # A fresh page that is read before it is written faults twice, and the second fault stops every other thread.
-        for row in range(count_rows(sides) // sides[0] * head[EXTENTS] if last else 1):
+        for row in range(transforms.count_rows(sides) // sides[0] * head[EXTENTS] if last else 1):
             block[row * LANES] = 0
-    for row in range(count_rows(sides)):
-        length = row_length(head, index, len(sides))
+    for row in range(transforms.count_rows(sides)):
+        length = transforms.row_length(head, index, len(sides))
         if length > 0:
             y, line = (index[last - 1], sides[last - 1]) if last else (0, 1)
             _prepare_sizes(block, row, index, sides, diagonals, tables)
             _prepare_others(block, others, row, y, line, chroma, tables)
             state = _code_row(coder, at(block, row * LANES), length, y, tables, trellis, state)
-        advance(index, sides)
+        transforms.advance(index, sides)

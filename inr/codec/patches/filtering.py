@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from inr.codec.binary import DamagedFile, Reader
 from inr.codec.integers import decode_integers
 from inr.codec.patches.model import PatchModel
+from inr.codec.patches.transforms import Array
 from inr.models.frame import Frame
 from inr.models.model import Sink
 from inr.runtime.compiling import inline, jit
@@ -28,68 +27,41 @@ _MOST_INPUTS = 96
 _INPUTS, _HIDDEN = _MOST_INPUTS * LANES, MAX_HIDDEN * LANES
 
 
-@functools.cache
-def stencil(dims: int, channels: int) -> np.ndarray:
-    """(differences, 1 + D): a channel and an offset. The first channel has the offsets of its first and second
-    derivatives, mixed ones too, at one and two samples; the others have only the nearest."""
-    offsets = [offset for offset in itertools.product(range(-HALO, HALO + 1), repeat=dims) if any(offset)]
-    reach = np.abs(offsets).sum(axis=1)
-    return np.array([(c, *o) for c in range(channels) for o, r in zip(offsets, reach) if r <= (1 if c else HALO)])
-
-
-def count_inputs(dims: int, channels: int) -> int:
-    return len(stencil(dims, channels)) + channels + dims
-
-
-@dataclass(frozen=True, eq=False)
-class Filter:
-    """Its inputs are the `stencil`'s differences in `units`, the values, and for each axis whether the sample is the
-    first (-1) or the last (1) of a fine patch. Two ReLU layers follow, and then the change, in `units`."""
-
-    units: np.ndarray
-    """float32 (C,)"""
-    layers: list[np.ndarray]
-    """Three float32 matrices, (outputs, inputs + 1), with the bias last."""
-
-
-def decode_filter(reader: Reader, dims: int, channels: int) -> Filter:
-    if channels > MAX_CHANNELS:
-        raise DamagedFile("it has a filter for too many channels")
-    widths = [
-        count_inputs(dims, channels),
-        *(reader.number("a filter's width", 1, MAX_HIDDEN) for _ in range(2)),
-        channels,
-    ]
-    units, quanta = (
-        reader.reals("a filter's unit", "f4", channels, low=1e-20),
-        reader.reals("a filter's quantum", "f2", 3),
-    )
-    shapes = [(outputs, inputs + 1) for inputs, outputs in itertools.pairwise(widths)]
-    ends = np.cumsum([rows * columns for rows, columns in shapes])
-    parts = np.split(decode_integers(reader.blob(), (1, ends[-1]))[0].astype(np.float32), ends[:-1])
-    reader.finish()
-    return Filter(
-        units, [part.reshape(shape) * np.float32(quantum) for part, shape, quantum in zip(parts, shapes, quanta)]
-    )
-
-
 class FilteredModel(PatchModel):
-    def __init__(self, inner: PatchModel, filter: Filter) -> None:
+    """The MLP's inputs are a stencil's differences in units, the values, and for each axis whether the sample is the
+    first (-1) or the last (1) of a fine patch. Two ReLU layers follow, and then the change, in units."""
+
+    def __init__(self, inner: PatchModel, reader: Reader) -> None:
         super().__init__(inner.levels, inner.shape, inner.channels, inner.bilateral)
-        self.inner = inner
-        self.filter = filter
+        dims, channels = len(self.shape), self.channels
+        if channels > MAX_CHANNELS:
+            raise DamagedFile("it has a filter for too many channels")
+        # The first channel has the offsets of its first and second derivatives, mixed ones too, at one and two samples.
+        # The others have only the nearest.
+        offsets = itertools.product(range(channels), *[range(-HALO, HALO + 1)] * dims)
+        self._taps = np.array([(c, *o) for c, *o in offsets if 0 < sum(map(abs, o)) <= (1 if c else HALO)])
+        hidden = [reader.number("a filter's width", 1, MAX_HIDDEN) for _ in range(2)]
+        self._units = reader.reals("a filter's unit", "f4", channels, low=1e-20)
+        quanta = reader.reals("a filter's quantum", "f2", 3).astype(np.float32)
+        widths = len(self._taps) + channels + dims, *hidden, channels
+        shapes = [(outputs, inputs + 1) for inputs, outputs in itertools.pairwise(widths)]  # The bias is last.
+        ends = np.prod(shapes, axis=1).cumsum()
+        parts = np.split(decode_integers(reader.blob(), (1, ends[-1]))[0].astype(np.float32), ends[:-1])
+        reader.finish()
+        self._layers = tuple(part.reshape(shape) * quantum for part, shape, quantum in zip(parts, shapes, quanta))
+        self._inner = inner
 
     @property
     def parameters(self) -> int:
-        return super().parameters + sum(layer.size for layer in self.filter.layers)
+        return super().parameters + sum(layer.size for layer in self._layers)
 
     def describe(self) -> dict[str, object]:
-        return super().describe() | {"filter": [len(layer) for layer in self.filter.layers]}
+        return super().describe() | {"filter": [len(layer) for layer in self._layers]}
 
     def decode(self, frame: Frame, box: Box, sink: Sink) -> None:
-        padded, borders = surroundings(self.inner, frame, box)
+        padded, borders = _surroundings(self._inner, frame, box)
         shape = box_shape(box)
-        strides, taps = np.array(padded.strides) // padded.itemsize, stencil(len(shape), self.channels)
+        strides, taps = np.array(padded.strides) // padded.itemsize, self._taps
         lines = np.ascontiguousarray(np.indices(shape[:-1]).reshape(len(shape) - 1, math.prod(shape[:-1])).T)
         starts = (lines + HALO) @ strides[1:-1] + HALO
         arguments = padded.reshape(self.channels, -1), taps[:, 0].copy(), taps[:, 1:] @ strides[1:], borders
@@ -99,14 +71,14 @@ class FilteredModel(PatchModel):
         def work(start: int, stop: int) -> None:
             own = slice(start * per_row, stop * per_row)
             values = np.empty((self.channels, (stop - start) * per_row, shape[-1]), np.float32)
-            _filter(*arguments, lines[own], starts[own], self.filter.units, *self.filter.layers, values)
+            _filter(arguments, lines[own], starts[own], self._units, self._layers, values)
             where = (slice(start, stop), *whole_box(shape[1:])) if len(shape) > 1 else whole_box(shape)
             sink(where, values.reshape(self.channels, *box_shape(where)))
 
         in_parallel(work, rows, max(1, (1 << 15) // (per_row * shape[-1])))
 
 
-def surroundings(model: PatchModel, frame: Frame, box: Box) -> tuple[np.ndarray, np.ndarray]:
+def _surroundings(model: PatchModel, frame: Frame, box: Box) -> tuple[np.ndarray, np.ndarray]:
     """Values in `box` and `HALO` round it, repeating the grid's edges; and its border flags, (D, longest side)."""
     assert frame.grid is not None
     wider = widened(box, HALO, frame.grid.shape)
@@ -129,19 +101,8 @@ def _neuron(layer: np.ndarray, row: int, inputs: object) -> object:
 
 
 @jit
-def _filter(
-    padded: np.ndarray,
-    channels: np.ndarray,
-    offsets: np.ndarray,
-    borders: np.ndarray,
-    lines: np.ndarray,
-    starts: np.ndarray,
-    units: np.ndarray,
-    first: np.ndarray,
-    second: np.ndarray,
-    third: np.ndarray,
-    out: np.ndarray,
-) -> None:
+def _filter(source: tuple, lines: Array, starts: Array, units: Array, layers: tuple, out: Array) -> None:
+    (padded, channels, offsets, borders), (first, second, third) = source, layers
     inputs, hidden, deeper = stack_floats(_INPUTS), stack_floats(_HIDDEN), stack_floats(_HIDDEN)
     plane, length, last, taps = padded.shape[1], out.shape[2], len(borders) - 1, len(offsets)
     for line in range(len(starts)):

@@ -112,9 +112,8 @@ class Layout:
         left empty.
         """
         tables = self.joined([axis.duals for axis in self.axes])
-        source = tables.windows, tables.analysis, *located(values, [skipped])
-        scratch = functools.partial(self.scratch, tables)
-        in_parallel(lambda n, _: analyse(*chunks[n], self.sides, float(least), *source, *scratch()), len(chunks))
+        arguments = self.sides, float(least), tables, located(values, [skipped])
+        in_parallel(lambda n, _: analyse(chunks[n], *arguments, *self.scratch(tables)), len(chunks))
 
     def joined(self, by_axis: list[Windows]) -> Tables:
         windows = np.zeros((len(self.axes), max(self.patches), 3), np.int64)
@@ -199,10 +198,9 @@ def synthesise_slabs(
         slab = slab.reshape(channels, *box_shape(part))
         target = located(slab, [interval.start for interval in part])
         for level, own, (first, last), scratch in zip(levels, chunks, rows_of, local.scratch):
-            layout, tables = level.layout, level.layout.tables
-            rows = layout.axes[0].reaching(part[0])
+            rows = level.layout.axes[0].reaching(part[0])
             for n in np.flatnonzero((first < rows.stop) & (last >= rows.start)):
-                synthesise(*own[n], layout.sides, tables.windows, tables.synthesis, *target, *scratch)
+                synthesise(own[n], level.layout.sides, level.layout.tables, target, *scratch)
         _reflect(slab, part, grid)
         sink(slice(start, stop), slab)
 

@@ -33,23 +33,16 @@ class PatchModel(SampledModel):
     @property
     def parameters(self) -> int:
         weights = 0 if self.bilateral is None else self.bilateral.integers.size
-        return weights + sum(
-            count_parameters(level.layout, chunk) for level in self.levels for chunk in level.each_chunk()
-        )
+        chunks = ((level.layout, chunk) for level in self.levels for chunk in level.each_chunk())
+        return weights + sum(count_parameters(*each) for each in chunks)
 
     def describe(self) -> dict[str, object]:
         levels = []
         for level in self.levels:
             heads = np.concatenate([chunk.heads for chunk in level.each_chunk()])
-            levels.append(
-                {
-                    "samples_per_knot": level.layout.axes[0].per_knot,
-                    "overlap": level.layout.axes[0].overlap,
-                    "patches": [level.layout.patches[d] for d in np.argsort(self.order)],
-                    "terms": int(heads[..., RANK].sum()),
-                    "dense_blocks": int(np.count_nonzero(heads[..., DIAGONALS])),
-                }
-            )
+            first, patches = level.layout.axes[0], [level.layout.patches[d] for d in np.argsort(self.order)]
+            counts = {"terms": int(heads[..., RANK].sum()), "dense_blocks": int((heads[..., DIAGONALS] > 0).sum())}
+            levels.append({"samples_per_knot": first.per_knot, "overlap": first.overlap, "patches": patches, **counts})
         return {"levels": levels} | ({} if self.bilateral is None else {"bilateral": True})
 
     def ranks(self) -> list[np.ndarray]:
@@ -72,9 +65,8 @@ class PatchModel(SampledModel):
             where = (rows, *whole_box(box_shape(ordered)[1:]))
             sink(tuple(where[d] for d in back), slab.transpose(0, *(back + 1)))
 
-        synthesise_slabs(
-            self.levels, ordered, self.channels, deliver, halos(self.bilateral.shape) if self.bilateral else ()
-        )
+        margins = halos(self.bilateral.shape) if self.bilateral else ()
+        synthesise_slabs(self.levels, ordered, self.channels, deliver, margins)
 
 
 def count_parameters(layout: Layout, chunk: Chunk) -> int:

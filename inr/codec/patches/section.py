@@ -10,17 +10,7 @@ import numpy as np
 
 from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
 from inr.codec.chunks import Chunking, pack_chunks, read_chunks
-from inr.codec.coder import (
-    ContextLayout,
-    code_bit,
-    code_header,
-    grade,
-    has_overrun,
-    open_coder,
-    read_stream,
-    stored_model,
-    write_stream,
-)
+from inr.codec.coder import Contexts, code_bit, code_header, grade, has_overrun, open_coder
 from inr.codec.integers import decode_integers, encode_integers
 from inr.codec.patches.axis import MAX_SAMPLES_PER_KNOT, MAX_SIDE, MIN_SIDE
 from inr.codec.patches.bilateral import Bilateral, offsets
@@ -35,7 +25,7 @@ from inr.runtime.memory import require_memory
 from inr.signals.boxes import Box
 from inr.signals.grid import GridInfo
 
-PATCH_CONTEXTS = ContextLayout(BLOCK_CONTEXTS)
+PATCH_CONTEXTS = Contexts(BLOCK_CONTEXTS)
 _FORM = PATCH_CONTEXTS.family(5 * 5)
 _FORM_CHANNEL = PATCH_CONTEXTS.family(1 + 4 * 8)
 _FORM_BUSY = PATCH_CONTEXTS.family(16)
@@ -59,26 +49,26 @@ def prior_name(layout: Layout) -> str:
 
 
 def _prior(layout: Layout) -> np.ndarray:
-    return stored_model(LAPPED_PRIORS if layout.is_lapped else PRIORS, prior_name(layout))
+    return Contexts.stored(LAPPED_PRIORS if layout.is_lapped else PRIORS, prior_name(layout))
 
 
 def coder_arguments(layout: Layout, chunk: Chunk) -> tuple[object, ...]:
     counts = chunk.places[-1] - chunk.places[0] + 1
     zeros = np.zeros(layout.block_size, np.float32)
-    return *chunk[:3], counts, layout.sides, layout.widths(chunk.places), zeros, layout.is_lapped
+    return chunk, counts, layout.sides, layout.widths(chunk.places), zeros, layout.is_lapped
 
 
 def encode_chunk(layout: Layout, chunk: Chunk) -> bytes:
     if not chunk.heads[..., [RANK, DIAGONALS]].any():
         return b""
     guess = chunk.blocks.size + 256
-    return write_stream(code_chunk, _prior(layout).copy, guess, *coder_arguments(layout, chunk)) or b"\0"
+    return PATCH_CONTEXTS.write(code_chunk, guess, *coder_arguments(layout, chunk), start=_prior(layout).copy) or b"\0"
 
 
 def decode_chunk(layout: Layout, steps: np.ndarray, stream: bytes, box: Box) -> Chunk:
     chunk = layout.empty_chunk(box, steps)
     if stream:
-        read_stream(code_chunk, _prior(layout).copy(), stream, *coder_arguments(layout, chunk))
+        PATCH_CONTEXTS.read(code_chunk, stream, *coder_arguments(layout, chunk), start=_prior(layout).copy)
     return chunk
 
 
@@ -97,10 +87,8 @@ def join_levels(levels: Sequence[bytes], bilateral: Bilateral | None) -> bytes:
 
 def decode_patches(payload: bytes, info: GridInfo, may_lap: bool) -> PatchModel:
     reader, shape = Reader(payload), [info.shape[d] for d in lane_order(info.shape)]
-    levels = [
-        _decode_level(reader, shape, info.channels, may_lap)
-        for _ in range(reader.number("the level count", 1, MAX_LEVELS))
-    ]
+    count = reader.number("the level count", 1, MAX_LEVELS)
+    levels = [_decode_level(reader, shape, info.channels, may_lap) for _ in range(count)]
     bilateral = None
     if may_lap and (width := reader.number("the bilateral filter's width", 0, _WIDEST)):
         if not (pairs := len(offsets(tuple(shape)))):
@@ -109,9 +97,9 @@ def decode_patches(payload: bytes, info: GridInfo, may_lap: bool) -> PatchModel:
     model = PatchModel(levels, info.shape, info.channels, bilateral)
     if not reader.remaining:
         return model
-    from inr.codec.patches.filtering import FilteredModel, decode_filter
+    from inr.codec.patches.filtering import FilteredModel
 
-    return FilteredModel(model, decode_filter(reader, len(shape), info.channels))
+    return FilteredModel(model, reader)
 
 
 def _decode_level(reader: Reader, shape: list[int], channels: int, may_lap: bool) -> PatchLevel:
@@ -146,19 +134,10 @@ def _reach(head: Array) -> int:
 
 @jit
 def code_chunk(
-    state: Array,
-    data: Array,
-    model: Array,
-    heads: Array,
-    terms: Array,
-    blocks: Array,
-    counts: Array,
-    sides: Array,
-    widths: Array,
-    zeros: Array,
-    is_lapped: bool,
+    arrays: tuple, chunk: Chunk, counts: Array, sides: Array, widths: Array, zeros: Array, is_lapped: bool
 ) -> bool:
-    coder, dims, blank, likely = open_coder(state, data, model), len(sides), at(zeros, 0), np.int64(8)
+    heads, terms, blocks = chunk[:3]
+    coder, dims, blank, likely = open_coder(arrays), len(sides), at(zeros, 0), np.int64(8)
     for slot in range(len(heads)):
         # The patches before this one along the last three axes, or -1.
         row = counts[dims - 1]
@@ -189,16 +168,14 @@ def code_chunk(
                 scale = code_scale(coder, np.int64(term[dims * LANES]), np.int64(before[dims * LANES]), n, likely)
                 term[dims * LANES], likely = scale, likely if n else (likely + scale) >> 1
                 for d in range(dims):
-                    if not code_factor(
-                        coder, at(term, d * LANES), at(before, d * LANES), n, widths[slot, d], scale, d == 0
-                    ):
+                    factor, above = at(term, d * LANES), at(before, d * LANES)
+                    if not code_factor(coder, factor, above, n, widths[slot, d], scale, d == 0):
                         return False
             if dense:
                 near = _REACH_CHANNEL + (2 + min(_reach(earlier), 31) if c else 0)
                 # Expecting 4 codes it in fours, so that the adaptive bins span most of its range.
-                head[DIAGONALS] = 1 + code_header(
-                    coder, head[DIAGONALS] - 1, np.int64(64), _REACH + min(reach >> 1, 32), near
-                )
+                nearby = _REACH + min(reach >> 1, 32)
+                head[DIAGONALS] = 1 + code_header(coder, head[DIAGONALS] - 1, np.int64(64), nearby, near)
                 if head[DIAGONALS] > dims * LANES or not code_extents(coder, head, widths[slot]):
                     return False
                 if is_lapped:

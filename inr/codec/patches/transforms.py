@@ -258,10 +258,8 @@ def add_block(
         r1, r2, r3 = min(row + 1, rows - 1), min(row + 2, rows - 1), min(row + 3, rows - 1)
         lines = at(a, row * LANES), at(a, r1 * LANES), at(a, r2 * LANES), at(a, r3 * LANES)
         for x in range(0, window[2 * last], LANES):
-            sums, count = (
-                _four_rows(lines, used[1], at(synthesis, window[2 * last + 1] + x), stride),
-                window[2 * last] - x,
-            )
+            sums = _four_rows(lines, used[1], at(synthesis, window[2 * last + 1] + x), stride)
+            count = window[2 * last] - x
             for n in range(4):
                 if row + n < rows:
                     place = starts[row + n] + x
@@ -269,22 +267,10 @@ def add_block(
 
 
 @jit
-def synthesise(
-    heads: Array,
-    terms: Array,
-    blocks: Array,
-    places: Array,
-    steps: Array,
-    sides: Array,
-    windows: Array,
-    synthesis: Array,
-    out: Array,
-    shape: Array,
-    origin: Array,
-    scratch: Array,
-    starts: Array,
-) -> None:
+def synthesise(chunk: tuple, sides: Array, tables: tuple, target: tuple, scratch: Array, starts: Array) -> None:
     """Add a chunk to `out`, (C, samples), which has `shape` and starts at the grid's sample `origin`."""
+    heads, terms, blocks, places, steps = chunk
+    (windows, _, synthesis, _), (out, shape, origin) = tables, target
     window, last = stack_ints(WINDOW), len(sides) - 1
     a, b = at(scratch, 0), at(scratch, scratch.shape[1])
     for slot in range(len(heads)):
@@ -296,40 +282,26 @@ def synthesise(
                     break
                 located = True
                 expand(heads, terms, blocks, slot, c, sides, a, b)
-                used = (
-                    (sides[0], sides[last]) if head[RANK] else (np.int64(head[EXTENTS]), np.int64(head[EXTENTS + last]))
-                )
+                extents = np.int64(head[EXTENTS]), np.int64(head[EXTENTS + last])
+                used = (sides[0], sides[last]) if head[RANK] else extents
                 add_block(at(out, c * out.shape[1]), window, starts, sides, used, steps[c], synthesis, a, b)
 
 
 @jit
 def analyse(
-    heads: Array,
-    terms: Array,
-    blocks: Array,
-    places: Array,
-    steps: Array,
-    sides: Array,
-    least: float,
-    windows: Array,
-    analysis: Array,
-    values: Array,
-    shape: Array,
-    origin: Array,
-    scratch: Array,
-    starts: Array,
+    chunk: tuple, sides: Array, least: float, tables: tuple, source: tuple, scratch: Array, starts: Array
 ) -> None:
     """Make each patch of an empty chunk a dense block: the projection of `values`, which is as `synthesise`'s `out`."""
+    heads, _, blocks, places, steps = chunk
+    (windows, analysis, _, _), (values, shape, origin) = tables, source
     window, a, b = stack_ints(WINDOW), at(scratch, 0), at(scratch, scratch.shape[1])
     for slot in range(len(heads)):
         lines = locate(windows, places, slot, shape, origin, window, starts, WHOLE)
         for c in range(len(steps)):
             samples = at(values, c * values.shape[1])
             if window_energy(samples, starts, lines, window[2 * len(sides) - 2]) > least * steps[c] * steps[c]:
-                block, stored = (
-                    project(samples, window, starts, lines, sides, analysis, a, b),
-                    block_at(blocks, slot, c),
-                )
+                block = project(samples, window, starts, lines, sides, analysis, a, b)
+                stored = block_at(blocks, slot, c)
                 for row in range(count_rows(sides)):
                     store(stored, row * LANES, load(block, row * LANES) / steps[c])
                 heads[slot, c, DIAGONALS] = 1

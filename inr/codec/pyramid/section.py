@@ -14,33 +14,10 @@ from typing import Any
 import numpy as np
 
 from inr.codec.binary import DamagedFile, Reader, blobs, varints
-from inr.codec.coder import (
-    Coder,
-    ContextLayout,
-    code_bit,
-    code_raw,
-    grade,
-    has_overrun,
-    is_reading,
-    log2,
-    open_coder,
-    read_stream,
-    stored_model,
-    write_stream,
-)
+from inr.codec.coder import Coder, Contexts, code_bit, code_raw, grade, has_overrun, is_reading, log2, open_coder
 from inr.codec.integers import decode_integers, encode_integers
-from inr.codec.pyramid.model import (
-    DENSE_SPANS,
-    KIND,
-    KINDS,
-    LEVEL,
-    MOST_LEVELS,
-    NODE,
-    ROUND,
-    bell,
-    pyramid_spline,
-    stretch,
-)
+from inr.codec.pyramid import model as pyramid
+from inr.codec.pyramid.model import KIND, KINDS, LEVEL, MOST_LEVELS, NODE, ROUND, bell, stretch
 from inr.models.sparse import NUMBERS_EACH, SparseModel
 from inr.runtime.compiling import inline, jit, routine
 from inr.runtime.lanes import LANES, at, fma, load, splat, stack_floats, store
@@ -49,7 +26,7 @@ from inr.signals.shape import CORNERS
 PRIORS = Path(__file__).with_name("pyramid_priors.npz")
 STEPS = np.ldexp(np.arange(256) % 8 + 8.0, np.arange(256) // 8 - 32)
 """What a file's byte for a step stands for."""
-NO_SIGNS = np.zeros((DENSE_SPANS + 3,) * 3, np.int8)
+NO_SIGNS = np.zeros((pyramid.DENSE_SPANS + 3,) * 3, np.int8)
 MOST_FUNCTIONS = 1 << 22
 FAR_STEPS = 4
 """A multiple of this takes fewer bits, in the coarse levels and away from the surface."""
@@ -67,7 +44,7 @@ _DISTANCE, _OWN, _OWN_SIZE, _PARENT, _PARENT_SIZE, _WIDE = (_NODES * n for n in 
 _MAPS = _WIDE + KINDS * _NODES
 _FAR, _COARSE_LEVELS = 9, 5
 
-PYRAMID_CONTEXTS = _LAYOUT = ContextLayout()
+PYRAMID_CONTEXTS = _LAYOUT = Contexts()
 _OCTANT_LEVEL, _OCTANT_DEPTH, _OCTANT_SIZE, _FAR_LEVEL = map(_LAYOUT.family, (MOST_LEVELS, 12, 16, MOST_LEVELS))
 _LEVEL_KIND, _TIER, _NEAR, _FAMILY, _SLOPE, _ALIKE = map(_LAYOUT.family, (MOST_LEVELS * KINDS, 96, 64, 96, 72, 120))
 _SIGN_OWN, _SIGN_PARENT, _SIGN_DISTANCE = map(_LAYOUT.family, (13, 13, 13))
@@ -88,8 +65,8 @@ def encode_pyramid(
     counts = np.bincount(places[:, LEVEL], minlength=len(steps))
     kinds = np.zeros(len(steps), np.int64)
     np.bitwise_or.at(kinds, places[:, LEVEL], 1 << places[:, KIND])
-    start = stored_model(PRIORS, "pyramid").copy if model is None else model.view
-    stream = write_stream(_code, start, 8 * len(functions) + 64, functions, counts, kinds, STEPS[steps])
+    start = Contexts.stored(PRIORS, "pyramid").copy if model is None else model.view
+    stream = _LAYOUT.write(_code, 8 * len(functions) + 64, functions, counts, kinds, STEPS[steps], start=start)
     header = b"".join(varints(count << KINDS | kind) for count, kind in zip(counts, kinds))
     # A reader may then refuse a short file that claims to hold very many.
     padding = bytes(max(0, len(functions) // _FUNCTIONS_A_BYTE - len(stream)))
@@ -105,28 +82,21 @@ def decode_functions(payload: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray
     if counts.sum() > min(MOST_FUNCTIONS, _FUNCTIONS_A_BYTE * len(payload)):
         raise DamagedFile("it claims too many basis functions")
     functions = np.zeros((counts.sum(), _VALUE + 1), np.int32)
-    read_stream(_code, stored_model(PRIORS, "pyramid").copy(), reader.blob(), functions, counts, kinds, STEPS[steps])
+    start = Contexts.stored(PRIORS, "pyramid").copy
+    _LAYOUT.read(_code, reader.blob(), functions, counts, kinds, STEPS[steps], start=start)
     signs = np.sign(decode_integers(reader.blob(), (1, *NO_SIGNS.shape))[0])
     return functions[:, :_VALUE], functions[:, _VALUE], steps, signs
 
 
 def decode_pyramid(payload: bytes) -> SparseModel:
     places, integers, steps, signs = decode_functions(payload)
-    spline = pyramid_spline(places, integers * STEPS[steps][places[:, LEVEL]], signs)
+    spline = pyramid.pyramid_spline(places, integers * STEPS[steps][places[:, LEVEL]], signs)
     counts = np.bincount(places[:, LEVEL], minlength=len(steps)).tolist()
     levels = [{"grid": [2 << n] * 3, "degree": 3, "basis_functions": count} for n, count in enumerate(counts)]
     return SparseModel(spline, NUMBERS_EACH * len(places), {"levels": levels, "mlp": []})
 
 
-def _code(
-    state: np.ndarray,
-    data: np.ndarray,
-    model: np.ndarray,
-    functions: np.ndarray,
-    counts: np.ndarray,
-    kinds: np.ndarray,
-    steps: np.ndarray,
-) -> bool:
+def _code(arrays: tuple, functions: np.ndarray, counts: np.ndarray, kinds: np.ndarray, steps: np.ndarray) -> bool:
     """Walks down the levels. A reader's `functions` are zeros, and what it makes of those yet to come is ignored."""
     octants, hints = CORNERS.astype(np.int64) - 1, np.zeros((8, 2), np.int64)
     lists = np.empty((2, len(functions)), np.int64)
@@ -137,7 +107,7 @@ def _code(
         is_open = np.isin(_octant_numbers(octants), _octant_numbers(under))
         passed = np.zeros((len(octants), 8, 2), np.int64)
         sizes = level, len(counts) - 1 - level, int(kinds[level]), int(first), int(stop)
-        if not _code_level(state, data, model, sizes, steps, octants, hints, is_open, functions, lists, passed):
+        if not _code_level(arrays, sizes, steps, (octants, hints, is_open, passed), functions, lists):
             return False
         children = (2 * octants[is_open, None] + CORNERS).reshape(-1, 3)
         real = np.flatnonzero(((children >= -1) & (children <= (4 << level) // _SIDE)).all(axis=1))
@@ -245,20 +215,11 @@ def _pass_down(maps: Any, hints: np.ndarray) -> None:
 
 @jit
 def _code_level(
-    state: np.ndarray,
-    data: np.ndarray,
-    model: np.ndarray,
-    sizes: tuple[int, int, int, int, int],
-    steps: np.ndarray,
-    octants: np.ndarray,
-    hints: np.ndarray,
-    is_open: np.ndarray,
-    functions: np.ndarray,
-    lists: np.ndarray,
-    passed: np.ndarray,
+    arrays: tuple, sizes: tuple[int, ...], steps: np.ndarray, tree: tuple, functions: np.ndarray, lists: np.ndarray
 ) -> bool:
     """`lists` holds the basis functions that reach the present slab of octants, and then its present row."""
-    coder, maps, (level, tier, kinds, done, stop) = open_coder(state, data, model), stack_floats(_MAPS), sizes
+    coder, maps = open_coder(arrays), stack_floats(_MAPS)
+    (level, tier, kinds, done, stop), (octants, hints, is_open, passed) = sizes, tree
     spare, slab, row, in_slab, in_row, typical = len(functions) - done, -2, -2, 0, 0, 16 << min(tier, 5)
     for b in range(len(octants)):
         flag = _OCTANT_LEVEL + level, _OCTANT_DEPTH + hints[b, 0], _OCTANT_SIZE + hints[b, 1]

@@ -42,7 +42,7 @@ def test_each_patch_has_an_orthonormal_basis_of_scipy_splines(samples, per_knot,
         coefficients[axis.edges[patch] : axis.edges[patch + 1]] = axis.synthesis(patch)
         whole[start:stop] = window
         np.testing.assert_allclose(
-            whole, BSpline(np.arange(-3, axis.free + 5), coefficients, 3)(axis.knots(x)), atol=1e-5
+            whole, BSpline(np.arange(-3, axis.free + 5), coefficients, 3)((x + 0.5) / axis.per_knot + 0.5), atol=1e-5
         )
     assert np.all(stops[:-2] <= starts[2:]), "patches of one colour overlap"
 
