@@ -10,7 +10,7 @@ from inr.export import files
 from inr.export.glsl import DATA_SUFFIX, write_glsl
 from inr.export.onnx import write_onnx
 from inr.field.field import Field
-from inr.formats.folders import is_zarr
+from inr.formats.arrays.stores import is_zarr
 from inr.formats.writing import DATASET_SUFFIXES, write_grid, write_grids
 from inr.runtime.files import FOLDER_SUFFIXES, check_output, suffix
 from inr.runtime.messages import printable

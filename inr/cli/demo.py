@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from inr.cli import decode
-from inr.cli.arguments import parse
+from inr.cli import decode, parse
 from inr.cli.fit import make_folder
 from inr.cli.output import printable, summary
 from inr.field.fitting import fit

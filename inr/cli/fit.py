@@ -17,9 +17,8 @@ from inr.cli.output import print_error, print_table, printable, summary, to_json
 from inr.errors import InrError, Interrupted
 from inr.export.files import SUFFIXES
 from inr.field.fitting import fit
-from inr.formats.folders import natural_key
 from inr.formats.options import ReadOptions
-from inr.formats.reading import is_grid_path, is_volume_folder, source_files
+from inr.formats.reading import is_grid_path, is_volume_folder, natural_key, source_files
 from inr.recipes.library import resolve
 from inr.recipes.schema import Recipe
 from inr.runtime.files import atomic, cache_folder, suffix

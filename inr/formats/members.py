@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats.folders import visible_files
 from inr.formats.options import ReadOptions
-from inr.formats.reading import is_grid_path
+from inr.formats.reading import is_grid_path, visible_files
 from inr.formats.signals import read_signal
 from inr.models.collection import LANDMARKS, Kernel
 from inr.models.frame import Frame

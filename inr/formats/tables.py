@@ -317,7 +317,8 @@ def scattered(table: Table, options: ReadOptions) -> Scattered:
         points = [n for n in rest if n not in values]
         if doubtful:
             cause = f"{table.listing(doubtful)} may hold values or coordinates: name the values with --input.values"
-            raise InrError(f"{cause}, and any coordinates with --input.points, from {table.listing()}")
+            others_too = "and the coordinates with --input.points if any column is neither"
+            raise InrError(f"{cause}, {others_too}, from {table.listing()}")
     if not points or not values:
         raise InrError(f"it needs columns of numbers for both coordinates and values, and has only {table.listing()}")
     names = tuple(table.names[column] for column in points + values)

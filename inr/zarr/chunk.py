@@ -69,7 +69,8 @@ def decode_chunk(data: bytes, shape: tuple[int, ...], fill: np.ndarray) -> np.nd
         raise InrError(f"it has format version {data[len(MAGIC)]}, and this release reads up to {VERSION}; upgrade inr")
     if not data.startswith(MAGIC) or zlib.crc32(memoryview(data)[:-4]) != int.from_bytes(data[-4:], "little"):
         raise DamagedFile("its checksum is wrong, so it was cut short or changed")
-    reader, parts, sides = Reader(data[len(MAGIC) : -4]), list[Part](), shape or (1,)
+    reader, parts = Reader(data[len(MAGIC) : -4]), list[Part]()
+    sides = shape or (1,)
     reader.number("its version", 3, VERSION)
     while reader.remaining and len(parts) < MOST_PARTS:
         box = tuple(slice(low := reader.number("a box", 0, n - 1), reader.number("a box", low + 1, n)) for n in sides)

@@ -141,7 +141,7 @@ def _coordinates(variables: Mapping[str, Any]) -> tuple[tuple[Coordinate, ...], 
     for name, variable in variables.items():
         if not isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "MO" and variable.dtype.type is not str:
             cause = f"its coordinate {name} is of pandas' type {variable.dtype}, which NetCDF cannot hold"
-            raise InrError(f"{cause}: give times with no zone, numbers or text; or drop it with drop_vars")
+            raise InrError(f"{cause}: convert it to times with no zone, numbers or text; or drop it with drop_vars")
         encoded = xarray.coders.CFTimedeltaCoder().encode(xarray.coders.CFDatetimeCoder().encode(variable))
         values = np.asarray(encoded.values)
         if values.dtype.kind not in "biuf":

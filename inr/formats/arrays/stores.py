@@ -9,6 +9,7 @@ import contextlib
 import functools
 import io
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +24,6 @@ from inr.formats.arrays.bare import from_array, gathered, spooled
 from inr.formats.arrays.labelled import AS_STORED, from_datasets, safe_group, to_dataset
 from inr.formats.axes import reordered
 from inr.formats.choices import choose_key
-from inr.formats.folders import is_zarr
 from inr.formats.options import ReadOptions
 from inr.runtime.importing import import_extra
 from inr.signals import headers, layout
@@ -144,6 +144,11 @@ def write_netcdf(info: GridInfo, slabs: layout.Slabs, path: Path, group: str = "
     dataset = to_dataset(info, info.to_user(gathered(info, slabs, path.parent)))
     with _Forgiving(path, "r+") as file:
         dataset.to_netcdf(file, mode="a" if path.stat().st_size else "w", engine="h5netcdf", group=safe_group(group))
+
+
+def is_zarr(path: Path) -> bool:
+    """Whether it is the folder of a Zarr group or array."""
+    return any(os.path.isfile(path / name) for name in ("zarr.json", ".zarray", ".zgroup"))
 
 
 def read_zarr(path: Path, options: ReadOptions) -> Grid:

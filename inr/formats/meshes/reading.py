@@ -49,12 +49,10 @@ def read_shape(path: str | Path) -> Shape:
         return assemble(parts, str(path), unit)
 
 
-def shape_files(path: Path) -> list[Path]:
-    """`path`, and the files that hold a .gltf's arrays."""
-    if suffix(path) != ".gltf":
-        return [path]
+def buffer_files(path: Path) -> list[Path]:
+    """The files that hold a .gltf's arrays."""
     with _named_errors(path):
-        return [path, *Document(_contents(path), path.parent).buffer_files()]
+        return Document(_contents(path), path.parent).buffer_files()
 
 
 @contextlib.contextmanager

@@ -37,10 +37,11 @@ _JP2_GREY = 17
 _JP2_SPACES = (16, _JP2_GREY, 18)
 """sRGB, grey and sYCC."""
 _GEOJP2 = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
+
+# Of JPEG XL's header.
 _HEADER_BYTES = 1 << 12
 _RATIOS = (1, 1.2, 4 / 3, 1.5, 16 / 9, 1.25, 2)
 _GREY, _WHITE_D65, _CUSTOM = 1, 1, 2
-"""JPEG XL's codes."""
 
 
 def read_avif(path: Path, options: ReadOptions) -> Grid:

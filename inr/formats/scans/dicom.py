@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.formats import folders
 from inr.formats.choices import choose_series
 from inr.formats.options import ReadOptions
 from inr.runtime.importing import import_extra
@@ -180,8 +179,8 @@ def _slices(frames: list[DicomFrame], normal: np.ndarray) -> tuple[list[list[Dic
     return table, step
 
 
-def read_dicom(path: Path, options: ReadOptions) -> Grid:
-    files = [file for file in folders.visible_files(path) if folders.is_dicom(file)] if path.is_dir() else [path]
+def read_dicom(source: Path | list[Path], options: ReadOptions) -> Grid:
+    files = source if isinstance(source, list) else [source]
     frames, lengths, axes, details = _arrange(_choose(_all_frames(files), options.series))
     first = frames[0]
     shared = all(frame.scaling == first.scaling for frame in frames)
