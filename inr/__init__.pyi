@@ -7,9 +7,9 @@ from .field.collection import Collection as Collection
 from .field.collection import fit_collection as fit_collection
 from .field.comparing import compare as compare
 from .field.field import Field as Field
+from .field.field import Variables as Variables
 from .field.fitting import fit as fit
 from .field.loading import load as load
-from .field.variables import Variables as Variables
 from .measures.fields import evaluate as evaluate
 from .signals.equations import Poisson as Poisson
 from .signals.equations import SumOfProducts as SumOfProducts

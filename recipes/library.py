@@ -8,7 +8,7 @@ import functools
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from pydantic import ValidationError
@@ -22,8 +22,7 @@ from inr.runtime.options import parse_yaml
 RecipeSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
-@dataclasses.dataclass(frozen=True)
-class Key:
+class Key(NamedTuple):
     help: str
     is_switch: bool
     default: Any

@@ -15,12 +15,15 @@ from inr.codec import container
 from inr.codec.networks import ModuleModel
 from inr.errors import DIVERGED, InrError
 from inr.export import files
+from inr.export.quantising import for_target
+from inr.measures.fields import decoded_grid, psnr_against
 from inr.methods.base import Fit, Job, Method, Target
 from inr.models.record import Record
+from inr.models.spline import Spline
 from inr.recipes.library import choose_method, resolve
 from inr.recipes.schema import Recipe
 from inr.recipes.table import SIGNALS, prepare
-from inr.runtime.files import PathLike, atomic, check_replaceable, require_space
+from inr.runtime.files import atomic, check_replaceable, require_space
 from inr.runtime.progress import progress_bar
 from inr.signals.kinds import Signal, raw_bytes
 
@@ -37,6 +40,7 @@ class Run:
     recipe: Recipe
     callbacks: Sequence[pl.Callback]
     output: Path | None
+    checkpoint: Path | None
     force: bool
     resume: bool
     inputs: Sequence[Path]
@@ -45,14 +49,6 @@ class Run:
     """Of the progress bar, if there is to be one."""
     started: float
     """The `perf_counter` from which the report's time counts."""
-
-    @property
-    def checkpoint(self) -> Path | None:
-        return None if self.output is None else checkpoint_beside(self.output)
-
-
-def checkpoint_beside(output: PathLike) -> Path:
-    return Path(f"{Path(output)}.ckpt")
 
 
 def solve(method: Method, job: Job, title: str | None = None) -> Fit:
@@ -75,6 +71,20 @@ def fit_by_default(job: Job) -> Record:
 @functools.cache
 def _default_method(kind: str) -> Method:
     return choose_method(resolve(SIGNALS[kind].recipes[0], {}), Job(None, kind, Target()))[1]
+
+
+def shrunk(field: Record, psnr: float | None, bytes: int | None) -> Record:
+    """For `Field.save`, measured against the field itself. A trained model is rounded, and patches are fitted anew."""
+    if field.frame.grid is not None and not isinstance(field.model, Spline | ModuleModel):
+        job = Job(decoded_grid(field), field.kind, resolve(None, {"psnr": psnr, "bytes": bytes}).target)
+        record = fit_by_default(job)
+        if bytes is not None:
+            job.target.check({"bytes": len(container.encode(record))})
+        return record
+    stored, miss = for_target(field, psnr, bytes, psnr_against(field))
+    if miss:
+        raise InrError(f"{miss}; nothing was written")
+    return stored
 
 
 def deliver(run: Run, fit: Fit) -> tuple[Record, bytes]:
@@ -103,16 +113,12 @@ def deliver(run: Run, fit: Fit) -> tuple[Record, bytes]:
 
 def encode(field: Record, output: Path | None) -> bytes:
     """The bytes of a fit's file. With no output that is a .inrz, if one can hold the model."""
-    return files.encode(field, output or ("field.safetensors" if _is_foreign(field) else "field.inrz"))
+    return files.encode(field, output or ("field.safetensors" if type(field.model) is ModuleModel else "field.inrz"))
 
 
 def _read_back(field: Record, data: bytes, written: Path | None) -> Record:
-    if _is_foreign(field):
+    if type(field.model) is ModuleModel:
         from inr.bridge.modules import own_field
 
-        return own_field(data, field.model.module)  # type: ignore[attr-defined]
+        return own_field(data, field.model.module)
     return container.decode(data) if written is None else files.load_all(written)[""]
-
-
-def _is_foreign(field: Record) -> bool:
-    return type(field.model) is ModuleModel

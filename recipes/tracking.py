@@ -41,8 +41,13 @@ def tracked(run: Run, saved: dict[str, Any]) -> Iterator[Tracking]:
     with contextlib.ExitStack() as stack:
         curves = board = None
         if options.csv is not None:
-            curves = CurvesLogger(_curves_path(options.csv, name))
-            check_output(curves.path, run.inputs, run.force or (run.resume and _are_curves(curves.path)))
+            path = Path(options.csv, f"{name}.csv") if os.path.isdir(options.csv) else Path(options.csv)
+            if suffix(path) != ".csv":
+                raise InrError(f"tracking.csv is {options.csv}: give a name that ends in .csv, or a folder that exists")
+            # A resumed fit goes on with its curves, even if it was killed before its first checkpoint.
+            are_own = run.resume and path.is_file() and path.read_bytes().startswith(b"step,")
+            check_output(path, run.inputs, run.force or are_own)
+            curves = CurvesLogger(path)
             curves.rows = state.get("rows", {})
             stack.callback(curves.write)
         if run.recipe.wandb:
@@ -134,15 +139,3 @@ def _config(run: Run) -> dict[str, Any]:
         info = job.signal.info
         config |= {"signal.shape": list(info.shape), "signal.channels": info.channels, "signal.dtype": info.dtype}
     return config
-
-
-def _are_curves(path: Path) -> bool:
-    """A resumed fit goes on with them, even if it was killed before its first checkpoint."""
-    return path.is_file() and path.read_bytes().startswith(b"step,")
-
-
-def _curves_path(given: str, output_name: str) -> Path:
-    path = Path(given, f"{output_name}.csv") if os.path.isdir(given) else Path(given)
-    if suffix(path) != ".csv":
-        raise InrError(f"tracking.csv is {given}: give a name that ends in .csv, or a folder that exists")
-    return path

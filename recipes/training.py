@@ -49,7 +49,7 @@ def train(run: Run) -> Record:
     resumed = checkpoints.path if saved else None
     if not is_first_process(processes):  # The first one writes, tracks, shows and checks the target.
         untracked = run.recipe.model_copy(update={"wandb": False, "tracking": type(run.recipe.tracking)()})
-        run = dataclasses.replace(run, recipe=untracked, output=None, title=None)
+        run = dataclasses.replace(run, recipe=untracked, output=None, checkpoint=None, title=None)
     with _lock(os.getpid()), tracked(run, saved) as tracking, _isolated(run), contextlib.ExitStack() as interruptible:
         is_of_module = bool(saved.get("optimizer_states"))
         del saved

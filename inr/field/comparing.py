@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import timeit
 from collections.abc import Callable, Sequence
@@ -37,7 +38,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "tensorf": {"model.residual": True, "model.degree": 1, "train.optimiser": "adam"},
     **{kind: {"model.kind": kind} for kind in KINDS if kind != "separable"},
 }
-_TRAINING = {"steps": 1000, "batch": 8192, "lr": None}
+_TRAINING = {"train.steps": 1000, "train.batch": 8192, "train.lr": None}
 _QUERIES = 1 << 16
 
 
@@ -86,7 +87,7 @@ def compare(
     kind, is_grid = signal_kind(signal), isinstance(signal, Grid)
     usual = [name for name in MODELS if name != "separable+kan" and (is_grid or name != "patches")]
     chosen = {name: _keys_of(name, is_grid) for name in ([models] if isinstance(models, str) else models or usual)}
-    shared = {f"train.{key}": value for key, value in _TRAINING.items()} | given.dotted(exclude_unset=True)
+    shared = _TRAINING | given.dotted(exclude_unset=True)
     signal, held = _split(signal, given.seed)
 
     import_torch()
@@ -113,7 +114,9 @@ def compare(
         else:
             field = field if name in MODELS else _rounded(field, signal)
             field.report |= measure_scattered(field, held) if held else {}
-            field.report["queries_per_second"] = _query_rate(field)
+            probes = np.random.default_rng(0).uniform(field.bounds[0], field.bounds[1], (_QUERIES, field.dims))
+            seconds = min(timeit.repeat(functools.partial(field, probes), number=1, repeat=3))
+            field.report["queries_per_second"] = _QUERIES / seconds
             entries.append(Entry(name, Field(field)))
         if on_entry:
             on_entry(entries[-1])
@@ -155,9 +158,3 @@ def _split(signal: Signal, seed: int) -> tuple[Signal, Scattered | None]:
         raise InrError(f"{len(signal.points)} samples are too few to hold some out; give at least 20")
     held = np.random.default_rng(seed).permutation(len(signal.points)) % 10 == 0
     return Scattered(signal.points[~held], signal.values[~held]), Scattered(signal.points[held], signal.values[held])
-
-
-def _query_rate(field: Record) -> float:
-    """Of values at random points, at the best of three tries."""
-    points = np.random.default_rng(0).uniform(field.bounds[0], field.bounds[1], (_QUERIES, field.dims))
-    return _QUERIES / min(timeit.repeat(lambda: field(points), number=1, repeat=3))

@@ -1,4 +1,4 @@
-"""The object that users hold: a fitted signal that can be queried, decoded and saved."""
+"""The objects that users hold: a fitted signal that can be queried, decoded and saved, and a dataset of them."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from inr.codec import variables
 from inr.codec.sections import decode_overlay
 from inr.errors import InrError
 from inr.export import files
 from inr.models.queries import Queries
-from inr.models.record import Record
+from inr.models.record import Record, record_of
 from inr.models.resampling import Region, Scale
-from inr.runtime.files import PathLike
+from inr.runtime.files import PathLike, suffix
 from inr.signals.grid import GridInfo
 from inr.signals.shape import TRIMESH_UNITS
 
@@ -35,9 +36,7 @@ class Field(Queries):
     """
 
     def __init__(self, record: Record) -> None:
-        self._record = record
-        self.frame = record.frame
-        self.report = record.report
+        self._record, self.frame, self.report = record, record.frame, record.report
 
     @property
     def parameters(self) -> int:
@@ -104,7 +103,7 @@ class Field(Queries):
         if psnr is None and bytes is None:
             return files.save(self._record, path, force)
         from inr.export.quantising import check_target
-        from inr.recipes.shrinking import shrunk
+        from inr.recipes.runner import shrunk
 
         check_target(path, psnr, bytes)
         return files.save(shrunk(self._record, psnr, bytes), path, force)
@@ -137,9 +136,8 @@ class Field(Queries):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Field.__init__(self, state["record"])
-        self._record.overlays = [
-            decode_overlay(tag, data, state["record"].frame.grid) for tag, data in state["overlays"]
-        ]
+        grid = state["record"].frame.grid
+        self._record.overlays = [decode_overlay(tag, data, grid) for tag, data in state["overlays"]]
 
     def __repr__(self) -> str:
         info = self.frame.grid
@@ -156,9 +154,8 @@ class Field(Queries):
         from inr.models import shapes
 
         self._record.distance_queries()
-        arrays = [
-            self._record.checked(each.detach().cpu().double() if hasattr(each, "detach") else each) for each in given
-        ]
+        on_host = (each.detach().cpu().double() if hasattr(each, "detach") else each for each in given)
+        arrays = [self._record.checked(each) for each in on_host]
         try:
             arrays = list(np.broadcast_arrays(*arrays))
         except ValueError as error:
@@ -173,3 +170,21 @@ class Field(Queries):
 
             return query_tensor(self._record, points, order)
         return self.derivatives(points, order)[order]
+
+
+class Variables(dict[str, Field]):
+    """A dict with a `Field` for each variable of a dataset. `inr.fit` and `inr.load` give it."""
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """The `bytes` of their one file, and under `variables` the metrics of each, without its coordinates."""
+        return {"variables": {name: field.report for name, field in self.items()}, "bytes": len(self._encoded())}
+
+    def save(self, path: PathLike, force: bool = False) -> None:
+        """Write them to `path`, one .inrz file with each coordinate once. `force` is as for `Field.save`."""
+        if suffix(path) != ".inrz":
+            raise InrError(f"cannot write {path}: only a .inrz file holds several variables")
+        files.write(self._encoded(), path, force)
+
+    def _encoded(self) -> bytes:
+        return variables.encode({name: record_of(field) for name, field in self.items()})

@@ -6,22 +6,22 @@ import dataclasses
 import functools
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from inr.codec.variables import with_coordinates
 from inr.errors import InrError
 from inr.export.files import check_suffix
-from inr.field.field import Field
-from inr.field.variables import fit_variables
+from inr.field.field import Field, Variables
 from inr.formats.choices import SeveralVariables
 from inr.formats.members import Members
 from inr.formats.reading import source_files
 from inr.formats.signals import declared, read_mask, read_signal
 from inr.methods.base import Job, Method
-from inr.models.record import Record
+from inr.models.record import record_of
 from inr.recipes.library import RecipeSource, choose_method, default_recipe, refuse_unread, resolve
-from inr.recipes.runner import Run, checkpoint_beside, deliver, solve
+from inr.recipes.runner import Run, deliver, solve
 from inr.recipes.schema import Recipe
 from inr.recipes.table import METHODS, SIGNALS
 from inr.runtime.files import PathLike, check_output, check_replaceable, suffix
@@ -98,10 +98,11 @@ def fit(
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     mask_path = Path(mask) if isinstance(mask, str | os.PathLike) else None
     inputs = [file for each in (path, mask_path) if each for file in source_files(each)]
-    if output is not None:
+    checkpoint = None if output is None else Path(f"{Path(output)}.ckpt")
+    if output is not None and checkpoint:
         check_suffix(output)
         check_output(output, inputs, force)
-        check_replaceable(checkpoint_beside(output), force or resume)  # Resuming refuses all but its own checkpoint.
+        check_replaceable(checkpoint, force or resume)  # Resuming refuses all but its own checkpoint.
     elif resume:
         raise InrError("resume needs the output of the interrupted fit, beside which its checkpoint lies")
 
@@ -113,7 +114,7 @@ def fit(
             raise InrError(f"{several}. A budget, a model, curves and .safetensors are for one variable") from several
         shared: dict[str, Any] = {"loss": loss, "callbacks": callbacks, "progress": progress, "force": force}
         one = functools.partial(fit, recipe=recipe, **shared, **overrides)
-        fields = fit_variables(source, several.names, options.input, mask, one)
+        fields = _fit_variables(source, several.names, options, mask, one)
         if output is not None:
             fields.save(output, force)
         return fields
@@ -123,16 +124,21 @@ def fit(
     signal = _with_declared_values(signal, options)
     if isinstance(signal, Grid):
         mask = read_mask(mask, signal.info)
-    job = Job(
-        signal, kind, options.target, options.seed, mask, model=model, loss=loss, finds_labels=options.labels is None
-    )
+    job = Job(signal, kind, options.target, options.seed, mask, model, loss, options.labels is None)
     name, method = choose_method(options, job)
     _check_suited(name, method, job)
     refuse_unread(recipe, overrides, job)
     job = dataclasses.replace(job, full_precision=_is_full_precision(method, job, output))
     title = (path.name if path else kind) if progress else None
     output = None if output is None else Path(output)
-    return Field(_run(Run(method, job, options, callbacks, output, force, resume, inputs, title, started)))
+    run = Run(method, job, options, callbacks, output, checkpoint, force, resume, inputs, title, started)
+    is_watched = options.wandb or options.tracking.csv is not None or resume or callbacks
+    if method.is_short(job) and not is_watched:  # It runs in a plain loop, and any other fit under a Trainer.
+        return Field(deliver(run, solve(method, job, title))[0])
+    import_torch()
+    from inr.recipes.training import train
+
+    return Field(train(run))
 
 
 def _signal(source: Any, bounds: Any, points: Any, values: Any, recipe: Recipe) -> tuple[Any, str]:
@@ -160,6 +166,20 @@ def _signal(source: Any, bounds: Any, points: Any, values: Any, recipe: Recipe) 
 
     problem = vars(recipe)["pde"]
     return manufactured(problem.problem, problem.dims), "equation"
+
+
+def _fit_variables(source: Any, names: Sequence[str], keys: Recipe, mask: Any, fit: Callable[..., Field]) -> Variables:
+    """`fit` takes one grid and its mask. It is not given the coordinates, whose bytes are not the variable's own."""
+    fields = Variables()
+    for name in names:
+        try:
+            grid = read_signal(source, dataclasses.replace(keys.input, key=name, others=True))
+            assert isinstance(grid, Grid)
+            field = fit(grid.with_info(coordinate_variables=None), mask=read_mask(mask, grid.info))
+        except InrError as error:
+            raise InrError(f"variable {name}: {error}; to fit one variable, give --input.key") from error
+        fields[name] = Field(with_coordinates(record_of(field), grid.info.coordinate_variables or ()))
+    return fields
 
 
 def _with_declared_values(signal: Any, recipe: Recipe) -> Any:
@@ -216,14 +236,3 @@ def _is_full_precision(method: Method, job: Job, output: PathLike | None) -> boo
     if is_wanted and job.target.bytes is not None:
         raise InrError("safetensors are not compressed, so bytes needs a .inrz output")
     return is_wanted or foreign is not None
-
-
-def _run(run: Run) -> Record:
-    """A short closed-form fit that nobody watches runs in a plain loop, and any other under a Trainer."""
-    is_watched = run.recipe.wandb or run.recipe.tracking.csv is not None or run.resume or run.callbacks
-    if is_watched or not run.method.is_short(run.job):
-        import_torch()
-        from inr.recipes.training import train
-
-        return train(run)
-    return deliver(run, solve(run.method, run.job, run.title))[0]

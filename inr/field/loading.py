@@ -4,8 +4,7 @@ from typing import Any
 
 from inr.codec.tags import Tag
 from inr.export import files
-from inr.field.field import Field
-from inr.field.variables import Variables
+from inr.field.field import Field, Variables
 from inr.runtime.files import PathLike
 
 

@@ -6,15 +6,17 @@ import dataclasses
 
 import numpy as np
 from scipy import ndimage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial import KDTree
 from skimage.measure import marching_cubes
 
 from inr.errors import InrError
-from inr.geometry.normals import Neighbourhoods, oriented_normals
+from inr.geometry.components import label_sides
 from inr.geometry.surfaces import MOST_LID
 from inr.geometry.tree import TriangleTree
 from inr.runtime.compiling import jit
-from inr.signals.shape import Shape, norms, perpendicular
+from inr.signals.shape import Shape, by_rows, in_batches, norms, perpendicular, unit
 
 _NEIGHBOURS = 8
 _STRAY = 3.0
@@ -24,6 +26,11 @@ _SHAPELESS = 0.6
 _CELLS = 96, 320
 """The fewest and the most, along the longest side."""
 _FAR_CELLS = 40
+_PLANE_POINTS = 14
+"""The neighbours from which a normal is estimated."""
+_TRIALS = 600
+_FLAT = 0.45
+"""A neighbourhood that is thicker than this for its width lies within the noise, and tells no plane."""
 
 
 def meshed(cloud: Shape) -> Shape:
@@ -34,7 +41,7 @@ def meshed(cloud: Shape) -> Shape:
     kept = np.flatnonzero(~_strays(points))
     centre, side, strays = points[kept].mean(axis=0), np.ptp(points[kept], axis=0).max(), len(points) - len(kept)
     points, normals = (points[kept] - centre) / side, None if cloud.normals is None else cloud.normals[first[kept]]
-    near, is_sheet = Neighbourhoods(points), False
+    near, is_sheet = _Neighbourhoods(points), False
     if normals is None and near.thickness > _SHAPELESS:
         vertices, faces, noise = _envelope(points, near.radius(128) / 2)
     else:
@@ -50,7 +57,7 @@ def _strays(points: np.ndarray) -> np.ndarray:
     radii = spacings[:, _NEIGHBOURS // 2]
     around = np.median(radii[neighbours[:, 1:]], axis=1)
     is_stray = radii > _STRAY * np.minimum(around, np.median(spacings[:, -1]))
-    is_stray[is_stray] = Neighbourhoods.thickness_of(points[neighbours[is_stray]]) > _SHAPELESS / 2
+    is_stray[is_stray] = _thickness(points[neighbours[is_stray]]) > _SHAPELESS / 2
     is_stray |= radii > 2 * _STRAY * around
     return is_stray if is_stray.mean() < 0.5 else np.zeros(len(points), bool)
 
@@ -98,7 +105,7 @@ def _tangent_surface(points: np.ndarray, normals: np.ndarray | None) -> tuple[np
     """
     spacings, neighbours = KDTree(points, balanced_tree=False).query(points, _NEIGHBOURS + 1, workers=-1)
     if normals is None or np.mean(np.einsum("ij,ij->i", normals, normals[neighbours[:, 1]]) < -0.5) > 0.1:
-        normals = oriented_normals(points, normals)
+        normals = _oriented_normals(points, normals)
     radii = np.minimum(spacings[:, -1], 2 * np.median(spacings[neighbours, -1], axis=1))
     areas = np.pi * radii**2 / _NEIGHBOURS
     normals = normals * np.copysign(1, areas @ np.einsum("ij,ij->i", normals, points - areas @ points / areas.sum()))
@@ -152,3 +159,99 @@ def _blend(
                     height = (i - x) * normals[n, 0] + (j - y) * normals[n, 1] + (k - z) * normals[n, 2]
                     sums[i, j, k] += weight * (height + offsets[n])
                     weights[i, j, k] += weight
+
+
+class _Neighbourhoods:
+    """Each of a cloud's (N, 3) points with its k nearest, for the k at which a quadric best predicts a point that it
+    has not seen. That error is the noise."""
+
+    def __init__(self, points: np.ndarray) -> None:
+        self._points, self._tree = points, KDTree(points, balanced_tree=False)
+        self._trials = points[:: len(points) // _TRIALS + 1]
+        sizes = [_PLANE_POINTS << n for n in range(7) if _PLANE_POINTS << n < len(points) / 8] or [_PLANE_POINTS]
+        groups = points[self._tree.query(self._trials, sizes[-1] + 1, workers=-1)[1]]
+        thicknesses = np.array([np.median(_thickness(groups[:, :size])) for size in sizes])
+        self.thickness = float(thicknesses.min())
+        sizes = sizes[np.argmax(thicknesses <= max(_FLAT, self.thickness)) :]
+        places = [_onto_quadric(groups[:, 0], groups[:, 1 : size + 1]) for size in sizes]
+        errors = np.median(norms(places - groups[:, 0]), axis=1)
+        self._size, self._noise = sizes[np.argmin(errors)], float(min(errors)) / 0.6745
+
+    def radius(self, count: int) -> float:
+        """The usual distance to the neighbour of that rank."""
+        return float(np.median(self._tree.query(self._trials, [min(count, len(self._points))])[0]))
+
+    def averaged(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """The rows of as many points as are then worth keeping, those points on their quadrics, and the noise."""
+        rows = np.arange(len(self._points))
+        if self._size == _PLANE_POINTS:
+            return rows, self._points, 0.0
+
+        def moved(points: np.ndarray) -> list[np.ndarray]:
+            for _ in range(2):  # Without its own point at first, which may be a stray.
+                points = _onto_quadric(points, self._points[self._tree.query(points, self._size + 1)[1][:, 1:]])
+            return [points]
+
+        rows = np.random.default_rng(0).permutation(rows)[: len(rows) * 2 * _PLANE_POINTS // self._size]
+        return rows, in_batches(moved, self._points[rows], 2**17 // self._size)[0], self._noise
+
+
+def _thickness(groups: np.ndarray) -> np.ndarray:
+    """(N, K, 3) -> (N,) the least standard deviation over the middle one."""
+    offsets = groups - groups.mean(axis=1, keepdims=True)
+    least, middle, _ = np.linalg.eigvalsh(offsets.mT @ offsets).clip(1e-30).T
+    return np.sqrt(least / middle)
+
+
+def _onto_quadric(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """(N, 3) points, each moved along the normal to the least-squares quadric of its (K, 3) group."""
+    centres = groups.mean(axis=1, keepdims=True)
+    axes = np.linalg.eigh((groups - centres).mT @ (groups - centres))[1]
+    heights, u, v = np.moveaxis((groups - points[:, None]) @ axes, -1, 0)
+    radii = np.hypot(u, v).max(axis=1, keepdims=True) + 1e-30
+    u, v = u / radii, v / radii
+    basis = np.stack([np.ones_like(u), u, v, u * u, u * v, v * v], axis=1)
+    weighted = basis * (1.1 - u * u - v * v)[:, None]
+    fitted = np.linalg.solve(weighted @ basis.mT + 1e-4 * np.eye(6), weighted @ heights[..., None])
+    return points + fitted[:, 0] * axes[:, :, 0]
+
+
+def _oriented_normals(points: np.ndarray, normals: np.ndarray | None) -> np.ndarray:
+    """(N, 3) unit normals that agree with their neighbours', and point out of each connected part.
+
+    A missing normal is that of the least-squares plane through the nearest points. Signs then pass along a minimum
+    spanning tree, whose edges cost least where two normals are most surely related (Hoppe and others, 1992).
+    """
+    count = len(points)
+    lengths, neighbours = KDTree(points, balanced_tree=False).query(points, _PLANE_POINTS + 1, workers=-1)
+    if normals is None:
+        normals = by_rows(lambda group: _plane_normals(points[group]), neighbours)
+    first, second = np.repeat(np.arange(count), _PLANE_POINTS), neighbours[:, 1:].ravel()
+    agreement, across = _agreement(points, normals, first, second)
+    costs = 1.001 - np.abs(agreement) + across
+    tree = minimum_spanning_tree(coo_array((costs, (first, second)), shape=(count, count))).tocoo()
+    first, second = tree.row.astype(np.int64), tree.col.astype(np.int64)
+    upright, flipped = label_sides(first, second, _agreement(points, normals, first, second)[0] < 0, count)
+    normals, parts = np.where((flipped < upright)[:, None], -normals, normals), np.minimum(upright, flipped)
+    centres = np.column_stack([np.bincount(parts, axis)[parts] for axis in points.T]) / np.bincount(parts)[parts, None]
+    volumes = np.bincount(parts, lengths[:, -1] ** 2 * np.einsum("ij,ij->i", normals, points - centres))
+    return np.where((volumes < 0)[parts, None], -normals, normals)
+
+
+def _plane_normals(groups: np.ndarray) -> np.ndarray:
+    """(N, K, 3) -> (N, 3). Each group's first point is its own, and nearer points weigh more."""
+    squares = np.square(groups - groups[:, :1]).sum(axis=2, keepdims=True)
+    weights = np.exp(-2 * squares / squares[:, -1:])
+    offsets = groups - (weights * groups).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
+    return np.linalg.eigh((weights * offsets).mT @ offsets)[1][:, :, 0]
+
+
+def _agreement(
+    points: np.ndarray, normals: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The cosine between two normals, with one reflected along their chord as on a circle through both points; and how
+    far the chord leaves their planes, as it does across a thin wall."""
+    chords = unit(points[second] - points[first])
+    one, other = (np.einsum("ij,ij->i", chords, normals[end]) for end in (first, second))
+    cosines = np.einsum("ij,ij->i", normals[first], normals[second])
+    return cosines - one * other, (np.abs(one) + np.abs(other)) / 2

@@ -17,7 +17,9 @@ from inr.errors import InrError
 from inr.runtime.compiling import jit
 from inr.runtime.lanes import stack_ints
 from inr.runtime.memory import require_memory
-from inr.signals.shape import CORNERS, QUADS, in_batches, norms, perpendicular
+from inr.runtime.threads import borrowing
+from inr.signals.function import Function
+from inr.signals.shape import CORNERS, QUADS, Shape, in_batches, norms, perpendicular
 
 Query = Callable[[np.ndarray], np.ndarray]
 """(N, 3) float64 points -> (N,) distances, negative inside, or (N, 3) gradients."""
@@ -62,7 +64,7 @@ def extract_mesh(distance: Query, bounds: np.ndarray, resolution: int) -> tuple[
     spacing = sides / counts
     # Lengths are in cells, and the centres of the smallest leaves are whole numbers. The outermost ones are outside.
     inner, finest = np.array([[0.005] * 3, counts - 0.005]), math.ceil(math.log2(resolution + 1))
-    local = closed(lambda nodes: distance(low + spacing * nodes) / spacing.max(), inner)
+    local = _closed(lambda nodes: distance(low + spacing * nodes) / spacing.max(), inner)
 
     def examine(cells: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
         [values] = in_batches(lambda rows: [local((rows + 0.5) * size - 0.5)], cells)
@@ -86,7 +88,7 @@ def adaptive_mesh(
 
     The mesh is within about `tolerance` of the zero set. Cells are `cell` times a power of two, down to `smallest`.
     """
-    side, bounded = np.ptp(bounds, axis=0).max(), closed(distance, bounds)
+    side, bounded = np.ptp(bounds, axis=0).max(), _closed(distance, bounds)
     whole = cell * 2 ** math.ceil(math.log2(1.1 * side / cell))
     origin = bounds.mean(axis=0) - 0.5013 * whole  # Odd, so that flat faces miss the centres.
 
@@ -109,7 +111,37 @@ def adaptive_mesh(
     return _march(tree, tree.dual_cells(), distance)
 
 
-def closed(distance: Query, bounds: np.ndarray) -> Query:
+def function_mesh(function: Function, tolerance: float | None, share: float) -> tuple[Shape, float]:
+    """Of a signed distance, or of a lower bound on one, closed by its bounds. Also gives how far it may be off: the
+    `tolerance`, or else this `share` of its longest side."""
+    if (function.dims, function.channels) != (3, 1):
+        raise InrError(f"a signed distance maps (N, 3) to (N,), not (N, {function.dims}) to (N, {function.channels})")
+    bounds, gain = function.bounds, 1.0
+    side = np.ptp(bounds, axis=0).max()
+    distance = _closed(lambda points: gain * function(points)[:, 0] if len(points) else np.empty(0), bounds)
+
+    def with_gradient(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values = distance((points + step * np.eye(4, 3, -1)[:, None]).reshape(-1, 3)).reshape(4, -1)
+        return values[0], (values[1:] - values[0]).T / step
+
+    # A first look gives its size, and how steep it is. It need not see every wall.
+    step, outer = side / 2000, bounds + side * np.array([[-0.02], [0.02]])
+    with borrowing("", 1):  # The caller's code may not be safe on several threads.
+        units = np.random.default_rng(0).random((50_000, 3))
+        values = function(function.at(units))[:, 0]
+        near = function.at(0.999 * units[np.argsort(np.abs(values))[:1000]])
+        rises = [function(near + way) - function(near) for way in np.diag(np.ptp(bounds, axis=0) / 2000)]
+        gain = 1 / max(np.quantile(norms(np.hstack(rises) * 2000 / np.ptp(bounds, axis=0)), 0.9), 1e-30)
+        rough = adaptive_mesh(distance, with_gradient, outer, side / 200, side / 100, side / 500)[0]
+        tolerance = tolerance or share * (np.ptp(rough, axis=0).max() if len(rough) else side)
+        step = tolerance / 2
+        vertices, faces, _ = adaptive_mesh(distance, with_gradient, outer, tolerance, side / 100, 1.5 * tolerance)
+    if not len(faces):
+        raise InrError(f"the function is nowhere negative in {bounds.tolist()}; a signed distance is negative inside")
+    return Shape(vertices, faces, name="the function", notes={"evaluations": function.evaluations}), tolerance
+
+
+def _closed(distance: Query, bounds: np.ndarray) -> Query:
     """Of the part of the solid within the `bounds`. `distance` is asked only there, and its NaN is outside."""
     centre, half = bounds.mean(axis=0)[:, None], np.ptp(bounds, axis=0)[:, None] / 2
 

@@ -13,24 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from inr.geometry import triangles as primitives
 from inr.geometry.components import root
-from inr.geometry.triangles import (
-    INTERIOR,
-    TOUCHING,
-    Vector,
-    along,
-    closest_on,
-    corners_of,
-    cross,
-    dot,
-    load_vector,
-    minus,
-    row,
-    share_inside,
-    solid_angles,
-    trace_on_plane,
-    triangle_gaps,
-)
+from inr.geometry.triangles import INTERIOR, TOUCHING, Vector, along, corners_of, cross, dot, load_vector, minus, row
 from inr.runtime.compiling import inline, jit, leading_zeros
 from inr.runtime.lanes import LANES, larger, largest, load, smaller, splat, sqrt, stack_floats, stack_ints, store, total
 from inr.runtime.threads import in_parallel
@@ -253,7 +238,7 @@ def _nearest(tree: _Arrays, reach: float, points: np.ndarray, closest: np.ndarra
             if not gaps[top] < best:
                 continue
             if node >= first_leaf:
-                least, lane = _least(triangle_gaps(leaves, (node - first_leaf) * _LEAF, point))
+                least, lane = _least(primitives.triangle_gaps(leaves, (node - first_leaf) * _LEAF, point))
                 if least < best:
                     best, found = least, min((node - first_leaf) * LANES + lane, len(triangles) - 1)
                 continue
@@ -265,7 +250,9 @@ def _nearest(tree: _Arrays, reach: float, points: np.ndarray, closest: np.ndarra
                 lane = _lowest(bits ^ nearest if bits != nearest else bits)
                 stack[top], gaps[top] = LANES * node + 1 + lane, child_gaps[lane]
                 top, bits = top + 1, bits ^ 1 << lane
-        closest[i, 0], closest[i, 1], closest[i, 2] = closest_on(corners_of(triangles, found), row(points, i))
+        closest[i, 0], closest[i, 1], closest[i, 2] = primitives.closest_on(
+            corners_of(triangles, found), row(points, i)
+        )
         index[i] = found
 
 
@@ -313,7 +300,7 @@ def _winding(tree: _Arrays, dipoles: np.ndarray, points: np.ndarray, out: np.nda
             node = stack[top]
             (low, high), (centres, vectors) = _box(nodes, node), _box(dipoles, node)
             if node >= first_leaf:
-                angles += solid_angles(tree.leaves, (node - first_leaf) * _LEAF, vectors, point)
+                angles += primitives.solid_angles(tree.leaves, (node - first_leaf) * _LEAF, vectors, point)
                 continue
             is_near = _box_gaps(nodes, node, point, point) < _FAR**2 * dot(minus(high, low), minus(high, low))
             offsets = minus(centres, point)
@@ -347,9 +334,9 @@ def _cuts(tree: _Arrays, pieces: np.ndarray, normals: np.ndarray, sides: np.ndar
             other, top = _next_in_box(tree, low, high, stack, top)
             if other < 0:
                 break
-            start, direction = trace_on_plane(corners_of(tree.triangles, other), a, normal)
+            start, direction = primitives.trace_on_plane(corners_of(tree.triangles, other), a, normal)
             length = math.sqrt(dot(direction, direction))
-            inside = length * share_inside(corners, normal, start, direction) if length > 0 else 0.0
+            inside = length * primitives.share_inside(corners, normal, start, direction) if length > 0 else 0.0
             if inside > 10 * INTERIOR:
                 across = along((0.0, 0.0, 0.0), cross(normal, direction), 1 / length)
                 u, v, w = dot(minus(a, start), across), dot(minus(b, start), across), dot(minus(c, start), across)
@@ -370,6 +357,6 @@ def _join(
         while top:
             other, top = _next_in_box(tree, low, high, stack, top)
             if other >= 0 and root(parents, labels[other]) != root(parents, owners[i]):
-                gap = minus(point, closest_on(corners_of(tree.triangles, other), point))
+                gap = minus(point, primitives.closest_on(corners_of(tree.triangles, other), point))
                 if dot(gap, gap) < reach * reach:
                     parents[root(parents, labels[other])] = root(parents, owners[i])

@@ -45,9 +45,8 @@ def evaluate(field: Queries, source: Any, options: ReadOptions = _DEFAULTS) -> d
     if isinstance(signal, Scattered):
         return measure_scattered(field, signal)
     if isinstance(signal, Grid) != (field.frame.grid is not None):
-        raise InrError(
-            f"the file holds a fitted {field.kind}, which cannot be measured against this {signal_kind(signal)}"
-        )
+        kind = signal_kind(signal)
+        raise InrError(f"the file holds a fitted {field.kind}, which cannot be measured against this {kind}")
     if isinstance(signal, Grid):
         return _evaluate_grid(field, signal)
     from inr.measures.shapes import ShapeTest, solid_like
@@ -83,12 +82,12 @@ def measure_scattered(field: Queries, samples: Scattered) -> dict[str, float]:
 
 
 def _evaluate_solution(field: Record, problem: Poisson) -> dict[str, float]:
-    from inr.measures.equations import PoissonTest
-
     if field.channels != 1 or not np.array_equal(field.bounds, problem.bounds):
         raise InrError(f"this {field.kind} is not on the problem's box, {problem.bounds.tolist()}, with one channel")
     if problem.exact is None:
         raise InrError("the problem has no exact solution to compare with; the fit's report has its weak residual")
+    from inr.measures.weak import PoissonTest
+
     return {"relative_error": PoissonTest(problem, [_QUADRATURE_SPANS] * field.dims).relative_error(field)}
 
 
@@ -112,10 +111,8 @@ def _evaluate_grid(field: Record, grid: Grid) -> dict[str, float]:
     assert own is not None
     info = (grid := laid_over(grid, own)).info
     if (own.shape, own.channels) != (info.shape, info.channels):
-        raise InrError(
-            f"the file holds {own.shape} samples of {own.channels} channels, "
-            f"but the input {info.shape} of {info.channels}"
-        )
+        held = f"{own.shape} samples of {own.channels} channels"
+        raise InrError(f"the file holds {held}, but the input {info.shape} of {info.channels}")
     decoded = np.concatenate(list(field.to_slabs()[1]))
     if (own.slope, own.intercept) != (info.slope, info.intercept):
         decoded = (own.physical(decoded) - info.intercept) / info.slope

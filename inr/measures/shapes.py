@@ -70,10 +70,6 @@ class ShapeTest:
         points, inside = self._near
         return _iou(distance, points[::20], inside[::20])
 
-    def iou(self, distance: Query) -> float:
-        """Intersection over union on points uniform in the box."""
-        return _iou(distance, *self._uniform)
-
     def box_error(self, distance: Query) -> float:
         """The mean absolute error of the distance in the box, over L."""
         points, true = self._labelled
@@ -94,8 +90,9 @@ class ShapeTest:
         return self.measure(*field.distance_queries(), self.compare(field) if has_mesh else None)
 
     def measure(self, distance: Query, gradient: Query, comparison: Comparison | None = None) -> dict[str, float]:
-        """`iou_near`, `iou` and `box_error`, and:
+        """`iou_near` and `box_error`, and:
 
+        - `iou`: intersection over union on points uniform in the box.
         - `surface_distance`, `worst_to_fit`: the mean and greatest distance from the true surface to the zero set.
         - `worst_from_fit`: the greatest distance from the zero set to the true surface.
         - `max_error`: the greater of those two, in the shape's own units.
@@ -106,13 +103,13 @@ class ShapeTest:
 
         With no zero set, the distances are the box's diagonal.
         """
-        points, normals = self._surface
+        points, normals = self.solid.sample_surface(_SURFACE_POINTS, self._rng(3))
         cosines = np.einsum("ij,ij->i", unit(np.asarray(gradient(points), np.float64)), normals)
         comparison = comparison or self._compare_zero_set(distance, gradient)
         handles = {"euler_number": comparison.euler_number, "input_euler_number": self.solid.euler_number or 0}
         return {
             **self._metrics(distance, _SURFACE_POINTS, comparison.to_fit, comparison.from_fit),
-            "iou": self.iou(distance),
+            "iou": _iou(distance, *self._uniform),
             "normal_error": float(np.degrees(np.arccos(np.clip(cosines, -1, 1))).mean()),
             "components": comparison.components,
             "input_components": self.solid.components,
@@ -221,10 +218,6 @@ class ShapeTest:
     def _labelled(self) -> tuple[np.ndarray, np.ndarray]:
         points = self._rng(2).uniform(self._box[0], self._box[1], (_BOX_POINTS, 3))
         return points, self.solid.signed_distance(points)
-
-    @cached_property
-    def _surface(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.solid.sample_surface(_SURFACE_POINTS, self._rng(3))
 
 
 def _iou(distance: Query, points: np.ndarray, inside: np.ndarray) -> float:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import pydantic
+from pydantic import Field, model_validator
 
 from inr.errors import InrError
 from inr.runtime.options import Count, Options
@@ -25,17 +25,17 @@ if TYPE_CHECKING:
 class Target(Options):
     """What the written file must meet: at most one of these."""
 
-    psnr: float | None = pydantic.Field(None, gt=0, le=400, description="Reach at least this PSNR, in dB.")
-    max_error: float | None = pydantic.Field(
+    psnr: float | None = Field(None, gt=0, le=400, description="Reach at least this PSNR, in dB.")
+    max_error: float | None = Field(
         None, ge=0, description="Keep every sample, value or surface this close; 0 is lossless."
     )
-    relative_error: float | None = pydantic.Field(
+    relative_error: float | None = Field(
         None, ge=0, lt=1, description="Keep every sample of a grid within this share of its size, as in 0.01."
     )
-    bytes: Count | None = pydantic.Field(None, description="Write at most this many bytes.")
-    params: Count | None = pydantic.Field(None, description="Store at most this many parameters.")
+    bytes: Count | None = Field(None, description="Write at most this many bytes.")
+    params: Count | None = Field(None, description="Store at most this many parameters.")
 
-    @pydantic.model_validator(mode="after")
+    @model_validator(mode="after")
     def _at_most_one(self) -> Self:
         if len(given := [name for name in Target.model_fields if getattr(self, name) is not None]) > 1:
             raise InrError(f"give one target, not both {given[0]} and {given[1]}")
@@ -48,16 +48,15 @@ class Target(Options):
 
     def check(self, report: Mapping[str, Any]) -> None:
         """Raise `InrError` unless the metrics of the written file meet the target."""
-        if self.name is None:
+        if (name := self.name) is None:
             return
-        wanted, reached = getattr(self, self.name), report["parameters" if self.name == "params" else self.name]
-        if self.name == "psnr" and not reached >= wanted:
+        wanted, reached = getattr(self, name), report["parameters" if name == "params" else name]
+        if name == "psnr" and not reached >= wanted:
             raise InrError(f"the fit reached {reached:.2f} dB, not {wanted:g}; lower psnr, or use a larger model")
-        if self.name != "psnr" and not reached <= wanted:
+        if name != "psnr" and not reached <= wanted:
             instead = ", or set labels to false" * ("labels" in report.get("guarantee", ""))
-            raise InrError(
-                f"{self.name} is {wanted:g}, but the least that the fit reached is {reached:g}; raise it{instead}"
-            )
+            least = f"the least that the fit reached is {reached:g}"
+            raise InrError(f"{name} is {wanted:g}, but {least}; raise it{instead}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,13 +71,13 @@ class Job:
     seed: int = 0
     mask: Any = None
     """True where a grid's sample is left out."""
-    full_precision: bool = False
-    """Whether the result goes to safetensors, so that a trained model need not be quantised."""
     model: nn.Module | None = None
     """The caller's own, in place of the one that the keys describe."""
     loss: Loss | None = None
     finds_labels: bool = True
     """Whether a grid that declares no labels may be found to hold some."""
+    full_precision: bool = False
+    """Whether the result goes to safetensors, so that a trained model need not be quantised."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,9 +122,9 @@ class Prelude:
 class Devices(Options):
     """Where a fit runs."""
 
-    device: str = pydantic.Field("auto", description="auto, cpu, cuda or any other torch device.")
-    devices: int = pydantic.Field(1, ge=1, description="Processes on each machine that share a gradient fit.")
-    nodes: int = pydantic.Field(1, ge=1, description="Machines that share a gradient fit.")
+    device: str = Field("auto", description="auto, cpu, cuda or any other torch device.")
+    devices: int = Field(1, ge=1, description="Processes on each machine that share a gradient fit.")
+    nodes: int = Field(1, ge=1, description="Machines that share a gradient fit.")
 
     @property
     def processes(self) -> int:
@@ -150,6 +149,10 @@ class Method(Devices):
     def unread(self, job: Job) -> dict[str, str]:
         """The keys among its fields that would change nothing, each with the reason or with an empty string."""
         return {}
+
+    def keys_of(self, section: str, reason: str = "", but: Container[str] = ()) -> dict[str, str]:
+        """For `unread`: the dotted keys of a section, each with the `reason`."""
+        return {f"{section}.{name}": reason for name in type(getattr(self, section)).model_fields if name not in but}
 
     def is_short(self, job: Job) -> bool:
         """Whether the fit is a `Solver` that needs no torch, and is done too soon for a checkpoint to be of use."""

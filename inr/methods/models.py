@@ -31,36 +31,24 @@ from inr.nn.separable import per_axis
 from inr.runtime.memory import require_memory
 from inr.runtime.messages import one_line
 from inr.training import ClipFactors, NormaliseFactors
-from inr.training.callbacks import trainable_levels
-
-LEAST_BUDGET = 8000
 
 
-def build_model(
-    method: ModelMethod,
-    job: Job,
-    finest: Sequence[int],
-    channels: int,
-    useful: int | None = None,
-    least: int = LEAST_BUDGET,
-    spans_per_term: float = 10,
-) -> nn.Module:
-    """The caller's model, or else the recipe's, on [0, 1]^D. The separable kind is a `SplineNetwork`.
-
-    `finest` is the signal's resolution along each axis. Unless the recipe gives `params`, the budget is lowered to the
-    `useful` number of parameters, but not below `least`. A budget goes furthest when the spans of all axes together
-    are about `spans_per_term` times the rank.
-    """
-    if job.model is not None:
-        return checked(job.model, "the model", job.target.params, len(finest), channels)
-    if method.model.is_imported:
-        return import_model(method.model, job.target.params, len(finest), channels)
-    return build(choose_architecture(method, job, finest, channels, useful, least, spans_per_term))
-
-
-def learning_rate(method: ModelMethod, model: nn.Module, usual: float = 1e-2) -> float:
-    """The recipe's, or else the model's own. `usual` is for the separable layer."""
-    return method.train.lr or getattr(model, "lr", usual if trainable_levels(model) else 1e-3)
+def build_model(method: ModelMethod, job: Job, finest: Sequence[int], channels: int, **sizing: Any) -> nn.Module:
+    """The caller's model, or else the recipe's, on [0, 1]^D. The other arguments are as for `choose_architecture`."""
+    if job.model is None and not method.model.is_imported:
+        return build(choose_architecture(method, job, finest, channels, **sizing))
+    name, model, params = "the model", job.model, job.target.params
+    if model is None:
+        name, model = method.model.kind, _imported(method.model, params, len(finest), channels)
+    if isinstance(model, Framed):
+        raise InrError("a fit's model works on the unit cube; of a module from to_torch, give its .network")
+    check_unit_bounds(model)
+    if (outputs := outputs_of(model, len(finest))) != channels:
+        raise InrError(f"{name} has {outputs} outputs, but the signal has {channels}; let it take out_features")
+    count = sum(parameter.numel() for parameter in model.parameters())
+    if params is not None and count > params:
+        raise InrError(f"params is {params}, but {name} has {count}; raise it, or make the model smaller")
+    return model
 
 
 def factor_callbacks(train: TrainOptions, tolerance: float = 1) -> list[pl.Callback]:
@@ -79,12 +67,15 @@ def choose_architecture(
     job: Job,
     finest: Sequence[int],
     channels: int,
-    useful: int | None = None,
-    least: int = LEAST_BUDGET,
+    useful: int = 0,
     spans_per_term: float = 10,
     most_terms: int = 1 << 30,
 ) -> Architecture:
-    """The sizes of a built-in model. What `most_terms` leaves of the budget goes to a finer grid."""
+    """The sizes of a built-in model. `finest` is the signal's resolution along each axis.
+
+    Unless the recipe gives `params`, the budget is lowered to the `useful` number of parameters. It goes furthest when
+    all axes together have about `spans_per_term` times the rank. What `most_terms` leaves goes to a finer grid.
+    """
     options, grid = method.model, given_grid(method.model, len(finest))
     hidden = options.hidden if options.residual else ()
     request = Request(finest, grid, (), options.rank, most_terms, options.degree, options.layers, options.path, hidden)
@@ -94,7 +85,7 @@ def choose_architecture(
 
     coarsest = request.scaled(0)
     fixed = count(coarsest, 1)
-    budget = job.target.params or max(fixed, min(options.budget, max(useful or options.budget, least) + fixed))
+    budget = job.target.params or max(fixed, min(options.budget, (useful or options.budget) + fixed))
     free = max(budget - fixed, 0)
     terms = options.rank or min(most_terms, math.sqrt(free / spans_per_term) + 1)
     spans = request.scaled(free / terms / sum(finest))
@@ -108,7 +99,7 @@ def choose_architecture(
     return architecture
 
 
-def import_model(options: ModelOptions, params: int | None, dims: int, channels: int) -> nn.Module:
+def _imported(options: ModelOptions, params: int | None, dims: int, channels: int) -> nn.Module:
     """Calls the class or function with `model.args`, and with whichever of the signal's sizes it has a name for."""
     name, budget = options.kind, params or options.budget
     sizes = {"dims": dims, "in_features": dims, "out_features": channels, "channels": channels, "params": budget}
@@ -120,19 +111,6 @@ def import_model(options: ModelOptions, params: int | None, dims: int, channels:
         raise InrError(f"cannot build the model {name}: {type(error).__name__}: {one_line(error)}") from error
     if not isinstance(model, nn.Module):
         raise InrError(f"{name} gives a {type(model).__name__}; it must give a torch.nn.Module")
-    return checked(model, name, params, dims, channels)
-
-
-def checked(model: nn.Module, name: str, params: int | None, dims: int, channels: int) -> nn.Module:
-    """`model` itself, if it suits the signal and has at most `params` parameters."""
-    if isinstance(model, Framed):
-        raise InrError("a fit's model works on the unit cube; of a module from to_torch, give its .network")
-    check_unit_bounds(model)
-    if (outputs := outputs_of(model, dims)) != channels:
-        raise InrError(f"{name} has {outputs} outputs, but the signal has {channels}; let it take out_features")
-    count = sum(parameter.numel() for parameter in model.parameters())
-    if params is not None and count > params:
-        raise InrError(f"params is {params}, but {name} has {count}; raise it, or make the model smaller")
     return model
 
 

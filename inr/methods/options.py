@@ -36,9 +36,7 @@ class ModelOptions(Options):
     rank: Count | None = Field(None, description="Terms, or a network's width; by default from the budget.")
     grid: Counts | None = Field(None, description="Spans, for all axes or for each; by default from the budget.")
     degree: int = Field(3, ge=1, le=5, description="Of the B-splines.")
-    layers: int | None = Field(
-        None, ge=1, le=32, description="Of a KAN (2), a residual KAN (1), a SIREN (4) or fourier (3)."
-    )
+    layers: int | None = Field(None, ge=1, le=32, description="Of a KAN (2), residual KAN (1), SIREN (4), fourier (3).")
     budget: Count = Field(100_000, description="The most parameters to spend if neither rank nor params is given.")
     residual: bool = Field(False, description="Add a residual path, fed by the rank products, to the separable layer.")
     path: Literal["mlp", "kan"] = Field("mlp", description="The residual path: mlp or kan.")
@@ -91,12 +89,8 @@ class ModelMethod(Method):
 
     def unread(self, job: Job) -> dict[str, str]:
         if job.model is not None:
-            return {f"model.{name}": "model= is a module of your own" for name in ModelOptions.model_fields}
+            return self.keys_of("model", "model= is a module of your own")
         if self.model.kind == "separable" or self.model.is_imported:
             return self.model.unread()
         no_factors = f"a {self.model.kind} model has no factors"
         return self.model.unread() | dict.fromkeys(["train.normalise", "train.clip"], no_factors)
-
-    def train_keys_but(self, *read: str) -> dict[str, str]:
-        """For `unread`, in a method that does not train on batches."""
-        return {f"train.{name}": "" for name in TrainOptions.model_fields if name not in read}

@@ -16,7 +16,7 @@ from benchmarks.results import Table
 from benchmarks.setting import Setting
 from benchmarks.timing import one_thread, seconds
 from inr.kernels import autograd, reference
-from inr.measures.equations import PoissonTest
+from inr.measures.weak import PoissonTest
 from inr.methods.poisson.problems import manufactured
 from inr.models.record import record_of
 from inr.training.wandb_runs import log_figures

@@ -27,8 +27,7 @@ _MEASURED = 256
 
 
 def prepare(method: AutoDecoder, job: Job) -> Fit:
-    members, options, train = job.signal, method.collection, method.train
-    frame = members.frame
+    members, frame, options, train = job.signal, job.signal.frame, method.collection, method.train
     latent = options.code - PLACE * frame.is_shape
     if latent < 1:
         raise InrError(f"code is {options.code}, but a shape's box takes {PLACE} numbers of it; raise it")
@@ -46,12 +45,10 @@ def prepare(method: AutoDecoder, job: Job) -> Fit:
         return Record(Encoded(Tag.COLLECTION, encode_collection(shared), frame), frame)
 
     def squared_error(shared: SharedModel) -> float:
-        errors = []
+        errors, cube = [], frame.unit(frame.dims, frame.channels)
         for n in measured:
             samples = members.samples(n)
-            fitted = shared.member(shared.codes[n]).derivatives(
-                frame.unit(frame.dims, frame.channels), samples.points, 0
-            )
+            fitted = shared.member(shared.codes[n]).derivatives(cube, samples.points, 0)
             errors.append(np.nanmean(np.square((fitted[:, 0] - samples.values) * samples.weights())))
         return float(np.mean(errors))
 

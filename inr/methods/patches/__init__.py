@@ -34,15 +34,9 @@ class SolverOptions(Options):
     wide_overlap: int = Field(0, ge=0, le=8, description="Below about 38 dB, the first overlap is at least this.")
     coarse: Spacings = Field((0, 8), description="Coarse levels to try, as samples to a knot or 0 for none.")
     bilateral: bool = Field(True, description="Fit a bilateral filter to the decoded samples, where it saves bytes.")
-    lambda_scale: float = Field(
-        1.0, ge=0.1, le=10, description="Multiplies the rate-distortion multiplier, which is 0.115 squared steps a bit."
-    )
-    annealing: float = Field(
-        0.0, ge=0, le=4, description="Octaves by which the first sweep's step is coarser than the last one's."
-    )
-    relaxation: float = Field(
-        1.8, ge=0, lt=2, description="How fast the model is freed at clipped and missing samples; 0 for never."
-    )
+    lambda_scale: float = Field(1.0, ge=0.1, le=10, description="Multiplies λ, which is 0.115 squared steps a bit.")
+    annealing: float = Field(0.0, ge=0, le=4, description="Octaves from the first sweep's step down to the last one's.")
+    relaxation: float = Field(1.8, ge=0, lt=2, description="The rate of freeing clipped and missing samples, or 0.")
     lossless: bool = Field(True, description="Store the samples themselves where that is smaller.")
 
 
@@ -61,15 +55,10 @@ class Patches(Method):
     quality: QualityOptions = QualityOptions()
 
     def unread(self, job: Job) -> dict[str, str]:
-        keys = {
-            f"quality.{key}": f"{job.target.name} replaces the default quality" for key in QualityOptions.model_fields
-        }
-        keys = keys if job.target.name else {}
+        keys = self.keys_of("quality", f"{job.target.name} replaces the default quality") if job.target.name else {}
         if self.solver.terms == "global" or (job.signal is not None and len(job.signal.info.shape) > 4):
-            own = SolverOptions.model_fields.keys() - (
-                {"lossless"} if self.solver.terms == "local" else {"lossless", "terms"}
-            )
-            keys |= {f"solver.{key}": "this grid gets global terms, and no patches" for key in own}
+            read = ["lossless"] if self.solver.terms == "local" else ["lossless", "terms"]
+            keys |= self.keys_of("solver", "this grid gets global terms, and no patches", but=read)
         return keys
 
     def is_short(self, job: Job) -> bool:

@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from inr.codec.patches.bilateral import (
-    COLOURS,
-    MOST_PAIRS,
-    QUANTUM,
-    Bilateral,
-    Numbers,
-    geometry,
-    groups,
-    halos,
-    neighbour,
-    offsets,
-    varies,
-)
+from inr.codec.patches import bilateral
+from inr.codec.patches.bilateral import COLOURS, MOST_PAIRS, QUANTUM, Bilateral, halos
 from inr.codec.patches.levels import synthesise_slabs
 from inr.codec.patches.transforms import Array
 from inr.kernels.cpu import aligned_zeros
+from inr.methods.patches.candidates import BIT_LAMBDA
 from inr.methods.patches.grid import GridSolver
-from inr.methods.patches.rates import BIT_LAMBDA
 from inr.models.frame import MOST_COLOURS, Frame
 from inr.runtime.compiling import jit
 from inr.runtime.lanes import LANES, at, first_lanes, fma, largest, load, load_some, splat, stack_floats, store
@@ -78,16 +69,16 @@ def _normal_equations(solver: GridSolver, frame: Frame, width: int) -> np.ndarra
     """(C, F + 1, F + 1): the products of the F features and the error with each other, over the whole grid."""
     shape = solver.levels[-1].layout.shape
     rows, errors = solver.some_errors()
-    count, parts = 2 * len(offsets(shape)) + 1, {}
+    count, parts = 2 * len(bilateral.offsets(shape)) + 1, {}
     every = min(2 * (errors[0].size // (2 * _EXAMPLES)) + 1, 7) if np.prod(errors.shape[1:-1]) > _FEWEST_LINES else 1
 
     def add(own: slice, padded: np.ndarray) -> None:
-        starts, *place = geometry(shape, padded)
+        place = bilateral.geometry(shape, padded)
         parts[own.start] = part = np.zeros((frame.channels, count, count))
-        for group, numbers in groups(frame, solver.steps, width):
+        for group, numbers in bilateral.groups(frame, solver.steps, width):
             sums = aligned_zeros(len(numbers[0]), count, count, LANES)
             wanted = errors[group].reshape(len(sums), -1), own.start * errors[0, 0].size
-            _add_products(padded[group].reshape(-1), starts, *place, *numbers, every, *wanted, sums)
+            _add_products(padded[group].reshape(-1), place, numbers, every, *wanted, sums)
             part[group] = sums.sum(axis=-1, dtype=np.float64)
 
     synthesise_slabs(solver.model().levels, (rows, *whole_box(errors.shape[2:])), frame.channels, add, halos(shape))
@@ -97,45 +88,30 @@ def _normal_equations(solver: GridSolver, frame: Frame, width: int) -> np.ndarra
 
 
 @jit
-def _add_products(
-    values: Array,
-    starts: Array,
-    length: int,
-    taps: Array,
-    nearest: int,
-    gains: Numbers,
-    low: float,
-    high: float,
-    every: int,
-    errors: Array,
-    first: int,
-    sums: Array,
-) -> None:
+def _add_products(values: Array, place: Any, numbers: Any, every: int, errors: Array, first: int, sums: Array) -> None:
     """`sums` gets the lower triangle, lane by lane. The errors of these lines start at `errors[:, first]`."""
     centres, differences, features = stack_floats(COLOURS), stack_floats(COLOURS), stack_floats(_FEATURES)
-    plane, numbers, pairs, count = len(values) // len(gains), (gains, low, high), len(taps), sums.shape[1]
+    (starts, length, taps, nearest), gains = place, numbers[0]
+    plane, pairs, count = len(values) // len(gains), len(taps), sums.shape[1]
     for line in range(0, len(starts), every):
         for x in range(0, length, LANES):
             here = at(values, starts[line] + x)
-            mask = varies(here, plane, taps, nearest, numbers, centres) * first_lanes(length - x)
+            mask = bilateral.varies(here, plane, taps, nearest, numbers, centres) * first_lanes(length - x)
             if not largest(mask):
                 continue
             for n in range(len(gains) * count):
                 store(features, n * LANES, splat(0.0))
             for k in range(pairs):
                 for tap in (taps[k], -taps[k]):
-                    w = neighbour(at(here, tap), plane, numbers, centres, differences)
+                    w = bilateral.neighbour(at(here, tap), plane, numbers, centres, differences)
                     for c in range(len(gains)):
                         d, a = load(differences, c * LANES) * mask, at(features, (c * count + k) * LANES)
                         store(a, 0, fma(d, w, load(a, 0)))
                         store(a, pairs * LANES, d + load(a, pairs * LANES))
             for c in range(len(gains)):
                 own = at(features, c * count * LANES)
-                store(
-                    own,
-                    2 * pairs * LANES,
-                    load_some(errors, c * errors.shape[1] + first + line * length + x, length - x),
-                )
+                error = load_some(errors, c * errors.shape[1] + first + line * length + x, length - x)
+                store(own, 2 * pairs * LANES, error)
                 for i in range(count):
                     row, feature = at(sums, (c * count + i) * count * LANES), load(own, i * LANES)
                     for j in range(i + 1):

@@ -1,8 +1,8 @@
-"""From a grid and a target to the patch solver, and from that to a field."""
+"""From a grid and a target to the frame in which it is fitted, to the patch solver, and from that to a field."""
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 import math
 from typing import Any
 
@@ -16,12 +16,10 @@ from inr.export.overlays import ExactSamples, known_samples
 from inr.measures.fields import measure_grid
 from inr.methods.base import Fit, Job, Target
 from inr.methods.patches import Patches, QualityOptions, SolverOptions
-from inr.methods.patches.decorrelation import decorrelated
 from inr.methods.patches.fitting import GridFit
-from inr.methods.patches.targets import BoundCriterion, Criterion, QualityCriterion, SizeCriterion
+from inr.methods.patches.rate_control import BoundCriterion, Criterion, QualityCriterion, SizeCriterion
 from inr.methods.patches.tucker import TuckerFit
-from inr.models.frame import Frame
-from inr.models.model import Overlay
+from inr.models.frame import MOST_MIXED, Frame, channel_groups
 from inr.models.normalising import frame_for
 from inr.models.record import Record
 from inr.signals.bounds import Bound, absolute_bound, noise_bound, relative_bound, with_guarantee
@@ -43,22 +41,35 @@ _STRIP_PERIOD = 17
 """A prime, so that the strips fall on other rows of each slice."""
 _STRIP_MARGIN = 1.15
 """Strips compress a little worse than the whole."""
+_PAIRS = 1 << 12
+_ROTATION_SAVING = 0.15
+"""The share of the bits that a rotation must save, since it gives up a step and a slack for each channel."""
+_BITS_PER_ENTRY = 32
+"""Of the matrix: twice its own, to allow for the estimate's error."""
 
 
 def prepare(method: Patches, job: Job) -> Fit:
     options, target = method.solver, job.target
-    statistics = GridStatistics.of(job.signal, job.mask, _finds_labels(method, job))
+    # Labels are not sought against a budget, which they might exceed, nor in a drawing for which a quality is given.
+    is_drawing = job.signal.info.is_picture and job.signal.info.dtype == "uint8" and target.name is not None
+    finds_labels = job.finds_labels and options.lossless and not (target.bytes or target.params or is_drawing)
+    statistics = GridStatistics.of(job.signal, job.mask, finds_labels)
+    bound = None
+
+    def measure(field: Record) -> dict[str, Any]:
+        metrics = measure_grid(field, statistics.declared_test, relative=target.relative_error is not None)
+        return with_guarantee(metrics, statistics, bound)
+
     if len(statistics.labels) == statistics.grid.info.channels:
-        measure = functools.partial(_measure, target, statistics, None)
         return Fit(lambda: _stored(statistics, math.inf), measure, _Nothing(), log_every=1)  # type: ignore[arg-type,return-value]
     frame, criterion = _criterion(method.quality, target, statistics)
     bound = criterion.bound if isinstance(criterion, BoundCriterion) else None
-    exact = ExactSamples(statistics)
-    fit = _solver(options, criterion, frame, exact.overlays())
+    exact, blank = ExactSamples(statistics), Record(Encoded(Tag.LAPPED, b"", frame), frame)
+    blank.overlays = exact.overlays()
+    fit = _solver(options, criterion, blank)
 
     def export() -> Record:
-        field = fit.field()
-        meets_target = fit.meets_target
+        field, meets_target = fit.field(), fit.meets_target
         fit.release()
         if bound is not None:
             field.overlays = exact.within(bound, lambda box: field.model.read(field.frame, box))
@@ -75,48 +86,34 @@ def prepare(method: Patches, job: Job) -> Fit:
             return field
         return _stored(statistics, most) or field
 
-    return Fit(
-        export, functools.partial(_measure, target, statistics, bound), fit, log_every=1, export_keeps_state=False
-    )
+    return Fit(export, measure, fit, log_every=1, export_keeps_state=False)
 
 
-def _solver(options: SolverOptions, criterion: Criterion, frame: Frame, overlays: list[Overlay]) -> GridFit | TuckerFit:
-    if options.terms == "global" or frame.dims > FEW_AXES:
-        return TuckerFit(criterion, frame, overlays)
-    patches, samples = GridFit(criterion, frame, overlays, options), criterion.statistics.grid.samples
+def _solver(options: SolverOptions, criterion: Criterion, blank: Record) -> GridFit | TuckerFit:
+    if options.terms == "global" or blank.dims > FEW_AXES:
+        return TuckerFit(criterion, blank)
+    patches, samples = GridFit(criterion, blank, options), criterion.statistics.grid.samples
     is_affordable = samples.size <= _MOST_TRIED and max(samples.shape) <= _LONGEST_TRIED
-    if options.terms == "auto" and frame.dims == FEW_AXES and is_affordable and not criterion.by_parameter:
-        return TuckerFit(criterion, frame, overlays, patches)
+    if options.terms == "auto" and blank.dims == FEW_AXES and is_affordable and not criterion.by_parameter:
+        return TuckerFit(criterion, blank, patches)
     return patches
-
-
-def _finds_labels(method: Patches, job: Job) -> bool:
-    """Not against a budget, which they might exceed, nor in a drawing for which a quality is given."""
-    info, name = job.signal.info, job.target.name
-    is_drawing = info.is_picture and info.dtype == "uint8" and name is not None
-    return job.finds_labels and method.solver.lossless and name not in ("bytes", "params") and not is_drawing
-
-
-def _measure(target: Target, statistics: GridStatistics, bound: Bound | None, field: Record) -> dict[str, Any]:
-    metrics = measure_grid(field, statistics.declared_test, relative=target.relative_error is not None)
-    return with_guarantee(metrics, statistics, bound)
 
 
 def _criterion(quality: QualityOptions, target: Target, statistics: GridStatistics) -> tuple[Frame, Criterion]:
     """With the frame in which the fit is made."""
     if target.max_error is not None:
         frame, bound = frame_for(statistics), absolute_bound(statistics, target.max_error)
-        frame = decorrelated(statistics, frame, (bound.transformed + 0.5 * statistics.is_whole) / frame.scale)
+        frame = _decorrelated(statistics, frame, (bound.transformed + 0.5 * statistics.is_whole) / frame.scale)
         return frame, BoundCriterion(statistics, frame, bound)
     if most := target.bytes or target.params:
         # Least squares on radiance would spend the whole budget on the sun.
         is_hdr = statistics.is_colour and not statistics.is_for_the_eye
         frame = frame_for(statistics, knee=noise_bound(statistics, 1, quality.picture_psnr).knee if is_hdr else None)
-        frame = decorrelated(statistics, frame, _BUDGET_ERROR)
+        frame = _decorrelated(statistics, frame, _BUDGET_ERROR)
         return frame, SizeCriterion(statistics, frame, most, by_parameter=target.bytes is None)
     if target.psnr is not None or (target.name is None and statistics.is_for_the_eye):
         psnr = target.psnr or quality.picture_psnr
-        frame = decorrelated(statistics, frame_for(statistics), 10 ** (-psnr / 20))
+        frame = _decorrelated(statistics, frame_for(statistics), 10 ** (-psnr / 20))
         return frame, QualityCriterion(statistics, frame, psnr, target.psnr is None)
 
     statistics.find_common(only_zero=target.name is not None)
@@ -130,7 +127,7 @@ def _criterion(quality: QualityOptions, target: Target, statistics: GridStatisti
         loosest = math.sqrt(3) * statistics.usual_peaks * 10 ** (-least_psnr / 20)
         errors = np.where(bound.knee > 0, errors, np.minimum(errors, loosest))
     frame = frame_for(statistics, knee=bound.knee, errors=errors)
-    frame = decorrelated(statistics, frame, errors / frame.scale)
+    frame = _decorrelated(statistics, frame, errors / frame.scale)
     return frame, BoundCriterion(statistics, frame, bound, least_psnr)
 
 
@@ -184,3 +181,51 @@ class _Nothing(Solver):
 
     def step(self) -> dict[str, float]:
         return {}
+
+
+def _decorrelated(statistics: GridStatistics, frame: Frame, errors: np.ndarray | float) -> Frame:
+    """`frame` with its channels rotated to their principal axes (the Karhunen-Loève transform), if that saves bits.
+
+    They are first scaled so that their `errors`, (C,) in normalised values, are the same, which a rotation then keeps.
+    A component whose neighbours differ with the variance v takes about ½ log2(1 + v / error²) bits a sample.
+    """
+    if frame.mixing is not None or not 1 < frame.channels <= MOST_MIXED or len(statistics.labels):
+        return frame
+    varies = statistics.limits[1] > statistics.limits[0]
+    errors = np.maximum(np.resize(errors, frame.channels), 2.0**-24)
+    differences = _differences(statistics, frame) / errors
+    if not (len(differences) and varies.any()):
+        return frame
+    mixing, before, after, entries = np.zeros((frame.channels, frame.channels)), 0.0, 0.0, 0
+    for group in channel_groups(frame.channels):
+        covariance = differences[:, group].T @ differences[:, group] / len(differences)
+        eigenvalues, axes = np.linalg.eigh(covariance)
+        mixing[group, group] = axes[:, ::-1].astype(np.float16)
+        before += _bits(covariance.diagonal())
+        after += _bits(eigenvalues)
+        entries += axes.size
+    after += _BITS_PER_ENTRY * entries / math.prod(statistics.grid.info.shape)
+    if not after < (1 - _ROTATION_SAVING) * before:
+        return frame
+    scale = np.where(varies, frame.scale * errors / errors[varies].min(), frame.scale)
+    return dataclasses.replace(frame, scale=scale, mixing=mixing)
+
+
+def _differences(statistics: GridStatistics, frame: Frame) -> np.ndarray:
+    """(pairs, C): between random samples and their neighbours along the longest axis. 0 if one is not fitted."""
+    samples, shape = statistics.grid.samples, np.array(statistics.grid.info.shape)
+    step = np.eye(len(shape), dtype=int)[shape.argmax()]
+    if shape.max() == 1:
+        return np.zeros((0, frame.channels))
+    starts = np.random.default_rng(0).integers(shape - step, size=(_PAIRS, len(shape)))
+    pairs = samples[*np.stack([starts, starts + step]).transpose(2, 0, 1)]
+    is_fitted = (pairs >= statistics.limits[0]) & (pairs <= statistics.limits[1])
+    is_fitted &= ~statistics.grid.info.is_nodata(pairs)
+    if statistics.left_out is not None:
+        is_fitted &= ~(statistics.left_out[*starts.T] | statistics.left_out[*(starts + step).T])
+    first, second = np.where(is_fitted.all(axis=0), np.moveaxis(frame.from_samples(pairs, np.float64), 0, -1), 0)
+    return second - first
+
+
+def _bits(variances: np.ndarray) -> float:
+    return float(np.log2(1 + np.maximum(variances, 0)).sum() / 2)

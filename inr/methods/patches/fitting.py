@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import copy
+import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,9 @@ from inr.codec.sections import Encoded
 from inr.codec.tags import Tag
 from inr.methods.patches import SolverOptions
 from inr.methods.patches.bilateral import learn_bilateral
+from inr.methods.patches.candidates import BIT_LAMBDA
 from inr.methods.patches.grid import GridSolver, Levels
-from inr.methods.patches.rates import BIT_LAMBDA
-from inr.methods.patches.targets import Criterion
-from inr.models.frame import Frame
-from inr.models.model import Overlay
+from inr.methods.patches.rate_control import Criterion
 from inr.models.normalising import normalised
 from inr.models.record import Record
 from inr.signals.bounds import block_noises
@@ -64,21 +62,17 @@ class GridFit(Solver):
 
     A coarse level is redundant with the fine one. That wastes a third of the bytes of a scan with hard edges, and saves
     nine tenths on a smooth field, so each is tried on a part of the grid. So is each of `options.overlap`: a picture
-    that was once a JPEG takes fewer bytes in patches that hardly overlap.
+    that was once a JPEG takes fewer bytes in patches that hardly overlap. `blank` is the file but for its model.
     """
 
-    def __init__(self, criterion: Criterion, frame: Frame, overlays: Sequence[Overlay], options: SolverOptions) -> None:
-        self.criterion = criterion
-        self.frame = frame
-        self.overlays = list(overlays)
-        self.options = options
+    def __init__(self, criterion: Criterion, blank: Record, options: SolverOptions) -> None:
+        self.criterion, self.blank, self.frame, self.options = criterion, blank, blank.frame, options
         self.control = criterion.rate_control(options.sweeps)
         self.control.annealing = max(options.annealing, _GAP_ANNEALING * criterion.statistics.has_gaps)
         is_rough = bool(np.exp2(self.control.log_steps.min()) > _ROUGH_STEP)
         self.solver = self._solver(Levels(options.coarse[0], max(options.overlap[0], options.wide_overlap * is_rough)))
         self._bilateral_steps = self.solver.steps
         self._has_tried = len(options.coarse) == len(options.overlap) == 1
-        self._has_tried_steps = False
 
     @property
     def done(self) -> bool:
@@ -89,24 +83,24 @@ class GridFit(Solver):
         return min(1, self.control.sweep / (self.control.schedule + 1))
 
     def with_tracked(self, metrics: dict[str, float]) -> dict[str, float]:
-        measures = {"psnr": self.psnr, "bytes": self.size}
-        return metrics | {name: measure() for name, measure in measures.items() if name not in metrics}
+        if "psnr" not in metrics:
+            metrics = metrics | {"psnr": self.criterion.statistics.test.errors(self.live_field().to_slabs()[1]).psnr}
+        return metrics if "bytes" in metrics else metrics | {"bytes": self.size()}
 
     def step(self) -> dict[str, float]:
-        if not (self._has_tried_steps or self.criterion.correction_steps is None):
-            self._try_steps(self.criterion.correction_steps)
-        self._has_tried_steps = True
+        if (widths := self.criterion.correction_steps) is not None and not self.solver.sweeps:
+            self._try_steps(widths)
         steps = np.resize(self.control.steps, self.frame.channels)
         if not self._has_tried and self.control.sweep >= min(_TRIAL_AFTER, self.control.schedule - 1):
             self._has_tried = True
-            self._try_levels(np.resize(np.exp2(self.control.log_steps), self.frame.channels))
+            self._try_levels()
         lambda_scales = self.options.lambda_scale * np.exp2(self.control.log_lambdas + self.control.trims)
         self.solver.sweep(steps, lambda_scales, self.criterion.by_parameter, self.control.shares)
         if self._wants_bilateral():
             self.solver.bilateral = learn_bilateral(self.solver, self.frame)
             self._bilateral_steps = self.solver.steps
-            self.control.forget()
-        if (widths := self.criterion.correction_steps) is not None and self._wants_reweighing(widths):
+            self.control.last[:] = np.nan  # The filter changes the excess too.
+        if widths is not None and self._wants_reweighing(widths):
             self.solver.favour_outliers(widths / 2)
         excess, metrics = self.criterion.measure(self.live_field(), self.size)
         self.control.observe(excess)
@@ -119,16 +113,15 @@ class GridFit(Solver):
         return later == 0 or (later > 0 and np.abs(np.log2(self.solver.steps / self._bilateral_steps)).max() > _STALE)
 
     def _wants_reweighing(self, widths: np.ndarray) -> bool:
-        if self.solver.in_slabs or self.control.schedule - self.solver.sweeps != _AFTER_REWEIGHING:
-            return False
-        return bool(np.all(self.solver.steps < _FEW_OUTLIERS * widths))
+        is_due = not self.solver.in_slabs and self.control.schedule - self.solver.sweeps == _AFTER_REWEIGHING
+        return is_due and bool(np.all(self.solver.steps < _FEW_OUTLIERS * widths))
 
     def live_field(self) -> Record:
         """A view of the present state. It decodes as `field` would, but is not coded."""
-        return self._with_overlays(Record(self.solver.model(), self.frame))
+        return self.blank.with_model(self.solver.model())
 
     def field(self) -> Record:
-        return self._with_overlays(Record(Encoded(Tag.LAPPED, self.solver.encode(), self.frame), self.frame))
+        return self.blank.with_model(Encoded(Tag.LAPPED, self.solver.encode(), self.frame))
 
     @property
     def meets_target(self) -> bool:
@@ -141,28 +134,15 @@ class GridFit(Solver):
     def size(self) -> int:
         return len(container.encode(self.field()))
 
-    def psnr(self) -> float:
-        return self.criterion.statistics.test.errors(self.live_field().to_slabs()[1]).psnr
-
     def state_dict(self) -> dict[str, Any]:
-        own = {
-            "levels": list(self.solver.choice),
-            "has_tried": self._has_tried,
-            "bilateral_steps": self._bilateral_steps,
-        }
-        return own | {"solver": self.solver.state(), "control": copy.deepcopy(vars(self.control))}
+        own = {"has_tried": self._has_tried, "bilateral_steps": self._bilateral_steps, "solver": self.solver.state()}
+        return own | {"levels": list(self.solver.choice), "control": dataclasses.asdict(self.control)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._switch(Levels(*state["levels"]))
-        self._has_tried = state["has_tried"]
-        self._has_tried_steps = True  # A state is saved only after a step.
-        self._bilateral_steps = state["bilateral_steps"]
+        self._has_tried, self._bilateral_steps = state["has_tried"], state["bilateral_steps"]
         self.solver.restore(state["solver"])
         vars(self.control).update(state["control"])
-
-    def _with_overlays(self, field: Record) -> Record:
-        field.overlays = list(self.overlays)
-        return field
 
     def _solver(self, choice: Levels, box: Box | None = None) -> GridSolver:
         return GridSolver(self.criterion.statistics, self.frame, choice, self.options, box)
@@ -172,7 +152,7 @@ class GridFit(Solver):
             del self.solver  # First, so that two are never in memory.
             self.solver = self._solver(choice)
 
-    def _try_levels(self, steps: np.ndarray) -> None:
+    def _try_levels(self) -> None:
         shape, best, options = self.solver.shape, self.solver.choice, self.options
         is_dense = self.solver.model().parameters > _TRIAL_DENSITY * math.prod(shape) * self.frame.channels
         spacings = () if is_dense else options.coarse[1:]
@@ -184,7 +164,13 @@ class GridFit(Solver):
         # A trial of most of the grid would double the memory, so the fit starts again after it.
         if restart := 2 * math.prod(box_shape(box)) > math.prod(shape):
             del self.solver
-        trial = functools.cache(lambda choice: self._trial(choice, box, steps))
+        steps = np.resize(np.exp2(self.control.log_steps), self.frame.channels)
+
+        @functools.cache
+        def trial(choice: Levels) -> tuple[float, float]:
+            """The bits that the box takes, and its distortion over λ."""
+            solver = self._solved(choice, box, steps)
+            return 8 * len(solver.encode()), solver.squared_error() / (BIT_LAMBDA * np.exp(2 * np.log(steps).mean()))
 
         def cheapest(rivals: list[Levels], margin: float) -> Levels:
             bits, errors = np.transpose([trial(choice) for choice in (best, *rivals)])
@@ -200,12 +186,7 @@ class GridFit(Solver):
         if not self.solver.sweeps:
             self.control.reopen(self.control.schedule)
 
-    def _trial(self, choice: Levels, box: Box, steps: np.ndarray) -> tuple[float, float]:
-        """The bits that `box` takes, and its distortion over λ."""
-        solver = self._solved(choice, box, steps)
-        return 8 * len(solver.encode()), solver.squared_error() / (BIT_LAMBDA * np.exp(2 * np.log(steps).mean()))
-
-    def _try_steps(self, corrections: np.ndarray) -> None:
+    def _try_steps(self, widths: np.ndarray) -> None:
         """Move the step to where a part of the grid and its corrections take the fewest bytes.
 
         Smooth data wants a fine step and few corrections. Noise is coded better by corrections than by the fit.
@@ -217,19 +198,12 @@ class GridFit(Solver):
         @functools.cache
         def size(octaves: float) -> int:
             solver = self._solved(self.solver.choice, box, steps * 2**octaves)
-            counts = np.rint(solver.errors() / corrections.reshape(-1, *[1] * len(shape)))
-            return len(solver.encode()) + len(encode_integers(counts.clip(-LARGEST, LARGEST), is_grouped=True))
+            return len(solver.encode()) + corrections_bytes(solver.errors() / widths.reshape(-1, *[1] * len(shape)))
 
-        best = 0.0
-        for move, share in _STEP_MOVES:
-            if best == 0:
-                while abs(best) < _FARTHEST_STEP and size(best + move) < share * size(best):
-                    best += move
+        best = cheapest_step(size, 0.0, _STEP_MOVES, _FARTHEST_STEP)
         # Under a bound far below the noise, the bytes hardly change with the step until it is above the noise.
-        few = normalised(self.criterion.statistics, self.frame, sample_box(shape, _LEAST_TRIAL / self.frame.channels))[
-            0
-        ]
-        noises = np.nan_to_num(np.fmin.reduce(block_noises(few)))
+        few = sample_box(shape, _LEAST_TRIAL / self.frame.channels)
+        noises = np.nan_to_num(np.fmin.reduce(block_noises(normalised(self.criterion.statistics, self.frame, few)[0])))
         beyond = math.log2(max(float(np.median(_NOISE_STEP * noises / steps)), 1))
         if beyond > max(best, 0) + _FARTHEST_STEP:
             best = min(best, beyond, key=size)
@@ -248,3 +222,18 @@ def sample_box(shape: Sequence[int], samples: float) -> Box:
     sides = even_sides(tuple(shape), int(samples))
     starts = [min(max(3 * n // 8 - side // 2, 0), n - side) // _BLOCK * _BLOCK for n, side in zip(shape, sides)]
     return tuple(slice(start, start + side) for start, side in zip(starts, sides))
+
+
+def corrections_bytes(errors: np.ndarray) -> int:
+    """For `errors`, (C, ...), in steps of the corrections."""
+    return len(encode_integers(np.rint(errors).clip(-LARGEST, LARGEST), is_grouped=True))
+
+
+def cheapest_step(size: Callable[[float], float], start: float, moves: Sequence[Sequence[float]], most: float) -> float:
+    """Repeat the first of the `moves` that helps, for `most` octaves. Each has a share of the `size` to get below."""
+    best = start
+    for move, share in moves:
+        if best == start:
+            while abs(best - start) < most and share * size(best) > size(best + move):
+                best += move
+    return best

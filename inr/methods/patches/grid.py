@@ -11,6 +11,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from inr.codec.chunks import MAX_CHUNK, Chunking, LazyChunks, map_in_parallel
 from inr.codec.patches.bilateral import Bilateral, halos, inner
@@ -19,10 +20,9 @@ from inr.codec.patches.model import PatchModel
 from inr.codec.patches.section import decode_chunk, encode_chunk, encode_level, join_levels
 from inr.errors import InrError
 from inr.methods.patches import SolverOptions
-from inr.methods.patches.outliers import reweigh
-from inr.methods.patches.rates import BIT_LAMBDA, lambda_table
-from inr.methods.patches.residual import Residual
-from inr.methods.patches.slack import ABOVE, BELOW
+from inr.methods.patches.candidates import BIT_LAMBDA, lambda_table
+from inr.methods.patches.slack import ABOVE, BELOW, relax, reweigh
+from inr.methods.patches.sweep import visit
 from inr.models.frame import Frame
 from inr.models.normalising import normalised
 from inr.runtime.memory import require_memory
@@ -37,7 +37,6 @@ _CHUNK_PATCHES = 520
 _CHUNK_NUMBERS = 1 << 23
 _LEAST_FREE = 0.005
 """The share of samples on a limit from which their slack is worth its time and memory."""
-EVERY_PATCH = np.array([[0.0, 1.0]])
 _FIRST_LAMBDA_SCALE = 10
 """At first a coarse level takes only what it is far better at than the fine one."""
 
@@ -59,9 +58,7 @@ class LevelState:
         most = min(_CHUNK_PATCHES, _CHUNK_NUMBERS / (layout.numbers * channels))
         self.chunking = Chunking.of(layout.patches, most, SLAB_SAMPLES // row if in_slabs else None)
         if layout.numbers * channels > MAX_CHUNK:
-            raise InrError(
-                f"{channels} channels are too many for a grid of {len(layout.axes)} axes; fit them in groups"
-            )
+            raise InrError(f"{channels} channels are too many for a grid of {len(rest) + 1} axes; fit them in groups")
         self.steps = np.ones((len(self.chunking), channels), np.float32)
         self.streams: list[bytes | None] = [b""] * len(self.chunking)
         """None where a chunk has changed since it was coded."""
@@ -105,22 +102,15 @@ class LevelState:
 
     def _from_streams(self) -> LazyChunks[Chunk]:
         # Through locals: a cycle back to this object would keep its chunks until the next collection.
-        layout, chunking, steps, streams = self.layout, self.chunking, self.steps, self.streams
-        return LazyChunks(
-            chunking, streams, lambda n: decode_chunk(layout, steps[n], streams[n] or b"", chunking.box(n))
-        )
+        layout, box, steps, streams = self.layout, self.chunking.box, self.steps, self.streams
+        return LazyChunks(self.chunking, streams, lambda n: decode_chunk(layout, steps[n], streams[n] or b"", box(n)))
 
 
 class GridSolver:
     """Fits `box` of a grid, by default all of it."""
 
     def __init__(
-        self,
-        statistics: GridStatistics,
-        frame: Frame,
-        choice: Levels,
-        options: SolverOptions,
-        box: Box | None = None,
+        self, statistics: GridStatistics, frame: Frame, choice: Levels, options: SolverOptions, box: Box | None = None
     ) -> None:
         self._relaxation = options.relaxation
         self.bilateral: Bilateral | None = None
@@ -138,46 +128,41 @@ class GridSolver:
         layouts.append(Layout.of(shape, 1, sides, choice.overlap))
         self.levels = [LevelState(layout, frame.channels, self.in_slabs) for layout in layouts]
         if not self.in_slabs:
-            self._residual = Residual(*self._samples(slice(0, shape[0])), 0)
+            self._residual, self._slack = self._samples(slice(0, shape[0]))
 
     def sweep(
-        self,
-        steps: np.ndarray,
-        lambda_scales: np.ndarray | float = 1.0,
-        by_parameter: bool = False,
-        shares: np.ndarray = EVERY_PATCH,
+        self, steps: np.ndarray, scales: ArrayLike = 1, by_parameter: bool = False, shares: ArrayLike = (0.0, 1.0)
     ) -> None:
         """Refit the patches at these steps, (C,), in normalised values. A channel whose step is 0 is left alone.
 
-        `shares`, (G, 2), is as for `sweep.visit`, for each channel or for all. If no channel is swept
-        whole, the coarse level and the slack stay as they are.
+        `scales` multiply λ, and `shares` is as for `visit`; both are for each channel or for all. If no channel is
+        swept whole, the coarse level and the slack stay as they are.
         """
         steps, shares = steps.astype(np.float32), np.resize(shares, (len(steps), 2))
         is_whole = bool(np.any((shares[:, 1] >= 1) & (steps > 0)))
         for level in self.levels if is_whole else self.levels[-1:]:
             is_first_coarse = self.sweeps == 0 and level is not self.levels[-1]
-            lambdas = lambda_table(
-                by_parameter, np.resize(lambda_scales, len(steps)) * (_FIRST_LAMBDA_SCALE if is_first_coarse else 1)
-            )
+            first_scale = _FIRST_LAMBDA_SCALE if is_first_coarse else 1
+            lambdas = lambda_table(by_parameter, np.resize(scales, len(steps)) * first_scale)
             for slab in level.slabs() if self.in_slabs else [whole_box(level.layout.patches)]:
                 rows = level.rows_of(slab)
-                residual = self._fresh_residual(rows) if self.in_slabs else self._residual
+                residual, slack = self._fresh_residual(rows) if self.in_slabs else (self._residual, self._slack)
                 chunks = level.touching(slab)
                 if self.sweeps == 0 and not is_first_coarse:
                     # Neighbours are not quite orthogonal, so from nothing it would take many sweeps to converge.
                     least = BIT_LAMBDA * float(steps.min()) ** 2
-                    level.layout.interpolate(chunks, residual.values, rows.start, least)
+                    level.layout.interpolate(chunks, residual, rows.start, least)
                     if self.in_slabs:  # What is left belongs to the next slab, which is still empty.
-                        residual.values[:] = 0
+                        residual[:] = 0
                     else:
-                        _subtract([PatchLevel.of(level.layout, chunks)], residual.values, rows)
+                        _subtract([PatchLevel.of(level.layout, chunks)], residual, rows)
                 # A slab forgets the terms that it was trying, so it gets a second visit to grow them again.
                 for _ in range(1 + self.in_slabs):
-                    residual.visit(level.layout, chunks, steps, lambdas, shares)
+                    visit(level.layout, chunks, residual, rows.start, steps, lambdas, shares)
                     if level is self.levels[-1] and is_whole:
-                        residual.relax(self._relaxation)
+                        relax(residual, slack, self._relaxation)
                 level.note_changed(slab, chunks)
-                del residual, chunks
+                del residual, slack, chunks
         self.sweeps += 1
 
     @property
@@ -187,8 +172,8 @@ class GridSolver:
 
     def errors(self) -> np.ndarray:
         """Of a resident grid, (C, ...) in lane order, before rounding. The slack is first set to its best."""
-        self._residual.relax(min(self._relaxation, 1.0))
-        return self._residual.values
+        relax(self._residual, self._slack, min(self._relaxation, 1.0))
+        return self._residual
 
     def squared_error(self) -> float:
         errors = self.errors().ravel()
@@ -196,7 +181,7 @@ class GridSolver:
 
     def favour_outliers(self, bounds: np.ndarray) -> None:
         """Reweigh a resident grid's residual for these bounds, (C,). After that, `errors` are no longer true."""
-        shape, residual = self.levels[-1].layout.shape, self._residual.values
+        shape, residual = self.levels[-1].layout.shape, self._residual
 
         def change(rows: slice, padded: np.ndarray) -> None:
             changes = np.zeros_like(residual[:, rows])
@@ -213,7 +198,7 @@ class GridSolver:
             return slice(0, self.shape[self._order[0]]), self.errors()
         slabs = self.levels[-1].slabs()
         rows = self.levels[-1].rows_of(slabs[len(slabs) // 2])
-        return rows, self._fresh_residual(rows).values
+        return rows, self._fresh_residual(rows)[0]
 
     def model(self) -> PatchModel:
         """A view of the present state."""
@@ -224,20 +209,15 @@ class GridSolver:
         return join_levels([level.encode() for level in self.levels], self.bilateral)
 
     def state(self) -> dict[str, Any]:
-        levels = [level.state() for level in self.levels]
-        return {
-            "sweeps": self.sweeps,
-            "levels": levels,
-            "bilateral": self.bilateral and vars(self.bilateral),
-            "residual": None if self.in_slabs else [self._residual.values, self._residual.slack],
-        }
+        own = {"sweeps": self.sweeps, "bilateral": self.bilateral and vars(self.bilateral)}
+        residual = None if self.in_slabs else [self._residual, self._slack]
+        return own | {"levels": [level.state() for level in self.levels], "residual": residual}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.sweeps = state["sweeps"]
         self.bilateral = state["bilateral"] and Bilateral(**state["bilateral"])
         if not self.in_slabs:
-            values, slack = state["residual"]
-            self._residual = Residual(values, slack, 0)
+            self._residual, self._slack = state["residual"]
         for level, own in zip(self.levels, state["levels"]):
             level.restore(own)
 
@@ -269,13 +249,13 @@ class GridSolver:
         is_useful = missing is not None or np.count_nonzero(free) > _LEAST_FREE * free.size
         return free if is_useful else None
 
-    def _fresh_residual(self, rows: slice) -> Residual:
-        values, free = self._samples(rows)
-        _subtract(self.model().levels, values, rows)
-        residual = Residual(values, free, rows.start)
+    def _fresh_residual(self, rows: slice) -> tuple[np.ndarray, np.ndarray | None]:
+        """With its slack."""
+        residual, slack = self._samples(rows)
+        _subtract(self.model().levels, residual, rows)
         if self.sweeps:
-            residual.relax(1.0)
-        return residual
+            relax(residual, slack, 1.0)
+        return residual, slack
 
 
 def _subtract(levels: list[PatchLevel], residual: np.ndarray, rows: slice) -> None:

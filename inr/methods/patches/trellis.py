@@ -1,7 +1,7 @@
 """Trellis-coded quantisation of a dense block, by Viterbi's algorithm with a state in each lane.
 
 `kernels.blocks` describes the trellis. At high rates the best path is nearly 1 dB closer to a block than rounding is,
-for the same bits. Those are modelled as in `dense`.
+for the same bits. Those are modelled as in `candidates`.
 """
 
 from __future__ import annotations
@@ -11,24 +11,9 @@ from typing import Any
 import numpy as np
 
 from inr.codec.patches.transforms import MAX_DIMS, TRELLIS_UNIT, Array, Pointer, advance, count_rows, row_length
+from inr.runtime import lanes
 from inr.runtime.compiling import inline, routine
-from inr.runtime.lanes import (
-    LANES,
-    at,
-    first_lanes,
-    floor,
-    fma,
-    larger,
-    load,
-    permutation,
-    rough_log2,
-    smaller,
-    splat,
-    stack_floats,
-    stack_ints,
-    store,
-    with_sign,
-)
+from inr.runtime.lanes import LANES, at, floor, fma, larger, load, rough_log2, smaller, splat, store, with_sign
 
 _BRANCHES = 4
 """A branch's number is twice the parity of its state, plus the parity of its index."""
@@ -49,8 +34,8 @@ def _state_before(state: int, parity: int) -> int:
     return (state ^ 9 * top ^ 2 * parity) << 1 | top
 
 
-_by_even_index = permutation([_state_before.py_func(state, 0) for state in range(LANES)])
-_by_odd_index = permutation([_state_before.py_func(state, 1) for state in range(LANES)])
+_by_even_index = lanes.permutation([_state_before.py_func(state, 0) for state in range(LANES)])
+_by_odd_index = lanes.permutation([_state_before.py_func(state, 1) for state in range(LANES)])
 _IS_ODD = (np.arange(LANES) % 2).astype(np.float32)
 
 
@@ -92,11 +77,11 @@ def fit_trellis(
     `work` has `TRELLIS_BUFFERS` buffers, `stride` apart.
     """
     choices, lengths = at(work, _BRANCHES * stride), at(work, (_BRANCHES + 1) * stride)
-    rows, index, costs = count_rows(sides), stack_ints(MAX_DIMS), stack_floats(_COSTS)
+    rows, index, costs = count_rows(sides), lanes.stack_ints(MAX_DIMS), lanes.stack_floats(_COSTS)
     scaled: Any = np.float32(per_bit * _BIT_SHARE / TRELLIS_UNIT**2)
     for d in range(MAX_DIMS):
         index[d] = 0
-    paths = (1 - first_lanes(1)) * _UNREACHABLE
+    paths = (1 - lanes.first_lanes(1)) * _UNREACHABLE
     for row in range(rows):
         lengths[row] = length = row_length(head, index, len(sides))
         advance(index, sides)

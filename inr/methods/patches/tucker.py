@@ -5,24 +5,20 @@ A patch of D axes has 16^D samples, so patches serve up to four. On a smooth gri
 
 from __future__ import annotations
 
-import copy
 import dataclasses
+import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from inr.codec import container
-from inr.codec.integers import LARGEST, encode_integers
 from inr.codec.sections import Encoded
 from inr.codec.tags import Tag
 from inr.codec.tucker import MAX_NUMBERS, TuckerQuantiser, decode_tucker
 from inr.errors import InrError
-from inr.methods.patches.fitting import GridFit
-from inr.methods.patches.targets import USUAL_STEP, BoundCriterion, Criterion
-from inr.models.frame import Frame
-from inr.models.model import Overlay
+from inr.methods.patches.fitting import GridFit, cheapest_step, corrections_bytes
+from inr.methods.patches.rate_control import USUAL_STEP, BoundCriterion, Criterion
 from inr.models.normalising import normalised
 from inr.models.record import Record
 from inr.runtime.memory import require_memory
@@ -45,20 +41,16 @@ _LAMBDA_OCTAVES = 0.15
 class TuckerFit(Solver):
     """With `patches`, that fit runs first, and is the result unless global terms beat it."""
 
-    def __init__(
-        self, criterion: Criterion, frame: Frame, overlays: Sequence[Overlay], patches: GridFit | None = None
-    ) -> None:
+    def __init__(self, criterion: Criterion, blank: Record, patches: GridFit | None = None) -> None:
         samples = criterion.statistics.grid.samples
         if samples.size > MAX_NUMBERS or max(min(n, samples.size // n) for n in samples.shape) > _LONGEST:
             raise InrError(
                 f"global terms take up to 2^30 samples, and one axis over {_LONGEST:,} only if all the others together "
                 "are under that; cut the grid into parts"
             )
-        self.criterion, self.frame, self.overlays = criterion, frame, list(overlays)
-        self._patches = patches
+        self.criterion, self.blank, self._patches = criterion, blank, patches
         control = criterion.rate_control(1)
-        start = control.log_steps.min(keepdims=True)
-        bounds = np.array([[criterion.bounds[0].min()], [criterion.bounds[1].min()]])
+        start, bounds = control.log_steps.min(keepdims=True), criterion.bounds.min(axis=1, keepdims=True)
         self._control = dataclasses.replace(control, log_steps=start, bounds=bounds)
         self._payload = b""
         self._has_lost = False
@@ -101,9 +93,7 @@ class TuckerFit(Solver):
     def field(self) -> Record:
         if self._patches and self._has_lost:
             return self._patches.field()
-        field = Record(Encoded(Tag.TUCKER, self._payload, self.frame), self.frame)
-        field.overlays = list(self.overlays)
-        return field
+        return self.blank.with_model(Encoded(Tag.TUCKER, self._payload, self.blank.frame))
 
     def release(self) -> None:
         """Free all that only the steps need."""
@@ -112,7 +102,7 @@ class TuckerFit(Solver):
     def state_dict(self) -> dict[str, Any]:
         own = {"payload": self._payload, "has_lost": self._has_lost, "truncation": self._truncation}
         rival = self._patches.state_dict() if self._patches else {}
-        return own | {"control": copy.deepcopy(vars(self._control)), "patches": rival}
+        return own | {"control": dataclasses.asdict(self._control), "patches": rival}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._payload, self._has_lost, self._truncation = state["payload"], state["has_lost"], state["truncation"]
@@ -126,7 +116,7 @@ class TuckerFit(Solver):
         if self._quantiser is None:
             grid = self.criterion.statistics.grid
             require_memory(16 * grid.samples.size, "decomposing the grid")
-            values, missing = normalised(self.criterion.statistics, self.frame, whole_box(grid.info.shape))
+            values, missing = normalised(self.criterion.statistics, self.blank.frame, whole_box(grid.info.shape))
             rng, sides = np.random.default_rng(0), even_sides(grid.info.shape, _TRIAL_SAMPLES // len(values))
             self._rows = [np.sort(rng.permutation(n)[:side]) for n, side in zip(grid.info.shape, sides)]
             picks: Any = slice(None), *np.ix_(*self._rows)
@@ -138,17 +128,11 @@ class TuckerFit(Solver):
         """log2 of the step at which the terms and the corrections, judged on random rows, take the fewest bytes."""
         samples = self.criterion.statistics.grid.samples.size
 
+        @functools.cache
         def size(log_step: float) -> float:
             payload = self._encode(2**log_step / USUAL_STEP)
-            model = decode_tucker(payload, self.frame)
+            model = decode_tucker(payload, self.blank.frame)
             errors = self._picked - model.expand([each[rows] for each, rows in zip(model.factors[1:], self._rows)])
-            counts = np.nan_to_num(np.rint(errors.T / widths).T).clip(-LARGEST, LARGEST)
-            return len(payload) + len(encode_integers(counts, is_grouped=True)) * samples / counts.size
+            return len(payload) + corrections_bytes(np.nan_to_num(errors.T / widths).T) * samples / errors.size
 
-        best, least = start, size(start)
-        for move in (-1, 1):
-            while abs(best - start) < 16 and (found := size(best + move)) < 0.99 * least:
-                best, least = best + move, found
-            if best != start:
-                break
-        return best
+        return cheapest_step(size, start, [(-1, 0.99), (1, 0.99)], 16)

@@ -46,4 +46,4 @@ class Poisson(ModelMethod):
             keys["pde.iterations"] = "this model is solved in closed form"
         if self.pde.boundary == "mask":
             keys["pde.penalty"] = "pde.boundary is mask"
-        return keys | self.train_keys_but("steps")
+        return keys | self.keys_of("train", but=["steps"])

@@ -8,8 +8,7 @@ from inr.bridge.modules import to_record
 from inr.bridge.stored import to_network
 from inr.datamodules.pde import PoissonDataModule
 from inr.errors import InrError
-from inr.measures.equations import PoissonTest
-from inr.measures.weak import count_nodes
+from inr.measures.weak import PoissonTest, count_nodes
 from inr.methods.base import Fit, Job, Target
 from inr.methods.models import build_model, choose_architecture, given_grid, quantised
 from inr.methods.poisson import Poisson
@@ -32,7 +31,8 @@ def prepare(method: Poisson, job: Job) -> Fit:
     is_closed = is_layer or options.kind == "dense"
     degree = options.degree if is_closed else max(options.degree, 3)
     splits = is_layer and problem.is_separable
-    finest = _FINEST if splits else _spans(problem.dims, degree, _ASSEMBLED_NODES if is_closed else _TRAINED_NODES)
+    affordable = (_ASSEMBLED_NODES if is_closed else _TRAINED_NODES) ** (1 / problem.dims) / count_nodes([1], degree)
+    finest = _FINEST if splits else max(2, min(_FINEST, int(affordable + 1e-9)))
     if is_closed:
         sizes = choose_architecture(method, job, [finest] * problem.dims, 1).sizes
         grid = list(sizes[-problem.dims :])
@@ -47,8 +47,10 @@ def prepare(method: Poisson, job: Job) -> Fit:
     data = PoissonDataModule(problem, grid, degree, penalty, method.train.steps)
     trial: GreedyGalerkin | DiagonalGalerkin | PoissonModule
     if is_layer:
-        rank = _free_rank(job.target, data, sizes[1])
-        trial = GreedyGalerkin(data.form, rank, method.pde.tolerance, job.seed, method.pde.sweeps)
+        lifted = data.form.lift[0].shape[1] if job.target.params else 0  # The lift's terms are stored too.
+        if sizes[1] <= lifted:
+            raise InrError(f"params is {job.target.params}, which the boundary values' {lifted} terms use up; raise it")
+        trial = GreedyGalerkin(data.form, sizes[1] - lifted, method.pde.tolerance, job.seed, method.pde.sweeps)
     else:
         trial = DiagonalGalerkin(data.form) if is_closed else _trained(method, job, data)
 
@@ -66,24 +68,12 @@ def prepare(method: Poisson, job: Job) -> Fit:
     return dataclasses.replace(fit, solver=trial)
 
 
-def _spans(dims: int, degree: int, nodes: int) -> int:
-    return max(2, min(_FINEST, int(nodes ** (1 / dims) / count_nodes([1], degree) + 1e-9)))
-
-
-def _free_rank(target: Target, data: PoissonDataModule, rank: int) -> int:
-    """The lift's terms are stored too, so they count toward `params`."""
-    lifted = data.form.lift[0].shape[1] if target.params else 0
-    if rank <= lifted:
-        raise InrError(f"params is {target.params}, which the boundary values' {lifted} terms use up; raise it")
-    return rank - lifted
-
-
 def _trained(method: Poisson, job: Job, data: PoissonDataModule) -> PoissonModule:
     form = data.form
     if job.target.params and form.penalty is None:
         lifted = sum(factor.size for factor in form.lift) + form.lift[0].shape[1]
         job = dataclasses.replace(job, target=Target(params=max(1, job.target.params - lifted)))
-    model = build_model(method, job, [spans // 2 for spans in form.grid], 1, form.diagonal.size // 2, 0)
+    model = build_model(method, job, [spans // 2 for spans in form.grid], 1, useful=form.diagonal.size // 2)
     if isinstance(model, SplineNetwork) and job.model is None:
         start_near_constant(model)
     return PoissonModule(model, form, method.pde.iterations)

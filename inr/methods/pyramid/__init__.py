@@ -10,7 +10,6 @@ from __future__ import annotations
 from pydantic import Field
 
 from inr.methods.base import Job
-from inr.methods.options import ModelOptions
 from inr.methods.shapes import ShapeMethod
 from inr.runtime.options import Options, Positive
 
@@ -32,6 +31,5 @@ class Pyramid(ShapeMethod):
         return True
 
     def unread(self, job: Job) -> dict[str, str]:
-        own_levels = {f"model.{name}": "a pyramid has its own levels" for name in ModelOptions.model_fields}
-        del own_levels["model.budget"]
-        return own_levels | self.train_keys_but("steps")
+        own_levels = self.keys_of("model", "a pyramid has its own levels", but=["budget"])
+        return own_levels | self.keys_of("train", but=["steps"])

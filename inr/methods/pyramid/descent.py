@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from inr.codec.chunks import map_in_parallel
 from inr.codec.pyramid.model import KIND, MOST_LEVELS, NODE, bell, stretch
 from inr.runtime.compiling import inline, jit
 from inr.runtime.lanes import LANES, first_lanes, fma, load, splat, stack_ints, store, store_some, total
-from inr.runtime.threads import in_parallel
+from inr.signals.shape import in_batches
 
 X, WEIGHT, RESIDUAL, ROWS = 0, 3, 4, 5
 """The rows of the table of samples, which has `LANES` spare columns. X is three rows."""
@@ -70,28 +71,26 @@ class PyramidLevel:
         arrays = self.places, self._costs, self._starts, self._runs, self.fixed, self.values
         chosen = np.arange(len(self.values)) if everywhere else np.flatnonzero(self.values)
         slabs = np.split(chosen, np.searchsorted(self._slab[chosen], np.arange(1, self._slab[-1] + 1)))
+
+        def work(slab: np.ndarray) -> None:
+            cached = np.empty(table.shape[1] + LANES, np.float32)
+            _visit(slab, arrays, table, cached, self.spans, tuple(map(float, rule)))
+
         for parity in (0, 1):
-
-            def work(slab: int, _: int, own: list[np.ndarray] = slabs[parity::2]) -> None:
-                cached = np.empty(table.shape[1] + LANES, np.float32)
-                _visit(own[slab], arrays, table, cached, self.spans, tuple(map(float, rule)))
-
-            in_parallel(work, len(slabs[parity::2]))
+            map_in_parallel(work, slabs[parity::2])
 
 
 def _runs(places: np.ndarray, spans: int, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Basis function n covers the runs `starts[n]:starts[n + 1]`, each a first sample and an end."""
     coarseness = max(0, 3 * int(math.log2(spans)) - 21)
     index = np.cumsum(np.bincount((keys >> coarseness) + 1, minlength=(spans**3 >> coarseness) + 1))
-    grain, parts = 4096, {}
 
-    def work(start: int, stop: int) -> None:
-        counts, runs = np.empty(stop - start, np.int64), np.empty((_CELLS * (stop - start), 2), np.int32)
-        _find_runs(places[start:stop], spans, (keys, index, coarseness), counts, runs)
-        parts[start] = counts, runs[: counts.sum()].copy()
+    def work(own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        counts, runs = np.empty(len(own), np.int64), np.empty((_CELLS * len(own), 2), np.int32)
+        _find_runs(own, spans, (keys, index, coarseness), counts, runs)
+        return counts, runs[: counts.sum()].copy()
 
-    in_parallel(work, len(places), grain)
-    counts, runs = map(np.concatenate, zip(*(parts[start] for start in sorted(parts))))
+    counts, runs = in_batches(work, places, 4096)
     return np.cumsum(np.append(0, counts)), runs
 
 

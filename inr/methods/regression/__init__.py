@@ -39,8 +39,7 @@ class Regression(ModelMethod):
         if job.model is not None or self.model.kind != "separable":
             keys["train.optimiser"] = "only the recipe's own separable layer has another optimiser than Adam"
         if "train.optimiser" in keys or job.kind not in ("image", "volume"):
-            reason = "it is for the recipe's own separable layer on a picture or a volume"
-            keys |= {f"regression.{name}": reason for name in GridOptions.model_fields}
+            keys |= self.keys_of("regression", "it is for the recipe's own separable layer on a picture or a volume")
         elif self.train.optimiser == "adam":
             keys |= dict.fromkeys(["regression.weight_lr", "regression.path_lr"], "train.optimiser is adam")
         return keys | ({"train.batch": "the datamodule makes the batches"} if job.kind == "datamodule" else {})

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from inr.methods.base import Job
 from inr.methods.options import ModelMethod
-from inr.runtime.options import Count, Options
+from inr.runtime.options import Count, Options, Positive
 
 
 class ScatteredOptions(Options):
@@ -21,9 +21,7 @@ class ScatteredOptions(Options):
     prior_samples: int = Field(400, ge=40, le=4000, description="Samples from which the Gaussian process is learnt.")
     decay: float = Field(5.0, gt=1, description="Each step of the search divides the penalty's weight by this.")
     patience: Count = Field(2, description="Steps with no gain on the held-out samples that end the search.")
-    term_penalty: float = Field(
-        0.05, gt=0, le=1, description="The share of the penalty that is on each term alone, so that none cancel."
-    )
+    term_penalty: Positive = Field(0.05, le=1, description="The penalty's share on each term alone, so none cancel.")
 
 
 class Scattered(ModelMethod):
@@ -32,7 +30,7 @@ class Scattered(ModelMethod):
     scattered: ScatteredOptions = ScatteredOptions()
 
     def unread(self, job: Job) -> dict[str, str]:
-        return super().unread(job) | self.train_keys_but("steps", "optimiser")
+        return super().unread(job) | self.keys_of("train", but=["steps", "optimiser"])
 
     def suits(self, job: Job) -> bool:
         is_least_squares = self.model.is_bare_layer and job.model is None and job.loss is None

@@ -121,9 +121,7 @@ class Sdf(ShapeMethod):
     def unread(self, job: Job) -> dict[str, str]:
         reasons = super().unread(job) | {"train.optimiser": ""}
         if self.is_short(job):
-            trained = [*self.train_keys_but(), "shape.labels", "devices", "nodes"]
-            trained += [f"start.{name}" for name in BudgetOptions.model_fields]
+            trained = [*self.keys_of("train"), *self.keys_of("start"), "shape.labels", "devices", "nodes"]
             return reasons | dict.fromkeys(trained, "a fit to a tolerance is not trained; give params or bytes")
-        reasons |= {f"tolerance.{name}": "this fit is to a budget" for name in ToleranceOptions.model_fields}
-        no_levels = {f"start.{name}": "this model has no spline levels" for name in BudgetOptions.model_fields}
-        return reasons | ({} if self.has_levels(job) else no_levels)
+        reasons |= self.keys_of("tolerance", "this fit is to a budget")
+        return reasons if self.has_levels(job) else reasons | self.keys_of("start", "this model has no spline levels")

@@ -19,7 +19,7 @@ from inr.codec.cascade import Terms, cubic_lattice, decode_cascade, encode_casca
 from inr.errors import InrError
 from inr.geometry.solid import Solid
 from inr.geometry.tree import speck_tree
-from inr.methods.shapes import LevelOptions, ToleranceOptions
+from inr.methods.shapes import Sdf
 from inr.methods.shapes.decomposition import Decomposition, owners
 from inr.methods.shapes.samples import Nodes, Samples, across, empty_balls, field_of, labelled, on_surface, thinned
 from inr.models.surface import SurfaceSettings
@@ -47,15 +47,14 @@ def lattices(degree: int, finest: float) -> list[Lattice]:
 class Cascade(Solver):
     """Of a `solid` on the unit cube. If a limit stands in the way of a tolerance that `is_strict`, it raises."""
 
-    state_names = "_level", "_steps", "_descents", "_used", "_failures", "_is_done", "_checking", "_margins", "_fitted"
+    state_names = "_level", "_steps", "_descents", "_used", "_failures", "done", "_checking", "_margins", "_fitted"
+    done = False
 
-    def __init__(
-        self, solid: Solid, tolerance: float, is_strict: bool, keys: tuple[LevelOptions, ToleranceOptions, int, int]
-    ) -> None:
+    def __init__(self, solid: Solid, tolerance: float, is_strict: bool, method: Sdf, seed: int) -> None:
         self._solid, self._tolerance, self._is_strict = solid, tolerance, is_strict
-        self._least_squares, self._options, degree, self._seed = keys
+        self._least_squares, self._options, self._seed = method.levels, method.tolerance, seed
         self._thin, self._fine = self._options.thin * tolerance, self._options.fine * tolerance
-        self._lattices = lattices(degree, self._options.finest)
+        self._lattices = lattices(method.model.degree, self._options.finest)
         self._terms: dict[int, Terms] = {}
         self._level = self._steps = self._descents = 0
         self._used = 0.0
@@ -63,7 +62,7 @@ class Cascade(Solver):
         self._margins = [math.inf, math.inf]
         self._field = self._coarse = field_of([])
         self._failures = 1 << 62
-        self._is_done = self._checking = False
+        self._checking = False
         points, normals = solid.sample_surface(self._options.checks // 4, self._rng)
         self._across = across(solid, self._field, points, normals, self._thin)
         self.width, self.wall_patches = self._least_width()
@@ -77,12 +76,8 @@ class Cascade(Solver):
         """The field and its gradient at the samples."""
 
     @property
-    def done(self) -> bool:
-        return self._is_done
-
-    @property
     def progress(self) -> float:
-        return 1.0 if self._is_done else 1 - (1 - 0.8 * self._level / len(self._lattices)) / 5**self._descents
+        return 1.0 if self.done else 1 - (1 - 0.8 * self._level / len(self._lattices)) / 5**self._descents
 
     @property
     def widened(self) -> dict[str, float]:
@@ -216,10 +211,9 @@ class Cascade(Solver):
         self._margins = [usual, float(self._excess(errors).max())]
         self._add(failed)
         self._descents += 1
-        failures, before = int(np.count_nonzero(errors > self._options.slack)), self._failures
-        self._failures = failures
+        before, self._failures = self._failures, int(np.count_nonzero(errors > self._options.slack))
         is_spent = self._descents == self._options.descents or self._used >= self._options.patches
-        self._is_done = not failures or failures > before / 2 > 10 or is_spent
+        self.done = not self._failures or self._failures > before / 2 > 10 or is_spent
         self._level = self._first_fine
 
     def _limits(self, depths: np.ndarray) -> np.ndarray:
@@ -276,8 +270,12 @@ class Cascade(Solver):
         keys, options, knot = self._least_squares, self._options, 1 / lattice.scale[0]
         patches = self._active(lattice, errors, is_rough) if self._level else np.zeros(1, int)
         is_sparse = self._solid.area / knot**2 > len(errors) / 6 or self._descents > 0
-        sampler = self._on_surface if is_sparse else None
-        nodes = Nodes(self._solid, self._field, lattice, patches, sampler, keys.spacing * knot)
+
+        def sampler(closest: np.ndarray, normals: np.ndarray) -> Samples:
+            rows = thinned(Samples.of(closest), keys.spacing * knot / 2, np.zeros(0, int))
+            return self._on_surface(*self._solid.unburied(closest[rows], normals[rows]))
+
+        nodes = Nodes(self._solid, self._field, lattice, patches, sampler if is_sparse else None)
         self._add(*nodes.samples)
         gain = keys.nodes * (options.coarse if is_rough and knot > self._fine else 1)
         misses, masses = nodes.wanted, nodes.weights(gain, options.near * self._tolerance, keys.relative, keys.floor)

@@ -16,7 +16,7 @@ from inr.codec.sections import Encoded
 from inr.codec.tags import Tag
 from inr.geometry.solid import Solid
 from inr.geometry.tree import TriangleTree
-from inr.methods.shapes import ColourOptions, LevelOptions
+from inr.methods.shapes import ShapeMethod
 from inr.methods.shapes.cascade import lattices
 from inr.methods.shapes.decomposition import Decomposition, owners
 from inr.methods.shapes.samples import field_of
@@ -70,10 +70,9 @@ class Painter(Solver):
 
     state_names = "_points", "_errors", "_is_full"
 
-    def __init__(
-        self, shape: Shape, solid: Solid, error: float, bytes: float, keys: tuple[LevelOptions, ColourOptions, int]
-    ) -> None:
-        (self._least_squares, self._options, self._seed), self._error, self._bytes = keys, error, bytes
+    def __init__(self, shape: Shape, solid: Solid, error: float, bytes: float, method: ShapeMethod, seed: int) -> None:
+        self._least_squares, self._options, self._seed = method.levels, method.colour, seed
+        self._error, self._bytes = error, bytes
         self._lookup, self._solid = Lookup(shape, solid), solid.in_unit_cube
         self._lattices, self._allowed = lattices(3, self._options.finest), 10 ** (-self._options.psnr / 10)
         self._checks, true = self._surface(0)
@@ -109,8 +108,7 @@ class Painter(Solver):
         reached, own = np.unique(owners(lattice, points), return_inverse=True)
         multiplier = options.multiplier * self._allowed * density
         for channel, wanted in enumerate((colours @ AXES.T - self._mean).T):
-            field = field_of([terms.level for terms in self._terms[channel]], lambda *_: np.zeros(1, np.float32))
-            residuals = (wanted - field(points, 0)[:, 0]).astype(np.float32)
+            residuals = (wanted - _values(self._terms[channel], points)).astype(np.float32)
             patches = reached[np.bincount(own, np.square(residuals)) > 2 * multiplier]
             zeros = np.zeros((len(patches), *lattice.sides), np.float32)
             blocks, samples = (zeros, zeros + options.ridge * density), (points, residuals, np.ones_like(residuals))
@@ -118,9 +116,7 @@ class Painter(Solver):
             fit.sweep(2 * multiplier)
             fit.sweep(multiplier, 0.025 * multiplier)
             self._terms[channel].append(terms := fit.terms())
-            self._errors[:, channel] -= field_of([terms.level], lambda *_: np.zeros(1, np.float32))(self._checks, 0)[
-                :, 0
-            ]
+            self._errors[:, channel] -= _values([terms], self._checks)
         if len(self._payload()) > self._bytes:
             self._terms, self._is_full = [each[:-1] for each in self._terms], True
         return {"colour_psnr": _psnr(self._errors)}
@@ -157,6 +153,10 @@ class Painter(Solver):
         wanted = min(2 * (sums.sum() - 0.93 * self._allowed * _CHECKS), 0.97 * sums.sum())
         count = min(int(np.searchsorted(np.cumsum(sums[order]), wanted)) + 1, self._options.patches)
         return self._points[np.isin(owners(lattice, self._points), patches[order[:count]])]
+
+
+def _values(levels: list[Terms], points: np.ndarray) -> np.ndarray:
+    return field_of([terms.level for terms in levels], lambda *_: np.zeros(1, np.float32))(points, 0)[:, 0]
 
 
 def _psnr(errors: np.ndarray) -> float:

@@ -21,6 +21,8 @@ from inr.splines.frequency import from_frequencies, to_frequencies
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level
 
+Arrays = tuple[np.ndarray, ...]
+
 
 def owners(lattice: Lattice, points: np.ndarray) -> np.ndarray:
     """The patch of the coefficient that is nearest to each point."""
@@ -34,17 +36,12 @@ class Decomposition:
     (N, 3) points of the unit cube, r and v. All are float32, and t and r become the errors."""
 
     def __init__(
-        self,
-        lattice: Lattice,
-        patches: np.ndarray,
-        blocks: tuple[np.ndarray, np.ndarray],
-        samples: tuple[np.ndarray, np.ndarray, np.ndarray],
-        options: LevelOptions,
+        self, lattice: Lattice, patches: np.ndarray, blocks: Arrays, samples: Arrays, keys: LevelOptions
     ) -> None:
         self._lattice, self._patches, self._blocks = lattice, patches, blocks
-        most, self._ridge, self._passes = options.rank, options.ridge, options.passes
+        most, self._ridge, self._passes = keys.rank, keys.ridge, keys.passes
         if lattice.is_global:  # It holds the whole signal, which a ridge would shrink, and it costs little.
-            most, self._ridge, self._passes = MOST_RANK, options.ridge / 50, 2 * options.passes
+            most, self._ridge, self._passes = MOST_RANK, keys.ridge / 50, 2 * keys.passes
         side, spans, count = lattice.sides[0], lattice.scale[0], len(patches)
         points, self.residuals, self.weights = samples
         self._knots = np.clip(points * np.float32(spans), 0, np.float32(spans * (1 - 1e-6)))

@@ -35,8 +35,8 @@ def _to_tolerance(method: Sdf, job: Job, looseness: int = 1) -> Fit:
     """With no target, the tolerance doubles until the thin walls fit. Their patches fall as its square."""
     subject, is_strict = Subject(method, job, share=looseness * TOLERANCE), job.target.max_error is not None
     solid, blank, tolerance = subject.solid, subject.blank, subject.tolerance
-    side, keys = float(blank.frame.scale[0]), (method.levels, method.tolerance, method.model.degree, job.seed)
-    cascade = Cascade(solid.in_unit_cube, (tolerance - subject.spent) / side, is_strict, keys)
+    side = float(blank.frame.scale[0])
+    cascade = Cascade(solid.in_unit_cube, (tolerance - subject.spent) / side, is_strict, method, job.seed)
     # A large area also crosses itself often, so it gets fewer patches for its walls.
     if not is_strict and cascade.wall_patches > method.tolerance.patches / 2 / looseness:
         return _to_tolerance(method, job, 2 * looseness)

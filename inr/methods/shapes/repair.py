@@ -27,12 +27,6 @@ _ROUNDS, _MOST_FLOATERS = 6, 1000
 _LARGEST, _DEEPEST, _WIDEST_GAP = 24, 1.5, 4
 """In cells. A larger piece, or one that is truly there to this depth, or one further from the rest, is left alone."""
 _MARGIN = 0.03
-_SHARE = 0.004
-
-
-def room_for_repairs(budget: int) -> int:
-    """Of a budget of bytes or parameters, what a fit should leave unspent."""
-    return math.ceil(_SHARE * budget)
 
 
 def room_left(field: Record, target: Target, budget: int) -> int:

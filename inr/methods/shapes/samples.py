@@ -17,6 +17,8 @@ from inr.splines.lattice import Lattice
 from inr.splines.level import Level
 
 Field = Callable[[np.ndarray, int], np.ndarray]
+Sampler = Callable[[np.ndarray, np.ndarray], "Samples"]
+"""Takes points of the surface, and their normals."""
 
 _CUBE = dataclasses.replace(Frame.unit(3, 1), is_shape=True)
 
@@ -113,18 +115,11 @@ def on_surface(solid: Solid, points: np.ndarray, normals: np.ndarray, widths: np
 class Nodes:
     """The centres of the B-splines in the `patches` of a level. Arrays of them are (patches, side, side, side).
 
-    `wanted` has the coefficients of what the `field` leaves. A `sampler` also turns the nodes' closest points and
-    normals into `samples`, about `spacing` apart.
+    `wanted` has the coefficients of what the `field` leaves. A `sampler` also makes `samples` of the near nodes.
     """
 
     def __init__(
-        self,
-        solid: Solid,
-        field: Field,
-        lattice: Lattice,
-        patches: np.ndarray,
-        sampler: Callable[[np.ndarray, np.ndarray], Samples] | None = None,
-        spacing: float = 0.0,
+        self, solid: Solid, field: Field, lattice: Lattice, patches: np.ndarray, sampler: Sampler | None = None
     ) -> None:
         side, self._knot, parts = lattice.sides[0], 1 / lattice.scale[0], {}
         self._corners = np.column_stack(np.unravel_index(patches, lattice.patches)) * side - (lattice.degree - 1) / 2
@@ -140,8 +135,7 @@ class Nodes:
             self.depths[start:stop].flat[:] = np.abs(distances)
             if sampler:
                 rows = np.flatnonzero(np.abs(distances) < 2 * self._knot)
-                rows = rows[thinned(Samples.of(closest[rows]), spacing / 2, rows[:0])]
-                parts[start] = sampler(*solid.unburied(closest[rows], normals[rows]))
+                parts[start] = sampler(closest[rows], normals[rows])
 
         in_parallel(work, len(patches), max(1, _NODES // side**3))
         self.samples = [parts[start] for start in sorted(parts)]

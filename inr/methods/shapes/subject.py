@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.geometry.implicit import function_mesh
+from inr.geometry.meshing import function_mesh
 from inr.geometry.solid import Solid, as_mesh
 from inr.measures.shapes import ShapeTest
 from inr.methods.base import Job
@@ -57,7 +57,7 @@ class Subject:
         if colours is not None and not colours.is_blank:
             error = 0.15 * self.tolerance / self.blank.frame.scale[0]
             most = _COLOUR_SHARE * (job.target.bytes or math.inf)
-            self.painters = [Painter(signal, self.solid, error, most, (method.levels, method.colour, job.seed))]
+            self.painters = [Painter(signal, self.solid, error, most, method, job.seed)]
 
     def painted(self, field: Record) -> Record:
         return self.painters[0].paint(field) if self.painters else field

@@ -15,7 +15,7 @@ import inr
 from inr import InrError, Poisson, SumOfProducts
 from inr.cli import main
 from inr.datamodules import PoissonDataModule
-from inr.measures.equations import PoissonTest
+from inr.measures.weak import PoissonTest
 from inr.methods.poisson.problems import manufactured
 from inr.models.record import record_of
 from inr.splines.products import expand, split
