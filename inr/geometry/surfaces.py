@@ -185,8 +185,10 @@ class MeshParts:
         """Make the core, and return the triangles with solid on neither side; or None, if there is no proper solid."""
         whole, closed = TriangleTree(vertices[faces]), not len(edges)
         winding = _counted_winding(whole) if closed else _open_winding(vertices, faces, edges, whole)
-        if not closed and _mostly_loose(whole, winding):
-            return None
+        if not closed:  # A sample tells if much has solid on neither side, before a soup is cut into millions.
+            behind, in_front = solid_sides(*Triangles(whole).sample(2000, np.random.default_rng(0)), winding)
+            if np.sum(~behind & ~in_front) > _MOST_LOOSE * np.sum(behind & ~in_front):
+                return None
         pieces, normals = cut_at_crossings(whole, name)
         covers = np.empty((0, 3, 3))
         if not closed:
@@ -296,12 +298,6 @@ def _mouths(vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray, winding:
     steps = unit(openings) * np.sqrt(norms(openings))[:, None] / 20
     inner, outer = winding(centres + steps), winding(centres - steps)
     return np.asarray(owners[first[is_steep & (np.abs(inner - outer) < 0.25) & (np.abs(inner - 0.5) < 0.15)]])
-
-
-def _mostly_loose(tree: TriangleTree, winding: Winding) -> bool:
-    """Whether much of the surface has solid on neither side. A sample tells, before a soup is cut into millions."""
-    behind, in_front = solid_sides(*Triangles(tree).sample(2000, np.random.default_rng(0)), winding)
-    return bool(np.sum(~behind & ~in_front) > _MOST_LOOSE * np.sum(behind & ~in_front))
 
 
 def draw(cumulative: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 
 from inr.geometry import triangles as primitives
 from inr.geometry.components import root
-from inr.geometry.triangles import INTERIOR, TOUCHING, Vector, along, corners_of, cross, dot, load_vector, minus, row
+from inr.geometry.triangles import TOUCHING, Vector, along, closest_on, corners_of, cross, dot, load_vector, minus, row
 from inr.runtime.compiling import inline, jit, leading_zeros
 from inr.runtime.lanes import LANES, larger, largest, load, smaller, splat, sqrt, stack_floats, stack_ints, store, total
 from inr.runtime.threads import in_parallel
@@ -250,9 +250,7 @@ def _nearest(tree: _Arrays, reach: float, points: np.ndarray, closest: np.ndarra
                 lane = _lowest(bits ^ nearest if bits != nearest else bits)
                 stack[top], gaps[top] = LANES * node + 1 + lane, child_gaps[lane]
                 top, bits = top + 1, bits ^ 1 << lane
-        closest[i, 0], closest[i, 1], closest[i, 2] = primitives.closest_on(
-            corners_of(triangles, found), row(points, i)
-        )
+        closest[i, 0], closest[i, 1], closest[i, 2] = closest_on(corners_of(triangles, found), row(points, i))
         index[i] = found
 
 
@@ -337,7 +335,7 @@ def _cuts(tree: _Arrays, pieces: np.ndarray, normals: np.ndarray, sides: np.ndar
             start, direction = primitives.trace_on_plane(corners_of(tree.triangles, other), a, normal)
             length = math.sqrt(dot(direction, direction))
             inside = length * primitives.share_inside(corners, normal, start, direction) if length > 0 else 0.0
-            if inside > 10 * INTERIOR:
+            if inside > 10 * primitives.INTERIOR:
                 across = along((0.0, 0.0, 0.0), cross(normal, direction), 1 / length)
                 u, v, w = dot(minus(a, start), across), dot(minus(b, start), across), dot(minus(c, start), across)
                 score = inside * min(max(u, v, w), -min(u, v, w))  # long, even cuts leave the fewest pieces
@@ -357,6 +355,6 @@ def _join(
         while top:
             other, top = _next_in_box(tree, low, high, stack, top)
             if other >= 0 and root(parents, labels[other]) != root(parents, owners[i]):
-                gap = minus(point, primitives.closest_on(corners_of(tree.triangles, other), point))
+                gap = minus(point, closest_on(corners_of(tree.triangles, other), point))
                 if dot(gap, gap) < reach * reach:
                     parents[root(parents, labels[other])] = root(parents, owners[i])

@@ -55,7 +55,7 @@ def prepare(method: Interpolation, job: Job) -> Fit:
                 f"{nearest}. The function may have jumps or noise; loosen the target, shrink the bounds, or raise "
                 "function.evaluations"
             )
-        return solver.field()
+        return solver.field(solver.payload)
 
     def measure(field: Record) -> dict[str, float]:
         points = function.at(np.random.default_rng([job.seed, 1]).random((options.checks, function.dims)))
@@ -91,7 +91,6 @@ class SparseInterpolation(Solver):
         self._allowed = max(self._allowed, _FINEST)
 
         self.spent = function.evaluations
-        """Evaluations."""
         self.spans = [6] * function.dims
         self.lines = options.lines if function.dims > 1 else 1
         self.size = 1 << 13
@@ -110,8 +109,8 @@ class SparseInterpolation(Solver):
     def progress(self) -> float:
         return 1 if self.done else 1 - 0.75**self.steps
 
-    def field(self, payload: bytes | None = None) -> Record:
-        return Record(Encoded(Tag.TUCKER, payload or self.payload, self.frame), self.frame)
+    def field(self, payload: bytes) -> Record:
+        return Record(Encoded(Tag.TUCKER, payload, self.frame), self.frame)
 
     def step(self) -> dict[str, float]:
         self.steps += 1
@@ -249,9 +248,7 @@ class Axis:
         return len(self.coefficients) - _DEGREE
 
 
-def _resolved(
-    lines: Callable[[np.ndarray], np.ndarray], spans: int, excess: Callable[[np.ndarray], float]
-) -> tuple[np.ndarray, bool]:
+def _resolved(lines: Callable[..., np.ndarray], spans: int, excess: Callable[..., float]) -> tuple[np.ndarray, bool]:
     """The values of `lines`, which maps N positions to (N, lines), at the nodes of `spans` or of up to 4 times as
     many; and whether cubic interpolation of them has errors whose `excess` is at most one."""
     most = min(_REFINEMENT * spans, _MOST_SPANS)

@@ -3,7 +3,7 @@
     J = Σ over samples (u - value)² + λ · bits,      λ ∝ Δ²,
 
 over that patch's integers, where Δ is the quantiser's step. Rate control moves Δ and λ until the target is met.
-A grid of many axes gets global terms in place of patches (`tucker`).
+A grid of many axes gets global terms in place of patches (`TuckerFit`).
 """
 
 from __future__ import annotations

@@ -15,13 +15,13 @@ from inr.codec.tags import Tag
 from inr.export.overlays import ExactSamples, known_samples
 from inr.measures.fields import measure_grid
 from inr.methods.base import Fit, Job, Target
-from inr.methods.patches import Patches, QualityOptions, SolverOptions
-from inr.methods.patches.fitting import GridFit
+from inr.methods.patches import Patches, QualityOptions
+from inr.methods.patches.fitting import GridFit, TuckerFit
 from inr.methods.patches.rate_control import BoundCriterion, Criterion, QualityCriterion, SizeCriterion
-from inr.methods.patches.tucker import TuckerFit
 from inr.models.frame import MOST_MIXED, Frame, channel_groups
 from inr.models.normalising import frame_for
 from inr.models.record import Record
+from inr.models.spline import Spline
 from inr.signals.bounds import Bound, absolute_bound, noise_bound, relative_bound, with_guarantee
 from inr.signals.grid import FEW_AXES, Grid
 from inr.signals.statistics import GridStatistics
@@ -64,13 +64,16 @@ def prepare(method: Patches, job: Job) -> Fit:
         return Fit(lambda: _stored(statistics, math.inf), measure, _Nothing(), log_every=1)  # type: ignore[arg-type,return-value]
     frame, criterion = _criterion(method.quality, target, statistics)
     bound = criterion.bound if isinstance(criterion, BoundCriterion) else None
-    exact, blank = ExactSamples(statistics), Record(Encoded(Tag.LAPPED, b"", frame), frame)
+    exact, blank = ExactSamples(statistics), Record(Spline([], np.zeros(1, np.float32), []), frame)
     blank.overlays = exact.overlays()
-    fit = _solver(options, criterion, blank)
+    patches = None if options.terms == "global" or frame.dims > FEW_AXES else GridFit(criterion, blank, options)
+    samples = statistics.grid.samples
+    is_affordable = samples.size <= _MOST_TRIED and max(samples.shape) <= _LONGEST_TRIED
+    tries_both = options.terms == "auto" and frame.dims == FEW_AXES and is_affordable and not criterion.by_parameter
+    fit = TuckerFit(criterion, blank, patches) if patches is None or tries_both else patches
 
     def export() -> Record:
-        field, meets_target = fit.field(), fit.meets_target
-        fit.release()
+        field, meets_target = fit.finish()
         if bound is not None:
             field.overlays = exact.within(bound, lambda box: field.model.read(field.frame, box))
         if not options.lossless:
@@ -82,21 +85,11 @@ def prepare(method: Patches, job: Job) -> Fit:
             whole.overlays = exact.within(bound.scaled(0, True), lambda box: field.model.read(field.frame, box))
             if (size := len(container.encode(whole))) <= most:
                 field, most = whole, size
-        if not most or (not statistics.is_for_the_eye and _likely_larger(statistics.grid.samples, most)):
+        if not most or (not statistics.is_for_the_eye and _likely_larger(samples, most)):
             return field
         return _stored(statistics, most) or field
 
     return Fit(export, measure, fit, log_every=1, export_keeps_state=False)
-
-
-def _solver(options: SolverOptions, criterion: Criterion, blank: Record) -> GridFit | TuckerFit:
-    if options.terms == "global" or blank.dims > FEW_AXES:
-        return TuckerFit(criterion, blank)
-    patches, samples = GridFit(criterion, blank, options), criterion.statistics.grid.samples
-    is_affordable = samples.size <= _MOST_TRIED and max(samples.shape) <= _LONGEST_TRIED
-    if options.terms == "auto" and blank.dims == FEW_AXES and is_affordable and not criterion.by_parameter:
-        return TuckerFit(criterion, blank, patches)
-    return patches
 
 
 def _criterion(quality: QualityOptions, target: Target, statistics: GridStatistics) -> tuple[Frame, Criterion]:
@@ -196,15 +189,14 @@ def _decorrelated(statistics: GridStatistics, frame: Frame, errors: np.ndarray |
     differences = _differences(statistics, frame) / errors
     if not (len(differences) and varies.any()):
         return frame
-    mixing, before, after, entries = np.zeros((frame.channels, frame.channels)), 0.0, 0.0, 0
+    mixing, bits, entries = np.zeros((frame.channels, frame.channels)), np.zeros(2), 0
     for group in channel_groups(frame.channels):
         covariance = differences[:, group].T @ differences[:, group] / len(differences)
         eigenvalues, axes = np.linalg.eigh(covariance)
         mixing[group, group] = axes[:, ::-1].astype(np.float16)
-        before += _bits(covariance.diagonal())
-        after += _bits(eigenvalues)
+        bits += np.log2(1 + np.maximum([covariance.diagonal(), eigenvalues], 0)).sum(axis=1) / 2
         entries += axes.size
-    after += _BITS_PER_ENTRY * entries / math.prod(statistics.grid.info.shape)
+    before, after = bits[0], bits[1] + _BITS_PER_ENTRY * entries / math.prod(statistics.grid.info.shape)
     if not after < (1 - _ROTATION_SAVING) * before:
         return frame
     scale = np.where(varies, frame.scale * errors / errors[varies].min(), frame.scale)
@@ -225,7 +217,3 @@ def _differences(statistics: GridStatistics, frame: Frame) -> np.ndarray:
         is_fitted &= ~(statistics.left_out[*starts.T] | statistics.left_out[*(starts + step).T])
     first, second = np.where(is_fitted.all(axis=0), np.moveaxis(frame.from_samples(pairs, np.float64), 0, -1), 0)
     return second - first
-
-
-def _bits(variances: np.ndarray) -> float:
-    return float(np.log2(1 + np.maximum(variances, 0)).sum() / 2)

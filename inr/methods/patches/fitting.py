@@ -1,4 +1,7 @@
-"""One fit of a grid from first sweep to finished field, as a sequence of steps that can be saved between."""
+"""The fits of a grid from first step to finished field, which can be saved between steps: patches, and global terms.
+
+A patch of D axes has 16^D samples, so patches serve up to four. On a smooth grid global terms are far smaller anyway.
+"""
 
 from __future__ import annotations
 
@@ -14,15 +17,19 @@ from inr.codec import container
 from inr.codec.integers import LARGEST, encode_integers
 from inr.codec.sections import Encoded
 from inr.codec.tags import Tag
+from inr.codec.tucker import MAX_NUMBERS, TuckerQuantiser, decode_tucker
+from inr.errors import InrError
 from inr.methods.patches import SolverOptions
 from inr.methods.patches.bilateral import learn_bilateral
 from inr.methods.patches.candidates import BIT_LAMBDA
 from inr.methods.patches.grid import GridSolver, Levels
-from inr.methods.patches.rate_control import Criterion
+from inr.methods.patches.rate_control import USUAL_STEP, BoundCriterion, Criterion
 from inr.models.normalising import normalised
 from inr.models.record import Record
+from inr.runtime.memory import require_memory
 from inr.signals.bounds import block_noises
-from inr.signals.boxes import Box, box_shape, even_sides
+from inr.signals.boxes import Box, box_shape, even_sides, whole_box
+from inr.splines.products import hosvd
 from inr.training.solver import Solver
 
 _TRIAL_AFTER = 1
@@ -55,6 +62,16 @@ _GAP_ANNEALING = 1.3
 _AFTER_REWEIGHING = 2
 _FEW_OUTLIERS = 3
 """In steps of the corrections. With a coarser fit most samples need one, and least squares is the right measure."""
+_LONGEST = 8192
+"""An axis's SVD takes the cube of its length, or of the product of the other lengths if that is less."""
+_TRUNCATION = 8
+"""The SVD is truncated this far below the error that is asked for, and made again if that comes within a third."""
+_FINEST = 2.0**-24
+_PICKED_SAMPLES = 1 << 19
+_GLOBAL_MARGIN = 0.9
+"""Global terms replace patches only if they take at most this share of the bytes at the same error."""
+_LAMBDA_OCTAVES = 0.15
+"""Rate control makes its last moves in λ. There is none here, so an octave of it counts as so many of the step."""
 
 
 class GridFit(Solver):
@@ -84,7 +101,8 @@ class GridFit(Solver):
 
     def with_tracked(self, metrics: dict[str, float]) -> dict[str, float]:
         if "psnr" not in metrics:
-            metrics = metrics | {"psnr": self.criterion.statistics.test.errors(self.live_field().to_slabs()[1]).psnr}
+            slabs = self.blank.with_model(self.solver.model()).to_slabs()[1]
+            metrics = metrics | {"psnr": self.criterion.statistics.test.errors(slabs).psnr}
         return metrics if "bytes" in metrics else metrics | {"bytes": self.size()}
 
     def step(self) -> dict[str, float]:
@@ -102,7 +120,7 @@ class GridFit(Solver):
             self.control.last[:] = np.nan  # The filter changes the excess too.
         if widths is not None and self._wants_reweighing(widths):
             self.solver.favour_outliers(widths / 2)
-        excess, metrics = self.criterion.measure(self.live_field(), self.size)
+        excess, metrics = self.criterion.measure(self.blank.with_model(self.solver.model()), self.size)
         self.control.observe(excess)
         return metrics | {"quantiser_step": float(steps.max())}
 
@@ -116,20 +134,14 @@ class GridFit(Solver):
         is_due = not self.solver.in_slabs and self.control.schedule - self.solver.sweeps == _AFTER_REWEIGHING
         return is_due and bool(np.all(self.solver.steps < _FEW_OUTLIERS * widths))
 
-    def live_field(self) -> Record:
-        """A view of the present state. It decodes as `field` would, but is not coded."""
-        return self.blank.with_model(self.solver.model())
-
     def field(self) -> Record:
         return self.blank.with_model(Encoded(Tag.LAPPED, self.solver.encode(), self.frame))
 
-    @property
-    def meets_target(self) -> bool:
-        return self.control.meets_target
-
-    def release(self) -> None:
-        """Free all that only the steps need."""
+    def finish(self) -> tuple[Record, bool]:
+        """The field, and whether it meets the target. All that only the steps need is freed."""
+        field = self.field()
         del self.solver
+        return field, self.control.meets_target
 
     def size(self) -> int:
         return len(container.encode(self.field()))
@@ -160,7 +172,7 @@ class GridFit(Solver):
         if not spacings and not overlaps:
             return
         usual = _TRIAL_SAMPLES[self.frame.dims] / math.sqrt(self.frame.channels)
-        box = sample_box(shape, np.clip(math.prod(shape) / _TRIAL_SHARE, usual / 4, usual))
+        box = _sample_box(shape, np.clip(math.prod(shape) / _TRIAL_SHARE, usual / 4, usual))
         # A trial of most of the grid would double the memory, so the fit starts again after it.
         if restart := 2 * math.prod(box_shape(box)) > math.prod(shape):
             del self.solver
@@ -193,16 +205,16 @@ class GridFit(Solver):
         """
         shape, steps = self.solver.shape, np.resize(np.exp2(self.control.log_steps), self.frame.channels)
         samples = np.clip(math.prod(shape) / 8, _LEAST_TRIAL, _TRIAL_SAMPLES[len(shape)] / 2)
-        box = sample_box(shape, samples / math.sqrt(self.frame.channels))
+        box = _sample_box(shape, samples / math.sqrt(self.frame.channels))
 
         @functools.cache
         def size(octaves: float) -> int:
             solver = self._solved(self.solver.choice, box, steps * 2**octaves)
-            return len(solver.encode()) + corrections_bytes(solver.errors() / widths.reshape(-1, *[1] * len(shape)))
+            return len(solver.encode()) + _corrections_bytes(solver.errors() / widths.reshape(-1, *[1] * len(shape)))
 
-        best = cheapest_step(size, 0.0, _STEP_MOVES, _FARTHEST_STEP)
+        best = _downhill(size, 0.0, _STEP_MOVES, _FARTHEST_STEP)
         # Under a bound far below the noise, the bytes hardly change with the step until it is above the noise.
-        few = sample_box(shape, _LEAST_TRIAL / self.frame.channels)
+        few = _sample_box(shape, _LEAST_TRIAL / self.frame.channels)
         noises = np.nan_to_num(np.fmin.reduce(block_noises(normalised(self.criterion.statistics, self.frame, few)[0])))
         beyond = math.log2(max(float(np.median(_NOISE_STEP * noises / steps)), 1))
         if beyond > max(best, 0) + _FARTHEST_STEP:
@@ -217,19 +229,116 @@ class GridFit(Solver):
         return solver
 
 
-def sample_box(shape: Sequence[int], samples: float) -> Box:
+class TuckerFit(Solver):
+    """Global terms that share their factors: the higher-order SVD, and rate control on its quantiser.
+
+    With `patches`, that fit runs first, and is the result unless global terms beat it.
+    """
+
+    def __init__(self, criterion: Criterion, blank: Record, patches: GridFit | None = None) -> None:
+        samples = criterion.statistics.grid.samples
+        if samples.size > MAX_NUMBERS or max(min(n, samples.size // n) for n in samples.shape) > _LONGEST:
+            raise InrError(
+                f"global terms take up to 2^30 samples, and one axis over {_LONGEST:,} only if all the others together "
+                "are under that; cut the grid into parts"
+            )
+        self.criterion, self.blank, self._patches = criterion, blank, patches
+        control = criterion.rate_control(1)
+        start, bounds = control.log_steps.min(keepdims=True), criterion.bounds.min(axis=1, keepdims=True)
+        self._control = dataclasses.replace(control, log_steps=start, bounds=bounds)
+        self._payload = b""
+        self._has_lost = False
+        self._truncation = math.inf
+        self._quantiser: TuckerQuantiser | None = None
+
+    @property
+    def done(self) -> bool:
+        return self._has_lost or self._control.is_finished
+
+    @property
+    def progress(self) -> float:
+        own = 1 if self.done else 1 - 0.6**self._control.sweep
+        return own if self._patches is None else (3 * self._patches.progress + own) / 4
+
+    def step(self) -> dict[str, float]:
+        control, patches = self._control, self._patches
+        if patches and not patches.done:
+            return patches.step()
+        if not control.sweep:
+            if patches:
+                error = math.sqrt(patches.solver.squared_error() / self.criterion.statistics.grid.samples.size)
+                self._has_lost = len(self._encode(error)) > _GLOBAL_MARGIN * len(patches.solver.encode())
+                if self._has_lost:
+                    return {}
+            if isinstance(self.criterion, BoundCriterion):
+                best = self._cheapest_step(self.criterion.widths, float(control.log_steps[0]))
+                control.log_steps[:] = control.bounds[1] = best
+                control.bounds[0] = min(control.bounds[0, 0], best)
+        step = 2 ** float(control.log_steps[0] + _LAMBDA_OCTAVES * control.log_lambdas[0])
+        self._payload = self._encode(step / USUAL_STEP)
+        excess, metrics = self.criterion.measure(field := self.field(), lambda: len(container.encode(field)))
+        control.observe(excess.min(keepdims=True))
+        return metrics | {"quantiser_step": step}
+
+    def field(self) -> Record:
+        return self.blank.with_model(Encoded(Tag.TUCKER, self._payload, self.blank.frame))
+
+    def finish(self) -> tuple[Record, bool]:
+        patches, self._patches, self._quantiser = self._patches, None, None
+        return patches.finish() if patches and self._has_lost else (self.field(), self._control.meets_target)
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"payload": self._payload, "has_lost": self._has_lost, "truncation": self._truncation}
+        rival = self._patches.state_dict() if self._patches else {}
+        return own | {"control": dataclasses.asdict(self._control), "patches": rival}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._payload, self._has_lost, self._truncation = state["payload"], state["has_lost"], state["truncation"]
+        vars(self._control).update(state["control"])
+        if self._patches:
+            self._patches.load_state_dict(state["patches"])
+
+    def _encode(self, error: float) -> bytes:
+        if max(error / 3, _FINEST) < self._truncation:
+            self._truncation, self._quantiser = max(error / _TRUNCATION, _FINEST), None
+        if self._quantiser is None:
+            grid = self.criterion.statistics.grid
+            require_memory(16 * grid.samples.size, "decomposing the grid")
+            values, missing = normalised(self.criterion.statistics, self.blank.frame, whole_box(grid.info.shape))
+            rng, sides = np.random.default_rng(0), even_sides(grid.info.shape, _PICKED_SAMPLES // len(values))
+            self._rows = [np.sort(rng.permutation(n)[:side]) for n, side in zip(grid.info.shape, sides)]
+            picks: Any = slice(None), *np.ix_(*self._rows)
+            self._picked = values[picks] if missing is None else np.where(missing[picks], np.nan, values[picks])
+            self._quantiser = TuckerQuantiser(*hosvd(values, self._truncation))
+        return self._quantiser.encode(error)
+
+    def _cheapest_step(self, widths: np.ndarray, start: float) -> float:
+        """log2 of the step at which the terms and the corrections, judged on random rows, take the fewest bytes."""
+        samples = self.criterion.statistics.grid.samples.size
+
+        @functools.cache
+        def size(log_step: float) -> float:
+            payload = self._encode(2**log_step / USUAL_STEP)
+            model = decode_tucker(payload, self.blank.frame)
+            errors = self._picked - model.expand([each[rows] for each, rows in zip(model.factors[1:], self._rows)])
+            return len(payload) + _corrections_bytes(np.nan_to_num(errors.T / widths).T) * samples / errors.size
+
+        return _downhill(size, start, [(-1, 0.99), (1, 0.99)], 16)
+
+
+def _sample_box(shape: Sequence[int], samples: float) -> Box:
     """A box of about so many samples, off the centre so that it has both the subject and what surrounds it."""
     sides = even_sides(tuple(shape), int(samples))
     starts = [min(max(3 * n // 8 - side // 2, 0), n - side) // _BLOCK * _BLOCK for n, side in zip(shape, sides)]
     return tuple(slice(start, start + side) for start, side in zip(starts, sides))
 
 
-def corrections_bytes(errors: np.ndarray) -> int:
+def _corrections_bytes(errors: np.ndarray) -> int:
     """For `errors`, (C, ...), in steps of the corrections."""
     return len(encode_integers(np.rint(errors).clip(-LARGEST, LARGEST), is_grouped=True))
 
 
-def cheapest_step(size: Callable[[float], float], start: float, moves: Sequence[Sequence[float]], most: float) -> float:
+def _downhill(size: Callable[[float], float], start: float, moves: Sequence[Sequence[float]], most: float) -> float:
     """Repeat the first of the `moves` that helps, for `most` octaves. Each has a share of the `size` to get below."""
     best = start
     for move, share in moves:

@@ -42,8 +42,6 @@ _FIRST_LAMBDA_SCALE = 10
 
 
 class Levels(NamedTuple):
-    """Which levels a fit has."""
-
     coarse: int
     """Samples to a knot of the coarse level, or 0 for none."""
     overlap: int
@@ -53,6 +51,7 @@ class Levels(NamedTuple):
 class LevelState:
     def __init__(self, layout: Layout, channels: int, in_slabs: bool) -> None:
         self.layout, self.in_slabs = layout, in_slabs
+        self._encode = functools.partial(encode_chunk, layout)
         first, *rest = layout.axes
         row = first.per_knot * first.side * math.prod(axis.samples for axis in rest) * channels
         most = min(_CHUNK_PATCHES, _CHUNK_NUMBERS / (layout.numbers * channels))
@@ -81,13 +80,13 @@ class LevelState:
     def note_changed(self, box: Box, chunks: list[Chunk]) -> None:
         numbers = self.chunking.touching(box)
         self.steps[numbers] = chunks[0].steps
-        for n, stream in zip(numbers, self._encode(chunks) if self.in_slabs else [None] * len(chunks)):
+        for n, stream in zip(numbers, map_in_parallel(self._encode, chunks) if self.in_slabs else [None] * len(chunks)):
             self.streams[n] = stream
 
     def encode(self) -> bytes:
         streams = [stream for stream in self.streams if stream is not None]
         if len(streams) < len(self.streams):
-            self.streams[:] = streams = self._encode(self.resident)
+            self.streams[:] = streams = map_in_parallel(self._encode, self.resident)
         return encode_level(self.layout, self.steps[0], self.chunking, streams)
 
     def state(self) -> dict[str, Any]:
@@ -96,9 +95,6 @@ class LevelState:
     def restore(self, state: dict[str, Any]) -> None:
         self.steps, self.streams, self.resident = state["steps"], state["streams"], [Chunk(*t) for t in state["chunks"]]
         self._lazy = self._from_streams()
-
-    def _encode(self, chunks: list[Chunk]) -> list[bytes]:
-        return map_in_parallel(functools.partial(encode_chunk, self.layout), chunks)
 
     def _from_streams(self) -> LazyChunks[Chunk]:
         # Through locals: a cycle back to this object would keep its chunks until the next collection.
@@ -250,7 +246,6 @@ class GridSolver:
         return free if is_useful else None
 
     def _fresh_residual(self, rows: slice) -> tuple[np.ndarray, np.ndarray | None]:
-        """With its slack."""
         residual, slack = self._samples(rows)
         _subtract(self.model().levels, residual, rows)
         if self.sweeps:

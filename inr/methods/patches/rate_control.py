@@ -231,17 +231,14 @@ class BoundCriterion(Criterion):
         # Errors are at worst uniform within the bound, and common values have none.
         share = np.maximum(1 - statistics.common_shares().sum(axis=0), _WIDEST_STEP**-2)
         self.is_controlled = is_fitted & is_linear & (variance * share > (0.95 * allowed) ** 2)
-        """(C,)"""
         widths = np.maximum((2 * error + (statistics.is_whole & is_linear)) / frame.scale, 2.0**_FINEST)
         self.widths = np.where(is_fitted, widths, np.inf)
         """(C,): the corrections' steps, in normalised values."""
         self.correction_steps = None if self.is_controlled.any() else self.widths
         usual = np.where(self.is_controlled, USUAL_STEP * allowed, np.inf)
         step = np.where(is_fitted, step / frame.scale, np.inf)
-        self._start, self.bounds[1] = (
-            np.clip(np.log2(np.maximum(self._least(np.minimum(step, factor * usual)), 2.0**_FINEST)), *self.bounds)
-            for factor in (1, _WIDEST_STEP)
-        )
+        start, coarsest = (self._least(np.minimum(step, factor * usual)) for factor in (1, _WIDEST_STEP))
+        self._start, self.bounds[1] = np.clip(np.log2(np.maximum([start, coarsest], 2.0**_FINEST)), *self.bounds)
 
     def rate_control(self, schedule: int) -> RateControl:
         bounds = np.where(self._least(~self.is_controlled), self._start, self.bounds)

@@ -1,4 +1,4 @@
-"""Errors that cost nothing, so that the model spends no bits on them.
+"""Changes to the residual, so that the model spends no bits on errors that cost nothing.
 
 Decoded samples are clipped to the grid's limits, so at a sample on a limit the model u may lie anywhere beyond it. At a
 missing sample it may lie anywhere. The solver therefore fits value + s, and after each sweep improves the slack s by a

@@ -95,14 +95,6 @@ def _runs(places: np.ndarray, spans: int, keys: np.ndarray) -> tuple[np.ndarray,
 
 
 @inline
-def _first_from(keys: np.ndarray, key: int, low: int, high: int) -> int:
-    while low < high:
-        middle = (low + high) >> 1
-        low, high = (middle + 1, high) if keys[middle] < key else (low, middle)
-    return low
-
-
-@inline
 def _cells(place: np.ndarray, axis: int, spans: int) -> range:
     reach = 2 * stretch(place[KIND], axis)
     return range(max(place[NODE + axis] - reach, 0), min(place[NODE + axis] + reach, spans))
@@ -119,13 +111,13 @@ def _find_runs(places: np.ndarray, spans: int, lookup: Any, counts: np.ndarray, 
             for j in _cells(places[n], 1, spans):
                 for k in _cells(places[n], 2, spans):
                     key = 4 * _SPREAD[i] + 2 * _SPREAD[j] + _SPREAD[k]
-                    end = index[(key >> coarseness) + 1]
-                    start = _first_from(keys, key, index[key >> coarseness], end)
-                    if start < end and keys[start] == key:
+                    low, high = index[key >> coarseness], index[(key >> coarseness) + 1]
+                    start = low + np.searchsorted(keys[low:high], key)
+                    if start < high and keys[start] == key:
                         slot, count = count, count + 1
                         while slot and found[slot - 1] >> 32 > start:
                             found[slot], slot = found[slot - 1], slot - 1
-                        found[slot] = start << 32 | _first_from(keys, key + 1, start, end)
+                        found[slot] = start << 32 | start + np.searchsorted(keys[start:high], key + 1)
         first = used
         for slot in range(count):
             if used == first or runs[used - 1, 1] != found[slot] >> 32:

@@ -196,7 +196,7 @@ class PenalisedFit:
     def _cost(self, terms: Terms, weight: float, rows: slice) -> tuple[float, Terms]:
         arguments = self._arguments(terms, rows)
         errors = cpu.evaluate(*arguments)[:, 0] - self.values[rows]
-        to_coefficients, to_weights = cpu.adjoint(*arguments, errors[:, None])
+        to_coefficients, to_weights = cpu.adjoint(*arguments, cotangent=errors[:, None])
         gradients = [modes.gradient(to_coefficients[self.lattice.rows(d)]) for d, modes in enumerate(self._modes)]
         others = self._penalties(terms)
         penalty = ((terms[0].T @ terms[0]) * others[0]).sum()
