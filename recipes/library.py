@@ -15,8 +15,7 @@ from pydantic import ValidationError
 
 from inr.errors import InrError
 from inr.methods.base import Job, Method, Target
-from inr.recipes.schema import Recipe, recipe_type
-from inr.recipes.table import METHODS, SIGNALS
+from inr.recipes.schema import METHODS, SIGNALS, Recipe, recipe_type
 from inr.runtime.options import parse_yaml
 
 RecipeSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -25,7 +24,6 @@ RecipeSource = str | os.PathLike[str] | Mapping[str, Any]
 class Key(NamedTuple):
     help: str
     is_switch: bool
-    default: Any
 
 
 @functools.cache
@@ -41,11 +39,11 @@ def recipe_keys() -> dict[str, Key]:
         if dataclasses.is_dataclass(field.default):
             for each in dataclasses.fields(field.default):
                 is_switch = str(each.type).startswith("bool")
-                keys[f"{name}.{each.name}"] = Key(each.metadata["description"], is_switch, each.default)
+                keys[f"{name}.{each.name}"] = Key(each.metadata["description"], is_switch)
             continue
         section = {f"{name}.{key}": each for key, each in getattr(field.annotation, "model_fields", {}).items()}
         for key, entry in (section or {name: field}).items():
-            keys[key] = Key(entry.description or "", entry.annotation in (bool, bool | None), entry.default)
+            keys[key] = Key(entry.description or "", entry.annotation in (bool, bool | None))
     return keys
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import importlib
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,15 +18,15 @@ from inr.errors import DIVERGED, InrError
 from inr.export import files
 from inr.export.quantising import for_target
 from inr.measures.fields import decoded_grid, psnr_against
-from inr.methods.base import Fit, Job, Method, Target
+from inr.methods.base import Fit, Job, Method, Prelude, Target
 from inr.models.record import Record
 from inr.models.spline import Spline
 from inr.recipes.library import choose_method, resolve
-from inr.recipes.schema import Recipe
-from inr.recipes.table import SIGNALS, prepare
+from inr.recipes.schema import SIGNALS, Recipe
 from inr.runtime.files import atomic, check_replaceable, require_space
 from inr.runtime.progress import progress_bar
 from inr.signals.kinds import Signal, raw_bytes
+from inr.training.solver import Solver
 
 if TYPE_CHECKING:
     import pytorch_lightning as pl
@@ -49,6 +50,21 @@ class Run:
     """Of the progress bar, if there is to be one."""
     started: float
     """The `perf_counter` from which the report's time counts."""
+
+
+def prepare(method: Method, job: Job, run: Callable[[Solver], None] | None = None) -> Fit:
+    """Loads the method's numerical code, which is the module `fit` of its package. Its keys need none of that.
+
+    `run` may take the steps of a prelude, if the fit has one.
+    """
+    fit = importlib.import_module(f"{type(method).__module__}.fit").prepare(method, job)
+    if not isinstance(fit, Prelude):
+        return fit
+    if run is not None and not fit.solver.done:
+        run(fit.solver)
+    while not fit.solver.done:
+        fit.solver.step()
+    return fit.then()
 
 
 def solve(method: Method, job: Job, title: str | None = None) -> Fit:

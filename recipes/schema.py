@@ -1,17 +1,56 @@
-"""Every key of a recipe. Imports neither NumPy nor torch, so that `inr fit --help` is quick."""
+"""Every key of a recipe, and the table of which recipe and which method fit each kind of signal.
+
+Imports neither NumPy nor torch, so that `inr fit --help` is quick.
+"""
 
 from __future__ import annotations
 
 import functools
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
 from inr.formats.options import ReadOptions
-from inr.methods.base import Devices, Target
-from inr.recipes.table import METHODS
+from inr.methods.base import Devices, Method, Target
+from inr.methods.collection import AutoDecoder
+from inr.methods.function import Interpolation
+from inr.methods.patches import Patches
+from inr.methods.poisson import Poisson
+from inr.methods.pyramid import Pyramid
+from inr.methods.regression import Regression
+from inr.methods.scattered import Scattered
+from inr.methods.shapes import Sdf
 from inr.runtime.options import split_list
 from inr.training.wandb_runs import TrackingOptions
+
+
+class Row(NamedTuple):
+    recipes: tuple[str, ...]
+    """The built-in ones. The default is the first whose method takes what the caller gave."""
+    methods: tuple[str, ...]
+    """A recipe whose `method` is auto gets the first that suits its keys."""
+
+
+METHODS: dict[str, type[Method]] = {
+    "autodecoder": AutoDecoder,
+    "interpolation": Interpolation,
+    "patches": Patches,
+    "poisson": Poisson,
+    "pyramid": Pyramid,
+    "regression": Regression,
+    "scattered": Scattered,
+    "sdf": Sdf,
+}
+SIGNALS = {
+    "image": Row(("image", "image-best", "image-global"), ("regression", "patches")),
+    "volume": Row(("volume", "volume-best", "volume-global"), ("regression", "patches")),
+    "shape": Row(("sdf", "sdf-compact"), ("sdf", "pyramid")),
+    "scattered": Row(("scattered",), ("scattered", "regression")),
+    "function": Row(("function", "sdf", "sdf-compact"), ("interpolation", "sdf", "pyramid")),
+    "collection": Row(("collection",), ("autodecoder",)),
+    "equation": Row(("poisson",), ("poisson",)),
+    "datamodule": Row((), ("regression",)),
+}
 
 
 def _numbers(value: Any) -> Any:

@@ -19,8 +19,7 @@ from inr.errors import InrError
 from inr.kernels.crowding import sharing_cores
 from inr.methods.base import Fit, Target
 from inr.models.record import Record
-from inr.recipes.runner import Run, deliver
-from inr.recipes.table import prepare
+from inr.recipes.runner import Run, deliver, prepare
 from inr.recipes.tracking import Tracking, tracked
 from inr.runtime.devices import named_device, usable_gpu
 from inr.runtime.progress import Show, progress_bar

@@ -23,7 +23,7 @@ from inr.measures.fields import evaluate, measure_scattered
 from inr.methods.base import Job
 from inr.models.record import Record, record_of
 from inr.recipes.library import resolve, unread_keys
-from inr.recipes.table import SIGNALS
+from inr.recipes.schema import SIGNALS
 from inr.runtime.surroundings import import_torch
 from inr.signals.grid import Grid
 from inr.signals.kinds import Signal, raw_bytes, signal_kind

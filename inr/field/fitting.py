@@ -22,8 +22,7 @@ from inr.methods.base import Job, Method
 from inr.models.record import record_of
 from inr.recipes.library import RecipeSource, choose_method, default_recipe, refuse_unread, resolve
 from inr.recipes.runner import Run, deliver, solve
-from inr.recipes.schema import Recipe
-from inr.recipes.table import METHODS, SIGNALS
+from inr.recipes.schema import METHODS, SIGNALS, Recipe
 from inr.runtime.files import PathLike, check_output, check_replaceable, suffix
 from inr.runtime.surroundings import import_torch
 from inr.signals.equations import Poisson

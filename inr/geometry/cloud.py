@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from skimage.measure import marching_cubes
 
 from inr.errors import InrError
-from inr.geometry.components import label_sides
+from inr.geometry.components import label_sides, sums_by
 from inr.geometry.surfaces import MOST_LID
 from inr.geometry.tree import TriangleTree
 from inr.runtime.compiling import jit
@@ -233,7 +233,7 @@ def _oriented_normals(points: np.ndarray, normals: np.ndarray | None) -> np.ndar
     first, second = tree.row.astype(np.int64), tree.col.astype(np.int64)
     upright, flipped = label_sides(first, second, _agreement(points, normals, first, second)[0] < 0, count)
     normals, parts = np.where((flipped < upright)[:, None], -normals, normals), np.minimum(upright, flipped)
-    centres = np.column_stack([np.bincount(parts, axis)[parts] for axis in points.T]) / np.bincount(parts)[parts, None]
+    centres = sums_by(parts, points)[parts] / np.bincount(parts)[parts, None]
     volumes = np.bincount(parts, lengths[:, -1] ** 2 * np.einsum("ij,ij->i", normals, points - centres))
     return np.where((volumes < 0)[parts, None], -normals, normals)
 

@@ -20,6 +20,11 @@ def label_sides(first: np.ndarray, second: np.ndarray, clash: np.ndarray, count:
     return label_components(np.concatenate([first, first + count]), ends, 2 * count).reshape(2, count)
 
 
+def sums_by(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """(N, K) -> (labels, K)"""
+    return np.column_stack([np.bincount(labels, column) for column in rows.T])
+
+
 @inline
 def root(parents: np.ndarray, label: int) -> int:
     while parents[label] != label:

@@ -1,23 +1,26 @@
-"""The surface behind the `Solid` of a mesh, in coordinates that are centred and make its longest side one."""
+"""The surfaces that bound a `Solid`: its faces less what is buried, lids over the holes, and shells round open sheets.
+
+Coordinates are centred, and make the longest side one.
+"""
 
 from __future__ import annotations
 
-import functools
+import itertools
+from collections.abc import Callable
 
 import numpy as np
 
-from inr.errors import InrError
-from inr.geometry.boundary import LID_CELL, Winding, cut_at_crossings, halved, lids, solid_sides
-from inr.geometry.components import label_components
-from inr.geometry.orienting import euler_number, label_vertices, orient, random_points, rim, sheets, weld
+from inr.geometry.orienting import random_points
 from inr.geometry.tree import TriangleTree
 from inr.geometry.triangles import TOUCHING
-from inr.signals.shape import area_vectors, areas, norms, unit
+from inr.runtime.memory import require_memory
+from inr.signals.shape import areas, by_rows, norms, unit
 
 Located = tuple[np.ndarray, np.ndarray, np.ndarray]
 """For N points: the (N, 3) nearest points of a surface, its (N, 3) normals there, and the (N,) signed distances."""
+Winding = Callable[[np.ndarray], np.ndarray]
+"""(N, 3) points -> (N,) winding numbers. The solid is where they exceed a half."""
 
-_RAY = np.array([0.9986295348, 0.0437016024, 0.0287821753])  # near an axis meets few boxes; along one, many edges
 # A box without its top has lids of a fifth of its area, and half a sphere of a half.
 MOST_LID = 0.4
 _STRAIGHT = 1 - 1e-6
@@ -26,12 +29,10 @@ _MARGIN = 0.1
 """Where the winding numbers beside a face are further than this from a half, no lid is near."""
 OFF_FACE = 3e-4
 """A point that is nearer to a face belongs to that, and not to a lid."""
-_STEEP = 0.6
-"""The most cosine between the lid of an opening and the faces round it."""
-_LEAST_PIECE = 0.001
-_MOST_LOOSE = 0.3
-_MOST_FRACTION = 0.23
-"""Beside a box without its top, the winding number is 0.17 from a whole number; beside half a sphere, 0.25."""
+_SLIVER = 1e-7  # pieces narrower than this have no normal to speak of
+LID_CELL = 1 / 128  # of the longest side: how closely lids, and the lines where they meet faces, are followed
+_LID_CELLS = 128
+_PIECE_BYTES = 500
 
 
 class Triangles:
@@ -143,179 +144,143 @@ class ShellSurface:
         return rows[:, :3], rows[:, 3:]
 
 
-class MeshParts:
-    """A mesh as the boundary of a solid, its `core`, and the open `sheet` that bounds nothing. Either may be None.
-
-    Loose triangles within `reach` of the core, such as slivers at a seam, are taken for part of it.
-    """
-
-    def __init__(self, vertices: np.ndarray, faces: np.ndarray, name: str, reach: float, is_sheet: bool) -> None:
-        self.core: Boundary | None = None
-        self.euler_number: int | None = None
-        """V - E + F, if the input is a closed manifold mesh whose parts do not meet."""
-        self.volume: float | None = None
-        self._components: int | None = None
-        vertices, faces = weld(vertices, faces)
-        faces, edges, self.was_inverted = orient(vertices, faces)  # Whether all faces looked inward.
-        loose = [np.empty((0, 3, 3))]
-        # If the open sheets that seem to bound a solid leave no proper one, they are all loose.
-        for are_all_loose in (True,) if is_sheet else (False, True):
-            if len(edges):
-                sheet, _, is_open = sheets(faces)
-                is_loose = (is_open if are_all_loose else _loose_sheets(vertices, faces, edges, sheet, is_open))[sheet]
-                loose.append(vertices[faces[is_loose]])
-                faces = faces[~is_loose]
-                edges = rim(faces) if len(faces) else edges[:0]
-            if len(faces) and (rest := self._bound(vertices, faces, edges, name)) is not None:
-                loose.append(rest)
-                break
-        triangles = np.concatenate(loose)
-        if self.core is not None and len(triangles):
-            probes = np.concatenate([triangles, triangles.mean(axis=1, keepdims=True)], axis=1).reshape(-1, 3)
-            heights = norms(probes - self.core.closest(probes)[0]).reshape(-1, 4)
-            triangles = triangles[heights.max(axis=1) > reach]
-        self.sheet = Triangles(TriangleTree(triangles)) if len(triangles) else None
-        if self.sheet is not None:
-            self.euler_number = self.volume = self._components = None
-        elif self.core is None:
-            raise InrError(f"{name}: its faces cancel each other, so it has no surface; export it again")
-        self.was_inverted &= self.core is not None
-
-    def _bound(self, vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray, name: str) -> np.ndarray | None:
-        """Make the core, and return the triangles with solid on neither side; or None, if there is no proper solid."""
-        whole, closed = TriangleTree(vertices[faces]), not len(edges)
-        winding = _counted_winding(whole) if closed else _open_winding(vertices, faces, edges, whole)
-        if not closed:  # A sample tells if much has solid on neither side, before a soup is cut into millions.
-            behind, in_front = solid_sides(*Triangles(whole).sample(2000, np.random.default_rng(0)), winding)
-            if np.sum(~behind & ~in_front) > _MOST_LOOSE * np.sum(behind & ~in_front):
-                return None
-        pieces, normals = cut_at_crossings(whole, name)
-        covers = np.empty((0, 3, 3))
-        if not closed:
-            pieces, normals = halved(pieces, normals, winding, LID_CELL)
-            used = vertices[np.unique(faces)]
-            covers = lids(vertices[edges], np.array([used.min(axis=0), used.max(axis=0)]), winding)
-        behind, in_front = _beside(pieces, normals, winding)
-        if (hidden := ~behind | in_front).any():  # One that shows in part would leave a hole, where signs leak through.
-            halves = halved(pieces[hidden], normals[hidden], winding, _LEAST_PIECE)
-            pairs = zip((pieces, normals, behind, in_front), (*halves, *_beside(*halves, winding)))
-            pieces, normals, behind, in_front = (np.concatenate([old[~hidden], new]) for old, new in pairs)
-        visible = behind & ~in_front
-        if areas(covers).sum() >= MOST_LID * areas(pieces)[visible].sum():
-            return pieces if closed else None
-        unchanged = len(pieces) == len(faces) and visible.all() and not len(covers)
-        tree = whole if unchanged else TriangleTree(np.concatenate([pieces[visible], covers]))
-        self.core = Boundary(tree, winding, len(covers), closed, closed and unchanged)
-        if closed:
-            self.volume = float(np.einsum("ij,ij->", area_vectors(pieces[visible]), pieces[visible, 0])) / 3
-        if unchanged and closed:  # Its faces are still welded, and it has no seams.
-            self._components = len(np.unique(label_vertices(faces)[faces[:, 0]]))
-            self.euler_number = euler_number(faces)
-        is_loose = ~behind & ~in_front
-        if is_loose.any():
-            # The fan of a concave polygon covers its notch twice, both ways up. That is part of a closed boundary.
-            sheet, _, is_open = sheets(faces)
-            owners = sheet[whole.order[whole.nearest(pieces.mean(axis=1))[1]]]
-            is_loose &= (is_open | (np.bincount(owners, visible, len(is_open)) == 0))[owners]
-        return pieces[is_loose]
-
-    def is_vague(self, points: np.ndarray, thickness: float) -> np.ndarray:
-        """`Boundary.is_vague`, but for the points within `thickness` of a sheet."""
-        is_vague = np.full(len(points), self.core is not None and not self.core.is_plain)
-        if self.sheet is not None:
-            is_vague &= norms(points - self.sheet.tree.nearest(points, thickness)[0]) > thickness
-        if self.core is not None:
-            is_vague[is_vague] = self.core.is_vague(points[is_vague])
-        return is_vague
-
-    def count_components(self, reach: float) -> int:
-        """A sheet is joined to whatever lies within `reach` of it."""
-        if self._components is not None:
-            return self._components
-        tree = TriangleTree(np.concatenate([part.tree.triangles for part in (self.core, self.sheet) if part]))
-        corners = tree.triangles.reshape(-1, 3)
-        vertices, faces = weld(corners, np.arange(len(corners)).reshape(-1, 3))
-        labels = label_vertices(faces)[faces[:, 0]]
-        points = vertices[np.unique(rim(faces))]  # Where parts were cut, or meet a lid.
-        if self.sheet is not None:
-            points = np.concatenate([points, self.sheet.sample(200_000, np.random.default_rng(0))[0]])
-        return tree.join(points, labels[tree.nearest(points)[1]], labels, max(0.75 * reach, 10 * TOUCHING))
-
-    def features(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Corners, points uniform along the edges, and points of faces that are chosen whatever their size."""
-        triangles, normals, corners, lengths = self._edges
-        corners, starts = rng.permutation(corners)[: count // 2], triangles.reshape(-1, 3)
-        along, faces = draw(lengths, count // 3, rng), rng.integers(len(triangles), size=count // 6)
-        on_edges = starts[along] + rng.random((len(along), 1)) * (triangles[along // 3, along % 3 - 1] - starts[along])
-        points = np.concatenate([starts[corners], on_edges, random_points(triangles[faces], rng)])
-        return points, normals[np.r_[corners // 3, along // 3, faces]]
-
-    @functools.cached_property
-    def _edges(self) -> tuple[np.ndarray, ...]:
-        """All triangles, their normals, one corner for each vertex, and the running sum of the edges' lengths."""
-        trees = [part.tree for part in (self.core, self.sheet) if part]
-        triangles, normals = (np.concatenate(each) for each in zip(*((tree.triangles, tree.normals) for tree in trees)))
-        corners = np.unique(np.einsum("ijk,k->ij", triangles, _RAY), return_index=True)[1]
-        return triangles, normals, corners, np.cumsum(norms(np.roll(triangles, 1, axis=1) - triangles))
-
-
-def _beside(pieces: np.ndarray, normals: np.ndarray, winding: Winding) -> tuple[np.ndarray, np.ndarray]:
-    return solid_sides((pieces[:, 0] + pieces[:, 1] + pieces[:, 2]) / 3, normals, winding)
-
-
-def _loose_sheets(
-    vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray, sheet: np.ndarray, is_open: np.ndarray
-) -> np.ndarray:
-    """Which of the `sheets` are open and bound nothing. Beside the boundary of a solid the winding number is nearly
-    whole, however many sheets make it up. Beside a flat sheet alone, it is a half."""
-    whole, rows = TriangleTree(vertices[faces]), np.flatnonzero(is_open[sheet])
-    vectors = area_vectors(triangles := vertices[faces[rows]])
-    winding = _open_winding(vertices, faces, edges, whole)
-    beside = winding(triangles.mean(axis=1) + TOUCHING * unit(vectors))
-    fractions = np.abs(beside - np.rint(beside))
-    excess = np.bincount(sheet[rows], (fractions - _MOST_FRACTION) * norms(vectors), len(is_open))
-    mouths = np.bincount(sheet[_mouths(vertices, faces, edges, winding)], minlength=len(is_open))
-    return np.asarray((excess > 0) | (mouths > 1))
-
-
-def _mouths(vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray, winding: Winding) -> np.ndarray:
-    """A face at each opening that the surface meets steeply, and that nothing covers. A tube has two or more; round a
-    hole in a scan, the surface runs on into the lid."""
-    keys = (faces << 32 | faces[:, [1, 2, 0]]).ravel()
-    order = np.argsort(keys)
-    owners = order[np.searchsorted(keys[order], edges[:, 0] << 32 | edges[:, 1])] // 3
-    loops = label_components(edges[:, 0], edges[:, 1], len(vertices))[edges[:, 0]]
-    _, first, loops = np.unique(loops, return_index=True, return_inverse=True)
-    starts, ends = vertices[edges[:, 0]], vertices[edges[:, 1]]
-    lengths = norms(ends - starts)[:, None]
-
-    def sums(rows: np.ndarray) -> np.ndarray:
-        return np.column_stack([np.bincount(loops, column) for column in rows.T])
-
-    openings, centres = sums(np.cross(starts, ends)) / 2, sums(lengths * (starts + ends) / 2) / sums(lengths)
-    cosines = np.abs(np.einsum("ij,ij->i", unit(area_vectors(vertices[faces[owners]])), unit(openings)[loops]))
-    is_steep = (sums(lengths * (cosines[:, None] - _STEEP)) < 0)[:, 0] & (norms(openings) > LID_CELL**2 / 4)
-    steps = unit(openings) * np.sqrt(norms(openings))[:, None] / 20
-    inner, outer = winding(centres + steps), winding(centres - steps)
-    return np.asarray(owners[first[is_steep & (np.abs(inner - outer) < 0.25) & (np.abs(inner - 0.5) < 0.15)]])
-
-
 def draw(cumulative: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Indices drawn in proportion to their weights. Searching in sorted order stays in the cache."""
     return rng.permutation(np.searchsorted(cumulative, np.sort(rng.random(count)) * cumulative[-1]))
 
 
-def _counted_winding(tree: TriangleTree) -> Winding:
-    """Of a closed mesh, exactly: the faces through which a ray leaves, less those through which it enters."""
-    return lambda points: np.subtract(*tree.crossings(points, _RAY))
+def cut_at_crossings(tree: TriangleTree, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The tree's triangles in (N, 3, 3) pieces that no triangle passes through, with their (N, 3) normals."""
+    pieces, normals = tree.triangles, tree.normals
+    done: list[tuple[np.ndarray, np.ndarray]] = []
+    while len(pieces):
+        wide = by_rows(lambda rows: 2 * areas(rows) > _SLIVER * edge_lengths(rows).max(axis=1), pieces)
+        if not wide.all():
+            pieces, normals = pieces[wide], normals[wide]
+        sides = tree.cuts(pieces, normals)
+        cut = sides.any(axis=1)
+        if not (done or cut.any()):
+            return pieces, normals
+        done.append((pieces[~cut], normals[~cut]))
+        count = sum(len(piece) for piece, _ in done) + 3 * int(cut.sum())
+        require_memory(count * _PIECE_BYTES, f"cutting {name} where its faces cross")
+        pieces, normals = _split(pieces[cut], sides[cut]), np.tile(normals[cut], (3, 1))
+    return np.concatenate([piece for piece, _ in done]), np.concatenate([normal for _, normal in done])
 
 
-def _open_winding(vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray, tree: TriangleTree) -> Winding:
-    """Fans over the holes close the mesh, so that its faces can be counted and only the fans need solid angles."""
-    if len(edges) > len(faces) // 4:
-        return tree.winding
-    hole = np.unique(label_components(edges[:, 0], edges[:, 1], len(vertices))[edges[:, 0]], return_inverse=True)[1]
-    centres = np.column_stack([np.bincount(hole, axis) / np.bincount(hole) for axis in vertices[edges[:, 0]].T])
-    vertices, fans = np.concatenate([vertices, centres]), np.column_stack([edges, len(vertices) + hole])
-    of_faces, of_fans = _counted_winding(tree), _counted_winding(covers := TriangleTree(vertices[fans]))
-    return lambda points: of_faces(points) - of_fans(points) + covers.winding(points)
+def edge_lengths(triangles: np.ndarray) -> np.ndarray:
+    """(N, 3) the length of the edge that starts at each corner."""
+    return norms(triangles[:, [1, 2, 0]] - triangles)
+
+
+def _starting_at(corner: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """(N, 3, ...) -> (3, N, ...), with each row's corners rotated so that `corner` is first."""
+    return rows[np.arange(len(rows)), (corner + np.arange(3)[:, None]) % 3]
+
+
+def _split(triangles: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Three triangles for each, cut where the linear function with the values `sides` at the corners is zero."""
+    positive = sides > 0
+    alone = np.argmax(positive != (positive.sum(axis=1, keepdims=True) == 2), axis=1)
+    (a, b, c), (u, v, w) = _starting_at(alone, triangles), _starting_at(alone, sides[..., None])
+    ab, ac = a + (b - a) * u / (u - v), a + (c - a) * u / (u - w)
+    return np.concatenate([np.stack(corners, axis=1) for corners in ((a, ab, ac), (ab, b, c), (ab, c, ac))])
+
+
+def solid_sides(points: np.ndarray, normals: np.ndarray, winding: Winding) -> tuple[np.ndarray, np.ndarray]:
+    """Whether there is solid just behind each point of a surface, and just in front."""
+    return winding(points - TOUCHING * normals) > 0.5, winding(points + TOUCHING * normals) > 0.5
+
+
+def halved(pieces: np.ndarray, normals: np.ndarray, winding: Winding, least: float) -> tuple[np.ndarray, np.ndarray]:
+    """Pieces that are partly boundary are halved until no edge is over `least`. They arise where the lid of a hole runs
+    into a face, and where the gap between two nearly parallel faces closes."""
+    probes = np.vstack([0.02 + 0.94 * np.eye(3), 0.49 - 0.47 * np.eye(3), np.full(3, 1 / 3)])
+    done = []
+    while len(pieces):
+        lengths = by_rows(edge_lengths, pieces)
+        mixed = lengths.max(axis=1) > least
+        points = (probes @ pieces[mixed]).reshape(-1, 3)
+        behind, in_front = solid_sides(points, np.repeat(normals[mixed], len(probes), axis=0), winding)
+        boundary = (behind & ~in_front).reshape(-1, len(probes))
+        mixed[mixed] = boundary.any(axis=1) & ~boundary.all(axis=1)
+        done.append((pieces[~mixed], normals[~mixed]))
+        a, b, c = _starting_at(lengths[mixed].argmax(axis=1), pieces[mixed])  # The longest edge is cut.
+        pieces = np.concatenate([np.stack(half, axis=1) for half in ((a, (a + b) / 2, c), ((a + b) / 2, b, c))])
+        normals = np.tile(normals[mixed], (2, 1))
+    return np.concatenate([piece for piece, _ in done]), np.concatenate([normal for _, normal in done])
+
+
+def lids(rim: np.ndarray, extent: np.ndarray, winding: Winding) -> np.ndarray:
+    """(N, 3, 3) triangles that span the holes with the (E, 2, 3) edges `rim`, within the (2, 3) `extent`.
+
+    A lid is where the winding number passes a half smoothly; on a face it jumps.
+    """
+    from scipy.spatial import KDTree
+    from skimage.measure import marching_cubes
+
+    sides = np.maximum(extent[1] - extent[0], LID_CELL) * 1.0618  # odd, so that flat faces miss the nodes
+    origin, spacing = extent.mean(axis=0) - 0.5037 * sides, sides / _LID_CELLS
+    rim = (rim - origin) / spacing
+    counts = np.ceil(4 * norms(rim[:, 1] - rim[:, 0])).astype(np.int64) + 1
+    along = (np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)) / np.repeat(counts - 1, counts)
+    starts, ends = np.repeat(rim, counts, axis=0).transpose(1, 0, 2)
+    rim_points = starts + along[:, None] * (ends - starts)
+
+    def at(nodes: np.ndarray) -> np.ndarray:
+        return winding(origin + spacing * nodes)
+
+    inside, searched = _search_lattice(at, rim_points)
+    if not inside.any():
+        return np.empty((0, 3, 3))
+    points, faces, _, _ = marching_cubes(np.where(inside, np.float32(-1), np.float32(1)), 0.0, method="lorensen")
+    faces = faces[searched[tuple(points[faces].mean(axis=1).astype(np.int64).T)]]
+    low, high = np.floor(points).astype(np.float64), np.ceil(points).astype(np.float64)
+    for steps, most in (2, 0.7), (6, 0.1):  # Most crossings are at faces, and are soon seen to be.
+        used, faces = np.unique(faces, return_inverse=True)
+        low, high, jumps = _bisect(at, low[used], high[used], steps)
+        faces = faces[(jumps < most)[faces].any(axis=1)]
+    points, on_lid = (low + high) / 2, jumps < most
+    # Triangles from a lid to a face would cut the corner between them, unless they end on the rim.
+    gap, nearest = KDTree(rim_points).query(points, distance_upper_bound=2)
+    snap = ~on_lid & np.isfinite(gap)
+    points[snap] = rim_points[nearest[snap]]
+    triangles = origin + spacing * points[faces]
+    return triangles[areas(triangles) > _SLIVER**2]
+
+
+def _search_lattice(winding: Winding, rim_points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which nodes are inside and which cells were searched, coarse to fine, round the rim and where a lid may be."""
+    from scipy.ndimage import maximum_filter
+
+    values = np.full((_LID_CELLS + 1,) * 3, np.nan, np.float32)
+    stride = 8
+    cells = np.ones((_LID_CELLS // stride,) * 3, bool)
+    while True:
+        level = values[::stride, ::stride, ::stride]
+        windows = list(itertools.product((slice(None, -1), slice(1, None)), repeat=3))
+        needed = np.zeros(level.shape, bool)
+        for window in windows:
+            needed[window] |= cells
+        needed &= np.isnan(level)
+        level[needed] = winding(np.argwhere(needed) * float(stride))
+        if stride == 1:
+            return values > 0.5, cells
+        corners = np.array([level[window][cells] for window in windows])
+        fractional = (np.abs(corners - np.rint(corners)) > 0.15).any(axis=0)
+        cells[cells] = fractional & (corners.min(axis=0) <= 0.5) & (corners.max(axis=0) > 0.5)
+        cells[tuple((rim_points // stride).astype(np.int64).T)] = True
+        cells = maximum_filter(cells.repeat(2, axis=0).repeat(2, axis=1).repeat(2, axis=2), 3)
+        stride //= 2
+
+
+def _bisect(winding: Winding, low: np.ndarray, high: np.ndarray, steps: int) -> tuple[np.ndarray, ...]:
+    """Nearer pairs of points between which the winding number passes a half, and how much it differs between them."""
+    at_low, at_high = winding(low), winding(high)
+    for _ in range(steps):
+        middle = (low + high) / 2
+        value = winding(middle)
+        lower = (value > 0.5) == (at_low > 0.5)
+        low, at_low = np.where(lower[:, None], middle, low), np.where(lower, value, at_low)
+        high, at_high = np.where(lower[:, None], high, middle), np.where(lower, at_high, value)
+    return low, high, np.abs(at_high - at_low)

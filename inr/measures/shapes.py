@@ -55,7 +55,7 @@ class Comparison:
 
 
 class ShapeTest:
-    """Test points for a solid. Each set is drawn and labelled on first use, and then serves any number of fields."""
+    """Test points for a solid. They depend on the seed alone, and so are the same for any number of fields."""
 
     def __init__(self, solid: Solid, seed: int = 0) -> None:
         self.solid, self._seed = solid, seed
@@ -106,10 +106,11 @@ class ShapeTest:
         points, normals = self.solid.sample_surface(_SURFACE_POINTS, self._rng(3))
         cosines = np.einsum("ij,ij->i", unit(np.asarray(gradient(points), np.float64)), normals)
         comparison = comparison or self._compare_zero_set(distance, gradient)
+        uniform = self._rng(1).uniform(self._box[0], self._box[1], (_UNIFORM_POINTS, 3))
         handles = {"euler_number": comparison.euler_number, "input_euler_number": self.solid.euler_number or 0}
         return {
             **self._metrics(distance, _SURFACE_POINTS, comparison.to_fit, comparison.from_fit),
-            "iou": _iou(distance, *self._uniform),
+            "iou": _iou(distance, uniform, self.solid.contains(uniform)),
             "normal_error": float(np.degrees(np.arccos(np.clip(cosines, -1, 1))).mean()),
             "components": comparison.components,
             "input_components": self.solid.components,
@@ -207,11 +208,6 @@ class ShapeTest:
         rng, count = self._rng(0), int(NEAR_SHARE * _NEAR_POINTS)
         near = self.solid.sample_surface(count, rng)[0] + rng.normal(0, NEAR_NOISE * self._side, (count, 3))
         points = np.concatenate([near, rng.uniform(self._box[0], self._box[1], (_NEAR_POINTS - count, 3))])
-        return points, self.solid.contains(points)
-
-    @cached_property
-    def _uniform(self) -> tuple[np.ndarray, np.ndarray]:
-        points = self._rng(1).uniform(self._box[0], self._box[1], (_UNIFORM_POINTS, 3))
         return points, self.solid.contains(points)
 
     @cached_property

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import inr
 from inr.methods.base import Job, Target
 from inr.recipes.library import built_in, choose_method, default_recipe, recipe_keys, refuse_unread, resolve
-from inr.recipes.table import METHODS, SIGNALS
+from inr.recipes.schema import METHODS, SIGNALS
 from inr.runtime.options import parse_yaml
 
 pytestmark = pytest.mark.usefixtures("folder")

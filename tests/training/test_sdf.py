@@ -12,8 +12,7 @@ from inr.methods.base import Job
 from inr.models.frame import Frame
 from inr.nn import HashGrid, SeparableSpline, Siren, SplineEncoding
 from inr.recipes.library import choose_method, resolve
-from inr.recipes.runner import encode
-from inr.recipes.table import prepare
+from inr.recipes.runner import encode, prepare
 from inr.training import SdfModule, SolverModule
 from inr.training.callbacks import trainable_levels
 from inr.training.loggers import steps_done

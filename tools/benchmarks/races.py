@@ -29,7 +29,7 @@ from inr.nn import HashGrid, Siren
 from inr.nn.builtin import Request
 from inr.nn.level import tensor_grid
 from inr.recipes.library import choose_method, resolve
-from inr.recipes.table import prepare
+from inr.recipes.runner import prepare
 from inr.runtime.surroundings import quiet_lightning
 from inr.signals.metrics import decibels
 from inr.training import SdfModule
