@@ -170,7 +170,7 @@ class PenalisedFit:
     def errors(self, terms: Terms, rows: slice) -> np.ndarray:
         return cpu.evaluate(*self._arguments(terms, rows))[:, 0] - self.values[rows]
 
-    def _arguments(self, terms: Terms, rows: slice) -> Any:
+    def _arguments(self, terms: Terms, rows: slice) -> tuple[Lattice, Any, Any, Any, Any, Any]:
         level, only_value = self.level(terms), ((0,) * self.lattice.dims,)
         return self.lattice, level.starts, level.coefficients, level.weights, self.points[rows], only_value
 
@@ -196,7 +196,7 @@ class PenalisedFit:
     def _cost(self, terms: Terms, weight: float, rows: slice) -> tuple[float, Terms]:
         arguments = self._arguments(terms, rows)
         errors = cpu.evaluate(*arguments)[:, 0] - self.values[rows]
-        to_coefficients, to_weights = cpu.adjoint(*arguments, cotangent=errors[:, None])
+        to_coefficients, to_weights = cpu.adjoint(*arguments, errors[:, None])
         gradients = [modes.gradient(to_coefficients[self.lattice.rows(d)]) for d, modes in enumerate(self._modes)]
         others = self._penalties(terms)
         penalty = ((terms[0].T @ terms[0]) * others[0]).sum()
