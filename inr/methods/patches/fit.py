@@ -96,17 +96,17 @@ def _criterion(quality: QualityOptions, target: Target, statistics: GridStatisti
     """With the frame in which the fit is made."""
     if target.max_error is not None:
         frame, bound = frame_for(statistics), absolute_bound(statistics, target.max_error)
-        frame = _decorrelated(statistics, frame, (bound.transformed + 0.5 * statistics.is_whole) / frame.scale)
+        frame = decorrelated(statistics, frame, (bound.transformed + 0.5 * statistics.is_whole) / frame.scale)
         return frame, BoundCriterion(statistics, frame, bound)
     if most := target.bytes or target.params:
         # Least squares on radiance would spend the whole budget on the sun.
         is_hdr = statistics.is_colour and not statistics.is_for_the_eye
         frame = frame_for(statistics, knee=noise_bound(statistics, 1, quality.picture_psnr).knee if is_hdr else None)
-        frame = _decorrelated(statistics, frame, _BUDGET_ERROR)
+        frame = decorrelated(statistics, frame, _BUDGET_ERROR)
         return frame, SizeCriterion(statistics, frame, most, by_parameter=target.bytes is None)
     if target.psnr is not None or (target.name is None and statistics.is_for_the_eye):
         psnr = target.psnr or quality.picture_psnr
-        frame = _decorrelated(statistics, frame_for(statistics), 10 ** (-psnr / 20))
+        frame = decorrelated(statistics, frame_for(statistics), 10 ** (-psnr / 20))
         return frame, QualityCriterion(statistics, frame, psnr, target.psnr is None)
 
     statistics.find_common(only_zero=target.name is not None)
@@ -120,7 +120,7 @@ def _criterion(quality: QualityOptions, target: Target, statistics: GridStatisti
         loosest = math.sqrt(3) * statistics.usual_peaks * 10 ** (-least_psnr / 20)
         errors = np.where(bound.knee > 0, errors, np.minimum(errors, loosest))
     frame = frame_for(statistics, knee=bound.knee, errors=errors)
-    frame = _decorrelated(statistics, frame, errors / frame.scale)
+    frame = decorrelated(statistics, frame, errors / frame.scale)
     return frame, BoundCriterion(statistics, frame, bound, least_psnr)
 
 
@@ -176,7 +176,7 @@ class _Nothing(Solver):
         return {}
 
 
-def _decorrelated(statistics: GridStatistics, frame: Frame, errors: np.ndarray | float) -> Frame:
+def decorrelated(statistics: GridStatistics, frame: Frame, errors: np.ndarray | float) -> Frame:
     """`frame` with its channels rotated to their principal axes (the Karhunen-Loève transform), if that saves bits.
 
     They are first scaled so that their `errors`, (C,) in normalised values, are the same, which a rotation then keeps.
