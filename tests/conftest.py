@@ -9,7 +9,7 @@ from PIL import Image
 
 from inr.cli import main
 from inr.kernels.crowding import sharing_cores
-from inr.runtime.kernel_cache import cache_folder
+from inr.runtime.compiling import cache_folder
 
 # Tests change the user's cache folder, and should not compile the kernels again for that.
 os.environ["NUMBA_CACHE_DIR"] = str(cache_folder().parent)

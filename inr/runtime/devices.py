@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 
 import torch
@@ -21,10 +22,6 @@ def named_device(name: str) -> torch.device:
 
 def usable_gpu() -> torch.device | None:
     """The current CUDA device, if there is one and torch can compute on it."""
-    if not torch.cuda.is_available():
-        return None
-    try:
-        with warnings.catch_warnings(action="ignore"):  # Of a GPU that is then passed over.
-            return named_device("cuda")
-    except InrError:
-        return None
+    with contextlib.suppress(InrError), warnings.catch_warnings(action="ignore"):  # Of a GPU that is then passed over.
+        return named_device("cuda") if torch.cuda.is_available() else None
+    return None

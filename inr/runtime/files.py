@@ -104,13 +104,8 @@ def atomic(path: PathLike, is_folder: bool = False) -> Iterator[Path]:
 
 def require_space(path: PathLike, n_bytes: float) -> None:
     """Refuse an output of `n_bytes` that its disk cannot hold. A file that it replaces stays until it is complete."""
-    try:
+    with suppress(OSError):  # Writing will fail, and say why.
         disk = shutil.disk_usage(Path(os.path.realpath(path)).parent)
-    except OSError:
-        return  # Writing will fail, and say why.
-    # Some network and FUSE file systems give zero for every size.
-    if disk.total and n_bytes > disk.free:
-        raise InrError(
-            f"cannot write {path}: it needs {format_bytes(n_bytes)} and its disk has {format_bytes(disk.free)} free; "
-            "make room, or write a smaller output"
-        )
+        if disk.total and n_bytes > disk.free:  # Some network and FUSE file systems give zero for every size.
+            need = f"it needs {format_bytes(n_bytes)} and its disk has {format_bytes(disk.free)} free"
+            raise InrError(f"cannot write {path}: {need}; make room, or write a smaller output")

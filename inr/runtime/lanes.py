@@ -8,6 +8,7 @@ A `buffer` is a C-contiguous array, indexed flat, or a pointer. Nothing here che
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -24,14 +25,14 @@ intrinsic: Any = extending.intrinsic  # Its own annotations know nothing of the 
 _INT = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(_INT, LANES)
+_BUFFER = types.CPointer(types.float32)
 
 
 class _Lanes(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="lanes")
+    pass
 
 
-_lanes = _Lanes()
+_lanes = _Lanes("lanes")
 
 
 @register_model(_Lanes)
@@ -40,54 +41,59 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _FLOATS)
 
 
-def _constant(vector: ir.VectorType, value: float) -> ir.Constant:
-    return ir.Constant(vector, [value] * LANES)
-
-
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def _spread(builder: Any, value: Any) -> Any:
-    vector = ir.Constant(ir.VectorType(value.type, LANES), None)
-    return builder.shuffle_vector(builder.insert_element(vector, value, _INT(0)), vector, _constant(_INTS, 0))
+    vector = ir.VectorType(value.type, LANES)(None)
+    return builder.shuffle_vector(builder.insert_element(vector, value, _INT(0)), vector, _INTS(0))
 
 
-def _as_lanes(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
-    return [
-        value if kind == _lanes else _spread(builder, context.cast(builder, value, kind, types.float32))
-        for kind, value in zip(kinds, values)
-    ]
+def _converted(context: Any, builder: Any, value: Any, given: Any, kind: Any) -> Any:
+    """A number as lanes or as another number, or an array as a pointer. With no `kind`, the value as it is."""
+    if isinstance(kind, types.CPointer):
+        if given.dtype != kind.dtype or getattr(given, "layout", "C") != "C":
+            raise TypeError(f"this buffer must be C-contiguous {kind.dtype}")
+        return context.make_array(given)(context, builder, value).data if isinstance(given, types.Array) else value
+    if kind == _lanes and given != _lanes:
+        return _spread(builder, context.cast(builder, value, given, types.float32))
+    return context.cast(builder, value, given, kind or given)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """Where `buffer[index]`, the first two arguments, lies."""
-    kind, buffer = signature.args[0], arguments[0]
-    if isinstance(kind, types.Array):
-        if kind.layout != "C":
-            raise TypeError("a buffer must be C-contiguous")
-        buffer = context.make_array(kind)(context, builder, buffer).data
-    return builder.gep(buffer, [context.cast(builder, arguments[1], signature.args[1], types.intp)])
+def lowering(build: Callable[..., Any], *kinds: Any) -> Any:
+    """numba's code generator for `build(builder, *values)`, which gets its values converted to these `kinds`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return build(builder, *(_converted(context, builder, *each) for each in zip(values, signature.args, kinds)))
+
+    return generate
 
 
-def _vector_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    if signature.args[0].dtype != types.float32:
-        raise TypeError("lanes are loaded from and stored to float32")
-    return builder.bitcast(_address(context, builder, signature, arguments), _FLOATS.as_pointer())
+def instruction(result: Any, *kinds: Any) -> Callable[[Callable[..., Any]], Any]:
+    """A decorator that makes the `build` of a `lowering` a function for compiled code, with a `result` of that type."""
+    return lambda build: intrinsic(functools.wraps(build)(lambda _, *given: (result(*given), lowering(build, *kinds))))
+
+
+_lanewise = instruction(_lanes, _lanes, _lanes, _lanes)
+"""For one to three arguments, each lanes or a number."""
+
+
+def _vector_at(builder: Any, buffer: Any, index: Any, vector: ir.VectorType = _FLOATS) -> Any:
+    return builder.bitcast(builder.gep(buffer, [index]), vector.as_pointer())
 
 
 def _first(builder: Any, count: Any) -> Any:
     """The mask of the first `count` lanes."""
-    return builder.icmp_signed(
-        "<", ir.Constant(_INTS, list(range(LANES))), _spread(builder, builder.trunc(count, _INT))
-    )
+    return builder.icmp_signed("<", _INTS(list(range(LANES))), _spread(builder, count))
 
 
 @intrinsic
 def at(_: Any, buffer: Any, index: Any) -> Any:
     """A pointer to `buffer[index]`."""
-    return types.CPointer(buffer.dtype)(buffer, index), _address
+    pointer = types.CPointer(buffer.dtype)
+    return pointer(buffer, index), lowering(lambda builder, first, n: builder.gep(first, [n]), pointer, types.intp)
 
 
 def _stack(element: Any) -> Any:
@@ -110,70 +116,48 @@ stack_ints = _stack(types.int64)
 stack_words = _stack(types.int32)
 
 
-@intrinsic
-def load(_: Any, buffer: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_vector_address(context, builder, signature, arguments), align=4, typ=_FLOATS)
-
-    return _lanes(buffer, index), generate
+@instruction(_lanes, _BUFFER, types.intp)
+def load(builder: Any, buffer: Any, index: Any) -> Any:
+    return builder.load(_vector_at(builder, buffer, index), align=4, typ=_FLOATS)
 
 
-@intrinsic
-def store(_: Any, buffer: Any, index: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _vector_address(context, builder, signature, arguments), align=4)
-
-    return types.none(buffer, index, _lanes), generate
+@instruction(types.none, _BUFFER, types.intp, _lanes)
+def store(builder: Any, buffer: Any, index: Any, value: Any) -> None:
+    builder.store(value, _vector_at(builder, buffer, index), align=4)
 
 
-@intrinsic
-def store_words(_: Any, buffer: Any, index: Any, value: Any) -> Any:
+@instruction(types.none, types.CPointer(types.int32), types.intp, _lanes)
+def store_words(builder: Any, buffer: Any, index: Any, value: Any) -> None:
     """Whole numbers, to a buffer of int32."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, arguments), _INTS.as_pointer())
-        builder.store(builder.fptosi(arguments[2], _INTS), address, align=4)
-
-    return (types.none(buffer, index, _lanes), generate) if buffer.dtype == types.int32 else None
+    builder.store(builder.fptosi(value, _INTS), _vector_at(builder, buffer, index, _INTS), align=4)
 
 
 @intrinsic(prefer_literal=True)
 def shifted(_: Any, value: Any, places: Any) -> Any:
     """Lane i takes lane i + `places`, a constant, or zero."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def build(builder: Any, vector: Any) -> Any:
         sources = [i + places.literal_value for i in range(LANES)]
-        mask = ir.Constant(_INTS, [i if 0 <= i < LANES else LANES for i in sources])
-        return builder.shuffle_vector(arguments[0], _constant(_FLOATS, 0.0), mask)
+        return builder.shuffle_vector(vector, _FLOATS(0.0), _INTS([i if 0 <= i < LANES else LANES for i in sources]))
 
-    return (_lanes(_lanes, places), generate) if isinstance(places, types.IntegerLiteral) else None
+    return (_lanes(_lanes, places), lowering(build, _lanes)) if isinstance(places, types.IntegerLiteral) else None
 
 
 def permutation(sources: Sequence[int]) -> Any:
     """A function of lanes for compiled code, in whose result lane i is lane `sources[i]`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.shuffle_vector(arguments[0], arguments[0], ir.Constant(_INTS, list(sources)))
-
-    return intrinsic(lambda _, value: (_lanes(_lanes), generate))
+    return _lanewise(lambda builder, a: builder.shuffle_vector(a, a, _INTS(list(sources))))
 
 
-@intrinsic
-def _masked_load(_: Any, buffer: Any, index: Any, count: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address, mask = _vector_address(context, builder, signature, arguments), _first(builder, arguments[2])
-        return _call(builder, "llvm.masked.load.v16f32.p0", _FLOATS, address, _INT(4), mask, _constant(_FLOATS, 0.0))
-
-    return _lanes(buffer, index, types.int64), generate
+@instruction(_lanes, _BUFFER, types.intp, types.int32)
+def _masked_load(builder: Any, buffer: Any, index: Any, count: Any) -> Any:
+    address, mask = _vector_at(builder, buffer, index), _first(builder, count)
+    return call(builder, "llvm.masked.load.v16f32.p0", _FLOATS, address, _INT(4), mask, _FLOATS(0.0))
 
 
-@intrinsic
-def _masked_store(_: Any, buffer: Any, index: Any, value: Any, count: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address, mask = _vector_address(context, builder, signature, arguments), _first(builder, arguments[3])
-        _call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), arguments[2], address, _INT(4), mask)
-
-    return types.none(buffer, index, _lanes, types.int64), generate
+@instruction(types.none, _BUFFER, types.intp, _lanes, types.int32)
+def _masked_store(builder: Any, buffer: Any, index: Any, value: Any, count: Any) -> None:
+    address, mask = _vector_at(builder, buffer, index), _first(builder, count)
+    call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), value, address, _INT(4), mask)
 
 
 @inline
@@ -190,70 +174,46 @@ def store_some(buffer: Any, index: int, value: Any, count: int) -> None:
         _masked_store(buffer, index, value, count)
 
 
-@intrinsic
-def first_lanes(_: Any, count: Any) -> Any:
-    """Ones in the first `count` lanes and zeros after them."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.uitofp(_first(builder, arguments[0]), _FLOATS)
-
-    return _lanes(types.int64), generate
-
-
-def _lanewise(build: Callable[..., Any]) -> Any:
-    """An intrinsic of one to three arguments, lanes or numbers, from `build(builder, *vectors)`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return build(builder, *_as_lanes(context, builder, signature.args, arguments))
-
-    typers: list[Callable[..., Any]] = [
-        lambda _, a: (_lanes(a), generate),
-        lambda _, a, b: (_lanes(a, b), generate),
-        lambda _, a, b, c: (_lanes(a, b, c), generate),
-    ]
-    return intrinsic(typers[build.__code__.co_argcount - 2])
-
-
-def _rough_log2(builder: Any, value: Any) -> Any:
+@_lanewise
+def rough_log2(builder: Any, value: Any) -> Any:
+    """log2 of positive lanes, exact at powers of two and linear between them."""
     bits = builder.sitofp(builder.bitcast(value, _INTS), _FLOATS)
-    return builder.fsub(builder.fmul(bits, _constant(_FLOATS, 2.0**-23)), _constant(_FLOATS, 127.0))
+    return builder.fsub(builder.fmul(bits, _FLOATS(2.0**-23)), _FLOATS(127.0))
 
 
-def _exponent_bits(builder: Any, value: Any) -> Any:
-    top = builder.lshr(builder.bitcast(value, _INTS), _constant(_INTS, 22))
-    return builder.sitofp(builder.sub(top, _constant(_INTS, 254)), _FLOATS)
+@_lanewise
+def half_octaves(builder: Any, value: Any) -> Any:
+    """For lanes of 1 or more: twice the place of the highest bit, plus the bit after it."""
+    return builder.sitofp(builder.sub(builder.lshr(builder.bitcast(value, _INTS), _INTS(22)), _INTS(254)), _FLOATS)
 
 
-def _power_of_two(builder: Any, value: Any) -> Any:
-    exponent = builder.bitcast(builder.fadd(value, _constant(_FLOATS, 2.0**23 + 127)), _INTS)  # In the lowest bits.
-    return builder.bitcast(builder.shl(exponent, _constant(_INTS, 23)), _FLOATS)
+@_lanewise
+def power_of_two(builder: Any, value: Any) -> Any:
+    """2^k for whole k from -126 to 127."""
+    exponent = builder.bitcast(builder.fadd(value, _FLOATS(2.0**23 + 127)), _INTS)  # In the lowest bits.
+    return builder.bitcast(builder.shl(exponent, _INTS(23)), _FLOATS)
 
 
-power_of_two = _lanewise(_power_of_two)
-"""2^k for whole k from -126 to 127."""
-half_octaves = _lanewise(_exponent_bits)
-"""For lanes of 1 or more: twice the place of the highest bit, plus the bit after it."""
+first_lanes = instruction(_lanes, types.int32)(lambda builder, count: builder.uitofp(_first(builder, count), _FLOATS))
+"""Ones in the first `count` lanes and zeros after them."""
 splat = _lanewise(lambda builder, a: a)
-fma = _lanewise(lambda builder, a, b, c: _call(builder, "llvm.fma.v16f32", _FLOATS, a, b, c))
+fma = _lanewise(lambda builder, a, b, c: call(builder, "llvm.fma.v16f32", _FLOATS, a, b, c))
 """`a * b + c`, rounded once."""
-floor = _lanewise(lambda builder, a: _call(builder, "llvm.floor.v16f32", _FLOATS, a))
-sqrt = _lanewise(lambda builder, a: _call(builder, "llvm.sqrt.v16f32", _FLOATS, a))
-with_sign = _lanewise(lambda builder, a, b: _call(builder, "llvm.copysign.v16f32", _FLOATS, a, b))
+floor = _lanewise(lambda builder, a: call(builder, "llvm.floor.v16f32", _FLOATS, a))
+sqrt = _lanewise(lambda builder, a: call(builder, "llvm.sqrt.v16f32", _FLOATS, a))
+with_sign = _lanewise(lambda builder, a, b: call(builder, "llvm.copysign.v16f32", _FLOATS, a, b))
 larger = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 smaller = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-rough_log2 = _lanewise(_rough_log2)
-"""log2 of positive lanes, exact at powers of two and linear between them."""
 
 
 def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value = arguments[0]
+    def build(builder: Any, value: Any) -> Any:
         for half in (8, 4, 2, 1):
-            halves = [ir.Constant(ir.VectorType(_INT, half), list(range(at, at + half))) for at in (0, half)]
+            halves = [ir.VectorType(_INT, half)(list(range(at, at + half))) for at in (0, half)]
             value = combine(builder, *(builder.shuffle_vector(value, value, lanes) for lanes in halves))
         return builder.extract_element(value, _INT(0))
 
-    return intrinsic(lambda _, value: (types.float32(_lanes), generate))
+    return instruction(types.float32, _lanes)(build)
 
 
 total = _reduction(lambda builder, a, b: builder.fadd(a, b))
@@ -264,17 +224,13 @@ def _define(operators: tuple[Any, ...], build: Callable[..., Any], arity: int = 
     """Typing and lowering directly, as `overload` would compile a function for each use."""
 
     def result(*kinds: Any) -> Any:
-        numeric = all(isinstance(kind, (_Lanes, types.Number)) for kind in kinds)
-        return _lanes if numeric and _lanes in kinds else None
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return build(builder, *_as_lanes(context, builder, signature.args, arguments))
+        return _lanes if _lanes in kinds and all(isinstance(kind, _Lanes | types.Number) for kind in kinds) else None
 
     mixes = [(_Lanes,)] if arity == 1 else [(_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes)]
     for each in operators:
         type_callable(each)(lambda _: (lambda a: result(a)) if arity == 1 else (lambda a, b: result(a, b)))
         for mix in mixes:
-            lower_builtin(each, *mix)(generate)
+            lower_builtin(each, *mix)(lowering(build, _lanes, _lanes))
 
 
 _define((operator.add, operator.iadd), lambda builder, a, b: builder.fadd(a, b))
@@ -283,4 +239,4 @@ _define((operator.mul, operator.imul), lambda builder, a, b: builder.fmul(a, b))
 _define((operator.truediv,), lambda builder, a, b: builder.fdiv(a, b))
 _define((operator.gt,), lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">", a, b), _FLOATS))
 _define((operator.lt,), lambda builder, a, b: builder.uitofp(builder.fcmp_ordered("<", a, b), _FLOATS))
-_define((abs,), lambda builder, a: _call(builder, "llvm.fabs.v16f32", _FLOATS, a), arity=1)
+_define((abs,), lambda builder, a: call(builder, "llvm.fabs.v16f32", _FLOATS, a), arity=1)

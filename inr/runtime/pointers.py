@@ -6,8 +6,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.datamodel import default_manager
 
-from inr.runtime.lanes import intrinsic
+from inr.runtime.lanes import call, instruction, intrinsic, lowering
 
 _INT = ir.IntType(32)
 _DOUBLES = ir.VectorType(ir.DoubleType(), 4)
@@ -16,24 +17,15 @@ _DOUBLES = ir.VectorType(ir.DoubleType(), 4)
 @intrinsic
 def pointer_to(_: Any, address: Any, like: Any) -> Any:
     """A pointer to elements of the array `like`'s type. The caller keeps the memory alive."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
-
-    return types.CPointer(like.dtype)(types.int64, like), generate
+    kind, pointer = types.CPointer(like.dtype), default_manager[like.dtype].get_data_type().as_pointer()
+    return kind(types.int64, like), lowering(lambda builder, value: builder.inttoptr(value, pointer), None)
 
 
-@intrinsic
-def prefetch(_: Any, pointer: Any) -> Any:
+@instruction(types.none, None)
+def prefetch(builder: Any, pointer: Any) -> None:
     """Start to read a cache line. Any address is allowed."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(arguments[0], cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _INT(0), _INT(3), _INT(1)])  # To read, into every cache, as data.
-
-    return types.none(pointer), generate
+    how = _INT(0), _INT(3), _INT(1)  # To read, into every cache, as data.
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, cgutils.voidptr_t), *how)
 
 
 @intrinsic

@@ -37,33 +37,34 @@ def in_parallel(work: Callable[[int, int], object], count: int, grain: int = 1) 
 
     The pieces do not depend on the number of threads. If `work` calls `in_parallel` too, that keeps to its thread.
     """
-    starts = range(0, count, grain)
+    starts, is_nested = range(0, count, grain), getattr(_this_thread, "busy", False)
     pending, errors = iter(starts), []
 
-    def drain() -> None:
+    def drain(is_one_of_many: bool = True) -> None:
         try:
+            _this_thread.busy = is_one_of_many
             for start in pending:
                 work(start, min(start + grain, count))
         except BaseException as error:
             errors.append(error)
             for _ in pending:  # After an error or Ctrl-C, leave the others nothing more to start.
                 pass
-
-    def drain_as_one_of_many() -> None:
-        try:
-            _this_thread.busy = True
-            drain()
         finally:
-            _this_thread.busy = False
+            _this_thread.busy = is_nested  # No other thread takes part in a nested call.
 
-    if len(starts) < 2 or getattr(_this_thread, "busy", False) or (threads := min(thread_count(), len(starts))) == 1:
-        drain()
+    if len(starts) < 2 or is_nested or (threads := min(thread_count(), len(starts))) == 1:
+        drain(is_nested)
     elif getattr(_this_thread, "library", None):
         # The whole team is started, since OpenMP ends the threads that a smaller one leaves out.
         tickets = iter(range(1, threads + 1))
-        on_team(_this_thread.library, _this_thread.size, lambda: drain_as_one_of_many() if next(tickets, 0) else None)
+        on_team(_this_thread.library, _this_thread.size, lambda: drain() if next(tickets, 0) else None)
     else:
-        _on_pool(drain_as_one_of_many, threads)
+        pool = _pool(os.getpid(), max(threads, os.cpu_count() or 1))
+        helpers = [pool.submit(drain) for _ in range(threads - 1)]
+        try:
+            drain()
+        finally:
+            wait([helper for helper in helpers if not helper.cancel()])
     if errors:
         raise errors[0]
 
@@ -94,15 +95,6 @@ def _team_starter(library: str, process: int) -> Any:
             prototype = ctypes.CFUNCTYPE(None, _TASK, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
             return prototype(("GOMP_parallel", ctypes.CDLL(library)))
     return None
-
-
-def _on_pool(drain: Callable[[], None], threads: int) -> None:
-    pool = _pool(os.getpid(), max(threads, os.cpu_count() or 1))
-    helpers = [pool.submit(drain) for _ in range(threads - 1)]
-    try:
-        drain()
-    finally:
-        wait([helper for helper in helpers if not helper.cancel()])
 
 
 @functools.cache

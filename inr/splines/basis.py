@@ -16,10 +16,8 @@ def span_polynomials(degree: int, order: int = 0) -> np.ndarray:
     for power in range(order, degree + 1):
         for j in range(degree + 1):
             # The truncated-power form: B(t) = sum_k (-1)^k C(degree + 1, k) max(t - k, 0)^degree / degree!
-            powers = sum(
-                (-1) ** k * math.comb(degree + 1, k) * (degree - j - k) ** (degree - power)
-                for k in range(degree - j + 1)
-            )
+            signed = [(-1) ** k * math.comb(degree + 1, k) for k in range(degree - j + 1)]
+            powers = sum(factor * (degree - j - k) ** (degree - power) for k, factor in enumerate(signed))
             whole = powers * math.comb(degree, power) * math.perm(power, order)
             matrix[power - order, j] = whole / math.factorial(degree)
     matrix.flags.writeable = False

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from inr.splines.basis import design_matrix, gauss_rule
-from inr.splines.products import Terms
+from inr.splines.products import Terms, joined, scaled
 
 _DAMPING = 1e-11
 """Holds back terms that would otherwise grow and cancel each other, which float32 could not store."""
@@ -86,10 +86,7 @@ elements = functools.lru_cache(maxsize=8)(Elements)
 def with_new_term(terms: Terms, eigenvalues: Sequence[np.ndarray], rng: np.random.Generator) -> Terms:
     """The same function, with one more term: smooth, random, and zero along the first axis."""
     columns = [rng.standard_normal(len(each)) * np.sqrt(each[0] / each) for each in eigenvalues]
-    return [
-        np.column_stack([factor, column / np.linalg.norm(column) * bool(axis)])
-        for axis, (factor, column) in enumerate(zip(terms, columns))
-    ]
+    return joined(terms, scaled([column[:, None] / np.linalg.norm(column) for column in columns], 0))
 
 
 def sweep(terms: Terms, eigenvalues: Sequence[np.ndarray], load: Terms) -> tuple[Terms, float]:

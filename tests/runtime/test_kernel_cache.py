@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import inr
-from inr.runtime import kernel_cache
+from inr.runtime import compiling
 from inr.runtime.compiling import jit
 
 
@@ -52,9 +52,9 @@ def test_a_damaged_entry_is_not_used_and_heals(folder, damage):
 def test_another_source_or_library_has_its_own_entry(monkeypatch):
     run()
     with monkeypatch.context() as patch:
-        patch.setattr(kernel_cache.llvmlite, "__version__", "0.0")
+        patch.setattr(compiling.llvmlite, "__version__", "0.0")
         assert not run()
-    monkeypatch.setattr(kernel_cache, "_source_hash", lambda _: "edited")
+    monkeypatch.setattr(compiling, "_source_hash", lambda _: "edited")
     assert not run()
 
 
@@ -63,11 +63,11 @@ def test_the_source_includes_the_modules_that_constants_come_from(monkeypatch):
     from inr.splines import basis
 
     read = Path.read_bytes
-    before = kernel_cache._source_hash(cpu_loops.__name__)
+    before = compiling._source_hash(cpu_loops.__name__)
     monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * (str(path) == basis.__file__))
-    kernel_cache._source_hash.cache_clear()
-    after = kernel_cache._source_hash(cpu_loops.__name__)
-    kernel_cache._source_hash.cache_clear()
+    compiling._source_hash.cache_clear()
+    after = compiling._source_hash(cpu_loops.__name__)
+    compiling._source_hash.cache_clear()
     assert after != before
 
 
