@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pytorch_lightning as pl
@@ -37,47 +37,41 @@ class SignalDataModule(pl.LightningDataModule, abc.ABC):
     def draw(self, generator: torch.Generator) -> Batch:
         """One batch, on the generator's device."""
 
-    def train_dataloader(self) -> _Batches:
-        return _Batches(self)
-
-    def val_dataloader(self) -> _ValidationBatches:
-        """The same few batches each time. They measure the fit to the signal, whose samples training draws too."""
-        return _ValidationBatches(self)
-
     def draw_validation(self, generator: torch.Generator) -> Batch:
         return self.draw(generator)
 
+    def train_dataloader(self) -> _Loader:
+        return _Loader(self.steps, self._training_batches)
 
-class _ValidationBatches:
-    def __init__(self, data: SignalDataModule) -> None:
-        self._data = data
+    def val_dataloader(self) -> _Loader:
+        """The same few batches each time. They measure the fit to the signal, whose samples training draws too."""
+        return _Loader(_VALIDATION_BATCHES, self._validation_batches)
 
-    def __len__(self) -> int:
-        return _VALIDATION_BATCHES
+    def _training_batches(self) -> Iterator[Batch]:
+        # Counting from the trainer's step makes a resumed fit draw what an unbroken one would.
+        trainer = self.trainer
+        first = trainer.global_step * trainer.accumulate_grad_batches if trainer else 0
+        generator = torch.Generator(trainer.strategy.root_device if trainer else "cpu")
+        for step in range(first, first + self.steps):
+            seeds = np.random.SeedSequence([self.seed, trainer.global_rank if trainer else 0, step])
+            yield self.draw(generator.manual_seed(int(seeds.generate_state(1)[0])))
 
-    def __iter__(self) -> Iterator[Batch]:
-        trainer = self._data.trainer
-        generator = torch.Generator(trainer.strategy.root_device if trainer else "cpu").manual_seed(self._data.seed)
-        for _ in range(len(self)):
+    def _validation_batches(self) -> Iterator[Batch]:
+        generator = torch.Generator(self.trainer.strategy.root_device if self.trainer else "cpu").manual_seed(self.seed)
+        for _ in range(_VALIDATION_BATCHES):
             with torch.inference_mode(False):  # The datamodule keeps for training what it makes here.
-                batch = self._data.draw_validation(generator)
+                batch = self.draw_validation(generator)
             yield batch
 
 
-class _Batches:
+class _Loader:
     """In place of a DataLoader, whose workers and collation would cost more than drawing the batch."""
 
-    def __init__(self, data: SignalDataModule) -> None:
-        self._data = data
+    def __init__(self, length: int, batches: Callable[[], Iterator[Batch]]) -> None:
+        self._length, self._batches = length, batches
 
     def __len__(self) -> int:
-        return self._data.steps
+        return self._length
 
     def __iter__(self) -> Iterator[Batch]:
-        # Counting from the trainer's step makes a resumed fit draw what an unbroken one would.
-        trainer = self._data.trainer
-        first = trainer.global_step * trainer.accumulate_grad_batches if trainer else 0
-        generator = torch.Generator(trainer.strategy.root_device if trainer else "cpu")
-        for step in range(first, first + len(self)):
-            seeds = np.random.SeedSequence([self._data.seed, trainer.global_rank if trainer else 0, step])
-            yield self._data.draw(generator.manual_seed(int(seeds.generate_state(1)[0])))
+        return self._batches()

@@ -38,10 +38,8 @@ class CollectionDataModule(SignalDataModule):
         length = min(count, max(1, self.batch_size // self.members))
         start = length * rng.integers(-(-count // length))
         drawn = [self.signals.samples(member, slice(min(start, count - length), start + length)) for member in members]
-        arrays = {
-            "points": drawn[0].points if self.frame.grid else [each.points for each in drawn],
-            "values": np.nan_to_num([each.values for each in drawn]),
-            "weights": [each.weights() for each in drawn],
-        }
+        points = drawn[0].points if self.frame.grid else [each.points for each in drawn]
+        values, weights = np.nan_to_num([each.values for each in drawn]), [each.weights() for each in drawn]
+        arrays = {"points": points, "values": values, "weights": weights}
         batch = {name: torch.from_numpy(np.array(array, np.float32)) for name, array in arrays.items()}
         return batch | {"members": torch.from_numpy(members)}

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 
@@ -11,6 +9,7 @@ from inr.datamodules.base import SignalDataModule
 from inr.errors import InrError
 from inr.measures.weak import WeakForm, count_nodes
 from inr.models.frame import Frame
+from inr.nn.builtin import PerAxis
 from inr.nn.separable import per_axis
 from inr.signals.equations import Poisson
 from inr.training.losses import Batch
@@ -33,22 +32,15 @@ class PoissonDataModule(SignalDataModule):
     """
 
     def __init__(
-        self,
-        problem: Poisson,
-        grid: int | Sequence[int] = 32,
-        degree: int = 3,
-        penalty: float | None = None,
-        steps: int = 100,
+        self, problem: Poisson, grid: PerAxis = 32, degree: int = 3, penalty: float | None = None, steps: int = 100
     ) -> None:
         spans = per_axis(grid, problem.dims, "grid")
         if max(spans) > MAX_SPANS:
             raise InrError(f"a grid of {max(spans)} spans is past the limit of {MAX_SPANS}; raise the degree instead")
         super().__init__(count_nodes(spans, degree), steps, 0)
         if not problem.is_separable and self.batch_size > MAX_NODES:
-            raise InrError(
-                f"a callable would have to be evaluated at {self.batch_size:.3g} Gauss nodes, and the limit is "
-                f"{MAX_NODES:.3g}; lower the grid, or give f and boundary as a SumOfProducts"
-            )
+            excess = f"a callable would need {self.batch_size:.3g} Gauss nodes, and the limit is {MAX_NODES:.3g}"
+            raise InrError(f"{excess}; lower the grid, or give f and boundary as a SumOfProducts")
         self.form = WeakForm(problem, spans, degree, penalty)
         self.frame = Frame(problem.bounds, np.array([problem.offset]), np.array([self.form.scale]))
 

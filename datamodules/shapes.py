@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from inr.datamodules.scattered import PointsDataModule
+from inr.datamodules.samples import PointsDataModule
 from inr.errors import InrError
 from inr.formats.signals import read_signal
 from inr.geometry.solid import Solid
@@ -38,12 +38,7 @@ class SdfDataModule(PointsDataModule):
     """
 
     def __init__(
-        self,
-        source: Any,
-        batch_size: int = 1 << 14,
-        steps: int = 1000,
-        seed: int = 0,
-        labels: int = 2_000_000,
+        self, source: Any, batch_size: int = 1 << 14, steps: int = 1000, seed: int = 0, labels: int = 2_000_000
     ) -> None:
         super().__init__(batch_size, steps, seed)
         shape = source.shape if isinstance(source, Solid) else read_signal(source)

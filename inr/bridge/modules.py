@@ -18,13 +18,13 @@ from inr.codec import container
 from inr.codec.networks import ModuleModel
 from inr.errors import InrError
 from inr.export.files import load
-from inr.kernels.internals import uncompiled
+from inr.kernels.internals import uncompiled, without_autocast
 from inr.models.frame import Frame, ValueMap
 from inr.models.queries import Queries
 from inr.models.record import Record, record_of
 from inr.models.spline import Spline
 from inr.nn.derivatives import outputs_of
-from inr.nn.level import LEAST_CHECKED, bounds_of, is_unit, without_autocast
+from inr.nn.level import LEAST_CHECKED, bounds_of, is_unit
 from inr.runtime.files import PathLike
 from inr.signals.grid import GridInfo, type_limits
 

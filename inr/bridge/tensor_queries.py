@@ -13,11 +13,10 @@ from torch import Tensor
 from inr.bridge.modules import result_type, to_module, widest_float
 from inr.errors import InrError
 from inr.export.texels import unit_balls
-from inr.kernels.internals import is_transformed
+from inr.kernels.internals import is_transformed, without_autocast
 from inr.kernels.orders import hessian_positions, up_to
 from inr.models.record import Record
 from inr.nn.derivatives import by_autograd
-from inr.nn.level import without_autocast
 from inr.nn.network import SplineNetwork
 
 _NUMBERS_AT_ONCE = 1 << 27
@@ -34,15 +33,14 @@ def query_tensor(field: Record, points: Tensor, order: int) -> Tensor:
         is_tracked = points.requires_grad and torch.is_grad_enabled()
         found = _Derivatives.forward(field, points.detach(), 2 if is_tracked else order)
     dtype = result_type(points)
-    terms = [term.to(dtype) for term in found[order:]]
-    if len(terms) == 1:
-        return terms[0]
+    *terms, result = [term.to(dtype) for term in found[order:]]
+    if not terms:
+        return result
     # A Taylor series in an offset of zero has the field's value, and hands autograd the field's derivatives.
-    result, offset = terms.pop(), (points - points.detach()).to(dtype).nan_to_num()
-    while terms:
+    offset = (points - points.detach()).to(dtype).nan_to_num()
+    for n in range(len(terms), 0, -1):
         spread = offset.reshape(*offset.shape[:-1], *[1] * (result.ndim - offset.ndim), field.dims)
-        result = terms[-1] + (result * spread).sum(-1) / len(terms)
-        terms.pop()
+        result = terms[n - 1] + (result * spread).sum(-1) / n
     return result
 
 
@@ -70,9 +68,8 @@ def _on_host(field: Record, points: Tensor, highest: int) -> list[Tensor]:
 
 def _on_device(field: Record, points: Tensor, highest: int) -> list[Tensor]:
     if points.shape[-1:] != (field.dims,) or points.is_complex():
-        raise InrError(
-            f"points are {points.dtype} of shape {tuple(points.shape)}; give real numbers of shape (N, {field.dims})"
-        )
+        given = f"{points.dtype} of shape {tuple(points.shape)}"
+        raise InrError(f"points are {given}; give real numbers of shape (N, {field.dims})")
     copies = _RESIDENT.setdefault(field, {})
     if points.device not in copies:
         with torch.inference_mode(False), torch.device("cpu"):  # The copy outlives the caller's modes.

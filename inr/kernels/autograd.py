@@ -47,11 +47,11 @@ def evaluate(
 
     For a network, `coefficients` are its parameters and `weights` its addend or its table.
     """
-    if not is_compiled(layout, starts, coefficients, weights, points, orders):
+    if not is_compiled(layout, coefficients, weights, points, orders):
         return _by_reference(layout, starts, coefficients, weights, points, orders)
     text = layout.text if isinstance(layout, Lattice) else _text_of(*layout)
     keeps = torch.is_grad_enabled() and coefficients.requires_grad
-    return _evaluate(text, starts, coefficients, weights, points, _flat(orders), keeps)[0]
+    return _evaluate(text, starts, coefficients, weights, points, [n for order in orders for n in order], keeps)[0]
 
 
 def _by_reference(layout: Layout, starts: Any, coefficients: Tensor, weights: Any, *where: Any) -> Tensor:
@@ -60,9 +60,7 @@ def _by_reference(layout: Layout, starts: Any, coefficients: Tensor, weights: An
     return reference.evaluate(layout, starts, coefficients, weights, *where)
 
 
-def is_compiled(
-    layout: Layout, starts: Tensor | None, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: Orders
-) -> bool:
+def is_compiled(layout: Layout, coefficients: Tensor, weights: Tensor | None, points: Tensor, orders: Orders) -> bool:
     """Points may be float64, as float32 cannot place them finely enough on a long axis. The result is float32.
 
     On a GPU, a network must be an encoding's levels alone, and hashed levels have no kernel.
@@ -101,10 +99,6 @@ def _has_triton(device: torch.device) -> bool:
     return True
 
 
-def _flat(orders: Orders) -> list[int]:
-    return [n for order in orders for n in order]
-
-
 def _nested(orders: list[int], dims: int) -> Orders:
     return tuple(tuple(orders[at : at + dims]) for at in range(0, len(orders), dims))
 
@@ -124,8 +118,8 @@ def _on_arrays(name: str, layout: Layout, *arguments: Any) -> tuple[Any, Any]:
     kernel = cpu_network.Fused(layout, parameters)
     if name == "adjoint":
         return kernel.adjoint(addend, points, orders, *others)
-    kept = cpu.aligned(*cpu_network.kept_shape(layout, len(points), len(orders))) if others[0] else None
-    return kernel.evaluate(addend, points, orders, kept), kept
+    kept = cpu.aligned(*cpu_network.kept_shape(layout, len(points), len(orders)) if others[0] else (0, 0))
+    return kernel.evaluate(addend, points, orders, kept), kept if others[0] else None
 
 
 def _on_cuda(name: str, layout: Layout, *arguments: Any) -> Any:
@@ -152,9 +146,7 @@ def _evaluate_fake(
     if isinstance(layout, Lattice):
         width = coefficients.shape[1] if weights is None else weights.shape[0]
     else:
-        width = layout.width
-    if isinstance(layout, Network) and keeps and points.is_cpu:
-        kept = cpu_network.kept_shape(layout, *shape)
+        width, kept = layout.width, cpu_network.kept_shape(layout, *shape) if keeps and points.is_cpu else kept
     return coefficients.new_empty(*shape, width), coefficients.new_empty(kept)
 
 

@@ -133,13 +133,6 @@ def _weights(x: float, last: int, order: int) -> Weights:
 
 
 @inline
-def _plane(sums: Weights, first: Any, weight: float, w: Weights, stride: int) -> Weights:
-    for row in range(4):
-        sums = add_four(sums, at(first, row * stride), weight * w[row])
-    return sums
-
-
-@inline
 def _contract(first: Any, w: tuple[Weights, ...], strides: Ints) -> Weights:
     """Four numbers from `first` on, summed over all axes but the last. `w` has those axes' weights, from the last."""
     last = len(strides) - 1
@@ -148,7 +141,8 @@ def _contract(first: Any, w: tuple[Weights, ...], strides: Ints) -> Weights:
         for j in range(4 if last > 1 else 1):
             corner = at(first, i * strides[0] + j * strides[max(last - 2, 0)])
             weight = (w[2][i] if last > 2 else 1.0) * (w[1][j] if last > 1 else 1.0)
-            sums = _plane(sums, corner, weight, w[0], strides[max(last - 1, 0)])
+            for row in range(4):
+                sums = add_four(sums, at(corner, row * strides[max(last - 1, 0)]), weight * w[0][row])
     return sums
 
 
@@ -164,7 +158,8 @@ def _fetch(first: Any, strides: Ints) -> None:
 
 
 @inline
-def _axis_weights(points: Array, n: int, lasts: Ints, orders: Array, k: int, from_last: int) -> Weights:
+def _axis_weights(query: Any, from_last: int) -> Weights:
+    points, n, lasts, orders, k = query
     d = max(len(lasts) - 1 - from_last, 0)
     return _weights(points[n, d], lasts[d], orders[k, d])
 
@@ -209,18 +204,14 @@ def evaluate(
                     result[k * channels + i] = 0.0 if k else offsets[i] + scales[i] * first[i]
         else:
             for k in range(len(orders)):
-                w = (
-                    _axis_weights(points, n, lasts, orders, k, 1),
-                    _axis_weights(points, n, lasts, orders, k, 2),
-                    _axis_weights(points, n, lasts, orders, k, 3),
-                )
+                query = points, n, lasts, orders, k
+                w = _axis_weights(query, 1), _axis_weights(query, 2), _axis_weights(query, 3)
                 # The four taps of the last axis, with their channels, are 4 C consecutive numbers.
                 for i in range(0, 4 * channels, 4):
                     row[i], row[i + 1], row[i + 2], row[i + 3] = _contract(at(first, place + i), w, strides)
-                a, b, c, d = _axis_weights(points, n, lasts, orders, k, 0)
+                a, b, c, d = _axis_weights(query, 0)
                 for i in range(channels):
-                    value = (a * row[i] + b * row[channels + i]) + (
-                        c * row[2 * channels + i] + d * row[3 * channels + i]
-                    )
+                    value = a * row[i] + b * row[channels + i]
+                    value += c * row[2 * channels + i] + d * row[3 * channels + i]
                     result[k * channels + i] = (0.0 if k else offsets[i]) + scales[i] * value
     return count

@@ -12,24 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from inr.kernels.cpu import LONGEST_TASK, aligned_zeros, geometry, share
-from inr.kernels.cpu_loops import BLOCK, loops
+from inr.kernels.cpu import BLOCK, LONGEST_TASK, aligned_zeros, geometry, loops, share
 from inr.kernels.orders import Orders
+from inr.runtime import lanes
 from inr.runtime.compiling import inline, jit
-from inr.runtime.lanes import (
-    LANES,
-    at,
-    fma,
-    load,
-    load_some,
-    permutation,
-    shifted,
-    splat,
-    stack_floats,
-    stack_ints,
-    store,
-    store_some,
-)
+from inr.runtime.lanes import LANES, at, fma, load, load_some, splat, stack_floats, stack_ints, store, store_some
 from inr.runtime.pointers import prefetch
 from inr.runtime.threads import in_parallel
 from inr.splines.network import HASHED_FEATURES, Hashed
@@ -38,7 +25,7 @@ Array = np.ndarray
 _FEATURES = HASHED_FEATURES
 _TAP_LANES = np.eye(LANES // _FEATURES, dtype=np.float32).repeat(_FEATURES, axis=1)
 """For each tap, ones in its lanes."""
-_for_each_tap = permutation([lane % _FEATURES for lane in range(LANES)])
+_for_each_tap = lanes.permutation([lane % _FEATURES for lane in range(LANES)])
 
 
 def evaluate(hashed: Hashed, table: Array, points: Array, orders: Orders, bounds: Array | None = None) -> Array:
@@ -130,8 +117,8 @@ def _loops(degree: int, orders: Orders) -> tuple[Any, Any]:
                         store(sums, k * LANES, fma(values, along_others(basis, i, k, line), load(sums, k * LANES)))
                 for k in range(count):
                     values = load(sums, k * LANES) * along_last(basis, i, k)
-                    values += shifted(values, 8)
-                    values += shifted(values, 4)
+                    values += lanes.shifted(values, 8)
+                    values += lanes.shifted(values, 4)
                     store_some(out, ((first + i) * count + k) * out.shape[2] + column, values, _FEATURES)
 
     def backward(points: Array, level: Any, gradient: Array, cotangent: Array, column: int) -> None:

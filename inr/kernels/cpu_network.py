@@ -10,8 +10,7 @@ import numpy as np
 
 from inr.errors import InrError
 from inr.kernels import cpu_hashed
-from inr.kernels.cpu import LONGEST_TASK, aligned, aligned_zeros, geometry, share
-from inr.kernels.cpu_loops import BLOCK
+from inr.kernels.cpu import BLOCK, LONGEST_TASK, aligned, aligned_zeros, geometry, share, summed
 from inr.kernels.network_loops import ACTIVATION, ADDEND, LEVEL, LINEAR, RESULT, ROWS, network_loops
 from inr.kernels.orders import Orders
 from inr.runtime.lanes import LANES
@@ -82,6 +81,8 @@ class Program:
 
         self.packing = np.concatenate(self._parts)
         self.unpacking = np.unique(self.packing, return_index=True)[1][: self._zero]
+        self.degree = network.lattices[0].degree if network.levels else 1
+        self.unit_arrays = self.arrays(None)
 
     def _new_columns(self, count: int) -> int:
         first, self.stride = self.stride, self.stride + -(-count // LANES) * LANES
@@ -104,20 +105,13 @@ class Program:
         starts = np.array([(0, terms) for _, terms, *_ in self.network.levels], np.int64).reshape(-1, 2)
         return np.array(self._steps, np.int64), arguments, maps, places, starts, self.stride, self.summed, self.needed
 
-    def tile_size(self, derivatives: int) -> int:
-        return BLOCK * derivatives * self.stride
 
-
-@functools.lru_cache(maxsize=64)
-def program_of(network: Network) -> tuple[Program, tuple[Any, ...], int]:
-    """With its arrays for the unit cube, and its degree."""
-    program = Program(network)
-    return program, program.arrays(None), network.lattices[0].degree if network.levels else 1
+program_of = functools.lru_cache(maxsize=64)(Program)
 
 
 def kept_shape(network: Network, points: int, derivatives: int) -> tuple[int, int]:
     """Of the sums that the backward pass will not compute again."""
-    width = program_of(network)[0].needed
+    width = program_of(network).needed
     return points * derivatives, width if 4 * points * derivatives * width <= _MOST_KEPT else 0
 
 
@@ -125,62 +119,53 @@ class Fused:
     """A network with its float32 `parameters`. `bounds`, (2, D), stands in for the unit cube."""
 
     def __init__(self, network: Network, parameters: Array, bounds: Array | None = None) -> None:
-        self._program, arrays, self._degree = program_of(network)
-        if parameters.shape != (self._program.size,):  # The loops check no bounds.
+        self._program = program = program_of(network)
+        if parameters.shape != (program.size,):  # The loops check no bounds.
             raise InrError(f"the parameters do not have the shapes that the layers need: {network.shapes}")
-        self._arrays = arrays if bounds is None else self._program.arrays(bounds)
-        dense = np.append(parameters[self._program.first_dense :], np.float32(0))
-        packed = dense.take(self._program.packing, out=aligned(len(self._program.packing)), mode="clip")
+        self._arrays = program.unit_arrays if bounds is None else program.arrays(bounds)
+        dense = np.append(parameters[program.first_dense :], np.float32(0))
+        packed = dense.take(program.packing, out=aligned(len(program.packing)), mode="clip")
         self._numbers, self._bounds = (parameters, packed), bounds
         self._hashed = Hashed(*network.hashed) if network.hashed else None
 
-    def evaluate(self, addend: Array | None, points: Array, orders: Orders, kept: Array | None = None) -> Array:
+    def evaluate(self, addend: Array | None, points: Array, orders: Orders, kept: Array = _NOTHING) -> Array:
         """(N, K, C). `kept`, of `kept_shape`, gets the sums."""
-        forward = network_loops(self._degree, orders)[0]
+        forward, kept = network_loops(self._program.degree, orders)[0], _by_point(kept, len(orders))
         out = np.empty((len(points), len(orders), self._program.network.width), np.float32)
-        kept = _by_point(kept, len(orders))
 
         def work(start: int, stop: int) -> None:
             out[start:stop] = 0
-            tile = aligned_zeros(self._program.tile_size(len(orders)))
-            forward(*self._inputs(addend, points, orders, slice(start, stop)), tile, kept[start:stop], out[start:stop])
+            forward(*self._inputs(addend, points, orders, slice(start, stop)), kept[start:stop], out[start:stop])
 
         in_parallel(work, len(points), min(LONGEST_TASK // _COST, share(len(points), _COST * len(orders))))
         return out
 
-    def adjoint(
-        self, addend: Array | None, points: Array, orders: Orders, cotangent: Array, kept: Array | None = None
-    ) -> tuple[Array, Any]:
-        """The gradients of `sum(cotangent * evaluate(...))` with respect to the parameters and the addend."""
-        backward, program = network_loops(self._degree, orders)[1], self._program
-        cotangent, parts = np.require(cotangent, requirements=["C", "W"]), {}
+    def adjoint(self, addend: Any, points: Array, orders: Orders, to: Array, kept: Array = _NOTHING) -> Any:
+        """The gradients of `sum(to * evaluate(...))` with respect to the parameters and the addend."""
+        backward, program = network_loops(self._program.degree, orders)[1], self._program
+        cotangent, kept = np.require(to, requirements=["C", "W"]), _by_point(kept, len(orders))
         to_addend = np.zeros((len(points), len(orders), program.network.added), np.float32)
-        kept, size = _by_point(kept, len(orders)), program.tile_size(len(orders))
 
-        def work(start: int, stop: int) -> None:
+        def work(rows: slice) -> tuple[Array]:
             own, to_packed = aligned_zeros(program.size), aligned_zeros(len(program.packing))
-            to = own, to_packed, to_addend[start:stop], aligned(size)
-            inputs = self._inputs(
-                addend if program.needed and not kept.size else None, points, orders, slice(start, stop)
-            )
-            backward(*inputs, aligned_zeros(size), kept[start:stop], cotangent[start:stop], to)
+            inputs = self._inputs(addend if program.needed and not kept.size else None, points, orders, rows)
+            backward(*inputs, kept[rows], cotangent[rows], (own, to_packed, to_addend[rows], aligned(len(inputs[-1]))))
             own[program.first_dense :] = to_packed.take(program.unpacking)
-            parts[start] = own
+            return (own,)
 
-        # Each task sums into its own copy, and the copies are added in order: the result does not depend on timing.
-        in_parallel(work, len(points) or 1, share(len(points), _COST * len(orders)))
-        first, *others = (parts[start] for start in sorted(parts))
+        (to_parameters,) = summed(work, len(points), share(len(points), _COST * len(orders)))
         if self._hashed:
             to_addend = cpu_hashed.adjoint(self._hashed, points, orders, to_addend)
-        return sum(others, start=first), to_addend if program.network.added else None
+        return to_parameters, to_addend if program.network.added else None
 
     def _inputs(self, addend: Array | None, points: Array, orders: Orders, part: slice) -> tuple[Any, ...]:
         if addend is not None and self._hashed:
             rows = cpu_hashed.evaluate(self._hashed, addend, points[part], orders, self._bounds)
         else:
             rows = _NOTHING if addend is None else addend[part]
-        return points[part], self._arrays, self._numbers, rows
+        tile = aligned_zeros(BLOCK * len(orders) * self._program.stride)
+        return points[part], self._arrays, self._numbers, rows, tile
 
 
-def _by_point(kept: Array | None, derivatives: int) -> Array:
-    return _NOTHING if kept is None or not kept.size else kept.reshape(-1, derivatives, kept.shape[1])
+def _by_point(kept: Array, derivatives: int) -> Array:
+    return kept.reshape(-1, derivatives, kept.shape[1]) if kept.size else _NOTHING

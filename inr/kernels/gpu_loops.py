@@ -159,8 +159,7 @@ def _of_level(knots, places, weights, results, most, terms, width, DIMS: tl.cons
 def forward(
     points, knots, places, starts, coefficients, weights, out, count, most, terms, width,
     POLYNOMIALS: tl.constexpr, ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
-    TAPS: tl.constexpr, CUT: tl.constexpr, CHANNELS: tl.constexpr,
-    POINTS: tl.constexpr, TERMS: tl.constexpr,
+    TAPS: tl.constexpr, CUT: tl.constexpr, CHANNELS: tl.constexpr, POINTS: tl.constexpr, TERMS: tl.constexpr,
 ):  # fmt: skip
     """Fills `out`, (count, OUTPUTS, width). A program sums CHANNELS channels, or with none stores the products."""
     n = (tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS))[:, None]
@@ -220,8 +219,7 @@ def backward(
     points, knots, places, starts, coefficients, weights, cotangent, to_coefficients, to_weights,
     count, most, terms, width,
     POLYNOMIALS: tl.constexpr, ORDERS: tl.constexpr, DIMS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr,
-    TAPS: tl.constexpr, CUT: tl.constexpr, CHANNELS: tl.constexpr,
-    POINTS: tl.constexpr, TERMS: tl.constexpr,
+    TAPS: tl.constexpr, CUT: tl.constexpr, CHANNELS: tl.constexpr, POINTS: tl.constexpr, TERMS: tl.constexpr,
 ):  # fmt: skip
     """Adds to `to_coefficients` and `to_weights`. CHANNELS is zero if there are no weights."""
     n = (tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS))[:, None]

@@ -1,4 +1,7 @@
-"""Every private name of torch that this package uses. None is looked up at import, and each has a test."""
+"""Working under torch's modes, transforms and compiler.
+
+Every private name of torch that this package uses is here. None is looked up at import, and each has a test.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -26,6 +30,13 @@ def ordinary_tensors() -> Iterator[None]:
         yield
 
 
+def without_autocast(like: Tensor) -> Any:
+    """A layer's terms largely cancel, so their sum needs all the precision of its parameters."""
+    kind = like.device.type
+    casting = kind != "meta" and torch.is_autocast_enabled(kind)
+    return torch.autocast(kind, enabled=False) if casting else contextlib.nullcontext()
+
+
 def once(function: Callable[..., _Result]) -> Callable[..., _Result]:
     """Remember a function's results, and have torch.compile call it and take them as constants."""
     cached = functools.lru_cache(maxsize=256)(function)
@@ -36,6 +47,30 @@ def once(function: Callable[..., _Result]) -> Callable[..., _Result]:
     # What `torch.compiler.assume_constant_result` does, without the second that it spends importing the compiler.
     constant._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return constant
+
+
+def is_recording() -> bool:
+    """Whether operations go into a graph, which must not depend on what a cache holds."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def cached_tensor(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Remember a function's tensors, so that a training step never waits for the host. Never change one."""
+    cached = functools.lru_cache(maxsize=256)(ordinary_tensors()(make))
+    return lambda *arguments: make(*arguments) if is_recording() else cached(*arguments)
+
+
+def table(build: Callable[..., Any]) -> Callable[..., Tensor]:
+    """`table(build)(device, dtype, *arguments)` is the array `build(*arguments)` as a `cached_tensor`."""
+    numbers = once(lambda *arguments: (np.shape(array := build(*arguments)), tuple(np.ravel(array).tolist())))
+
+    def tensor(device: torch.device, dtype: torch.dtype, *arguments: Any) -> Tensor:
+        if not is_recording():
+            return torch.tensor(build(*arguments), dtype=dtype, device=device)
+        shape, flat = numbers(*arguments)  # The compiler keeps its own copy, and confuses tensors of one origin.
+        return torch.tensor(flat, dtype=dtype, device=device).view(shape)
+
+    return cached_tensor(tensor)
 
 
 def untraced(function: Callable[..., _Result]) -> Callable[..., _Result]:

@@ -7,16 +7,18 @@ point, and that row holds the results of all steps side by side. Going backward,
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 from llvmlite.binding import get_host_cpu_features
 
-from inr.kernels.activations import RELU, SILU, activated
-from inr.kernels.cpu_loops import BLOCK, loops
+from inr.kernels.cpu import BLOCK, loops
 from inr.kernels.orders import Orders
+from inr.runtime import lanes
 from inr.runtime.compiling import inline, jit, routine
-from inr.runtime.lanes import LANES, at, fma, load, splat, stack_floats, stack_ints, store, total
+from inr.runtime.lanes import LANES, at, fma, larger, load, smaller, splat, stack_floats, stack_ints, store, total
+from inr.splines.network import ACTIVATIONS
 
 Array = np.ndarray
 Pointer = Any
@@ -32,6 +34,85 @@ _NARROW = 4
 """Up to so many outputs, dot products beat a matrix product that leaves most lanes idle."""
 _FOUR_VECTORS = 4 * LANES
 _HAS_32_VECTORS = bool(get_host_cpu_features().get("avx512f"))
+
+_, _SILU, _RELU, _SIGMOID, _TANH, _SOFTPLUS, _ELU, _GELU, _ = range(len(ACTIVATIONS))
+"""Their numbers, which the file format fixes."""
+_LN2, _LOG2_E = math.log(2), 1 / math.log(2)
+_LARGEST = 40.0
+"""Exponents are clamped to this size, so that no product of two results is infinite or denormal."""
+_WHOLE = 1.5 * 2**23
+"""Adding this rounds a float32 to a whole number."""
+_EXP = tuple(1 / math.factorial(n) for n in range(6, 0, -1))
+_ATANH = tuple(2 / n for n in range(13, 0, -2))
+_ERFC = 1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592
+_ERFC_SCALE = 0.3275911 / math.sqrt(2)
+"""Abramowitz and Stegun, 7.1.26."""
+_GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715 * _GELU_LINEAR
+_DENSITY = 1 / math.sqrt(2 * math.pi)
+
+
+@inline
+def _polynomial(x: Any, coefficients: tuple[float, ...]) -> Any:
+    """The highest power comes first."""
+    value = splat(coefficients[0])
+    for n in range(1, len(coefficients)):
+        value = fma(value, x, coefficients[n])
+    return value
+
+
+@inline
+def _exp(x: Any) -> tuple[Any, Any]:
+    """e^x and e^x - 1, from e^x = 2^k e^r with |r| <= ln(2) / 2."""
+    x = smaller(_LARGEST, larger(-_LARGEST, x))
+    k = fma(x, _LOG2_E, _WHOLE) - _WHOLE
+    r, power = fma(k, -_LN2, x), lanes.power_of_two(k)
+    series = r * _polynomial(r, _EXP)
+    return fma(power, series, power), fma(power, series, power - 1)
+
+
+@inline
+def _sigmoid(x: Any) -> tuple[Any, Any, Any]:
+    s = (x > -_LARGEST) / (1 + _exp(0 - x)[0])
+    first = s - s * s
+    return s, first, first * fma(s, -2, 1)
+
+
+@inline
+def _gated(x: Any, gate: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+    """x g(x)"""
+    return x * gate[0], fma(x, gate[1], gate[0]), fma(x, gate[2], 2 * gate[1])
+
+
+@inline
+def _activated(kind: int, parameter: float, x: Any) -> tuple[Any, Any, Any]:
+    """f(x), f'(x) and f''(x), to about 1e-7, for `ACTIVATIONS[kind]`, which is not the identity."""
+    if kind == _RELU:
+        gain = fma(x > 0, 1 - parameter, parameter)
+        return x * gain, gain, splat(0.0)
+    if kind == _SILU:
+        return _gated(x, _sigmoid(x))
+    if kind == _SIGMOID:
+        return _sigmoid(x)
+    if kind == _TANH:
+        excess = _exp(2 * x)[1]
+        t = excess / (excess + 2)
+        return t, 1 - t * t, -2 * t * (1 - t * t)
+    if kind == _SOFTPLUS:  # ln(1 + e) = 2 atanh(e / (e + 2))
+        (s, first, _), e = _sigmoid(parameter * x), _exp(0 - abs(parameter * x))[0]
+        t = e / (e + 2)
+        return fma(t, _polynomial(t * t, _ATANH), larger(0, parameter * x)) / parameter, s, parameter * first
+    if kind == _ELU:
+        e, excess = _exp(smaller(0, x))
+        decay = parameter * e * (1 - (x > 0))
+        return fma(parameter, excess, larger(0, x)), decay + (x > 0), decay
+    if kind == _GELU:
+        t, bell = 1 / fma(abs(x), _ERFC_SCALE, 1), _exp(-0.5 * x * x)[0]
+        tail = 0.5 * t * _polynomial(t, _ERFC) * bell
+        return _gated(x, (0.5 + lanes.with_sign(0.5 - tail, x), _DENSITY * bell, -_DENSITY * x * bell))
+    s, first, second = _sigmoid(x * fma(x * x, _GELU_CUBIC, _GELU_LINEAR))
+    inner = fma(x * x, 3 * _GELU_CUBIC, _GELU_LINEAR)
+    return _gated(x, (s, first * inner, fma(second, inner * inner, first * x * (6 * _GELU_CUBIC))))
 
 
 def _strip(rows: int, vectors: int) -> Any:
@@ -122,8 +203,7 @@ def network_loops(degree: int, orders: Orders) -> tuple[Any, Any]:
     count, dims = np.shape(orders)
     depth = min(int(np.max(orders)), degree + 1) + 1
     per_axis, all_taps, per_factor = dims * BLOCK, dims * (degree + 1), dims * depth * LANES
-    per_visit = all_taps * depth
-    per_block = per_visit * BLOCK
+    per_visit, per_block = all_taps * depth, all_taps * depth * BLOCK
     # For a second derivative, the rows of the two first derivatives whose product enters the chain rule.
     pairs = np.array([[*(1 + np.repeat(range(dims), order)), 0, 0][:2] for order in orders])
 
@@ -152,7 +232,7 @@ def network_loops(degree: int, orders: Orders) -> tuple[Any, Any]:
         for j in range(0, inputs, LANES):
             for i in range(size):
                 x, y = i * count * stride + source + j, i * count * stride + target + j
-                value, first, second = activated(kind, parameter, load(rows, x))
+                value, first, second = _activated(kind, parameter, load(rows, x))
                 store(rows, y, value)
                 for k in range(1, count):
                     value = first * load(rows, x + k * stride)
@@ -170,10 +250,10 @@ def network_loops(degree: int, orders: Orders) -> tuple[Any, Any]:
     @inline
     def through_activation(parameter: float, tile: Any, step: Any, size: int, to: Any) -> None:
         """The two usual kinds each get a loop without branches."""
-        if step[5] == RELU:
-            activate(np.int64(RELU), parameter, tile, step, size, to)
-        elif step[5] == SILU:
-            activate(np.int64(SILU), parameter, tile, step, size, to)
+        if step[5] == _RELU:
+            activate(np.int64(_RELU), parameter, tile, step, size, to)
+        elif step[5] == _SILU:
+            activate(np.int64(_SILU), parameter, tile, step, size, to)
         else:
             activate(step[5], parameter, tile, step, size, to)
 

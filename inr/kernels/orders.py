@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 
-Orders = tuple[tuple[int, ...], ...]
+Order = tuple[int, ...]
+Orders = tuple[Order, ...]
 
 
 def up_to(dims: int, highest: int) -> Orders:

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from inr.kernels.internals import once
-from inr.kernels.orders import Orders
-from inr.kernels.tables import table
+from inr.kernels.internals import once, table
+from inr.kernels.orders import Order, Orders
+from inr.splines.basis import span_polynomials
 from inr.splines.lattice import Lattice
 from inr.splines.network import Hashed, Network
 
@@ -33,6 +33,9 @@ MODULES: dict[str, Callable[[float], nn.Module]] = {
     "gelu_tanh": lambda _: nn.GELU("tanh"),
 }
 """The module of each activation, from its parameter."""
+_polynomials = table(span_polynomials)
+_places = table(lambda text: Lattice.parse(text).places)
+_is_value = table(lambda orders: [[not any(order)] for order in orders])
 
 
 def clamped(x: Tensor) -> Tensor:
@@ -49,7 +52,7 @@ def _basis(x: Tensor, order: int, degree: int, spans: int, scale: float, shift: 
     t = clamped(x) * scale + shift
     span = t.detach().nan_to_num().floor().clamp(0, spans - 1)
     values = x.new_zeros(())
-    for row in reversed(table("polynomials", x.device, x.dtype, degree, order).unbind()):
+    for row in reversed(_polynomials(x.device, x.dtype, degree, order).unbind()):
         values = values * (t - span)[:, None] + row
     if order:
         values = values * ~((x < 0) | (x > 1))[:, None] * scale**order
@@ -83,7 +86,7 @@ def network(layout: Network, parameters: Tensor, addend: Any, points: Tensor, or
     """K derivatives of a `Network`: (N, K, C). Through an activation, `orders` are `up_to` 0 or 1."""
     count, width, shapes = len(layout.levels), layout.widths[0], layout.shapes
     arrays = [part.view(shape) for part, shape in zip(parameters.split(list(map(math.prod, shapes))), shapes)]
-    is_value = table("array", points.device, parameters.dtype, tuple((not any(order),) for order in orders))
+    is_value = _is_value(points.device, parameters.dtype, orders)
     if layout.hashed:
         addend = hashed(Hashed(*layout.hashed), addend, points, orders)
     z = parameters.new_zeros(len(points), len(orders), width) + (is_value * arrays[2 * count] if layout.has_bias else 0)
@@ -125,15 +128,10 @@ def _product(factors: list[Tensor]) -> Tensor:
 
 
 def _local(
-    lattice: Lattice,
-    starts: Tensor,
-    coefficients: Tensor,
-    weights: Tensor | None,
-    points: Tensor,
-    order: tuple[int, ...],
+    lattice: Lattice, starts: Tensor, coefficients: Tensor, weights: Tensor | None, points: Tensor, order: Order
 ) -> Tensor:
     """The same sum over the terms of only those patches that a point touches: at most two along each axis."""
-    places = table("places", points.device, torch.int64, lattice.text)
+    places = _places(points.device, torch.int64, lattice.text)
     choices = []
     for d, n in enumerate(order):
         m, splines = basis(lattice, d, points[:, d], n)

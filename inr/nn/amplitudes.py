@@ -14,7 +14,6 @@ Factors are 1-D, so the cost of this does not grow with the number of points.
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from typing import Any
@@ -23,8 +22,7 @@ import torch
 from torch import Tensor
 
 from inr.errors import InrError
-from inr.kernels.internals import once, ordinary_tensors, writes
-from inr.kernels.tables import is_recording
+from inr.kernels.internals import cached_tensor, once, without_autocast, writes
 from inr.splines.lattice import Lattice
 
 _GAIN = 2.0
@@ -32,9 +30,7 @@ _LONG_SIDE = 128
 _KNEE = 4.0
 _MOST_ROWS = 320
 """A longer axis is transformed in equal parts, so that the cost stays linear in its length."""
-
-
-READ_ONLY = (
+_READ_ONLY = (
     "this layer computes `coefficients` from its `amplitudes`, so they cannot be changed in place; "
     'assign to them, as in layer.coefficients = 2 * layer.coefficients, or call layer.store("coefficients") first'
 )
@@ -50,10 +46,10 @@ class Computed(Tensor):
         before = list(map(writes, own))
         # torch counts neither of these as a change.
         if func == Tensor.data.__set__ or getattr(func, "__module__", None) == "torch.distributed.distributed_c10d":  # type: ignore[attr-defined]
-            raise InrError(READ_ONLY)
+            raise InrError(_READ_ONLY)
         result = super().__torch_function__(func, types, args, kwargs)
         if list(map(writes, own)) != before:
-            raise InrError(READ_ONLY)
+            raise InrError(_READ_ONLY)
         if func in (Tensor.numpy, Tensor.__array__):
             result.flags.writeable = False
 
@@ -77,24 +73,14 @@ def _items(value: Any) -> Any:
     return value if isinstance(value, tuple | list) else [value]
 
 
-def to_coefficients(amplitudes: Tensor, lattice: Lattice) -> Tensor:
-    """(rows, terms) -> (rows, terms)"""
-    return _transformed(amplitudes, lattice, 1, False)
+def to_coefficients(amplitudes: Tensor, lattice: Lattice, is_gradient: bool = False) -> Tensor:
+    """(rows, terms) -> (rows, terms). A gradient with respect to the one becomes that with respect to the other."""
+    return _transformed(amplitudes, lattice, -1 if is_gradient else 1, False)
 
 
-def to_amplitudes(coefficients: Tensor, lattice: Lattice) -> Tensor:
+def to_amplitudes(coefficients: Tensor, lattice: Lattice, is_gradient: bool = False) -> Tensor:
     """The inverse of `to_coefficients`."""
-    return _transformed(coefficients, lattice, -1, True)
-
-
-def gradient_to_coefficients(gradient: Tensor, lattice: Lattice) -> Tensor:
-    """A gradient with respect to the amplitudes, as one with respect to the coefficients."""
-    return _transformed(gradient, lattice, -1, False)
-
-
-def gradient_to_amplitudes(gradient: Tensor, lattice: Lattice) -> Tensor:
-    """The inverse of `gradient_to_coefficients`."""
-    return _transformed(gradient, lattice, 1, True)
+    return _transformed(coefficients, lattice, 1 if is_gradient else -1, True)
 
 
 def gain(size: int, dims: int) -> float:
@@ -110,13 +96,13 @@ def part_sizes(side: int) -> list[int]:
 
 def _transformed(matrix: Tensor, lattice: Lattice, power: int, transposed: bool) -> Tensor:
     wide = matrix if matrix.dtype == torch.float64 else matrix.float()
-    basis = _basis if is_recording() else _cached_basis
-    runs = _runs(lattice.sides)
-    parts = []
-    for (size, count), rows in zip(runs, wide.split([size * count for size, count in runs]) if runs[1:] else [wide]):
-        transform = basis(size, lattice.dims, power, wide.device, wide.dtype)
-        batch = (transform.T if transposed else transform).expand(count, size, size)
-        parts.append(batch.bmm(rows.unflatten(0, (count, size))).flatten(0, 1))
+    runs, parts = _runs(lattice.sides), []
+    blocks = wide.split([size * count for size, count in runs]) if runs[1:] else [wide]
+    with without_autocast(wide):
+        for (size, count), rows in zip(runs, blocks):
+            transform = _basis(size, lattice.dims, power, wide.device, wide.dtype)
+            batch = (transform.T if transposed else transform).expand(count, size, size)
+            parts.append(batch.bmm(rows.unflatten(0, (count, size))).flatten(0, 1))
     return (torch.cat(parts) if parts[1:] else parts[0]).to(matrix.dtype)
 
 
@@ -127,6 +113,7 @@ def _runs(sides: tuple[int, ...]) -> tuple[tuple[int, int], ...]:
     return tuple((size, len(list(run))) for size, run in itertools.groupby(sizes))
 
 
+@cached_tensor
 def _basis(size: int, dims: int, power: int, device: torch.device, dtype: torch.dtype) -> Tensor:
     """The orthonormal DCT-II, with each frequency's column times that power of its gain."""
     k = torch.arange(size, device=device)
@@ -134,9 +121,3 @@ def _basis(size: int, dims: int, power: int, device: torch.device, dtype: torch.
     squares = 1 / (1 + k.to(dtype) / _KNEE)
     gains = gain(size, dims) * (squares / squares.mean()).sqrt()
     return cosines * ((1 + (k > 0).to(dtype)) / size).sqrt() * gains**power
-
-
-@functools.lru_cache(maxsize=128)
-def _cached_basis(size: int, dims: int, power: int, device: torch.device, dtype: torch.dtype) -> Tensor:
-    with ordinary_tensors():
-        return _basis(size, dims, power, device, dtype)

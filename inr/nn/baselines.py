@@ -12,9 +12,8 @@ from torch import Tensor, nn
 
 from inr.errors import InrError
 from inr.kernels import autograd, reference
-from inr.nn.builtin import BuiltIn, Request, Sizes
+from inr.nn.builtin import BuiltIn, CheckedSettings, PerAxis, Request, Sizes
 from inr.nn.separable import per_axis
-from inr.nn.settings import CheckedSettings
 from inr.splines.lattice import Lattice
 from inr.splines.sizes import KAN_INNER_GRID, geometric_grids
 
@@ -34,15 +33,12 @@ class DenseSpline(CheckedSettings, BuiltIn):
 
     lr = 3e-2
 
-    def __init__(self, dims: int, grid: int | Sequence[int], degree: int = 3, out_features: int = 1) -> None:
+    def __init__(self, dims: int, grid: PerAxis, degree: int = 3, out_features: int = 1) -> None:
         super().__init__()
         self.dims, self.out_features = dims, out_features
         self.lattice = Lattice.uniform(per_axis(grid, dims, "grid"), degree)
         self.coefficients = nn.Parameter(torch.zeros(*self.lattice.sides, out_features))
-
-    @property
-    def sizes(self) -> Sizes:
-        return self.lattice.degree, *self.lattice.spans
+        self.sizes = self.lattice.degree, *self.lattice.spans
 
     @classmethod
     def from_sizes(cls, dims: int, out_features: int, sizes: Sizes) -> DenseSpline:
@@ -97,9 +93,8 @@ class AdditiveLayer(CheckedSettings):
         _ = self.lattice.text, self.lattice.sides  # Filled now, as torch.compile cannot trace the filling of a cache.
         self.register_buffer("starts", torch.tensor([0, out_features]), persistent=False)
         line = (torch.arange(side) - (side - 1) / 2)[:, None] / grid
-        self.coefficients = nn.Parameter(
-            line * torch.randn(in_features, 1, out_features) * rise / math.sqrt(in_features)
-        )
+        slopes = torch.randn(in_features, 1, out_features)
+        self.coefficients = nn.Parameter(line * slopes * rise / math.sqrt(in_features))
 
     def _settings(self) -> dict[str, Any]:
         return {"degree": self.degree, "grid": self.grid}
@@ -133,14 +128,10 @@ class AdditiveKAN(BuiltIn):
         if min(*widths, grid) < 1:
             raise InrError(f"a KAN's widths are {widths} and its grid is {grid}; each must be at least 1")
         self.dims, self.out_features, self.grid, self.degree, self.hidden = dims, out_features, grid, degree, [*hidden]
-        self.layers = nn.ModuleList(
-            AdditiveLayer(*sizes, KAN_INNER_GRID if n else grid, degree, 4.0 * (n < len(hidden)))
-            for n, sizes in enumerate(itertools.pairwise(widths))
-        )
-
-    @property
-    def sizes(self) -> Sizes:
-        return self.degree, self.grid, *self.hidden
+        self.layers = nn.ModuleList()
+        for n, sizes in enumerate(itertools.pairwise(widths)):
+            self.layers.append(AdditiveLayer(*sizes, KAN_INNER_GRID if n else grid, degree, 4.0 * (n < len(hidden))))
+        self.sizes = degree, grid, *hidden
 
     @classmethod
     def from_sizes(cls, dims: int, out_features: int, sizes: Sizes) -> AdditiveKAN:
@@ -195,10 +186,7 @@ class Siren(BuiltIn):
             bound = math.sqrt(6 / width) / _OMEGA if n else 1 / dims
             nn.init.uniform_(linear.weight, -bound, bound)
         self.linears = nn.ModuleList(linears)
-
-    @property
-    def sizes(self) -> Sizes:
-        return self.width, self.depth
+        self.sizes = width, depth
 
     @staticmethod
     def sizes_for(request: Request, n: int) -> Sizes:
@@ -232,10 +220,7 @@ class FourierFeatures(BuiltIn):
         self.frequencies = nn.Parameter(torch.randn(width, dims) * finest / _CELLS_PER_CYCLE, requires_grad=False)
         hidden = [each for n in range(depth) for each in (nn.Linear(width if n else 2 * width, width), nn.ReLU(True))]
         self.mlp = nn.Sequential(*hidden, nn.Linear(width, out_features))
-
-    @property
-    def sizes(self) -> Sizes:
-        return len(self.frequencies), self.depth, self.finest
+        self.sizes = width, depth, finest
 
     @staticmethod
     def sizes_for(request: Request, n: int) -> Sizes:
@@ -256,33 +241,22 @@ class HashGrid(CheckedSettings, BuiltIn):
     lr = 1e-2
 
     def __init__(
-        self,
-        dims: int,
-        out_features: int = 1,
-        table: int = 1 << 14,
-        finest: int = 512,
-        levels: int = 16,
-        width: int = 64,
+        self, dims: int, out_features: int = 1, table: int = 16384, finest: int = 512, levels: int = 16, width: int = 64
     ) -> None:
         super().__init__()
         if not 1 <= dims <= len(_PRIMES):
             raise InrError(f"a hash grid takes 1 to {len(_PRIMES)} dimensions, not {dims}; use the separable layer")
         self.dims, self.out_features, self.table, self.finest, self.width = dims, out_features, table, finest, width
         self.cells = geometric_grids(min(16, finest), finest, levels)
-        self.features = nn.ParameterList(
-            torch.empty(_HASH_FEATURES, min(table, (n + 1) ** dims)).uniform_(-1e-4, 1e-4) for n in self.cells
-        )
+        entries = [min(table, (n + 1) ** dims) for n in self.cells]
+        self.features = nn.ParameterList(torch.empty(_HASH_FEATURES, n).uniform_(-1e-4, 1e-4) for n in entries)
         first, second = nn.Linear(levels * _HASH_FEATURES, width), nn.Linear(width, width)
         self.mlp = nn.Sequential(first, nn.ReLU(True), second, nn.ReLU(True), nn.Linear(width, out_features))
         for linear in (first, second):
             nn.init.xavier_uniform_(linear.weight)
             nn.init.zeros_(linear.bias)
-
-    @property
-    def sizes(self) -> Sizes:
-        """The paper's levels and width are left out, as format version 1 has it."""
-        shape = len(self.cells), self.width
-        return self.table, self.finest, *(() if shape == (16, 64) else shape)
+        # The paper's levels and width are left out, as format version 1 has it.
+        self.sizes = (table, finest) if (levels, width) == (16, 64) else (table, finest, levels, width)
 
     @staticmethod
     def sizes_for(request: Request, n: int) -> Sizes:

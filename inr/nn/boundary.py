@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from inr.errors import InrError
 from inr.kernels.reference import clamped
 from inr.nn.derivatives import Differentiable
-from inr.nn.level import Bounds, bounds_of, is_unit, to_unit
-from inr.nn.separable import SeparableSpline, refine_layers
+from inr.nn.level import bounds_of, is_unit, to_unit
+from inr.nn.separable import SeparableSpline, refinable_layers
 from inr.splines.lattice import MAX_DIMS
 
 ENDS = "low", "high"
@@ -34,7 +34,7 @@ class BoundaryMask(Differentiable):
         self, model: nn.Module, lift: SeparableSpline | None = None, faces: Iterable[tuple[int, str]] | None = None
     ) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.bounds = model, bounds_of(model)
         self.faces = None if faces is None else list(faces)
         axes = range(getattr(model, "dims", MAX_DIMS))
         if any(face not in itertools.product(axes, ENDS) for face in self.faces or ()):
@@ -43,25 +43,20 @@ class BoundaryMask(Differentiable):
         if lift is not None and lift.bounds != self.bounds and not (is_unit(lift.bounds) and is_unit(self.bounds)):
             raise InrError(f"the lift's bounds are {lift.bounds}; give it those of the model")
 
-    @property
-    def bounds(self) -> Bounds | None:
-        return bounds_of(self.model)
-
     def refine(self, factor: int | Sequence[int] = 2) -> BoundaryMask:
         """`SeparableSpline.refine` for each global layer of the model. Returns the mask."""
-        refine_layers(self.model, factor)
+        for layer in refinable_layers(self.model):
+            layer.refine(factor)
         return self
 
     def forward(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., C)"""
         x, values = clamped(to_unit(points, self.bounds)), self.model(points)
-        axes = range(x.shape[-1])
-        faces = [(axis, end) for axis in axes for end in ENDS] if self.faces is None else self.faces
-        if any(axis not in axes for axis, _ in faces):
-            raise InrError(f"faces are {faces}, but the points have the axes 0 to {axes[-1]}")
+        if any(axis >= x.shape[-1] for axis, _ in self.faces or ()):
+            raise InrError(f"faces are {self.faces}, but the points have the axes 0 to {x.shape[-1] - 1}")
         mask = torch.ones_like(x[..., :1])
         for axis, t in enumerate(x.split(1, -1)):
-            low, high = ((axis, end) in faces for end in ENDS)
+            low, high = (self.faces is None or (axis, end) in self.faces for end in ENDS)
             mask = mask * (4 * t * (1 - t) if low and high else t if low else 1 - t if high else 1)
         masked = values * mask.to(values.dtype)
         return masked if self.lift is None else masked + self.lift(points)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
+from inr.nn.builtin import PerAxis
 from inr.nn.separable import SeparableSpline
 
 
@@ -32,7 +32,7 @@ class CodedSpline(nn.Module):
         dims: int,
         code: int,
         rank: int,
-        grid: int | Sequence[int],
+        grid: PerAxis,
         out_features: int = 1,
         hidden: int = 16,
         modulation: int = 256,

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
-from inr.kernels.internals import once
-from inr.kernels.orders import Orders, up_to
+from inr.kernels.internals import once, table
+from inr.kernels.orders import Orders, hessian_positions, up_to
 from inr.kernels.reference import clamped
-from inr.kernels.tables import table
+from inr.runtime.messages import one_line
 
 orders_up_to = once(up_to)
+_hessian_positions = table(hessian_positions)
 _POINTS_AT_ONCE = 1 << 13
 _NUMBERS_AT_ONCE = 1 << 24
 _ON_DEVICE = 8
@@ -39,7 +40,7 @@ class Differentiable(nn.Module):
         """(..., D) -> (..., C, D, D)"""
         dims = self._dims_at(points)
         found = self._derivatives(points, orders_up_to(dims, 2))
-        positions = table("hessian_positions", found.device, torch.int64, dims)
+        positions = _hessian_positions(found.device, torch.int64, dims)
         return found.mT.index_select(-1, positions.flatten()).unflatten(-1, positions.shape)
 
     def derivatives(self, points: Tensor, orders: Sequence[Sequence[int]]) -> Tensor:
@@ -101,8 +102,7 @@ def outputs_of(module: nn.Module, dims: int) -> int:
         with torch.no_grad():
             shape = tuple(module(torch.full((count, dims), 0.5).to(parameter)).shape)
     except Exception as error:
-        cause = " ".join(str(error).split())
-        raise InrError(f"the {name} must take points of shape (N, {dims}), but it raised: {cause}") from error
+        raise InrError(f"the {name} must take points of shape (N, {dims}), but it raised: {one_line(error)}") from error
     if shape[:-1] != (count,):
         raise InrError(f"the {name} maps points of shape {(count, dims)} to {shape}; it must give (N, channels)")
     return shape[1]

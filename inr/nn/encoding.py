@@ -14,13 +14,13 @@ from torch import Tensor, nn
 
 from inr.errors import InrError
 from inr.kernels import autograd, reference
+from inr.kernels.internals import table
 from inr.kernels.orders import Orders
-from inr.kernels.tables import table
+from inr.nn.builtin import CheckedSettings, PerAxis
 from inr.nn.derivatives import Differentiable, orders_up_to
-from inr.nn.level import Bounds, tensor_grid
+from inr.nn.level import tensor_grid
 from inr.nn.network import Head, fusable, fused
 from inr.nn.separable import SeparableSpline, per_axis
-from inr.nn.settings import CheckedSettings
 from inr.splines.network import HASHED_FEATURES, MAX_HASHED_DIMS, Hashed, Network
 from inr.splines.sizes import geometric_grids
 
@@ -57,6 +57,7 @@ _HASHED_LEVELS = 4
 _HASHED_DEGREE = 2
 """The lowest with a continuous gradient. In 3-D a point reads 27 coefficients of a level, and not 64."""
 _START_ENTRY = 1e-4
+_repeated = table(np.repeat)
 
 
 class HashedLevels(CheckedSettings):
@@ -81,7 +82,7 @@ class HashedLevels(CheckedSettings):
         """(N, D) -> (N, K, width)"""
         table, width = self.checked_table(), self.layout.width
         network = Network(units.shape[1], (), (width,), (("identity", 0.0),), 0, width, False, self.fields)
-        if autograd.is_compiled(network, None, table, None, units, orders):
+        if autograd.is_compiled(network, table, None, units, orders):
             return autograd.evaluate(network, None, table.new_empty(0), table, units, orders)
         return reference.hashed(self.layout, table, units, orders)
 
@@ -121,8 +122,8 @@ class SplineEncoding(Differentiable):
     def __init__(
         self,
         dims: int,
-        finest: int | Sequence[int] = 256,
-        coarsest: int | Sequence[int] = 16,
+        finest: PerAxis = 256,
+        coarsest: PerAxis = 16,
         levels: int | None = None,
         features: int = 8,
         bounds: Any = (0, 1),
@@ -148,6 +149,7 @@ class SplineEncoding(Differentiable):
         ends = zip(per_axis(coarsest, dims, "coarsest"), octaves[0])
         grids = np.transpose([geometric_grids(min(low, high), high, levels) for low, high in ends]).tolist()
         self.levels = nn.ModuleList(SeparableSpline(dims, rank, grid, degree, features, bounds) for grid in grids)
+        self.bounds = self.splines[0].bounds
         has_head = bool(hidden or out_features)
         start = _STARTS[dims > 2, has_head]
         for layer in self.splines:
@@ -183,10 +185,6 @@ class SplineEncoding(Differentiable):
     def splines(self) -> list[SeparableSpline]:
         return cast(list[SeparableSpline], list(self.levels))
 
-    @property
-    def bounds(self) -> Bounds:
-        return self.splines[0].bounds
-
     def forward(self, points: Tensor) -> Tensor:
         orders = orders_up_to(self.dims, 0)
         if head := self._fusable(points, orders):
@@ -217,8 +215,8 @@ class SplineEncoding(Differentiable):
     def feature_gains(self) -> Tensor:
         """The gain of each feature's level."""
         device, dtype = self.growth.device, self.growth.dtype
-        levels = table("repeated", device, torch.int64, tuple(range(len(self._widths))), self._widths)
-        starts = table("repeated", device, dtype, self._start_gains, self._widths)
+        levels = _repeated(device, torch.int64, tuple(range(len(self._widths))), self._widths)
+        starts = _repeated(device, dtype, self._start_gains, self._widths)
         return starts * (self._rate * self.growth).exp().index_select(0, levels)
 
     def _derivatives(self, points: Tensor, orders: Orders) -> Tensor:
@@ -228,7 +226,7 @@ class SplineEncoding(Differentiable):
 
     def _fusable(self, points: Tensor, orders: Orders) -> Head | None:
         head = fusable(self.head, points, orders)
-        starts_linear = head is not None and head[0] and head[1][0].name == "identity"
+        starts_linear = head is not None and head.layers and head.activations[0].name == "identity"
         return head if starts_linear and self.splines[0]._is_compiled(points, orders) else None
 
     def _evaluate(self, points: Tensor, orders: Orders, head: Head | None) -> Tensor:
@@ -237,15 +235,15 @@ class SplineEncoding(Differentiable):
 
         def evaluate(units: Tensor) -> Tensor:
             if head:  # The gains join the first matrix, which is smaller than the features.
-                (matrix, bias), *others = head[0]
-                scaled = [(matrix * gains, bias), *others], head[1]
-                return self.output_gain * fused(splines, starts, units, orders, starts[-1], scaled, addend=self.hashed)
+                (matrix, bias), *others = head.layers
+                scaled = Head([(matrix * gains, bias), *others], head.activations)
+                return self.output_gain * fused(splines, starts, units, orders, scaled, self.hashed)
             if not splines[0]._is_compiled(units, orders):
                 parts = [layer._at_units(units, layer.weights, orders) for layer in splines]
             elif units.is_cpu:
-                return fused(splines, starts, units, orders, starts[-1], addend=self.hashed) * gains
+                return fused(splines, starts, units, orders, Head(), self.hashed) * gains
             else:
-                parts = [fused(splines, starts, units, orders, starts[len(splines)])]
+                parts = [fused(splines, starts[: len(splines) + 1], units, orders, Head(), None)]
             parts += [] if self.hashed is None else [self.hashed(units, orders)]
             return (torch.cat(parts, -1) if parts[1:] else parts[0]) * gains
 

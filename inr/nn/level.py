@@ -15,17 +15,17 @@ from torch import Tensor, nn
 from inr.errors import InrError
 from inr.kernels import autograd, reference
 from inr.kernels.cpu import FUSED_OUTPUTS
-from inr.kernels.internals import is_transformed, ordinary_tensors
-from inr.kernels.orders import Orders
-from inr.kernels.tables import is_recording, table
+from inr.kernels.internals import is_recording, is_transformed, ordinary_tensors, table, without_autocast
+from inr.kernels.orders import Order, Orders
 from inr.nn.amplitudes import Computed, to_amplitudes, to_coefficients
+from inr.nn.builtin import CheckedSettings
 from inr.nn.derivatives import Differentiable, checked_orders, orders_up_to
-from inr.nn.settings import CheckedSettings
+from inr.splines.basis import span_gram
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level
 
 _Module = TypeVar("_Module", bound=nn.Module)
-_STORED = "amplitudes", "coefficients"
+_CONVERSIONS = {"amplitudes": to_amplitudes, "coefficients": to_coefficients}
 LEAST_CHECKED = 64
 """So many points show whether a caller's coordinates are meant for another box."""
 Bounds = tuple[tuple[float, ...], tuple[float, ...]]
@@ -40,7 +40,7 @@ class SplineLevel(CheckedSettings, Differentiable):
     """
 
     stores_amplitudes = False
-    _starts: Tensor
+    _checks_points = False
 
     def __init__(
         self, lattice: Lattice, ranks: Sequence[int] | np.ndarray, out_features: int = 1, bounds: Any = (0, 1)
@@ -48,7 +48,6 @@ class SplineLevel(CheckedSettings, Differentiable):
         """`ranks` has the number of terms of each patch."""
         super().__init__()
         self.bounds = checked_bounds(bounds, lattice.dims)
-        self._checks_points = False
         given = np.asarray(ranks)
         fits = given.shape in (lattice.patches, (np.prod(lattice.patches),))
         if not fits or given.min() < 0 or (given != np.floor(given)).any():
@@ -56,7 +55,7 @@ class SplineLevel(CheckedSettings, Differentiable):
         counts = given.astype(np.int64).ravel()
         if out_features < 1:
             raise InrError(f"out_features is {out_features}; it must be at least 1")
-        self.lattice = lattice
+        self.lattice, self.dims = lattice, lattice.dims
         self._set_starts(np.append(0, counts.cumsum()))
         # A sum of R products of D such factors has a variance near one, whatever R is.
         spread = torch.tensor(np.repeat(counts, counts) ** (-0.5 / lattice.dims), dtype=torch.get_default_dtype())
@@ -65,31 +64,18 @@ class SplineLevel(CheckedSettings, Differentiable):
         self.weights = nn.Parameter(weights)
 
     @property
-    def lattice(self) -> Lattice:
-        return self._lattice
-
-    @lattice.setter
-    def lattice(self, lattice: Lattice) -> None:
-        self._lattice = lattice
-        _ = lattice.text, lattice.sides  # Filled now, as torch.compile cannot trace the filling of a cache.
-
-    @property
     def starts(self) -> Tensor:
         """Patch p owns the terms `starts[p]:starts[p + 1]`. It is no buffer, since averaging would round it."""
         if torch.compiler.is_compiling():
             return self._starts.to(self.weights.device)
         if self._starts.device != self.weights.device:
             with ordinary_tensors():
-                self._starts = torch.tensor(self._host_starts, device=self.weights.device)
+                self._starts: Tensor = torch.tensor(self._host_starts, device=self.weights.device)
         return self._starts
 
     def _set_starts(self, starts: np.ndarray) -> None:
         self._host_starts, self._terms = starts, int(starts[-1])
         self._starts = torch.from_numpy(starts)
-
-    @property
-    def dims(self) -> int:
-        return self.lattice.dims
 
     @property
     def out_features(self) -> int:
@@ -105,25 +91,19 @@ class SplineLevel(CheckedSettings, Differentiable):
 
         The function is unchanged, and so is the parameter's identity. Call it before an optimiser's first step.
         """
-        if name not in _STORED:
+        if name not in _CONVERSIONS:
             raise InrError(f"a layer stores amplitudes or coefficients, not {name!r}")
         if (name == "amplitudes") != self.stores_amplitudes:
-            with torch.no_grad():
-                self.stored.copy_(self._converted(self.stored, name))
+            self.stored.detach().copy_(_CONVERSIONS[name](self.stored.detach(), self.lattice))
             self.stored.grad = None
             parameters = dict(self.named_parameters(recurse=False))
             for key in parameters:  # All are registered anew, to keep their order.
                 delattr(self, key)
             self.stores_amplitudes = False
             for key, parameter in parameters.items():
-                self.register_parameter(name if key in _STORED else key, parameter)
+                self.register_parameter(name if key in _CONVERSIONS else key, parameter)
             self.stores_amplitudes = name == "amplitudes"
         return self
-
-    def _converted(self, factors: Tensor, name: str) -> Tensor:
-        """Amplitudes as coefficients, or the reverse. `name` is that of the result."""
-        with without_autocast(factors):
-            return (to_amplitudes if name == "amplitudes" else to_coefficients)(factors, self.lattice)
 
     def __getattr__(self, name: str) -> Any:
         if name != "coefficients" or not self.stores_amplitudes:
@@ -134,6 +114,8 @@ class SplineLevel(CheckedSettings, Differentiable):
             return self._coefficients().as_subclass(Computed)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "lattice":
+            _ = value.text, value.sides  # Filled now, as torch.compile cannot trace the filling of a cache.
         if name != "coefficients" or not self.stores_amplitudes:
             return super().__setattr__(name, value)
         if is_transformed() or (value.is_leaf and value.requires_grad):  # It would get no gradient.
@@ -146,7 +128,7 @@ class SplineLevel(CheckedSettings, Differentiable):
         if value.shape != self.stored.shape:
             raise InrError(f"coefficients have the shape {tuple(self.stored.shape)}, not {tuple(value.shape)}")
         value = value.to(self.stored)
-        self.stored.copy_(self._converted(value, "amplitudes") if self.stores_amplitudes else value)
+        self.stored.copy_(to_amplitudes(value, self.lattice) if self.stores_amplitudes else value)
 
     def forward(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., C)"""
@@ -163,15 +145,12 @@ class SplineLevel(CheckedSettings, Differentiable):
             raise InrError(f"give a tensor with a vector of coordinates for each of the {self.dims} axes")
         orders = orders_up_to(self.dims, 0) if order is None else checked_orders([order], self.dims)
         if not self.lattice.is_global:
-            return self._derivatives(tensor_grid([x.to(axes[0].dtype) for x in axes]), orders).squeeze(-2)
+            return self._derivatives(tensor_grid(axes), orders).squeeze(-2)
         if not is_unit(self.bounds):
             axes = [(x - low) / (high - low) for x, low, high in zip(axes, *self.bounds)]
         with without_autocast(self.weights):
-            coefficients = self._coefficients()
-            *leading, last = (
-                reference.factor(self.lattice, coefficients, d, x.to(self._point_dtype), orders[0][d])
-                for d, x in enumerate(axes)
-            )
+            c, units = self._coefficients(), [x.to(self._point_dtype) for x in axes]
+            *leading, last = (reference.factor(self.lattice, c, d, x, orders[0][d]) for d, x in enumerate(units))
             last = last * self._per_unit(orders[0])
             # The weights join the last factor, so that no (n_1, ..., n_D, terms) array is ever formed.
             result = last.new_ones(last.shape[1])
@@ -193,7 +172,7 @@ class SplineLevel(CheckedSettings, Differentiable):
     def factor_rms(self) -> Tensor:
         """(D, terms): the root mean square of each factor over [0, 1], or over its patch's share of that."""
         c = self._coefficients().to(self._point_dtype)
-        diagonals = table("mean_squares", c.device, c.dtype, self.lattice.text)
+        diagonals = _mean_squares(c.device, c.dtype, self.lattice.text)
         with without_autocast(c):
             squares = diagonals[0] @ c.square()
             for lag in range(1, len(diagonals)):
@@ -218,24 +197,18 @@ class SplineLevel(CheckedSettings, Differentiable):
         return f"{shape}, terms={self.weights.shape[1]}, out_features={self.out_features}"
 
     def _settings(self) -> dict[str, Any]:
-        lattice = self.lattice
-        return {
-            "degree": lattice.degree,
-            "grid": lattice.spans,
-            "patch_edges": lattice.edges,
-            "scale": lattice.scale,
-            "shift": lattice.shift,
-            "bounds": None if is_unit(self.bounds) else self.bounds,
-            "ranks": np.diff(self._host_starts).tolist(),
-        }
+        lattice, bounds = self.lattice, None if is_unit(self.bounds) else self.bounds
+        knots = {"degree": lattice.degree, "grid": lattice.spans, "patch_edges": lattice.edges}
+        places = {"scale": lattice.scale, "shift": lattice.shift, "bounds": bounds}
+        return knots | places | {"ranks": np.diff(self._host_starts).tolist()}
 
     def _prepare_to_load(self, state: dict[str, Any], prefix: str, saved: dict[str, str]) -> list[str]:
         """The factors are converted to what this layer stores."""
         if wrong := super()._prepare_to_load(state, prefix, saved):
             return wrong
-        own, other = _STORED if self.stores_amplitudes else _STORED[::-1]
+        own, other = _CONVERSIONS if self.stores_amplitudes else reversed(_CONVERSIONS)
         if prefix + other in state and state[prefix + other].shape == self.stored.shape:
-            state[prefix + own] = self._converted(state.pop(prefix + other).detach(), own)
+            state[prefix + own] = _CONVERSIONS[own](state.pop(prefix + other).detach(), self.lattice)
         starts = state.pop(prefix + "starts", None)  # Earlier releases kept the ranks in a tensor.
         if starts is not None and len(starts) == len(self._host_starts) and round(float(starts[-1])) == self._terms:
             self._set_starts(np.rint(starts.tolist()).astype(np.int64))
@@ -247,9 +220,9 @@ class SplineLevel(CheckedSettings, Differentiable):
         return torch.float64 if self.weights.dtype == torch.float64 else torch.float32
 
     def _coefficients(self) -> Tensor:
-        return self._converted(self.stored, "coefficients") if self.stores_amplitudes else self.stored
+        return to_coefficients(self.stored, self.lattice) if self.stores_amplitudes else self.stored
 
-    def _per_unit(self, order: tuple[int, ...]) -> float:
+    def _per_unit(self, order: Order) -> float:
         """A derivative in the layer's coordinates, over that in the unit cube."""
         return math.prod([(high - low) ** -n for n, low, high in zip(order, *self.bounds)])
 
@@ -266,10 +239,8 @@ class SplineLevel(CheckedSettings, Differentiable):
         """For a kernel, which checks no bounds."""
         shape = sum(self.lattice.sides), self._terms
         if self.stored.shape != shape or self.weights.shape[1:] != shape[1:]:
-            raise InrError(
-                f"coefficients and weights have shapes {tuple(self.stored.shape)} and {tuple(self.weights.shape)}; "
-                f"this layer has {shape[0]} rows and {shape[1]} terms, so make a new one for other sizes"
-            )
+            found = f"coefficients and weights have shapes {tuple(self.stored.shape)} and {tuple(self.weights.shape)}"
+            raise InrError(f"{found}; this layer has {shape[0]} rows and {shape[1]} terms, so make a new one")
         return self._coefficients()
 
     def _through_unit_cube(self, points: Tensor, orders: Orders, evaluate: Callable[[Tensor], Tensor]) -> Tensor:
@@ -277,9 +248,7 @@ class SplineLevel(CheckedSettings, Differentiable):
         if not isinstance(points, Tensor):
             raise InrError(f"points are a {type(points).__name__}; give a layer a tensor, or make it an inr.Field")
         if points.ndim == 0 or points.shape[-1] != self.dims:
-            raise InrError(
-                f"points have shape {tuple(points.shape)}; the last axis must be their {self.dims} coordinates"
-            )
+            raise InrError(f"points have shape {tuple(points.shape)}; the last axis must be {self.dims} coordinates")
         flat = to_unit(points.reshape(-1, self.dims), self.bounds).to(self._point_dtype)
         if not is_recording() and self._checks_points:
             self._check_points(flat)
@@ -291,21 +260,34 @@ class SplineLevel(CheckedSettings, Differentiable):
 
     def _is_compiled(self, points: Tensor, orders: Orders) -> bool:
         """Whether a kernel would serve these points."""
-        return autograd.is_compiled(self.lattice, None, self.stored, self.weights, points, orders)
+        return autograd.is_compiled(self.lattice, self.stored, self.weights, points, orders)
 
     def _check_points(self, units: Tensor) -> None:
         """Only the first large batch is looked at, since that makes the host wait for the device."""
-        if len(units) < LEAST_CHECKED or units.is_meta or is_transformed():
-            return
-        if units.is_cuda and torch.cuda.is_current_stream_capturing():
+        is_captured = units.is_cuda and torch.cuda.is_current_stream_capturing()
+        if len(units) < LEAST_CHECKED or units.is_meta or is_transformed() or is_captured:
             return
         self._checks_points = False
         if (share := ((units < -0.01) | (units > 1.01)).any(1).float().mean().item()) > 0.4:
-            warnings.warn(
-                f"{share:.0%} of the points lie outside the layer's bounds {self.bounds}, and are clamped to them; "
-                "give the layer their box, as in bounds=(-1, 1)",
-                stacklevel=2,
-            )
+            problem = f"{share:.0%} of the points lie outside the layer's bounds {self.bounds}, and are clamped to them"
+            warnings.warn(f"{problem}; give the layer their box, as in bounds=(-1, 1)", stacklevel=2)
+
+
+@table
+def _mean_squares(text: str) -> np.ndarray:
+    """M, (degree + 1, D, rows): a factor along axis d has the mean square `sum M[lag, d, m] c[m] c[m + lag]`."""
+    lattice = Lattice.parse(text)
+    degree, gram = lattice.degree, span_gram(lattice.degree)
+    bands = np.zeros((degree + 1, lattice.dims, sum(lattice.sides)))
+    for axis, side in enumerate(lattice.sides):
+        for lag in range(min(degree + 1, side)):
+            band = bands[lag, axis, lattice.rows(axis)][: side - lag]
+            if lattice.patches[axis] == 1:  # The B-splines at the ends of the cube are cut off by it.
+                band[:] = np.convolve(np.full(side - degree, 1 / (side - degree)), np.diagonal(gram, lag))
+            else:
+                band[:] = np.trace(gram, lag) / side
+    bands[1:] *= 2
+    return bands
 
 
 def with_coefficients(module: _Module) -> _Module:
@@ -316,16 +298,9 @@ def with_coefficients(module: _Module) -> _Module:
     return module
 
 
-def without_autocast(like: Tensor) -> Any:
-    """A layer's terms largely cancel, so their sum needs all the precision of its parameters."""
-    kind = like.device.type
-    casting = kind != "meta" and torch.is_autocast_enabled(kind)
-    return torch.autocast(kind, enabled=False) if casting else contextlib.nullcontext()
-
-
 def tensor_grid(axes: Sequence[Tensor]) -> Tensor:
     """Every combination of D vectors of coordinates: (n_1, ..., n_D, D)."""
-    return torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
+    return torch.stack(torch.meshgrid([x.to(axes[0].dtype) for x in axes], indexing="ij"), dim=-1)
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
@@ -335,14 +310,11 @@ def as_array(tensor: Tensor) -> np.ndarray:
 
 def checked_bounds(bounds: Any, dims: int) -> Bounds:
     """From (low, high), where each is one number or one for each axis."""
-    try:
+    with contextlib.suppress(TypeError, ValueError):
         low, high = (np.broadcast_to(np.asarray(end, np.float64), dims) for end in bounds)
-        is_valid = bool(np.isfinite(high - low).all() and (low < high).all())
-    except (TypeError, ValueError):
-        is_valid = False
-    if not is_valid:
-        raise InrError(f"bounds are {bounds}; give (low, high) with low < high, each one number or {dims} numbers")
-    return tuple(low.tolist()), tuple(high.tolist())
+        if np.isfinite(high - low).all() and (low < high).all():
+            return tuple(low.tolist()), tuple(high.tolist())
+    raise InrError(f"bounds are {bounds}; give (low, high) with low < high, each one number or {dims} numbers")
 
 
 def is_unit(bounds: Bounds | None) -> bool:

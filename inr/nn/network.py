@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,21 +14,29 @@ from inr.kernels import autograd
 from inr.kernels.internals import has_hooks
 from inr.kernels.orders import Orders
 from inr.nn.baselines import ResidualKAN
-from inr.nn.builtin import BuiltIn, Request, Sizes
+from inr.nn.builtin import BuiltIn, PerAxis, Request, Sizes
 from inr.nn.derivatives import Differentiable, orders_up_to
-from inr.nn.level import Bounds, SplineLevel, tensor_grid
-from inr.nn.separable import SeparableSpline, refine_layers
+from inr.nn.level import SplineLevel, tensor_grid
+from inr.nn.separable import SeparableSpline, refinable_layers
 from inr.splines.network import IDENTITY, Activation, Network
 
 _PATHS = ("none", "mlp", "kan")
 _HIDDEN_GAIN = 10
 """The inputs of a residual path start so many times larger than the outputs, to reach where its activations bend."""
 _PLAIN = {nn.Identity: "identity", nn.SiLU: "silu", nn.ReLU: "relu", nn.Sigmoid: "sigmoid", nn.Tanh: "tanh"}
+_TUNABLE = {nn.LeakyReLU: ("relu", "negative_slope"), nn.ELU: ("elu", "alpha"), nn.Softplus: ("softplus", "beta")}
 _LINEAR_FROM = 15
 """torch's softplus is x past a threshold. From here on, that differs by less than float32 can show."""
 
-Head = tuple[list[tuple[Tensor, Tensor]], list[Activation]]
-"""The matrix and bias of each linear layer, and the activation before each and after the last."""
+
+class Head(NamedTuple):
+    """What follows the levels in a `Network`."""
+
+    layers: Sequence[tuple[Tensor, Tensor]] = ()
+    """Each matrix and its bias."""
+    activations: Sequence[Activation] = (IDENTITY,)
+    bias: Tensor | None = None
+    direct: int = 0
 
 
 class ResidualMLP(nn.Sequential):
@@ -60,14 +68,14 @@ class SplineNetwork(BuiltIn, Differentiable):
         self.levels = nn.ModuleList(levels)
         self.residual = residual
         self.bias = nn.Parameter(torch.zeros(levels[0].out_features))
-        self.dims = levels[0].dims
+        self.dims, self.bounds = levels[0].dims, levels[0].bounds
         self.out_features = len(self.bias) - (0 if residual is None else cast(int, residual.in_features))
 
     @staticmethod
     def separable(
         dims: int,
         rank: int,
-        grid: int | Sequence[int],
+        grid: PerAxis,
         degree: int = 3,
         out_features: int = 1,
         hidden: Sequence[int] = (),
@@ -84,18 +92,15 @@ class SplineNetwork(BuiltIn, Differentiable):
         return SplineNetwork([layer], residual)
 
     @property
-    def sizes(self) -> Sizes | None:
+    def sizes(self) -> Sizes | None:  # type: ignore[override]
+        """The argument of `from_sizes` that builds a model like this one, or None if there is none."""
         (level, *others), residual = self.splines, self.residual
-        lattice = level.lattice
-        if others or lattice != lattice.uniform(lattice.spans, lattice.degree):
-            return None
+        lattice, path, hidden = level.lattice, "none", []
         if type(residual) is ResidualKAN and residual.degree == lattice.degree:
             path, hidden = "kan", [residual.in_features, *residual.hidden]
         elif type(residual) is ResidualMLP:
             path, hidden = "mlp", [linear.in_features for linear in residual.linears]
-        elif residual is None:
-            path, hidden = "none", []
-        else:
+        if others or lattice != lattice.uniform(lattice.spans, lattice.degree) or (residual is not None and not hidden):
             return None
         return lattice.degree, level.weights.shape[1], _PATHS.index(path), *lattice.spans, *hidden
 
@@ -114,13 +119,10 @@ class SplineNetwork(BuiltIn, Differentiable):
     def splines(self) -> list[SplineLevel]:
         return cast(list[SplineLevel], list(self.levels))
 
-    @property
-    def bounds(self) -> Bounds:
-        return self.splines[0].bounds
-
-    def refine(self, factor: int | Sequence[int] = 2) -> SplineNetwork:
+    def refine(self, factor: PerAxis = 2) -> SplineNetwork:
         """`SeparableSpline.refine` for each global layer. Patch levels stay as they are. Returns the network."""
-        refine_layers(self, factor)
+        for layer in refinable_layers(self):
+            layer.refine(factor)
         return self
 
     def forward(self, points: Tensor) -> Tensor:
@@ -134,7 +136,7 @@ class SplineNetwork(BuiltIn, Differentiable):
         is_grid = len(axes) == self.dims and all(isinstance(x, Tensor) and x.ndim == 1 for x in axes)
         # Beside an MLP, the levels cost little even point by point.
         if is_grid and all(self._fusable(x, orders_up_to(self.dims, 0)) for x in axes):
-            return self(tensor_grid([x.to(axes[0].dtype) for x in axes]))
+            return self(tensor_grid(axes))
         return self._finish([level.on_grid(axes) for level in self.splines])
 
     def _derivatives(self, points: Tensor, orders: Orders) -> Tensor:
@@ -153,16 +155,14 @@ class SplineNetwork(BuiltIn, Differentiable):
     def _fused(self, head: Head, points: Tensor, orders: Orders) -> Tensor:
         """Levels with patches or of another degree have their own kernel, and enter as the addend."""
         first = self.splines[0]
-        inside = [
-            level for level in self.splines if level.lattice.is_global and level.lattice.degree == first.lattice.degree
-        ]
+        alike = [level for level in self.splines if level.lattice.degree == first.lattice.degree]
+        inside = [level for level in alike if level.lattice.is_global]
+        head = Head(head.layers, head.activations, self.bias, self.out_features)
 
         def evaluate(units: Tensor) -> Tensor:
             others = [level._at_units(units, level.weights, orders) for level in self.splines if level not in inside]
             addend = sum(others[1:], start=others[0]) if others else None
-            return fused(
-                inside, [0] * len(inside), units, orders, len(self.bias), head, self.bias, addend, self.out_features
-            )
+            return fused(inside, [0] * len(inside) + [len(self.bias)], units, orders, head, addend)
 
         return first._through_unit_cube(points, orders, evaluate)
 
@@ -175,12 +175,9 @@ class SplineNetwork(BuiltIn, Differentiable):
 
 
 def activation_of(module: nn.Module) -> Activation | None:
-    if type(module) is nn.LeakyReLU:
-        return Activation("relu", module.negative_slope)
-    if type(module) is nn.ELU:
-        return Activation("elu", module.alpha)
-    if type(module) is nn.Softplus and module.threshold >= _LINEAR_FROM:
-        return Activation("softplus", module.beta)
+    if type(module) in _TUNABLE and getattr(module, "threshold", _LINEAR_FROM) >= _LINEAR_FROM:
+        name, attribute = _TUNABLE[type(module)]
+        return Activation(name, getattr(module, attribute))
     if type(module) is nn.GELU:
         return Activation("gelu" if module.approximate == "none" else "gelu_tanh")
     return Activation(_PLAIN[type(module)]) if type(module) in _PLAIN else None
@@ -193,14 +190,12 @@ def fusable(head: nn.Module, points: Tensor, orders: Orders) -> Head | None:
     """
     if not (isinstance(points, Tensor) and points.is_cpu) or (points.requires_grad and torch.is_grad_enabled()):
         return None
-    is_plain = type(head).forward is nn.Sequential.forward and not has_hooks(head)
+    is_plain = type(head).forward is nn.Sequential.forward and not any(has_hooks(each) for each in head.modules())
     if not is_plain or orders not in (orders_up_to(len(orders[0]), 0), orders_up_to(len(orders[0]), 1)):
         return None
     layers: list[tuple[Tensor, Tensor]] = []
     activations = [IDENTITY]
     for module in head:  # type: ignore[attr-defined]
-        if has_hooks(module):
-            return None
         if type(module) is nn.Linear and module.bias is not None and module.weight.dtype == torch.float32:
             layers.append((module.weight, module.bias))
             activations.append(IDENTITY)
@@ -208,26 +203,18 @@ def fusable(head: nn.Module, points: Tensor, orders: Orders) -> Head | None:
             activations[-1] = activation
         else:
             return None
-    return layers, activations
+    return Head(layers, activations)
 
 
 def fused(
-    levels: Sequence[SplineLevel],
-    starts: Sequence[int],
-    units: Tensor,
-    orders: Orders,
-    width: int,
-    head: Head | None = None,
-    bias: Tensor | None = None,
-    addend: Any = None,
-    direct: int = 0,
+    levels: Sequence[SplineLevel], starts: Sequence[int], units: Tensor, orders: Orders, head: Head, addend: Any
 ) -> Tensor:
-    """The `Network` of these parts at (N, D) points of the unit cube: (N, K, C). Each level adds to the `width`
-    entries of z from its entry of `starts` on. The `addend` is a tensor, or `HashedLevels`."""
-    (layers, activations), weights = head or ([], [IDENTITY]), [level.weights for level in levels]
+    """The `Network` of these parts at (N, D) points of the unit cube: (N, K, C). Each level adds to z from its entry of
+    `starts` on, and the last of those is the width of z. The `addend` is None, a tensor, or `HashedLevels`."""
+    (layers, activations, bias, direct), weights = head, [level.weights for level in levels]
     spans = zip(levels, weights, starts)
     ranges = tuple((level.lattice.text, own.shape[1], start, start + own.shape[0]) for level, own, start in spans)
-    widths = width, *(matrix.shape[0] for matrix, _ in layers)
+    widths = starts[-1], *(matrix.shape[0] for matrix, _ in layers)
     functions: Any = tuple((each.name, each.parameter) for each in activations)
     if hashed := getattr(addend, "fields", ()):
         added, addend = addend.layout.width, addend.checked_table()

@@ -13,10 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
-from inr.kernels.tables import table
-from inr.nn.level import SplineLevel, as_array, without_autocast
-from inr.nn.settings import CheckedSettings, as_text
-from inr.splines.basis import refine
+from inr.kernels.internals import table, without_autocast
+from inr.nn.amplitudes import to_amplitudes
+from inr.nn.builtin import CheckedSettings, PerAxis, as_text
+from inr.nn.level import SplineLevel, as_array
+from inr.splines.basis import refine, span_gram
 from inr.splines.frequency import from_frequencies
 from inr.splines.lattice import Lattice
 
@@ -24,6 +25,7 @@ _START_WEIGHT = 0.04
 _START_KNEE = 4
 _START_DECAY = 1.5
 """The amplitude of frequency k starts at (1 + k / knee)^-decay."""
+_span_gram = table(span_gram)
 
 
 class _Layer(SplineLevel):
@@ -32,11 +34,11 @@ class _Layer(SplineLevel):
     def __init__(self, lattice: Lattice, ranks: Sequence[int] | np.ndarray, out_features: int, bounds: Any) -> None:
         super().__init__(lattice, ranks, out_features, bounds)
         self._checks_points = True
-        with torch.no_grad():
-            self._start()
+        self._start()
         self.store("amplitudes")
         self.mark_fresh()
 
+    @torch.no_grad()
     def _start(self) -> None:
         """Each factor has the RMS R^(-1/2D), so a sum of R products has the same size whatever R is."""
         counts, dims = self.starts.diff(), self.dims
@@ -79,18 +81,13 @@ class SeparableSpline(_Layer):
     """
 
     def __init__(
-        self,
-        dims: int,
-        rank: int,
-        grid: int | Sequence[int],
-        degree: int = 3,
-        out_features: int = 1,
-        bounds: Any = (0, 1),
+        self, dims: int, rank: int, grid: PerAxis, degree: int = 3, out_features: int = 1, bounds: Any = (0, 1)
     ) -> None:
         if not isinstance(rank, numbers.Integral) or rank < 1:
             raise InrError(f"rank is {rank}; it must be a whole number of at least 1")
         super().__init__(Lattice.uniform(per_axis(grid, dims, "grid"), degree), [rank], out_features, bounds)
-        self._first_grid: tuple[int, ...] = self.lattice.spans
+        self.degree: int = self.lattice.degree
+        self._first_grid: tuple[int, ...] = self.grid
 
     @property
     def rank(self) -> int:
@@ -99,10 +96,6 @@ class SeparableSpline(_Layer):
     @property
     def grid(self) -> tuple[int, ...]:
         return self.lattice.spans
-
-    @property
-    def degree(self) -> int:
-        return self.lattice.degree
 
     def smoothness(self, order: int | None = None) -> Tensor:
         """A penalty to add to a loss: the mean of (h_d^n ∂^n u_c / ∂x_d^n)² over the box, the outputs c and the axes d.
@@ -126,20 +119,19 @@ class SeparableSpline(_Layer):
     def _gram(self, rows: Tensor, order: int) -> Tensor:
         """The means along an axis of the products of its factors' derivatives, in knot units: (rank, rank)."""
         spans = rows.unfold(0, self.degree + 1, 1)
-        weighted = spans @ table("span_gram", rows.device, rows.dtype, self.degree, order)
+        weighted = spans @ _span_gram(rows.device, rows.dtype, self.degree, order)
         return torch.einsum("skj,slj->kl", weighted, spans) / len(spans)
 
-    def refine(self, factor: int | Sequence[int] = 2) -> SeparableSpline:
+    def refine(self, factor: PerAxis = 2) -> SeparableSpline:
         """Cut each span into `factor`, in place, leaving the function unchanged. Returns the layer.
 
         The factors become a new parameter, so make a new optimiser afterwards, or use the callback `RefineKnots`.
         """
         factors, old = per_axis(factor, self.dims, "factor"), self.stored
-        coarse = self._coefficients().detach().to("cpu", torch.float64).split(list(self.lattice.sides))
-        fine = torch.from_numpy(np.concatenate([refine(c.numpy(), self.degree, n) for c, n in zip(coarse, factors)]))
+        fine = subdivided(self._coefficients().detach(), self.lattice, factors)
         self.lattice = Lattice.uniform([spans * n for spans, n in zip(self.grid, factors)], self.degree)
         if self.stores_amplitudes:
-            self.amplitudes = nn.Parameter(self._converted(fine, "amplitudes").to(old), old.requires_grad)
+            self.amplitudes = nn.Parameter(to_amplitudes(fine, self.lattice).to(old), old.requires_grad)
         else:
             self.coefficients = nn.Parameter(fine.to(old), old.requires_grad)
         return self
@@ -155,11 +147,11 @@ class SeparableSpline(_Layer):
             grid = json.loads(saved["grid"])
             if len(grid) == self.dims and not np.mod(grid, self._first_grid).any():
                 self.lattice = Lattice.uniform(grid, self.degree)
-        if self.lattice is not before and CheckedSettings._prepare_to_load(self, state, prefix, saved):
-            self.lattice = before
-        if self.lattice is not before:  # The parameter keeps its identity, since an optimiser may hold it already.
-            self.stored.grad = None
-            self.stored.data = self.stored.new_zeros(sum(self.lattice.sides), self.rank)
+                if CheckedSettings._prepare_to_load(self, state, prefix, saved):
+                    self.lattice = before
+                else:  # The parameter keeps its identity, since an optimiser may hold it already.
+                    self.stored.grad = None
+                    self.stored.data = self.stored.new_zeros(sum(self.lattice.sides), self.rank)
         return super()._prepare_to_load(state, prefix, saved)
 
 
@@ -173,7 +165,7 @@ class PatchSpline(_Layer):
         self,
         dims: int,
         rank: int | np.ndarray,
-        grid: int | Sequence[int],
+        grid: PerAxis,
         patch: int = 16,
         degree: int = 3,
         out_features: int = 1,
@@ -192,12 +184,13 @@ def refinable_layers(module: nn.Module) -> list[SeparableSpline]:
     return layers
 
 
-def refine_layers(module: nn.Module, factor: int | Sequence[int]) -> None:
-    for layer in refinable_layers(module):
-        layer.refine(factor)
+def subdivided(coefficients: Tensor, lattice: Lattice, factor: PerAxis) -> Tensor:
+    """A global layer's coefficients with each span cut into `factor`, in float64 on the CPU."""
+    axes = zip(coefficients.to("cpu", torch.float64).split(list(lattice.sides)), np.broadcast_to(factor, lattice.dims))
+    return torch.from_numpy(np.concatenate([refine(rows.numpy(), lattice.degree, n) for rows, n in axes]))
 
 
-def per_axis(sizes: int | Sequence[int], dims: int, name: str) -> list[int]:
+def per_axis(sizes: PerAxis, dims: int, name: str) -> list[int]:
     """One positive whole number for each axis, from one for all or one for each."""
     if not isinstance(dims, numbers.Integral) or dims < 1:
         raise InrError(f"dims is {dims}; it must be a whole number of at least 1")

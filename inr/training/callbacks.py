@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import pytorch_lightning as pl
@@ -22,10 +23,10 @@ from inr.nn.level import SplineLevel, check_unit_bounds
 from inr.runtime.files import PathLike, check_output, suffix
 from inr.training.loggers import is_logging_step
 
-_STATE_POWERS = {"exp_avg": 1, "momentum_buffer": 1, "exp_inf": 1, "grad_avg": 1} | dict.fromkeys(
-    ("exp_avg_sq", "max_exp_avg_sq", "square_avg", "sum"), 2
-)
+_MEANS = "exp_avg", "momentum_buffer", "exp_inf", "grad_avg"
+_STATE_POWERS = dict.fromkeys(_MEANS, 1) | dict.fromkeys(("exp_avg_sq", "max_exp_avg_sq", "square_avg", "sum"), 2)
 """The power of the gradient in each entry of the state of torch's optimisers."""
+Optimisers = Sequence[torch.optim.Optimizer]
 
 
 def trainable_levels(module: nn.Module) -> list[SplineLevel]:
@@ -43,13 +44,8 @@ def with_averages(trainer: pl.Trainer, module: nn.Module) -> list[tuple[SplineLe
     live = {level: f".{name}" for name, level in module.named_modules() if level not in averaged}
     held = [each for callback in getattr(trainer, "callbacks", ()) for each in vars(callback).values()]
     models = [each.module if isinstance(each, AveragedModel) else each for each in (*averages, *held)]
-    copies = {
-        level: f".{name}".rstrip(".")
-        for model in models
-        if isinstance(model, nn.Module)
-        for name, level in model.named_modules()
-        if isinstance(level, SplineLevel) and level not in live
-    }
+    named = [pair for model in models if isinstance(model, nn.Module) for pair in model.named_modules()]
+    copies = {one: f".{name}".rstrip(".") for name, one in named if isinstance(one, SplineLevel) and one not in live}
 
     def is_copy(other: SplineLevel, level: SplineLevel) -> bool:
         return live[level].endswith(copies[other]) and other.extra_repr() == level.extra_repr()
@@ -67,10 +63,7 @@ def gradient_power(optimiser: torch.optim.Optimizer, name: str) -> int:
 
 @torch.no_grad()
 def normalise_factors(
-    level: SplineLevel,
-    optimisers: Sequence[torch.optim.Optimizer] = (),
-    tolerance: float = 1,
-    copies: Sequence[SplineLevel] = (),
+    level: SplineLevel, optimisers: Optimisers = (), tolerance: float = 1, copies: Sequence[SplineLevel] = ()
 ) -> Tensor:
     """Give each factor unit RMS and move its scale into its term's weights. Returns their former RMS, (D, terms).
 
@@ -88,9 +81,7 @@ def normalise_factors(
 
 
 @torch.no_grad()
-def balance_factors(
-    level: SplineLevel, optimisers: Sequence[torch.optim.Optimizer], tolerance: float, copies: Sequence[SplineLevel]
-) -> Tensor:
+def _balance(level: SplineLevel, optimisers: Optimisers, tolerance: float, copies: Sequence[SplineLevel]) -> Tensor:
     """Where the RMS of a term's factors differ by more than `tolerance` times, give each their geometric mean.
     Returns their former RMS, (D, terms)."""
     rms = level.factor_rms()
@@ -101,9 +92,7 @@ def balance_factors(
     return rms
 
 
-def _rescale(
-    parameter: Tensor, sides: Sequence[int], gains: Tensor, optimisers: Sequence[torch.optim.Optimizer]
-) -> None:
+def _rescale(parameter: Tensor, sides: Sequence[int], gains: Tensor, optimisers: Optimisers) -> None:
     """Multiply each axis's rows by its row of `gains`. The gradient scales against its parameter, and so must what an
     optimiser remembers of it."""
     tensors = [(parameter, -1), (parameter.grad, 1)]
@@ -144,7 +133,7 @@ class NormaliseFactors(pl.Callback):
         self.every, self.tolerance = every, tolerance
 
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        if self.tolerance > 1 and not _has_history(trainer):
+        if self.tolerance > 1 and not has_history(trainer.optimizers):
             for level, copies in self._levels:
                 normalise_factors(level, trainer.optimizers, 1, copies)
 
@@ -158,8 +147,8 @@ class NormaliseFactors(pl.Callback):
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_: Any) -> None:
         # The step stands still while gradients accumulate, and leaps with several optimisers.
         before, self._step = self._step, trainer.global_step
-        if self._step // self.every > before // self.every and not _has_history(trainer):
-            rescale = balance_factors if self.tolerance > 1 else normalise_factors
+        if self._step // self.every > before // self.every and not has_history(trainer.optimizers):
+            rescale = _balance if self.tolerance > 1 else normalise_factors
             norms = [rescale(level, trainer.optimizers, self.tolerance, copies) for level, copies in self._levels]
             log_every = getattr(trainer, "log_every_n_steps", 0)
             if trainer.loggers and log_every and self._step // log_every > self._logged // log_every:
@@ -167,9 +156,9 @@ class NormaliseFactors(pl.Callback):
                 module.log_dict(_by_axis("factor_rms", norms))
 
 
-def _has_history(trainer: pl.Trainer) -> bool:
+def has_history(optimisers: Optimisers) -> bool:
     """L-BFGS keeps a history of steps that no rescaling can keep valid, and needs none."""
-    return any(isinstance(optimiser, torch.optim.LBFGS) for optimiser in trainer.optimizers)
+    return any(isinstance(optimiser, torch.optim.LBFGS) for optimiser in optimisers)
 
 
 class ClipFactors(pl.Callback):
@@ -184,10 +173,10 @@ class ClipFactors(pl.Callback):
         self._levels = trainable_levels(module)
 
     def on_before_optimizer_step(self, trainer: pl.Trainer, module: pl.LightningModule, optimiser: Any) -> None:
-        levels = [level for level in self._levels if level.stored.grad is not None]
-        clipped = [
-            clip_factors(level, self._limit(trainer, optimiser, level)) for level in levels if _steps(optimiser, level)
-        ]
+        # The gradients of another optimiser's level may be at another loss scale.
+        own = {parameter for group in optimiser.param_groups for parameter in group["params"]}
+        levels = [level for level in self._levels if level.stored in own and level.stored.grad is not None]
+        clipped = [clip_factors(level, self._limit(trainer, optimiser, level)) for level in levels]
         if trainer.loggers and is_logging_step(trainer):
             module.log_dict(_by_axis("clipping_rate", clipped))
 
@@ -199,19 +188,12 @@ class ClipFactors(pl.Callback):
         return scaler.scale(level.stored.new_full((), self.max_norm))  # `get_scale` would wait for the device.
 
 
-def _steps(optimiser: torch.optim.Optimizer, level: SplineLevel) -> bool:
-    """The gradients of another optimiser's level may be at another loss scale."""
-    return any(parameter is level.stored for group in optimiser.param_groups for parameter in group["params"])
-
-
 def _by_axis(name: str, levels: Sequence[Tensor]) -> dict[str, Tensor]:
-    return {
-        f"{name}/level{n}_axis{axis}": mean
-        for n, values in enumerate(levels)
-        for axis, mean in enumerate(values.float().mean(1))
-    }
+    means = [values.float().mean(1) for values in levels]
+    return {f"{name}/level{n}_axis{axis}": mean for n, each in enumerate(means) for axis, mean in enumerate(each)}
 
 
+@dataclass(eq=False)
 class ExportField(pl.Callback):
     """Saves the LightningModule's attribute `model` to a .inrz or .safetensors file when training ends.
 
@@ -222,19 +204,16 @@ class ExportField(pl.Callback):
     otherwise against the model itself. If the target cannot be met, the nearest file is written before the error.
     """
 
-    def __init__(
-        self,
-        path: PathLike,
-        model: str = "model",
-        like: Any = None,
-        force: bool = False,
-        *,
-        psnr: float | None = None,
-        bytes: int | None = None,
-    ) -> None:
-        check_target(path, psnr, bytes)
-        self.path, self.model, self.like, self.force = path, model, like, force
-        self.psnr, self.bytes = psnr, bytes
+    path: PathLike
+    model: str = "model"
+    like: Any = None
+    force: bool = False
+    _: KW_ONLY
+    psnr: float | None = None
+    bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        check_target(self.path, self.psnr, self.bytes)
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         check_suffix(self.path)

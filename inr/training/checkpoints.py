@@ -48,9 +48,8 @@ class Checkpoints(pl.Callback):
     """
 
     def __init__(self, path: Path | None, fingerprint: Callable[[], str], force: bool = False) -> None:
-        self._force = force
+        self.path, self._fingerprint, self._force = path, fingerprint, force
         self._handlers: dict[int, Any] = {}
-        self.path, self._fingerprint = path, fingerprint
         self._signal, self._signalled_at, self._saved_at = 0, 0.0, time.monotonic()
         self._trained = self._current = False
 
@@ -62,9 +61,7 @@ class Checkpoints(pl.Callback):
             checkpoint = torch.load(self.path, map_location="cpu", weights_only=True)
             fingerprint = checkpoint["fingerprint"]
         except Exception as error:  # An unpickler raises every type there is.
-            raise InrError(
-                f"cannot resume from {self.path}: it is damaged, or inr did not write it; remove it"
-            ) from error
+            raise InrError(f"{self.path} is damaged, or inr did not write it; remove it, or drop --resume") from error
         if fingerprint != self._fingerprint():
             raise InrError(f"{self.path} is of another input or other options; give the same ones, or drop --resume")
         self._current = True
@@ -122,7 +119,9 @@ class Checkpoints(pl.Callback):
         if trainer.world_size > 1:  # All processes must save together, and agreeing on it takes time.
             if not is_log_point(trainer):
                 return
-            stop, due = (max(each) for each in zip(*_gather((stop, due), trainer.world_size)))
+            everyone: list[Any] = [None] * trainer.world_size
+            torch.distributed.all_gather_object(everyone, (stop, due))
+            stop, due = map(max, zip(*everyone))
         if stop or due:
             self._save(trainer)
         if stop:
@@ -147,19 +146,12 @@ class Checkpoints(pl.Callback):
         self._saved_at = time.monotonic()
 
 
-def _gather(value: Any, processes: int) -> list[Any]:
-    values = [None] * processes
-    torch.distributed.all_gather_object(values, value)
-    return values
-
-
 class Divergence(pl.Callback):
     """Stops a fit whose loss is not finite, and refuses a model that ends with unusable numbers, or with a loss far
     above the one it began with."""
 
-    def __init__(self) -> None:
-        self._first: Tensor | None = None
-        self._last: Tensor | None = None
+    _first: Tensor | None = None
+    _last: Tensor | None = None
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, outputs: Any, *_: Any) -> None:
         if outputs and (loss := outputs.get("loss")) is not None:

@@ -16,12 +16,7 @@ import pytorch_lightning as pl
 import torch
 import torch.distributed as dist
 from pytorch_lightning.accelerators import CPUAccelerator
-from pytorch_lightning.plugins.environments import (
-    ClusterEnvironment,
-    LightningEnvironment,
-    SLURMEnvironment,
-    TorchElasticEnvironment,
-)
+from pytorch_lightning.plugins import environments
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from inr.errors import InrError
@@ -42,7 +37,7 @@ def trainer_arguments(device: torch.device, devices: int = 1, nodes: int = 1) ->
     if device.type == "cuda" and device.index + devices > torch.cuda.device_count():
         raise InrError(f"devices is {devices}, but this machine has {torch.cuda.device_count()} GPUs; lower it")
     cluster = _cluster(devices, nodes)
-    is_local = nodes == 1 and type(cluster) is LightningEnvironment
+    is_local = nodes == 1 and type(cluster) is environments.LightningEnvironment
     return {
         "accelerator": device.type,
         "devices": devices if device.type == "cpu" else list(range(device.index, device.index + devices)),
@@ -52,18 +47,16 @@ def trainer_arguments(device: torch.device, devices: int = 1, nodes: int = 1) ->
     }
 
 
-def _cluster(devices: int, nodes: int) -> ClusterEnvironment:
-    if TorchElasticEnvironment.detect():
-        started = int(os.environ["LOCAL_WORLD_SIZE"]), int(os.environ["WORLD_SIZE"])
-        if started != (devices, devices * nodes):
-            raise InrError(
-                f"torchrun started {started[0]} processes here and {started[1]} in all; give devices and nodes to match"
-            )
-        return TorchElasticEnvironment()
+def _cluster(devices: int, nodes: int) -> environments.ClusterEnvironment:
+    if environments.TorchElasticEnvironment.detect():
+        here, in_all = int(os.environ["LOCAL_WORLD_SIZE"]), int(os.environ["WORLD_SIZE"])
+        if (here, in_all) != (devices, devices * nodes):
+            raise InrError(f"torchrun started {here} processes here and {in_all} in all; match devices and nodes")
+        return environments.TorchElasticEnvironment()
     # A job of one task on each machine is left to start its own workers.
     if is_slurm_job(devices * nodes):
         try:
-            cluster = SLURMEnvironment(auto_requeue=False)
+            cluster = environments.SLURMEnvironment(auto_requeue=False)
             cluster.validate_settings(devices, nodes)
         except (RuntimeError, ValueError) as error:
             raise InrError(f"SLURM's tasks cannot share this fit: {one_line(error)}") from error
@@ -73,7 +66,7 @@ def _cluster(devices: int, nodes: int) -> ClusterEnvironment:
         raise InrError(f"with nodes, set MASTER_ADDR, MASTER_PORT and NODE_RANK (0 to {nodes - 1}) on each machine")
     if "LOCAL_RANK" not in os.environ and not os.path.isfile(getattr(sys.modules["__main__"], "__file__", "")):
         raise InrError("each worker runs the program again, which a notebook cannot; use a script or `inr fit`")
-    return LightningEnvironment()
+    return environments.LightningEnvironment()
 
 
 @contextlib.contextmanager
@@ -127,7 +120,7 @@ class _LoopbackDDP(DDPStrategy):
         super().setup_distributed()
 
 
-class _Alone(LightningEnvironment):
+class _Alone(environments.LightningEnvironment):
     """For a fit of one process, which may be one of many tasks that each have their own."""
 
     def teardown(self) -> None:

@@ -6,17 +6,15 @@ import math
 from collections.abc import Sequence
 from typing import Any, cast
 
-import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
 from inr.errors import InrError
-from inr.nn.amplitudes import gradient_to_amplitudes, gradient_to_coefficients, part_sizes
-from inr.nn.separable import SeparableSpline, refinable_layers
-from inr.splines.basis import refine
+from inr.nn.amplitudes import part_sizes, to_amplitudes, to_coefficients
+from inr.nn.separable import SeparableSpline, refinable_layers, subdivided
 from inr.splines.lattice import Lattice
-from inr.training.callbacks import gradient_power, with_averages
+from inr.training.callbacks import Optimisers, gradient_power, has_history, with_averages
 from inr.training.optimisers import Soap
 
 
@@ -52,9 +50,9 @@ class RefineKnots(pl.Callback):
 
 
 @torch.no_grad()
-def refine_knots(layer: SeparableSpline, factor: int, optimisers: Sequence[torch.optim.Optimizer] = ()) -> None:
+def refine_knots(layer: SeparableSpline, factor: int, optimisers: Optimisers = ()) -> None:
     """`layer.refine(factor)`, with the new parameter put in the old one's place in the optimisers."""
-    if any(isinstance(optimiser, torch.optim.LBFGS) for optimiser in optimisers):
+    if has_history(optimisers):
         raise InrError("L-BFGS's history cannot follow a refinement; call refine, and make a new optimiser")
     old, coarse = layer.stored, layer.lattice
     new = layer.refine(factor).stored
@@ -75,18 +73,13 @@ def _carried(value: Tensor, power: int, coarse: Lattice, layer: SeparableSpline,
     """An estimate, on the layer's new knots, of a running mean of that power of the gradient."""
     fine = layer.lattice
     if not layer.stores_amplitudes:  # A B-spline that is `factor` times narrower gets that much less of the gradient.
-        return _subdivided(value, coarse, factor) / factor ** min(power, 1)
+        return subdivided(value, coarse, factor).to(value) / factor ** min(power, 1)
     if power == 1:
-        finer = _subdivided(gradient_to_coefficients(value, coarse), coarse, factor)
-        return gradient_to_amplitudes(finer / factor, fine)
+        finer = subdivided(to_coefficients(value, coarse, is_gradient=True), coarse, factor).to(value)
+        return to_amplitudes(finer / factor, fine, is_gradient=True)
     # Each frequency keeps its own, and the new ones take that of the highest.
     parts = []
     for rows, side in zip(value.split(list(coarse.sides)), fine.sides):
         highest = part_sizes(len(rows))[0] - 1
         parts += [rows[torch.arange(size).clamp(max=highest)] for size in part_sizes(side)]
     return torch.cat(parts)
-
-
-def _subdivided(matrix: Tensor, lattice: Lattice, factor: int) -> Tensor:
-    axes = matrix.to("cpu", torch.float64).split(list(lattice.sides))
-    return torch.from_numpy(np.concatenate([refine(rows.numpy(), lattice.degree, factor) for rows in axes])).to(matrix)

@@ -24,12 +24,6 @@ _SIZE_SHARE = 0.01
 _SIZE_POINTS = 10
 
 
-def log_metrics(module: pl.LightningModule, metrics: Mapping[str, float]) -> None:
-    """In float64, which keeps a count of bytes exact, and on the host, where a progress bar reads them at each step."""
-    tensors = {name: torch.tensor(float(value), dtype=torch.float64, device="cpu") for name, value in metrics.items()}
-    module.log_dict(tensors, prog_bar=True, batch_size=1)
-
-
 def steps_done(trainer: pl.Trainer) -> int:
     """Unlike `global_step`, this also counts the steps of a module that has no optimiser. Call it within a step."""
     return trainer.fit_loop.total_batch_idx + 1

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from inr.kernels.internals import cloned
 from inr.nn.level import check_unit_bounds
-from inr.training.loggers import is_logging_step, log_metrics
+from inr.training.loggers import is_logging_step
 from inr.training.losses import Loss, SquaredError
 from inr.training.optimisers import FACTOR_LR, Optimiser, Schedule, adam, soap_for_layer
 from inr.training.solver import Solver
@@ -49,12 +49,10 @@ class FitModule(pl.LightningModule):
         least_squares: bool = True,
     ) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.schedule, self._least_squares = model, schedule, least_squares
         self.lr = _ADAM_LR if lr is None else lr
         self.loss = SquaredError() if loss is None else loss
         self.optimiser = optimiser or adam
-        self.schedule = schedule
-        self._least_squares = least_squares
         self._chooses_optimiser = lr is None and optimiser is None
         self.probe: Callable[[], dict[str, float]] = dict
         """Gives more metrics to log, if there is a logger."""
@@ -89,15 +87,15 @@ class FitModule(pl.LightningModule):
         loss = self.loss(self.model, batch | {"progress": self.progress} if isinstance(batch, dict) else batch)
         # Reading the loss makes the host wait for the device, so it is read only when it is logged.
         if is_logging_step(self.trainer):
-            value = loss.item()
-            derived = self.loss.metrics(value) if hasattr(self.loss, "metrics") else {}
-            log_metrics(self, {"loss": value, **derived, **(self.probe() if self.trainer.loggers else {})})
+            _log(self, self._metrics(loss.item()) | (self.probe() if self.trainer.loggers else {}))
         return loss
+
+    def _metrics(self, loss: float) -> dict[str, float]:
+        return {"loss": loss, **(self.loss.metrics(loss) if hasattr(self.loss, "metrics") else {})}
 
     def validation_step(self, batch: Any, batch_index: int) -> None:
         with torch.inference_mode(False), torch.enable_grad():  # A loss may differentiate the model.
-            loss = self.loss(self.model, cloned(batch)).detach()
-        self._validation_losses.append(loss)
+            self._validation_losses.append(self.loss(self.model, cloned(batch)).detach())
 
     def on_validation_epoch_start(self) -> None:
         self._validation_losses: list[Tensor] = []
@@ -105,8 +103,7 @@ class FitModule(pl.LightningModule):
     def on_validation_epoch_end(self) -> None:
         if self._validation_losses:
             value = float(self.trainer.strategy.reduce(torch.stack(self._validation_losses).mean()))
-            derived = self.loss.metrics(value) if hasattr(self.loss, "metrics") else {}
-            log_metrics(self, {f"val_{name}": each for name, each in {"loss": value, **derived}.items()})
+            _log(self, {f"val_{name}": each for name, each in self._metrics(value).items()})
 
     def configure_optimizers(self) -> Any:
         vars(self).pop("_steps", None)  # That of an earlier Trainer.
@@ -134,7 +131,7 @@ class SolverModule(pl.LightningModule):
     def training_step(self, batch: Any, batch_index: int) -> None:
         if not self.solver.done:
             metrics = self.solver.step()
-            log_metrics(self, self.solver.with_tracked(metrics) if self.trainer.loggers else metrics)
+            _log(self, self.solver.with_tracked(metrics) if self.trainer.loggers else metrics)
         self.trainer.should_stop = self.solver.done
 
     def configure_optimizers(self) -> None:
@@ -147,13 +144,19 @@ class SolverModule(pl.LightningModule):
         self.solver.load_state_dict(_converted(state))
 
 
+def _log(module: pl.LightningModule, metrics: dict[str, float]) -> None:
+    """In float64, which keeps a count of bytes exact, and on the host, where a progress bar reads them at each step."""
+    tensors = {name: torch.tensor(float(value), dtype=torch.float64, device="cpu") for name, value in metrics.items()}
+    module.log_dict(tensors, prog_bar=True, batch_size=1)
+
+
 def _converted(value: Any) -> Any:
     """Arrays to tensors and back, since a checkpoint that is safe to load holds no NumPy and no bytes."""
     if isinstance(value, bytes):
         return {"as_bytes": torch.from_numpy(np.frombuffer(value, np.uint8).copy())}
+    if isinstance(value, dict) and "as_bytes" in value:
+        return value["as_bytes"].numpy().tobytes()
     if isinstance(value, dict):
-        if "as_bytes" in value:
-            return value["as_bytes"].numpy().tobytes()
         return {key: _converted(each) for key, each in value.items()}
     if isinstance(value, list):
         return [_converted(each) for each in value]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from inr.errors import InrError
-from inr.nn.amplitudes import gradient_to_coefficients, to_amplitudes
+from inr.nn.amplitudes import to_amplitudes, to_coefficients
 from inr.nn.network import SplineNetwork
 from inr.splines.lattice import Lattice
 from inr.training.start import global_layer
@@ -23,8 +23,10 @@ ADAM: dict[str, Any] = {"betas": (0.9, 0.99), "eps": 1e-15, "fused": True}
 _MOST_ROTATED = 128, 512
 """More rows or columns than these are left as they are: rotating them would cost more than it saves."""
 _REFRESH = 20
+_Block = dict[str, Any]
 FACTOR_LR = 0.12
-_USUAL_ERROR = 0.03
+_ERROR = 0.03
+"""The usual one, after a closed-form start."""
 
 
 def adam(model: nn.Module, lr: float) -> torch.optim.Optimizer:
@@ -73,7 +75,7 @@ class Soap(torch.optim.Optimizer):
             for parameter in (each for each in group["params"] if each.grad is not None):
                 if text := group.get("lattice"):
                     lattice, change = Lattice.parse(text), torch.zeros_like(parameter)
-                    gradient = gradient_to_coefficients(parameter.grad, lattice)
+                    gradient = to_coefficients(parameter.grad, lattice, is_gradient=True)
                     self._descend(group, self.state[parameter], change, gradient)
                     parameter += to_amplitudes(change, lattice)
                 else:
@@ -103,20 +105,13 @@ class Soap(torch.optim.Optimizer):
             block.update(new)
 
 
-def _new_block(matrix: Tensor) -> dict[str, Any]:
-    return {
-        "mean": torch.zeros_like(matrix),
-        "square": torch.zeros_like(matrix),
-        "covariances": [
-            matrix.new_zeros(n, n) if 1 < n <= most else None for n, most in zip(matrix.shape, _MOST_ROTATED)
-        ],
-        "bases": [None, None],
-    }
+def _new_block(matrix: Tensor) -> _Block:
+    covariances = [matrix.new_zeros(n, n) if 1 < n <= most else None for n, most in zip(matrix.shape, _MOST_ROTATED)]
+    moments = {name: torch.zeros_like(matrix) for name in ("mean", "square")}
+    return {**moments, "covariances": covariances, "bases": [None, None]}
 
 
-def _update(
-    block: dict[str, Any], values: Tensor, gradient: Tensor, step: int, lr: float, b1: float, b2: float
-) -> None:
+def _update(block: _Block, values: Tensor, gradient: Tensor, step: int, lr: float, b1: float, b2: float) -> None:
     if step % 4 == 1 or step < _REFRESH:
         for covariance, side in zip(block["covariances"], (gradient, gradient.T)):
             if covariance is not None:
@@ -131,7 +126,7 @@ def _update(
     values.sub_(_rotate(change, *inverses), alpha=lr * (1 - b2**step) ** 0.5 / (1 - b1**step))
 
 
-def _refresh(block: dict[str, Any]) -> None:
+def _refresh(block: _Block) -> None:
     """One round of subspace iteration, with Adam's moments carried into the new basis."""
     for axis, (covariance, old) in enumerate(zip(block["covariances"], block["bases"])):
         if covariance is None:
@@ -154,11 +149,7 @@ def _rotate(matrix: Tensor, left: Tensor | None, right: Tensor | None) -> Tensor
 
 
 def soap_for_layer(
-    network: nn.Module,
-    lr: float = FACTOR_LR,
-    error: float = _USUAL_ERROR,
-    weight_lr: float = 0.125,
-    path_lr: float = 0.04,
+    network: nn.Module, lr: float = FACTOR_LR, error: float = _ERROR, weight_lr: float = 0.125, path_lr: float = 0.04
 ) -> Soap:
     """`Soap` for a global layer or a `SplineNetwork` of one.
 
@@ -171,7 +162,7 @@ def soap_for_layer(
     layer: Any = global_layer(network)
     if layer is None:
         raise InrError(f"this optimiser is for one global layer, not a {type(network).__name__}; use Adam, or Soap")
-    gain = min(1.0, error / _USUAL_ERROR)
+    gain = min(1.0, error / _ERROR)
     bias = [network.bias] if isinstance(network, SplineNetwork) else []
     channels = getattr(network, "out_features", layer.out_features)
     hidden = layer.out_features - channels

@@ -30,18 +30,14 @@ class GreedyGalerkin(Solver):
     It is done when a step changes the solution by less than `tolerance`, relative and in the energy norm.
     """
 
-    state_names = "terms", "_converged"
+    state_names = "terms", "done"
+    done = False
 
     def __init__(self, form: WeakForm, rank: int, tolerance: float, seed: int, sweeps: int = 20) -> None:
         self.form, self.tolerance, self.seed, self.sweeps = form, tolerance, seed, sweeps
         # No tensor needs more terms than it has fibres along its longest axis.
         self.rank = min(rank, math.prod(sorted(map(len, form.eigenvalues))[:-1]))
         self.terms: Terms = [np.zeros((len(eigenvalues), 0)) for eigenvalues in form.eigenvalues]
-        self._converged = False
-
-    @property
-    def done(self) -> bool:
-        return self._converged
 
     @property
     def progress(self) -> float:
@@ -60,8 +56,8 @@ class GreedyGalerkin(Solver):
                 break
         # If the lift is nearly the solution, the terms are nothing to measure by; a field of unit size has this energy.
         change = math.sqrt(max(total, 0) / max(energy_of(terms, eigenvalues), sum(map(min, eigenvalues))))
-        self._converged = change < self.tolerance
-        if not (self._converged and rank):
+        self.done = change < self.tolerance
+        if not (self.done and rank):
             self.terms = terms
         return {"change": change, "rank": self.terms[0].shape[1]}
 
@@ -76,20 +72,17 @@ class GreedyGalerkin(Solver):
 class DiagonalGalerkin(Solver):
     """The full tensor-product space. In the form's eigenfunctions its system is diagonal, so one step solves it."""
 
-    state_names = ("_coefficients",)
+    state_names = "_coefficients", "done"
+    done = False
 
     def __init__(self, form: WeakForm) -> None:
-        self.form = form
-        self._coefficients: np.ndarray | None = None
-
-    @property
-    def done(self) -> bool:
-        return self._coefficients is not None
+        self.form, self._coefficients = form, np.zeros(0)
 
     def step(self) -> dict[str, float]:
         form = self.form
         own = transformed(expand(form.load) / form.diagonal, [axis.modes for axis in form.axes])
         self._coefficients = (own + expand(form.lift))[..., None] / form.scale
+        self.done = True
         return {}
 
     def solution(self) -> DenseSpline:
@@ -172,8 +165,7 @@ def _layer(form: WeakForm, terms: Terms) -> SeparableSpline:
     sizes = [np.sqrt(np.square(factor).mean(axis=0)) for factor in terms]
     with torch.random.fork_rng(devices=[]):
         layer = SeparableSpline(len(terms), terms[0].shape[1], form.grid, form.degree).store("coefficients")
-    layer.coefficients.data.copy_(
-        torch.from_numpy(np.vstack([a / np.where(b > 0, b, 1) for a, b in zip(terms, sizes)]))
-    )
+    factors = [factor / np.where(size > 0, size, 1) for factor, size in zip(terms, sizes)]
+    layer.set_coefficients(torch.from_numpy(np.vstack(factors)))
     layer.weights.data.copy_(torch.from_numpy(np.prod(sizes, axis=0)))
     return layer

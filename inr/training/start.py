@@ -78,9 +78,8 @@ def _spline_through(units: np.ndarray, spans: int, degree: int, samples: np.ndar
 
     first, weights = span_weights(units * spans, spans, degree)
     columns, size = first[:, None] + np.arange(degree + 1), spans + degree
-    design = sparse.csr_array(
-        (weights.ravel(), columns.ravel(), np.arange(0, weights.size + 1, degree + 1)), (len(units), size)
-    )
+    rows = np.arange(0, weights.size + 1, degree + 1)
+    design = sparse.csr_array((weights.ravel(), columns.ravel(), rows), (len(units), size))
     differences = sparse.eye_array(size - 1, size, k=1) - sparse.eye_array(size - 1, size)
     normal = design.T @ design + 1e-3 * differences.T @ differences
     return torch.from_numpy(splu(normal.tocsc()).solve(design.T @ samples)).float()

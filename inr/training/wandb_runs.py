@@ -22,22 +22,12 @@ _OR_OFFLINE = "or add --tracking.offline to keep the run on this machine"
 _SETTINGS: dict[str, Any] = {
     # By default a run has the host's name, the command line with its paths, the terminal's output, the git remote and
     # commit, the installed packages and the hardware.
-    "host": "",
-    "docker": "",
-    "program": "inr",
-    "program_abspath": "inr",
-    "program_relpath": "inr",
+    **dict.fromkeys(("host", "docker"), ""),
+    **dict.fromkeys(("program", "program_abspath", "program_relpath"), "inr"),
+    **dict.fromkeys(("save_code", "x_save_requirements"), False),
+    **dict.fromkeys(("disable_git", "disable_code", "disable_job_creation", "label_disable"), True),
+    **dict.fromkeys(("x_disable_meta", "x_disable_stats", "x_disable_machine_info", "quiet"), True),
     "console": "off",
-    "disable_git": True,
-    "disable_code": True,
-    "save_code": False,
-    "disable_job_creation": True,
-    "label_disable": True,
-    "x_disable_meta": True,
-    "x_disable_stats": True,
-    "x_disable_machine_info": True,
-    "x_save_requirements": False,
-    "quiet": True,
     "init_timeout": 30,
     "finish_timeout": 300,  # What is not sent by then stays for `wandb sync`.
 }
@@ -46,8 +36,6 @@ _SHARED_FOLDER = "/var/tmp"
 _USED_IDS: set[str] = set()
 _STAGED: dict[str, str] = {}
 """For each online run's id, the folder from which its artifact is sent."""
-
-
 _Path = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
 
 
@@ -100,10 +88,7 @@ def wandb_run(options: TrackingOptions, config: Mapping[str, Any], resumed: str 
         with _refusals():
             run = wandb.init(
                 project=options.project or (None if settings.project or settings.sweep_id else "inr"),
-                entity=options.entity,
-                group=options.group,
-                name=options.name,
-                dir=options.dir,
+                **options.model_dump(include={"entity", "group", "name", "dir"}),
                 id=run_id,
                 resume="allow" if run_id and not offline else None,
                 mode="offline" if options.offline else None,
@@ -119,11 +104,10 @@ def wandb_run(options: TrackingOptions, config: Mapping[str, Any], resumed: str 
         finally:
             try:
                 run.finish(status)
-            except Exception as error:
-                print(f"inr: the W&B run was not finished; try `wandb sync`: {one_line(error)}", file=sys.stderr)
-            else:
                 if run.id in _STAGED:
                     shutil.rmtree(_STAGED.pop(run.id), ignore_errors=True)
+            except Exception as error:
+                print(f"inr: the W&B run was not finished; try `wandb sync`: {one_line(error)}", file=sys.stderr)
 
 
 def log_file(run: Any, name: str, data: bytes, metadata: dict[str, Any]) -> None:

@@ -42,5 +42,5 @@ def test_kernels_that_would_take_long_to_compile_give_way_to_the_reference(dims,
     monkeypatch.setattr(autograd, "suits_triton", lambda _: True)
     for device, is_compiled in (("meta", expected), ("cpu", True)):
         layer, points = SeparableSpline(dims, 2, 3).to(device), torch.zeros(5, dims, device=device)
-        arguments = layer.lattice, layer.starts, layer.coefficients, layer.weights, points, up_to(dims, highest)
+        arguments = layer.lattice, layer.coefficients, layer.weights, points, up_to(dims, highest)
         assert autograd.is_compiled(*arguments) == is_compiled

@@ -59,14 +59,14 @@ def test_another_source_or_library_has_its_own_entry(monkeypatch):
 
 
 def test_the_source_includes_the_modules_that_constants_come_from(monkeypatch):
-    from inr.kernels import cpu_loops
+    from inr.kernels import cpu
     from inr.splines import basis
 
     read = Path.read_bytes
-    before = compiling._source_hash(cpu_loops.__name__)
+    before = compiling._source_hash(cpu.__name__)
     monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * (str(path) == basis.__file__))
     compiling._source_hash.cache_clear()
-    after = compiling._source_hash(cpu_loops.__name__)
+    after = compiling._source_hash(cpu.__name__)
     compiling._source_hash.cache_clear()
     assert after != before
 

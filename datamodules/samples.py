@@ -1,11 +1,13 @@
-"""Images and volumes."""
+"""Samples that are given: on a grid, or at arbitrary points."""
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +16,8 @@ from inr.errors import InrError
 from inr.export.overlays import ExactSamples
 from inr.formats.options import ReadOptions
 from inr.formats.signals import read_signal
-from inr.measures.fields import measure_grid
+from inr.measures.fields import measure_grid, measure_scattered
+from inr.models.frame import Frame
 from inr.models.model import Overlay
 from inr.models.normalising import frame_for, normalised
 from inr.models.queries import Queries
@@ -22,6 +25,7 @@ from inr.runtime.memory import require_memory
 from inr.signals.bounds import with_guarantee
 from inr.signals.boxes import even_sides, whole_box
 from inr.signals.grid import Grid
+from inr.signals.scattered import Scattered
 from inr.signals.statistics import GridStatistics
 from inr.training.losses import Batch
 
@@ -61,12 +65,8 @@ class GridDataModule(SignalDataModule):
         self.shape = grid.info.shape
 
     @functools.cached_property
-    def exact(self) -> ExactSamples:
-        return ExactSamples(self.statistics)
-
-    @functools.cached_property
     def overlays(self) -> Sequence[Overlay]:  # type: ignore[override]
-        return self.exact.overlays()
+        return ExactSamples(self.statistics).overlays()
 
     @functools.cached_property
     def tensors(self) -> dict[str, Tensor]:
@@ -86,10 +86,8 @@ class GridDataModule(SignalDataModule):
 
     def draw(self, generator: torch.Generator) -> Batch:
         device = generator.device
-        picks = [
-            torch.randperm(size, generator=generator, device=device)[:count].sort().values
-            for size, count in zip(self.shape, even_sides(self.shape, self.batch_size))
-        ]
+        orders = [torch.randperm(size, generator=generator, device=device) for size in self.shape]
+        picks = [order[:count].sort().values for order, count in zip(orders, even_sides(self.shape, self.batch_size))]
         flat = picks[0]
         for size, pick in zip(self.shape[1:], picks[1:]):
             flat = flat[..., None] * size + pick
@@ -100,17 +98,63 @@ class GridDataModule(SignalDataModule):
         return batch
 
 
-class ImageDataModule(GridDataModule):
-    """`GridDataModule`, named for an image.
+ImageDataModule = VolumeDataModule = GridDataModule
+
+
+class PointsDataModule(SignalDataModule):
+    """Draws rows of `tensors`, which stay on the training device."""
+
+    tensors: dict[str, Tensor]
+
+    def draw(self, generator: torch.Generator) -> Batch:
+        return self._rows_of(self.tensors, generator)
+
+    def _rows_of(self, tensors: Batch, generator: torch.Generator) -> Batch:
+        tensors.update({name: tensor.to(generator.device) for name, tensor in tensors.items()})
+        if (count := len(tensors["points"])) <= self.batch_size:
+            return dict(tensors)
+        rows = torch.randint(count, (self.batch_size,), generator=generator, device=generator.device)
+        return {name: tensor.index_select(0, rows) for name, tensor in tensors.items()}
+
+
+class ScatteredDataModule(PointsDataModule):
+    """Draws batches from scattered samples: `points` in the unit cube, which stands for their box, and `values`.
 
     Args:
-        source, batch_size, steps, seed, mask, options, find_labels: As for `GridDataModule`.
+        points, values: The samples, (N, D) and (N, C).
+        batch_size, steps, seed: As for `SignalDataModule`.
+        names: Of the D coordinates and then the C values, for the written file.
+        held_out: The share of the samples that is kept from training. The validation loader draws from it.
     """
 
+    def __init__(
+        self,
+        points: Any,
+        values: Any,
+        batch_size: int = 1 << 14,
+        steps: int = 1000,
+        seed: int = 0,
+        names: tuple[str, ...] | None = None,
+        held_out: float = 0,
+    ) -> None:
+        super().__init__(batch_size, steps, seed)
+        self.samples = samples = Scattered.of(points, values)
+        bounds, ranges = np.stack([samples.points.min(0), samples.points.max(0)]), np.ptp(samples.values, axis=0)
+        self.frame = Frame(bounds, samples.values.mean(axis=0), np.where(ranges > 0, ranges, 1.0), names=names)
+        unit = torch.from_numpy((samples.points - self.frame.bounds[0]) / self.frame.extent)
+        scaled = torch.from_numpy((samples.values - self.frame.offset) / self.frame.scale)
+        self.tensors = self._held_out = {"points": unit.float(), "values": scaled.float()}
+        count = len(samples.points)
+        held = math.ceil(held_out * count) if 0 <= held_out < 1 else count
+        if held >= count:
+            raise InrError(f"held_out is {held_out}; give a share from 0 that leaves some of the {count} samples")
+        if held:
+            order = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
+            self._held_out = {name: tensor[order[:held]] for name, tensor in self.tensors.items()}
+            self.tensors = {name: tensor[order[held:]] for name, tensor in self.tensors.items()}
 
-class VolumeDataModule(GridDataModule):
-    """`GridDataModule`, named for a volume.
+    def draw_validation(self, generator: torch.Generator) -> Batch:
+        return self._rows_of(self._held_out, generator)
 
-    Args:
-        source, batch_size, steps, seed, mask, options, find_labels: As for `GridDataModule`.
-    """
+    def measure(self, field: Queries) -> dict[str, float]:
+        return measure_scattered(field, self.samples)
