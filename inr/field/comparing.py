@@ -87,7 +87,8 @@ def compare(
     kind, is_grid = signal_kind(signal), isinstance(signal, Grid)
     usual = [name for name in MODELS if name != "separable+kan" and (is_grid or name != "patches")]
     chosen = {name: _keys_of(name, is_grid) for name in ([models] if isinstance(models, str) else models or usual)}
-    shared = _TRAINING | given.dotted(exclude_unset=True)
+    unlabelled = {"labels": False} if is_grid else {}  # Labels that are stored beside a model would hide its errors.
+    shared = _TRAINING | unlabelled | given.dotted(exclude_unset=True)
     signal, held = _split(signal, given.seed)
 
     import_torch()
@@ -106,9 +107,7 @@ def compare(
     entries = []
     for name, (recipe, overrides) in fits.items():
         try:
-            # Labels that are stored beside a model would hide its errors.
-            unlabelled: dict[str, Any] = {"labels": False} if isinstance(signal, Grid) else {}
-            field = record_of(fit(signal, recipe, progress=progress, **unlabelled | overrides))
+            field = record_of(fit(signal, recipe, progress=progress, **overrides))
         except InrError as error:
             entries.append(Entry(name, None, str(error)))
         else:

@@ -94,8 +94,7 @@ def fit(
     named |= {"relative_error": relative_error, "nodata": nodata, "labels": labels}
     overrides = keys | {key: value for key, value in named.items() if value is not None}
     options = resolve(recipe, overrides)
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
-    mask_path = Path(mask) if isinstance(mask, str | os.PathLike) else None
+    path, mask_path = (Path(each) if isinstance(each, str | os.PathLike) else None for each in (source, mask))
     inputs = [file for each in (path, mask_path) if each for file in source_files(each)]
     checkpoint = None if output is None else Path(f"{Path(output)}.ckpt")
     if output is not None and checkpoint:
@@ -120,9 +119,15 @@ def fit(
     if recipe is None:
         recipe = default_recipe(options, Job(signal, kind, options.target, model=model, loss=loss))
         options = resolve(recipe, overrides)
-    signal = _with_declared_values(signal, options)
     if isinstance(signal, Grid):
+        signal = declared(signal, options.nodata, options.labels)
         mask = read_mask(mask, signal.info)
+    elif options.labels is not None:
+        raise InrError("labels is for images and volumes")
+    elif options.nodata is not None:
+        if not isinstance(signal, Scattered):
+            raise InrError("nodata is for images and volumes, and for scattered samples")
+        signal = signal.without(options.nodata)
     job = Job(signal, kind, options.target, options.seed, mask, model, loss, options.labels is None)
     name, method = choose_method(options, job)
     _check_suited(name, method, job)
@@ -141,7 +146,6 @@ def fit(
 
 
 def _signal(source: Any, bounds: Any, points: Any, values: Any, recipe: Recipe) -> tuple[Any, str]:
-    """With its kind."""
     if callable(source) and points is None and values is None:
         return Function(source, bounds, 3 if recipe.method in SIGNALS["shape"].methods else 1), "function"
     if bounds is not None:
@@ -181,19 +185,6 @@ def _fit_variables(source: Any, names: Sequence[str], keys: Recipe, mask: Any, f
     return fields
 
 
-def _with_declared_values(signal: Any, recipe: Recipe) -> Any:
-    """The signal with what the recipe says of its no-data and labels."""
-    if isinstance(signal, Grid):
-        return declared(signal, recipe.nodata, recipe.labels)
-    if recipe.labels is not None:
-        raise InrError("labels is for images and volumes")
-    if recipe.nodata is None:
-        return signal
-    if isinstance(signal, Scattered):
-        return signal.without(recipe.nodata)
-    raise InrError("nodata is for images and volumes, and for scattered samples")
-
-
 def _check_suited(name: str, method: Method, job: Job) -> None:
     is_grid = job.kind in ("image", "volume")
     if job.mask is not None and not is_grid:
@@ -228,10 +219,8 @@ def _is_full_precision(method: Method, job: Job, output: PathLike | None) -> boo
     elif (options := getattr(method, "model", None)) and options.is_imported:
         foreign = options.kind
     if foreign and ((output is not None and not is_wanted) or job.target.bytes is not None):
-        raise InrError(
-            f"a .inrz never names code to import, so it cannot hold {foreign}; "
-            "write its weights to a .safetensors output, and give no bytes"
-        )
+        instead = "write its weights to a .safetensors output, and give no bytes"
+        raise InrError(f"a .inrz never names code to import, so it cannot hold {foreign}; {instead}")
     if is_wanted and job.target.bytes is not None:
         raise InrError("safetensors are not compressed, so bytes needs a .inrz output")
     return is_wanted or foreign is not None

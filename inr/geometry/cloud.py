@@ -118,7 +118,7 @@ def _tangent_surface(points: np.ndarray, normals: np.ndarray | None) -> tuple[np
     offsets = np.zeros(len(points))
     for _ in range(3):  # The blend lies outside a curved surface, so each plane is moved by what is left at its point.
         weights, sums = np.full(nodes, 1e-3, np.float32), np.zeros(nodes, np.float32)
-        _blend((np.ascontiguousarray(knots), np.ascontiguousarray(normals)), radii, offsets, sums, weights)
+        _blend((np.ascontiguousarray(knots), np.ascontiguousarray(normals), offsets), radii, sums, weights)
         heights = (sums + np.float32(1e-3) * far) / weights
         offsets -= np.clip(ndimage.map_coordinates(heights, knots.T, order=1), -radii / 8, radii / 8)
     vertices, faces = _contour(heights * np.float32(cell), origin, cell)
@@ -145,11 +145,9 @@ def _far_field(points: np.ndarray, normals: np.ndarray, areas: np.ndarray, nodes
 
 
 @jit
-def _blend(
-    planes: tuple[np.ndarray, ...], radii: np.ndarray, offsets: np.ndarray, sums: np.ndarray, weights: np.ndarray
-) -> None:
+def _blend(planes: tuple[np.ndarray, ...], radii: np.ndarray, sums: np.ndarray, weights: np.ndarray) -> None:
     """Each point adds the height over its plane to the nodes about it, with the weight (1 - r² / R²)⁸."""
-    knots, normals = planes
+    knots, normals, offsets = planes
     for n in range(len(knots)):
         x, y, z, reach = knots[n, 0], knots[n, 1], knots[n, 2], 1.5 * radii[n]
         for i in range(max(int(x - reach) + 1, 0), min(int(x + reach) + 1, sums.shape[0])):
@@ -216,7 +214,7 @@ def _onto_quadric(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return points + fitted[:, 0] * axes[:, :, 0]
 
 
-def _oriented_normals(points: np.ndarray, normals: np.ndarray | None) -> np.ndarray:
+def _oriented_normals(points: np.ndarray, given: np.ndarray | None) -> np.ndarray:
     """(N, 3) unit normals that agree with their neighbours', and point out of each connected part.
 
     A missing normal is that of the least-squares plane through the nearest points. Signs then pass along a minimum
@@ -224,14 +222,21 @@ def _oriented_normals(points: np.ndarray, normals: np.ndarray | None) -> np.ndar
     """
     count = len(points)
     lengths, neighbours = KDTree(points, balanced_tree=False).query(points, _PLANE_POINTS + 1, workers=-1)
-    if normals is None:
-        normals = by_rows(lambda group: _plane_normals(points[group]), neighbours)
+    normals = by_rows(lambda group: _plane_normals(points[group]), neighbours) if given is None else given
+
+    def agreement(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cosine between two normals, with one reflected along their chord as on a circle through both points; and
+        how far the chord leaves their planes, as it does across a thin wall."""
+        chords = unit(points[second] - points[first])
+        one, other = (np.einsum("ij,ij->i", chords, normals[end]) for end in (first, second))
+        return np.einsum("ij,ij->i", normals[first], normals[second]) - one * other, (np.abs(one) + np.abs(other)) / 2
+
     first, second = np.repeat(np.arange(count), _PLANE_POINTS), neighbours[:, 1:].ravel()
-    agreement, across = _agreement(points, normals, first, second)
-    costs = 1.001 - np.abs(agreement) + across
+    cosines, across = agreement(first, second)
+    costs = 1.001 - np.abs(cosines) + across
     tree = minimum_spanning_tree(coo_array((costs, (first, second)), shape=(count, count))).tocoo()
     first, second = tree.row.astype(np.int64), tree.col.astype(np.int64)
-    upright, flipped = label_sides(first, second, _agreement(points, normals, first, second)[0] < 0, count)
+    upright, flipped = label_sides(first, second, agreement(first, second)[0] < 0, count)
     normals, parts = np.where((flipped < upright)[:, None], -normals, normals), np.minimum(upright, flipped)
     centres = sums_by(parts, points)[parts] / np.bincount(parts)[parts, None]
     volumes = np.bincount(parts, lengths[:, -1] ** 2 * np.einsum("ij,ij->i", normals, points - centres))
@@ -244,14 +249,3 @@ def _plane_normals(groups: np.ndarray) -> np.ndarray:
     weights = np.exp(-2 * squares / squares[:, -1:])
     offsets = groups - (weights * groups).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
     return np.linalg.eigh((weights * offsets).mT @ offsets)[1][:, :, 0]
-
-
-def _agreement(
-    points: np.ndarray, normals: np.ndarray, first: np.ndarray, second: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The cosine between two normals, with one reflected along their chord as on a circle through both points; and how
-    far the chord leaves their planes, as it does across a thin wall."""
-    chords = unit(points[second] - points[first])
-    one, other = (np.einsum("ij,ij->i", chords, normals[end]) for end in (first, second))
-    cosines = np.einsum("ij,ij->i", normals[first], normals[second])
-    return cosines - one * other, (np.abs(one) + np.abs(other)) / 2

@@ -73,7 +73,7 @@ def orient(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndar
     areas = norms(vectors)
     area = np.maximum(np.bincount(sheet, areas), 1e-300)
     winding = np.bincount(sheet, areas * stated) / area
-    escapes, odd = _look_round(triangles, vectors, areas, sheet)
+    escapes, odd = _look_round(triangles, vectors, sheet)
     # Through a hole in the outer wall, a few rays escape even from a cavity.
     seen = escapes.sum(axis=0) > (_SEEN if is_open.any() else 0)
     by_sight = np.where(is_open, np.sign(escapes[0] - escapes[1]), np.sign(volume))
@@ -128,11 +128,9 @@ def sheets(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return sheet, reversed_ < upright, is_open
 
 
-def _look_round(
-    triangles: np.ndarray, vectors: np.ndarray, areas: np.ndarray, sheet: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _look_round(triangles: np.ndarray, vectors: np.ndarray, sheet: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of the rays from each sheet's front and back, the (2, S) shares that meet nothing, and an odd number of faces."""
-    rng, tree = np.random.default_rng(0), TriangleTree(triangles)
+    rng, tree, areas = np.random.default_rng(0), TriangleTree(triangles), norms(vectors)
     area = np.bincount(sheet, areas)
     rays = np.clip(_RAYS * area / area.sum(), np.clip(_RAYS // len(area), 2, 256), 2048).astype(np.int64)
     source = np.repeat(np.arange(len(area)), rays)

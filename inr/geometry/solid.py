@@ -110,9 +110,18 @@ class Solid:
 
     def is_vague(self, points: np.ndarray) -> np.ndarray:
         """(N,) whether each point is where the input leaves the boundary in doubt, as where a hole is spanned."""
-        if self.euler_number is None:
-            return self._each(lambda local: [self._parts.is_vague(local, self.thickness / self._scale)], points)[0]
-        return np.zeros(len(points), bool)
+        core, sheet, thickness = self._parts.core, self._parts.sheet, self.thickness / self._scale
+        if core is None or core.is_plain:
+            return np.zeros(len(points), bool)
+
+        def query(local: np.ndarray) -> list[np.ndarray]:
+            is_vague = np.ones(len(local), bool)
+            if sheet is not None:  # Beside a sheet, the boundary is its shell.
+                is_vague = norms(local - sheet.tree.nearest(local, thickness)[0]) > thickness
+            is_vague[is_vague] = core.is_vague(local[is_vague])
+            return [is_vague]
+
+        return self._each(query, points)[0]
 
     def unburied(self, points: np.ndarray, normals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of what `closest` gave, all but the points where a shell overlaps another part."""
@@ -135,7 +144,17 @@ class Solid:
     @functools.cached_property
     def components(self) -> int:
         """The connected pieces of the boundary: overlapping parts make one, and a cavity adds one."""
-        return self._parts.count_components(self.thickness / self._scale)
+        if (parts := self._parts).components is not None:
+            return parts.components
+        tree = TriangleTree(np.concatenate([part.tree.triangles for part in (parts.core, parts.sheet) if part]))
+        corners = tree.triangles.reshape(-1, 3)
+        vertices, faces = weld(corners, np.arange(len(corners)).reshape(-1, 3))
+        labels = label_vertices(faces)[faces[:, 0]]
+        points = vertices[np.unique(rim(faces))]  # Where parts were cut, or meet a lid.
+        if parts.sheet is not None:  # It is joined to whatever lies within its shell.
+            points = np.concatenate([points, parts.sheet.sample(200_000, np.random.default_rng(0))[0]])
+        reach = max(0.75 * (self.thickness / self._scale), 10 * TOUCHING)
+        return tree.join(points, labels[tree.nearest(points)[1]], labels, reach)
 
     @property
     def volume(self) -> float | None:
@@ -196,15 +215,14 @@ class _MeshParts:
         self.euler_number: int | None = None
         """V - E + F, if the input is a closed manifold mesh whose parts do not meet."""
         self.volume: float | None = None
-        self._components: int | None = None
+        self.components: int | None = None
         vertices, faces = weld(vertices, faces)
         faces, edges, self.was_inverted = orient(vertices, faces)  # Whether all faces looked inward.
         loose = [np.empty((0, 3, 3))]
         # If the open sheets that seem to bound a solid leave no proper one, they are all loose.
         for are_all_loose in (True,) if is_sheet else (False, True):
             if len(edges):
-                sheet, _, is_open = sheets(faces)
-                is_loose = (is_open if are_all_loose else _loose_sheets(vertices, faces, edges, sheet, is_open))[sheet]
+                is_loose = _are_loose(vertices, faces, edges, are_all_loose)
                 loose.append(vertices[faces[is_loose]])
                 faces = faces[~is_loose]
                 edges = rim(faces) if len(faces) else edges[:0]
@@ -218,7 +236,7 @@ class _MeshParts:
             triangles = triangles[heights.max(axis=1) > reach]
         self.sheet = Triangles(TriangleTree(triangles)) if len(triangles) else None
         if self.sheet is not None:
-            self.euler_number = self.volume = self._components = None
+            self.euler_number = self.volume = self.components = None
         elif self.core is None:
             raise InrError(f"{name}: its faces cancel each other, so it has no surface; export it again")
         self.was_inverted &= self.core is not None
@@ -251,7 +269,7 @@ class _MeshParts:
         if closed:
             self.volume = float(np.einsum("ij,ij->", area_vectors(pieces[visible]), pieces[visible, 0])) / 3
         if unchanged and closed:  # Its faces are still welded, and it has no seams.
-            self._components = len(np.unique(label_vertices(faces)[faces[:, 0]]))
+            self.components = len(np.unique(label_vertices(faces)[faces[:, 0]]))
             self.euler_number = euler_number(faces)
         is_loose = ~behind & ~in_front
         if is_loose.any():
@@ -260,28 +278,6 @@ class _MeshParts:
             owners = sheet[whole.order[whole.nearest(pieces.mean(axis=1))[1]]]
             is_loose &= (is_open | (np.bincount(owners, visible, len(is_open)) == 0))[owners]
         return pieces[is_loose]
-
-    def is_vague(self, points: np.ndarray, thickness: float) -> np.ndarray:
-        """`Boundary.is_vague`, but for the points within `thickness` of a sheet."""
-        is_vague = np.full(len(points), self.core is not None and not self.core.is_plain)
-        if self.sheet is not None:
-            is_vague &= norms(points - self.sheet.tree.nearest(points, thickness)[0]) > thickness
-        if self.core is not None:
-            is_vague[is_vague] = self.core.is_vague(points[is_vague])
-        return is_vague
-
-    def count_components(self, reach: float) -> int:
-        """A sheet is joined to whatever lies within `reach` of it."""
-        if self._components is not None:
-            return self._components
-        tree = TriangleTree(np.concatenate([part.tree.triangles for part in (self.core, self.sheet) if part]))
-        corners = tree.triangles.reshape(-1, 3)
-        vertices, faces = weld(corners, np.arange(len(corners)).reshape(-1, 3))
-        labels = label_vertices(faces)[faces[:, 0]]
-        points = vertices[np.unique(rim(faces))]  # Where parts were cut, or meet a lid.
-        if self.sheet is not None:
-            points = np.concatenate([points, self.sheet.sample(200_000, np.random.default_rng(0))[0]])
-        return tree.join(points, labels[tree.nearest(points)[1]], labels, max(0.75 * reach, 10 * TOUCHING))
 
     def features(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Corners, points uniform along the edges, and points of faces that are chosen whatever their size."""
@@ -305,11 +301,12 @@ def _beside(pieces: np.ndarray, normals: np.ndarray, winding: Winding) -> tuple[
     return solid_sides((pieces[:, 0] + pieces[:, 1] + pieces[:, 2]) / 3, normals, winding)
 
 
-def _loose_sheets(
-    vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray, sheet: np.ndarray, is_open: np.ndarray
-) -> np.ndarray:
-    """Which of the `sheets` are open and bound nothing. Beside the boundary of a solid the winding number is nearly
-    whole, however many sheets make it up. Beside a flat sheet alone, it is a half."""
+def _are_loose(vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray, all_open: bool) -> np.ndarray:
+    """Which faces are in open sheets that bound nothing, or in `all_open` ones. Beside the boundary of a solid the
+    winding number is nearly whole, however many sheets make it up. Beside a flat sheet alone, it is a half."""
+    sheet, _, is_open = sheets(faces)
+    if all_open:
+        return is_open[sheet]
     whole, rows = TriangleTree(vertices[faces]), np.flatnonzero(is_open[sheet])
     vectors = area_vectors(triangles := vertices[faces[rows]])
     winding = _open_winding(vertices, faces, edges, whole)
@@ -317,7 +314,7 @@ def _loose_sheets(
     fractions = np.abs(beside - np.rint(beside))
     excess = np.bincount(sheet[rows], (fractions - _MOST_FRACTION) * norms(vectors), len(is_open))
     mouths = np.bincount(sheet[_mouths(vertices, faces, edges, winding)], minlength=len(is_open))
-    return np.asarray((excess > 0) | (mouths > 1))
+    return ((excess > 0) | (mouths > 1))[sheet]
 
 
 def _mouths(vertices: np.ndarray, faces: np.ndarray, edges: np.ndarray, winding: Winding) -> np.ndarray:

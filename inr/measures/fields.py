@@ -13,6 +13,7 @@ from inr.formats.arrays.labelled import is_labelled
 from inr.formats.matching import laid_over
 from inr.formats.options import ReadOptions
 from inr.formats.signals import read_signal
+from inr.measures.weak import PoissonTest
 from inr.models.queries import Queries
 from inr.models.record import Record, record_of
 from inr.signals.boxes import whole_box
@@ -40,7 +41,11 @@ def evaluate(field: Queries, source: Any, options: ReadOptions = _DEFAULTS) -> d
         raise InrError(f"give the field of one variable, as in fields[{next(iter(field), '')!r}]")
     field = record_of(field)
     if isinstance(source, Poisson):
-        return _evaluate_solution(field, source)
+        if field.channels != 1 or not np.array_equal(field.bounds, source.bounds):
+            raise InrError(f"this {field.kind} is not on the problem's box, {source.bounds.tolist()}, with one channel")
+        if source.exact is None:
+            raise InrError("the problem has no exact solution to compare with; the fit's report has its weak residual")
+        return {"relative_error": PoissonTest(source, [_QUADRATURE_SPANS] * field.dims).relative_error(field)}
     signal = read_signal(source, replace(options, axes=options.axes or _known_axes(field, source)))
     if isinstance(signal, Scattered):
         return measure_scattered(field, signal)
@@ -79,16 +84,6 @@ def measure_scattered(field: Queries, samples: Scattered) -> dict[str, float]:
     errors, ranges = field(samples.points) - samples.values, np.ptp(samples.values, axis=0)
     squared = np.square(errors / np.where(ranges > 0, ranges, 1)).mean(axis=0)
     return {"psnr": decibels(float(squared.max())), "max_error": float(np.abs(errors).max())}
-
-
-def _evaluate_solution(field: Record, problem: Poisson) -> dict[str, float]:
-    if field.channels != 1 or not np.array_equal(field.bounds, problem.bounds):
-        raise InrError(f"this {field.kind} is not on the problem's box, {problem.bounds.tolist()}, with one channel")
-    if problem.exact is None:
-        raise InrError("the problem has no exact solution to compare with; the fit's report has its weak residual")
-    from inr.measures.weak import PoissonTest
-
-    return {"relative_error": PoissonTest(problem, [_QUADRATURE_SPANS] * field.dims).relative_error(field)}
 
 
 def decoded_grid(field: Record) -> Grid:

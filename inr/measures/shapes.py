@@ -26,6 +26,7 @@ _CHECKED = 50_000
 _DENSE_POINTS = 200_000
 _RESOLUTION = 256
 _SETTLED = 1e-5  # a point whose distance is below this is on the zero set
+_Queries = tuple[Query, Query]  # the distance and its gradient
 
 
 def solid_like(shape: Shape, field: Record) -> Solid:
@@ -78,11 +79,11 @@ class ShapeTest:
     def check(self, field: Record, tolerance: float) -> dict[str, float]:
         """Those of the metrics of `measure` that need no mesh, on fewer points. The `tolerance` is the size of a step
         towards the zero set."""
-        (distance, gradient), solid, rng = field.distance_queries(), self.solid, self._rng(5)
+        queries, solid, rng = field.distance_queries(), self.solid, self._rng(5)
         true = solid.sample_both(_CHECKED, _CHECKED, rng)[0]
         true = true[~solid.is_vague(true)]
-        to_fit, fitted = self._to_zero_set(distance, gradient, true, true[:0], tolerance / 2)
-        return self._metrics(distance, _CHECKED, to_fit, self.to_input(fitted))
+        to_fit, fitted = self._to_zero_set(queries, true, true[:0], tolerance / 2)
+        return self._metrics(queries[0], _CHECKED, to_fit, self.to_input(fitted))
 
     def measure_field(self, field: Record) -> dict[str, float]:
         """`measure`, with the field's default mesh if it was fitted to a tolerance."""
@@ -105,7 +106,7 @@ class ShapeTest:
         """
         points, normals = self.solid.sample_surface(_SURFACE_POINTS, self._rng(3))
         cosines = np.einsum("ij,ij->i", unit(np.asarray(gradient(points), np.float64)), normals)
-        comparison = comparison or self._compare_zero_set(distance, gradient)
+        comparison = comparison or self._compare_zero_set((distance, gradient))
         uniform = self._rng(1).uniform(self._box[0], self._box[1], (_UNIFORM_POINTS, 3))
         handles = {"euler_number": comparison.euler_number, "input_euler_number": self.solid.euler_number or 0}
         return {
@@ -139,16 +140,16 @@ class ShapeTest:
         middles = (vertices[starts[starts < ends]] + vertices[ends[starts < ends]]) / 2
         return Comparison(vertices, faces, to_fit, self.to_input(np.concatenate([vertices, middles])))
 
-    def _compare_zero_set(self, distance: Query, gradient: Query) -> Comparison:
-        vertices, faces = extract_mesh(distance, self._box, _RESOLUTION)
+    def _compare_zero_set(self, queries: _Queries) -> Comparison:
+        vertices, faces = extract_mesh(queries[0], self._box, _RESOLUTION)
         true = self._dense[: 2 * _SURFACE_POINTS]
         if not len(faces):
             diagonal = norms(np.diff(self._box, axis=0))
             return Comparison(vertices, faces, diagonal, diagonal)
         cell = self._side / _RESOLUTION
-        moved, settled = self._settle(distance, gradient, vertices, cell, 2)
+        moved, settled = self._settle(queries, vertices, cell, 2)
         vertices[settled] = moved[settled]
-        to_fit = self._to_zero_set(distance, gradient, true, vertices, cell / 2)[0]
+        to_fit = self._to_zero_set(queries, true, vertices, cell / 2)[0]
         return Comparison(vertices, faces, to_fit, self.to_input(vertices))
 
     def to_input(self, points: np.ndarray) -> np.ndarray:
@@ -173,26 +174,22 @@ class ShapeTest:
         is_bare = self.solid.signed_distance(closest) > -0.01 * radius
         return points[is_bare & (distances > -1.02 * radius)]
 
-    def _settle(
-        self, distance: Query, gradient: Query, points: np.ndarray, reach: float, steps: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _settle(self, queries: _Queries, points: np.ndarray, reach: float, steps: int) -> tuple[np.ndarray, ...]:
         """Points moved towards the zero set, and whether they reached it."""
-        moved = np.clip(project(distance, gradient, points, reach, steps), *self._box)
-        return moved, np.abs(distance(moved)) < _SETTLED * self._side
+        moved = np.clip(project(*queries, points, reach, steps), *self._box)
+        return moved, np.abs(queries[0](moved)) < _SETTLED * self._side
 
-    def _to_zero_set(
-        self, distance: Query, gradient: Query, points: np.ndarray, vertices: np.ndarray, reach: float
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _to_zero_set(self, queries: _Queries, points: np.ndarray, known: np.ndarray, reach: float) -> list[np.ndarray]:
         """The distances to points that are found on the zero set, and those points. Steps are at most `reach` long.
         The field's own value is no guide where it has lost a part."""
-        moved, settled = self._settle(distance, gradient, points, reach, 2)
+        moved, settled = self._settle(queries, points, reach, 2)
         if len(again := np.flatnonzero(~settled)):
-            moved[again], settled[again] = self._settle(distance, gradient, moved[again], reach, 14)
+            moved[again], settled[again] = self._settle(queries, moved[again], reach, 14)
         found, fitted = np.where(settled, norms(moved - points), np.inf), moved[settled]
-        if (doubtful := found > reach).any() and len(known := np.concatenate([vertices, fitted])):
+        if (doubtful := found > reach).any() and len(known := np.concatenate([known, fitted])):
             tree = speck_tree(self._local(known))
             found[doubtful] = np.minimum(found[doubtful], self._to_tree(tree, points[doubtful]))
-        return found, fitted
+        return [found, fitted]
 
     def _local(self, points: np.ndarray) -> np.ndarray:
         return (points - self._box.mean(axis=0)) / self._side

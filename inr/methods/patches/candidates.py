@@ -12,10 +12,24 @@ from typing import Any
 
 import numpy as np
 
-from inr.codec.patches.transforms import DIAGONALS, EXTENTS, FACTORS, Array, Pointer, add_term, count_rows, outer, unit
+from inr.codec.patches import transforms
+from inr.codec.patches.transforms import DIAGONALS, EXTENTS, FACTORS, MAX_DIMS, TRELLIS_UNIT, Array, Pointer, count_rows
 from inr.runtime import lanes
 from inr.runtime.compiling import inline, routine
-from inr.runtime.lanes import LANES, at, floor, fma, larger, largest, load, rough_log2, splat, store, total, with_sign
+from inr.runtime.lanes import (
+    LANES,
+    at,
+    floor,
+    fma,
+    larger,
+    largest,
+    load,
+    rough_log2,
+    splat,
+    store,
+    total,
+    with_sign,
+)
 
 PER_BIT, PER_PARAMETER = range(2)
 
@@ -40,6 +54,16 @@ LEAST_BITS = 8
 """An empty patch is skipped if its residual's energy is below λ times this many bits."""
 _COUNTING = np.arange(1, LANES + 1, dtype=np.float32)
 _TERM = FACTORS + LANES
+_BRANCHES = 4
+"""A branch's number is twice the parity of its state, plus the parity of its index."""
+TRELLIS_BUFFERS = _BRANCHES + 2
+_COSTS = _BRANCHES * LANES
+_BIT_SHARE = 0.75
+"""Of λ. It was found by trial: an entry that is dropped saves fewer bits than the model says."""
+_MEAN_GAIN = 1.3
+"""The entries' expected magnitudes come from rounding, which drops more small ones than the trellis does."""
+_LEAST_TRELLIS_MEAN = 0.1
+_UNREACHABLE = 1e30
 
 Reserve = tuple[Pointer, int, int, float]
 """A patch's terms, how many there are, the most that there may be, and the step of their scales over the new one."""
@@ -139,7 +163,7 @@ def _settle(contraction: Any, rounding: float, term: Pointer, units: Pointer, d:
     """Make `contraction` factor d, in whole numbers unless `rounding` is negative."""
     factor = contraction if rounding < 0 else with_sign(floor(abs(contraction) + rounding), contraction)
     store(term, d * LANES, factor)
-    store(units, d * LANES, unit(factor))
+    store(units, d * LANES, transforms.unit(factor))
 
 
 @routine
@@ -147,9 +171,9 @@ def _alternate(block: Pointer, sides: Array, rounding: float, term: Pointer, a: 
     """Solve for each factor of `term` in turn against the others. Returns the best scale for the result."""
     last, units, sums = len(sides) - 1, lanes.stack_floats(FACTORS), lanes.stack_floats(LANES)
     for d in range(1, last + 1):
-        store(units, d * LANES, unit(load(term, d * LANES)))
+        store(units, d * LANES, transforms.unit(load(term, d * LANES)))
     for d in range(last):
-        rows = outer(units, sides, d + 1, a)
+        rows = transforms.outer(units, sides, d + 1, a)
         store(sums, 0, splat(0.0))
         for i in range(sides[d]):
             dot = splat(0.0)
@@ -187,7 +211,7 @@ def _take(block: Pointer, sides: Array, lambdas: Array, term: Pointer, a: Pointe
     if not halves * best - 0.25 * halves * halves > cost:
         return 0.0
     term[len(sides) * LANES] = halves
-    add_term(block, term, -1.0, sides, a)
+    transforms.add_term(block, term, -1.0, sides, a)
     return cost
 
 
@@ -260,11 +284,11 @@ def fit_terms(
     size, cost = (dims + 1) * LANES, 0.0
     kept: Any = np.int64(0)
     for n in range(count):
-        add_term(block, at(terms, n * size), -ratio, sides, a)
+        transforms.add_term(block, at(terms, n * size), -ratio, sides, a)
     for n in range(count):
         term = at(terms, kept * size)
         copy(at(terms, n * size), term, size)
-        add_term(block, term, ratio, sides, a)
+        transforms.add_term(block, term, ratio, sides, a)
         own_cost = _take(block, sides, lambdas, term, a, b)
         kept, cost = kept + (own_cost > 0), cost + own_cost
     for _ in range(min(most - kept, NEW_TERMS)):
@@ -280,3 +304,84 @@ def fit_terms(
         kept, cost = kept + 1, cost + own_cost
     _put_in_order(terms, kept, dims)
     return kept, cost
+
+
+@inline
+def _state_before(state: int, parity: int) -> int:
+    """The inverse of `state_after`."""
+    top = state >> 3
+    return (state ^ 9 * top ^ 2 * parity) << 1 | top
+
+
+_by_even_index = lanes.permutation([_state_before.py_func(state, 0) for state in range(LANES)])
+_by_odd_index = lanes.permutation([_state_before.py_func(state, 1) for state in range(LANES)])
+_IS_ODD = (np.arange(LANES) % 2).astype(np.float32)
+
+
+@inline
+def _weigh_branches(exact: Any, mean: Any, per_bit: float, costs: Pointer, sizes: Pointer, stride: int) -> None:
+    """For a row, in the trellis's units: the best magnitude on each branch, and its squared error plus its cost."""
+    slope = rough_log2(1 + 1 / mean)
+    shrunk = exact - np.float32(0.5) * per_bit * slope
+    for odd in range(2):
+        # Zero has the weight 1, and a magnitude m of either sign 2^(-m · slope).
+        bits = rough_log2(1 + 2 * mean * (mean + odd) / (1 + 2 * mean))
+        for parity in range(2):
+            least = 4 - 2 * parity - odd
+            size = larger(floor((shrunk - least) * 0.25 + 0.5), 0) * 4 + least
+            cost = (exact - size) * (exact - size) + per_bit * size * slope
+            if parity == 0:
+                size, cost = size * (cost < exact * exact), lanes.smaller(cost, exact * exact)
+            store(costs, (2 * odd + parity) * LANES, fma(bits, per_bit, cost))
+            store(sizes, (2 * odd + parity) * stride, size)
+
+
+@inline
+def _extend(paths: Any, costs: Pointer, length: int) -> tuple[Any, Any]:
+    """The least J that ends in each state after a row, and its choices: bit i is the parity of entry i's index."""
+    is_odd, choices, bit = load(_IS_ODD, 0), splat(0.0), np.float32(1)
+    for i in range(length):
+        even = _by_even_index(paths + fma(is_odd, costs[2 * LANES + i], (1 - is_odd) * costs[i]))
+        odd = _by_odd_index(paths + fma(is_odd, costs[3 * LANES + i], (1 - is_odd) * costs[LANES + i]))
+        paths, choices, bit = lanes.smaller(odd, even), fma(odd < even, bit, choices), bit + bit
+    return paths, choices
+
+
+@routine
+def fit_trellis(
+    block: Pointer, means: Pointer, head: Array, sides: Array, per_bit: float, out: Pointer, work: Pointer, stride: int
+) -> None:
+    """Trellis-coded quantisation of the entries that `head` covers, by Viterbi's algorithm with a state in each lane.
+
+    `codec.patches.blocks` describes the trellis. At high rates its best path is nearly 1 dB closer than rounding, for
+    the same bits. `means` has the magnitudes that are expected. `work` has `TRELLIS_BUFFERS` buffers, `stride` apart.
+    """
+    choices, lengths = at(work, _BRANCHES * stride), at(work, (_BRANCHES + 1) * stride)
+    rows, index, costs = count_rows(sides), lanes.stack_ints(MAX_DIMS), lanes.stack_floats(_COSTS)
+    scaled: Any = np.float32(per_bit * _BIT_SHARE / TRELLIS_UNIT**2)
+    for d in range(MAX_DIMS):
+        index[d] = 0
+    paths = (1 - lanes.first_lanes(1)) * _UNREACHABLE
+    for row in range(rows):
+        lengths[row] = length = transforms.row_length(head, index, len(sides))
+        transforms.advance(index, sides)
+        if length > 0:
+            exact = abs(load(block, row * LANES)) * (1 / TRELLIS_UNIT)
+            mean = fma(load(means, row * LANES), _MEAN_GAIN / TRELLIS_UNIT, _LEAST_TRELLIS_MEAN)
+            _weigh_branches(exact, mean, scaled, costs, at(work, row * LANES), stride)
+            paths, chosen = _extend(paths, costs, length)
+            store(choices, row * LANES, chosen)
+
+    store(costs, 0, paths)
+    state = 0
+    for other in range(LANES):
+        state = other if costs[other] < costs[state] else state
+    for row in range(rows - 1, -1, -1):
+        start = row * LANES
+        store(out, start, splat(0.0))
+        for i in range(np.int64(lengths[row]) - 1, -1, -1):
+            parity = np.int64(choices[start + state]) >> i & 1
+            state = _state_before(state, parity)
+            out[start + i] = work[(2 * (state & 1) + parity) * stride + start + i]
+    for row in range(rows):
+        store(out, row * LANES, with_sign(load(out, row * LANES), load(block, row * LANES)))

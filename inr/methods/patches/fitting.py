@@ -118,7 +118,8 @@ class GridFit(Solver):
             self.solver.bilateral = learn_bilateral(self.solver, self.frame)
             self._bilateral_steps = self.solver.steps
             self.control.last[:] = np.nan  # The filter changes the excess too.
-        if widths is not None and self._wants_reweighing(widths):
+        is_due = not self.solver.in_slabs and self.control.schedule - self.solver.sweeps == _AFTER_REWEIGHING
+        if is_due and widths is not None and np.all(self.solver.steps < _FEW_OUTLIERS * widths):
             self.solver.favour_outliers(widths / 2)
         excess, metrics = self.criterion.measure(self.blank.with_model(self.solver.model()), self.size)
         self.control.observe(excess)
@@ -129,10 +130,6 @@ class GridFit(Solver):
             return False
         later = self.solver.sweeps - max(1, self.control.schedule - _AFTER_BILATERAL)
         return later == 0 or (later > 0 and np.abs(np.log2(self.solver.steps / self._bilateral_steps)).max() > _STALE)
-
-    def _wants_reweighing(self, widths: np.ndarray) -> bool:
-        is_due = not self.solver.in_slabs and self.control.schedule - self.solver.sweeps == _AFTER_REWEIGHING
-        return is_due and bool(np.all(self.solver.steps < _FEW_OUTLIERS * widths))
 
     def field(self) -> Record:
         return self.blank.with_model(Encoded(Tag.LAPPED, self.solver.encode(), self.frame))

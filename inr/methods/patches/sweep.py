@@ -12,8 +12,7 @@ from inr.codec.patches import transforms
 from inr.codec.patches.levels import Chunk, Layout, located
 from inr.codec.patches.transforms import CORE, DIAGONALS, RANK, TRELLIS, TRIED, WHOLE, WINDOW, Array
 from inr.methods.patches import candidates
-from inr.methods.patches.candidates import LEAST_BITS, PER_BIT, PER_PARAMETER, energy
-from inr.methods.patches.trellis import TRELLIS_BUFFERS, fit_trellis
+from inr.methods.patches.candidates import LEAST_BITS, PER_BIT, PER_PARAMETER, TRELLIS_BUFFERS, energy, fit_trellis
 from inr.runtime.compiling import inline, jit, routine
 from inr.runtime.lanes import LANES, at, fma, load, stack_ints, store
 from inr.runtime.pointers import prefetch

@@ -17,9 +17,7 @@ from inr.runtime.options import Count, Options, Positive
 class GridOptions(Options):
     """The separable layer on a picture or a volume."""
 
-    spans_per_term: Positive | None = Field(
-        None, description="The spans of all axes together, over the rank: 7 for a picture and 1.8 for a volume."
-    )
+    spans_per_term: Positive | None = Field(None, description="All axes' spans over the rank: 7, or 1.8 for a volume.")
     passes: Count = Field(12, description="Of alternating least squares, in the start.")
     ridge: Positive = Field(1e-3, description="The weight of each term's squared norm, in the start.")
     weight_lr: Positive = Field(0.125, description="SOAP's learning rate for the terms' weights, over train.lr.")

@@ -75,7 +75,7 @@ def likeliest_prior(points: np.ndarray, values: np.ndarray, samples: int) -> Pri
         return Prior(smoothness, np.exp(theta[:dims]), 1 / (1 + np.exp(-theta[dims:-1])), math.exp(theta[-1]))
 
     def cost(theta: np.ndarray, smoothness: int) -> tuple[float, np.ndarray]:
-        value, gradient = _negative_log_likelihood(prior_at(theta, smoothness), distances, pairs, y)
+        value, gradient = _likelihood_cost(prior_at(theta, smoothness), distances, pairs, y)
         return value + precision @ (theta - usual) ** 2 / 2, gradient + precision * (theta - usual)
 
     limits = [(-math.log(max(count, 20)), 3.0)] * dims + [(-8.0, 8.0)] * dims + [(math.log(1e-11), 5.0)]
@@ -97,9 +97,7 @@ def _telling_rows(points: np.ndarray, count: int) -> np.ndarray:
     return np.unique(np.concatenate([np.arange(count // 2), *near]))
 
 
-def _negative_log_likelihood(
-    prior: Prior, distances: np.ndarray, pairs: tuple[np.ndarray, ...], y: np.ndarray
-) -> tuple[float, np.ndarray]:
+def _likelihood_cost(prior: Prior, distances: np.ndarray, pairs: tuple, y: np.ndarray) -> tuple[float, np.ndarray]:
     """The negative log likelihood at the best amplitude, and its gradient. `distances` is (D, pairs of samples)."""
     factors = [prior.covariance(axis, each) for axis, each in enumerate(distances)]
     matrix, channels = np.eye(len(y)) * (1 + prior.noise), y.shape[1]
@@ -226,9 +224,7 @@ def _without_each(matrices: list[np.ndarray]) -> list[np.ndarray]:
     return [a * b for a, b in zip(before, reversed(list(after)))]
 
 
-def _descend(
-    cost: Callable[[np.ndarray], tuple[float, np.ndarray]], x: np.ndarray, scale: float, iterations: int
-) -> np.ndarray:
+def _descend(cost: Callable[..., tuple[float, np.ndarray]], x: np.ndarray, scale: float, iterations: int) -> np.ndarray:
     """L-BFGS that only ever shortens a step. Library line searches give up on a cost that is summed in float32."""
     value, gradient = cost(x)
     history: list[tuple[np.ndarray, np.ndarray, float]] = []

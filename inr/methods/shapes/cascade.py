@@ -325,7 +325,5 @@ class Cascade(Solver):
         return targets, weights.astype(np.float32), limits
 
     def _refusal(self, cause: str) -> InrError:
-        return InrError(
-            f"{self._solid.shape.name}: {cause}, which is past the limits of a fit to this tolerance; "
-            "give a larger max_error, or params for the best fit of that size"
-        )
+        limits = f"{self._solid.shape.name}: {cause}, which is past the limits of a fit to this tolerance"
+        return InrError(f"{limits}; give a larger max_error, or params for the best fit of that size")

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 import inr
 from inr.codec.patches.transforms import TRELLIS, state_after
 from inr.methods.patches import fitting
-from inr.methods.patches.trellis import _state_before
+from inr.methods.patches.candidates import _state_before
 from inr.models.record import record_of
 
 ENTROPY = 0.5 * np.log2(2 * np.pi * np.e)
