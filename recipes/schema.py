@@ -31,16 +31,8 @@ class Row(NamedTuple):
     """A recipe whose `method` is auto gets the first that suits its keys."""
 
 
-METHODS: dict[str, type[Method]] = {
-    "autodecoder": AutoDecoder,
-    "interpolation": Interpolation,
-    "patches": Patches,
-    "poisson": Poisson,
-    "pyramid": Pyramid,
-    "regression": Regression,
-    "scattered": Scattered,
-    "sdf": Sdf,
-}
+_METHODS: list[type[Method]] = [AutoDecoder, Interpolation, Patches, Poisson, Pyramid, Regression, Scattered, Sdf]
+METHODS = {method.__name__.lower(): method for method in _METHODS}
 SIGNALS = {
     "image": Row(("image", "image-best", "image-global"), ("regression", "patches")),
     "volume": Row(("volume", "volume-best", "volume-global"), ("regression", "patches")),

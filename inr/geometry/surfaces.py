@@ -254,24 +254,22 @@ def _search_lattice(winding: Winding, rim_points: np.ndarray) -> tuple[np.ndarra
     from scipy.ndimage import maximum_filter
 
     values = np.full((_LID_CELLS + 1,) * 3, np.nan, np.float32)
-    stride = 8
-    cells = np.ones((_LID_CELLS // stride,) * 3, bool)
-    while True:
+    cells = np.ones((_LID_CELLS // 8,) * 3, bool)
+    windows = list(itertools.product((slice(None, -1), slice(1, None)), repeat=3))
+    for stride in (8, 4, 2, 1):
         level = values[::stride, ::stride, ::stride]
-        windows = list(itertools.product((slice(None, -1), slice(1, None)), repeat=3))
         needed = np.zeros(level.shape, bool)
         for window in windows:
             needed[window] |= cells
         needed &= np.isnan(level)
         level[needed] = winding(np.argwhere(needed) * float(stride))
-        if stride == 1:
-            return values > 0.5, cells
-        corners = np.array([level[window][cells] for window in windows])
-        fractional = (np.abs(corners - np.rint(corners)) > 0.15).any(axis=0)
-        cells[cells] = fractional & (corners.min(axis=0) <= 0.5) & (corners.max(axis=0) > 0.5)
-        cells[tuple((rim_points // stride).astype(np.int64).T)] = True
-        cells = maximum_filter(cells.repeat(2, axis=0).repeat(2, axis=1).repeat(2, axis=2), 3)
-        stride //= 2
+        if stride > 1:
+            corners = np.array([level[window][cells] for window in windows])
+            fractional = (np.abs(corners - np.rint(corners)) > 0.15).any(axis=0)
+            cells[cells] = fractional & (corners.min(axis=0) <= 0.5) & (corners.max(axis=0) > 0.5)
+            cells[tuple((rim_points // stride).astype(np.int64).T)] = True
+            cells = maximum_filter(cells.repeat(2, axis=0).repeat(2, axis=1).repeat(2, axis=2), 3)
+    return values > 0.5, cells
 
 
 def _bisect(winding: Winding, low: np.ndarray, high: np.ndarray, steps: int) -> tuple[np.ndarray, ...]:

@@ -73,8 +73,8 @@ class ShapeTest:
 
     def box_error(self, distance: Query) -> float:
         """The mean absolute error of the distance in the box, over L."""
-        points, true = self._labelled
-        return float(np.abs(distance(points) - true).mean() / self._side)
+        points = self._rng(2).uniform(self._box[0], self._box[1], (_BOX_POINTS, 3))
+        return float(np.abs(distance(points) - self.solid.signed_distance(points)).mean() / self._side)
 
     def check(self, field: Record, tolerance: float) -> dict[str, float]:
         """Those of the metrics of `measure` that need no mesh, on fewer points. The `tolerance` is the size of a step
@@ -206,11 +206,6 @@ class ShapeTest:
         near = self.solid.sample_surface(count, rng)[0] + rng.normal(0, NEAR_NOISE * self._side, (count, 3))
         points = np.concatenate([near, rng.uniform(self._box[0], self._box[1], (_NEAR_POINTS - count, 3))])
         return points, self.solid.contains(points)
-
-    @cached_property
-    def _labelled(self) -> tuple[np.ndarray, np.ndarray]:
-        points = self._rng(2).uniform(self._box[0], self._box[1], (_BOX_POINTS, 3))
-        return points, self.solid.signed_distance(points)
 
 
 def _iou(distance: Query, points: np.ndarray, inside: np.ndarray) -> float:

@@ -50,16 +50,6 @@ class ModelOptions(Options):
     def is_bare_layer(self) -> bool:
         return self.kind == "separable" and not self.residual
 
-    def unread(self) -> dict[str, str]:
-        """The keys that this model does not have, each with the reason."""
-        own = {"kind", "budget", *(["args"] if self.is_imported else KINDS[self.kind].keys.split())}
-        reasons = {name: f"model.kind is {self.kind}" for name in ModelOptions.model_fields if name not in own}
-        if self.is_bare_layer:
-            reasons |= dict.fromkeys(["path", "hidden", "layers"], "model.residual is false")
-        elif self.kind == "separable" and self.path == "mlp":
-            reasons["layers"] = "model.path is mlp, whose layers are model.hidden"
-        return {f"model.{name}": reason for name, reason in reasons.items()}
-
 
 class TrainOptions(Options):
     """Gradient descent."""
@@ -90,7 +80,13 @@ class ModelMethod(Method):
     def unread(self, job: Job) -> dict[str, str]:
         if job.model is not None:
             return self.keys_of("model", "model= is a module of your own")
-        if self.model.kind == "separable" or self.model.is_imported:
-            return self.model.unread()
-        no_factors = f"a {self.model.kind} model has no factors"
-        return self.model.unread() | dict.fromkeys(["train.normalise", "train.clip"], no_factors)
+        model, kind = self.model, self.model.kind
+        own = ["args"] if model.is_imported else KINDS[kind].keys.split()
+        keys = self.keys_of("model", f"model.kind is {kind}", but=["kind", "budget", *own])
+        if model.is_bare_layer:
+            keys |= dict.fromkeys(["model.path", "model.hidden", "model.layers"], "model.residual is false")
+        elif kind == "separable" and model.path == "mlp":
+            keys["model.layers"] = "model.path is mlp, whose layers are model.hidden"
+        elif kind != "separable" and not model.is_imported:
+            keys |= dict.fromkeys(["train.normalise", "train.clip"], f"a {kind} model has no factors")
+        return keys

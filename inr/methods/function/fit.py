@@ -73,7 +73,8 @@ class SparseInterpolation(Solver):
     """Each step interpolates afresh, with more knots, lines or points, or at half the tolerance. So it ends: with the
     target met, the evaluations spent, or the tolerance at what float32 holds."""
 
-    state_names = "spans", "lines", "size", "tolerance", "worst", "payload", "excess", "steps", "is_stuck", "spent"
+    state_names = "spans", "lines", "size", "tolerance", "worst", "payload", "excess", "steps", "done", "spent"
+    done = False
 
     def __init__(self, function: Function, target: Target, options: FunctionOptions, seed: int) -> None:
         self._function, self._options, self._seed = function, options, seed
@@ -99,11 +100,7 @@ class SparseInterpolation(Solver):
         """For each axis."""
         self.worst = _worst(self._units, (self._values - self.frame.offset) / self.frame.scale)
         """The checked points with the largest errors."""
-        self.payload, self.excess, self.steps, self.is_stuck = b"", math.inf, 0, False
-
-    @property
-    def done(self) -> bool:
-        return self.excess <= 1 or self.is_stuck
+        self.payload, self.excess, self.steps = b"", math.inf, 0
 
     @property
     def progress(self) -> float:
@@ -125,7 +122,7 @@ class SparseInterpolation(Solver):
             core, factors, is_full = self._interpolate(axes)
             errors = self._store(core, factors)
         except _OutOfEvaluations:
-            self.is_stuck = True
+            self.done = True
             return {}
         if is_cramped:
             self.lines *= 2
@@ -133,7 +130,7 @@ class SparseInterpolation(Solver):
             self.size *= _GROWTH
         elif all(are_resolved) and not is_cramped:
             self.tolerance /= 2
-        self.is_stuck = self.tolerance < _FINEST / 16
+        self.done = self.excess <= 1 or self.tolerance < _FINEST / 16
         return {"psnr": decibels(float(np.square(errors).mean(axis=0).max())), "evaluations": self.spent}
 
     def _spend(self, count: int) -> None:

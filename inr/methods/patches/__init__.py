@@ -36,7 +36,9 @@ class SolverOptions(Options):
     bilateral: bool = Field(True, description="Fit a bilateral filter to the decoded samples, where it saves bytes.")
     lambda_scale: float = Field(1.0, ge=0.1, le=10, description="Multiplies λ, which is 0.115 squared steps a bit.")
     annealing: float = Field(0.0, ge=0, le=4, description="Octaves from the first sweep's step down to the last one's.")
-    relaxation: float = Field(1.8, ge=0, lt=2, description="The rate of freeing clipped and missing samples, or 0.")
+    relaxation: float = Field(
+        1.8, ge=0, lt=2, description="How fast the model is freed at clipped and missing samples; 0 for never."
+    )
     lossless: bool = Field(True, description="Store the samples themselves where that is smaller.")
 
 

@@ -185,10 +185,10 @@ def decorrelated(statistics: GridStatistics, frame: Frame, errors: np.ndarray | 
     if frame.mixing is not None or not 1 < frame.channels <= MOST_MIXED or len(statistics.labels):
         return frame
     varies = statistics.limits[1] > statistics.limits[0]
+    if not varies.any() or max(statistics.grid.info.shape) == 1:
+        return frame
     errors = np.maximum(np.resize(errors, frame.channels), 2.0**-24)
     differences = _differences(statistics, frame) / errors
-    if not (len(differences) and varies.any()):
-        return frame
     mixing, bits, entries = np.zeros((frame.channels, frame.channels)), np.zeros(2), 0
     for group in channel_groups(frame.channels):
         covariance = differences[:, group].T @ differences[:, group] / len(differences)
@@ -207,8 +207,6 @@ def _differences(statistics: GridStatistics, frame: Frame) -> np.ndarray:
     """(pairs, C): between random samples and their neighbours along the longest axis. 0 if one is not fitted."""
     samples, shape = statistics.grid.samples, np.array(statistics.grid.info.shape)
     step = np.eye(len(shape), dtype=int)[shape.argmax()]
-    if shape.max() == 1:
-        return np.zeros((0, frame.channels))
     starts = np.random.default_rng(0).integers(shape - step, size=(_PAIRS, len(shape)))
     pairs = samples[*np.stack([starts, starts + step]).transpose(2, 0, 1)]
     is_fitted = (pairs >= statistics.limits[0]) & (pairs <= statistics.limits[1])
