@@ -18,6 +18,7 @@ from inr.signals.shape import SHAPE_SUFFIXES
 
 TOLERANCE = 0.05
 """Of the longest side."""
+MOST_STRAYS = 0.1
 
 
 def fault(path: Path) -> str | None:
@@ -30,10 +31,14 @@ def fault(path: Path) -> str | None:
     else:
         parts = trimesh.load_scene(path, skip_materials=True).dump()
     points = np.concatenate([part.vertices for part in parts])
+    if strays := field.report.get("strays", 0):  # A fit leaves out a cloud's stray points, and counts them.
+        if strays > MOST_STRAYS * len(points):
+            return f"{strays} of its {len(points)} points were left out"
+        points = points[np.argsort(np.abs(field(points)[:, 0]))[:-strays]]
     side, bounds = np.ptp(points, axis=0).max(), [points.min(axis=0), points.max(axis=0)]
     mesh = field.to_mesh(128)
     if isinstance(parts[0], trimesh.PointCloud):
-        # Every point is on the surface, but the lid over an opening may reach beyond them all.
+        # Every other point is on the surface, but the lid over an opening may reach beyond them all.
         off = max(np.abs(field(points)).max(), ((mesh.bounds - bounds) * [[1], [-1]]).max()) / side
     else:
         # A vertex may be buried in an overlap, but none may be outside.
