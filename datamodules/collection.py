@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from inr.datamodules.base import SignalDataModule
+from inr.datamodules.samples import SignalDataModule
 from inr.formats.members import Members
 from inr.training.losses import Batch
 

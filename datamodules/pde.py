@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from inr.datamodules.base import SignalDataModule
+from inr.datamodules.samples import SignalDataModule
 from inr.errors import InrError
 from inr.measures.weak import WeakForm, count_nodes
 from inr.models.frame import Frame

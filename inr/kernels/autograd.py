@@ -169,18 +169,17 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
 def _evaluate_backward(ctx: Any, cotangent: Tensor | None, _: Any) -> tuple[Tensor | None, ...]:
     starts, coefficients, weights, points, kept = ctx.saved_tensors
     to_coefficients = to_weights = to_points = None
-    if cotangent is not None and (ctx.needs_input_grad[2] or ctx.needs_input_grad[3]):
+    if cotangent is not None and any(ctx.needs_input_grad[2:4]):
         arguments = starts, coefficients, weights, points, ctx.orders, cotangent, kept
         to_coefficients, to_weights = _adjoint(ctx.text, *arguments)
     if cotangent is not None and ctx.needs_input_grad[4]:
-        dims = points.shape[1]
-        higher = differentiated(_nested(ctx.orders, dims))
+        higher = differentiated(_nested(ctx.orders, points.shape[1]))
         distinct = tuple(dict.fromkeys(higher))
         gradients = evaluate(parse(ctx.text), starts, coefficients, weights, points, distinct)
         if distinct != higher:
             each = gradients.unbind(1)
             gradients = torch.stack([each[distinct.index(order)] for order in higher], 1)
-        to_points = (gradients.unflatten(1, (-1, dims)) * cotangent[:, :, None]).sum((1, 3))
+        to_points = (gradients.unflatten(1, (-1, points.shape[1])) * cotangent[:, :, None]).sum((1, 3))
     return None, None, to_coefficients, None if weights is None else to_weights, to_points, None, None
 
 

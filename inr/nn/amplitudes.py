@@ -41,8 +41,8 @@ class Computed(Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        given = [each for value in (*args, *(kwargs or {}).values()) for each in _items(value)]
-        own = [each.as_subclass(Tensor) for each in given if isinstance(each, cls)]
+        given = [each if isinstance(each, tuple | list) else [each] for each in (*args, *(kwargs or {}).values())]
+        own = [each.as_subclass(Tensor) for each in itertools.chain(*given) if isinstance(each, cls)]
         before = list(map(writes, own))
         # torch counts neither of these as a change.
         if func == Tensor.data.__set__ or getattr(func, "__module__", None) == "torch.distributed.distributed_c10d":  # type: ignore[attr-defined]
@@ -67,10 +67,6 @@ class Computed(Tensor):
 
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.detach().clone()
-
-
-def _items(value: Any) -> Any:
-    return value if isinstance(value, tuple | list) else [value]
 
 
 def to_coefficients(amplitudes: Tensor, lattice: Lattice, is_gradient: bool = False) -> Tensor:

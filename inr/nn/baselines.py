@@ -34,11 +34,11 @@ class DenseSpline(CheckedSettings, BuiltIn):
     lr = 3e-2
 
     def __init__(self, dims: int, grid: PerAxis, degree: int = 3, out_features: int = 1) -> None:
-        super().__init__()
-        self.dims, self.out_features = dims, out_features
-        self.lattice = Lattice.uniform(per_axis(grid, dims, "grid"), degree)
-        self.coefficients = nn.Parameter(torch.zeros(*self.lattice.sides, out_features))
-        self.sizes = self.lattice.degree, *self.lattice.spans
+        lattice = Lattice.uniform(per_axis(grid, dims, "grid"), degree)
+        super().__init__(degree=lattice.degree, grid=lattice.spans)
+        self.dims, self.out_features, self.lattice = dims, out_features, lattice
+        self.coefficients = nn.Parameter(torch.zeros(*lattice.sides, out_features))
+        self.sizes = lattice.degree, *lattice.spans
 
     @classmethod
     def from_sizes(cls, dims: int, out_features: int, sizes: Sizes) -> DenseSpline:
@@ -47,9 +47,6 @@ class DenseSpline(CheckedSettings, BuiltIn):
     @staticmethod
     def sizes_for(request: Request, n: int) -> Sizes:
         return request.degree, *request.scaled(n / max(request.finest))
-
-    def _settings(self) -> dict[str, Any]:
-        return {"degree": self.lattice.degree, "grid": self.lattice.spans}
 
     def forward(self, points: Tensor) -> Tensor:
         """(..., D) -> (..., C)"""
@@ -86,7 +83,7 @@ class AdditiveLayer(CheckedSettings):
     starts: Tensor
 
     def __init__(self, in_features: int, out_features: int, grid: int, degree: int, rise: float) -> None:
-        super().__init__()
+        super().__init__(degree=degree, grid=grid)
         self.grid, self.degree, side = grid, degree, grid + degree
         # With the inputs' splines laid end to end, one call of the 1-D kernel evaluates them all.
         self.lattice = Lattice.uniform([in_features * side - degree], degree)
@@ -95,9 +92,6 @@ class AdditiveLayer(CheckedSettings):
         line = (torch.arange(side) - (side - 1) / 2)[:, None] / grid
         slopes = torch.randn(in_features, 1, out_features)
         self.coefficients = nn.Parameter(line * slopes * rise / math.sqrt(in_features))
-
-    def _settings(self) -> dict[str, Any]:
-        return {"degree": self.degree, "grid": self.grid}
 
     def forward(self, x: Tensor) -> Tensor:
         """(..., inputs) -> (..., outputs)"""
@@ -243,12 +237,13 @@ class HashGrid(CheckedSettings, BuiltIn):
     def __init__(
         self, dims: int, out_features: int = 1, table: int = 16384, finest: int = 512, levels: int = 16, width: int = 64
     ) -> None:
-        super().__init__()
         if not 1 <= dims <= len(_PRIMES):
             raise InrError(f"a hash grid takes 1 to {len(_PRIMES)} dimensions, not {dims}; use the separable layer")
+        cells = geometric_grids(min(16, finest), finest, levels)
+        super().__init__(dims=dims, cells=cells)
         self.dims, self.out_features, self.table, self.finest, self.width = dims, out_features, table, finest, width
-        self.cells = geometric_grids(min(16, finest), finest, levels)
-        entries = [min(table, (n + 1) ** dims) for n in self.cells]
+        self.cells = cells
+        entries = [min(table, (n + 1) ** dims) for n in cells]
         self.features = nn.ParameterList(torch.empty(_HASH_FEATURES, n).uniform_(-1e-4, 1e-4) for n in entries)
         first, second = nn.Linear(levels * _HASH_FEATURES, width), nn.Linear(width, width)
         self.mlp = nn.Sequential(first, nn.ReLU(True), second, nn.ReLU(True), nn.Linear(width, out_features))
@@ -264,9 +259,6 @@ class HashGrid(CheckedSettings, BuiltIn):
         levels = min(max(round(math.log2(n) - 8.5), 3), 16)
         width = min(max(round(math.sqrt(n) / 2.5), 4), 64)
         return max(1, n // levels), max(request.scaled(1)), levels, width
-
-    def _settings(self) -> dict[str, Any]:
-        return {"dims": self.dims, "cells": self.cells}
 
     def forward(self, points: Tensor) -> Tensor:
         return self.mlp(self.encode(points.reshape(-1, self.dims))).reshape(*points.shape[:-1], self.out_features)

@@ -62,7 +62,7 @@ class BuiltIn(nn.Module, abc.ABC):
         """The n-th of a family of models that never shrink as n grows. A fit takes the largest within its budget."""
 
 
-class CheckedSettings(nn.Module, abc.ABC):
+class CheckedSettings(nn.Module):
     """A module with settings that decide what its parameters mean, but that their shapes do not show.
 
     Its `state_dict` does not load into a module with other ones. It has them in the name of one entry, as in
@@ -70,14 +70,15 @@ class CheckedSettings(nn.Module, abc.ABC):
     such as the mean of checkpoints. A `state_dict` without that entry loads unchecked.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, **settings: Any) -> None:
         super().__init__()
+        self._given_settings = settings
         self.register_state_dict_post_hook(_record)
         self.register_load_state_dict_pre_hook(_check)
 
-    @abc.abstractmethod
     def _settings(self) -> dict[str, Any]:
         """Numbers, or nested sequences of them, by name."""
+        return self._given_settings
 
     def _prepare_to_load(self, state: dict[str, Any], prefix: str, saved: dict[str, str]) -> list[str]:
         """Returns the names of the `saved` settings that keep `state` from loading. If none does, it may adapt both."""

@@ -64,7 +64,7 @@ class HashedLevels(CheckedSettings):
     """The features of a `Hashed` layout on the unit cube, side by side."""
 
     def __init__(self, layout: Hashed) -> None:
-        super().__init__()
+        super().__init__(**layout._asdict())
         self.fields: Any = tuple(layout)  # Plain, for torch.compile.
         self.table = nn.Parameter(_START_ENTRY * torch.randn(sum(layout.entries), HASHED_FEATURES))
 
@@ -88,9 +88,6 @@ class HashedLevels(CheckedSettings):
 
     def extra_repr(self) -> str:
         return f"grids={self.layout.grids}, entries={self.layout.entries}"
-
-    def _settings(self) -> dict[str, Any]:
-        return self.layout._asdict()
 
 
 class SplineEncoding(Differentiable):

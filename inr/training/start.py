@@ -39,12 +39,11 @@ def start_from_grid(
     layer, channels = global_layer(model), model.out_features
     if layer is None or values.shape[layer.dims :] != (channels,):
         raise InrError(f"a start needs one global layer whose axes and outputs are those of {tuple(values.shape)}")
-    values = values.cpu()
     thinning = max(1.0, (values.numel() / _MOST_SAMPLES) ** (1 / layer.dims))
     picks = [np.linspace(0, n - 1, min(_MOST_SIDE, math.ceil(n / thinning))).round() for n in values.shape[:-1]]
     units = [pick / max(n - 1, 1) for pick, n in zip(picks, values.shape)]
     for axis, pick in enumerate(picks):
-        values = values.index_select(axis, torch.from_numpy(pick).long())
+        values = values.cpu().index_select(axis, torch.from_numpy(pick).long())
     start = [torch.randn(n, layer.weights.shape[1]).numpy() for n in values.shape]
     with one_blas_thread():
         *factors, weights = cp_als(values.numpy(), start, passes, ridge)
