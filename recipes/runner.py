@@ -112,7 +112,12 @@ def deliver(run: Run, fit: Fit) -> tuple[Record, bytes]:
     with contextlib.nullcontext() if run.output is None else atomic(run.output) as temporary:
         if temporary is not None:
             temporary.write_bytes(data)
-        field = _read_back(exported, data, temporary)
+        if type(exported.model) is ModuleModel:
+            from inr.bridge.modules import own_field
+
+            field = own_field(data, exported.model.module)
+        else:
+            field = container.decode(data) if temporary is None else files.load_all(temporary)[""]
         field.report = {**fit.measure(field), "bytes": len(data), "parameters": field.parameters}
         if isinstance(run.job.signal, Signal):
             field.report["ratio"] = raw_bytes(run.job.signal) / len(data)
@@ -130,11 +135,3 @@ def deliver(run: Run, fit: Fit) -> tuple[Record, bytes]:
 def encode(field: Record, output: Path | None) -> bytes:
     """The bytes of a fit's file. With no output that is a .inrz, if one can hold the model."""
     return files.encode(field, output or ("field.safetensors" if type(field.model) is ModuleModel else "field.inrz"))
-
-
-def _read_back(field: Record, data: bytes, written: Path | None) -> Record:
-    if type(field.model) is ModuleModel:
-        from inr.bridge.modules import own_field
-
-        return own_field(data, field.model.module)
-    return container.decode(data) if written is None else files.load_all(written)[""]

@@ -89,7 +89,12 @@ def compare(
     chosen = {name: _keys_of(name, is_grid) for name in ([models] if isinstance(models, str) else models or usual)}
     unlabelled = {"labels": False} if is_grid else {}  # Labels that are stored beside a model would hide its errors.
     shared = _TRAINING | unlabelled | given.dotted(exclude_unset=True)
-    signal, held = _split(signal, given.seed)
+    held = None
+    if isinstance(signal, Scattered):
+        if len(signal.points) < 20:
+            raise InrError(f"{len(signal.points)} samples are too few to hold some out; give at least 20")
+        is_held = np.random.default_rng(given.seed).permutation(len(signal.points)) % 10 == 0
+        signal, held = (Scattered(signal.points[rows], signal.values[rows]) for rows in (~is_held, is_held))
 
     import_torch()
     import inr.recipes.training  # noqa: F401  (Or the first model's time would include torch's import.)
@@ -148,12 +153,3 @@ def _rounded(field: Record, signal: Signal) -> Record:
     metrics = {name: value for name, value in evaluate(rounded, signal).items() if name in field.report}
     rounded.report = field.report | metrics | {"bytes": size, "ratio": raw_bytes(signal) / size}
     return rounded
-
-
-def _split(signal: Signal, seed: int) -> tuple[Signal, Scattered | None]:
-    if not isinstance(signal, Scattered):
-        return signal, None
-    if len(signal.points) < 20:
-        raise InrError(f"{len(signal.points)} samples are too few to hold some out; give at least 20")
-    held = np.random.default_rng(seed).permutation(len(signal.points)) % 10 == 0
-    return Scattered(signal.points[~held], signal.values[~held]), Scattered(signal.points[held], signal.values[held])

@@ -26,9 +26,7 @@ class Target(Options):
     """What the written file must meet: at most one of these."""
 
     psnr: float | None = Field(None, gt=0, le=400, description="Reach at least this PSNR, in dB.")
-    max_error: float | None = Field(
-        None, ge=0, description="Keep every sample, value or surface this close; 0 is lossless."
-    )
+    max_error: float | None = Field(None, ge=0, description="Keep each value or surface this close; 0 is lossless.")
     relative_error: float | None = Field(
         None, ge=0, lt=1, description="Keep every sample of a grid within this share of its size, as in 0.01."
     )

@@ -70,7 +70,6 @@ def prepare(method: AutoDecoder, job: Job) -> Fit:
     def measure(field: Record) -> dict[str, float]:
         assert isinstance(field.model, SharedModel)
         error = squared_error(field.model)
-        quality = {"loss": error} if frame.is_shape else {"psnr": decibels(error)}
-        return quality | {"members": len(members)}
+        return ({"loss": error} if frame.is_shape else {"psnr": decibels(error)}) | {"members": len(members)}
 
     return Fit(export, measure, module=module, datamodule=data, callbacks=factor_callbacks(train, 2), steps=steps)

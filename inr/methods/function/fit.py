@@ -113,7 +113,7 @@ class SparseInterpolation(Solver):
         self.steps += 1
         try:
             axes, are_resolved = zip(*map(self._axis, range(self._function.dims)))
-            self.spans = [axis.spans for axis in axes]
+            self.spans = [len(axis.coefficients) - _DEGREE for axis in axes]
             # A basis that nearly uses up its lines may lack functions that other lines have.
             is_cramped = len(axes) > 1 and max(len(axis.points) for axis in axes) > self.lines / 2
             nodes = math.prod(len(axis.coefficients) for axis in axes)
@@ -239,10 +239,6 @@ class Axis:
     """(spans + 3, r), of the B-splines."""
     costs: np.ndarray
     """(r,), rising from zero: the log of the first singular value over each function's own."""
-
-    @property
-    def spans(self) -> int:
-        return len(self.coefficients) - _DEGREE
 
 
 def _resolved(lines: Callable[..., np.ndarray], spans: int, excess: Callable[..., float]) -> tuple[np.ndarray, bool]:

@@ -43,12 +43,12 @@ class Decomposition:
         if lattice.is_global:  # It holds the whole signal, which a ridge would shrink, and it costs little.
             most, self._ridge, self._passes = MOST_RANK, keys.ridge / 50, 2 * keys.passes
         side, spans, count = lattice.sides[0], lattice.scale[0], len(patches)
-        points, self.residuals, self.weights = samples
-        self._knots = np.clip(points * np.float32(spans), 0, np.float32(spans * (1 - 1e-6)))
+        points, self.residuals, weights = samples
+        knots = np.clip(points * np.float32(spans), 0, np.float32(spans * (1 - 1e-6)))
         self._corners = np.column_stack(np.unravel_index(patches, lattice.patches)) * side
         colours = self._corners // side % 2 @ [4, 2, 1]
         self._colours = [np.flatnonzero(colours == colour) for colour in range(8)]
-        self._starts, self._visits = self._find_visits()
+        self._samples = *self._find_visits(knots), knots, self.residuals, weights
         self._ranks = np.zeros(count, np.int64)
         self._gains = np.zeros((count, most), np.float32)
         """About how much J would rise without each term."""
@@ -63,16 +63,15 @@ class Decomposition:
         With a `noise`, the terms are then rounded so that each number adds about that to J. No sweep may follow.
         """
         side, degree = self._lattice.sides[0], self._lattice.degree
-        samples = self._starts, self._visits, self._knots, self.residuals, self.weights
         terms = self._corners, self._ranks, self._factors, self._gains, self._heads
         bases = np.array([each(np.eye(side), degree).T for each in (to_frequencies, from_frequencies)], "f4", order="C")
         rule = float(multiplier), float(self._ridge), float(noise), self._passes, degree, self._sweeps
-        sizes = np.diff(self._starts)
+        sizes = np.diff(self._samples[0])
         for colour in self._colours:
 
             def work(start: int, stop: int, colour: np.ndarray = colour) -> None:
                 table = aligned_zeros(table_size(sizes[colour[start:stop]].max(), side, self._gains.shape[1]))
-                visit(colour[start:stop], self._blocks, samples, terms, bases, rule, table)
+                visit(colour[start:stop], self._blocks, self._samples, terms, bases, rule, table)
 
             in_parallel(work, len(colour), max(2, len(colour) // 8))
         self._sweeps += 1
@@ -108,13 +107,13 @@ class Decomposition:
     def _in_use(self) -> np.ndarray:
         return np.arange(self._gains.shape[1]) < self._ranks[:, None]
 
-    def _find_visits(self) -> tuple[np.ndarray, np.ndarray]:
+    def _find_visits(self, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Patch n reaches the samples `visits[starts[n]:starts[n + 1]]`."""
         numbers = np.zeros(self._lattice.patches, np.int32)
         numbers.ravel()[self._patches] = np.arange(1, len(self._patches) + 1)
         ends, sizes = np.zeros(len(self._patches) + 1, np.int64), (self._lattice.sides[0], self._lattice.degree)
-        list_visits(self._knots, numbers, sizes, ends, np.empty(0, np.int32))
+        list_visits(knots, numbers, sizes, ends, np.empty(0, np.int32))
         starts = np.cumsum(ends)
         visits = np.empty(starts[-1], np.int32)
-        list_visits(self._knots, numbers, sizes, np.append(0, starts), visits)
+        list_visits(knots, numbers, sizes, np.append(0, starts), visits)
         return starts, visits
