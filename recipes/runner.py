@@ -24,7 +24,7 @@ from inr.models.spline import Spline
 from inr.recipes.library import choose_method, resolve
 from inr.recipes.schema import SIGNALS, Recipe
 from inr.runtime.files import atomic, check_replaceable, require_space
-from inr.runtime.progress import progress_bar
+from inr.runtime.messages import progress_bar
 from inr.signals.kinds import Signal, raw_bytes
 from inr.training.solver import Solver
 

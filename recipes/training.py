@@ -22,7 +22,7 @@ from inr.models.record import Record
 from inr.recipes.runner import Run, deliver, prepare
 from inr.recipes.tracking import Tracking, tracked
 from inr.runtime.devices import named_device, usable_gpu
-from inr.runtime.progress import Show, progress_bar
+from inr.runtime.messages import Show, progress_bar
 from inr.runtime.surroundings import is_first_process, is_forked, quiet_lightning
 from inr.signals.boxes import row_slabs
 from inr.training.checkpoints import AtomicCheckpointIO, Checkpoints, Divergence

@@ -23,7 +23,7 @@ from inr.models.spline import Spline
 from inr.runtime.compiling import inline, jit
 from inr.runtime.lanes import at
 from inr.runtime.memory import require_memory
-from inr.splines.frequency import from_frequencies
+from inr.splines.basis import from_frequencies
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level, merged
 from inr.splines.sizes import MAX_DEGREE

@@ -32,8 +32,7 @@ from inr.models.spline import Spline
 from inr.runtime.compiling import jit
 from inr.runtime.lanes import at
 from inr.runtime.memory import require_memory
-from inr.splines.basis import span_gram
-from inr.splines.frequency import from_frequencies, to_frequencies
+from inr.splines.basis import from_frequencies, span_gram, to_frequencies
 from inr.splines.lattice import MAX_DIMS, Lattice
 from inr.splines.level import Level
 from inr.splines.network import ACTIVATIONS, HASHED_FEATURES, IDENTITY, Activation, Hashed

@@ -11,8 +11,8 @@ from inr.codec.binary import DamagedFile, Reader, blobs, little_endian, varints
 from inr.codec.integers import LARGEST, decode_integers, encode_integers
 from inr.models.frame import Frame
 from inr.models.tucker import SampledTucker, Tucker
-from inr.runtime.blas import one_blas_thread
 from inr.runtime.memory import require_memory
+from inr.runtime.threads import one_blas_thread
 from inr.signals.boxes import row_slabs
 from inr.signals.grid import FEW_AXES, MAX_AXES
 from inr.splines.products import transformed

@@ -17,7 +17,7 @@ from inr.models.queries import Queries
 from inr.models.record import Record, record_of
 from inr.models.spline import Spline
 from inr.runtime.files import PathLike, atomic, require_space
-from inr.runtime.importing import import_extra
+from inr.runtime.surroundings import import_extra
 from inr.signals.boxes import whole_box
 from inr.splines.basis import span_polynomials
 from inr.splines.lattice import Lattice

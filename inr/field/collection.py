@@ -16,8 +16,8 @@ from inr.models import member_samples
 from inr.models.collection import SharedModel
 from inr.models.member_samples import Samples
 from inr.models.record import Record, record_of
-from inr.runtime.blas import one_blas_thread
 from inr.runtime.files import PathLike, suffix
+from inr.runtime.threads import one_blas_thread
 from inr.signals.grid import Grid
 from inr.signals.shape import Shape
 from inr.signals.statistics import left_out_by

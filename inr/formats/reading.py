@@ -25,8 +25,8 @@ from inr.formats.choices import advice, listing
 from inr.formats.options import ReadOptions
 from inr.formats.scans.dicom import read_dicom
 from inr.runtime.files import PathLike, suffix
-from inr.runtime.importing import is_instance
 from inr.runtime.messages import one_line
+from inr.runtime.surroundings import is_instance
 from inr.signals import layout
 from inr.signals.grid import COLOURS, Grid, GridInfo, check_size
 

@@ -17,7 +17,7 @@ from inr.formats.options import ReadOptions
 from inr.formats.reading import grid_from_array, one_line_errors, read_grid
 from inr.formats.tables import TABLE_SUFFIXES, read_table, scattered
 from inr.runtime.files import suffix
-from inr.runtime.importing import is_instance
+from inr.runtime.surroundings import is_instance
 from inr.signals.grid import Grid, GridInfo, stored_values
 from inr.signals.kinds import Signal
 from inr.signals.shape import SHAPE_SUFFIXES

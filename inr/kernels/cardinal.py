@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 
 from inr.runtime.compiling import inline, jit
-from inr.runtime.lanes import at
-from inr.runtime.pointers import add_four, pointer_to, prefetch
+from inr.runtime.lanes import add_four, at, pointer_to, prefetch
 
 Array = np.ndarray
 Ints = tuple[int, ...]

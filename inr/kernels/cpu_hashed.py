@@ -16,8 +16,19 @@ from inr.kernels.cpu import BLOCK, LONGEST_TASK, aligned_zeros, geometry, loops,
 from inr.kernels.orders import Orders
 from inr.runtime import lanes
 from inr.runtime.compiling import inline, jit
-from inr.runtime.lanes import LANES, at, fma, load, load_some, splat, stack_floats, stack_ints, store, store_some
-from inr.runtime.pointers import prefetch
+from inr.runtime.lanes import (
+    LANES,
+    at,
+    fma,
+    load,
+    load_some,
+    prefetch,
+    splat,
+    stack_floats,
+    stack_ints,
+    store,
+    store_some,
+)
 from inr.runtime.threads import in_parallel
 from inr.splines.network import HASHED_FEATURES, Hashed
 

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from inr.runtime.compiling import inline, jit
-from inr.runtime.lanes import LANES, at, fma, load, splat, stack_floats, stack_ints, store, total
-from inr.runtime.pointers import prefetch
+from inr.runtime.lanes import LANES, at, fma, load, prefetch, splat, stack_floats, stack_ints, store, total
 from inr.splines.basis import span_polynomials
 
 CELLS = 8

@@ -18,7 +18,7 @@ from inr.codec.networks import Network
 from inr.errors import InrError
 from inr.models.record import Record
 from inr.models.spline import Spline
-from inr.runtime.blas import one_blas_thread
+from inr.runtime.threads import one_blas_thread
 from inr.signals.equations import Function, Poisson, SumOfProducts, values_of
 from inr.splines.elements import elements
 from inr.splines.products import Terms, expand, inner, joined, replaced_in_turn, scaled, split, transformed

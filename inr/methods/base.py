@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from pydantic import Field, model_validator
 
 from inr.errors import InrError
+from inr.runtime.messages import Show
 from inr.runtime.options import Count, Options
-from inr.runtime.progress import Show
 
 if TYPE_CHECKING:
     import pytorch_lightning as pl

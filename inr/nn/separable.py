@@ -17,8 +17,7 @@ from inr.kernels.internals import table, without_autocast
 from inr.nn.amplitudes import to_amplitudes
 from inr.nn.builtin import CheckedSettings, PerAxis, as_text
 from inr.nn.level import SplineLevel, as_array
-from inr.splines.basis import refine, span_gram
-from inr.splines.frequency import from_frequencies
+from inr.splines.basis import from_frequencies, refine, span_gram
 from inr.splines.lattice import Lattice
 
 _START_WEIGHT = 0.04

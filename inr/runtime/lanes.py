@@ -1,4 +1,4 @@
-"""A vector of 16 float32 lanes for compiled code.
+"""A vector of 16 float32 lanes for compiled code, and raw addresses.
 
 LLVM maps it to one AVX-512 register, two of AVX2 or four of NEON, so kernels are vectorised by construction and not at
 the optimiser's discretion. Lanes take `+ - * /` with each other and with numbers, `abs`, and `< >` (giving 1 or 0).
@@ -16,6 +16,7 @@ from typing import Any
 from llvmlite import ir
 from numba import extending
 from numba.core import cgutils, types
+from numba.core.datamodel import default_manager
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from inr.runtime.compiling import inline
@@ -26,6 +27,7 @@ _INT = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(_INT, LANES)
 _BUFFER = types.CPointer(types.float32)
+_DOUBLES = ir.VectorType(ir.DoubleType(), 4)
 
 
 class _Lanes(types.Type):
@@ -240,3 +242,34 @@ _define((operator.truediv,), lambda builder, a, b: builder.fdiv(a, b))
 _define((operator.gt,), lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">", a, b), _FLOATS))
 _define((operator.lt,), lambda builder, a, b: builder.uitofp(builder.fcmp_ordered("<", a, b), _FLOATS))
 _define((abs,), lambda builder, a: call(builder, "llvm.fabs.v16f32", _FLOATS, a), arity=1)
+
+
+@intrinsic
+def pointer_to(_: Any, address: Any, like: Any) -> Any:
+    """A pointer to elements of the array `like`'s type. The caller keeps the memory alive."""
+    kind, pointer = types.CPointer(like.dtype), default_manager[like.dtype].get_data_type().as_pointer()
+    return kind(types.int64, like), lowering(lambda builder, value: builder.inttoptr(value, pointer), None)
+
+
+@instruction(types.none, None)
+def prefetch(builder: Any, pointer: Any) -> None:
+    """Start to read a cache line. Any address is allowed."""
+    how = _INT(0), _INT(3), _INT(1)  # To read, into every cache, as data.
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(pointer, cgutils.voidptr_t), *how)
+
+
+@intrinsic
+def add_four(_: Any, sums: Any, pointer: Any, weight: Any) -> Any:
+    """`sums + weight * pointer[:4]`, for a tuple of four float64 sums, as one vector operation."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        stored = ir.VectorType(context.get_value_type(pointer.dtype), 4)
+        row = builder.load(builder.bitcast(arguments[1], stored.as_pointer()), align=4, typ=stored)
+        before = weights = ir.Constant(_DOUBLES, None)
+        for n in range(4):
+            before = builder.insert_element(before, builder.extract_value(arguments[0], n), _INT(n))
+            weights = builder.insert_element(weights, arguments[2], _INT(n))
+        after = builder.fadd(before, builder.fmul(weights, row if stored == _DOUBLES else builder.fpext(row, _DOUBLES)))
+        return context.make_tuple(builder, sums, [builder.extract_element(after, _INT(n)) for n in range(4)])
+
+    return sums(sums, pointer, types.float64), generate

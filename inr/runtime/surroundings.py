@@ -1,13 +1,17 @@
-"""The process that a fit runs in, and changes to its state that last only as long as the fit."""
+"""The process that a fit runs in: what it imports, and changes to its state that last only as long as the fit."""
 
 from __future__ import annotations
 
 import contextlib
+import importlib
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Iterator
+from types import ModuleType
+
+from inr.errors import InrError
 
 _IMPORTED_BY = os.getpid()
 _SPINS = "2000"
@@ -67,3 +71,16 @@ def quiet_lightning() -> Iterator[None]:
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.ERROR)
         yield
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional library, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InrError(f"{extra.upper()} files need {module}: run pip install 'inr[{extra}]'") from error
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """Of a library's class, without importing it: a library that has not been imported has made no values."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))

@@ -1,4 +1,4 @@
-"""Threads for compiled loops.
+"""Threads for compiled loops, and for linear algebra.
 
 numba's own threading layers reset torch's thread count, kill forked children and clash with torch's OpenMP on macOS.
 Plain threads around functions that release the GIL have none of those faults.
@@ -101,3 +101,19 @@ def _team_starter(library: str, process: int) -> Any:
 def _pool(process: int, workers: int) -> ThreadPoolExecutor:
     """Keyed by process, because a forked child inherits the pool without its threads."""
     return ThreadPoolExecutor(workers, thread_name_prefix="inr")
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """NumPy and SciPy each have a pool of spinning threads. On small matrices these gain nothing, and beside other
+    work they were twenty times slower than one thread."""
+    with _controller().limit(limits=1, user_api="blas"):
+        yield
+
+
+@functools.cache
+def _controller() -> Any:
+    import scipy.linalg  # noqa: F401  (The controller sees only the libraries that are loaded.)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from inr.errors import InrError
-from inr.runtime.importing import is_instance
+from inr.runtime.surroundings import is_instance
 from inr.signals.grid import MAX_AXES, MAX_CHANNELS
 
 _BATCH = 1 << 16

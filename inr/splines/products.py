@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from inr.runtime.blas import one_blas_thread
+from inr.runtime.threads import one_blas_thread
 
 Terms = list[np.ndarray]
 """A matrix (n_d, terms) for each axis. The tensor is the sum over k of the outer product of their k-th columns."""

@@ -1,14 +1,14 @@
 from .callbacks import ClipFactors as ClipFactors
 from .callbacks import ExportField as ExportField
 from .callbacks import NormaliseFactors as NormaliseFactors
-from .collection import CollectionModule as CollectionModule
 from .knots import RefineKnots as RefineKnots
 from .losses import predict as predict
+from .modules import CollectionModule as CollectionModule
 from .modules import FitModule as FitModule
+from .modules import SdfModule as SdfModule
 from .modules import SolverModule as SolverModule
 from .optimisers import soap_for_layer as soap_for_layer
 from .poisson import DenseGalerkin as DenseGalerkin
 from .poisson import PoissonModule as PoissonModule
 from .poisson import SeparableGalerkin as SeparableGalerkin
-from .sdf import SdfModule as SdfModule
 from .start import start_from_grid as start_from_grid

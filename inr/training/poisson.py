@@ -16,7 +16,7 @@ from inr.nn.baselines import DenseSpline
 from inr.nn.boundary import BoundaryMask
 from inr.nn.network import SplineNetwork
 from inr.nn.separable import SeparableSpline
-from inr.runtime.blas import one_blas_thread
+from inr.runtime.threads import one_blas_thread
 from inr.splines.elements import energy_of, sweep, with_new_term
 from inr.splines.products import Terms, expand, joined, replaced_in_turn, scaled, split, transformed
 from inr.training.losses import Batch, predict

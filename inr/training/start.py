@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from inr.errors import InrError
 from inr.nn.network import SplineNetwork
 from inr.nn.separable import SeparableSpline
-from inr.runtime.blas import one_blas_thread
+from inr.runtime.threads import one_blas_thread
 from inr.splines.basis import span_weights
 from inr.splines.products import cp_als
 from inr.training.callbacks import normalise_factors

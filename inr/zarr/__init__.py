@@ -1,6 +1,6 @@
 """A Zarr 3 serializer that fits each chunk. Zarr finds it by an entry point. It imports no torch."""
 
-from inr.runtime.importing import import_extra
+from inr.runtime.surroundings import import_extra
 
 import_extra("zarr", "zarr")
 

@@ -7,8 +7,7 @@ from levels import scipy_spline
 from scipy.integrate import quad
 
 from inr.errors import InrError
-from inr.splines.basis import dct, design_matrix, gauss_rule, refine, span_gram
-from inr.splines.frequency import from_frequencies, to_frequencies
+from inr.splines.basis import dct, design_matrix, from_frequencies, gauss_rule, refine, span_gram, to_frequencies
 from inr.splines.lattice import Lattice
 from inr.splines.products import cp_als, expand
 

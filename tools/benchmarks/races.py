@@ -33,8 +33,8 @@ from inr.recipes.runner import prepare
 from inr.runtime.surroundings import quiet_lightning
 from inr.signals.metrics import decibels
 from inr.training import SdfModule
+from inr.training.modules import SdfLoss
 from inr.training.optimisers import adam
-from inr.training.sdf import SdfLoss
 
 SECONDS = 120
 PHOTO_PARAMS = 128_000

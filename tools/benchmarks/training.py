@@ -26,8 +26,8 @@ from inr.measures.shapes import ShapeTest
 from inr.models.record import record_of
 from inr.nn import SeparableSpline, SplineNetwork
 from inr.training import ClipFactors, FitModule, NormaliseFactors, SdfModule
+from inr.training.modules import SdfLoss
 from inr.training.optimisers import Schedule
-from inr.training.sdf import SdfLoss
 
 RATES = 0.003, 0.01, 0.03
 RANK, HIDDEN, BATCH = 32, (32, 32), 4096

@@ -14,8 +14,8 @@ from inr.formats.arrays.bare import checked_axes, spooled, usual_colour
 from inr.formats.axes import Axis, CoordinateMap, nearest_axes
 from inr.formats.choices import choose_key
 from inr.formats.options import ReadOptions
-from inr.runtime.importing import is_instance
 from inr.runtime.memory import format_bytes
+from inr.runtime.surroundings import is_instance
 from inr.signals import coordinates, headers, layout
 from inr.signals.coordinates import Coordinate
 from inr.signals.grid import Grid, GridInfo, check_size, type_limits

@@ -25,7 +25,7 @@ from inr.formats.arrays.labelled import AS_STORED, from_datasets, safe_group, to
 from inr.formats.axes import reordered
 from inr.formats.choices import choose_key
 from inr.formats.options import ReadOptions
-from inr.runtime.importing import import_extra
+from inr.runtime.surroundings import import_extra
 from inr.signals import headers, layout
 from inr.signals.grid import Grid, GridInfo, check_size, stored_values
 

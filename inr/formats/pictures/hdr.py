@@ -18,7 +18,7 @@ from inr.errors import InrError
 from inr.formats.choices import choose_key
 from inr.formats.options import ReadOptions
 from inr.formats.pictures.common import picture, upright
-from inr.runtime.importing import import_extra
+from inr.runtime.surroundings import import_extra
 from inr.signals import headers, layout
 from inr.signals.grid import COLOURS, Grid, GridInfo, check_size
 

@@ -20,7 +20,7 @@ from inr.formats.arrays.bare import PICTURE_DTYPES
 from inr.formats.choices import choose_series
 from inr.formats.options import ReadOptions
 from inr.formats.pictures import common, geotiff
-from inr.runtime.importing import import_extra
+from inr.runtime.surroundings import import_extra
 from inr.signals.colours import to_linear
 from inr.signals.grid import Grid, check_size
 

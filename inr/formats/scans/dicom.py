@@ -16,7 +16,7 @@ import numpy as np
 from inr.errors import InrError
 from inr.formats.choices import choose_series
 from inr.formats.options import ReadOptions
-from inr.runtime.importing import import_extra
+from inr.runtime.surroundings import import_extra
 from inr.signals import layout
 from inr.signals.grid import Grid, check_size, stored_values
 

@@ -18,9 +18,9 @@ from inr.models.collection import PLACE, Decoder, SharedModel
 from inr.models.record import Record
 from inr.nn.collection import CodedSpline
 from inr.nn.level import as_array
-from inr.runtime.blas import one_blas_thread
+from inr.runtime.threads import one_blas_thread
 from inr.signals.metrics import decibels
-from inr.training.collection import CollectionModule
+from inr.training.modules import CollectionModule
 
 _MEASURED = 256
 """The most members on which the report is measured."""

@@ -20,7 +20,7 @@ from inr.methods.base import Fit, Job, Target
 from inr.methods.function import FunctionOptions, Interpolation
 from inr.models.frame import Frame
 from inr.models.record import Record
-from inr.runtime.blas import one_blas_thread
+from inr.runtime.threads import one_blas_thread
 from inr.signals.function import Function
 from inr.signals.metrics import decibels
 from inr.signals.scattered import Scattered

@@ -14,8 +14,7 @@ from inr.codec.patches.transforms import CORE, DIAGONALS, RANK, TRELLIS, TRIED, 
 from inr.methods.patches import candidates
 from inr.methods.patches.candidates import LEAST_BITS, PER_BIT, PER_PARAMETER, TRELLIS_BUFFERS, energy, fit_trellis
 from inr.runtime.compiling import inline, jit, routine
-from inr.runtime.lanes import LANES, at, fma, load, stack_ints, store
-from inr.runtime.pointers import prefetch
+from inr.runtime.lanes import LANES, at, fma, load, prefetch, stack_ints, store
 from inr.runtime.threads import in_parallel
 
 _BUFFERS = 7 + TRELLIS_BUFFERS

@@ -14,7 +14,7 @@ from inr.methods.models import build_model, choose_architecture, given_grid, qua
 from inr.methods.poisson import Poisson
 from inr.models.record import Record
 from inr.nn.network import SplineNetwork
-from inr.runtime.blas import one_blas_thread
+from inr.runtime.threads import one_blas_thread
 from inr.training.poisson import DiagonalGalerkin, GreedyGalerkin, PoissonModule
 from inr.training.start import start_near_constant
 

@@ -15,7 +15,7 @@ from inr.methods.scattered import Scattered, ScatteredOptions
 from inr.methods.scattered.least_squares import PenalisedFit, likeliest_prior
 from inr.models.record import Record
 from inr.models.spline import Spline
-from inr.runtime.blas import one_blas_thread
+from inr.runtime.threads import one_blas_thread
 from inr.signals.metrics import decibels
 from inr.splines.lattice import Lattice
 from inr.training.solver import Solver

@@ -17,7 +17,7 @@ from inr.kernels.cpu import aligned_zeros
 from inr.kernels.decomposition import MOST_RANK, list_visits, table_size, visit
 from inr.methods.shapes import LevelOptions
 from inr.runtime.threads import in_parallel
-from inr.splines.frequency import from_frequencies, to_frequencies
+from inr.splines.basis import from_frequencies, to_frequencies
 from inr.splines.lattice import Lattice
 from inr.splines.level import Level
 

@@ -34,7 +34,7 @@ from inr.nn.network import ResidualMLP, SplineNetwork
 from inr.nn.separable import SeparableSpline
 from inr.runtime.memory import require_memory
 from inr.splines.level import Level
-from inr.training.sdf import SdfModule
+from inr.training.modules import SdfModule
 from inr.training.solver import Solver, Stages
 
 _PEER_SPANS = 512
