@@ -25,8 +25,9 @@ from inr.runtime.devices import named_device, usable_gpu
 from inr.runtime.messages import Show, progress_bar
 from inr.runtime.surroundings import is_first_process, is_forked, quiet_lightning
 from inr.signals.boxes import row_slabs
-from inr.training.checkpoints import AtomicCheckpointIO, Checkpoints, Divergence
+from inr.training.checkpoints import AtomicCheckpointIO, Checkpoints
 from inr.training.distributed import SameFit, trainer_arguments, workers
+from inr.training.divergence import Divergence
 from inr.training.loggers import is_log_point, steps_done
 from inr.training.modules import SolverModule
 from inr.training.solver import Solver

@@ -70,7 +70,7 @@ def command(capsys):
 @pytest.fixture
 def at_step(monkeypatch):
     """Arranges for something to happen once, at the end of a step under a Trainer."""
-    from inr.training.checkpoints import Divergence
+    from inr.training.divergence import Divergence
     from inr.training.loggers import steps_done
 
     usual, planned = Divergence.on_train_batch_end, {}

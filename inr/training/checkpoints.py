@@ -1,4 +1,4 @@
-"""How a fit ends early: by diverging, or on a signal with a checkpoint, from which it resumes to the same result."""
+"""A fit that a signal ends leaves a checkpoint, from which it resumes to the same result."""
 
 from __future__ import annotations
 
@@ -14,9 +14,8 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
-from torch import Tensor
 
-from inr.errors import DIVERGED, InrError, Interrupted
+from inr.errors import InrError, Interrupted
 from inr.runtime.files import atomic, check_replaceable
 from inr.training.loggers import Fuse, is_last_step, is_log_point
 
@@ -24,10 +23,6 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PERIOD = 120.0
 _ECHO = 1.0
 """Seconds within which a second signal is the first one again: `timeout` and `uv run` deliver each twice."""
-_GROWTH = 10
-_USELESS = 0.25
-"""A constant has no larger mean squared error than this on values whose range is one."""
-_LARGEST = 1e15
 
 
 class _Stop(BaseException):
@@ -144,30 +139,3 @@ class Checkpoints(pl.Callback):
             trainer.save_checkpoint(self.path, weights_only=False)
             self._current = os.path.exists(self.path)
         self._saved_at = time.monotonic()
-
-
-class Divergence(pl.Callback):
-    """Stops a fit whose loss is not finite, and refuses a model that ends with unusable numbers, or with a loss far
-    above the one it began with."""
-
-    _first: Tensor | None = None
-    _last: Tensor | None = None
-
-    def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, outputs: Any, *_: Any) -> None:
-        if outputs and (loss := outputs.get("loss")) is not None:
-            self._first, self._last = loss if self._first is None else self._first, loss
-            if is_log_point(trainer) and not loss.isfinite():  # The host has waited for this loss already.
-                raise InrError(DIVERGED)
-
-    def check(self, module: pl.LightningModule) -> None:
-        usable = all(bool((parameter.abs() < _LARGEST).all()) for parameter in module.parameters())
-        if self._first is not None and self._last is not None:
-            usable &= float(self._last) <= max(_GROWTH * abs(float(self._first)), _USELESS)
-        if not usable:
-            raise InrError(DIVERGED)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"first": self._first, "last": self._last}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._first, self._last = state["first"], state["last"]

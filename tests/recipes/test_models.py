@@ -10,7 +10,7 @@ import inr
 from inr import InrError
 from inr.cli import main
 from inr.errors import Interrupted
-from inr.training.checkpoints import Divergence
+from inr.training.divergence import Divergence
 from inr.training.loggers import steps_done
 
 Y, X = np.indices((24, 32))
