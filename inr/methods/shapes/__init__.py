@@ -2,7 +2,7 @@
 weighted least squares to what the levels before it leave.
 
 To a tolerance τ, levels are added wherever checks fail (`cascade`). Under a budget, each level keeps its best terms,
-and Adam then trains them together (`budget`).
+and Adam then trains them together (`training`).
 """
 
 from __future__ import annotations
