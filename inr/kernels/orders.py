@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 
 Order = tuple[int, ...]
@@ -14,6 +15,7 @@ def up_to(dims: int, highest: int) -> Orders:
     return tuple(tuple(pick.count(axis) for axis in range(dims)) for pick in picks)
 
 
+@functools.cache
 def hessian_positions(dims: int) -> list[list[int]]:
     """Where the derivative (i, j) stands in `up_to(dims, 2)`."""
     orders = up_to(dims, 2)
